@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.18)
+project(eft VERSION 0.1.0 LANGUAGES C)
+
+option(EFT_TESTS "Build the C tests and the GPU simulator" OFF)
+option(EFT_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+add_compile_definitions(_GNU_SOURCE)
+if(EFT_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(Threads REQUIRED)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
+add_library(eft STATIC ${library_sources})
+target_include_directories(eft PUBLIC include src)
+target_link_libraries(eft PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
+
+if(EFT_TESTS)
+  enable_testing()
+  file(GLOB test_sources CONFIGURE_DEPENDS tests/c/*.c)
+  add_executable(eft_tests ${test_sources})
+  target_link_libraries(eft_tests PRIVATE eft)
+  add_test(NAME unit COMMAND eft_tests)
+endif()

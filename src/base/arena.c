@@ -1,0 +1,106 @@
+/* The arena of a compile, and its unwind point. */
+#include "base/compiler.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { CHUNK_BYTES = 64 * 1024, ALIGNMENT = 16 };
+
+struct Chunk {
+    Chunk *next;
+    _Alignas(ALIGNMENT) char bytes[];
+};
+
+bool run_protected(Compiler *compiler, void (*stage)(Compiler *, void *), void *context) {
+    jmp_buf here, *outer = compiler->unwind;
+    compiler->unwind = &here;
+    if (setjmp(here)) {
+        compiler->unwind = outer;
+        return false;
+    }
+    stage(compiler, context);
+    compiler->unwind = outer;
+    return true;
+}
+
+void fail_at(Compiler *compiler, Span span, Diagnostic diagnostic) {
+    if (diagnostic.kind == FAILURE_NONE)
+        diagnostic.kind = FAILURE_COMPILE;
+    compiler->failure = diagnostic;
+    compiler->failure_span = span;
+    longjmp(*compiler->unwind, 1);
+}
+
+void fail_internal(Compiler *compiler, Span span, const char *pattern, ...) {
+    va_list arguments;
+    va_start(arguments, pattern);
+    const char *message = format_list(compiler, pattern, arguments);
+    va_end(arguments);
+    fail_at(
+        compiler, span,
+        (Diagnostic){FAILURE_INTERNAL, message, "this is a bug in eft; please report it with the kernel"});
+}
+
+void compiler_free(Compiler *compiler) {
+    for (Chunk *chunk = compiler->chunks, *next; chunk; chunk = next) {
+        next = chunk->next;
+        free(chunk);
+    }
+    *compiler = (Compiler){0};
+}
+
+static char *add_chunk(Compiler *compiler, size_t size) {
+    Chunk *chunk = size < SIZE_MAX / 2 ? calloc(1, sizeof(Chunk) + size) : NULL;
+    if (!chunk)
+        fail_at(compiler, (Span){0}, (Diagnostic){FAILURE_MEMORY, "out of memory while compiling", NULL});
+    chunk->next = compiler->chunks;
+    compiler->chunks = chunk;
+    return chunk->bytes;
+}
+
+void *allocate(Compiler *compiler, size_t size) {
+    if (size > CHUNK_BYTES / 4)
+        return add_chunk(compiler, size);
+    size = (size + ALIGNMENT - 1) & ~(size_t)(ALIGNMENT - 1);
+    if (!compiler->next || (size_t)(compiler->end - compiler->next) < size) {
+        compiler->next = add_chunk(compiler, CHUNK_BYTES);
+        compiler->end = compiler->next + CHUNK_BYTES;
+    }
+    compiler->next += size;
+    return compiler->next - size;
+}
+
+void *make_room(Compiler *compiler, void *items, int count, int *capacity, size_t item_size) {
+    if (count < *capacity)
+        return items;
+    *capacity = count < 4 ? 8 : 2 * count;
+    void *larger = allocate(compiler, (size_t)*capacity * item_size);
+    return count ? memcpy(larger, items, (size_t)count * item_size) : larger;
+}
+
+char *copy_text(Compiler *compiler, const char *text, size_t length) {
+    char *copy = allocate(compiler, length + 1);
+    return length ? memcpy(copy, text, length) : copy;
+}
+
+char *format_list(Compiler *compiler, const char *pattern, va_list arguments) {
+    char small[128];
+    va_list again;
+    va_copy(again, arguments);
+    size_t length = (size_t)vsnprintf(small, sizeof small, pattern, again);
+    va_end(again);
+    if (length < sizeof small)
+        return copy_text(compiler, small, length);
+    char *text = allocate(compiler, length + 1);
+    vsnprintf(text, length + 1, pattern, arguments);
+    return text;
+}
+
+char *format(Compiler *compiler, const char *pattern, ...) {
+    va_list arguments;
+    va_start(arguments, pattern);
+    char *text = format_list(compiler, pattern, arguments);
+    va_end(arguments);
+    return text;
+}

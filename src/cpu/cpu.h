@@ -1,0 +1,29 @@
+/* The CPU back end. It needs no compiler at run time: it executes the IR, an op over a whole tile at a time.
+ */
+#ifndef EFT_CPU_CPU_H
+#define EFT_CPU_CPU_H
+
+#include "ir/ir.h"
+
+typedef struct CpuProgram CpuProgram;
+
+/* Plans the execution of optimised IR. The plan lives in the compile's arena, and any number of threads may
+ * run it at once. */
+CpuProgram *plan_cpu_program(Function *function);
+
+typedef struct {
+    uint64_t bits; /* The number, zero-extended, or the address. */
+    /* For a pointer: the storage that it points into. An access outside is an error. Both 0 if unknown. */
+    uintptr_t storage_start, storage_end;
+} CpuArgument;
+
+typedef struct {
+    const CpuArgument *arguments; /* One for each parameter of the function. */
+    uint32_t grid[3];
+    int max_threads; /* 0 for as many as the process may use. */
+} CpuLaunch;
+
+/* Runs the whole grid. On failure returns false and, memory allowing, a message for the caller to free. */
+bool run_cpu_program(const CpuProgram *program, const CpuLaunch *launch, char **message);
+
+#endif

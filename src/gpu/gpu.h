@@ -1,0 +1,26 @@
+/* The GPU back end: optimised IR in, PTX out. */
+#ifndef EFT_GPU_GPU_H
+#define EFT_GPU_GPU_H
+
+#include "gpu/target.h"
+#include "ir/ir.h"
+
+typedef struct {
+    Target target;
+    int num_warps;     /* A power of two up to 32. */
+    int num_stages;    /* How deep loops are pipelined; fewer if shared memory runs out. */
+    int max_registers; /* Of a thread; 0 leaves it to the assembler. */
+} GpuOptions;
+
+/* The entry takes one parameter for each of the function's, of its size in memory. */
+typedef struct {
+    const char *ptx;
+    const char *entry; /* The function's name, made fit for PTX. */
+    int threads;       /* Along x. */
+    int shared_bytes;  /* Dynamic. */
+} GpuProgram;
+
+/* Leaves `function` as it was. */
+GpuProgram compile_for_gpu(const Function *function, const GpuOptions *options);
+
+#endif

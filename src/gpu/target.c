@@ -1,0 +1,60 @@
+#include "gpu/target.h"
+
+#include "base/bits.h"
+#include "base/compiler.h"
+
+/* Synchronising shuffles came with ISA 6.0, and every kernel may use them. */
+enum { BASE_PTX_VERSION = 60 };
+
+typedef struct {
+    int sm, first_ptx_version, shared_kib;
+} Architecture;
+
+static const Architecture architectures[] = {
+    {50, 40, 48},   {52, 41, 48},   {53, 42, 48},   {60, 50, 48},  {61, 50, 48},  {62, 50, 48}, {70, 60, 96},
+    {72, 61, 96},   {75, 63, 64},   {80, 70, 163},  {86, 71, 99},  {87, 74, 163}, {89, 78, 99}, {90, 78, 227},
+    {100, 86, 227}, {103, 88, 227}, {110, 90, 227}, {120, 87, 99}, {121, 88, 99},
+};
+
+/* The CUDA version that first took each ISA. */
+static const struct {
+    int driver, ptx_version;
+} drivers[] = {
+    {10020, 65}, {11000, 70}, {11010, 71}, {11020, 72}, {11030, 73}, {11040, 74}, {11050, 75},
+    {11060, 76}, {11070, 77}, {11080, 78}, {12000, 80}, {12010, 81}, {12020, 82}, {12030, 83},
+    {12040, 84}, {12050, 85}, {12070, 86}, {12080, 87}, {12090, 88}, {13000, 90},
+};
+
+#define AS_NEEDS(id, sm, ptx_version) [FEATURE_##id] = {sm, ptx_version},
+static const struct { int sm, ptx_version; } features[FEATURE_COUNT] = {EFT_FEATURES(AS_NEEDS)};
+
+const char *choose_target(int capability, int driver_version, Target *target) {
+    *target = (Target){0};
+    for (int i = 0; i < COUNT_OF(drivers); i++)
+        if (driver_version == 0 || drivers[i].driver <= driver_version)
+            target->ptx_version = drivers[i].ptx_version;
+    if (!target->ptx_version)
+        return "eft needs a driver for CUDA 10.2 or newer (440.33 on Linux)";
+    /* PTX for a plain target runs on every later GPU, so the newest one that both sides know will do. */
+    for (int i = 0; i < COUNT_OF(architectures) && architectures[i].sm <= capability; i++) {
+        target->shared_bytes = 1024 * architectures[i].shared_kib;
+        if (architectures[i].first_ptx_version <= target->ptx_version)
+            target->sm = architectures[i].sm;
+    }
+    return target->sm ? NULL : "eft needs a GPU of compute capability 5.0 or newer";
+}
+
+bool has_feature(const Target *target, Feature feature) {
+    return target->sm >= features[feature].sm && target->ptx_version >= features[feature].ptx_version;
+}
+
+int feature_ptx_version(Feature feature) {
+    return features[feature].ptx_version;
+}
+
+int target_ptx_version(const Target *target) {
+    for (int i = 0; i < COUNT_OF(architectures); i++)
+        if (architectures[i].sm == target->sm)
+            return larger(architectures[i].first_ptx_version, BASE_PTX_VERSION);
+    return BASE_PTX_VERSION;
+}

@@ -1,0 +1,44 @@
+/* What a GPU and its driver can do. */
+#ifndef EFT_GPU_TARGET_H
+#define EFT_GPU_TARGET_H
+
+#include <stdbool.h>
+
+typedef struct {
+    int sm;           /* 80 for sm_80. */
+    int ptx_version;  /* The newest that the driver takes: 84 for ISA 8.4. */
+    int shared_bytes; /* The most that a block may use. */
+} Target;
+
+/* The best target for a GPU of this capability (86 for 8.6) under a driver of this CUDA version (12040 for
+ * 12.4; 0 for the newest). Returns NULL, or a constant string that says why there is none. */
+const char *choose_target(int capability, int driver_version, Target *target);
+
+/* clang-format off */
+/*    id                  first sm  first ISA */
+#define EFT_FEATURES(X)                \
+    X(HALF_ARITHMETIC,    53,     42)  \
+    X(ATOMIC_ADD_F64,     60,     50)  \
+    X(ATOMIC_SCOPES,      60,     50)  \
+    X(ATOMIC_ORDERING,    70,     60)  \
+    X(ATOMIC_ADD_F16,     70,     63)  \
+    X(EVICTION_HINTS,     70,     74)  \
+    X(LDMATRIX,           75,     65)  \
+    X(MMA_K8,             75,     65)  \
+    X(MMA,                80,     70)  \
+    X(ASYNC_COPY,         80,     70)  \
+    X(NARROWING_PAIRS,    80,     70)  \
+    X(MAX_NAN,            80,     70)  \
+    X(FP8_CONVERSION,     89,     81)  \
+    X(ATOMIC_ADD_BF16,    90,     78)
+/* clang-format on */
+
+#define AS_FEATURE(id, ...) FEATURE_##id,
+typedef enum { EFT_FEATURES(AS_FEATURE) FEATURE_COUNT } Feature;
+
+bool has_feature(const Target *target, Feature feature);
+int feature_ptx_version(Feature feature);
+/* The lowest ISA that a kernel for this target can declare. */
+int target_ptx_version(const Target *target);
+
+#endif

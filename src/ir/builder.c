@@ -1,0 +1,106 @@
+/* Shorthands for writing new instructions and copying old ones. */
+#include "base/bits.h"
+#include "ir/ir.h"
+
+Builder builder_before(Function *function, Inst *inst) {
+    return (Builder){function, inst->parent, inst, inst->span};
+}
+
+Builder builder_at_end(Function *function, Block *block, Span span) {
+    return (Builder){function, block, NULL, span};
+}
+
+Inst *build_inst(Builder *builder, Op op, int operand_count, Value *const *operands) {
+    Inst *inst = new_inst(builder->function, op, builder->span);
+    for (int i = 0; i < operand_count; i++)
+        add_operand(builder->function, inst, operands[i]);
+    insert_inst(builder->block, builder->before, inst);
+    return inst;
+}
+
+Value *build_value(Builder *builder, Op op, Type type, int operand_count, Value *const *operands) {
+    return add_result(builder->function, build_inst(builder, op, operand_count, operands), type);
+}
+
+Value *build_constant(Builder *builder, Type type, uint64_t bits) {
+    Value *scalar = build_value(builder, OP_CONSTANT, element_type(type), 0, NULL);
+    scalar->inst->attributes.immediate = bits & low_bits(type.is_pointer ? 64 : dtype_info[type.dtype].bits);
+    return build_broadcast(builder, scalar, type);
+}
+
+Value *build_integer(Builder *builder, Type type, int64_t number) {
+    return build_constant(builder, type, (uint64_t)number);
+}
+
+Value *build_float(Builder *builder, Type type, double number) {
+    return build_constant(builder, type, encode_float(type.dtype, number));
+}
+
+Value *build_binary(Builder *builder, Op op, Value *a, Value *b) {
+    Type shape = a->type.rank ? a->type : b->type;
+    a = build_broadcast(builder, a, shape);
+    b = build_broadcast(builder, b, shape);
+    bool compares = op == OP_EQ || op == OP_NE || op == OP_LT || op == OP_LE;
+    return BUILD(builder, op, compares ? with_dtype(shape, I1) : a->type, a, b);
+}
+
+Value *build_cast(Builder *builder, Value *value, Dtype dtype) {
+    return value->type.dtype == dtype ? value
+                                      : BUILD(builder, OP_CAST, with_dtype(value->type, dtype), value);
+}
+
+static Value *build_view(Builder *builder, Op op, Value *value, Type shape) {
+    return same_shape(value->type, shape) ? value : BUILD(builder, op, with_shape(value->type, shape), value);
+}
+
+Value *build_broadcast(Builder *builder, Value *value, Type shape) {
+    return build_view(builder, OP_BROADCAST, value, shape);
+}
+
+Value *build_reshape(Builder *builder, Value *value, Type shape) {
+    return build_view(builder, OP_RESHAPE, value, shape);
+}
+
+Value *build_positions(Builder *builder, Type shape, int axis) {
+    Value *range =
+        build_value(builder, OP_ARANGE, with_axis(scalar_type(I32), 0, shape.shape[axis]), 0, NULL);
+    Type line = shape;
+    for (int other = 0; other < line.rank; other++)
+        line.shape[other] = other == axis ? shape.shape[axis] : 1;
+    return build_broadcast(builder, build_reshape(builder, range, line), shape);
+}
+
+void map_value(Function *function, ValueMap *map, const Value *from, Value *to) {
+    while (map->count <= from->id)
+        PUSH(function->compiler, *map, NULL);
+    map->items[from->id] = to;
+}
+
+Value *mapped(const ValueMap *map, Value *value) {
+    return value->id < map->count && map->items[value->id] ? map->items[value->id] : value;
+}
+
+static void copy_block(Function *function, const Block *block, Block *copy, ValueMap *map) {
+    for (int i = 0; i < block->parameters.count; i++) {
+        Value *parameter = block->parameters.items[i];
+        map_value(function, map, parameter, add_parameter(function, copy, parameter->type));
+    }
+    Builder builder = builder_at_end(function, copy, (Span){0});
+    FOR_EACH_INST (inst, block)
+        build_copy(&builder, inst, map);
+}
+
+Inst *build_copy(Builder *builder, const Inst *inst, ValueMap *map) {
+    Function *function = builder->function;
+    Inst *copy = build_inst(builder, inst->op, 0, NULL);
+    copy->attributes = inst->attributes;
+    copy->span = inst->span;
+    for (int i = 0; i < inst->operands.count; i++)
+        add_operand(function, copy, mapped(map, operand(inst, i)));
+    for (int i = 0; i < inst->block_count; i++)
+        copy_block(function, inst->blocks[i], add_block(function, copy), map);
+    for (int i = 0; i < inst->results.count; i++)
+        map_value(function, map, inst->results.items[i],
+                  add_result(function, copy, inst->results.items[i]->type));
+    return copy;
+}

@@ -1,0 +1,136 @@
+/* The structure of the IR: making, linking and asking about instructions, blocks and values. */
+#include "ir/ir.h"
+
+#define AS_INFO(id, text, operands, rule, flags) [OP_##id] = {text, operands, flags},
+const OpInfo op_info[OP_COUNT] = {EFT_OPS(AS_INFO)};
+
+Function *new_function(Compiler *compiler, const char *name, Span span) {
+    Function *function = NEW(compiler, Function);
+    *function = (Function){.compiler = compiler, .name = name, .span = span, .body = NEW(compiler, Block)};
+    return function;
+}
+
+Value *add_argument(Function *function, Type type, Parameter parameter) {
+    PUSH(function->compiler, function->parameters, parameter);
+    return add_parameter(function, function->body, type);
+}
+
+Inst *new_inst(Function *function, Op op, Span span) {
+    Inst *inst = NEW(function->compiler, Inst);
+    inst->op = op;
+    inst->span = span;
+    return inst;
+}
+
+void add_operand(Function *function, Inst *inst, Value *value) {
+    PUSH(function->compiler, inst->operands, value);
+}
+
+static Value *add_value(Function *function, Values *list, Type type) {
+    Value *value = NEW(function->compiler, Value);
+    *value = (Value){.type = type, .id = function->value_count++, .index = list->count};
+    PUSH(function->compiler, *list, value);
+    return value;
+}
+
+Value *add_result(Function *function, Inst *inst, Type type) {
+    Value *value = add_value(function, &inst->results, type);
+    value->inst = inst;
+    return value;
+}
+
+Block *add_block(Function *function, Inst *owner) {
+    Block *block = NEW(function->compiler, Block);
+    block->owner = owner;
+    return owner->blocks[owner->block_count++] = block;
+}
+
+Value *add_parameter(Function *function, Block *block, Type type) {
+    Value *value = add_value(function, &block->parameters, type);
+    value->block = block;
+    return value;
+}
+
+void insert_inst(Block *block, Inst *before, Inst *inst) {
+    inst->parent = block;
+    inst->next = before;
+    inst->previous = before ? before->previous : block->last;
+    *(inst->previous ? &inst->previous->next : &block->first) = inst;
+    *(before ? &before->previous : &block->last) = inst;
+}
+
+void erase_inst(Inst *inst) {
+    *(inst->previous ? &inst->previous->next : &inst->parent->first) = inst->next;
+    *(inst->next ? &inst->next->previous : &inst->parent->last) = inst->previous;
+}
+
+void replace_value(Value *old, Value *replacement) {
+    old->replacement = old == replacement ? NULL : replacement;
+}
+
+void refresh_operands(Inst *inst) {
+    for (int i = 0; i < inst->operands.count; i++)
+        while (operand(inst, i)->replacement)
+            inst->operands.items[i] = operand(inst, i)->replacement;
+}
+
+void refresh_block(Block *block) {
+    FOR_EACH_INST (inst, block) {
+        refresh_operands(inst);
+        for (int i = 0; i < inst->block_count; i++)
+            refresh_block(inst->blocks[i]);
+    }
+}
+
+Inst *ancestor_in(const Block *block, Inst *inst) {
+    while (inst && inst->parent != block)
+        inst = inst->parent->owner;
+    return inst;
+}
+
+bool is_defined_inside(const Value *value, const Inst *owner) {
+    for (const Block *block = defining_block(value); block->owner; block = block->owner->parent)
+        if (block->owner == owner)
+            return true;
+    return false;
+}
+
+bool contains_flag(const Inst *inst, unsigned flags) {
+    for (int i = 0; i < inst->block_count; i++)
+        FOR_EACH_INST (inner, inst->blocks[i])
+            if (inner->op != OP_YIELD && contains_flag(inner, flags))
+                return true;
+    return has_flag(inst, flags);
+}
+
+bool is_constant(const Value *value, uint64_t *bits) {
+    while (value->inst && has_flag(value->inst, VIEW))
+        value = operand(value->inst, 0);
+    if (is_op(value, OP_CONSTANT))
+        *bits = value->inst->attributes.immediate;
+    return is_op(value, OP_CONSTANT);
+}
+
+bool is_constant_equal(const Value *value, uint64_t bits) {
+    uint64_t actual;
+    return is_constant(value, &actual) && actual == bits;
+}
+
+Channel channel_of(const Inst *inst, int index) {
+    Block *first = inst->blocks[0], *last = inst->blocks[inst->block_count - 1];
+    Value **yielded = &last->last->operands.items[index], *outcome = inst->results.items[index];
+    if (inst->op == OP_IF)
+        return (Channel){{&first->last->operands.items[index], yielded}, {outcome}, 1};
+    if (inst->op == OP_FOR)
+        return (Channel){
+            {&inst->operands.items[3 + index], yielded}, {outcome, first->parameters.items[1 + index]}, 2};
+    return (Channel){{&inst->operands.items[index], yielded},
+                     {outcome, first->parameters.items[index], last->parameters.items[index]},
+                     3};
+}
+
+Value *add_carried(Function *function, Inst *loop, Value *initial) {
+    add_operand(function, loop, initial);
+    add_result(function, loop, initial->type);
+    return add_parameter(function, loop->blocks[0], initial->type);
+}

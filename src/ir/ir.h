@@ -1,0 +1,170 @@
+/* The tile IR: SSA values in nested blocks, all in the compile's arena. ir/ops.h defines the ops.
+ *
+ * There are no use lists. A pass that replaces a value calls replace_value, and operands catch up when a
+ * walk in program order calls refresh_operands on them, or in one sweep with refresh_block. */
+#ifndef EFT_IR_IR_H
+#define EFT_IR_IR_H
+
+#include "ir/ops.h"
+#include "ir/type.h"
+
+typedef struct Inst Inst;
+typedef struct Block Block;
+
+typedef struct Value {
+    Type type;
+    int id;       /* Dense within the function, for side tables. */
+    Inst *inst;   /* What defines it, or NULL for a parameter... */
+    Block *block; /* ...of this block. */
+    int index;    /* Among the results or parameters. */
+    struct Value *replacement;
+} Value;
+
+typedef VECTOR(Value *) Values;
+
+/* What an op is told besides its operands. Zero where unused, so that equal bytes mean equal ops. */
+typedef struct {
+    uint64_t immediate;
+    int mode;
+    unsigned flags;
+    int axes[MAX_RANK];
+} Attributes;
+
+struct Inst {
+    Op op;
+    Attributes attributes;
+    Values operands, results;
+    Block *blocks[2];
+    int block_count;
+    Span span;
+    Block *parent;
+    Inst *previous, *next;
+};
+
+struct Block {
+    Values parameters;
+    Inst *first, *last;
+    Inst *owner; /* NULL for the function's body. */
+};
+
+/* What is known of one run-time argument. Each is a scalar: a number or a pointer. */
+typedef struct {
+    const char *name;
+    int divisor;       /* A power of two that divides the number, or the address in bytes; at least 1. */
+    bool not_negative; /* Of an integer. */
+} Parameter;
+
+typedef struct {
+    Compiler *compiler;
+    const char *name;
+    Span span;
+    Block *body;
+    VECTOR(Parameter) parameters; /* Beside body->parameters. */
+    int value_count;
+} Function;
+
+/* Both allow the loop's body to erase the current instruction, and to insert on the side already seen. */
+#define FOR_EACH_INST(inst, block)                                                             \
+    for (Inst *inst = (block)->first, *inst##_next; (inst) && (inst##_next = (inst)->next, 1); \
+         (inst) = inst##_next)
+#define FOR_EACH_INST_BACKWARDS(inst, block)                                                      \
+    for (Inst *inst = (block)->last, *inst##_next; (inst) && (inst##_next = (inst)->previous, 1); \
+         (inst) = inst##_next)
+
+static inline bool has_flag(const Inst *inst, unsigned flag) {
+    return (op_info[inst->op].flags & flag) != 0;
+}
+static inline Value *operand(const Inst *inst, int index) {
+    return inst->operands.items[index];
+}
+static inline Value *result(const Inst *inst) {
+    return inst->results.items[0];
+}
+static inline Block *defining_block(const Value *value) {
+    return value->inst ? value->inst->parent : value->block;
+}
+static inline bool is_op(const Value *value, Op op) {
+    return value->inst && value->inst->op == op;
+}
+
+/* Structure (ir.c). */
+
+Function *new_function(Compiler *compiler, const char *name, Span span);
+Value *add_argument(Function *function, Type type, Parameter parameter);
+/* In no block yet. */
+Inst *new_inst(Function *function, Op op, Span span);
+void add_operand(Function *function, Inst *inst, Value *value);
+Value *add_result(Function *function, Inst *inst, Type type);
+Block *add_block(Function *function, Inst *owner);
+Value *add_parameter(Function *function, Block *block, Type type);
+/* Before `before`, or at the end of the block if that is NULL. */
+void insert_inst(Block *block, Inst *before, Inst *inst);
+/* It may be inserted again elsewhere. */
+void erase_inst(Inst *inst);
+
+void replace_value(Value *old, Value *replacement);
+void refresh_operands(Inst *inst);
+void refresh_block(Block *block);
+
+/* The instruction directly in `block` that is or contains `inst`; NULL if there is none. */
+Inst *ancestor_in(const Block *block, Inst *inst);
+bool is_defined_inside(const Value *value, const Inst *owner);
+/* Whether `inst`, or anything in its blocks, has one of these op flags. */
+bool contains_flag(const Inst *inst, unsigned flags);
+/* Whether every element is one constant, and its bits. */
+bool is_constant(const Value *value, uint64_t *bits);
+bool is_constant_equal(const Value *value, uint64_t bits);
+
+/* One value that a loop carries or an if yields, as the places that it passes through. */
+typedef struct {
+    Value **inputs[2]; /* Operand slots: a loop's initial and yielded values, or the two arms' yields. */
+    Value *outputs[3]; /* The result, then the block parameters that stand for it. */
+    int output_count;
+} Channel;
+static inline bool is_control_flow(const Inst *inst) {
+    return inst->op == OP_FOR || inst->op == OP_WHILE || inst->op == OP_IF;
+}
+/* There is one for each result of a control-flow instruction. */
+Channel channel_of(const Inst *inst, int index);
+/* Carries one more value round a `for`. Returns its parameter; the caller adds to the yield. */
+Value *add_carried(Function *function, Inst *loop, Value *initial);
+
+/* Building (builder.c). Nothing here checks types or folds. */
+
+typedef struct {
+    Function *function;
+    Block *block;
+    Inst *before; /* NULL appends. */
+    Span span;
+} Builder;
+
+Builder builder_before(Function *function, Inst *inst);
+Builder builder_at_end(Function *function, Block *block, Span span);
+Inst *build_inst(Builder *builder, Op op, int operand_count, Value *const *operands);
+Value *build_value(Builder *builder, Op op, Type type, int operand_count, Value *const *operands);
+/* BUILD(builder, OP_SELECT, type, condition, a, b) */
+#define OPERANDS(...) COUNT_OF(((Value *[]){__VA_ARGS__})), ((Value *[]){__VA_ARGS__})
+#define BUILD(builder, op, type, ...) build_value(builder, op, type, OPERANDS(__VA_ARGS__))
+
+/* These fill a tile type with the constant. */
+Value *build_constant(Builder *builder, Type type, uint64_t bits);
+Value *build_integer(Builder *builder, Type type, int64_t number);
+Value *build_float(Builder *builder, Type type, double number);
+/* Has a's type, or i1 elements if it compares. Either operand may be a scalar, and is broadcast. */
+Value *build_binary(Builder *builder, Op op, Value *a, Value *b);
+/* These three return `value` itself if there is nothing to do. `shape` lends only its shape. */
+Value *build_cast(Builder *builder, Value *value, Dtype dtype);
+Value *build_broadcast(Builder *builder, Value *value, Type shape);
+Value *build_reshape(Builder *builder, Value *value, Type shape);
+/* i32 elements in the shape of `shape`, each its own position along `axis`. */
+Value *build_positions(Builder *builder, Type shape, int axis);
+
+/* Stands-ins for values, by id; starts zeroed. */
+typedef VECTOR(Value *) ValueMap;
+void map_value(Function *function, ValueMap *map, const Value *from, Value *to);
+/* The stand-in, or the value itself if it has none. */
+Value *mapped(const ValueMap *map, Value *value);
+/* Copies an instruction with its blocks, on mapped operands, and maps its results to the copy's. */
+Inst *build_copy(Builder *builder, const Inst *inst, ValueMap *map);
+
+#endif

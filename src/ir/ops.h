@@ -1,0 +1,180 @@
+/* The operations of the tile IR. The enum, printer, parser and verifier all expand this one table.
+ *
+ * Nothing is implicit: operands of an element-wise op have one shape, and one dtype unless noted.
+ * Signedness comes from the dtype, and i1 counts as a one-bit unsigned integer. Integers wrap. The fp8 types
+ * are for storage: they are moved, selected, cast and given to dot, and take no arithmetic. */
+#ifndef EFT_IR_OPS_H
+#define EFT_IR_OPS_H
+
+enum {
+    PURE = 1,        /* No effect and no dependence on memory: may be merged, moved or dropped. */
+    ELEMENTWISE = 2, /* Element i of the result depends on element i of each operand alone. */
+    COMMUTES = 4,
+    COSTLY = 8, /* Worth keeping rather than computing again. */
+    VIEW = 16,  /* Each element of the result is an element of the operand, chosen by its index. */
+    READS_MEMORY = 32,
+    WRITES_MEMORY = 64, /* Or has any other effect that must not be dropped. */
+    MAP = PURE | ELEMENTWISE,
+};
+
+enum { VARIADIC = -1 };
+
+/* clang-format off */
+/*    id            text            operands  type rule    flags */
+#define EFT_OPS(X)                                                                                            \
+    /* A scalar whose bits, zero-extended, are `immediate`. */                                                \
+    X(CONSTANT,     "constant",     0,        constant,    PURE)                                              \
+    /* i32 scalars, along grid axis `immediate`. */                                                           \
+    X(PROGRAM_ID,   "program_id",   0,        grid,        PURE)                                              \
+    X(NUM_PROGRAMS, "num_programs", 0,        grid,        PURE)                                              \
+    /* i32[n], counting from zero. */                                                                         \
+    X(ARANGE,       "arange",       0,        arange,      PURE)                                              \
+                                                                                                              \
+    X(ADD,          "add",          2,        numeric,     MAP | COMMUTES)                                    \
+    X(SUB,          "sub",          2,        numeric,     MAP)                                               \
+    X(MUL,          "mul",          2,        numeric,     MAP | COMMUTES)                                    \
+    /* Integers truncate, and division by zero gives any value but never traps. See FLAG_PRECISE. */          \
+    X(DIV,          "div",          2,        numeric,     MAP)                                               \
+    /* Takes the sign of the dividend. Float remainders are exact, as fmod's are. */                          \
+    X(REM,          "rem",          2,        numeric,     MAP)                                               \
+    /* Give the operand that is not NaN, unless FLAG_PROPAGATE_NAN. */                                        \
+    X(MIN,          "min",          2,        numeric,     MAP | COMMUTES)                                    \
+    X(MAX,          "max",          2,        numeric,     MAP | COMMUTES)                                    \
+    X(ABS,          "abs",          1,        numeric,     MAP)                                               \
+    X(FMA,          "fma",          3,        floating,    MAP)                                               \
+    X(AND,          "and",          2,        integer,     MAP | COMMUTES)                                    \
+    X(OR,           "or",           2,        integer,     MAP | COMMUTES)                                    \
+    X(XOR,          "xor",          2,        integer,     MAP | COMMUTES)                                    \
+    /* The count is taken as unsigned; from the width on, every bit is shifted out. */                        \
+    X(SHL,          "shl",          2,        integer,     MAP)                                               \
+    X(SHR,          "shr",          2,        integer,     MAP)                                               \
+    /* On 32 and 64 bits: the product's upper half, leading zeros, and bits set. */                           \
+    X(MUL_HIGH,     "mul_high",     2,        word,        MAP | COMMUTES | COSTLY)                           \
+    X(CLZ,          "clz",          1,        word,        MAP)                                               \
+    X(POPCOUNT,     "popcount",     1,        word,        MAP)                                               \
+    /* On fp32 and fp64. See FLAG_PRECISE. */                                                                 \
+    X(SQRT,         "sqrt",         1,        real,        MAP | COSTLY)                                      \
+    X(RSQRT,        "rsqrt",        1,        real,        MAP | COSTLY)                                      \
+    X(FLOOR,        "floor",        1,        real,        MAP)                                               \
+    X(CEIL,         "ceil",         1,        real,        MAP)                                               \
+    X(TRUNC,        "trunc",        1,        real,        MAP)                                               \
+    X(RINT,         "rint",         1,        real,        MAP)                                               \
+    /* On fp32, as accurate as a GPU's special function unit: about 2 ulp for exp2, and 2^-21 absolute */     \
+    /* for the rest. Subnormals may be flushed. The prelude builds all other mathematics. */                  \
+    X(EXP2,         "exp2",         1,        single,      MAP | COSTLY)                                      \
+    X(FAST_LOG2,    "fast_log2",    1,        single,      MAP | COSTLY)                                      \
+    X(FAST_SIN,     "fast_sin",     1,        single,      MAP | COSTLY)                                      \
+    X(FAST_COS,     "fast_cos",     1,        single,      MAP | COSTLY)                                      \
+    /* Numbers or pointers to i1. Only NE holds for NaN. Swap the operands for > and >=. */                   \
+    X(EQ,           "eq",           2,        comparison,  MAP | COMMUTES)                                    \
+    X(NE,           "ne",           2,        comparison,  MAP | COMMUTES)                                    \
+    X(LT,           "lt",           2,        comparison,  MAP)                                               \
+    X(LE,           "le",           2,        comparison,  MAP)                                               \
+    /* (i1 condition, if true, if false) */                                                                   \
+    X(SELECT,       "select",       3,        select,      MAP)                                               \
+    /* Between any two dtypes. To i1 is `!= 0`. To a float rounds to nearest even (but see */                 \
+    /* FLAG_TOWARD_ZERO), and to fp8 saturates; narrow floats convert through fp32. Float to integer */       \
+    /* truncates and saturates at 32 or 64 bits, NaN giving 0; narrower integers are then cut from i32. */    \
+    X(CAST,         "cast",         1,        cast,        MAP)                                               \
+    /* Keeps the bits. Pointers count as 64 of them. */                                                       \
+    X(BITCAST,      "bitcast",      1,        bitcast,     MAP)                                               \
+    /* (pointer, any integer): moves by that many elements. */                                                \
+    X(OFFSET,       "offset",       2,        offset,      MAP)                                               \
+    /* The operand, and the user's promise `mode` (a Hint) with one number per axis in `axes`; a scalar */    \
+    /* has one number. */                                                                                     \
+    X(HINT,         "hint",         1,        unchanged,   MAP)                                               \
+    /* The user's promise that an i1 scalar is true. */                                                       \
+    X(ASSUME,       "assume",       1,        assume,      WRITES_MEMORY)                                     \
+                                                                                                              \
+    /* From a scalar, or from a tile of the same rank by stretching axes of extent 1. */                      \
+    X(BROADCAST,    "broadcast",    1,        broadcast,   PURE | VIEW)                                       \
+    /* Keeps the row-major order. Either side may be a scalar. */                                             \
+    X(RESHAPE,      "reshape",      1,        reshape,     PURE | VIEW)                                       \
+    /* Axis i of the result is axis `axes[i]` of the operand. */                                              \
+    X(PERMUTE,      "permute",      1,        permute,     PURE | VIEW)                                       \
+    /* JOIN stacks two tiles along a new last axis; SPLIT takes half `immediate` (0 or 1) back out. */        \
+    X(JOIN,         "join",         2,        join,        PURE)                                              \
+    X(SPLIT,        "split",        1,        split,       PURE)                                              \
+    /* (source, i32 indices) along axis `immediate`; their other extents agree. Indices wrap around. */       \
+    X(GATHER,       "gather",       2,        gather,      PURE | COSTLY)                                     \
+    /* n tiles of one shape, along axis `immediate`, to n results. The block takes n scalars for what came */ \
+    /* earlier, then n for what comes next, and yields n. It holds only element-wise ops, constants and */    \
+    /* ifs, on scalars, and may use scalars from outside. REDUCE may combine in any order; SCAN keeps it, */  \
+    /* and runs from the far end under FLAG_REVERSE. */                                                       \
+    X(REDUCE,       "reduce",       VARIADIC, reduce,      PURE | COSTLY)                                     \
+    X(SCAN,         "scan",         VARIADIC, scan,        PURE | COSTLY)                                     \
+    /* (a[..,M,K], b[..,K,N], c[..,M,N]) to a @ b + c, in c's dtype. `mode` is a Precision. */                \
+    X(DOT,          "dot",          3,        dot,         PURE | COSTLY)                                     \
+                                                                                                              \
+    /* (pointer, mask, other) and (pointer, value, mask), all of one shape. `mode` is a CacheHint. */         \
+    X(LOAD,         "load",         3,        load,        READS_MEMORY)                                      \
+    X(STORE,        "store",        3,        store,       WRITES_MEMORY)                                     \
+    /* A window of a strided tensor, as descriptors and block pointers make: (base, other or value, then */   \
+    /* i64 scalars: an extent per axis, a stride per axis, i32 scalars: an offset per axis). `other` is a */  \
+    /* scalar. Bit i of `immediate` asks for axis i to be checked against 0 and its extent. */                \
+    X(LOAD_WINDOW,  "load_window",  VARIADIC, load_window, READS_MEMORY)                                      \
+    X(STORE_WINDOW, "store_window", VARIADIC, store_window, WRITES_MEMORY)                                    \
+    /* (pointer, value, mask[, expected]) to the old value, 0 where masked. `mode` is an AtomicKind, and */   \
+    /* `immediate` an Ordering plus a Scope. On floats: ADD, MIN, MAX, and on their bits EXCHANGE and CAS. */ \
+    X(ATOMIC,       "atomic",       VARIADIC, atomic,      READS_MEMORY | WRITES_MEMORY)                      \
+    X(BARRIER,      "barrier",      0,        nothing,     WRITES_MEMORY)                                     \
+                                                                                                              \
+    /* (start, stop, step, carried...). The block takes (index, carried...) and yields the carried. The */    \
+    /* index counts down if the step is negative. `immediate` is the loop's own num_stages, or 0. */          \
+    X(FOR,          "for",          VARIADIC, for_loop,    0)                                                 \
+    /* (carried...). Both blocks take the carried: the first yields one i1, the second the carried. */        \
+    X(WHILE,        "while",        VARIADIC, while_loop,  0)                                                 \
+    /* (i1 scalar). Always two blocks, which yield the results. */                                            \
+    X(IF,           "if",           1,        branch,      0)                                                 \
+    /* Ends every block, the function's too. There is no other exit. */                                       \
+    X(YIELD,        "yield",        VARIADIC, nothing,     WRITES_MEMORY)                                     \
+                                                                                                              \
+    /* Made by the GPU back end, and described in gpu/kernel.h. */                                            \
+    X(CONVERT,      "convert",      1,        unchanged,   PURE)                                              \
+    X(BUFFER,       "buffer",       0,        backend,     0)                                                 \
+    X(SLOT,         "slot",         2,        backend,     PURE)                                              \
+    X(SHARE,        "share",        1,        unchanged,   PURE)                                              \
+    X(FETCH,        "fetch",        1,        unchanged,   PURE)                                              \
+    X(COPY_ASYNC,   "copy_async",   3,        backend,     READS_MEMORY | WRITES_MEMORY)                      \
+    X(COMMIT,       "commit",       0,        nothing,     WRITES_MEMORY)                                     \
+    X(AWAIT,        "await",        VARIADIC, nothing,     WRITES_MEMORY)
+/* clang-format on */
+
+#define AS_OP(id, ...) OP_##id,
+typedef enum { EFT_OPS(AS_OP) OP_COUNT } Op;
+
+typedef struct {
+    const char *text;
+    int operand_count;
+    unsigned flags;
+} OpInfo;
+extern const OpInfo op_info[OP_COUNT];
+
+/* An instruction's `flags`. */
+enum {
+    FLAG_PRECISE = 1, /* DIV, SQRT: correctly rounded. Without it fp32 may be off by 2 ulp. */
+    FLAG_PROPAGATE_NAN = 2,
+    FLAG_TOWARD_ZERO = 4, /* CAST to a narrower float. */
+    FLAG_REVERSE = 8,
+    FLAG_VOLATILE = 16, /* LOAD */
+};
+
+/* An instruction's `mode`. The CPU computes every Precision in full. */
+typedef enum { HINT_MULTIPLE_OF, HINT_CONTIGUOUS, HINT_CONSTANT } Hint;
+typedef enum { PRECISION_IEEE, PRECISION_TF32, PRECISION_TF32X3 } Precision;
+typedef enum { CACHE_DEFAULT, CACHE_GLOBAL, CACHE_STREAMING, CACHE_EVICT_FIRST, CACHE_EVICT_LAST } CacheHint;
+typedef enum {
+    ATOMIC_ADD,
+    ATOMIC_MIN,
+    ATOMIC_MAX,
+    ATOMIC_AND,
+    ATOMIC_OR,
+    ATOMIC_XOR,
+    ATOMIC_EXCHANGE,
+    ATOMIC_CAS,
+} AtomicKind;
+
+typedef enum { ORDER_RELAXED, ORDER_ACQUIRE, ORDER_RELEASE, ORDER_ACQ_REL, ORDER_MASK = 3 } Ordering;
+typedef enum { SCOPE_GPU = 0, SCOPE_CTA = 4, SCOPE_SYSTEM = 8, SCOPE_MASK = 12 } Scope;
+
+#endif

@@ -1,0 +1,22 @@
+/* Passes that know no target. Each leaves the IR well formed, with every operand refreshed. */
+#ifndef EFT_OPT_OPT_H
+#define EFT_OPT_OPT_H
+
+#include "ir/ir.h"
+
+/* All of the below, in the order that both back ends want. */
+void optimize(Function *function);
+
+/* Turns each window access into a masked access through a tile of pointers. */
+void lower_windows(Function *function);
+/* Folds constants, applies identities, merges equal instructions and does arithmetic before broadcasts. */
+void simplify(Function *function);
+/* Rewrites tiles of pointers as a scalar base plus a tile of offsets, so that a loop which moves the tile
+ * as a whole carries only the scalar. */
+void split_pointers(Function *function);
+/* Moves pure instructions out of the loops that they do not depend on. */
+void hoist_invariants(Function *function);
+/* Drops what no effect depends on, among it values that loops carry and ifs yield. */
+void remove_dead_code(Function *function);
+
+#endif
