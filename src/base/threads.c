@@ -1,0 +1,147 @@
+/* The thread pool. It serves one job at a time. The job's caller offers seats, starts on the work at once,
+ * and withdraws the seats still empty when the work runs out, so it never waits for a thread to wake. */
+#include "base/threads.h"
+
+#include "base/bits.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { MAX_THREADS = 1024, STACK_BYTES = 8 << 20 };
+
+typedef struct {
+    void (*task)(void *context, int64_t index, int worker);
+    void *context;
+    int64_t count;
+    _Atomic int64_t next;
+} Job;
+
+/* Guarded by `lock`. */
+typedef struct {
+    pthread_mutex_t lock;
+    pthread_cond_t offered, finished;
+    Job *job;
+    int threads, seats, seats_taken, working;
+} Pool;
+
+#define EMPTY_POOL \
+    { PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER }
+static Pool pool = EMPTY_POOL;
+
+static pthread_once_t configured = PTHREAD_ONCE_INIT;
+static int thread_limit;
+
+/* A child has none of the threads, and may have inherited the lock in any state. */
+static void forget_threads(void) {
+    pool = (Pool)EMPTY_POOL;
+}
+
+static long usable_cpus(void) {
+#ifdef CPU_COUNT
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        return CPU_COUNT(&allowed);
+#endif
+    return sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+static void configure(void) {
+    const char *setting = getenv("EFT_NUM_THREADS");
+    long count = setting ? strtol(setting, NULL, 10) : 0;
+    if (count < 1)
+        count = usable_cpus();
+    if (count < 1 || pthread_atfork(NULL, NULL, forget_threads) != 0)
+        count = 1;
+    thread_limit = count < MAX_THREADS ? (int)count : MAX_THREADS;
+}
+
+int thread_count(void) {
+    pthread_once(&configured, configure);
+    return thread_limit;
+}
+
+static void work_on(Job *job, int worker) {
+    for (int64_t index; (index = atomic_fetch_add(&job->next, 1)) < job->count;)
+        job->task(job->context, index, worker);
+}
+
+_Noreturn static void *serve(void *unused) {
+    (void)unused;
+    pthread_mutex_lock(&pool.lock);
+    for (;;) {
+        while (pool.seats_taken >= pool.seats)
+            pthread_cond_wait(&pool.offered, &pool.lock);
+        Job *job = pool.job;
+        int worker = ++pool.seats_taken;
+        pool.working++;
+        pthread_mutex_unlock(&pool.lock);
+        work_on(job, worker);
+        pthread_mutex_lock(&pool.lock);
+        if (--pool.working == 0)
+            pthread_cond_signal(&pool.finished);
+    }
+}
+
+/* Threads inherit the signal mask. The host's signals are kept from them, except the faults, which would
+ * kill the process without running its crash handlers if they were blocked. */
+static void start_threads(int wanted) {
+    pthread_attr_t attributes;
+    if (pthread_attr_init(&attributes) != 0)
+        return;
+    sigset_t blocked, previous;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    sigdelset(&blocked, SIGILL);
+    sigdelset(&blocked, SIGFPE);
+    pthread_sigmask(SIG_SETMASK, &blocked, &previous);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    pthread_t thread;
+    if (pthread_attr_setstacksize(&attributes, STACK_BYTES) == 0)
+        while (pool.threads < wanted && pthread_create(&thread, &attributes, serve, NULL) == 0)
+            pool.threads++;
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    pthread_attr_destroy(&attributes);
+}
+
+/* False if the pool is busy. */
+static bool offer(Job *job, int seats) {
+    pthread_mutex_lock(&pool.lock);
+    bool is_free = !pool.job;
+    if (is_free) {
+        if (pool.threads < seats)
+            start_threads(seats);
+        pool.job = job;
+        pool.seats = seats;
+        pool.seats_taken = 0;
+    }
+    pthread_mutex_unlock(&pool.lock);
+    for (int i = 0; is_free && i < seats; i++)
+        pthread_cond_signal(&pool.offered);
+    return is_free;
+}
+
+static void withdraw(void) {
+    pthread_mutex_lock(&pool.lock);
+    pool.seats = 0;
+    while (pool.working)
+        pthread_cond_wait(&pool.finished, &pool.lock);
+    pool.job = NULL;
+    pthread_mutex_unlock(&pool.lock);
+}
+
+void parallel_for(int64_t count, int max_threads, void (*task)(void *context, int64_t index, int worker),
+                  void *context) {
+    int threads = max_threads > 0 ? smaller(max_threads, thread_count()) : thread_count();
+    if (count < threads)
+        threads = (int)count;
+    Job job = {task, context, count, 0};
+    bool is_shared = count > 1 && threads > 1 && offer(&job, threads - 1);
+    work_on(&job, 0);
+    if (is_shared)
+        withdraw();
+}

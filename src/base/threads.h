@@ -1,0 +1,20 @@
+/* The process's one thread pool. It starts at first use, and again in a forked child. */
+#ifndef EFT_BASE_THREADS_H
+#define EFT_BASE_THREADS_H
+
+#include <stdint.h>
+
+/* The most threads that parallel_for uses, the caller among them: EFT_NUM_THREADS, or else the CPUs that the
+ * process may run on. Read once. */
+int thread_count(void);
+
+/* Calls `task` for each index below `count`, handing them out in increasing order, and returns when all are
+ * done. The caller works too, as worker 0. No two tasks of one call run at once under the same `worker`,
+ * which is below thread_count(), `count` and `max_threads` (0 for no limit).
+ *
+ * It cannot fail, and any thread may call it, even from a task: while the pool is busy, or where threads
+ * cannot be had, the caller does more of the work. A task must not unwind out of its call. */
+void parallel_for(int64_t count, int max_threads, void (*task)(void *context, int64_t index, int worker),
+                  void *context);
+
+#endif
