@@ -1,0 +1,186 @@
+/* Writes the IR as text, in the form that ir/syntax.h shows. Every compile pays for it, since the disk cache
+ * hashes the text, so only floats go through printf. */
+#include "base/bits.h"
+#include "base/text.h"
+#include "ir/syntax.h"
+#include "ir/text.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define NAME_AT(names, index) ((index) >= 0 && (index) < COUNT_OF(names) ? (names)[index] : NULL)
+
+const char *mode_name(Op op, int mode) {
+    static const char *const hints[] = {"multiple_of", "contiguous", "constant"};
+    static const char *const precisions[] = {"ieee", "tf32", "tf32x3"};
+    static const char *const caches[] = {"default", "global", "streaming", "evict_first", "evict_last"};
+    static const char *const atomics[] = {"add", "min", "max", "and", "or", "xor", "exchange", "cas"};
+    switch (op) {
+    case OP_HINT: return NAME_AT(hints, mode);
+    case OP_DOT: return NAME_AT(precisions, mode);
+    case OP_LOAD:
+    case OP_STORE: return NAME_AT(caches, mode);
+    case OP_ATOMIC: return NAME_AT(atomics, mode);
+    default: return NULL;
+    }
+}
+
+const char *flag_name(int bit) {
+    static const char *const flags[] = {"precise", "propagate_nan", "toward_zero", "reverse", "volatile"};
+    return NAME_AT(flags, bit);
+}
+
+typedef struct {
+    Text text;
+    int *numbers; /* By value id: one more than the number that it prints as, or 0 until it appears. */
+    int number_count;
+} Printer;
+
+static void print_number(Text *text, const char *prefix, int64_t number) {
+    append(text, prefix);
+    append_integer(text, number);
+}
+
+static void print_type(Text *text, const char *prefix, const Type *type) {
+    append(text, prefix);
+    if (type->is_pointer)
+        append(text, "*");
+    append(text, dtype_info[type->dtype].name);
+    for (int axis = 0; axis < type->rank; axis++)
+        print_number(text, axis ? "," : "[", type->shape[axis]);
+    if (type->rank)
+        append(text, "]");
+}
+
+static void print_value(Printer *printer, const char *prefix, const Value *value) {
+    if (!printer->numbers[value->id])
+        printer->numbers[value->id] = ++printer->number_count;
+    append(&printer->text, prefix);
+    print_number(&printer->text, "%", printer->numbers[value->id] - 1);
+}
+
+/* False if no decimal reads back as these bits, as for a NaN. */
+static bool print_float(Text *text, Dtype dtype, uint64_t bits) {
+    static const int precisions[] = {6, 8, 9, 16, 17};
+    double number = decode_float(dtype, bits);
+    for (int i = 0; i < COUNT_OF(precisions) && !isnan(number); i++) {
+        char digits[40];
+        snprintf(digits, sizeof digits, " %.*g", precisions[i], number);
+        if (encode_float(dtype, strtod(digits, NULL)) == bits) {
+            append(text, digits);
+            return true;
+        }
+    }
+    return false;
+}
+
+static void print_constant(Text *text, Type type, uint64_t bits) {
+    int width = dtype_info[type.dtype].bits;
+    if (!type.is_pointer && bits <= low_bits(width)) {
+        if (is_float(type.dtype) && print_float(text, type.dtype, bits))
+            return;
+        if (is_signed(type.dtype) || (!is_float(type.dtype) && bits <= INT64_MAX)) {
+            print_number(text, " ", is_signed(type.dtype) ? sign_extend(bits, width) : (int64_t)bits);
+            return;
+        }
+    }
+    append_format(text, " 0x%" PRIx64, bits);
+}
+
+static void print_attributes(Text *text, const Inst *inst) {
+    const Attributes *attributes = &inst->attributes;
+    if (inst->op == OP_CONSTANT && inst->results.count == 1)
+        print_constant(text, result(inst)->type, attributes->immediate);
+    else if (attributes->immediate)
+        print_number(text, " immediate=", (int64_t)attributes->immediate);
+
+    if (attributes->mode && mode_name(inst->op, attributes->mode)) {
+        append(text, " mode=");
+        append(text, mode_name(inst->op, attributes->mode));
+    } else if (attributes->mode) {
+        print_number(text, " mode=", attributes->mode);
+    }
+
+    FOR_EACH_BIT (flag, attributes->flags) {
+        const char *name = flag_name(trailing_zeros(flag));
+        append(text, " ");
+        if (name)
+            append(text, name);
+        else
+            print_number(text, "flag=", flag);
+    }
+
+    int axis_count = MAX_RANK;
+    while (axis_count && !attributes->axes[axis_count - 1])
+        axis_count--;
+    if (inst->op == OP_PERMUTE && inst->results.count == 1)
+        axis_count = larger(axis_count, result(inst)->type.rank);
+    for (int i = 0; i < axis_count; i++)
+        print_number(text, i ? "," : " axes=[", attributes->axes[i]);
+    if (axis_count)
+        append(text, "]");
+}
+
+static void indent(Text *text, int depth) {
+    for (int i = 0; i < depth; i++)
+        append_bytes(text, "  ", 2);
+}
+
+/* `facts` is NULL except for the function's own. */
+static void print_parameters(Printer *printer, const Block *block, const Parameter *facts) {
+    append(&printer->text, "(");
+    for (int i = 0; i < block->parameters.count; i++) {
+        print_value(printer, i ? ", " : "", block->parameters.items[i]);
+        print_type(&printer->text, ": ", &block->parameters.items[i]->type);
+        if (facts && facts[i].divisor > 1)
+            print_number(&printer->text, " divisor=", facts[i].divisor);
+        if (facts && facts[i].not_negative)
+            append(&printer->text, " not_negative");
+    }
+    append(&printer->text, ")");
+}
+
+static void print_body(Printer *printer, const Block *block, int depth);
+
+static void print_inst(Printer *printer, const Inst *inst, int depth) {
+    Text *text = &printer->text;
+    indent(text, depth);
+    for (int i = 0; i < inst->results.count; i++)
+        print_value(printer, i ? ", " : "", inst->results.items[i]);
+    if (inst->results.count)
+        append(text, " = ");
+    append(text, op_info[inst->op].text);
+    for (int i = 0; i < inst->operands.count; i++)
+        print_value(printer, i ? ", " : " ", operand(inst, i));
+    print_attributes(text, inst);
+    for (int i = 0; i < inst->results.count; i++)
+        print_type(text, i ? ", " : " : ", &inst->results.items[i]->type);
+    for (int i = 0; i < inst->block_count; i++) {
+        if (inst->blocks[i]->parameters.count) {
+            append(text, " ");
+            print_parameters(printer, inst->blocks[i], NULL);
+        }
+        print_body(printer, inst->blocks[i], depth);
+    }
+    append(text, "\n");
+}
+
+static void print_body(Printer *printer, const Block *block, int depth) {
+    append(&printer->text, " {\n");
+    FOR_EACH_INST (inst, block)
+        print_inst(printer, inst, depth + 1);
+    indent(&printer->text, depth);
+    append(&printer->text, "}");
+}
+
+const char *print_function(const Function *function) {
+    Printer printer = {{function->compiler}, NEW_ARRAY(function->compiler, int, function->value_count)};
+    append(&printer.text, "function ");
+    append(&printer.text, function->name ? function->name : "");
+    print_parameters(&printer, function->body, function->parameters.items);
+    print_body(&printer, function->body, 0);
+    append(&printer.text, "\n");
+    return printer.text.bytes;
+}

@@ -1,0 +1,427 @@
+/* Checks that a function is well formed: its links are consistent, every operand is in scope, and every
+ * instruction obeys the type rule that ir/ops.h names for it. Users' mistakes are caught by the front end, so
+ * a failure here is eft's own. */
+#include "base/text.h"
+#include "ir/text.h"
+
+typedef struct {
+    const Function *function;
+    const Inst *inst;
+    enum { UNSEEN, IN_SCOPE, OUT_OF_SCOPE } * states; /* By value id. */
+} Verifier;
+
+static void append_types(Text *text, const char *opening, Values values) {
+    append(text, opening);
+    for (int i = 0; i < values.count; i++)
+        append_format(text, "%s%s", i ? ", " : "", type_text(text->compiler, values.items[i]->type));
+    append(text, ")");
+}
+
+_Noreturn static void reject(const Verifier *verifier, const char *problem) {
+    Compiler *compiler = verifier->function->compiler;
+    const Inst *inst = verifier->inst;
+    if (!inst)
+        fail_internal(compiler, verifier->function->span, "malformed IR: %s", problem);
+    Text types = {compiler};
+    append_types(&types, "(", inst->operands);
+    append_types(&types, " -> (", inst->results);
+    fail_internal(compiler, inst->span, "malformed IR at %s %s: %s", op_info[inst->op].text, types.bytes,
+                  problem);
+}
+
+#define REQUIRE(condition, problem) ((condition) ? (void)0 : reject(verifier, problem))
+
+static Type input(const Verifier *verifier, int index) {
+    REQUIRE(index < verifier->inst->operands.count, "too few operands");
+    return operand(verifier->inst, index)->type;
+}
+
+static Type output(const Verifier *verifier) {
+    REQUIRE(verifier->inst->results.count == 1, "it must have one result");
+    return result(verifier->inst)->type;
+}
+
+static void expect(const Verifier *verifier, const char *what, Type actual, Type expected) {
+    Compiler *compiler = verifier->function->compiler;
+    if (!same_type(actual, expected))
+        reject(verifier, format(compiler, "%s must be %s, not %s", what, type_text(compiler, expected),
+                                type_text(compiler, actual)));
+}
+
+/* Operands `first` to `end`, less one. */
+static void expect_inputs(const Verifier *verifier, int first, int end, Type type) {
+    for (int i = first; i < end; i++)
+        expect(verifier, "an operand", input(verifier, i), type);
+}
+
+static void expect_output(const Verifier *verifier, Type type) {
+    expect(verifier, "the result", output(verifier), type);
+}
+
+/* From `first` on, `values` must have the types of the instruction's results. */
+static void expect_like_results(const Verifier *verifier, const char *what, Values values, int first) {
+    Values results = verifier->inst->results;
+    REQUIRE(values.count == first + results.count,
+            format(verifier->function->compiler, "each result needs %s", what));
+    for (int i = 0; i < results.count; i++)
+        expect(verifier, what, values.items[first + i]->type, results.items[i]->type);
+}
+
+static int axis_of(const Verifier *verifier, Type type) {
+    REQUIRE(verifier->inst->attributes.immediate < (uint64_t)type.rank, "there is no such axis");
+    return (int)verifier->inst->attributes.immediate;
+}
+
+static bool holds_integers(Type type) {
+    return !type.is_pointer && !is_float(type.dtype);
+}
+
+static int width_of(Type type) {
+    return type.is_pointer ? 64 : dtype_info[type.dtype].bits;
+}
+
+/* The type rules, in the order of the op table. */
+
+static void check_constant(const Verifier *verifier) {
+    Type type = output(verifier);
+    REQUIRE(type.rank == 0, "a constant is a scalar");
+    REQUIRE(width_of(type) == 64 || !(verifier->inst->attributes.immediate >> width_of(type)),
+            "its bits must be zero-extended");
+}
+
+static void check_grid(const Verifier *verifier) {
+    expect_output(verifier, scalar_type(I32));
+    REQUIRE(verifier->inst->attributes.immediate < 3, "there is no such axis");
+}
+
+static void check_arange(const Verifier *verifier) {
+    expect_output(verifier, with_axis(scalar_type(I32), 0, element_count(output(verifier))));
+}
+
+static void check_unchanged(const Verifier *verifier) {
+    expect_inputs(verifier, 0, verifier->inst->operands.count, output(verifier));
+}
+
+static void check_numeric(const Verifier *verifier) {
+    check_unchanged(verifier);
+    REQUIRE(!output(verifier).is_pointer && !is_fp8(output(verifier).dtype), "this type has no arithmetic");
+}
+
+static void check_floating(const Verifier *verifier) {
+    check_numeric(verifier);
+    REQUIRE(is_float(output(verifier).dtype), "it takes floats");
+}
+
+static void check_integer(const Verifier *verifier) {
+    check_unchanged(verifier);
+    REQUIRE(holds_integers(output(verifier)), "it takes integers");
+}
+
+static void check_word(const Verifier *verifier) {
+    check_integer(verifier);
+    REQUIRE(width_of(output(verifier)) >= 32, "it takes 32 or 64 bits");
+}
+
+static void check_real(const Verifier *verifier) {
+    check_floating(verifier);
+    REQUIRE(width_of(output(verifier)) >= 32, "it takes fp32 or fp64");
+}
+
+static void check_single(const Verifier *verifier) {
+    check_numeric(verifier);
+    REQUIRE(output(verifier).dtype == F32, "it takes fp32");
+}
+
+static void check_comparison(const Verifier *verifier) {
+    Type type = input(verifier, 0);
+    expect_inputs(verifier, 1, 2, type);
+    expect_output(verifier, with_dtype(type, I1));
+    REQUIRE(type.is_pointer || !is_fp8(type.dtype), "this type has no arithmetic");
+}
+
+static void check_select(const Verifier *verifier) {
+    expect(verifier, "the condition", input(verifier, 0), with_dtype(output(verifier), I1));
+    expect_inputs(verifier, 1, 3, output(verifier));
+}
+
+static void check_cast(const Verifier *verifier) {
+    REQUIRE(!input(verifier, 0).is_pointer, "pointers take bitcast");
+    expect_output(verifier, with_dtype(input(verifier, 0), output(verifier).dtype));
+}
+
+static void check_bitcast(const Verifier *verifier) {
+    expect_output(verifier, with_shape(output(verifier), input(verifier, 0)));
+    REQUIRE(width_of(input(verifier, 0)) == width_of(output(verifier)), "the widths must agree");
+}
+
+static void check_offset(const Verifier *verifier) {
+    Type pointers = input(verifier, 0), offsets = input(verifier, 1);
+    REQUIRE(pointers.is_pointer && holds_integers(offsets), "it takes pointers and integers");
+    REQUIRE(same_shape(pointers, offsets), "the shapes must agree");
+    expect_output(verifier, pointers);
+}
+
+static void check_nothing(const Verifier *verifier) {
+    REQUIRE(verifier->inst->results.count == 0, "it has no result");
+}
+
+static void check_assume(const Verifier *verifier) {
+    check_nothing(verifier);
+    expect_inputs(verifier, 0, 1, scalar_type(I1));
+}
+
+static void check_broadcast(const Verifier *verifier) {
+    Type from = input(verifier, 0), to = output(verifier);
+    expect_output(verifier, with_shape(from, to));
+    REQUIRE(from.rank == 0 || from.rank == to.rank, "the ranks must agree");
+    for (int axis = 0; axis < from.rank; axis++)
+        REQUIRE(from.shape[axis] == 1 || from.shape[axis] == to.shape[axis], "only an extent of 1 stretches");
+}
+
+static void check_reshape(const Verifier *verifier) {
+    Type from = input(verifier, 0), to = output(verifier);
+    expect_output(verifier, with_shape(from, to));
+    REQUIRE(element_count(from) == element_count(to), "the element counts must agree");
+}
+
+static void check_permute(const Verifier *verifier) {
+    Type from = input(verifier, 0), to = from;
+    unsigned seen = 0;
+    for (int i = 0; i < from.rank; i++) {
+        int axis = verifier->inst->attributes.axes[i];
+        REQUIRE(axis >= 0 && axis < from.rank && !(seen >> axis & 1), "its axes are not a permutation");
+        seen |= 1u << axis;
+        to.shape[i] = from.shape[axis];
+    }
+    expect_output(verifier, to);
+}
+
+static void check_join(const Verifier *verifier) {
+    Type half = input(verifier, 0);
+    REQUIRE(half.rank < MAX_RANK, "too many axes");
+    expect_inputs(verifier, 1, 2, half);
+    expect_output(verifier, with_axis(half, half.rank, 2));
+}
+
+static void check_split(const Verifier *verifier) {
+    Type half = output(verifier);
+    REQUIRE(half.rank < MAX_RANK && verifier->inst->attributes.immediate < 2, "there is no such half");
+    expect_inputs(verifier, 0, 1, with_axis(half, half.rank, 2));
+}
+
+static void check_gather(const Verifier *verifier) {
+    Type source = input(verifier, 0), picked = source;
+    int axis = axis_of(verifier, source);
+    picked.shape[axis] = input(verifier, 1).shape[axis];
+    expect(verifier, "the indices", input(verifier, 1), with_dtype(picked, I32));
+    expect_output(verifier, picked);
+}
+
+static bool is_scalar_code(const Block *block) {
+    FOR_EACH_INST (inst, block) {
+        bool is_allowed =
+            inst->op == OP_IF
+                ? is_scalar_code(inst->blocks[0]) && is_scalar_code(inst->blocks[1])
+                : has_flag(inst, ELEMENTWISE) || inst->op == OP_CONSTANT || inst->op == OP_YIELD;
+        if (!is_allowed || (inst->results.count && result(inst)->type.rank))
+            return false;
+    }
+    return true;
+}
+
+static void check_combination(const Verifier *verifier, bool keeps_axis) {
+    const Inst *inst = verifier->inst;
+    Values parameters = inst->blocks[0]->parameters, yielded = inst->blocks[0]->last->operands;
+    int count = inst->operands.count, axis = axis_of(verifier, input(verifier, 0));
+    REQUIRE(inst->results.count == count && parameters.count == 2 * count && yielded.count == count,
+            "each operand needs a result, two parameters and a yielded value");
+    for (int i = 0; i < count; i++) {
+        Type tile = input(verifier, i), element = element_type(tile);
+        REQUIRE(same_shape(tile, input(verifier, 0)), "the shapes must agree");
+        expect(verifier, "a result", inst->results.items[i]->type,
+               keeps_axis ? tile : without_axis(tile, axis));
+        expect(verifier, "a parameter", parameters.items[i]->type, element);
+        expect(verifier, "a parameter", parameters.items[count + i]->type, element);
+        expect(verifier, "a yielded value", yielded.items[i]->type, element);
+    }
+    REQUIRE(is_scalar_code(inst->blocks[0]), "a combiner holds only element-wise ops and ifs, on scalars");
+}
+
+static void check_reduce(const Verifier *verifier) {
+    check_combination(verifier, false);
+}
+
+static void check_scan(const Verifier *verifier) {
+    check_combination(verifier, true);
+}
+
+static void check_dot(const Verifier *verifier) {
+    Type a = input(verifier, 0), b = input(verifier, 1), c = input(verifier, 2);
+    expect_output(verifier, c);
+    REQUIRE(!a.is_pointer && !b.is_pointer && !c.is_pointer, "it takes numbers");
+    REQUIRE(is_float(a.dtype) == is_float(c.dtype) && is_float(b.dtype) == is_float(c.dtype),
+            "it cannot mix floats and integers");
+    REQUIRE(c.rank >= 2 && a.rank == c.rank && b.rank == c.rank, "it takes matrices of one rank");
+    Type left = c, right = c;
+    left.shape[c.rank - 1] = right.shape[c.rank - 2] = a.shape[c.rank - 1];
+    REQUIRE(same_shape(a, left) && same_shape(b, right), "the shapes must agree");
+}
+
+/* Returns the type of what it moves. */
+static Type check_access(const Verifier *verifier, int value, int mask) {
+    Type pointers = input(verifier, 0), data = with_dtype(pointers, pointers.dtype);
+    REQUIRE(pointers.is_pointer, "it takes pointers");
+    expect(verifier, "the mask", input(verifier, mask), with_dtype(pointers, I1));
+    expect(verifier, "the value", input(verifier, value), data);
+    return data;
+}
+
+static void check_load(const Verifier *verifier) {
+    expect_output(verifier, check_access(verifier, 2, 1));
+}
+
+static void check_store(const Verifier *verifier) {
+    check_access(verifier, 1, 2);
+    check_nothing(verifier);
+}
+
+static void check_window(const Verifier *verifier, Type tile) {
+    REQUIRE(!tile.is_pointer && verifier->inst->operands.count == 2 + 3 * tile.rank,
+            "each axis needs an extent, a stride and an offset");
+    expect_inputs(verifier, 0, 1, pointer_type(tile.dtype));
+    expect_inputs(verifier, 2, 2 + 2 * tile.rank, scalar_type(I64));
+    expect_inputs(verifier, 2 + 2 * tile.rank, 2 + 3 * tile.rank, scalar_type(I32));
+}
+
+static void check_load_window(const Verifier *verifier) {
+    check_window(verifier, output(verifier));
+    expect_inputs(verifier, 1, 2, element_type(output(verifier)));
+}
+
+static void check_store_window(const Verifier *verifier) {
+    check_window(verifier, input(verifier, 1));
+    check_nothing(verifier);
+}
+
+static void check_atomic(const Verifier *verifier) {
+    Type data = check_access(verifier, 1, 2);
+    int kind = verifier->inst->attributes.mode, count = verifier->inst->operands.count;
+    REQUIRE(kind >= ATOMIC_ADD && kind <= ATOMIC_CAS, "there is no such kind of atomic");
+    REQUIRE(count == (kind == ATOMIC_CAS ? 4 : 3), "cas, and only cas, takes an expected value");
+    REQUIRE(!is_float(data.dtype) || kind < ATOMIC_AND || kind > ATOMIC_XOR, "it takes integers");
+    REQUIRE(!is_fp8(data.dtype) || kind >= ATOMIC_EXCHANGE, "this type has no arithmetic");
+    expect_inputs(verifier, 3, count, data);
+    expect_output(verifier, data);
+}
+
+static void check_for_loop(const Verifier *verifier) {
+    const Block *body = verifier->inst->blocks[0];
+    Type index = input(verifier, 0);
+    REQUIRE(holds_integers(index) && index.rank == 0, "its bounds must be integer scalars");
+    expect_inputs(verifier, 1, 3, index);
+    expect_like_results(verifier, "an initial value", verifier->inst->operands, 3);
+    expect_like_results(verifier, "a parameter", body->parameters, 1);
+    expect_like_results(verifier, "a yielded value", body->last->operands, 0);
+    expect(verifier, "the index", body->parameters.items[0]->type, index);
+}
+
+static void check_while_loop(const Verifier *verifier) {
+    const Block *test = verifier->inst->blocks[0], *body = verifier->inst->blocks[1];
+    expect_like_results(verifier, "an initial value", verifier->inst->operands, 0);
+    expect_like_results(verifier, "a parameter", test->parameters, 0);
+    expect_like_results(verifier, "a parameter", body->parameters, 0);
+    expect_like_results(verifier, "a yielded value", body->last->operands, 0);
+    REQUIRE(test->last->operands.count == 1, "its first block yields only the condition");
+    expect(verifier, "the condition", operand(test->last, 0)->type, scalar_type(I1));
+}
+
+static void check_branch(const Verifier *verifier) {
+    expect(verifier, "the condition", input(verifier, 0), scalar_type(I1));
+    for (int arm = 0; arm < 2; arm++) {
+        REQUIRE(verifier->inst->blocks[arm]->parameters.count == 0, "its blocks take no parameters");
+        expect_like_results(verifier, "a yielded value", verifier->inst->blocks[arm]->last->operands, 0);
+    }
+}
+
+static void check_backend(const Verifier *verifier) {
+    (void)verifier;
+}
+
+#define AS_RULE(id, text, operands, rule, flags) [OP_##id] = check_##rule,
+static void (*const rules[OP_COUNT])(const Verifier *) = {EFT_OPS(AS_RULE)};
+
+/* Structure and scope. */
+
+static void define_values(Verifier *verifier, Values values, const Inst *inst, const Block *block) {
+    for (int i = 0; i < values.count; i++) {
+        const Value *value = values.items[i];
+        REQUIRE(value->id >= 0 && value->id < verifier->function->value_count &&
+                    verifier->states[value->id] == UNSEEN,
+                "a value is defined twice, or belongs to another function");
+        REQUIRE(value->inst == inst && (inst || value->block == block) && value->index == i,
+                "a value does not point back at its definition");
+        int64_t count = 1;
+        for (int axis = 0; axis < value->type.rank; axis++) {
+            count *= value->type.shape[axis];
+            REQUIRE(count > 0 && count <= INT32_MAX, "a tile is empty or too large");
+        }
+        verifier->states[value->id] = IN_SCOPE;
+    }
+}
+
+static void retire_values(Verifier *verifier, Values values) {
+    for (int i = 0; i < values.count; i++)
+        verifier->states[values.items[i]->id] = OUT_OF_SCOPE;
+}
+
+static int block_count_of(Op op) {
+    return op == OP_WHILE || op == OP_IF ? 2 : op == OP_FOR || op == OP_REDUCE || op == OP_SCAN;
+}
+
+static void verify_block(Verifier *verifier, const Block *block, const Inst *owner);
+
+static void verify_inst(Verifier *verifier, const Inst *inst) {
+    int operand_count = op_info[inst->op].operand_count;
+    REQUIRE(operand_count == VARIADIC || operand_count == inst->operands.count, "wrong number of operands");
+    for (int i = 0; i < inst->operands.count; i++) {
+        int id = operand(inst, i)->id;
+        REQUIRE(id < verifier->function->value_count && verifier->states[id] == IN_SCOPE,
+                format(verifier->function->compiler, "operand %d is not in scope", i));
+    }
+    REQUIRE(inst->block_count == block_count_of(inst->op) || rules[inst->op] == check_backend,
+            "wrong number of blocks");
+    for (int i = 0; i < inst->block_count; i++)
+        verify_block(verifier, inst->blocks[i], inst);
+    define_values(verifier, inst->results, inst, NULL);
+    rules[inst->op](verifier);
+}
+
+static void verify_block(Verifier *verifier, const Block *block, const Inst *owner) {
+    REQUIRE(block->owner == owner, "a block does not point back at its owner");
+    REQUIRE(block->last && block->last->op == OP_YIELD, "a block must end in a yield");
+    define_values(verifier, block->parameters, NULL, block);
+    const Inst *previous = NULL;
+    FOR_EACH_INST (inst, block) {
+        verifier->inst = inst;
+        REQUIRE(inst->parent == block && inst->previous == previous && !inst->next == (inst == block->last),
+                "it is not linked into its block");
+        REQUIRE(inst->op != OP_YIELD || inst == block->last, "a yield must end its block");
+        verify_inst(verifier, inst);
+        previous = inst;
+    }
+    FOR_EACH_INST (inst, block)
+        retire_values(verifier, inst->results);
+    retire_values(verifier, block->parameters);
+    verifier->inst = owner;
+}
+
+void verify_function(const Function *function) {
+    Verifier *verifier = &(Verifier){function};
+    verifier->states = allocate(function->compiler, sizeof *verifier->states * (size_t)function->value_count);
+    Values arguments = function->body->parameters;
+    REQUIRE(function->parameters.count == arguments.count, "each argument needs its facts");
+    for (int i = 0; i < arguments.count; i++)
+        REQUIRE(arguments.items[i]->type.rank == 0, "arguments are scalars");
+    verify_block(verifier, function->body, NULL);
+    REQUIRE(function->body->last->operands.count == 0, "a function yields nothing");
+}
