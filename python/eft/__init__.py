@@ -1,0 +1,37 @@
+"""eft runs Triton programs unchanged, on NVIDIA GPUs and on the CPU. Its API goes by Triton's names."""
+
+from . import language, runtime, testing, tools
+from .device import devices, to_device
+from .dropin import install
+from .language.sizes import cdiv, next_power_of_2
+from .runtime.autotuner import Config, autotune, heuristics
+from .runtime.errors import CompilationError, EftError, OutOfResources
+from .runtime.jit import JITFunction, KernelInterface, constexpr_function, jit
+from .runtime.memory import TensorWrapper, reinterpret, set_allocator
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CompilationError",
+    "Config",
+    "EftError",
+    "JITFunction",
+    "KernelInterface",
+    "OutOfResources",
+    "TensorWrapper",
+    "autotune",
+    "cdiv",
+    "constexpr_function",
+    "devices",
+    "heuristics",
+    "install",
+    "jit",
+    "language",
+    "next_power_of_2",
+    "reinterpret",
+    "runtime",
+    "set_allocator",
+    "testing",
+    "to_device",
+    "tools",
+]

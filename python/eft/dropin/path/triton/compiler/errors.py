@@ -1,0 +1,5 @@
+"""The errors of a compile."""
+
+from eft.runtime.errors import CompilationError, CompileTimeAssertionFailure
+
+__all__ = ["CompilationError", "CompileTimeAssertionFailure"]

@@ -1,0 +1,57 @@
+"""Lets host code that was written for CUDA alone run on CPU tensors.
+
+Such code hands a tensor's device, or that device's index, to `torch.cuda`. For a CPU tensor the index is
+None. Calls that name a GPU are left to torch.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+from ..runtime.driver import CpuDriver
+
+
+def accept_cpu_devices(torch: ModuleType) -> None:
+    cuda = torch.cuda
+
+    def is_cpu(device: Any) -> bool:
+        return isinstance(device, (str, torch.device)) and torch.device(device).type == "cpu"
+
+    def divert(function: Callable[..., Any], on_cpu: Callable[[], Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def diverted(device: Any = None) -> Any:
+            # None also means the current GPU, where there is one.
+            if is_cpu(device) or (device is None and not cuda.is_available()):
+                return on_cpu()
+            return function(device)
+
+        return diverted
+
+    select = cuda.device.__init__
+
+    @functools.wraps(select)
+    def select_unless_cpu(self: Any, device: Any) -> None:
+        # A negative index selects nothing, and leaves CUDA uninitialised: a forked worker needs that.
+        select(self, -1 if device is None or is_cpu(device) else device)
+
+    cuda.device.__init__ = select_unless_cpu
+    # get_device_capability and get_device_name go through this one.
+    cuda.get_device_properties = divert(cuda.get_device_properties, _cpu_properties)
+    cuda.synchronize = divert(cuda.synchronize, lambda: None)
+
+
+def _cpu_properties() -> SimpleNamespace:
+    properties = CpuDriver().utils.get_device_properties(None)
+    return SimpleNamespace(
+        name="cpu",
+        # The oldest GPU for which libraries take their ordinary paths, bf16 among them.
+        major=8,
+        minor=0,
+        multi_processor_count=properties["multiprocessor_count"],
+        warp_size=properties["warpSize"],
+        total_memory=os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+    )

@@ -1,0 +1,22 @@
+"""Compiling, tuning and launching kernels, and the devices that run them."""
+
+from . import cache, driver
+from .autotuner import Autotuner, Config, Heuristics, autotune, heuristics
+from .errors import OutOfResources
+from .jit import JITFunction, KernelInterface
+from .memory import TensorWrapper, reinterpret
+
+__all__ = [
+    "Autotuner",
+    "Config",
+    "Heuristics",
+    "JITFunction",
+    "KernelInterface",
+    "OutOfResources",
+    "TensorWrapper",
+    "autotune",
+    "cache",
+    "driver",
+    "heuristics",
+    "reinterpret",
+]
