@@ -104,3 +104,10 @@ Inst *build_copy(Builder *builder, const Inst *inst, ValueMap *map) {
                   add_result(function, copy, inst->results.items[i]->type));
     return copy;
 }
+
+Function *copy_function(const Function *function) {
+    Function *copy = new_function(function->compiler, function->name, function->span);
+    copy->parameters = function->parameters;
+    copy_block(copy, function->body, copy->body, &(ValueMap){0});
+    return copy;
+}

@@ -112,8 +112,38 @@ bool is_constant(const Value *value, uint64_t *bits) {
 }
 
 bool is_constant_equal(const Value *value, uint64_t bits) {
-    uint64_t actual;
+    uint64_t actual = 0;
     return is_constant(value, &actual) && actual == bits;
+}
+
+Value *uniform_source(Value *value) {
+    while (value->type.rank && value->inst && has_flag(value->inst, VIEW))
+        value = operand(value->inst, 0);
+    return value->type.rank ? NULL : value;
+}
+
+static void count_block_uses(const Block *block, int *counts) {
+    FOR_EACH_INST (inst, block) {
+        for (int i = 0; i < inst->operands.count; i++)
+            counts[operand(inst, i)->id]++;
+        for (int i = 0; i < inst->block_count; i++)
+            count_block_uses(inst->blocks[i], counts);
+    }
+}
+
+int *count_uses(const Function *function) {
+    int *counts = NEW_ARRAY(function->compiler, int, function->value_count);
+    count_block_uses(function->body, counts);
+    return counts;
+}
+
+void visit_insts(Block *block, void (*visit)(Inst *, void *), void *context) {
+    FOR_EACH_INST (inst, block) {
+        refresh_operands(inst);
+        for (int i = 0; i < inst->block_count; i++)
+            visit_insts(inst->blocks[i], visit, context);
+        visit(inst, context);
+    }
 }
 
 Channel channel_of(const Inst *inst, int index) {
@@ -127,6 +157,12 @@ Channel channel_of(const Inst *inst, int index) {
     return (Channel){{&inst->operands.items[index], yielded},
                      {outcome, first->parameters.items[index], last->parameters.items[index]},
                      3};
+}
+
+const Inst *find_channel(const Value *output, int *index) {
+    const Inst *inst = output->inst ? output->inst : output->block->owner;
+    *index = output->index - (!output->inst && inst && inst->op == OP_FOR);
+    return inst && is_control_flow(inst) && *index >= 0 ? inst : NULL;
 }
 
 Value *add_carried(Function *function, Inst *loop, Value *initial) {

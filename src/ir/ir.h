@@ -114,6 +114,12 @@ bool contains_flag(const Inst *inst, unsigned flags);
 /* Whether every element is one constant, and its bits. */
 bool is_constant(const Value *value, uint64_t *bits);
 bool is_constant_equal(const Value *value, uint64_t bits);
+/* The scalar that fills the whole of a tile, or NULL. */
+Value *uniform_source(Value *value);
+/* By value id. */
+int *count_uses(const Function *function);
+/* Visits each instruction in order, with fresh operands, after those in its blocks. */
+void visit_insts(Block *block, void (*visit)(Inst *, void *), void *context);
 
 /* One value that a loop carries or an if yields, as the places that it passes through. */
 typedef struct {
@@ -126,6 +132,8 @@ static inline bool is_control_flow(const Inst *inst) {
 }
 /* There is one for each result of a control-flow instruction. */
 Channel channel_of(const Inst *inst, int index);
+/* The instruction and index of the channel that has this output, or NULL. */
+const Inst *find_channel(const Value *output, int *index);
 /* Carries one more value round a `for`. Returns its parameter; the caller adds to the yield. */
 Value *add_carried(Function *function, Inst *loop, Value *initial);
 
@@ -159,12 +167,13 @@ Value *build_reshape(Builder *builder, Value *value, Type shape);
 /* i32 elements in the shape of `shape`, each its own position along `axis`. */
 Value *build_positions(Builder *builder, Type shape, int axis);
 
-/* Stands-ins for values, by id; starts zeroed. */
+/* Stand-ins for values, by id; starts zeroed. */
 typedef VECTOR(Value *) ValueMap;
 void map_value(Function *function, ValueMap *map, const Value *from, Value *to);
 /* The stand-in, or the value itself if it has none. */
 Value *mapped(const ValueMap *map, Value *value);
 /* Copies an instruction with its blocks, on mapped operands, and maps its results to the copy's. */
 Inst *build_copy(Builder *builder, const Inst *inst, ValueMap *map);
+Function *copy_function(const Function *function);
 
 #endif

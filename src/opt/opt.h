@@ -14,9 +14,14 @@ void simplify(Function *function);
 /* Rewrites tiles of pointers as a scalar base plus a tile of offsets, so that a loop which moves the tile
  * as a whole carries only the scalar. */
 void split_pointers(Function *function);
+/* Turns `c + dot(a, b, 0)` into `dot(a, b, c)`, so that a running sum stays in the dot's accumulator. */
+void fuse_accumulators(Function *function);
 /* Moves pure instructions out of the loops that they do not depend on. */
 void hoist_invariants(Function *function);
 /* Drops what no effect depends on, among it values that loops carry and ifs yield. */
 void remove_dead_code(Function *function);
+
+/* The bits that an element-wise op gives for constant operands; false if it is left to run time. */
+bool fold_constants(const Inst *inst, uint64_t *bits);
 
 #endif

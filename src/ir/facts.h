@@ -1,0 +1,39 @@
+/* What is known of a value from how it was made: how it varies over its tile, and what divides it.
+ *
+ * Extents are powers of two, so an element's row-major index is a string of bits. For each bit the
+ * analysis may know a step: setting that bit adds that much to the element. In
+ *
+ *     base + rows[:, None] * stride + tl.arange(0, 4)[None, :]      with fp32 elements and 2 rows
+ *
+ * bits 0 and 1 have steps of 4 and 8 bytes, and bit 2 has none. Contiguity is a doubling run of steps and
+ * constancy is a step of zero, along any axis, and both survive any reshape or transposition. */
+#ifndef EFT_IR_FACTS_H
+#define EFT_IR_FACTS_H
+
+#include "ir/ir.h"
+
+typedef struct {
+    uint32_t known;                /* The index bits that have a step. */
+    uint64_t steps[MAX_TILE_BITS]; /* In bytes, for pointers. */
+    int alignment;                 /* Trailing zeros of every element whose known index bits are clear. */
+    bool not_negative;             /* Unless arithmetic wrapped on the way. */
+    uint64_t arguments;            /* For pointers: a bit for each argument that they may come from. */
+} Facts;
+
+/* By value id. Values made afterwards have no entry. */
+const Facts *find_facts(const Function *function);
+
+/* The index bits that the value does not depend on. */
+uint32_t constant_bits(const Facts *facts);
+/* The index bit that moves the value by `step`, or 0. */
+uint32_t bit_with_step(const Facts *facts, uint64_t step);
+/* Trailing zeros of every element whose index has none of these bits set. */
+int alignment_without(const Facts *facts, uint32_t bits);
+/* Whether `dividend % divisor` would keep some contiguity, were the dividend known not to be negative. */
+bool remainder_could_be_contiguous(const Facts *dividend, const Facts *divisor);
+
+/* For a view or a split: the index of the operand's element that gives the result's element `index`.
+ * It is linear over the bits, but for the half that a split picks, which is left out. */
+uint32_t source_index(const Inst *view, uint32_t index);
+
+#endif

@@ -1,0 +1,60 @@
+/* Constant folding. Integers and casts are folded because addresses and masks are made of them, and the
+ * analyses want to see through. Float arithmetic is left to the target, whose rounding it must have. */
+#include "base/bits.h"
+#include "opt/opt.h"
+
+static uint64_t extend(Dtype dtype, uint64_t bits) {
+    return is_signed(dtype) ? (uint64_t)sign_extend(bits, dtype_info[dtype].bits) : bits;
+}
+
+static bool fold_cast(Dtype from, Dtype to, uint64_t source, uint64_t *bits) {
+    if (!is_float(from) && !is_float(to)) {
+        *bits = to == I1 ? source != 0 : extend(from, source);
+        return true;
+    }
+    /* Only where the number is exact in fp32, so that converting through it rounds once. */
+    if (!is_float(to) || from == F64 || (!is_float(from) && source >= 1 << 24))
+        return false;
+    *bits =
+        encode_float(to, is_float(from) ? decode_float(from, source) : (double)(int64_t)extend(from, source));
+    return true;
+}
+
+static bool fold_integers(Op op, Dtype dtype, uint64_t a, uint64_t b, uint64_t *bits) {
+    bool less = is_signed(dtype) ? (int64_t)a < (int64_t)b : a < b;
+    bool divides = (int64_t)a >= 0 && (int64_t)b > 0, shifts = b < (uint64_t)dtype_info[dtype].bits;
+    switch (op) {
+    case OP_ADD: *bits = a + b; return true;
+    case OP_SUB: *bits = a - b; return true;
+    case OP_MUL: *bits = a * b; return true;
+    case OP_DIV: *bits = divides ? a / b : 0; return divides;
+    case OP_REM: *bits = divides ? a % b : 0; return divides;
+    case OP_MIN: *bits = less ? a : b; return true;
+    case OP_MAX: *bits = less ? b : a; return true;
+    case OP_AND: *bits = a & b; return true;
+    case OP_OR: *bits = a | b; return true;
+    case OP_XOR: *bits = a ^ b; return true;
+    case OP_SHL: *bits = shifts ? a << b : 0; return true;
+    case OP_SHR: *bits = shifts ? a >> b : 0; return shifts && (int64_t)a >= 0;
+    case OP_EQ: *bits = a == b; return true;
+    case OP_NE: *bits = a != b; return true;
+    case OP_LT: *bits = less; return true;
+    case OP_LE: *bits = less || a == b; return true;
+    default: return false;
+    }
+}
+
+bool fold_constants(const Inst *inst, uint64_t *bits) {
+    uint64_t a = 0, b = 0;
+    Type type = operand(inst, 0)->type;
+    if (type.is_pointer || result(inst)->type.is_pointer || !is_constant(operand(inst, 0), &a))
+        return false;
+    if (inst->op == OP_BITCAST || inst->op == OP_HINT) {
+        *bits = a;
+        return true;
+    }
+    if (inst->op == OP_CAST)
+        return !inst->attributes.flags && fold_cast(type.dtype, result(inst)->type.dtype, a, bits);
+    return inst->operands.count == 2 && !is_float(type.dtype) && is_constant(operand(inst, 1), &b) &&
+           fold_integers(inst->op, type.dtype, extend(type.dtype, a), extend(type.dtype, b), bits);
+}

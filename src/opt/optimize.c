@@ -1,0 +1,12 @@
+#include "opt/opt.h"
+
+void optimize(Function *function) {
+    lower_windows(function);
+    simplify(function);
+    remove_dead_code(function);
+    split_pointers(function);
+    fuse_accumulators(function);
+    hoist_invariants(function);
+    simplify(function);
+    remove_dead_code(function);
+}

@@ -1,0 +1,170 @@
+/* Local simplification and value numbering, in one walk in program order. A rule that rewrites an
+ * instruction inserts the replacement before it, and the walk steps back to simplify that in turn.
+ * Leaves dead code behind. */
+#include "base/bits.h"
+#include "base/map.h"
+#include "opt/opt.h"
+
+#include <string.h>
+
+typedef struct {
+    Function *function;
+    Map seen; /* From what a pure instruction computes to the last one that did. */
+} Simplifier;
+
+static Value *apply_identity(const Inst *inst) {
+    Value *a = operand(inst, 0), *b = operand(inst, inst->operands.count > 1);
+    Type type = b->type;
+    bool is_integer = !type.is_pointer && !is_float(type.dtype);
+    bool is_zero = is_integer && is_constant_equal(b, 0), is_one = is_integer && is_constant_equal(b, 1);
+    bool is_full = is_integer && is_constant_equal(b, low_bits(dtype_info[type.dtype].bits));
+    switch (inst->op) {
+    case OP_ADD:
+    case OP_SUB:
+    case OP_XOR:
+    case OP_SHL:
+    case OP_SHR:
+    case OP_OFFSET: return is_zero ? a : NULL;
+    case OP_MUL: return is_one ? a : is_zero ? b : NULL;
+    case OP_DIV: return is_one ? a : NULL;
+    case OP_AND: return is_full || a == b ? a : is_zero ? b : NULL;
+    case OP_OR: return is_zero || a == b ? a : is_full ? b : NULL;
+    case OP_CAST:
+    case OP_BITCAST: return same_type(a->type, result(inst)->type) ? a : NULL;
+    case OP_SELECT:
+        return is_constant_equal(a, 1) || b == operand(inst, 2) ? b
+               : is_constant_equal(a, 0)                        ? operand(inst, 2)
+                                                                : NULL;
+    default: return NULL;
+    }
+}
+
+static Value *before_broadcast(Value *value) {
+    return is_op(value, OP_BROADCAST) ? operand(value->inst, 0) : value;
+}
+
+/* f(broadcast(x), broadcast(y)) is broadcast(f(x, y)), over only the axes along which x or y varies. */
+static Value *postpone_broadcast(Builder *builder, const Inst *inst) {
+    Type type = result(inst)->type, narrow = element_type(type);
+    for (int i = 0; i < inst->operands.count; i++) {
+        Type source = before_broadcast(operand(inst, i))->type;
+        narrow.rank = larger(narrow.rank, source.rank);
+        for (int axis = 0; axis < source.rank; axis++)
+            narrow.shape[axis] = larger(narrow.shape[axis], source.shape[axis]);
+    }
+    if (same_shape(narrow, type) || inst->op == OP_HINT)
+        return NULL;
+    Value *operands[3];
+    for (int i = 0; i < inst->operands.count; i++)
+        operands[i] = build_broadcast(builder, before_broadcast(operand(inst, i)), narrow);
+    Value *value = build_value(builder, inst->op, narrow, inst->operands.count, operands);
+    value->inst->attributes = inst->attributes;
+    return build_broadcast(builder, value, type);
+}
+
+static Value *simplify_elementwise(Builder *builder, Inst *inst) {
+    uint64_t bits;
+    if (fold_constants(inst, &bits))
+        return build_constant(builder, result(inst)->type, bits);
+    if (has_flag(inst, COMMUTES) && is_constant(operand(inst, 0), &bits)) {
+        Value *constant = operand(inst, 0);
+        inst->operands.items[0] = operand(inst, 1);
+        inst->operands.items[1] = constant;
+    }
+    Value *same = apply_identity(inst);
+    return same ? same : postpone_broadcast(builder, inst);
+}
+
+static Value *simplify_permute(Builder *builder, const Inst *inst) {
+    Value *source = operand(inst, 0);
+    bool merges = is_op(source, OP_PERMUTE), moves = false;
+    Attributes order = inst->attributes;
+    for (int axis = 0; axis < source->type.rank; axis++) {
+        order.axes[axis] = merges ? source->inst->attributes.axes[order.axes[axis]] : order.axes[axis];
+        moves |= order.axes[axis] != axis;
+    }
+    source = merges ? operand(source->inst, 0) : source;
+    if (!moves || !merges)
+        return moves ? NULL : source;
+    Value *value = BUILD(builder, OP_PERMUTE, result(inst)->type, source);
+    value->inst->attributes = order;
+    return value;
+}
+
+static Value *simplify_view(Builder *builder, const Inst *inst) {
+    Value *source = operand(inst, 0), *scalar = uniform_source(source);
+    Type type = result(inst)->type;
+    if (scalar && (scalar != source || inst->op != OP_BROADCAST))
+        return build_broadcast(builder, scalar, type);
+    if (inst->op == OP_PERMUTE)
+        return simplify_permute(builder, inst);
+    if (same_shape(source->type, type))
+        return source;
+    return is_op(source, inst->op) ? BUILD(builder, inst->op, type, operand(source->inst, 0)) : NULL;
+}
+
+static Value *find_equal(Simplifier *simplifier, Inst *inst) {
+    struct {
+        Attributes attributes;
+        int op, dtype, is_pointer, shape[MAX_RANK], operands[3];
+    } key;
+    Type type = result(inst)->type;
+    memset(&key, 0, sizeof key);
+    key.attributes = inst->attributes;
+    key.op = inst->op, key.dtype = type.dtype, key.is_pointer = type.is_pointer;
+    memcpy(key.shape, type.shape, (size_t)type.rank * sizeof(int));
+    for (int i = 0; i < inst->operands.count; i++)
+        key.operands[i] = operand(inst, i)->id;
+    void **place = map_place(simplifier->function->compiler, &simplifier->seen, &key, sizeof key);
+    Inst *earlier = *place;
+    if (earlier && earlier != inst && ancestor_in(earlier->parent, inst))
+        return result(earlier);
+    *place = inst;
+    return NULL;
+}
+
+static void inline_arm(Inst *branch, Block *arm) {
+    for (int i = 0; i < branch->results.count; i++)
+        replace_value(branch->results.items[i], operand(arm->last, i));
+    FOR_EACH_INST (inst, arm)
+        if (inst->op != OP_YIELD)
+            insert_inst(branch->parent, branch, inst);
+}
+
+/* Returns whether the instruction's results have been replaced. */
+static bool simplify_inst(Simplifier *simplifier, Inst *inst) {
+    uint64_t condition;
+    if (inst->op == OP_IF && is_constant(operand(inst, 0), &condition)) {
+        inline_arm(inst, inst->blocks[!condition]);
+        return true;
+    }
+    if (!has_flag(inst, PURE) || inst->block_count)
+        return false;
+    Builder builder = builder_before(simplifier->function, inst);
+    Value *simpler = has_flag(inst, ELEMENTWISE) ? simplify_elementwise(&builder, inst)
+                     : has_flag(inst, VIEW)      ? simplify_view(&builder, inst)
+                                                 : NULL;
+    simpler = simpler ? simpler : find_equal(simplifier, inst);
+    if (simpler)
+        replace_value(result(inst), simpler);
+    return simpler != NULL;
+}
+
+static void simplify_block(Simplifier *simplifier, Block *block) {
+    for (Inst *inst = block->first; inst;) {
+        Inst *previous = inst->previous;
+        refresh_operands(inst);
+        if (simplify_inst(simplifier, inst)) {
+            erase_inst(inst);
+            inst = previous ? previous->next : block->first;
+            continue;
+        }
+        for (int i = 0; i < inst->block_count; i++)
+            simplify_block(simplifier, inst->blocks[i]);
+        inst = inst->next;
+    }
+}
+
+void simplify(Function *function) {
+    simplify_block(&(Simplifier){function}, function->body);
+}

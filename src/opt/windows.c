@@ -1,0 +1,55 @@
+/* A window is a tile of a strided tensor, named by a base, extents, strides and offsets. A target with no
+ * copy engine for it gets a tile of pointers and a mask. The offsets go into the scalar base, so that the
+ * tile of distances stays the same as a loop slides the window along. */
+#include "opt/opt.h"
+
+typedef struct {
+    Value *pointers, *mask;
+} Access;
+
+static Value *inside_extent(Builder *builder, Value *positions, Value *offset, Value *extent) {
+    /* Offsets are i32, so no position is past 2^31, and comparing in 32 bits loses nothing. */
+    Value *largest = build_integer(builder, extent->type, INT32_MAX);
+    extent = build_cast(builder, build_binary(builder, OP_MIN, extent, largest), I32);
+    positions = build_binary(builder, OP_ADD, positions, offset);
+    Value *above = build_binary(builder, OP_LE, build_integer(builder, offset->type, 0), positions);
+    return build_binary(builder, OP_AND, above, build_binary(builder, OP_LT, positions, extent));
+}
+
+static Access spell_out(Builder *builder, const Inst *inst, Type tile) {
+    Value *const *extents = inst->operands.items + 2, *const *strides = extents + tile.rank;
+    Value *const *offsets = strides + tile.rank;
+    Value *base = operand(inst, 0), *distances = build_integer(builder, with_dtype(tile, I64), 0);
+    Value *mask = build_integer(builder, with_dtype(tile, I1), 1);
+    for (int axis = 0; axis < tile.rank; axis++) {
+        Value *positions = build_positions(builder, tile, axis);
+        Value *start = build_binary(builder, OP_MUL, build_cast(builder, offsets[axis], I64), strides[axis]);
+        Value *along = build_binary(builder, OP_MUL, build_cast(builder, positions, I64), strides[axis]);
+        base = build_binary(builder, OP_OFFSET, base, start);
+        distances = build_binary(builder, OP_ADD, distances, along);
+        if (inst->attributes.immediate >> axis & 1)
+            mask = build_binary(builder, OP_AND, mask,
+                                inside_extent(builder, positions, offsets[axis], extents[axis]));
+    }
+    return (Access){build_binary(builder, OP_OFFSET, base, distances), mask};
+}
+
+static void lower_window(Inst *inst, void *function) {
+    if (inst->op != OP_LOAD_WINDOW && inst->op != OP_STORE_WINDOW)
+        return;
+    Builder builder = builder_before(function, inst);
+    Value *value = operand(inst, 1);
+    Type tile = inst->op == OP_LOAD_WINDOW ? result(inst)->type : value->type;
+    Access access = spell_out(&builder, inst, tile);
+    if (inst->op == OP_LOAD_WINDOW) {
+        Value *other = build_broadcast(&builder, value, tile);
+        replace_value(result(inst), BUILD(&builder, OP_LOAD, tile, access.pointers, access.mask, other));
+    } else {
+        build_inst(&builder, OP_STORE, OPERANDS(access.pointers, value, access.mask));
+    }
+    erase_inst(inst);
+}
+
+void lower_windows(Function *function) {
+    visit_insts(function->body, lower_window, function);
+}
