@@ -1,0 +1,166 @@
+/* Control flow, barriers and the instructions through which a warp's lanes exchange values. */
+#include "machine.h"
+#include "parser.h"
+
+static void decode_branch(Parser *parser) {
+    parser->instruction->flow = FLOW_BRANCH;
+    parser->instruction->variant = take(parser, "uni");
+    *PUSH(parser->branches) = (Label){next_token(parser), (uint32_t)parser->kernel->code.count - 1};
+}
+
+static void decode_exit(Parser *parser) {
+    take(parser, "uni");
+    parser->instruction->flow = FLOW_EXIT;
+}
+
+static void run_trap(Step *step) {
+    fault(step, (uint32_t)__builtin_ctz(step->mask), CUDA_ERROR_LAUNCH_FAILED, "trap");
+}
+
+static void decode_barrier(Parser *parser) {
+    parser->instruction->flow = FLOW_BARRIER;
+    parser->instruction->converges = true;
+    if (parser->mnemonic.start[3] != '.')
+        take(parser, "aligned");
+    if (read_literal(parser) > 15)
+        refuse(parser, "barriers are numbered from 0 to 15");
+    if (word_is(parser->token, ","))
+        refuse(parser, "gpusim has only barriers of the whole block");
+}
+
+/* The member mask is the last operand of every warp-level instruction. */
+static void read_members(Parser *parser) {
+    read_input(parser, B32);
+    parser->instruction->converges = true;
+}
+
+static inline LaneMask members_of(Step *step, uint32_t lane) {
+    LaneMask members = (LaneMask)step->in[step->instruction->input_count - 1][lane] & step->warp->alive;
+    if (!(members >> lane & 1))
+        fault(step, lane, CUDA_ERROR_LAUNCH_FAILED,
+              "warp divergence: this thread is not in its own member mask");
+    if (members & ~step->mask)
+        check_present(step, members);
+    return members;
+}
+
+static void run_warp_barrier(Step *step) {
+    FOR_EACH_BIT (lane, step->mask)
+        members_of(step, lane);
+    step->warp->synchronized_at = step->shared.clock;
+}
+
+enum { UP, DOWN, BUTTERFLY, INDEXED };
+
+static void run_shuffle(Step *step) {
+    const int mode = step->instruction->variant;
+    LaneMask sources = 0;
+    FOR_EACH_BIT (lane, step->mask) {
+        int self = (int)lane, amount = (int)(step->in[1][lane] & 31),
+            control = (int)(step->in[2][lane] & 0xFFFF);
+        int segment = control >> 8 & 31, first = self & segment, limit = first | (control & 31 & ~segment);
+        int source = mode == UP          ? self - amount
+                     : mode == DOWN      ? self + amount
+                     : mode == BUTTERFLY ? self ^ amount
+                                         : first | (amount & ~segment);
+        bool in_range = mode == UP ? source >= limit : source <= limit;
+        source = in_range ? source : self;
+        bool is_member = members_of(step, lane) >> source & 1;
+        sources |= (LaneMask)is_member << source;
+        step->out[0][lane] = is_member ? step->in[0][source] : UINT64_MAX;
+        step->out[1][lane] = in_range;
+    }
+    check_written(step, 0, sources);
+}
+
+static void decode_shuffle(Parser *parser) {
+    parser->instruction->variant = (uint8_t)need_choice(parser, "up down bfly idx");
+    parser->instruction->unchecked_inputs = 1;
+    read_output(parser, B32);
+    read_second_output(parser);
+    for (int i = 0; i < 3; i++)
+        read_input(parser, B32);
+    read_members(parser);
+}
+
+enum { ALL, ANY, UNIFORM, BALLOT };
+
+static void run_vote(Step *step) {
+    const int mode = step->instruction->variant;
+    const LaneMask holds = step->instruction->count ? ~true_lanes(step->in[0]) : true_lanes(step->in[0]);
+    FOR_EACH_BIT (lane, step->mask) {
+        LaneMask members = members_of(step, lane), votes = holds & members;
+        step->out[0][lane] = mode == BALLOT ? votes
+                             : mode == ANY  ? votes != 0
+                                            : votes == members || (mode == UNIFORM && !votes);
+    }
+}
+
+static void decode_vote(Parser *parser) {
+    Instruction *instruction = parser->instruction;
+    instruction->variant = instruction->type == B32 ? BALLOT + need_choice(parser, "ballot")
+                                                    : need_choice(parser, "all any uni");
+    read_output(parser, instruction->type);
+    expect(parser, ",");
+    instruction->count = accept(parser, "!");
+    parser->needs_comma = false;
+    read_input(parser, PRED);
+    read_members(parser);
+}
+
+enum { ADD, MIN, MAX, AND, OR, XOR };
+
+static uint64_t reduce(const Step *step, LaneMask members) {
+    const uint64_t sign = sign_bit(step->instruction->type);
+    uint64_t total = step->in[0][__builtin_ctz(members)];
+    FOR_EACH_BIT (lane, members & (members - 1)) {
+        uint64_t value = step->in[0][lane];
+        switch (step->instruction->variant) {
+        case ADD: total += value; break;
+        case MIN: total = (value ^ sign) < (total ^ sign) ? value : total; break;
+        case MAX: total = (value ^ sign) > (total ^ sign) ? value : total; break;
+        case AND: total &= value; break;
+        case OR: total |= value; break;
+        default: total ^= value;
+        }
+    }
+    return total;
+}
+
+static void run_redux(Step *step) {
+    LaneMask reduced = 0;
+    uint64_t total = 0;
+    FOR_EACH_BIT (lane, step->mask) {
+        LaneMask members = members_of(step, lane);
+        if (members != reduced)
+            total = reduce(step, reduced = members);
+        step->out[0][lane] = total;
+    }
+}
+
+static void decode_redux(Parser *parser) {
+    Instruction *instruction = parser->instruction;
+    instruction->variant = instruction->type == B32 ? AND + need_choice(parser, "and or xor")
+                                                    : need_choice(parser, "add min max");
+    read_members(parser);
+}
+
+static void run_activemask(Step *step) {
+    FOR_EACH_BIT (lane, step->mask)
+        step->out[0][lane] = step->mask;
+}
+
+const Opcode control_opcodes[] = {
+    {"bra", 0, NULL, NULL, decode_branch},
+    {"ret", 0, NULL, NULL, decode_exit},
+    {"exit", 0, NULL, NULL, decode_exit},
+    {"trap", 0, run_trap},
+    {"bar.sync", 0, NULL, NULL, decode_barrier},
+    {"barrier.sync", 0, NULL, NULL, decode_barrier, 0, 60},
+    {"bar.warp.sync", 0, run_warp_barrier, NULL, read_members, 0, 60},
+    {"shfl.sync", SET(B32), run_shuffle, NULL, decode_shuffle, 0, 60},
+    {"vote.sync", SET(B32) | SET(PRED), run_vote, NULL, decode_vote, 0, 60},
+    {"redux.sync", SET(B32) | SET(U32) | SET(S32), run_redux, "tt", decode_redux, 80, 70},
+    {"activemask", SET(B32), run_activemask, "t", NULL, 0, 62},
+    {NULL},
+};

@@ -1,0 +1,249 @@
+/* Runs a grid: one block after another, and in a block each warp as far as its next barrier. Odd blocks
+ * take their warps in reverse, so a result that depends on the order of warps is wrong in some block. */
+#include "machine.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+static const char *text_of_line(const char *text, uint32_t line) {
+    for (const char *end; line > 1 && (end = strchr(text, '\n')); line--)
+        text = end + 1;
+    return text + strspn(text, " \t");
+}
+
+void fault(Step *step, uint32_t lane, CUresult status, const char *format, ...) {
+    char cause[MESSAGE_SIZE / 2], origin[32] = "";
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    const Kernel *kernel = step->launch.kernel;
+    const char *text = text_of_line(kernel->program->text, step->instruction->line);
+    int length = (int)strcspn(text, "\n");
+    if (step->instruction->source_line)
+        snprintf(origin, sizeof origin, " (source line %u)", step->instruction->source_line);
+    snprintf(
+        step->report, MESSAGE_SIZE, "%s\n  in %.100s, block (%u, %u, %u), thread %u, PTX line %u%s: %.*s",
+        cause, kernel->name, step->block_index[0], step->block_index[1], step->block_index[2],
+        step->warp->index * LANES + lane, step->instruction->line, origin, length < 200 ? length : 200, text);
+    step->status = status;
+    longjmp(step->escape, 1);
+}
+
+static uint32_t first_lane(LaneMask mask) {
+    return (uint32_t)__builtin_ctz(mask);
+}
+
+static _Noreturn void report_unwritten(Step *step, const Operand *operand, LaneMask lanes) {
+    const char *name = step->launch.kernel->program->text + operand->name;
+    fault(step, first_lane(lanes), CUDA_ERROR_LAUNCH_FAILED, "use of register %.*s, which was never written",
+          (int)strcspn(name, " \t\n,;+]}"), name);
+}
+
+static inline const uint64_t *read_row(Step *step, const Operand *operand, LaneMask lanes) {
+    if (operand->slot < 0)
+        return step->launch.kernel->program->constants.items[~operand->slot];
+    LaneMask unwritten = lanes & ~step->warp->written[operand->slot];
+    if (unwritten)
+        report_unwritten(step, operand, unwritten);
+    return step->warp->rows[operand->slot];
+}
+
+static const Operand *outputs_of(const Step *step) {
+    return step->launch.kernel->operands.items + step->instruction->first_operand;
+}
+
+void check_written(Step *step, int input, LaneMask lanes) {
+    read_row(step, &outputs_of(step)[step->instruction->output_count + input], lanes);
+}
+
+void check_present(Step *step, LaneMask members) {
+    LaneMask missing = members & ~step->mask;
+    if (missing)
+        fault(step, first_lane(missing), CUDA_ERROR_LAUNCH_FAILED,
+              "warp divergence: lanes 0x%08x do not execute an instruction that needs them", missing);
+}
+
+static inline void write_row(uint64_t *restrict row, const uint64_t *restrict values, uint64_t keep,
+                             uint64_t mask) {
+    if (mask == ALL_LANES) {
+        for (int lane = 0; lane < LANES; lane++)
+            row[lane] = values[lane] & keep;
+        return;
+    }
+    FOR_EACH_BIT (lane, (LaneMask)mask)
+        row[lane] = values[lane] & keep;
+}
+
+static inline void run_handler(Step *step) {
+    const Instruction *instruction = step->instruction;
+    const Operand *outputs = outputs_of(step), *inputs = outputs + instruction->output_count;
+    for (int i = 0; i < instruction->input_count; i++)
+        step->in[i] = read_row(step, &inputs[i], instruction->unchecked_inputs >> i & 1 ? 0 : step->mask);
+    instruction->run(step);
+    for (int i = 0; i < instruction->output_count; i++) {
+        write_row(step->warp->rows[outputs[i].slot], step->out[i], low_bits(outputs[i].bits), step->mask);
+        step->warp->written[outputs[i].slot] |= step->mask;
+    }
+}
+
+static inline LaneMask guarded_lanes(Step *step) {
+    const Instruction *instruction = step->instruction;
+    LaneMask active = step->warp->active;
+    if (!instruction->guarded)
+        return active;
+    const Operand *guard = &outputs_of(step)[instruction->output_count + instruction->input_count];
+    LaneMask holds = true_lanes(read_row(step, guard, active));
+    return active & (instruction->guard_negated ? ~holds : holds);
+}
+
+/* Sends the `taken` lanes to `target` and the other active ones to `next`. Then the lanes furthest
+ * behind run, which rejoins those that parted at a branch. */
+static void move_diverged(Warp *warp, LaneMask taken, uint32_t target, uint32_t next) {
+    FOR_EACH_BIT (lane, warp->active)
+        warp->lane_pc[lane] = taken >> lane & 1 ? target : next;
+    LaneMask runnable = warp->alive & ~warp->stalled;
+    warp->pc = UINT32_MAX;
+    FOR_EACH_BIT (lane, runnable ? runnable : warp->alive)
+        if (warp->lane_pc[lane] < warp->pc)
+            warp->pc = warp->lane_pc[lane];
+    warp->active = 0;
+    FOR_EACH_BIT (lane, warp->alive)
+        warp->active |= (LaneMask)(warp->lane_pc[lane] == warp->pc) << lane;
+}
+
+/* Returns the barrier at which the warp stopped, or NULL once it has exited. */
+static const Instruction *run_warp(Step *step, Warp *warp) {
+    const Instruction *code = step->launch.kernel->code.items;
+    step->warp = warp;
+    while (warp->alive) {
+        const Instruction *instruction = step->instruction = &code[warp->pc];
+        if (step->budget_left-- == 0)
+            fault(step, first_lane(warp->active), CUDA_ERROR_LAUNCH_TIMEOUT,
+                  "runaway kernel: the block is still running after %llu warp instructions (GPUSIM_BUDGET)",
+                  (unsigned long long)step->launch.budget);
+        if (warp->active != warp->alive && instruction->converges && (warp->active & ~warp->stalled)) {
+            warp->stalled |= warp->active;
+            move_diverged(warp, 0, 0, warp->pc);
+            continue;
+        }
+        warp->stalled &= ~warp->active;
+        LaneMask mask = step->mask = guarded_lanes(step), taken = 0;
+        if (instruction->flow == FLOW_NEXT) {
+            if (mask)
+                run_handler(step);
+        } else if (instruction->flow == FLOW_BRANCH) {
+            taken = mask;
+            if (instruction->variant && taken && taken != warp->active)
+                fault(step, first_lane(taken), CUDA_ERROR_LAUNCH_FAILED,
+                      "warp divergence: only lanes 0x%08x take a branch marked .uni", taken);
+        } else if (instruction->flow == FLOW_EXIT) {
+            warp->alive &= ~mask;
+            warp->active &= ~mask;
+        } else if (mask) {
+            if (mask != warp->present)
+                fault(step, first_lane(warp->present & ~mask), CUDA_ERROR_LAUNCH_FAILED,
+                      "barrier divergence: this thread misses a barrier that others in its warp reach");
+            warp->pc++;
+            return instruction;
+        }
+        if (warp->active == warp->alive && (!taken || taken == warp->active))
+            warp->pc = taken ? (uint32_t)instruction->offset : warp->pc + 1;
+        else
+            move_diverged(warp, taken, (uint32_t)instruction->offset, warp->pc + 1);
+    }
+    return NULL;
+}
+
+static void begin_warp(Step *step, Warp *warp) {
+    warp->alive = warp->active = warp->present;
+    warp->stalled = warp->pc = warp->synchronized_at = 0;
+    warp->copies.count = 0;
+    memset(warp->committed_groups, 0, sizeof warp->committed_groups);
+    memset(warp->written, 0, step->launch.kernel->slot_count * sizeof(LaneMask));
+    memset(warp->written, 0xFF, FIXED_SLOTS * sizeof(LaneMask));
+    for (int axis = 0; axis < 3; axis++)
+        for (int lane = 0; lane < LANES; lane++)
+            warp->rows[SLOT_CTAID + axis][lane] = step->block_index[axis];
+}
+
+static _Noreturn void report_barrier_mismatch(Step *step, const Instruction *one, const Instruction *other) {
+    step->instruction = one ? one : other;
+    if (one && other)
+        fault(step, 0, CUDA_ERROR_LAUNCH_FAILED, "barrier divergence: another warp waits at PTX line %u",
+              other->line);
+    fault(step, 0, CUDA_ERROR_LAUNCH_FAILED, "barrier divergence: some warps exit while others wait here");
+}
+
+static void run_block(Step *step, bool reversed) {
+    step->budget_left = step->launch.budget;
+    shared_begin_block(&step->shared);
+    for (uint32_t i = 0; i < step->warp_count; i++)
+        begin_warp(step, &step->warps[i]);
+    for (;;) {
+        const Instruction *barrier = NULL;
+        for (uint32_t i = 0; i < step->warp_count; i++) {
+            const Instruction *stop = run_warp(step, &step->warps[reversed ? step->warp_count - 1 - i : i]);
+            if (i > 0 && stop != barrier)
+                report_barrier_mismatch(step, stop, barrier);
+            barrier = stop;
+        }
+        if (!barrier)
+            return;
+        shared_barrier(step);
+    }
+}
+
+static void create_warp(Warp *warp, const Launch *launch, uint32_t index, uint32_t threads) {
+    warp->index = index;
+    warp->present = (LaneMask)low_bits((int)(threads - index * LANES));
+    warp->rows = must_have(aligned_alloc(sizeof(Row), launch->kernel->slot_count * sizeof(Row)));
+    warp->written = must_have(malloc(launch->kernel->slot_count * sizeof(LaneMask)));
+    for (uint32_t lane = 0; lane < LANES; lane++) {
+        for (uint32_t axis = 0, thread = index * LANES + lane; axis < 3; thread /= launch->block[axis++]) {
+            warp->rows[SLOT_TID + axis][lane] = thread % launch->block[axis];
+            warp->rows[SLOT_NTID + axis][lane] = launch->block[axis];
+            warp->rows[SLOT_NCTAID + axis][lane] = launch->grid[axis];
+        }
+        warp->rows[SLOT_LANEID][lane] = lane;
+        warp->rows[SLOT_WARPID][lane] = index;
+    }
+}
+
+static void run_grid(Step *step) {
+    const uint32_t *grid = step->launch.grid;
+    uint32_t *index = step->block_index;
+    if (setjmp(step->escape))
+        return;
+    for (index[2] = 0; index[2] < grid[2]; index[2]++)
+        for (index[1] = 0; index[1] < grid[1]; index[1]++)
+            for (index[0] = 0; index[0] < grid[0]; index[0]++)
+                run_block(step, (index[0] ^ index[1] ^ index[2]) & 1);
+}
+
+CUresult run_kernel(const Launch *launch, char report[MESSAGE_SIZE]) {
+    static const Row zeros;
+    Step *step = must_have(aligned_alloc(_Alignof(Step), sizeof *step));
+    memset(step, 0, sizeof *step);
+    step->launch = *launch;
+    step->report = report;
+    for (int i = 0; i < MAX_OPERANDS; i++)
+        step->in[i] = zeros;
+    uint32_t threads = launch->block[0] * launch->block[1] * launch->block[2];
+    step->warp_count = (threads + LANES - 1) / LANES;
+    for (uint32_t i = 0; i < step->warp_count; i++)
+        create_warp(&step->warps[i], launch, i, threads);
+    shared_create(&step->shared, launch->kernel->static_shared + launch->dynamic_shared);
+
+    run_grid(step);
+
+    CUresult status = step->status;
+    shared_destroy(&step->shared);
+    for (uint32_t i = 0; i < step->warp_count; i++) {
+        free(step->warps[i].rows);
+        free(step->warps[i].written);
+        free(step->warps[i].copies.items);
+    }
+    free(step);
+    return status;
+}

@@ -1,0 +1,166 @@
+/* Integer arithmetic, comparison, logic and bit manipulation. Handlers work in 64 bits whatever the type. */
+#include "machine.h"
+#include "parser.h"
+
+__extension__ typedef __int128 Wide;
+__extension__ typedef unsigned __int128 UnsignedWide;
+
+static inline uint64_t high_product(uint64_t a, uint64_t b, uint64_t sign, int bits) {
+    if (bits < 64)
+        return extend(a, sign) * extend(b, sign) >> bits;
+    return (uint64_t)((sign ? (UnsignedWide)((Wide)(int64_t)a * (int64_t)b) : (UnsignedWide)a * b) >> 64);
+}
+
+/* The manual leaves division by zero to the machine, which gives all ones. */
+static inline uint64_t quotient(uint64_t a, uint64_t b, uint64_t sign) {
+    if (b == 0)
+        return UINT64_MAX;
+    if (!sign)
+        return a / b;
+    return extend(b, sign) == UINT64_MAX ? 0 - a
+                                         : (uint64_t)((int64_t)extend(a, sign) / (int64_t)extend(b, sign));
+}
+
+static inline uint64_t shift_right(uint64_t a, uint64_t amount, uint64_t sign) {
+    uint64_t fill = a & sign ? UINT64_MAX : 0;
+    return (amount < 64 ? (extend(a, sign) ^ fill) >> amount : 0) ^ fill;
+}
+
+static inline uint64_t funnel_amount(uint64_t amount, bool clamps) {
+    return !clamps ? amount & 31 : amount < 32 ? amount : 32;
+}
+
+static uint64_t extract_field(uint64_t a, int position, int length, uint64_t sign, int bits) {
+    if (length == 0)
+        return 0;
+    uint64_t field = shift_right(a, (uint64_t)position, sign) & low_bits(length);
+    return sign && length < bits ? extend(field, 1ULL << (length - 1)) : field;
+}
+
+static uint64_t insert_field(uint64_t field, uint64_t base, int position, int length) {
+    if (position >= 64)
+        return base;
+    uint64_t mask = low_bits(length) << position;
+    return (base & ~mask) | (field << position & mask);
+}
+
+static uint64_t permute_bytes(uint64_t bytes, uint64_t selectors) {
+    uint64_t result = 0;
+    for (int i = 0; i < 4; i++, selectors >>= 4) {
+        uint64_t byte = bytes >> (selectors & 7) * 8 & 0xFF;
+        result |= (selectors & 8 ? (byte >> 7) * 0xFF : byte) << i * 8;
+    }
+    return result;
+}
+
+static inline uint64_t look_up_bits(uint64_t a, uint64_t b, uint64_t c, uint64_t table) {
+    uint64_t result = 0;
+    for (int row = 0; row < 8; row++)
+        result |= (row & 4 ? a : ~a) & (row & 2 ? b : ~b) & (row & 1 ? c : ~c) & (0 - (table >> row & 1));
+    return result;
+}
+
+static uint64_t reverse_bits(uint64_t a, int bits) {
+    uint64_t result = 0;
+    for (int i = 0; i < bits; i++)
+        result = result << 1 | (a >> i & 1);
+    return result;
+}
+
+static uint64_t highest_bit(uint64_t a) {
+    return a ? 63 - (uint64_t)__builtin_clzll(a) : UINT64_MAX;
+}
+
+/* A comparison is the set of outcomes for which it holds: 1 less, 2 equal, 4 greater. */
+static inline uint64_t compare(uint64_t a, uint64_t b, uint64_t outcomes) {
+    return a < b ? outcomes : a == b ? outcomes >> 1 : outcomes >> 2;
+}
+
+// clang-format off
+LANEWISE(run_add, a + b)
+LANEWISE(run_sub, a - b)
+LANEWISE(run_mul, a * b)
+LANEWISE(run_mul_hi, high_product(a, b, sign, bits))
+LANEWISE(run_mul_wide, extend(a, sign) * extend(b, sign))
+LANEWISE(run_mad, a * b + c)
+LANEWISE(run_mad_hi, high_product(a, b, sign, bits) + c)
+LANEWISE(run_mad_wide, extend(a, sign) * extend(b, sign) + c)
+LANEWISE(run_div, quotient(a, b, sign))
+LANEWISE(run_rem, b ? a - quotient(a, b, sign) * b : UINT64_MAX)
+LANEWISE(run_abs, a & sign ? 0 - a : a)
+LANEWISE(run_neg, 0 - a)
+LANEWISE(run_min, (a ^ sign) < (b ^ sign) ? a : b)
+LANEWISE(run_max, (a ^ sign) > (b ^ sign) ? a : b)
+LANEWISE(run_and, a & b)
+LANEWISE(run_or, a | b)
+LANEWISE(run_xor, a ^ b)
+LANEWISE(run_not, ~a)
+LANEWISE(run_shl, b < 64 ? a << b : 0)
+LANEWISE(run_shr, shift_right(a, b, sign))
+LANEWISE(run_shf_left, (b << 32 | a) << funnel_amount(c, variant) >> 32)
+LANEWISE(run_shf_right, (b << 32 | a) >> funnel_amount(c, variant))
+LANEWISE(run_bfe, extract_field(a, b & 0xFF, c & 0xFF, sign, bits))
+LANEWISE(run_bfi, insert_field(a, b, c & 0xFF, d & 0xFF))
+LANEWISE(run_prmt, permute_bytes(b << 32 | a, c))
+LANEWISE(run_lop3, look_up_bits(a, b, c, variant))
+LANEWISE(run_popc, (uint64_t)__builtin_popcountll(a))
+LANEWISE(run_clz, (uint64_t)bits - 1 - highest_bit(a))
+LANEWISE(run_bfind, highest_bit(a & sign ? ~extend(a, sign) : a))
+LANEWISE(run_brev, reverse_bits(a, bits))
+LANEWISE(run_setp, compare(a ^ sign, b ^ sign, variant))
+// clang-format on
+
+static void decode_lop3(Parser *parser) {
+    parser->instruction->variant = (uint8_t)read_literal(parser);
+}
+
+static void decode_setp(Parser *parser) {
+    static const uint8_t outcomes[] = {2, 5, 1, 3, 4, 6, 1, 3, 4, 6};
+    Type type = parser->instruction->type;
+    const char *comparisons = is_in(type, BIT_TYPES)      ? "eq ne"
+                              : is_in(type, SIGNED_TYPES) ? "eq ne lt le gt ge"
+                                                          : "eq ne lt le gt ge lo ls hi hs";
+    parser->instruction->variant = outcomes[need_choice(parser, comparisons)];
+}
+
+#define NARROW_TYPES (INTEGER_TYPES & ~(SET(U64) | SET(S64)))
+#define LONG_TYPES (INTEGER_TYPES & ~(SET(U16) | SET(S16)))
+#define LONG_BIT_TYPES (SET(B32) | SET(B64))
+#define LOGIC_TYPES (BIT_TYPES | SET(PRED))
+
+const Opcode integer_opcodes[] = {
+    {"add", INTEGER_TYPES, run_add, "ttt"},
+    {"sub", INTEGER_TYPES, run_sub, "ttt"},
+    {"mul.lo", INTEGER_TYPES, run_mul, "ttt"},
+    {"mul.hi", INTEGER_TYPES, run_mul_hi, "ttt"},
+    {"mul.wide", NARROW_TYPES, run_mul_wide, "wtt"},
+    {"mad.lo", INTEGER_TYPES, run_mad, "tttt"},
+    {"mad.hi", INTEGER_TYPES, run_mad_hi, "tttt"},
+    {"mad.wide", NARROW_TYPES, run_mad_wide, "wttw"},
+    {"div", INTEGER_TYPES, run_div, "ttt"},
+    {"rem", INTEGER_TYPES, run_rem, "ttt"},
+    {"abs", SIGNED_TYPES, run_abs, "tt"},
+    {"neg", SIGNED_TYPES, run_neg, "tt"},
+    {"min", INTEGER_TYPES, run_min, "ttt"},
+    {"max", INTEGER_TYPES, run_max, "ttt"},
+    {"and", LOGIC_TYPES, run_and, "ttt"},
+    {"or", LOGIC_TYPES, run_or, "ttt"},
+    {"xor", LOGIC_TYPES, run_xor, "ttt"},
+    {"not", LOGIC_TYPES, run_not, "tt"},
+    {"shl", BIT_TYPES, run_shl, "ttu"},
+    {"shr", BIT_TYPES | INTEGER_TYPES, run_shr, "ttu"},
+    {"shf.l.wrap", SET(B32), run_shf_left, "tttu"},
+    {"shf.r.wrap", SET(B32), run_shf_right, "tttu"},
+    {"shf.l.clamp", SET(B32), run_shf_left, "tttu", .variant = true},
+    {"shf.r.clamp", SET(B32), run_shf_right, "tttu", .variant = true},
+    {"bfe", LONG_TYPES, run_bfe, "ttuu"},
+    {"bfi", LONG_BIT_TYPES, run_bfi, "tttuu"},
+    {"prmt", SET(B32), run_prmt, "tttt"},
+    {"lop3", SET(B32), run_lop3, "tttt", decode_lop3, 50, 43},
+    {"popc", LONG_BIT_TYPES, run_popc, "ut"},
+    {"clz", LONG_BIT_TYPES, run_clz, "ut"},
+    {"bfind", LONG_TYPES, run_bfind, "ut"},
+    {"brev", LONG_BIT_TYPES, run_brev, "tt"},
+    {"setp", BIT_TYPES | INTEGER_TYPES, run_setp, "ptt", decode_setp},
+    {NULL},
+};

@@ -1,0 +1,36 @@
+/* What the simulator's own tests share: checks, and a kernel to put a few lines of PTX in. */
+#ifndef GPUSIM_SELFTEST_H
+#define GPUSIM_SELFTEST_H
+
+#include "gpusim.h"
+
+#include <stdbool.h>
+#include <string.h>
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+#define CHECK_EQ(actual, expected) \
+    check_equal((uint64_t)(actual), (uint64_t)(expected), #actual, __FILE__, __LINE__)
+void check_equal(uint64_t actual, uint64_t expected, const char *what, const char *file, int line);
+
+/* The simulated machine, by device ordinal. Tests run on the first unless they say otherwise. */
+enum { SM_90, SM_70, DEVICE_COUNT };
+extern CUcontext contexts[DEVICE_COUNT];
+
+/* Device memory of the first device. */
+enum { WORDS = 1024, SHARED_BYTES = 2048 };
+extern uint32_t input[WORDS], output[WORDS];
+
+/* Puts `body` in a kernel `k`, on line BODY_LINE. It has registers %p, %h, %r and %d (predicates, then 16, 32
+ * and 64 bits), the thread index %t, and base addresses %in, %out and %s (shared); %in4, %out4 and %s4 are
+ * those of the thread's own word. The text lasts until this thread's next call. */
+enum { BODY_LINE = 11 };
+const char *wrap(const char *version, const char *target, const char *body);
+
+/* Returns the status of loading, else of launching, else of synchronising. */
+CUresult run(const char *body, unsigned blocks, unsigned threads);
+
+void test_results(void);
+void test_reports(void);
+void test_driver(void);
+
+#endif
