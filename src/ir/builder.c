@@ -71,13 +71,15 @@ Value *build_positions(Builder *builder, Type shape, int axis) {
 }
 
 void map_value(Function *function, ValueMap *map, const Value *from, Value *to) {
+    if (!map)
+        return;
     while (map->count <= from->id)
         PUSH(function->compiler, *map, NULL);
     map->items[from->id] = to;
 }
 
 Value *mapped(const ValueMap *map, Value *value) {
-    return value->id < map->count && map->items[value->id] ? map->items[value->id] : value;
+    return map && value->id < map->count && map->items[value->id] ? map->items[value->id] : value;
 }
 
 static void copy_block(Function *function, const Block *block, Block *copy, ValueMap *map) {

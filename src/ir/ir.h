@@ -172,7 +172,8 @@ typedef VECTOR(Value *) ValueMap;
 void map_value(Function *function, ValueMap *map, const Value *from, Value *to);
 /* The stand-in, or the value itself if it has none. */
 Value *mapped(const ValueMap *map, Value *value);
-/* Copies an instruction with its blocks, on mapped operands, and maps its results to the copy's. */
+/* Copies an instruction with its blocks, on mapped operands, and maps its results to the copy's.
+ * One with no blocks needs no map. */
 Inst *build_copy(Builder *builder, const Inst *inst, ValueMap *map);
 Function *copy_function(const Function *function);
 

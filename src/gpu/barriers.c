@@ -1,0 +1,126 @@
+/* A program is one sequence of steps to its author, but many threads to the GPU, and the thread that reads an
+ * element is seldom the one that wrote it. This pass tracks what has been touched since the last barrier, in
+ * shared memory by allocation and in global memory by argument, and puts a barrier before any instruction
+ * that could overtake it. */
+#include "gpu/kernel.h"
+
+#include <string.h>
+
+enum { READ = 1, WRITTEN = 2 };
+
+typedef struct {
+    uint64_t loaded, stored, accumulated; /* A bit for each argument. Atomics that nobody reads commute. */
+    uint8_t *shared;                      /* By allocation index. */
+} Touched;
+
+static Touched copy_touched(const Kernel *kernel, const Touched *touched) {
+    Touched copy = *touched;
+    copy.shared = memcpy(NEW_ARRAY(kernel->compiler, uint8_t, kernel->allocations.count), touched->shared,
+                         (size_t)kernel->allocations.count);
+    return copy;
+}
+
+/* Returns whether `into` grew. */
+static bool merge(const Kernel *kernel, Touched *into, const Touched *from) {
+    bool grew = from->loaded & ~into->loaded || from->stored & ~into->stored ||
+                from->accumulated & ~into->accumulated;
+    into->loaded |= from->loaded, into->stored |= from->stored, into->accumulated |= from->accumulated;
+    for (int i = 0; i < kernel->allocations.count; i++) {
+        grew |= (from->shared[i] & ~into->shared[i]) != 0;
+        into->shared[i] |= from->shared[i];
+    }
+    return grew;
+}
+
+static void clear(const Kernel *kernel, Touched *touched) {
+    *touched = (Touched){.shared = memset(touched->shared, 0, (size_t)kernel->allocations.count)};
+}
+
+static void add_barrier(Kernel *kernel, Touched *touched, Inst *before) {
+    Builder builder = builder_before(kernel->function, before);
+    build_inst(&builder, OP_BARRIER, 0, NULL);
+    clear(kernel, touched);
+}
+
+static void touch_global(Kernel *kernel, Touched *touched, Inst *inst) {
+    uint64_t arguments = kernel->facts[pointers_of(inst)->id].arguments;
+    bool loads = inst->op == OP_LOAD || inst->op == OP_COPY_ASYNC, is_atomic = inst->op == OP_ATOMIC;
+    bool accumulates = is_atomic && inst->attributes.mode == ATOMIC_ADD && !kernel->uses[result(inst)->id];
+    uint64_t in_the_way =
+        touched->stored | (loads ? 0 : touched->loaded) | (accumulates ? 0 : touched->accumulated);
+    /* A scalar atomic that releases speaks for all that the program did before it. */
+    bool releases = is_atomic && !result(inst)->type.rank && inst->attributes.immediate & ORDER_RELEASE;
+    if (releases ? touched->loaded | touched->stored | touched->accumulated : in_the_way & arguments)
+        add_barrier(kernel, touched, inst);
+    *(loads ? &touched->loaded : accumulates ? &touched->accumulated : &touched->stored) |= arguments;
+}
+
+/* A ring's own slots are kept apart by its awaits. */
+static void prepare_write(Kernel *kernel, Touched *touched, Inst *inst, const Allocation *target) {
+    for (int i = 0; i < kernel->allocations.count; i++) {
+        const Allocation *other = kernel->allocations.items[i];
+        if (touched->shared[i] && overlaps(other, target) && (other != target || inst->op != OP_COPY_ASYNC))
+            add_barrier(kernel, touched, inst);
+    }
+}
+
+static void touch_shared(Kernel *kernel, Touched *touched, Inst *inst) {
+    if (inst->op == OP_COPY_ASYNC) {
+        prepare_write(kernel, touched, inst, placement_of(kernel, operand(inst, 0))->allocation);
+        return;
+    }
+    const Placement *made = inst->results.count ? placement_of(kernel, result(inst)) : NULL;
+    if (!made || (made->is_shared && inst->op != OP_SHARE))
+        return;
+    for (int i = 0; i < inst->operands.count; i++) {
+        const Placement *source = placement_of(kernel, operand(inst, i));
+        if (source->is_shared && touched->shared[source->allocation->index] & WRITTEN)
+            add_barrier(kernel, touched, inst);
+    }
+    for (int i = 0; i < inst->operands.count; i++)
+        if (placement_of(kernel, operand(inst, i))->is_shared)
+            touched->shared[placement_of(kernel, operand(inst, i))->allocation->index] |= READ;
+    if (!made->allocation)
+        return;
+    prepare_write(kernel, touched, inst, made->allocation);
+    /* Scratch is written, then read after a barrier of the instruction's own. */
+    if (!made->is_shared)
+        clear(kernel, touched);
+    touched->shared[made->allocation->index] |= made->is_shared ? WRITTEN : READ;
+}
+
+static void walk_block(Kernel *kernel, Touched *touched, Block *block);
+
+static void walk_control_flow(Kernel *kernel, Touched *touched, const Inst *inst) {
+    for (bool again = true; again;) {
+        Touched other = copy_touched(kernel, touched);
+        walk_block(kernel, &other, inst->blocks[0]);
+        again = false;
+        if (inst->op == OP_IF) {
+            walk_block(kernel, touched, inst->blocks[1]);
+        } else if (inst->op == OP_WHILE) {
+            again = merge(kernel, touched, &other);
+            walk_block(kernel, &other, inst->blocks[1]);
+        }
+        again |= merge(kernel, touched, &other) && inst->op != OP_IF;
+    }
+}
+
+static void walk_block(Kernel *kernel, Touched *touched, Block *block) {
+    FOR_EACH_INST (inst, block) {
+        if (is_control_flow(inst)) {
+            walk_control_flow(kernel, touched, inst);
+        } else if (inst->op == OP_BARRIER || inst->op == OP_AWAIT) {
+            clear(kernel, touched);
+        } else {
+            if (has_flag(inst, READS_MEMORY) || inst->op == OP_STORE)
+                touch_global(kernel, touched, inst);
+            touch_shared(kernel, touched, inst);
+        }
+    }
+}
+
+void insert_barriers(Kernel *kernel) {
+    Touched touched = {.shared = NEW_ARRAY(kernel->compiler, uint8_t, kernel->allocations.count)};
+    walk_block(kernel, &touched, kernel->function->body);
+}

@@ -1,0 +1,61 @@
+/* Layouts that suit global memory, which moves in 32-byte sectors and at most 16 bytes a thread. */
+#include "gpu/layout.h"
+
+enum { SECTOR_BYTES = 32 };
+
+static uint32_t contiguous_bit(Access access, int place) {
+    return bit_with_step(access.pointers, (uint64_t)element_bytes(access.type) << place);
+}
+
+uint32_t vector_bits(Access access, uint32_t registers) {
+    uint32_t vector = 0, usable = access.mask ? registers & constant_bits(access.mask) : registers;
+    for (int place = 0, bytes; (bytes = element_bytes(access.type) << (place + 1)) <= VECTOR_BYTES; place++) {
+        uint32_t bit = contiguous_bit(access, place) & usable;
+        if (bit <= vector ||
+            alignment_without(access.pointers, vector | bit) < trailing_zeros((uint64_t)bytes))
+            break;
+        vector |= bit;
+    }
+    return vector;
+}
+
+/* The unused index bit likeliest to be next in memory: one that is known to be, else the rest of the same
+ * axis, else the innermost, and last those along which the address does not move at all. */
+static uint32_t nearest_bit(Access access, uint32_t used) {
+    uint32_t free = index_bits(access.type) & ~used, first = contiguous_bit(access, 0);
+    uint32_t choices[] = {contiguous_bit(access, count_bits(used)), 0, ~constant_bits(access.pointers), free};
+    for (int axis = 0; axis < access.type.rank; axis++)
+        choices[1] |= axis_bits(access.type, axis) & first ? axis_bits(access.type, axis) : 0;
+    for (int i = 0; i < COUNT_OF(choices); i++)
+        if (choices[i] & free)
+            return lowest_bit(choices[i] & free);
+    return 0;
+}
+
+Layout coalesced_layout(Access access, int thread_bits, bool spread) {
+    uint32_t all = index_bits(access.type), used = vector_bits(access, all);
+    while (spread && used && count_bits(all ^ used) < thread_bits)
+        used ^= highest_bit(used);
+    Layout layout = {{0}};
+    for (int i = 0; i < thread_bits; i++)
+        used |= layout.threads[i] = nearest_bit(access, used);
+    return completed(layout, all);
+}
+
+bool is_coalesced_enough(Access access, const Layout *layout) {
+    uint32_t vector = vector_bits(access, layout->registers), together = vector | lane_bits(layout);
+    /* The halves of a sector that one thread moves with two full vectors meet again in the cache. */
+    if (element_bytes(access.type) << count_bits(vector) == VECTOR_BYTES)
+        together |= layout->registers;
+    bool is_whole = true;
+    for (int place = 0; element_bytes(access.type) << place < SECTOR_BYTES; place++)
+        is_whole &= !(contiguous_bit(access, place) & ~together);
+    return is_whole || element_count(access.type) * element_bytes(access.type) <= 1024;
+}
+
+Layout default_layout(Type type, int thread_bits) {
+    Facts dense = {.known = index_bits(type), .alignment = trailing_zeros(VECTOR_BYTES)};
+    for (int i = 0; i < count_bits(dense.known); i++)
+        dense.steps[i] = (uint64_t)element_bytes(type) << i;
+    return coalesced_layout((Access){&dense, NULL, type}, thread_bits, true);
+}

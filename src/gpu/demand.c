@@ -1,0 +1,53 @@
+/* What instructions ask of their operands' layouts, and which tiles can meet any demand.
+ *
+ * Index arithmetic, views and reads of shared memory cost less to do again than to convert, so they have no
+ * layout of their own: a demand passes through them to their operands. Every other tile has one home. */
+#include "gpu/kernel.h"
+
+static bool is_renaming(const Value *value) {
+    return is_op(value, OP_RESHAPE) || is_op(value, OP_PERMUTE);
+}
+
+const Value *viewed_value(const Value *value) {
+    while (is_renaming(value))
+        value = operand(value->inst, 0);
+    return value;
+}
+
+bool is_remade(Kernel *kernel, const Value *value) {
+    return value->type.rank && placement_of(kernel, value)->is_remade;
+}
+
+bool find_home(Kernel *kernel, const Value *value, Layout *layout) {
+    if (is_renaming(value) || is_op(value, OP_SPLIT)) {
+        if (!find_home(kernel, operand(value->inst, 0), layout) || !operand(value->inst, 0)->type.rank)
+            return false;
+        *layout = layout_after_view(value->inst, *layout);
+        return true;
+    }
+    *layout = *layout_of(kernel, value);
+    return !is_remade(kernel, value) && placement_of(kernel, value)->has_layout;
+}
+
+Layout operand_layout(const Inst *inst, int index, Layout layout) {
+    if (!operand(inst, index)->type.rank)
+        return (Layout){{0}};
+    return has_flag(inst, VIEW) || inst->op == OP_SPLIT ? layout_before_view(inst, layout) : layout;
+}
+
+Layout access_layout(const Kernel *kernel, const Inst *inst, const Layout *data) {
+    Access access = access_of(kernel, inst);
+    if (data && is_coalesced_enough(access, data))
+        return *data;
+    /* Atomics move one element at a time, so a vector would only spread a warp over more sectors. */
+    Facts unaligned = *access.pointers;
+    unaligned.alignment = 0;
+    access.pointers = inst->op == OP_ATOMIC ? &unaligned : access.pointers;
+    return coalesced_layout(access, kernel->thread_bits, inst->op != OP_COPY_ASYNC);
+}
+
+Layout reduced_layout(const Inst *reduce, Layout layout) {
+    Type type = operand(reduce, 0)->type;
+    return with_bits_moved(layout, index_bits(type) ^ axis_bits(type, (int)reduce->attributes.immediate),
+                           index_bits(result(reduce)->type));
+}

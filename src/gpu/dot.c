@@ -1,0 +1,93 @@
+/* Which instruction does a dot, and the layouts that it needs.
+ *
+ * One mma.sync multiplies 16 rows by 8 columns over 32 bytes of K. Its fragments are all one pattern: a
+ * register spans a word of K, lanes 0 and 1 the next four words, and lanes 2 to 4 eight rows or columns.
+ * Where a tile is smaller than that, the missing index bits are zero and the hardware computes copies. */
+#include "gpu/kernel.h"
+
+static uint32_t nth_bit(uint32_t bits, int n) {
+    return deposit_bits(1u << n, bits);
+}
+
+/* How many bytes of K one instruction takes, or 0 if tensor cores cannot be used. */
+static int step_bytes(const Kernel *kernel, const Inst *dot) {
+    Dtype dtype = operand(dot, 0)->type.dtype;
+    bool is_taken = dtype == F16 || dtype == BF16 || dtype == I8 ||
+                    (dtype == F32 && dot->attributes.mode == PRECISION_TF32);
+    if (is_taken && has_feature(kernel->target, FEATURE_MMA))
+        return 32;
+    return dtype == F16 && has_feature(kernel->target, FEATURE_MMA_K8) ? 16 : 0;
+}
+
+DotPlan plan_dot(const Kernel *kernel, const Inst *dot) {
+    Type a = operand(dot, 0)->type, b = operand(dot, 1)->type, c = result(dot)->type;
+    int last = c.rank - 1, step = step_bytes(kernel, dot) / element_bytes(a);
+    DotPlan plan = {.outer = {axis_bits(a, last - 1), axis_bits(b, last)},
+                    .inner = {axis_bits(a, last), axis_bits(b, last - 1)},
+                    .rows = axis_bits(c, last - 1),
+                    .columns = axis_bits(c, last)};
+    plan.batch[0] = index_bits(a) & ~(plan.outer[0] | plan.inner[0]);
+    plan.batch[1] = index_bits(b) & ~(plan.outer[1] | plan.inner[1]);
+    plan.batch[2] = index_bits(c) & ~(plan.rows | plan.columns);
+    plan.uses_tensor_cores = step && a.shape[last] >= step;
+    if (plan.uses_tensor_cores) {
+        plan.word_bits = trailing_zeros(4 / (uint64_t)element_bytes(a));
+        plan.step_bits = trailing_zeros((uint64_t)step);
+    }
+    return plan;
+}
+
+/* Gives each thread bit from `first` on to whichever side of a thread's or warp's share is longer, since a
+ * square share reads the least for its arithmetic. `rows` and `columns` are the bits that may be given. */
+static void share_out(Layout *layout, int first, int last, uint32_t rows, uint32_t columns, int row_bias) {
+    for (int i = first; i < last; i++) {
+        bool by_row = rows && (!columns || count_bits(rows) + row_bias >= count_bits(columns));
+        uint32_t *side = by_row ? &rows : &columns;
+        *side ^= layout->threads[i] = lowest_bit(*side);
+    }
+}
+
+static Layout fragment_layout(const DotPlan *plan) {
+    return (Layout){{nth_bit(plan->columns, 1), nth_bit(plan->columns, 2), nth_bit(plan->rows, 0),
+                     nth_bit(plan->rows, 1), nth_bit(plan->rows, 2)},
+                    nth_bit(plan->columns, 0) | nth_bit(plan->rows, 3)};
+}
+
+Layout accumulator_layout(const Kernel *kernel, const Inst *dot, bool by_rows) {
+    DotPlan plan = plan_dot(kernel, dot);
+    Type type = result(dot)->type;
+    Layout layout = plan.uses_tensor_cores ? fragment_layout(&plan) : (Layout){{0}};
+    int first = LANE_BITS;
+    if (!plan.uses_tensor_cores) {
+        /* Eight lanes take four columns each, which reads one row of the banks. */
+        int kept = larger(smaller(count_bits(index_bits(type)) - kernel->thread_bits, 2), 0);
+        layout.registers = deposit_bits((uint32_t)low_bits(kept), plan.columns);
+        first = smaller(count_bits(plan.columns ^ layout.registers), 3);
+        share_out(&layout, 0, first, 0, plan.columns ^ layout.registers, 0);
+    }
+    uint32_t free = ~(layout.registers | lane_bits(&layout));
+    int batched = smaller(count_bits(plan.batch[2]), kernel->thread_bits - LANE_BITS),
+        last = kernel->thread_bits - batched;
+    int row_bias = !plan.uses_tensor_cores ? -count_bits(layout.registers) : by_rows ? MAX_TILE_BITS : 1;
+    share_out(&layout, first, last, plan.rows & free, plan.columns & free, row_bias);
+    share_out(&layout, last, kernel->thread_bits, plan.batch[2], 0, 0);
+    return completed(layout, index_bits(type));
+}
+
+bool suits_accumulator(const Kernel *kernel, const Inst *dot, const Layout *layout) {
+    DotPlan plan = plan_dot(kernel, dot);
+    Layout fragment = fragment_layout(&plan);
+    bool suits = !(fragment.registers & ~layout->registers);
+    for (int i = 0; i < LANE_BITS; i++)
+        suits &= layout->threads[i] == fragment.threads[i];
+    return suits || !plan.uses_tensor_cores;
+}
+
+Layout dot_operand_layout(const DotPlan *plan, int index, const Layout *accumulator) {
+    uint32_t outer = plan->outer[index], inner = plan->inner[index];
+    Layout layout = with_bits_moved(*accumulator, plan->batch[2] | (index ? plan->columns : plan->rows),
+                                    plan->batch[index] | outer);
+    for (int i = 0; plan->uses_tensor_cores && i < LANE_BITS; i++)
+        layout.threads[i] = i < 2 ? nth_bit(inner, plan->word_bits + i) : nth_bit(outer, i - 2);
+    return completed(layout, plan->batch[index] | outer | inner);
+}

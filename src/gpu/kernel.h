@@ -1,0 +1,104 @@
+/* A function on its way to PTX, and the stages that take it there.
+ *
+ * The back end adds these ops to the IR. A shared tile has an ordinary tile type; its placement tells.
+ *
+ *     convert x                     the same tile in another register layout
+ *     share x                       a copy of x in shared memory; permute and reshape make views of it
+ *     fetch s                       a shared tile, read into registers in any layout
+ *     buffer                        room in shared memory for `immediate` tiles
+ *     slot buffer, i                the shared tile at place i of a buffer
+ *     copy_async s, pointers, mask  starts to load into a shared tile, zeros where masked
+ *     commit                        closes a group of copies
+ *     await buffers...              waits for all but the last `immediate` groups, then for all threads
+ *
+ * The first two operands of a dot may be shared tiles. */
+#ifndef EFT_GPU_KERNEL_H
+#define EFT_GPU_KERNEL_H
+
+#include "gpu/gpu.h"
+#include "gpu/layout.h"
+
+/* A range of shared memory. */
+typedef struct {
+    int offset, bytes;
+    int first, last; /* Its lifetime, counted in instructions. */
+    int index;
+} Allocation;
+
+typedef struct {
+    bool has_layout, is_shared, is_remade;
+    Layout layout; /* For a buffer: of the copies into it. */
+    Swizzle swizzle;
+    Allocation *allocation; /* Of a shared tile; else what its instruction needs in passing, if anything. */
+} Placement;
+
+typedef struct {
+    Compiler *compiler;
+    Function *function;
+    const Target *target;
+    int thread_bits;
+    const Facts *facts;
+    const int *uses;
+    VECTOR(Placement *) placements; /* By value id. */
+    VECTOR(Allocation *) allocations;
+    int shared_bytes;
+} Kernel;
+
+Placement *placement_of(Kernel *kernel, const Value *value);
+static inline const Layout *layout_of(Kernel *kernel, const Value *value) {
+    return &placement_of(kernel, value)->layout;
+}
+/* Of a load, store, atomic or copy. */
+Value *pointers_of(const Inst *inst);
+Access access_of(const Kernel *kernel, const Inst *inst);
+/* Whether threads that hold copies could see different values, so that one must act for all. */
+bool is_done_once(Kernel *kernel, const Inst *inst);
+bool overlaps(const Allocation *a, const Allocation *b);
+
+/* The stages, in order. */
+
+/* Rewrites the ops that PTX has no direct form for. */
+void legalize(Kernel *kernel);
+/* Makes loops load up to `stages` - 1 iterations ahead. `stages` stands for loops that name none; `limit`
+ * caps them all. Returns the deepest that any loop became. */
+int pipeline_loops(Kernel *kernel, int stages, int limit);
+/* Gives a layout to each tile that is computed once. */
+void choose_layouts(Kernel *kernel);
+/* Gives each instruction its operands where it needs them: recomputed, converted or shared. */
+void materialize(Kernel *kernel);
+void allocate_shared(Kernel *kernel);
+void insert_barriers(Kernel *kernel);
+const char *emit_ptx(Kernel *kernel, const char *entry, int max_registers);
+
+/* What choose_layouts and materialize agree on (demand.c). */
+
+/* Whether a tile has no layout of its own, but is made afresh in each that is asked for. */
+bool is_remade(Kernel *kernel, const Value *value);
+/* The layout in which a tile is at hand for nothing, if it has one. */
+bool find_home(Kernel *kernel, const Value *value, Layout *layout);
+/* What operand `index` must be in, when the instruction works in `layout`. */
+Layout operand_layout(const Inst *inst, int index, Layout layout);
+/* The layout that a load, store or atomic works in, given that of its data, which may be NULL. */
+Layout access_layout(const Kernel *kernel, const Inst *inst, const Layout *data);
+Layout reduced_layout(const Inst *reduce, Layout layout);
+/* Under any permutes and reshapes. */
+const Value *viewed_value(const Value *value);
+
+/* Dots (dot.c). */
+
+typedef struct {
+    bool uses_tensor_cores;
+    int word_bits; /* Of K: how many index bits one 32-bit register spans... */
+    int step_bits; /* ...and one instruction. */
+    uint32_t batch[3], outer[2], inner[2], rows,
+        columns; /* Index bits: of a, b, c; M in a and N in b; K in a and b; of c. */
+} DotPlan;
+
+DotPlan plan_dot(const Kernel *kernel, const Inst *dot);
+/* With `by_rows`, warps share out rows alone where they can, so that each holds whole rows. */
+Layout accumulator_layout(const Kernel *kernel, const Inst *dot, bool by_rows);
+bool suits_accumulator(const Kernel *kernel, const Inst *dot, const Layout *layout);
+/* What each thread needs of operand 0 or 1, given the accumulator's layout. */
+Layout dot_operand_layout(const DotPlan *plan, int index, const Layout *accumulator);
+
+#endif

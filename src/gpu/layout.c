@@ -1,0 +1,64 @@
+/* The algebra of register layouts. */
+#include "gpu/layout.h"
+
+#include <string.h>
+
+uint32_t held_by(const Layout *layout, int first, int last) {
+    uint32_t bits = 0;
+    for (int i = first; i < last; i++)
+        bits |= layout->threads[i];
+    return bits;
+}
+
+uint32_t threads_holding(const Layout *layout, uint32_t bits) {
+    uint32_t threads = 0;
+    for (int i = 0; i < MAX_THREAD_BITS; i++)
+        threads |= layout->threads[i] & bits ? 1u << i : 0;
+    return threads;
+}
+
+bool same_layout(const Layout *a, const Layout *b) {
+    return !memcmp(a, b, sizeof *a);
+}
+
+Layout completed(Layout layout, uint32_t all) {
+    layout.registers = all & ~held_by(&layout, 0, MAX_THREAD_BITS);
+    return layout;
+}
+
+Layout without_bits(Layout layout, uint32_t bits) {
+    for (int i = 0; i < MAX_THREAD_BITS; i++)
+        layout.threads[i] &= ~bits;
+    layout.registers &= ~bits;
+    return layout;
+}
+
+Layout with_registers(Layout layout, uint32_t bits) {
+    layout = without_bits(layout, bits);
+    layout.registers |= bits;
+    return layout;
+}
+
+Layout with_bits_moved(Layout layout, uint32_t from, uint32_t to) {
+    for (int i = 0; i < MAX_THREAD_BITS; i++)
+        layout.threads[i] = deposit_bits(extract_bits(layout.threads[i], from), to);
+    layout.registers = deposit_bits(extract_bits(layout.registers, from), to);
+    return layout;
+}
+
+Layout layout_before_view(const Inst *view, Layout layout) {
+    for (int i = 0; i < MAX_THREAD_BITS; i++)
+        layout.threads[i] = layout.threads[i] ? source_index(view, layout.threads[i]) : 0;
+    return completed(layout, index_bits(operand(view, 0)->type));
+}
+
+Layout layout_after_view(const Inst *view, Layout layout) {
+    Layout after = {{0}};
+    uint32_t all = index_bits(result(view)->type);
+    FOR_EACH_BIT (bit, all) {
+        uint32_t holder = threads_holding(&layout, source_index(view, bit));
+        if (holder)
+            after.threads[trailing_zeros(holder)] = bit;
+    }
+    return completed(after, all);
+}

@@ -1,0 +1,97 @@
+/* Where a tile's elements are: in which thread's registers, or at which place in shared memory.
+ *
+ * Both are linear maps over GF(2) (Zhou et al., "Linear Layouts", 2025) on the bits of an element's row-major
+ * index. Take a 4 x 64 tile, whose index is `r1 r0 c5 c4 c3 c2 c1 c0`, on two warps:
+ *
+ *     lane bits 0..4 -> c1 c2 c3 c4 c5      warp bit 0 -> r0      registers: c0, r1
+ *
+ * Lane 3 of warp 1 has set c1, c2 and r0, so it holds rows 1 and 3 of columns 6 and 7. A thread bit that maps
+ * to no index bit makes threads hold copies. Registers are just the index bits left over, in order, so two
+ * layouts that differ only by renaming registers are equal, and a reshape changes nothing. */
+#ifndef EFT_GPU_LAYOUT_H
+#define EFT_GPU_LAYOUT_H
+
+#include "base/bits.h"
+#include "ir/facts.h"
+
+enum { LANE_BITS = 5, MAX_THREAD_BITS = 10, VECTOR_BYTES = 16 };
+
+typedef struct {
+    uint32_t threads[MAX_THREAD_BITS]; /* For each bit of the thread id: one index bit, or none. */
+    uint32_t registers;                /* The index bits along which one thread's elements differ. */
+} Layout;
+
+/* The index bits held by the thread bits from `first` up to `last`. */
+uint32_t held_by(const Layout *layout, int first, int last);
+static inline uint32_t lane_bits(const Layout *layout) {
+    return held_by(layout, 0, LANE_BITS);
+}
+static inline uint32_t warp_bits(const Layout *layout) {
+    return held_by(layout, LANE_BITS, MAX_THREAD_BITS);
+}
+static inline int register_count(const Layout *layout) {
+    return 1 << count_bits(layout->registers);
+}
+/* Which of a thread's registers holds the element with this index. */
+static inline int register_of(const Layout *layout, uint32_t index) {
+    return (int)extract_bits(index, layout->registers);
+}
+/* The thread bits that hold any of these index bits. */
+uint32_t threads_holding(const Layout *layout, uint32_t bits);
+bool same_layout(const Layout *a, const Layout *b);
+
+/* Gives the registers whichever of the index bits `all` no thread bit holds. */
+Layout completed(Layout layout, uint32_t all);
+/* The part of the tile where `bits` are clear; threads that differed by them now hold copies. */
+Layout without_bits(Layout layout, uint32_t bits);
+/* Each thread also holds the elements that differ from its own by `bits`. */
+Layout with_registers(Layout layout, uint32_t bits);
+/* The index bits `from` become the bits `to`, in order, and all others are dropped. */
+Layout with_bits_moved(Layout layout, uint32_t from, uint32_t to);
+/* What the operand of a view or split needs, for the result to be free in `layout`. */
+Layout layout_before_view(const Inst *view, Layout layout);
+/* The reverse, for a reshape, a permute or a split. */
+Layout layout_after_view(const Inst *view, Layout layout);
+
+/* Global memory (coalesce.c). `mask` may be NULL. */
+
+typedef struct {
+    const Facts *pointers, *mask;
+    Type type; /* Of the elements. */
+} Access;
+
+/* The index bits, among `registers`, that one instruction can move together. */
+uint32_t vector_bits(Access access, uint32_t registers);
+/* Neighbouring threads take neighbouring vectors. With `spread`, vectors shrink to give every thread work. */
+Layout coalesced_layout(Access access, int thread_bits, bool spread);
+/* Whether accessing memory straight from `layout` wastes so little that a conversion would not pay. */
+bool is_coalesced_enough(Access access, const Layout *layout);
+/* As if the tile were a dense row-major array. */
+Layout default_layout(Type type, int thread_bits);
+
+/* Shared memory (swizzle.c). */
+
+typedef struct {
+    uint32_t offsets[MAX_TILE_BITS]; /* What each index bit flips in the offset, counted in elements. */
+} Swizzle;
+
+uint32_t swizzled(const Swizzle *swizzle, uint32_t index);
+/* The index bit that is the only one to flip bit `place` of the offset and flips nothing else; or 0. */
+uint32_t bit_at_place(const Swizzle *swizzle, int place);
+/* Rows of up to 128 bytes along the axis that `writer`'s first lanes follow, their 16-byte pieces shuffled so
+ * that eight rows of a column fall in different banks. */
+Swizzle row_swizzle(Type type, const Layout *writer);
+Swizzle swizzle_after_view(const Inst *view, const Swizzle *swizzle);
+
+/* How a tile passes from one layout to another through shared memory. */
+typedef struct {
+    Swizzle swizzle;
+    uint32_t rounds; /* Register bits of both sides that take turns, to bound the memory. */
+    int bytes;
+} Exchange;
+
+Exchange plan_exchange(const Layout *from, const Layout *to, int element_bytes);
+/* Whether selects and a few shuffles can do it instead. */
+bool can_shuffle(const Layout *from, const Layout *to);
+
+#endif

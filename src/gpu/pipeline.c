@@ -1,0 +1,202 @@
+/* Software pipelining. A loop's loads become asynchronous copies into a ring of n slots in shared memory,
+ * issued n - 1 iterations early:
+ *
+ *     issue 0 .. n-2
+ *     for i:  await i;  use slot i % n;  issue i + n - 1 into the slot that iteration i - 1 used
+ *     await all
+ *
+ * The barrier in each await both publishes the slot about to be read and frees the one about to be written.
+ * To find early addresses, everything in the loop that does not depend on memory is copied to run ahead, with
+ * its own carried values; dead code removal then keeps what the copies need. */
+#include "gpu/kernel.h"
+
+typedef struct {
+    Kernel *kernel;
+    int default_stages, limit, deepest;
+} Pass;
+
+typedef struct {
+    Function *function;
+    Inst *loop;
+    int stages;
+    bool *runs_ahead;     /* By value id, for values made in the loop. */
+    VECTOR(Inst *) early; /* The instructions that run ahead, in order. */
+    VECTOR(Inst *) loads;
+    Values rings;            /* Beside `loads`. */
+    VECTOR(Channel) carried; /* Those that run ahead. */
+} Pipeline;
+
+static bool is_early(const Pipeline *pipeline, const Value *value) {
+    return !is_defined_inside(value, pipeline->loop) || pipeline->runs_ahead[value->id];
+}
+
+static bool can_run_ahead(const Pipeline *pipeline, const Inst *inst) {
+    bool can = has_flag(inst, PURE) && !inst->block_count && inst->op != OP_DOT;
+    for (int i = 0; can && i < inst->operands.count; i++)
+        can = is_early(pipeline, operand(inst, i));
+    return can;
+}
+
+/* Hopes that every carried value can run ahead, and gives up those that turn out to depend on memory. */
+static void find_early(Pipeline *pipeline) {
+    Compiler *compiler = pipeline->function->compiler;
+    Block *body = pipeline->loop->blocks[0];
+    pipeline->runs_ahead = NEW_ARRAY(compiler, bool, pipeline->function->value_count);
+    for (int i = 0; i < body->parameters.count; i++)
+        pipeline->runs_ahead[body->parameters.items[i]->id] = true;
+    for (bool changed = true; changed;) {
+        pipeline->early.count = pipeline->carried.count = 0;
+        FOR_EACH_INST (inst, body)
+            if (inst->results.count == 1 &&
+                (pipeline->runs_ahead[result(inst)->id] = can_run_ahead(pipeline, inst)))
+                PUSH(compiler, pipeline->early, inst);
+        changed = false;
+        for (int i = 0; i < pipeline->loop->results.count; i++) {
+            Channel channel = channel_of(pipeline->loop, i);
+            bool *runs_ahead = &pipeline->runs_ahead[channel.outputs[1]->id];
+            changed |= *runs_ahead && !is_early(pipeline, *channel.inputs[1]);
+            if ((*runs_ahead &= is_early(pipeline, *channel.inputs[1])))
+                PUSH(compiler, pipeline->carried, channel);
+        }
+    }
+}
+
+static bool can_copy(const Kernel *kernel, const Pipeline *pipeline, const Inst *inst) {
+    if (inst->op != OP_LOAD || inst->attributes.flags & FLAG_VOLATILE || !result(inst)->type.rank)
+        return false;
+    Access access = access_of(kernel, inst);
+    int bytes = element_bytes(access.type) << count_bits(vector_bits(access, UINT32_MAX));
+    return bytes >= 4 && is_early(pipeline, operand(inst, 0)) && is_early(pipeline, operand(inst, 1));
+}
+
+/* Starts the loads of the iteration `ahead` steps after `index`, and moves `carried` on by one iteration. */
+static void issue(Pipeline *pipeline, Builder *builder, Value *index, int ahead, Value *slot,
+                  Value **carried) {
+    const Inst *loop = pipeline->loop;
+    Value *step = operand(loop, 2), *wide_step = build_cast(builder, step, I64);
+    Value *distance =
+        build_binary(builder, OP_MUL, wide_step, build_integer(builder, wide_step->type, ahead));
+    Value *position = build_binary(builder, OP_ADD, build_cast(builder, index, I64), distance);
+    Value *stop = build_cast(builder, operand(loop, 1), I64);
+    Value *counts_down = build_binary(builder, OP_LT, wide_step, build_integer(builder, wide_step->type, 0));
+    Value *above = build_binary(builder, OP_LT, stop, position),
+          *below = build_binary(builder, OP_LT, position, stop);
+    Value *exists = BUILD(builder, OP_SELECT, counts_down->type, counts_down, above, below);
+
+    ValueMap map = {0};
+    Value *moved = build_binary(builder, OP_MUL, step, build_integer(builder, step->type, ahead));
+    map_value(pipeline->function, &map, loop->blocks[0]->parameters.items[0],
+              build_binary(builder, OP_ADD, index, moved));
+    for (int i = 0; i < pipeline->carried.count; i++)
+        map_value(pipeline->function, &map, pipeline->carried.items[i].outputs[1], carried[i]);
+    for (int i = 0; i < pipeline->early.count; i++)
+        build_copy(builder, pipeline->early.items[i], &map);
+    for (int i = 0; i < pipeline->loads.count; i++) {
+        const Inst *load = pipeline->loads.items[i];
+        builder->span = load->span;
+        Value *mask = build_binary(builder, OP_AND, mapped(&map, operand(load, 1)), exists);
+        Value *tile = BUILD(builder, OP_SLOT, result(load)->type, pipeline->rings.items[i], slot);
+        build_inst(builder, OP_COPY_ASYNC, OPERANDS(tile, mapped(&map, operand(load, 0)), mask));
+    }
+    build_inst(builder, OP_COMMIT, 0, NULL);
+    for (int i = 0; i < pipeline->carried.count; i++)
+        carried[i] = mapped(&map, *pipeline->carried.items[i].inputs[1]);
+}
+
+static void await(Pipeline *pipeline, Builder builder, int pending) {
+    build_inst(&builder, OP_AWAIT, pipeline->rings.count, pipeline->rings.items)->attributes.immediate =
+        (uint64_t)pending;
+}
+
+static void read_from_ring(Function *function, Inst *load, Value *ring, Value *slot) {
+    Builder builder = builder_before(function, load);
+    Type type = result(load)->type;
+    Value *tile = BUILD(&builder, OP_SLOT, type, ring, slot), *value = BUILD(&builder, OP_FETCH, type, tile);
+    if (!is_constant_equal(operand(load, 2), 0))
+        value = BUILD(&builder, OP_SELECT, type, operand(load, 1), value, operand(load, 2));
+    replace_value(result(load), value);
+}
+
+static Value *build_number(Builder *builder, int number) {
+    return build_integer(builder, scalar_type(I32), number);
+}
+
+static void rewrite(Pipeline *pipeline) {
+    Function *function = pipeline->function;
+    Inst *loop = pipeline->loop;
+    Block *body = loop->blocks[0];
+    int ahead = pipeline->stages - 1, count = pipeline->carried.count;
+    Value **carried = NEW_ARRAY(function->compiler, Value *, count);
+    Builder before = builder_before(function, loop);
+    for (int i = 0; i < pipeline->loads.count; i++) {
+        PUSH(function->compiler, pipeline->rings,
+             build_value(&before, OP_BUFFER, result(pipeline->loads.items[i])->type, 0, NULL));
+        pipeline->rings.items[i]->inst->attributes.immediate = (uint64_t)pipeline->stages;
+    }
+    for (int i = 0; i < count; i++)
+        carried[i] = *pipeline->carried.items[i].inputs[0];
+    for (int stage = 0; stage < ahead; stage++)
+        issue(pipeline, &before, operand(loop, 0), stage, build_number(&before, stage), carried);
+
+    Value *reading = add_carried(function, loop, build_number(&before, 0));
+    Value *writing = add_carried(function, loop, build_number(&before, ahead));
+    for (int i = 0; i < count; i++)
+        carried[i] = add_carried(function, loop, carried[i]);
+    /* With slots to spare, the copies are issued behind the arithmetic, where they do not delay it. */
+    Builder top = builder_before(function, body->first), bottom = builder_before(function, body->last);
+    await(pipeline, top, ahead - 1);
+    issue(pipeline, ahead > 1 ? &bottom : &top, body->parameters.items[0], ahead, writing, carried);
+    for (int i = 0; i < pipeline->loads.count; i++)
+        read_from_ring(function, pipeline->loads.items[i], pipeline->rings.items[i], reading);
+
+    Value *wraps = build_binary(&bottom, OP_EQ, reading, build_number(&bottom, ahead));
+    Value *following = build_binary(&bottom, OP_ADD, reading, build_number(&bottom, 1)),
+          *zero = build_number(&bottom, 0);
+    add_operand(function, body->last, BUILD(&bottom, OP_SELECT, reading->type, wraps, zero, following));
+    add_operand(function, body->last, reading);
+    for (int i = 0; i < count; i++)
+        add_operand(function, body->last, carried[i]);
+    await(pipeline, builder_before(function, loop->next), 0);
+}
+
+typedef struct {
+    bool has_dot, has_obstacle;
+} Survey;
+
+/* Arguments may alias, so no load may pass any write. An inner pipeline would upset the count of groups. */
+static void survey(Inst *inst, void *context) {
+    Survey *found = context;
+    found->has_dot |= inst->op == OP_DOT;
+    found->has_obstacle |= has_flag(inst, WRITES_MEMORY) && inst->op != OP_YIELD && inst->op != OP_ASSUME;
+}
+
+static void pipeline_loop(Inst *loop, void *context) {
+    Pass *pass = context;
+    Survey found = {0};
+    if (loop->op != OP_FOR)
+        return;
+    visit_insts(loop->blocks[0], survey, &found);
+    int asked = loop->attributes.immediate ? (int)loop->attributes.immediate
+                : found.has_dot            ? pass->default_stages
+                                           : 1;
+    Pipeline pipeline = {pass->kernel->function, loop, smaller(asked, pass->limit)};
+    if (pipeline.stages < 2 || found.has_obstacle)
+        return;
+    find_early(&pipeline);
+    pass->kernel->facts = find_facts(pipeline.function);
+    FOR_EACH_INST (inst, loop->blocks[0])
+        if (can_copy(pass->kernel, &pipeline, inst))
+            PUSH(pass->kernel->compiler, pipeline.loads, inst);
+    if (!pipeline.loads.count)
+        return;
+    rewrite(&pipeline);
+    pass->deepest = larger(pass->deepest, pipeline.stages);
+}
+
+int pipeline_loops(Kernel *kernel, int stages, int limit) {
+    Pass pass = {kernel, stages, limit, 1};
+    if (has_feature(kernel->target, FEATURE_ASYNC_COPY))
+        visit_insts(kernel->function->body, pipeline_loop, &pass);
+    refresh_block(kernel->function->body);
+    return pass.deepest;
+}

@@ -1,0 +1,124 @@
+/* Layouts in shared memory. It has 32 banks of 4 bytes, and serves at once any threads whose accesses fall in
+ * different banks: 32 threads of a warp for words, 8 for 16-byte vectors. */
+#include "gpu/layout.h"
+
+enum { BANK_BYTES = 4, ROW_BYTES = 128, EXCHANGE_BYTES = 16 * 1024 };
+
+uint32_t swizzled(const Swizzle *swizzle, uint32_t index) {
+    uint32_t offset = 0;
+    FOR_EACH_BIT (bit, index)
+        offset ^= swizzle->offsets[trailing_zeros(bit)];
+    return offset;
+}
+
+uint32_t bit_at_place(const Swizzle *swizzle, int place) {
+    uint32_t flipping = 0;
+    for (int i = 0; i < MAX_TILE_BITS; i++)
+        flipping |= (swizzle->offsets[i] >> place & 1) << i;
+    return is_power_of_two(flipping) && swizzled(swizzle, flipping) == 1u << place ? flipping : 0;
+}
+
+/* Hands out the bits of the offset, lowest first. */
+typedef struct {
+    Swizzle swizzle;
+    uint32_t left; /* Index bits with no place yet. */
+    int place;
+} Packing;
+
+/* Places those of `bits` that are left, until the offset has `limit` bits. */
+static void pack(Packing *packing, uint32_t bits, int limit) {
+    FOR_EACH_BIT (bit, bits & packing->left)
+        if (packing->place < limit) {
+            packing->swizzle.offsets[trailing_zeros(bit)] |= 1u << packing->place++;
+            packing->left ^= bit;
+        }
+}
+
+static int places_in(int bytes, int element_bytes) {
+    return trailing_zeros((uint64_t)larger(bytes / element_bytes, 1));
+}
+
+Swizzle row_swizzle(Type type, const Layout *writer) {
+    uint32_t along = axis_bits(type, type.rank - 1);
+    for (int axis = 0; axis < type.rank; axis++)
+        along = axis_bits(type, axis) & writer->threads[0] ? axis_bits(type, axis) : along;
+    /* The writer's own vector comes first, even where it is a whole row and the lanes go elsewhere. */
+    for (int axis = 0; axis < type.rank; axis++)
+        if (type.shape[axis] * element_bytes(type) == VECTOR_BYTES &&
+            !(axis_bits(type, axis) & ~writer->registers) && lowest_bit(along) & ~writer->registers)
+            along = axis_bits(type, axis);
+    int piece = places_in(VECTOR_BYTES, element_bytes(type)), row = places_in(ROW_BYTES, element_bytes(type));
+    Packing packing = {.left = index_bits(type)};
+    pack(&packing, along, row);
+    uint32_t pieces = (uint32_t)(low_bits(packing.place) & ~low_bits(piece)), across = packing.left & ~along;
+    pack(&packing, across, MAX_TILE_BITS);
+    pack(&packing, along, MAX_TILE_BITS);
+    FOR_EACH_BIT (bit, across)
+        packing.swizzle.offsets[trailing_zeros(bit)] ^=
+            swizzled(&packing.swizzle, bit) >> (row - piece) & pieces;
+    return packing.swizzle;
+}
+
+Swizzle swizzle_after_view(const Inst *view, const Swizzle *swizzle) {
+    Swizzle after = {{0}};
+    FOR_EACH_BIT (bit, index_bits(result(view)->type))
+        after.offsets[trailing_zeros(bit)] = swizzled(swizzle, source_index(view, bit));
+    return after;
+}
+
+static uint32_t first_bits(uint32_t bits, int count) {
+    return deposit_bits((uint32_t)low_bits(count), bits);
+}
+
+/* A reader can use ldmatrix if the writer's 16-byte vector is its own word and then its first two lanes. */
+static uint32_t matrix_row(const Layout *from, const Layout *to, int element_bytes) {
+    uint32_t lanes = held_by(to, 0, 2), below = from->registers & to->registers & (to->threads[0] - 1);
+    uint32_t word = first_bits(below, places_in(BANK_BYTES, element_bytes));
+    bool fits = to->threads[0] < to->threads[1] && !(lanes & ~from->registers);
+    return fits && element_bytes << count_bits(word | lanes) == VECTOR_BYTES && element_bytes <= BANK_BYTES
+               ? word | lanes
+               : 0;
+}
+
+/* The lowest offset bits go to a vector that both sides can move whole. The bits that choose a bank then go
+ * to the lanes that write together; and each lane bit that only the readers have also flips a bank bit that
+ * only the writers have, so that neither side meets a conflict. */
+Exchange plan_exchange(const Layout *from, const Layout *to, int element_bytes) {
+    Exchange exchange = {{{0}}};
+    Packing packing = {.left = to->registers | held_by(to, 0, MAX_THREAD_BITS)};
+    uint32_t common = from->registers & to->registers, matrix = matrix_row(from, to, element_bytes);
+    pack(&packing, matrix ? matrix : common, places_in(VECTOR_BYTES, element_bytes));
+    for (uint32_t turn; element_bytes << (packing.place + count_bits(packing.left)) > EXCHANGE_BYTES &&
+                        (turn = highest_bit(common & packing.left));) {
+        exchange.rounds |= turn;
+        packing.left ^= turn;
+    }
+    int row = places_in(ROW_BYTES, element_bytes), together = smaller(row - packing.place, LANE_BITS);
+    uint32_t writers = held_by(from, 0, together),
+             readers = matrix ? held_by(to, 2, LANE_BITS) : held_by(to, 0, together);
+    pack(&packing, ~(writers | readers), places_in(BANK_BYTES, element_bytes));
+    pack(&packing, writers, row);
+    pack(&packing, readers, row);
+    uint32_t spare_banks = writers & ~readers & ~packing.left;
+    FOR_EACH_BIT (bit, readers & packing.left) {
+        packing.swizzle.offsets[trailing_zeros(bit)] = swizzled(&packing.swizzle, lowest_bit(spare_banks));
+        spare_banks ^= lowest_bit(spare_banks);
+    }
+    pack(&packing, packing.left, MAX_TILE_BITS);
+    exchange.swizzle = packing.swizzle;
+    exchange.bytes = element_bytes << packing.place;
+    return exchange;
+}
+
+bool can_shuffle(const Layout *from, const Layout *to) {
+    bool leaves_thread = false;
+    for (int i = 0; i < MAX_THREAD_BITS; i++)
+        if (from->threads[i] && from->threads[i] != to->threads[i]) {
+            if (i >= LANE_BITS)
+                return false;
+            leaves_thread = true;
+        }
+    /* A lane cannot know which of its registers another wants, so it must offer each of them. */
+    int offers = 1 << count_bits(from->registers & ~to->registers);
+    return !leaves_thread || offers <= 2 || offers * register_count(to) <= 8;
+}
