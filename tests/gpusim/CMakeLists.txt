@@ -9,6 +9,8 @@ option(GPUSIM_NATIVE "Use this machine's vector and FMA instructions in the GPU 
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
+# Drop the parent's sanitisers: an uninstrumented Python must be able to load the library.
+set_directory_properties(PROPERTIES COMPILE_OPTIONS "" LINK_OPTIONS "")
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 add_compile_definitions(_GNU_SOURCE)
 

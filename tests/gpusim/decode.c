@@ -129,7 +129,7 @@ void parse_instruction(Parser *parser) {
     *instruction = (Instruction){.first_operand = (uint32_t)kernel->operands.count,
                                  .line = parser->token_line,
                                  .source_line = parser->source_line};
-    parser->needs_comma = parser->allows_wider = false;
+    parser->needs_comma = parser->needs_braces = parser->allows_wider = false;
     Operand guard = {0};
     if (accept(parser, "@")) {
         instruction->guarded = true;

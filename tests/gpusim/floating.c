@@ -122,7 +122,9 @@ static void finish(Parser *parser) {
         [DIV] = run_div_f32, [MIN] = run_min_f32, [MAX] = run_max_f32, [EX2] = run_ex2_f32};
     Instruction *instruction = parser->instruction;
     FloatMode *mode = &instruction->mode;
-    if (is_in(instruction->type, SET(F32) | F16_TYPES) && instruction->variant != TANH)
+    TypeSet flushable =
+        instruction->variant == TANH ? 0 : SET(F32) | (instruction->variant == EX2 ? 0 : F16_TYPES);
+    if (is_in(instruction->type, flushable))
         mode->flush = take(parser, "ftz");
     instruction->run = run_general;
     if (instruction->type != F32 || mode->rounding || mode->saturate)

@@ -79,6 +79,7 @@ static void decode_matrix_access(Parser *parser) {
     instruction->space = take_space(parser);
     instruction->converges = true;
     instruction->unchecked_inputs = 1;
+    parser->needs_braces = true;
     if (instruction->run == run_ldmatrix)
         read_outputs(parser, B32, instruction->count);
     instruction->offset = read_address(parser, instruction->space);
@@ -206,6 +207,10 @@ static const Shape *take_shape(Parser *parser, Type sum, Type a, Type b) {
     refuse(parser, "unknown instruction: no such shape for these types");
 }
 
+static Type register_type(Type element) {
+    return element == F16 ? F16X2 : element == BF16 ? BF16X2 : type_info[element].bits < 32 ? B32 : element;
+}
+
 static void decode_mma(Parser *parser) {
     Instruction *instruction = parser->instruction;
     const TypeSet factors = SET(F16) | SET(BF16) | SET(TF32) | SET(F64) | INT8_TYPES | FP8_TYPES;
@@ -222,11 +227,11 @@ static void decode_mma(Parser *parser) {
     instruction->variant = (uint8_t)shape->m;
     instruction->count = (uint8_t)shape->k;
     instruction->converges = true;
-    const Type container = a == F64 ? B64 : B32;
-    read_outputs(parser, container, register_count(shape->m * N, sum));
-    read_inputs(parser, container, register_count(shape->m * shape->k, a));
-    read_inputs(parser, container, register_count(N * shape->k, b));
-    read_inputs(parser, container, register_count(shape->m * N, sum));
+    parser->needs_braces = true;
+    read_outputs(parser, register_type(sum), register_count(shape->m * N, sum));
+    read_inputs(parser, register_type(a), register_count(shape->m * shape->k, a));
+    read_inputs(parser, register_type(b), register_count(N * shape->k, b));
+    read_inputs(parser, register_type(sum), register_count(shape->m * N, sum));
 }
 
 const Opcode matrix_opcodes[] = {

@@ -137,10 +137,7 @@ static int decode_access(Parser *parser, bool loads) {
     parser->instruction->space = loads && take(parser, "param") ? SPACE_PARAM : take_space(parser);
     take_qualifiers(parser, loads);
     parser->allows_wider = true;
-    int length = take_vector_length(parser);
-    if (length > 4)
-        refuse(parser, "a vector holds at most four elements");
-    return length;
+    return take_vector_length(parser);
 }
 
 static void decode_load(Parser *parser) {

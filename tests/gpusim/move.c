@@ -188,8 +188,8 @@ static void decode_float_cvt(Parser *parser, Type to, Type from) {
         instruction->mode.relu = take(parser, "relu");
         if (instruction->mode.relu)
             require(parser, 80, 70);
-        if (take(parser, "satfinite")) {
-            require(parser, 0, 81);
+        if (from == F32 && take(parser, "satfinite")) {
+            require(parser, to == TF32 && instruction->mode.rounding != NEAREST_AWAY ? 100 : 70, 81);
             instruction->mode.keep_finite = true;
         }
     }
@@ -219,8 +219,7 @@ static void decode_cvt(Parser *parser) {
             refuse(parser, ".sat is illegal where every value fits");
     }
     if (has_bf16) {
-        bool is_basic = (to == F32 || from == F32) && !instruction->mode.flush &&
-                        instruction->mode.rounding <= TOWARD_ZERO;
+        bool is_basic = (to == F32 || from == F32) && !instruction->mode.flush;
         require(parser, is_basic ? 80 : 90, !is_basic ? 78 : to == F32 ? 71 : 70);
     }
     parser->allows_wider = !is_special && !has_bf16;

@@ -61,7 +61,7 @@ static uint64_t read_float_immediate(Parser *parser, Type type, bool negative) {
     uint64_t bits = is_hex ? strtoull(word.start + 2, &end, 16) : f64_bits(strtod(word.start, &end));
     if (end != word.start + word.length || (is_hex && word.length != (prefix == 'f' ? 10 : 18)))
         refuse(parser, "malformed number '%.*s'", word.length, word.start);
-    if (!is_in(type, FULL_TYPES | (prefix == 'f' ? SET(B32) : SET(B64))))
+    if (!is_in(type, FULL_TYPES | SET(TF32) | (prefix == 'f' ? SET(B32) : SET(B64))))
         refuse(parser, "arguments mismatch: '%.*s' is no .%s", word.length, word.start, type_info[type].name);
     bits ^= (uint64_t)negative << (prefix == 'f' ? 31 : 63);
     if (prefix == 'f')
@@ -69,11 +69,15 @@ static uint64_t read_float_immediate(Parser *parser, Type type, bool negative) {
     return type == F32 ? f32_bits((float)as_f64(bits)) : bits;
 }
 
+static bool is_float_literal(Word word) {
+    return (word.length > 1 && word.start[0] == '0' && strchr("fFdD", word.start[1])) ||
+           memchr(word.start, '.', (size_t)word.length);
+}
+
 static uint64_t read_immediate(Parser *parser, Type type) {
     bool negative = accept(parser, "-");
     Word word = parser->token;
-    if ((word.length > 1 && word.start[0] == '0' && strchr("fFdD", word.start[1])) ||
-        memchr(word.start, '.', (size_t)word.length))
+    if (is_float_literal(word))
         return read_float_immediate(parser, type, negative);
     if (is_float(type))
         refuse(parser, "arguments mismatch: '%.*s' is no .%s", word.length, word.start, type_info[type].name);
@@ -140,14 +144,40 @@ void read_input(Parser *parser, Type type) {
     add_input(parser, read_value(parser, type));
 }
 
+/* A vector takes its type from its elements, so a register among them lets an immediate stand for bits. */
+static Type vector_element_type(Parser *parser, Type type) {
+    bool has_register = false, has_integer = false, has_float = false;
+    for (const char *at = parser->token.start; *at == '{' || *at == ','; at += strcspn(at, ",};")) {
+        at += 1 + strspn(at + 1, " \t\r\n-");
+        if (!isdigit((unsigned char)*at))
+            has_register = true;
+        else if (is_float_literal((Word){at, (int)strcspn(at, ",};")}))
+            has_float = true;
+        else
+            has_integer = true;
+    }
+    if (has_integer && has_float)
+        refuse(parser, "a vector mixes integer and floating-point immediates");
+    int bits = type_info[type].bits;
+    return !has_register || !is_float(type) ? type : bits == 64 ? B64 : bits == 32 ? B32 : B16;
+}
+
 static void read_list(Parser *parser, Type type, int count, void (*read_one)(Parser *, Type)) {
     begin_operand(parser);
-    bool braced = count > 1 || word_is(parser->token, "{");
-    if (braced)
+    bool braced = count > 1 || parser->needs_braces || word_is(parser->token, "{");
+    if (braced) {
+        type = vector_element_type(parser, type);
         expect(parser, "{");
+    }
     parser->needs_comma = false;
-    for (int i = 0; i < count; i++)
+    int register_bits = 0;
+    for (int i = 0; i < count; i++) {
         read_one(parser, type);
+        int bits = parser->kernel->operands.items[parser->kernel->operands.count - 1].bits;
+        if (bits && register_bits && bits != register_bits)
+            refuse(parser, "a vector mixes registers of different widths");
+        register_bits = bits ? bits : register_bits;
+    }
     if (braced)
         expect(parser, "}");
 }

@@ -49,6 +49,7 @@ typedef struct {
     Word mnemonic, modifiers[MAX_MODIFIERS];
     int modifier_count;
     bool needs_comma;
+    bool needs_braces; /* Matrix fragments are vectors even when they are one register. */
     bool allows_wider; /* ld, st and cvt accept registers wider than their type. */
 } Parser;
 

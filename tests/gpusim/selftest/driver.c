@@ -33,6 +33,8 @@ static void the_assembler_refuses_what_is_missing(void) {
         {"6.0", "sm_70", "frob.b32 %r0;", "'frob.b32': unknown instruction", CUDA_ERROR_INVALID_PTX},
         {"6.0", "sm_70", "add.s32 %r0, %d0, 1;", "'%d0' has 64 bits", CUDA_ERROR_INVALID_PTX},
         {"6.0", "sm_70", "mov.b32 %r16, 1;", "'%r16' is not a declared", CUDA_ERROR_INVALID_PTX},
+        {"6.0", "sm_70", "st.global.v2.b32 [%out], {7, 0f3F800000};", "a vector mixes",
+         CUDA_ERROR_INVALID_PTX},
         {"6.0", "sm_70", "bra nowhere;", "unknown label 'nowhere'", CUDA_ERROR_INVALID_PTX},
         {"6.0", "sm_70", ".shared .b8 big[49153];", "too much shared", CUDA_ERROR_INVALID_PTX},
     };
