@@ -28,6 +28,13 @@ add_library(eft STATIC ${library_sources})
 target_include_directories(eft PUBLIC include src)
 target_link_libraries(eft PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
 
+# The CPU's inner loops are plain C, and vectorise only if errno and floating-point traps may be ignored.
+if(NOT EFT_SANITIZE)
+  file(GLOB vector_sources src/cpu/simd/*.c)
+  set_source_files_properties(${vector_sources} PROPERTIES COMPILE_OPTIONS
+                              "-O3;-g1;-fno-math-errno;-fno-trapping-math")
+endif()
+
 if(EFT_TESTS)
   enable_testing()
   file(GLOB test_sources CONFIGURE_DEPENDS tests/c/*.c)

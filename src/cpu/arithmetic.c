@@ -1,0 +1,135 @@
+/* Plans element-wise ops. The routines do arithmetic on 32 and 64 bits, so an op on a narrower type is
+ * widened before and narrowed after, which also gives fp16 and bf16 their rounding after every op. */
+#include "base/bits.h"
+#include "cpu/planner.h"
+
+#include <limits.h>
+
+/* A scalar operand is repeated along one row of this length, however large the tile. */
+enum { STRIP_LENGTH = 256, MAX_INPUTS = 3 };
+
+static Dtype bits_dtype(Dtype dtype) {
+    static const Dtype by_size[] = {U8, U16, U32, U64};
+    return by_size[trailing_zeros(dtype_bytes(dtype))];
+}
+
+static Dtype without_sign(Dtype dtype) {
+    return is_signed(dtype) ? bits_dtype(dtype) : dtype;
+}
+
+Dtype working_dtype(Dtype dtype) {
+    return dtype_info[dtype].bits >= 32 ? dtype : is_float(dtype) ? F32 : I32;
+}
+
+/* The closest match: a flag or a sign counts only where the table has a routine for it. */
+static Routine find_routine(const Planner *planner, Op op, unsigned flags, Dtype from, Dtype to) {
+    Routine best = NULL;
+    int best_score = -1;
+    for (int i = 0; i < planner->routines->map_count; i++) {
+        const MapRoutine *map = &planner->routines->maps[i];
+        if (map->op != op || (map->flags & ~flags) ||
+            (map->from != from && map->from != without_sign(from)) ||
+            (map->to != to && map->to != without_sign(to)))
+            continue;
+        int score = (map->flags != 0) + (map->from == from) + (map->to == to);
+        if (score > best_score) {
+            best = map->routine;
+            best_score = score;
+        }
+    }
+    if (!best)
+        fail_internal(planner->compiler, planner->inst->span, "the CPU has no routine for %s from %s to %s",
+                      op_info[op].text, dtype_info[from].name, dtype_info[to].name);
+    return best;
+}
+
+/* Recuts the views into rows of STRIP_LENGTH, if all of them are dense or uniform. */
+static void cut_into_strips(View *views, int count) {
+    int length = element_count(views[0].type);
+    if (length % STRIP_LENGTH)
+        return;
+    Type line = with_axis(scalar_type(I1), 0, length);
+    for (int i = 0; i < count; i++) {
+        View trial = views[i];
+        if (!try_reshape(&trial, line))
+            return;
+    }
+    line.shape[0] = STRIP_LENGTH;
+    for (int i = 0; i < count; i++)
+        try_reshape(&views[i], with_axis(line, 0, length / STRIP_LENGTH));
+}
+
+/* One routine, chosen by the type of the first input. */
+static View emit_map(Planner *planner, Op op, unsigned flags, Dtype dtype, const View *inputs, int count) {
+    Type shape = inputs[0].type;
+    for (int i = 1; i < count; i++)
+        shape = shape.rank ? shape : inputs[i].type;
+    View views[1 + MAX_INPUTS] = {0};
+    for (int i = 0; i < count; i++)
+        views[1 + i] = broadcast_view(inputs[i], shape);
+    Type varying = varying_shape(views + 1, count);
+    View out = views[0] = new_view(planner, with_dtype(varying, dtype));
+    for (int i = 1; i <= count; i++)
+        views[i] = shrink_view(views[i], varying);
+    cut_into_strips(views, 1 + count);
+    for (int i = 1; i <= count; i++)
+        views[i] = dense_from(planner, views[i], first_row_axis(views[0].type, SHORT_ROW));
+    Routine routine = find_routine(planner, op, flags, inputs[0].type.dtype, dtype);
+    emit_nest(planner, STEP_COMPUTE, routine, views, 1 + count, INT_MAX);
+    return broadcast_view(out, shape);
+}
+
+static View convert(Planner *planner, View view, Dtype dtype, unsigned flags) {
+    if (without_sign(view.type.dtype) == without_sign(dtype))
+        return retype(view, dtype);
+    return emit_map(planner, OP_CAST, flags, dtype, &view, 1);
+}
+
+View emit_cast(Planner *planner, View view, Dtype dtype, unsigned flags) {
+    if (view.type.dtype == dtype)
+        return view;
+    if (view.type.dtype == I1)
+        view = retype(view, U8);
+    if (dtype == I1)
+        return emit_binary(planner, OP_NE, view, emit_constant(planner, view.type.dtype, 0));
+    if (without_sign(view.type.dtype) == without_sign(dtype))
+        return retype(view, dtype);
+    flags = is_float(view.type.dtype) ? flags : 0;
+    view = convert(planner, view, working_dtype(view.type.dtype), 0);
+    return convert(planner, convert(planner, view, working_dtype(dtype), flags), dtype, flags);
+}
+
+View emit_arithmetic(Planner *planner, Op op, unsigned flags, const View *operands, int count) {
+    Dtype dtype = operands[0].type.dtype;
+    bool is_bytewise = dtype_bytes(dtype) == 1 && (op == OP_AND || op == OP_OR || op == OP_XOR);
+    bool compares = op == OP_EQ || op == OP_NE || op == OP_LT || op == OP_LE;
+    Dtype working = is_bytewise ? U8 : working_dtype(dtype);
+    View inputs[MAX_INPUTS] = {0};
+    for (int i = 0; i < count; i++)
+        inputs[i] = emit_cast(planner, operands[i], working, 0);
+    if (op == OP_FMA && working != dtype)
+        flags |= FLAG_TO_ODD;
+    View out = emit_map(planner, op, flags, compares ? I1 : working, inputs, count);
+    if (compares || is_bytewise)
+        return retype(out, compares ? I1 : dtype);
+    if (dtype == I1)
+        out = emit_binary(planner, OP_AND, out, emit_constant(planner, working, 1));
+    return emit_cast(planner, out, dtype, 0);
+}
+
+View emit_binary(Planner *planner, Op op, View a, View b) {
+    return emit_arithmetic(planner, op, 0, (View[]){a, b}, 2);
+}
+
+View emit_select(Planner *planner, View condition, View yes, View no) {
+    Dtype bits = bits_dtype(yes.type.dtype);
+    View inputs[] = {retype(yes, bits), retype(no, bits), condition};
+    return retype(emit_map(planner, OP_SELECT, 0, bits, inputs, 3), yes.type.dtype);
+}
+
+View emit_offset(Planner *planner, View pointers, View offsets, int scale) {
+    View bytes = emit_cast(planner, offsets, U64, 0);
+    if (scale > 1)
+        bytes = emit_binary(planner, OP_MUL, bytes, emit_constant(planner, U64, (uint64_t)scale));
+    return emit_binary(planner, OP_ADD, pointers, bytes);
+}

@@ -1,0 +1,105 @@
+/* Plans reductions and scans. Neither exists at run time: the combiner is planned a logarithmic number of
+ * times, its scalars standing for whole slices of the tiles, so any combiner runs as fast as its ops do. */
+#include "cpu/planner.h"
+
+/* The tiles that are combined together, all of one shape. */
+typedef struct {
+    View *views;
+    int count, axis;
+} Tiles;
+
+static Tiles tiles_of(Planner *planner, const Inst *inst) {
+    return (Tiles){views_of(planner, inst->operands), inst->operands.count, (int)inst->attributes.immediate};
+}
+
+static int extent_of(Tiles tiles) {
+    return tiles.views[0].type.shape[tiles.axis];
+}
+
+static Tiles slice(Planner *planner, Tiles tiles, int first, int count, int step) {
+    Tiles slices = {NEW_ARRAY(planner->compiler, View, tiles.count), tiles.count, tiles.axis};
+    for (int i = 0; i < tiles.count; i++)
+        slices.views[i] = slice_view(tiles.views[i], tiles.axis, first, count, step);
+    return slices;
+}
+
+static Tiles combine(Planner *planner, const Inst *inst, Tiles earlier, Tiles later) {
+    View *parameters = NEW_ARRAY(planner->compiler, View, 2 * earlier.count);
+    for (int i = 0; i < earlier.count; i++) {
+        parameters[i] = earlier.views[i];
+        parameters[earlier.count + i] = later.views[i];
+    }
+    planner->in_combiner = true;
+    View *combined = plan_block(planner, inst->blocks[0], parameters);
+    planner->in_combiner = false;
+    for (int i = 0; i < earlier.count; i++)
+        combined[i] = broadcast_view(combined[i], earlier.views[0].type);
+    return (Tiles){combined, earlier.count, earlier.axis};
+}
+
+/* Makes the axis the outermost, so that each position along it is one long row. */
+static Tiles transpose(Planner *planner, Tiles tiles) {
+    Tiles moved = {NEW_ARRAY(planner->compiler, View, tiles.count), tiles.count, 0};
+    for (int i = 0; i < tiles.count; i++)
+        moved.views[i] = copy_of(planner, move_axis(tiles.views[i], tiles.axis, 0));
+    return moved;
+}
+
+static bool halves_have_short_rows(Tiles tiles) {
+    Type shape = tiles.views[0].type;
+    shape.shape[tiles.axis] /= 2;
+    return first_row_axis(shape, SHORT_ROW) < tiles.axis;
+}
+
+/* Folds the far half onto the near until one position is left, so a sum's error grows only with the logarithm
+ * of its length. The position that an odd extent leaves over joins at the end. */
+void plan_reduce(Planner *planner, const Inst *inst) {
+    Tiles tiles = tiles_of(planner, inst);
+    VECTOR(Tiles) leftovers = {0};
+    for (int extent = extent_of(tiles); extent > 1; extent /= 2) {
+        if (halves_have_short_rows(tiles))
+            tiles = transpose(planner, tiles);
+        if (extent % 2)
+            PUSH(planner->compiler, leftovers, slice(planner, tiles, extent - 1, 1, 1));
+        int half = extent / 2;
+        tiles =
+            combine(planner, inst, slice(planner, tiles, 0, half, 1), slice(planner, tiles, half, half, 1));
+    }
+    while (leftovers.count) {
+        Tiles leftover = leftovers.items[--leftovers.count];
+        for (int i = 0; i < tiles.count; i++)
+            leftover.views[i] = move_axis(leftover.views[i], leftover.axis, tiles.axis);
+        tiles = combine(planner, inst, tiles, leftover);
+    }
+    for (int i = 0; i < tiles.count; i++)
+        tiles.views[i] = index_view(tiles.views[i], tiles.axis, 0);
+    bind_views(planner, inst->results, tiles.views);
+}
+
+/* Combines into positions `first`, `first` + 2 `distance` and so on what lies `distance` before each. */
+static void sweep(Planner *planner, const Inst *inst, Tiles tiles, int first, int distance) {
+    if (first >= extent_of(tiles))
+        return;
+    int count = (extent_of(tiles) - 1 - first) / (2 * distance) + 1;
+    Tiles earlier = slice(planner, tiles, first - distance, count, 2 * distance);
+    Tiles later = slice(planner, tiles, first, count, 2 * distance);
+    emit_copies(planner, later.views, combine(planner, inst, earlier, later).views, tiles.count);
+}
+
+/* Brent and Kung's scan, in place: one series of sweeps totals ever longer spans, and a second hands the
+ * totals to the positions between. It keeps the order of operands and does about two combinations each. */
+void plan_scan(Planner *planner, const Inst *inst) {
+    Tiles scanned = transpose(planner, tiles_of(planner, inst));
+    int extent = extent_of(scanned), distance = 1;
+    Tiles tiles =
+        inst->attributes.flags & FLAG_REVERSE ? slice(planner, scanned, extent - 1, extent, -1) : scanned;
+    for (; 2 * distance <= extent; distance *= 2)
+        sweep(planner, inst, tiles, 2 * distance - 1, distance);
+    while (distance /= 2)
+        sweep(planner, inst, tiles, 3 * distance - 1, distance);
+    for (int i = 0; i < scanned.count; i++) {
+        View view = move_axis(scanned.views[i], 0, (int)inst->attributes.immediate);
+        scanned.views[i] = dense_from(planner, view, 0);
+    }
+    bind_views(planner, inst->results, scanned.views);
+}

@@ -1,0 +1,213 @@
+/* Walks the IR and gives each value a view, emitting the steps that compute it. */
+#include "base/bits.h"
+#include "cpu/planner.h"
+
+#include <limits.h>
+
+View *views_of(Planner *planner, Values values) {
+    View *views = NEW_ARRAY(planner->compiler, View, values.count);
+    for (int i = 0; i < values.count; i++)
+        views[i] = view_of(planner, values.items[i]);
+    return views;
+}
+
+void bind_views(Planner *planner, Values values, const View *views) {
+    for (int i = 0; i < values.count; i++)
+        planner->views[values.items[i]->id] = views[i];
+}
+
+static bool varies_along_row(View view) {
+    Type varying = varying_shape(&view, 1);
+    for (int axis = first_row_axis(view.type, 2); axis < view.type.rank; axis++)
+        if (varying.shape[axis] > 1)
+            return true;
+    return false;
+}
+
+/* An access does the last offset itself where it can, and then the tile of pointers is usually never made.
+ * Otherwise the pointers serve as offsets from zero. Returns the scale. */
+static int split_address(Planner *planner, const Value *pointers, View *base, View *offsets) {
+    while (is_op(pointers, OP_HINT))
+        pointers = operand(pointers->inst, 0);
+    if (is_op(pointers, OP_OFFSET) && !varies_along_row(view_of(planner, operand(pointers->inst, 0)))) {
+        *base = view_of(planner, operand(pointers->inst, 0));
+        *offsets = view_of(planner, operand(pointers->inst, 1));
+        *offsets = emit_cast(planner, *offsets, working_dtype(offsets->type.dtype) == I32 ? I32 : I64, 0);
+        return dtype_bytes(pointers->type.dtype);
+    }
+    *base = broadcast_view(emit_constant(planner, U64, 0), pointers->type);
+    *offsets = view_of(planner, pointers);
+    return 1;
+}
+
+/* Returns what was read; a store reads nothing. */
+static View plan_access(Planner *planner, const Inst *inst, const View *inputs) {
+    const Value *pointers = operand(inst, 0);
+    Dtype dtype = pointers->type.dtype;
+    View views[MAX_OPERANDS] = {0};
+    int scale = split_address(planner, pointers, &views[ACCESS_BASE], &views[ACCESS_OFFSETS]);
+    views[ACCESS_MASK] = inputs[inst->op == OP_LOAD ? 1 : 2];
+    views[ACCESS_VALUE] = inputs[inst->op == OP_LOAD ? 2 : 1];
+    int count = ACCESS_VALUE + 1;
+    if (inst->operands.count == 4)
+        views[count++] = inputs[3];
+
+    /* Lanes that would only repeat a load are left out, unless that puts varying bases in one row. */
+    Type shape = inst->op == OP_LOAD ? varying_shape(views + 1, count - 1) : pointers->type;
+    if (varies_along_row(shrink_view(views[ACCESS_BASE], shape)))
+        shape = pointers->type;
+    for (int i = ACCESS_BASE; i < count; i++) {
+        views[i] = shrink_view(views[i], shape);
+        if (i != ACCESS_BASE && (i != ACCESS_MASK || varies_along_row(views[i])))
+            views[i] = dense_from(planner, views[i], first_row_axis(shape, 2));
+    }
+    if (inst->op != OP_STORE)
+        views[ACCESS_RESULT] = new_view(planner, with_dtype(shape, dtype == I1 ? U8 : dtype));
+
+    Routine routine = inst->op == OP_LOAD ? run_load : inst->op == OP_STORE ? run_store : run_atomic;
+    int offset_bytes = element_bytes(views[ACCESS_OFFSETS].type);
+    emit_nest(planner, STEP_EFFECT, routine, views, count, SHORT_ROW)->access =
+        (Access){dtype_bytes(dtype), offset_bytes, scale, planner->origins[pointers->id],
+                 planner->routines->progression_tests[offset_bytes == 8]};
+    /* In memory any byte but zero is true, while the routines count on a mask being 0 or 1. */
+    View read = views[ACCESS_RESULT];
+    return read.buffer ? broadcast_view(emit_cast(planner, read, dtype, 0), pointers->type) : read;
+}
+
+static View plan_dot(Planner *planner, const View *inputs) {
+    Type type = inputs[2].type;
+    Dtype working = working_dtype(type.dtype);
+    if (inputs[0].type.dtype == F64 || inputs[1].type.dtype == F64)
+        working = F64;
+    View views[4] = {new_view(planner, with_dtype(type, working))};
+    int rows = type.rank - 2, columns = type.rank - 1;
+    for (int i = 0; i < 3; i++) {
+        View wide = emit_cast(planner, inputs[i], working, 0);
+        views[1 + i] = i ? dense_from(planner, wide, columns) : wide;
+    }
+    Step *step = emit_step(planner, STEP_COMPUTE, planner->routines->dots[working], views, 4);
+    step->rank = type.rank;
+    for (int axis = 0; axis < type.rank; axis++) {
+        step->axes[columns - axis].extent = type.shape[axis];
+        for (int i = 0; i < 4; i++)
+            step->axes[columns - axis].strides[i] = views[i].strides[axis];
+    }
+    step->dot.depth = views[1].type.shape[columns];
+    step->dot.a_stride = views[1].strides[columns];
+    step->dot.b_stride = views[2].strides[rows];
+    return emit_cast(planner, views[0], type.dtype, 0);
+}
+
+static View plan_gather(Planner *planner, View source, View indices, int axis) {
+    View out = new_view(planner, with_shape(source.type, indices.type));
+    View first = broadcast_view(slice_view(source, axis, 0, 1, 1), indices.type);
+    Step *step = emit_nest(planner, STEP_COMPUTE, run_gather, (View[]){out, first, indices}, 3, INT_MAX);
+    step->gather.bytes = element_bytes(source.type);
+    step->gather.extent = source.type.shape[axis];
+    step->gather.stride = source.strides[axis];
+    return out;
+}
+
+static View plan_join(Planner *planner, Type type, const View *halves) {
+    View out = new_view(planner, type);
+    int axis = type.rank - 1;
+    emit_copies(planner, (View[]){index_view(out, axis, 0), index_view(out, axis, 1)}, halves, 2);
+    return out;
+}
+
+static View plan_arange(Planner *planner, Type type) {
+    View out = new_view(planner, type);
+    emit_nest(planner, STEP_COMPUTE, run_arange, &out, 1, INT_MAX);
+    return out;
+}
+
+/* In a combiner the inputs are slices where the IR has scalars, so only views' own shapes count there. */
+static View plan_value(Planner *planner, const Inst *inst, const View *inputs) {
+    Type type = result(inst)->type;
+    Dtype dtype = type.is_pointer ? U64 : type.dtype;
+    const Attributes *attributes = &inst->attributes;
+    int immediate = (int)attributes->immediate;
+    switch (inst->op) {
+    case OP_CONSTANT: return emit_constant(planner, dtype, attributes->immediate);
+    case OP_PROGRAM_ID: return index_view(planner->program_ids, 0, immediate);
+    case OP_NUM_PROGRAMS: return index_view(planner->grid, 0, immediate);
+    case OP_ARANGE: return plan_arange(planner, type);
+    case OP_SELECT: return emit_select(planner, inputs[0], inputs[1], inputs[2]);
+    case OP_CAST: return emit_cast(planner, inputs[0], dtype, attributes->flags);
+    case OP_BITCAST:
+    case OP_HINT: return retype(inputs[0], dtype);
+    case OP_OFFSET: return emit_offset(planner, inputs[0], inputs[1], dtype_bytes(type.dtype));
+    case OP_BROADCAST: return broadcast_view(inputs[0], type);
+    case OP_RESHAPE: return reshape_view(planner, inputs[0], type);
+    case OP_PERMUTE: return permute_view(inputs[0], attributes->axes);
+    case OP_JOIN: return plan_join(planner, type, inputs);
+    case OP_SPLIT: return index_view(inputs[0], type.rank, immediate);
+    case OP_GATHER: return plan_gather(planner, inputs[0], inputs[1], immediate);
+    case OP_DOT: return plan_dot(planner, inputs);
+    case OP_LOAD:
+    case OP_ATOMIC: return plan_access(planner, inst, inputs);
+    default: return emit_arithmetic(planner, inst->op, attributes->flags, inputs, inst->operands.count);
+    }
+}
+
+static void plan_inst(Planner *planner, const Inst *inst) {
+    if (inst->op == OP_LOAD_WINDOW || inst->op == OP_STORE_WINDOW || inst->op >= OP_CONVERT)
+        fail_internal(planner->compiler, inst->span, "%s reached the CPU back end", op_info[inst->op].text);
+    View inputs[MAX_OPERANDS] = {0};
+    for (int i = 0; i < smaller(inst->operands.count, MAX_OPERANDS); i++)
+        inputs[i] = view_of(planner, operand(inst, i));
+    switch (inst->op) {
+    case OP_FOR: plan_for(planner, inst); break;
+    case OP_WHILE: plan_while(planner, inst); break;
+    case OP_IF: plan_if(planner, inst); break;
+    case OP_REDUCE: plan_reduce(planner, inst); break;
+    case OP_SCAN: plan_scan(planner, inst); break;
+    case OP_STORE: plan_access(planner, inst, inputs); break;
+    case OP_ASSUME:
+    case OP_BARRIER: /* A program is one thread. */
+    case OP_YIELD: break;
+    default: planner->views[result(inst)->id] = plan_value(planner, inst, inputs); break;
+    }
+}
+
+View *plan_block(Planner *planner, const Block *block, const View *parameters) {
+    if (parameters)
+        bind_views(planner, block->parameters, parameters);
+    FOR_EACH_INST (inst, block) {
+        planner->inst = inst;
+        plan_inst(planner, inst);
+    }
+    planner->inst = block->owner;
+    return views_of(planner, block->last->operands);
+}
+
+static View new_array(Planner *planner, Dtype dtype, int count) {
+    return new_view(planner, with_axis(scalar_type(dtype), 0, larger(count, 1)));
+}
+
+CpuProgram *plan_with_routines(Function *function, const Routines *routines) {
+    Compiler *compiler = function->compiler;
+    Planner planner = {compiler, routines, .views = NEW_ARRAY(compiler, View, function->value_count),
+                       .origins = find_origins(function)};
+    Values parameters = function->body->parameters;
+    planner.arguments = new_array(&planner, U64, parameters.count);
+    planner.grid = new_array(&planner, I32, 3);
+    planner.program_ids = new_array(&planner, I32, 3);
+    for (int i = 0; i < parameters.count; i++) {
+        Type type = parameters.items[i]->type;
+        planner.views[parameters.items[i]->id] =
+            retype(index_view(planner.arguments, 0, i), type.is_pointer ? U64 : type.dtype);
+    }
+    plan_block(&planner, function->body, NULL);
+    emit_step(&planner, STEP_END, NULL, NULL, 0);
+
+    CpuProgram *program = NEW(compiler, CpuProgram);
+    program->function = function;
+    schedule_steps(&planner, program);
+    return program;
+}
+
+CpuProgram *plan_cpu_program(Function *function) {
+    const Routines *widest = avx512_routines() ? avx512_routines() : avx2_routines();
+    return plan_with_routines(function, widest ? widest : baseline_routines());
+}

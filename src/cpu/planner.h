@@ -1,0 +1,123 @@
+/* The planner, which turns the IR into the steps of program.h.
+ *
+ * Every value is a View: a buffer seen through strides that are known at plan time. Broadcasts, permutations,
+ * slices and most reshapes therefore cost nothing, and arithmetic is done only along the axes where an
+ * operand varies. The planner emits steps freely, each into a fresh buffer; schedule_steps then drops those
+ * that nothing reads and lets buffers share the workspace. */
+#ifndef EFT_CPU_PLANNER_H
+#define EFT_CPU_PLANNER_H
+
+#include "cpu/program.h"
+
+/* A row shorter than this spends more time starting its loop than in it. */
+enum { SHORT_ROW = 16 };
+/* Places and strides are ints, with room to spare. */
+enum { MAX_WORKSPACE_BYTES = 1 << 29 };
+
+typedef struct {
+    int bytes;
+    bool is_variable; /* Written again after it has been read, as a loop's carried values are. */
+    /* The rest is found by schedule_steps. */
+    bool is_read, is_invariant;
+    int writer_count;
+    int first_step, last_step;
+    int place;
+} Buffer;
+
+/* Pointers are seen as u64. */
+typedef struct {
+    Buffer *buffer;
+    int start; /* In bytes, as the strides are. */
+    Type type;
+    int strides[MAX_RANK];
+} View;
+
+/* A step whose places are still relative to its buffers. */
+typedef struct {
+    Step step;
+    Buffer *buffers[MAX_OPERANDS];
+} Draft;
+typedef VECTOR(Draft *) Drafts;
+
+typedef struct {
+    Compiler *compiler;
+    const Routines *routines;
+    const Inst *inst; /* The one being planned. */
+    View *views;      /* By value id. */
+    const int *origins;
+    bool in_combiner;
+    Drafts drafts;
+    VECTOR(Buffer *) buffers;
+    View arguments, grid, program_ids; /* Filled in by run.c. */
+} Planner;
+
+static inline View view_of(const Planner *planner, const Value *value) {
+    return planner->views[value->id];
+}
+
+/* Views (view.c). None of these emits a step. */
+
+/* Row-major, in a buffer of its own. */
+View new_view(Planner *planner, Type type);
+View retype(View view, Dtype dtype);
+View broadcast_view(View view, Type shape);
+View permute_view(View view, const int *axes);
+View move_axis(View view, int from, int to);
+/* `count` positions along the axis, `step` apart. */
+View slice_view(View view, int axis, int first, int count, int step);
+/* One position, without the axis. */
+View index_view(View view, int axis, int position);
+/* False if no strides give the new shape. */
+bool try_reshape(View *view, Type shape);
+/* The shape of views[0], with extent 1 along the axes where none of the views varies. */
+Type varying_shape(const View *views, int count);
+/* Undoes a broadcast, along the axes where `shape` has extent 1. */
+View shrink_view(View view, Type shape);
+
+/* Steps (emit.c). */
+
+/* Without loops. A view with no buffer is an operand left out. */
+Step *emit_step(Planner *planner, StepKind kind, Routine routine, const View *operands, int count);
+/* With loops over the one shape of the operands. Rows are joined while they are shorter than `longest`. */
+Step *emit_nest(Planner *planner, StepKind kind, Routine routine, const View *operands, int count,
+                int longest);
+View emit_constant(Planner *planner, Dtype dtype, uint64_t bits);
+/* As if all were read before any is written. */
+void emit_copies(Planner *planner, const View *to, const View *from, int count);
+View copy_of(Planner *planner, View view);
+/* The first of the trailing axes that together have `length` elements, or 0 if all together have fewer. */
+int first_row_axis(Type type, int length);
+/* The view, copied if need be so that it is dense from axis `first` on. */
+View dense_from(Planner *planner, View view, int first);
+View reshape_view(Planner *planner, View view, Type shape);
+
+/* Element-wise ops (arithmetic.c). Scalars among the operands are broadcast. */
+
+View emit_arithmetic(Planner *planner, Op op, unsigned flags, const View *operands, int count);
+View emit_binary(Planner *planner, Op op, View a, View b);
+View emit_select(Planner *planner, View condition, View yes, View no);
+View emit_cast(Planner *planner, View view, Dtype dtype, unsigned flags);
+View emit_offset(Planner *planner, View pointers, View offsets, int scale);
+/* The type that arithmetic on a dtype is done in. */
+Dtype working_dtype(Dtype dtype);
+
+/* The rest. */
+
+/* Plans all but the yield, and returns the views of what is yielded (plan.c). */
+View *plan_block(Planner *planner, const Block *block, const View *parameters);
+View *views_of(Planner *planner, Values values);
+void bind_views(Planner *planner, Values values, const View *views);
+/* control.c */
+void plan_for(Planner *planner, const Inst *inst);
+void plan_while(Planner *planner, const Inst *inst);
+void plan_if(Planner *planner, const Inst *inst);
+/* combine.c */
+void plan_reduce(Planner *planner, const Inst *inst);
+void plan_scan(Planner *planner, const Inst *inst);
+/* By value id, the parameter that a pointer derives from, or UNKNOWN_ORIGIN (origins.c). */
+const int *find_origins(const Function *function);
+/* Places the buffers and completes the program (schedule.c). */
+void schedule_steps(Planner *planner, CpuProgram *program);
+_Noreturn void fail_for_space(Planner *planner, Span span);
+
+#endif

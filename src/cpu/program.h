@@ -1,0 +1,139 @@
+/* A planned CPU program: a flat list of steps over one workspace per thread.
+ *
+ * Every tile has a fixed place in the workspace and fixed strides, so a step is a routine, the places of its
+ * operands, and a nest of loops over them. The routine runs the two innermost loops itself. Everything else
+ * that the IR can say (views, narrow types, reductions, carried values) is spelt out in such steps by the
+ * planner, which planner.h describes. */
+#ifndef EFT_CPU_PROGRAM_H
+#define EFT_CPU_PROGRAM_H
+
+#include "cpu/cpu.h"
+
+enum { MAX_OPERANDS = 6, TILE_ALIGNMENT = 64, UNKNOWN_ORIGIN = -1 };
+
+/* One loop of a step. */
+typedef struct {
+    int extent;
+    int strides[MAX_OPERANDS]; /* In bytes. */
+} Axis;
+
+/* Why a program stopped. */
+typedef enum { FAULT_NONE, FAULT_OUT_OF_BOUNDS, FAULT_MISALIGNED, FAULT_ZERO_STEP } Fault;
+
+/* What one thread runs programs with. */
+typedef struct {
+    char *workspace;
+    const CpuArgument *arguments;
+    uintptr_t fault_address;
+} Worker;
+
+typedef struct Step Step;
+
+/* Covers step->axes[0], the columns, and step->axes[1], the rows. Operand i starts `places[i]` bytes into the
+ * workspace. Operand 0 is the result, if there is one, and overlaps no other. */
+typedef Fault (*Routine)(const Step *step, Worker *worker, const int *places);
+
+/* Whether `count` integers, one after another, differ by `difference`, wrapping around. */
+typedef bool (*ProgressionTest)(const void *numbers, int count, int difference);
+
+/* The operands of a load, store or atomic. Each lane's address is BASE + OFFSETS * scale, and BASE is the
+ * same all along a row. A store's RESULT is unused, and a load's VALUE is what masked lanes get. */
+enum { ACCESS_RESULT, ACCESS_BASE, ACCESS_OFFSETS, ACCESS_MASK, ACCESS_VALUE, ACCESS_EXPECTED };
+
+typedef struct {
+    int bytes;        /* Of an element. */
+    int offset_bytes; /* 4 or 8; offsets are signed. */
+    int scale;
+    int origin; /* The parameter that the pointers derive from, or UNKNOWN_ORIGIN. */
+    ProgressionTest is_progression;
+} Access;
+
+typedef enum {
+    STEP_COMPUTE,     /* Calls the routine, which only writes the result. */
+    STEP_EFFECT,      /* Calls the routine, which may also fault or touch the user's memory. */
+    STEP_JUMP,        /* Goes to the target. */
+    STEP_JUMP_UNLESS, /* Goes there if operand 1, an i1, is false. */
+    STEP_COUNT_DOWN,  /* Goes there if operand 1, a u64, is zero, and otherwise decrements it. */
+    STEP_RETRY,       /* A jump that closes a loop in which a program may be waiting for another. */
+    STEP_END,
+} StepKind;
+
+struct Step {
+    StepKind kind;
+    int rank; /* At least 2. */
+    Routine routine;
+    int places[MAX_OPERANDS];
+    Axis axes[MAX_RANK]; /* Innermost first. */
+    union {
+        int target; /* A step's index. */
+        uint64_t constant;
+        Access access;
+        struct {
+            int depth, a_stride, b_stride; /* The axis that is summed over. */
+        } dot;
+        struct {
+            int bytes, extent, stride; /* The source's elements, and the axis that is picked from. */
+        } gather;
+    };
+    const Inst *inst;
+};
+
+struct CpuProgram {
+    const Function *function;
+    const Step *steps;
+    int entry; /* The steps before it depend only on the arguments, and run once for each thread. */
+    int workspace_bytes;
+    int arguments_place; /* Eight bytes for each. */
+    int grid_place;      /* Three i32 extents. */
+    int program_place;   /* Three i32 ids. */
+    double cost;         /* A guess at one program's time, in nanoseconds. */
+    bool may_wait;       /* For another program. */
+};
+
+/* Routines that are compiled once for each instruction set (simd/). */
+
+/* Not in the IR: an inexact result gets its last bit set, which makes a second rounding harmless. */
+enum { FLAG_TO_ODD = 1 << 30 };
+
+/* Operands are dense along the columns. Where signedness makes no difference, only the unsigned is listed. */
+typedef struct {
+    Op op;
+    unsigned flags;
+    Dtype from, to;
+    Routine routine;
+} MapRoutine;
+
+typedef struct {
+    const MapRoutine *maps;
+    int map_count;
+    Routine copies[4];                    /* By the logarithm of the element size. Take any strides. */
+    Routine dots[DTYPE_COUNT];            /* (result, a, b, c). All but a are dense along the columns. */
+    ProgressionTest progression_tests[2]; /* On 32 and 64 bits. */
+} Routines;
+
+/* Each is NULL if this processor cannot run it. */
+const Routines *baseline_routines(void);
+const Routines *avx2_routines(void);
+const Routines *avx512_routines(void);
+
+/* plan_cpu_program, with the choice of instruction set left to the caller. */
+CpuProgram *plan_with_routines(Function *function, const Routines *routines);
+
+/* The other routines (access.c and routines.c). */
+
+Fault run_load(const Step *step, Worker *worker, const int *places);
+Fault run_store(const Step *step, Worker *worker, const int *places);
+Fault run_atomic(const Step *step, Worker *worker, const int *places);
+Fault run_constant(const Step *step, Worker *worker, const int *places);
+Fault run_arange(const Step *step, Worker *worker, const int *places);
+/* (result, source, indices), where the source's stride along the picked axis is in step->gather. */
+Fault run_gather(const Step *step, Worker *worker, const int *places);
+/* (u64 result, start, stop, step), widened to 64 bits from the type of the loop's index. */
+Fault run_count_trips(const Step *step, Worker *worker, const int *places);
+
+/* Where a row of one operand starts. */
+static inline void *row_of(const Step *step, const Worker *worker, const int *places, int index, int row) {
+    return worker->workspace + (places[index] + row * step->axes[1].strides[index]);
+}
+
+#endif

@@ -1,0 +1,61 @@
+/* The routines that neither touch the user's memory nor gain from wide vectors. */
+#include "cpu/program.h"
+
+#include <string.h>
+
+/* Like the reading of arguments, this counts on a number's low bytes coming first. */
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the CPU back end needs a little-endian machine");
+
+Fault run_constant(const Step *step, Worker *worker, const int *places) {
+    memcpy(worker->workspace + places[0], &step->constant, sizeof step->constant);
+    return FAULT_NONE;
+}
+
+Fault run_arange(const Step *step, Worker *worker, const int *places) {
+    int32_t *out = row_of(step, worker, places, 0, 0);
+    for (int i = 0, count = step->axes[0].extent; i < count; i++)
+        out[i] = i;
+    return FAULT_NONE;
+}
+
+static inline void gather_row(const Step *step, char *out, const char *source, const char *indices,
+                              size_t bytes) {
+    Axis columns = step->axes[0];
+    int extent = step->gather.extent, stride = step->gather.stride;
+    for (int i = 0; i < columns.extent; i++) {
+        int32_t index = *(const int32_t *)(indices + i * columns.strides[2]);
+        if (index < 0 || index >= extent)
+            index = (index % extent + extent) % extent;
+        memcpy(out + i * columns.strides[0], source + (i * columns.strides[1] + index * stride), bytes);
+    }
+}
+
+Fault run_gather(const Step *step, Worker *worker, const int *places) {
+    for (int row = 0; row < step->axes[1].extent; row++) {
+        char *out = row_of(step, worker, places, 0, row);
+        const char *source = row_of(step, worker, places, 1, row);
+        const char *indices = row_of(step, worker, places, 2, row);
+        switch (step->gather.bytes) {
+        case 1: gather_row(step, out, source, indices, 1); break;
+        case 2: gather_row(step, out, source, indices, 2); break;
+        case 4: gather_row(step, out, source, indices, 4); break;
+        default: gather_row(step, out, source, indices, 8); break;
+        }
+    }
+    return FAULT_NONE;
+}
+
+/* Counting first means that an index which would wrap after the last trip ends the loop all the same. */
+Fault run_count_trips(const Step *step, Worker *worker, const int *places) {
+    uint64_t *numbers[4];
+    for (int i = 0; i < 4; i++)
+        numbers[i] = row_of(step, worker, places, i, 0);
+    uint64_t sign = is_signed(operand(step->inst, 0)->type.dtype) ? (uint64_t)1 << 63 : 0;
+    uint64_t start = *numbers[1] ^ sign, stop = *numbers[2] ^ sign, stride = *numbers[3];
+    bool descends = stride & sign;
+    uint64_t low = descends ? stop : start, high = descends ? start : stop;
+    if (low < high && !stride)
+        return FAULT_ZERO_STEP;
+    *numbers[0] = low < high ? (high - low - 1) / (descends ? 0 - stride : stride) + 1 : 0;
+    return FAULT_NONE;
+}

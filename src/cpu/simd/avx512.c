@@ -1,0 +1,18 @@
+/* The routines for x86-64 processors with AVX-512. */
+#include "cpu/program.h"
+
+#ifdef __x86_64__
+#define TARGET __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,fma")))
+#define VECTOR_BYTES 64
+#define BLOCK_VECTORS 4
+#include "cpu/simd/template.h"
+#endif
+
+const Routines *avx512_routines(void) {
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512vl"))
+        return &routines;
+#endif
+    return NULL;
+}

@@ -1,0 +1,190 @@
+/* The element-wise routines, as part of the template in simd/template.h.
+ *
+ * There is arithmetic on 32 and 64 bits only, and narrow types convert only to and from 32 bits: the planner
+ * composes the rest. That keeps the routines few enough to compile for every instruction set. */
+
+typedef uint8_t ElementI1, ElementU8, ElementF8E4M3, ElementF8E5M2;
+typedef uint16_t ElementU16, ElementF16, ElementBF16;
+typedef uint32_t ElementU32;
+typedef uint64_t ElementU64;
+typedef int8_t ElementI8;
+typedef int16_t ElementI16;
+typedef int32_t ElementI32;
+typedef int64_t ElementI64;
+typedef float ElementF32;
+typedef double ElementF64;
+
+/* clang-format off */
+/*    op        flags               from  to   element i of the result */
+#define BIT_MAPS(X, U)                                                                     \
+    X(AND,      0,                  U,    U,   a[i] & b[i])                                \
+    X(OR,       0,                  U,    U,   a[i] | b[i])                                \
+    X(XOR,      0,                  U,    U,   a[i] ^ b[i])
+
+#define INTEGER_MAPS(X, S, U, width, divide)                                               \
+    BIT_MAPS(X, U)                                                                         \
+    X(ADD,      0,                  U,    U,   a[i] + b[i])                                \
+    X(SUB,      0,                  U,    U,   a[i] - b[i])                                \
+    X(MUL,      0,                  U,    U,   a[i] * b[i])                                \
+    X(DIV,      0,                  U,    U,   b[i] ? a[i] / b[i] : a[i])                  \
+    X(DIV,      0,                  S,    U,   divide(a[i], b[i]))                         \
+    X(REM,      0,                  U,    U,   b[i] ? a[i] % b[i] : a[i])                  \
+    X(REM,      0,                  S,    U,   a[i] - divide(a[i], b[i]) * b[i])           \
+    X(MIN,      0,                  U,    U,   a[i] < b[i] ? a[i] : b[i])                  \
+    X(MIN,      0,                  S,    U,   a[i] < b[i] ? a[i] : b[i])                  \
+    X(MAX,      0,                  U,    U,   a[i] > b[i] ? a[i] : b[i])                  \
+    X(MAX,      0,                  S,    U,   a[i] > b[i] ? a[i] : b[i])                  \
+    X(ABS,      0,                  U,    U,   a[i])                                       \
+    X(ABS,      0,                  S,    U,   a[i] < 0 ? 0 - (Element##U)a[i] : (Element##U)a[i]) \
+    X(SHL,      0,                  U,    U,   (b[i] < (width)) * (a[i] << b[i] % (width))) \
+    X(SHR,      0,                  U,    U,   (b[i] < (width)) * (a[i] >> b[i] % (width))) \
+    X(SHR,      0,                  S,    U,   a[i] >> ((Element##U)b[i] < (width) ? b[i] : (width) - 1)) \
+    X(CLZ,      0,                  U,    U,   a[i] ? __builtin_clzll(a[i]) - 64 + (width) : (width)) \
+    X(POPCOUNT, 0,                  U,    U,   __builtin_popcountll(a[i]))                 \
+    X(EQ,       0,                  U,    I1,  a[i] == b[i])                               \
+    X(NE,       0,                  U,    I1,  a[i] != b[i])                               \
+    X(LT,       0,                  U,    I1,  a[i] < b[i])                                \
+    X(LT,       0,                  S,    I1,  a[i] < b[i])                                \
+    X(LE,       0,                  U,    I1,  a[i] <= b[i])                               \
+    X(LE,       0,                  S,    I1,  a[i] <= b[i])
+
+#define FLOAT_MAPS(X, F, Float, f)                                                         \
+    X(ADD,      0,                  F,    F,   a[i] + b[i])                                \
+    X(SUB,      0,                  F,    F,   a[i] - b[i])                                \
+    X(MUL,      0,                  F,    F,   a[i] * b[i])                                \
+    X(DIV,      0,                  F,    F,   a[i] / b[i])                                \
+    X(REM,      0,                  F,    F,   fmod##f(a[i], b[i]))                        \
+    X(MIN,      0,                  F,    F,   min_##Float(a[i], b[i], false))             \
+    X(MIN,      FLAG_PROPAGATE_NAN, F,    F,   min_##Float(a[i], b[i], true))              \
+    X(MAX,      0,                  F,    F,   max_##Float(a[i], b[i], false))             \
+    X(MAX,      FLAG_PROPAGATE_NAN, F,    F,   max_##Float(a[i], b[i], true))              \
+    X(ABS,      0,                  F,    F,   fabs##f(a[i]))                              \
+    X(FMA,      0,                  F,    F,   fma##f(a[i], b[i], c[i]))                   \
+    X(SQRT,     0,                  F,    F,   sqrt##f(a[i]))                              \
+    X(RSQRT,    0,                  F,    F,   1 / sqrt##f(a[i]))                          \
+    X(FLOOR,    0,                  F,    F,   floor##f(a[i]))                             \
+    X(CEIL,     0,                  F,    F,   ceil##f(a[i]))                              \
+    X(TRUNC,    0,                  F,    F,   trunc##f(a[i]))                             \
+    X(RINT,     0,                  F,    F,   rint##f(a[i]))                              \
+    X(EQ,       0,                  F,    I1,  a[i] == b[i])                               \
+    X(NE,       0,                  F,    I1,  a[i] != b[i])                               \
+    X(LT,       0,                  F,    I1,  a[i] < b[i])                                \
+    X(LE,       0,                  F,    I1,  a[i] <= b[i])                               \
+    X(CAST,     0,                  I32,  F,   a[i])                                       \
+    X(CAST,     0,                  U32,  F,   a[i])                                       \
+    X(CAST,     0,                  I64,  F,   a[i])                                       \
+    X(CAST,     0,                  U64,  F,   a[i])                                       \
+    X(CAST,     0,                  F,    I32, SATURATE(int32_t, a[i], INT32_MIN, INT32_MAX, 0x1p31f)) \
+    X(CAST,     0,                  F,    U32, SATURATE(uint32_t, a[i], 0, UINT32_MAX, 0x1p32f)) \
+    X(CAST,     0,                  F,    I64, SATURATE(int64_t, a[i], INT64_MIN, INT64_MAX, 0x1p63f)) \
+    X(CAST,     0,                  F,    U64, SATURATE(uint64_t, a[i], 0, UINT64_MAX, 0x1p64f))
+
+#define NARROW_FLOAT_MAPS(X, F)                                                            \
+    X(CAST,     0,                  F,    F32, widen_float(F, a[i]))                       \
+    X(CAST,     0,                  F32,  F,   narrow_float(F, a[i], false))               \
+    X(CAST,     FLAG_TOWARD_ZERO,   F32,  F,   narrow_float(F, a[i], true))
+
+/* The condition comes last, and is bytes whatever it chooses between. */
+#define SELECT_MAP(X, U) X(SELECT, 0, U, U, choose_##U(((const uint8_t *)c)[i], a[i], b[i]))
+
+#define MAPS(X)                                                                            \
+    FLOAT_MAPS(X, F32, float, f)                                                           \
+    INTEGER_MAPS(X, I32, U32, 32, divide_i32)                                              \
+    INTEGER_MAPS(X, I64, U64, 64, divide_i64)                                              \
+    FLOAT_MAPS(X, F64, double, )                                                           \
+    BIT_MAPS(X, U8)                                                                        \
+    SELECT_MAP(X, U8) SELECT_MAP(X, U16) SELECT_MAP(X, U32) SELECT_MAP(X, U64)             \
+    NARROW_FLOAT_MAPS(X, F16) NARROW_FLOAT_MAPS(X, BF16)                                   \
+    NARROW_FLOAT_MAPS(X, F8E4M3) NARROW_FLOAT_MAPS(X, F8E5M2)                              \
+    X(MUL_HIGH, 0,                  U32,  U32, (uint64_t)a[i] * b[i] >> 32)                \
+    X(MUL_HIGH, 0,                  I32,  U32, (uint64_t)((int64_t)a[i] * b[i]) >> 32)     \
+    X(MUL_HIGH, 0,                  U64,  U64, multiply_high_u64(a[i], b[i]))              \
+    X(MUL_HIGH, 0,                  I64,  U64, multiply_high_i64(a[i], b[i]))              \
+    X(FMA,      FLAG_TO_ODD,        F32,  F32, fma_to_odd(a[i], b[i], c[i]))               \
+    X(EXP2,     0,                  F32,  F32, exp2_float(a[i]))                           \
+    X(FAST_LOG2, 0,                 F32,  F32, log2_float(a[i]))                           \
+    X(FAST_SIN, 0,                  F32,  F32, sinf(a[i]))                                 \
+    X(FAST_COS, 0,                  F32,  F32, cosf(a[i]))                                 \
+    X(CAST,     0,                  F32,  F64, a[i])                                       \
+    X(CAST,     0,                  F64,  F32, a[i])                                       \
+    X(CAST,     FLAG_TOWARD_ZERO,   F64,  F32, float_toward_zero(a[i]))                    \
+    X(CAST,     0,                  I8,   U32, a[i])                                       \
+    X(CAST,     0,                  U8,   U32, a[i])                                       \
+    X(CAST,     0,                  I16,  U32, a[i])                                       \
+    X(CAST,     0,                  U16,  U32, a[i])                                       \
+    X(CAST,     0,                  I32,  U64, a[i])                                       \
+    X(CAST,     0,                  U32,  U64, a[i])                                       \
+    X(CAST,     0,                  U64,  U32, a[i])                                       \
+    X(CAST,     0,                  U32,  U16, a[i])                                       \
+    X(CAST,     0,                  U32,  U8,  a[i])
+/* clang-format on */
+
+/* Passing both choices reads both, which is what lets the compiler use a blend. */
+#define DEFINE_CHOOSE(U)                                                             \
+    INLINE Element##U choose_##U(uint8_t condition, Element##U yes, Element##U no) { \
+        return condition ? yes : no;                                                 \
+    }
+DEFINE_CHOOSE(U8)
+DEFINE_CHOOSE(U16)
+DEFINE_CHOOSE(U32)
+DEFINE_CHOOSE(U64)
+
+#define ROW(index) row_of(step, worker, places, index, row)
+
+/* A row is a function of its own because compilers heed `restrict` only on parameters. */
+#define DEFINE_MAP(op, flags, from, to, element)                                                          \
+    TARGET INLINE void row_##op##_##flags##_##from##_##to(int count, Element##to *restrict out,           \
+                                                          const Element##from *a, const Element##from *b, \
+                                                          const Element##from *c) {                       \
+        (void)b, (void)c;                                                                                 \
+        for (int i = 0; i < count; i++)                                                                   \
+            out[i] = (Element##to)(element);                                                              \
+    }                                                                                                     \
+    TARGET static Fault map_##op##_##flags##_##from##_##to(                                               \
+        const Step *restrict step, Worker *restrict worker, const int *restrict places) {                 \
+        for (int row = 0; row < step->axes[1].extent; row++)                                              \
+            row_##op##_##flags##_##from##_##to(step->axes[0].extent, ROW(0), ROW(1), ROW(2), ROW(3));     \
+        return FAULT_NONE;                                                                                \
+    }
+MAPS(DEFINE_MAP)
+
+#define AS_MAP_ROUTINE(op, flags, from, to, element) \
+    {OP_##op, flags, from, to, map_##op##_##flags##_##from##_##to},
+static const MapRoutine maps[] = {MAPS(AS_MAP_ROUTINE)};
+
+#define DEFINE_COPY(U)                                                                         \
+    TARGET INLINE void copy_row_##U(int count, Element##U *restrict out, ptrdiff_t out_stride, \
+                                    const Element##U *in, ptrdiff_t in_stride) {               \
+        if (out_stride == 1 && in_stride == 1 && count >= 16)                                  \
+            memcpy(out, in, sizeof *in *(size_t)count);                                        \
+        else if (out_stride == 1 && in_stride == 0)                                            \
+            for (int i = 0; i < count; i++)                                                    \
+                out[i] = *in;                                                                  \
+        else                                                                                   \
+            for (int i = 0; i < count; i++)                                                    \
+                out[i * out_stride] = in[i * in_stride];                                       \
+    }                                                                                          \
+    TARGET static Fault copy_##U(const Step *restrict step, Worker *restrict worker,           \
+                                 const int *restrict places) {                                 \
+        const Axis *columns = &step->axes[0];                                                  \
+        const int bytes = sizeof(Element##U);                                                  \
+        for (int row = 0; row < step->axes[1].extent; row++)                                   \
+            copy_row_##U(columns->extent, ROW(0), columns->strides[0] / bytes, ROW(1),         \
+                         columns->strides[1] / bytes);                                         \
+        return FAULT_NONE;                                                                     \
+    }
+DEFINE_COPY(U8)
+DEFINE_COPY(U16)
+DEFINE_COPY(U32)
+DEFINE_COPY(U64)
+
+#define DEFINE_PROGRESSION_TEST(U)                                                          \
+    TARGET static bool is_progression_##U(const void *numbers, int count, int difference) { \
+        const Element##U *actual = numbers;                                                 \
+        Element##U expected = actual[0], strays = 0;                                        \
+        for (int i = 0; i < count; i++, expected += (Element##U)difference)                 \
+            strays |= actual[i] ^ expected;                                                 \
+        return !strays;                                                                     \
+    }
+DEFINE_PROGRESSION_TEST(U32)
+DEFINE_PROGRESSION_TEST(U64)
