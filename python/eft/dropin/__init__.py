@@ -12,7 +12,8 @@ import os
 import sys
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
-_PATH = os.path.join(_HERE, "path")
+HOOK_FOLDER = os.path.join(_HERE, "path")
+HOME = os.path.dirname(os.path.dirname(_HERE))  # The folder that `import eft` looks in.
 
 
 def install() -> None:
@@ -24,19 +25,18 @@ def install() -> None:
             "before the imports that bring it in (torch.optim and transformers do), or start the program "
             "with `python -m eft`. In a notebook, restart the kernel first."
         )
-    if _PATH not in sys.path:
-        sys.path.append(_PATH)
+    if HOOK_FOLDER not in sys.path:
+        sys.path.append(HOOK_FOLDER)
     importlib.import_module("_eft_hook").activate()
     pass_to_children()
 
 
 def pass_to_children() -> None:
     """Turns the drop-in on for every interpreter that inherits this process's environment."""
-    folders = [_PATH]
+    folders = [HOOK_FOLDER]
     if os.environ.get("PYTHONPATH"):
         folders += os.environ["PYTHONPATH"].split(os.pathsep)
     # A child must find eft too. Listing a whole site-packages would shadow its standard library.
-    home = os.path.dirname(os.path.dirname(_HERE))
-    if not home.endswith("-packages"):
-        folders.append(home)
+    if not HOME.endswith("-packages"):
+        folders.append(HOME)
     os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(folders))
