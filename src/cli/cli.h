@@ -1,0 +1,27 @@
+/* The subcommands of the eft program. Each takes the words after its name, and returns the exit status. */
+#ifndef EFT_CLI_CLI_H
+#define EFT_CLI_CLI_H
+
+#include "base/compiler.h"
+
+enum { EXIT_MISUSE = 2 };
+
+int run_compile(int count, char **words);
+int run_enable(int count, char **words);
+int run_disable(int count, char **words);
+
+/* An option such as "--target", which takes a value, or an operand such as "KERNEL". */
+typedef struct {
+    const char *name;
+    const char **value; /* Keeps what it held if the option is not given. */
+    bool is_required;
+} Option;
+
+/* `options` ends at a NULL name. Reports any misuse, and returns an exit status. */
+int parse_options(int count, char **words, const Option *options);
+
+/* These print "eft: " and a line on standard error, and return EXIT_MISUSE and EXIT_FAILURE. */
+int report_misuse(const char *pattern, ...) PRINTF_LIKE(1, 2);
+int report_failure(const char *pattern, ...) PRINTF_LIKE(1, 2);
+
+#endif

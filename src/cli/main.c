@@ -1,0 +1,93 @@
+/* The eft program: picks a subcommand from a table, which is also the text of --help. */
+#include "cli/cli.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    const char *name;
+    int (*run)(int count, char **words);
+    const char *summary, *arguments, *details;
+} Command;
+
+static const Command commands[] = {
+    {"compile", run_compile, "Compile a kernel to PTX or tile IR",
+     " FILE.py KERNEL --signature SIGNATURE --target sm_NN [OPTION...]",
+     "  --signature S   One entry for each parameter, such as '*fp16:16,*fp32,i32:16,128': a type, with\n"
+     "                  :16 if the address or number is a multiple of 16, or the value of a constexpr\n"
+     "  --target sm_NN  The GPU's compute capability; not needed with --emit ir\n"
+     "  --driver X.Y    The CUDA version of the driver that must take the PTX (default: the newest)\n"
+     "  --num-warps N   Warps in a program (default: 4)\n"
+     "  --num-stages N  How deep loops are pipelined (default: 3)\n"
+     "  --emit ir|ptx   What to write (default: ptx)\n"
+     "  -o OUT          Where to write it (default: standard output)\n"},
+    {"enable", run_enable, "Make `import triton` give eft throughout a Python environment", "",
+     "Acts on the environment that this program is installed in, else on the first Python on PATH.\n"
+     "Triton's own files are left alone. For one program only, use `python -m eft SCRIPT.py`.\n"},
+    {"disable", run_disable, "Undo `eft enable`", "", "Acts on the same environment as `eft enable`.\n"},
+};
+
+static void report(const char *pattern, va_list arguments) {
+    fputs("eft: ", stderr);
+    vfprintf(stderr, pattern, arguments);
+    fputc('\n', stderr);
+}
+
+int report_misuse(const char *pattern, ...) {
+    va_list arguments;
+    va_start(arguments, pattern);
+    report(pattern, arguments);
+    va_end(arguments);
+    return EXIT_MISUSE;
+}
+
+int report_failure(const char *pattern, ...) {
+    va_list arguments;
+    va_start(arguments, pattern);
+    report(pattern, arguments);
+    va_end(arguments);
+    return EXIT_FAILURE;
+}
+
+static void print_overview(FILE *stream) {
+    fputs("usage: eft COMMAND [ARGUMENT...]\n       eft [COMMAND] --help\n       eft --version\n\n", stream);
+    for (int i = 0; i < COUNT_OF(commands); i++)
+        fprintf(stream, "  %-9s%s\n", commands[i].name, commands[i].summary);
+}
+
+static bool asks_for_help(const char *word) {
+    return !strcmp(word, "--help") || !strcmp(word, "-h");
+}
+
+static int run_command(const Command *command, int count, char **words) {
+    for (int i = 0; i < count; i++)
+        if (asks_for_help(words[i])) {
+            printf("usage: eft %s%s\n\n%s.\n\n%s", command->name, command->arguments, command->summary,
+                   command->details);
+            return EXIT_SUCCESS;
+        }
+    int status = command->run(count, words);
+    if (status == EXIT_MISUSE)
+        fprintf(stderr, "usage: eft %s%s\n", command->name, command->arguments);
+    return status;
+}
+
+int main(int count, char **words) {
+    if (count < 2) {
+        print_overview(stderr);
+        return EXIT_MISUSE;
+    }
+    if (asks_for_help(words[1])) {
+        print_overview(stdout);
+        return EXIT_SUCCESS;
+    }
+    if (!strcmp(words[1], "--version")) {
+        puts("eft " EFT_PROGRAM_VERSION);
+        return EXIT_SUCCESS;
+    }
+    for (int i = 0; i < COUNT_OF(commands); i++)
+        if (!strcmp(words[1], commands[i].name))
+            return run_command(&commands[i], count - 2, words + 2);
+    return report_misuse("there is no command '%s'; see `eft --help`", words[1]);
+}

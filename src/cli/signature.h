@@ -1,0 +1,10 @@
+/* The text of `eft compile --signature`, as arguments for the front end. docs/command.md has the grammar. */
+#ifndef EFT_CLI_SIGNATURE_H
+#define EFT_CLI_SIGNATURE_H
+
+#include "front/front.h"
+
+/* A tuple with one item for each parameter of `kernel`, which is a function of `file_host`. */
+Datum parse_signature(Compiler *compiler, const char *text, Host *file_host, Datum kernel);
+
+#endif
