@@ -1,0 +1,64 @@
+# The front door. `demo` needs a C compiler and CMake; the rest also need Python 3.10 or newer with pip,
+# and install what else they use into .venv.
+PYTHON ?= python3
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+BIN := $(CURDIR)/.venv/bin
+PIP := $(BIN)/python -m pip install --quiet
+C_FILES = $(shell find include src python tests examples -name '*.[ch]')
+MAKEFLAGS += --no-print-directory
+
+.NOTPARALLEL:
+.PHONY: demo build test test-c test-python lint bench clean
+
+demo:
+	cmake -S . -B build-demo --log-level=WARNING
+	cmake --build build-demo --parallel $(JOBS) --target eft_demo
+	build-demo/eft_demo
+
+# The command and the GPU simulator in build/, and the binding in place in python/eft/.
+build: build/compile_commands.json
+	cmake --build build --parallel $(JOBS)
+
+# The tests of the command then run its sanitised build.
+test: export EFT_TEST_PROGRAM = build-sanitize/bin/eft
+test: test-c test-python
+
+test-c:
+	cmake -S . -B build-sanitize -DEFT_TESTS=ON -DEFT_SANITIZE=ON -DCMAKE_BUILD_TYPE=Debug
+	cmake --build build-sanitize --parallel $(JOBS)
+	cd build-sanitize && ctest --output-on-failure
+
+# Each worker holds a copy of torch, so there are at most eight.
+test-python: build .venv/test-packages
+	$(BIN)/python -m pytest --numprocesses=$(JOBS) --maxprocesses=8 --dist=loadfile $(PYTEST_ARGS)
+
+lint: build .venv/lint-packages
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 4 $(BIN)/clang-tidy --quiet -p build
+
+bench: build .venv/test-packages
+	PYTHONPATH=python $(BIN)/python bench/run.py $(BENCH_ARGS)
+
+clean:
+	rm -rf build build-demo build-sanitize dist python/eft/_core.*so
+
+build/compile_commands.json: Makefile .venv/pyvenv.cfg
+	cmake -S . -B build -DEFT_TESTS=ON -DEFT_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python
+	touch $@
+
+.venv/pyvenv.cfg:
+	$(PYTHON) -m venv .venv
+
+# mamba-ssm is published only as source. This installs its Python files: it neither builds nor downloads
+# the CUDA extensions, and leaves out dependencies that Mamba2 does not use.
+.venv/test-packages: tests/requirements.txt .venv/pyvenv.cfg
+	$(PIP) -r $<
+	MAMBA_FORCE_BUILD=TRUE MAMBA_SKIP_CUDA_BUILD=TRUE $(PIP) --no-deps --no-build-isolation mamba-ssm==2.3.2.post1
+	touch $@
+
+.venv/lint-packages: .ci/linters.txt .venv/pyvenv.cfg
+	$(PIP) -r $<
+	touch $@
