@@ -1,0 +1,1 @@
+"""Kernels that exercise the GPU back end, checked against NumPy in float64."""

@@ -1,0 +1,98 @@
+"""Moves numbers to a device and back, and compares them."""
+
+import numpy as np
+
+import eft
+import eft.language as tl
+
+from .formats import decode, encode, rounded, storage
+
+GUARD = 64  # Elements after each tensor, which no kernel may change.
+POISON = 0xFF  # As every byte of a float, NaN.
+
+
+class Memory:
+    """Tensors of any dtype on one device, and the random numbers to fill them with."""
+
+    def __init__(self, device):
+        self.device = device
+        self.rng = np.random.default_rng(0)
+        self._tensors = {}
+
+    def random(self, shape, dtype=tl.float32):
+        """Normal floats that `dtype` holds exactly, or integers over its whole range."""
+        if dtype.is_floating():
+            return rounded(self.rng.standard_normal(shape), dtype)
+        if dtype == tl.int1:
+            return self.rng.random(shape) < 0.5
+        return self.rng.integers(0, 1 << 64, shape, np.uint64).astype(storage(dtype))
+
+    def small(self, shape, limit=3):
+        """Integers whose sums and products are exact in any order."""
+        return self.rng.integers(-limit, limit + 1, shape)
+
+    def put(self, values, dtype=tl.float32, skip=0):
+        """`skip` elements go before the tensor, to give it the alignment of an offset view."""
+        return self._place(encode(values, dtype), dtype, skip)
+
+    def empty(self, shape, dtype=tl.float32, skip=0):
+        return self._place(_poison(np.prod(shape, dtype=int), dtype).reshape(shape), dtype, skip)
+
+    def get(self, tensor):
+        _, whole, shape, dtype, skip = self._tensors[id(tensor)]
+        stored = self.device.get(whole)
+        guards = np.concatenate([stored[:skip], stored[-GUARD:]])
+        assert guards.tobytes() == _poison(skip + GUARD, dtype).tobytes(), "a store fell outside the tensor"
+        return decode(stored[skip:-GUARD].reshape(shape), dtype)
+
+    def _place(self, stored, dtype, skip):
+        whole = self.device.put(np.concatenate([_poison(skip, dtype), stored.ravel(), _poison(GUARD, dtype)]))
+        tensor = _view(whole, skip, stored.size, dtype)
+        self._tensors[id(tensor)] = tensor, whole, stored.shape, dtype, skip
+        return tensor
+
+
+def _poison(count, dtype):
+    byte = 1 if dtype == tl.int1 else POISON
+    return np.full(count * storage(dtype).itemsize, byte, np.uint8).view(storage(dtype))
+
+
+def _view(whole, skip, count, dtype):
+    return eft.reinterpret(whole[skip : skip + count], dtype)
+
+
+def assert_equal(actual, expected):
+    """NaN equals NaN."""
+    np.testing.assert_array_equal(actual, np.broadcast_to(expected, actual.shape))
+
+
+def assert_within(actual, expected, bound):
+    """Each element is within its own `bound`; infinities and NaNs must match."""
+    expected = np.broadcast_to(expected, actual.shape)
+    with np.errstate(invalid="ignore"):
+        near = np.isfinite(expected) & (abs(actual - expected) <= bound)
+    np.testing.assert_array_equal(np.where(near, expected, actual), expected)
+
+
+def name(value):
+    """A parameter's part of a test's name."""
+    if isinstance(value, (tuple, list)):
+        return "x".join(map(name, value))
+    return getattr(value, "__name__", None) or str(value)
+
+
+@eft.jit
+def grid2(M: tl.constexpr, N: tl.constexpr):
+    """The offsets of a row-major tile."""
+    return tl.arange(0, M)[:, None] * N + tl.arange(0, N)[None, :]
+
+
+@eft.jit
+def grid3(B: tl.constexpr, M: tl.constexpr, N: tl.constexpr):
+    return tl.arange(0, B)[:, None, None] * (M * N) + grid2(M, N)[None, :, :]
+
+
+@eft.jit
+def store_flat(pointer, tile):
+    """Stores a tile of any rank in row-major order."""
+    tl.store(pointer + tl.reshape(tl.arange(0, tile.numel), tile.shape), tile)

@@ -1,0 +1,296 @@
+"""Every element-wise operation and cast, in every dtype. A kernel stores a row for each operation."""
+
+import numpy as np
+import pytest
+
+import eft
+import eft.language as tl
+
+from .formats import FLOATS, FP8, INTEGERS, decode, epsilon, rounded, storage
+from .harness import assert_equal, assert_within, name
+
+parametrize = pytest.mark.parametrize
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+N = 512
+
+
+@eft.jit
+def store_rows(out, rows, N: tl.constexpr):
+    for row in tl.static_range(len(rows)):
+        tl.store(out + row * N + tl.arange(0, N), rows[row])
+
+
+@eft.jit
+def apply(xs, ys, out, operations: tl.constexpr, N: tl.constexpr):
+    i = tl.arange(0, N)
+    store_rows(out, operations(tl.load(xs + i), tl.load(ys + i)), N)
+
+
+def evaluate(memory, operations, x, y, dtype, expected, result=None):
+    """Pairs each row that `operations` gives with the entry of `expected` in the same place."""
+    out = memory.empty((len(expected), N), result or dtype)
+    apply[(1,)](memory.put(x, dtype), memory.put(y, dtype), out, operations, N)
+    return zip(expected, memory.get(out), expected.values())
+
+
+def assert_rows(rows, relative=0.0, absolute=0.0):
+    for operation, actual, expected in rows:
+        print(operation)  # Shown on failure.
+        if relative or absolute:
+            assert_within(actual, expected, relative * abs(expected) + absolute)
+        else:
+            assert_equal(actual, expected)
+
+
+def operands(memory, dtype):
+    """Every pair of edge cases, then random numbers."""
+    if dtype.is_floating():
+        edges = np.array([0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, np.inf, -np.inf, np.nan])
+    else:
+        limits = np.iinfo(storage(dtype))
+        edges = np.array([0, 1, 2, 7, limits.max, limits.max - 1, limits.min, limits.min + 1], storage(dtype))
+        edges = np.concatenate([edges, ~edges[:4]])
+    x, y = memory.random(N, dtype), memory.random(N, dtype)
+    x[: edges.size**2], y[: edges.size**2] = np.repeat(edges, edges.size), np.tile(edges, edges.size)
+    return x, y
+
+
+def truncating_division(x, y):
+    remainder = np.fmod(x, y)
+    return (x - remainder) // y, remainder
+
+
+@eft.jit
+def integer_operations(x, y):
+    return x + y, x - y, x * y, x & y, x | y, x ^ y, ~x, -x, tl.abs(x), tl.minimum(x, y), tl.maximum(x, y)
+
+
+@parametrize("dtype", INTEGERS, ids=name)
+def test_integer_arithmetic_wraps(memory, dtype):
+    x, y = operands(memory, dtype)
+    expected = {"+": x + y, "-": x - y, "*": x * y, "&": x & y, "|": x | y, "^": x ^ y, "~": ~x, "negate": -x}
+    expected.update(abs=abs(x), minimum=np.minimum(x, y), maximum=np.maximum(x, y))
+    assert_rows(evaluate(memory, integer_operations, x, y, dtype, expected))
+
+
+@eft.jit
+def divisions(x, y):
+    return x // y, x % y, x // 8, x % 8, x // 7, x % 7
+
+
+@parametrize("dtype", INTEGERS, ids=name)
+def test_integer_division_truncates(memory, dtype):
+    x, y = operands(memory, dtype)
+    y[N // 2 :] >>= dtype.primitive_bitwidth - 5
+    y[(y == 0) | ((y == ~y.dtype.type(0)) & (x == np.iinfo(x.dtype).min))] = 3
+    expected = {}
+    for label, divisor in [("y", y), ("8", x.dtype.type(8)), ("7", x.dtype.type(7))]:
+        expected[f"// {label}"], expected[f"% {label}"] = truncating_division(x, divisor)
+    assert_rows(evaluate(memory, divisions, x, y, dtype, expected))
+
+
+@eft.jit
+def shifts(x, y):
+    return x << y, x >> y, x << 3, x >> 3, (x << 3) >> 3, (x + x) >> 1
+
+
+@parametrize("dtype", INTEGERS, ids=name)
+def test_shifts(memory, dtype):
+    x, _ = operands(memory, dtype)
+    y = (np.arange(N) % (dtype.primitive_bitwidth + 2)).astype(x.dtype)
+    expected = {"<<": x << y, ">>": x >> y, "<< 3": x << 3, ">> 3": x >> 3}
+    expected.update({"bits that << drops stay lost": (x << 3) >> 3, "so do carries": (x + x) >> 1})
+    assert_rows(evaluate(memory, shifts, x, y, dtype, expected))
+
+
+@eft.jit
+def high_product(x, y):
+    return (tl.umulhi(x, y),)
+
+
+@parametrize("dtype", [tl.uint32, tl.uint64], ids=name)
+def test_high_product(memory, dtype):
+    x, y = operands(memory, dtype)
+    high = (x.astype(object) * y.astype(object) >> dtype.primitive_bitwidth).astype(x.dtype)
+    assert_rows(evaluate(memory, high_product, x, y, dtype, {"umulhi": high}))
+
+
+@eft.jit
+def comparisons(x, y):
+    return x < y, x <= y, x > y, x >= y, x == y, x != y, x + y < x
+
+
+@parametrize("dtype", INTEGERS + FLOATS, ids=name)
+def test_comparisons(memory, dtype):
+    x, y = operands(memory, dtype)
+    expected = {"<": x < y, "<=": x <= y, ">": x > y, ">=": x >= y, "==": x == y, "!=": x != y}
+    expected["of a sum"] = rounded(x + y, dtype) < x
+    assert_rows(evaluate(memory, comparisons, x, y, dtype, expected, tl.int1))
+
+
+@eft.jit
+def logic(x, y):
+    return x & y, x | y, x ^ y, ~x, x == y, x != y, x < y, x <= y, x + y, x * y, tl.where(x, y, ~y)
+
+
+def test_booleans(memory):
+    x, y = memory.random(N, tl.int1), memory.random(N, tl.int1)
+    expected = {"&": x & y, "|": x | y, "^": x ^ y, "~": ~x, "==": x == y, "!=": x != y, "<": x < y}
+    expected.update({"<=": x <= y, "+": x ^ y, "*": x & y, "where": x == y})
+    assert_rows(evaluate(memory, logic, x, y, tl.int1, expected))
+
+
+@eft.jit
+def selections(x, y):
+    i = tl.arange(0, x.shape[0])
+    return tl.where(i % 3 == 0, x, y), tl.where(tl.program_id(0) == 0, y, x)
+
+
+@parametrize("dtype", [tl.int8, tl.uint16, tl.int32, tl.uint64, *FLOATS, *FP8], ids=name)
+def test_where(memory, dtype):
+    x, y = memory.random(N, dtype), memory.random(N, dtype)
+    expected = {"by element": np.where(np.arange(N) % 3 == 0, x, y), "by a scalar": y}
+    assert_rows(evaluate(memory, selections, x, y, dtype, expected))
+
+
+@eft.jit
+def float_operations(x, y):
+    low, high = tl.minimum(x, y, tl.PropagateNan.ALL), tl.maximum(x, y, tl.PropagateNan.ALL)
+    return x + y, x - y, x * y, -x, tl.abs(x), x % y, tl.minimum(x, y), tl.maximum(x, y), low, high, x * 0.5
+
+
+@parametrize("dtype", FLOATS, ids=name)
+def test_float_arithmetic_is_correctly_rounded(memory, dtype):
+    x, y = operands(memory, dtype)
+    x[-64:] = rounded(x[-64:] * 4096, dtype)
+    expected = {"+": x + y, "-": x - y, "*": x * y, "negate": -x, "abs": abs(x), "%": np.fmod(x, y)}
+    expected.update(
+        fmin=np.fmin(x, y), fmax=np.fmax(x, y), minimum=np.minimum(x, y), maximum=np.maximum(x, y)
+    )
+    expected["by a constant"] = x * 0.5
+    expected = {operation: rounded(values, dtype) for operation, values in expected.items()}
+    assert_rows(evaluate(memory, float_operations, x, y, dtype, expected))
+
+
+@eft.jit
+def inexact_operations(x, y):
+    return x / y, x / 3.0, tl.fma(x, x, tl.abs(y))
+
+
+@parametrize("dtype", FLOATS, ids=name)
+def test_division_and_fma(memory, dtype):
+    x, y = operands(memory, dtype)
+    expected = {"/": x / y, "/ 3": x / 3, "fma": x * x + abs(y)}
+    assert_rows(evaluate(memory, inexact_operations, x, y, dtype, expected), 2.5 * epsilon(dtype))
+
+
+@eft.jit
+def exact_functions(x, y):
+    return tl.div_rn(x, y), tl.sqrt_rn(x), tl.floor(x), tl.ceil(x), tl.fma(x, y, -(x * y))
+
+
+def test_exact_functions(memory):
+    x, y = operands(memory, tl.float32)
+    expected = {"div_rn": x / y, "sqrt_rn": np.sqrt(x), "floor": np.floor(x), "ceil": np.ceil(x)}
+    expected["fma rounds once"] = x * y - rounded(x * y, tl.float32)
+    expected = {operation: rounded(values, tl.float32) for operation, values in expected.items()}
+    assert_rows(evaluate(memory, exact_functions, x, y, tl.float32, expected))
+
+
+@eft.jit
+def functions(x, y):
+    powers = tl.exp(x), tl.exp2(x), tl.sigmoid(x), tl.sqrt(y), tl.rsqrt(y)
+    return powers + (tl.log(y), tl.log2(y), tl.sin(x), tl.cos(x), tl.floor(x), tl.ceil(x))
+
+
+@parametrize("dtype", [tl.float32, tl.float64], ids=name)
+def test_functions(memory, dtype):
+    x, y = operands(memory, dtype)
+    y[-256:] = abs(y[-256:])
+    expected = {"exp": np.exp(x), "exp2": np.exp2(x), "sigmoid": 1 / (1 + np.exp(-x)), "sqrt": np.sqrt(y)}
+    expected.update(rsqrt=1 / np.sqrt(y), log=np.log(y), log2=np.log2(y), sin=np.sin(x), cos=np.cos(x))
+    expected.update(floor=np.floor(x), ceil=np.ceil(x))
+    assert_rows(evaluate(memory, functions, x, y, dtype, expected), 8 * epsilon(dtype), epsilon(dtype))
+
+
+@eft.jit
+def cast(source, target, ROUNDING: tl.constexpr, N: tl.constexpr):
+    i = tl.program_id(0) * N + tl.arange(0, N)
+    tl.store(target + i, tl.load(source + i).to(target.dtype.element_ty, fp_downcast_rounding=ROUNDING))
+
+
+def run_cast(memory, x, source, target, rounding=None, block=N):
+    out = memory.empty(x.size, target)
+    cast[(x.size // block,)](memory.put(x, source), out, rounding, block)
+    return memory.get(out)
+
+
+def numbers_to_cast(memory, source, target):
+    if source == tl.int1:
+        return memory.random(N, source)
+    if source in FP8:
+        x = decode(np.arange(N).astype(np.uint8), source)
+        x[np.isinf(x)] = 0
+    else:
+        x, _ = operands(memory, source)
+    if source in INTEGERS:
+        x[N // 2 :] >>= (np.arange(N // 2) % source.primitive_bitwidth).astype(x.dtype)
+        # float64 could not serve as the reference for rounding these twice.
+        return x >> 11 if source.primitive_bitwidth == 64 and target in FLOATS[:3] + FP8 else x
+    if source in FLOATS:
+        x[N // 2 :] *= 2.0 ** memory.rng.integers(-26, 20, N // 2)
+        x[128:192] = 1 + np.arange(64) % 4 * 2.0 ** -(np.arange(64) // 4)  # Ties, in each narrow format.
+    if target in INTEGERS:  # Only numbers that fit.
+        limits = np.iinfo(storage(target))
+        x = rounded(x, source)
+        x = np.where((x >= limits.min) & (x <= limits.max), x, 1.5)
+    return rounded(x, source)
+
+
+ALL_TYPES = [tl.int1, *INTEGERS, *FLOATS]
+CASTS = [(a, b) for a in ALL_TYPES for b in ALL_TYPES if a != b]
+CASTS += [pair for a in FP8 for b in FLOATS for pair in [(a, b), (b, a)]]
+
+
+@parametrize("source, target", CASTS, ids=name)
+def test_cast(memory, source, target):
+    x = numbers_to_cast(memory, source, target)
+    through_fp32 = target.is_floating() and target.primitive_bitwidth < 32
+    expected = rounded(rounded(x, tl.float32) if through_fp32 else x, target)
+    assert_equal(run_cast(memory, x, source, target), expected)
+
+
+@parametrize("target", [tl.float16, tl.bfloat16, *FP8], ids=name)
+def test_narrowing_one_element_a_thread(memory, target):
+    x = numbers_to_cast(memory, tl.float32, target)
+    assert_equal(run_cast(memory, x, tl.float32, target, block=64), rounded(x, target))
+
+
+@parametrize("target", [tl.float16, tl.bfloat16, tl.float8e5], ids=name)
+def test_narrowing_toward_zero(memory, target):
+    x = memory.random(N)
+    assert_equal(run_cast(memory, x, tl.float32, target, "rtz"), rounded(x, target, np.trunc))
+
+
+@parametrize("source", FLOATS, ids=name)
+@parametrize("target", [tl.int32, tl.uint32, tl.int64, tl.uint64], ids=name)
+def test_float_to_integer_saturates(memory, source, target):
+    limits = np.iinfo(storage(target))
+    x = np.resize([np.inf, -np.inf, np.nan, 1e30, -1e30, -0.75], N)
+    expected = np.array([limits.max, limits.min, 0, limits.max, limits.min, 0], storage(target))
+    assert_equal(run_cast(memory, x, source, target), np.resize(expected, N))
+
+
+@eft.jit
+def flip_sign_bit(source, target, BITS: tl.constexpr, N: tl.constexpr):
+    x = tl.load(source + tl.arange(0, N))
+    sign = tl.full([N], 1, BITS) << (BITS.primitive_bitwidth - 1)
+    tl.store(target + tl.arange(0, N), (x.to(BITS, bitcast=True) ^ sign).to(x.dtype, bitcast=True))
+
+
+@parametrize("dtype", FLOATS + FP8, ids=name)
+@parametrize("signed", [False, True])
+def test_bitcast(memory, dtype, signed):
+    x, out = memory.random(N, dtype), memory.empty(N, dtype)
+    flip_sign_bit[(1,)](memory.put(x, dtype), out, tl.core.get_int_dtype(dtype.primitive_bitwidth, signed), N)
+    assert_equal(memory.get(out), -x)
