@@ -69,4 +69,9 @@ static inline uint32_t deposit_bits(uint32_t number, uint32_t mask) {
     return spread;
 }
 
+/* Counting from the lowest; 0 if there are too few. */
+static inline uint32_t nth_bit(uint32_t mask, int n) {
+    return deposit_bits(1u << n, mask);
+}
+
 #endif

@@ -42,19 +42,6 @@ static void add_barrier(Kernel *kernel, Touched *touched, Inst *before) {
     clear(kernel, touched);
 }
 
-static void touch_global(Kernel *kernel, Touched *touched, Inst *inst) {
-    uint64_t arguments = kernel->facts[pointers_of(inst)->id].arguments;
-    bool loads = inst->op == OP_LOAD || inst->op == OP_COPY_ASYNC, is_atomic = inst->op == OP_ATOMIC;
-    bool accumulates = is_atomic && inst->attributes.mode == ATOMIC_ADD && !kernel->uses[result(inst)->id];
-    uint64_t in_the_way =
-        touched->stored | (loads ? 0 : touched->loaded) | (accumulates ? 0 : touched->accumulated);
-    /* A scalar atomic that releases speaks for all that the program did before it. */
-    bool releases = is_atomic && !result(inst)->type.rank && inst->attributes.immediate & ORDER_RELEASE;
-    if (releases ? touched->loaded | touched->stored | touched->accumulated : in_the_way & arguments)
-        add_barrier(kernel, touched, inst);
-    *(loads ? &touched->loaded : accumulates ? &touched->accumulated : &touched->stored) |= arguments;
-}
-
 /* A ring's own slots are kept apart by its awaits. */
 static void prepare_write(Kernel *kernel, Touched *touched, Inst *inst, const Allocation *target) {
     for (int i = 0; i < kernel->allocations.count; i++) {
@@ -89,6 +76,20 @@ static void touch_shared(Kernel *kernel, Touched *touched, Inst *inst) {
     touched->shared[made->allocation->index] |= made->is_shared ? WRITTEN : READ;
 }
 
+static void touch_global(Kernel *kernel, Touched *touched, Inst *inst) {
+    uint64_t arguments = kernel->facts[pointers_of(inst)->id].arguments;
+    bool loads = inst->op == OP_LOAD || inst->op == OP_COPY_ASYNC, is_atomic = inst->op == OP_ATOMIC;
+    bool accumulates = is_atomic && inst->attributes.mode == ATOMIC_ADD && !kernel->uses[result(inst)->id];
+    uint64_t in_the_way =
+        touched->stored | (loads ? 0 : touched->loaded) | (accumulates ? 0 : touched->accumulated);
+    /* A scalar atomic that releases speaks for all that the program did before it. */
+    bool releases = is_atomic && !result(inst)->type.rank && inst->attributes.immediate & ORDER_RELEASE;
+    if (releases ? touched->loaded | touched->stored | touched->accumulated : in_the_way & arguments)
+        add_barrier(kernel, touched, inst);
+    touch_shared(kernel, touched, inst);
+    *(loads ? &touched->loaded : accumulates ? &touched->accumulated : &touched->stored) |= arguments;
+}
+
 static void walk_block(Kernel *kernel, Touched *touched, Block *block);
 
 static void walk_control_flow(Kernel *kernel, Touched *touched, const Inst *inst) {
@@ -112,9 +113,9 @@ static void walk_block(Kernel *kernel, Touched *touched, Block *block) {
             walk_control_flow(kernel, touched, inst);
         } else if (inst->op == OP_BARRIER || inst->op == OP_AWAIT) {
             clear(kernel, touched);
+        } else if (has_flag(inst, READS_MEMORY) || inst->op == OP_STORE) {
+            touch_global(kernel, touched, inst);
         } else {
-            if (has_flag(inst, READS_MEMORY) || inst->op == OP_STORE)
-                touch_global(kernel, touched, inst);
             touch_shared(kernel, touched, inst);
         }
     }

@@ -5,10 +5,6 @@
  * Where a tile is smaller than that, the missing index bits are zero and the hardware computes copies. */
 #include "gpu/kernel.h"
 
-static uint32_t nth_bit(uint32_t bits, int n) {
-    return deposit_bits(1u << n, bits);
-}
-
 /* How many bytes of K one instruction takes, or 0 if tensor cores cannot be used. */
 static int step_bytes(const Kernel *kernel, const Inst *dot) {
     Dtype dtype = operand(dot, 0)->type.dtype;

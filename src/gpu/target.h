@@ -30,6 +30,7 @@ const char *choose_target(int capability, int driver_version, Target *target);
     X(NARROWING_PAIRS,    80,     70)  \
     X(MAX_NAN,            80,     70)  \
     X(FP8_CONVERSION,     89,     81)  \
+    X(STMATRIX,           90,     78)  \
     X(ATOMIC_ADD_BF16,    90,     78)
 /* clang-format on */
 

@@ -1,0 +1,173 @@
+/* The element-wise ops. Types that PTX cannot compute in are widened, and the result narrowed again. */
+#include "gpu/ptx/code.h"
+
+#include <math.h>
+
+const char *computing_type(Dtype dtype) {
+    bool is_wide = dtype_bytes(dtype) == 8;
+    if (is_float(dtype))
+        return is_wide ? "f64" : dtype == F16 ? "f16" : "f32";
+    return is_signed(dtype) ? (is_wide ? "s64" : "s32") : (is_wide ? "u64" : "u32");
+}
+
+static bool compares(Op op) {
+    return op == OP_EQ || op == OP_NE || op == OP_LT || op == OP_LE;
+}
+
+static Scalar *compare_integers(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b) {
+    if (!a->is_constant || !b->is_constant)
+        return compute(code, PRED, "setp.$s.$s $r, $i, $i", op_info[op].text, computing_type(dtype), a, b);
+    uint64_t sign = is_signed(dtype) ? (uint64_t)1 << (class_bits(a->class) - 1) : 0;
+    bool is_less = (a->bits ^ sign) < (b->bits ^ sign), is_equal = a->bits == b->bits;
+    return literal(code, PRED,
+                   op == OP_NE ? !is_equal : (op != OP_EQ && is_less) || (op != OP_LT && is_equal));
+}
+
+/* PTX clamps a count of 32 bits, so a wider one must be clamped before it is cut. */
+static Scalar *shift(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *count) {
+    if (count->class == B64)
+        count = count->is_constant
+                    ? literal(code, B32, count->bits < 64 ? count->bits : 64)
+                    : cast_scalar(code, compute(code, B64, "min.u64 $r, $x, 64", count), U64, U32, 0);
+    if (op == OP_SHL && count->is_constant && count->bits < 31)
+        return times(code, a, literal(code, a->class, 1u << count->bits));
+    return compute(code, a->class, "$s.$s $r, $i, $i", op_info[op].text,
+                   op == OP_SHL ? class_name(a->class) : computing_type(dtype), a, count);
+}
+
+static Scalar *integer_op(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b) {
+    const char *type = computing_type(dtype);
+    switch (op) {
+    case OP_ADD: return plus(code, a, b);
+    case OP_SUB:
+        return b->is_constant ? plus_number(code, a, (int64_t)(0 - b->bits))
+                              : compute(code, a->class, "sub.$s $r, $i, $i", type, a, b);
+    case OP_MUL: return times(code, a, b);
+    case OP_SHL:
+    case OP_SHR: return shift(code, op, dtype, a, b);
+    case OP_ABS: return is_signed(dtype) ? compute(code, a->class, "abs.$s $r, $i", type, a) : a;
+    case OP_MUL_HIGH: return compute(code, a->class, "mul.hi.$s $r, $i, $i", type, a, b);
+    case OP_CLZ:
+    case OP_POPCOUNT:
+        return cast_scalar(
+            code, compute(code, B32, "$s.$s $r, $x", op == OP_CLZ ? "clz" : "popc", class_name(a->class), a),
+            U32, dtype, 0);
+    default: return compute(code, a->class, "$s.$s $r, $i, $i", op_info[op].text, type, a, b);
+    }
+}
+
+static Scalar *real(Code *code, Dtype dtype, double number) {
+    return literal(code, dtype == F64 ? B64 : B32, encode_float(dtype, number));
+}
+
+/* A quotient rounded toward zero is exact for some power-of-two multiple of the divisor, and then so is the
+ * fused remainder. Each turn removes a mantissa's worth; scaling the divisor keeps the quotient finite. */
+static Scalar *float_remainder(Code *code, Dtype dtype, Scalar *a, Scalar *b) {
+    const char *type = computing_type(dtype);
+    Class class = a->class;
+    uint64_t sign = (uint64_t)1 << (class_bits(class) - 1);
+    Scalar *size = with_mask(code, OP_AND, a, ~sign), *unit = with_mask(code, OP_AND, b, ~sign);
+    Scalar *is_defined = bitwise(
+        code, OP_AND, compute(code, PRED, "setp.lt.$s $r, $f, $f", type, size, real(code, dtype, INFINITY)),
+        compute(code, PRED, "setp.gt.$s $r, $f, $f", type, unit, real(code, dtype, 0)));
+    Scalar *rest = new_variable(code, either_of(code, is_defined, size, real(code, dtype, NAN)));
+    int again = new_label(code), done = new_label(code);
+    open_region(code);
+    place_label(code, again);
+    perform(code, "$gbra L$d", compute(code, PRED, "setp.ltu.$s $r, $x, $f", type, rest, unit), done);
+    Scalar *divisor = unit;
+    for (int i = 0; i < 2; i++) {
+        Scalar *more = compute(code, class, "mul.rn.$s $r, $f, $f", type, divisor,
+                               real(code, dtype, dtype == F64 ? 0x1p1000 : 0x1p100));
+        divisor =
+            either_of(code, compute(code, PRED, "setp.le.$s $r, $x, $x", type, more, rest), more, divisor);
+    }
+    Scalar *quotient = compute(code, class, "div.rz.$s $r, $x, $x", type, rest, divisor);
+    quotient =
+        with_mask(code, OP_XOR, compute(code, class, "cvt.rzi.$s.$s $r, $x", type, type, quotient), sign);
+    perform(code, "fma.rn.$s $x, $x, $x, $x", type, rest, quotient, divisor, rest);
+    perform(code, "bra L$d", again);
+    close_region(code);
+    place_label(code, done);
+    return bitwise(code, OP_OR, rest, with_mask(code, OP_AND, a, sign));
+}
+
+static Scalar *extremum(Code *code, Op op, bool propagates_nan, Dtype dtype, Scalar *a, Scalar *b) {
+    const char *type = computing_type(dtype);
+    if (propagates_nan && dtype == F32 && use_feature(code, FEATURE_MAX_NAN))
+        return compute(code, B32, "$s.NaN.f32 $r, $f, $f", op_info[op].text, a, b);
+    Scalar *number = compute(code, a->class, "$s.$s $r, $f, $f", op_info[op].text, type, a, b);
+    if (!propagates_nan)
+        return number;
+    return either_of(code, compute(code, PRED, "setp.nan.$s $r, $f, $f", type, a, b), real(code, dtype, NAN),
+                     number);
+}
+
+/* Add and multiply name no rounding, which lets the assembler fuse them. */
+static const char *float_opcode(Op op, bool is_precise) {
+    switch (op) {
+    case OP_DIV: return is_precise ? "div.rn" : "div.full";
+    case OP_SQRT: return is_precise ? "sqrt.rn" : "sqrt.approx.ftz";
+    case OP_RSQRT: return "rsqrt.approx.ftz";
+    case OP_EXP2: return "ex2.approx.ftz";
+    case OP_FAST_LOG2: return "lg2.approx.ftz";
+    case OP_FAST_SIN: return "sin.approx.ftz";
+    case OP_FAST_COS: return "cos.approx.ftz";
+    default: return op_info[op].text;
+    }
+}
+
+static Scalar *float_op(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *const *operands) {
+    const char *type = computing_type(dtype),
+               *opcode = float_opcode(op, flags & FLAG_PRECISE || dtype == F64);
+    Scalar *a = operands[0], *b = operands[op_info[op].operand_count > 1];
+    if (compares(op))
+        return compute(code, PRED, "setp.$s.$s $r, $f, $f", op == OP_NE ? "neu" : opcode, type, a, b);
+    if (op == OP_RSQRT && dtype == F64)
+        return compute(code, B64, "rcp.rn.f64 $r, $x", compute(code, B64, "sqrt.rn.f64 $r, $f", a));
+    switch (op) {
+    case OP_REM: return float_remainder(code, dtype, a, b);
+    case OP_MIN:
+    case OP_MAX: return extremum(code, op, flags & FLAG_PROPAGATE_NAN, dtype, a, b);
+    case OP_FMA: return compute(code, a->class, "fma.rn.$s $r, $f, $f, $f", type, a, b, operands[2]);
+    case OP_FLOOR: return compute(code, a->class, "cvt.rmi.$s.$s $r, $x", type, type, a);
+    case OP_CEIL: return compute(code, a->class, "cvt.rpi.$s.$s $r, $x", type, type, a);
+    case OP_TRUNC: return compute(code, a->class, "cvt.rzi.$s.$s $r, $x", type, type, a);
+    case OP_RINT: return compute(code, a->class, "cvt.rni.$s.$s $r, $x", type, type, a);
+    default:
+        return compute(code, a->class, op_info[op].operand_count == 1 ? "$s.$s $r, $f" : "$s.$s $r, $f, $f",
+                       opcode, type, a, b);
+    }
+}
+
+static bool is_native(Code *code, Op op, Dtype dtype) {
+    bool is_basic = op == OP_ADD || op == OP_SUB || op == OP_MUL || op == OP_FMA;
+    return dtype == F16 ? is_basic && use_feature(code, FEATURE_HALF_ARITHMETIC)
+                        : dtype != BF16 && dtype != I1 && !is_fp8(dtype);
+}
+
+static Scalar *calculate_wider(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *const *operands) {
+    Dtype wide = dtype == I1 ? U32 : F32;
+    Scalar *widened[3] = {0};
+    for (int i = 0; i < op_info[op].operand_count; i++)
+        widened[i] = cast_scalar(code, operands[i], dtype, wide, 0);
+    Scalar *value = calculate(code, op, flags, wide, widened);
+    return compares(op)  ? value
+           : dtype == I1 ? normalized(code, value, I1)
+                         : cast_scalar(code, value, wide, dtype, 0);
+}
+
+Scalar *calculate(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *const *operands) {
+    if (op == OP_SELECT)
+        return either_of(code, operands[0], operands[1], operands[2]);
+    if (op == OP_AND || op == OP_OR || op == OP_XOR)
+        return bitwise(code, op, operands[0], operands[1]);
+    if (!is_native(code, op, dtype))
+        return calculate_wider(code, op, flags, dtype, operands);
+    if (is_float(dtype))
+        return float_op(code, op, flags, dtype, operands);
+    if (compares(op))
+        return compare_integers(code, op, dtype, operands[0], operands[1]);
+    return normalized(code, integer_op(code, op, dtype, operands[0], operands[op_info[op].operand_count > 1]),
+                      dtype);
+}

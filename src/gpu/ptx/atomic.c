@@ -1,0 +1,132 @@
+/* Atomics. Each element's is relaxed, and one fence on either side orders the whole tile. What the target
+ * has no instruction for is a loop of compare-and-swap on the word that holds the element. */
+#include "gpu/ptx/emitter.h"
+
+typedef struct {
+    AtomicKind kind;
+    Type type;
+    const char *scope;
+    Scalar *address, *value, *mask, *expected;
+} Update;
+
+static void fence(Code *code, Scope scope, Scalar *guard) {
+    if (use_feature(code, FEATURE_ATOMIC_ORDERING))
+        perform(code, "$gfence.acq_rel.$s", guard,
+                scope == SCOPE_GPU   ? "gpu"
+                : scope == SCOPE_CTA ? "cta"
+                                     : "sys");
+    else
+        perform(code, "$gmembar.$s", guard, scope == SCOPE_GPU ? "gl" : scope == SCOPE_CTA ? "cta" : "sys");
+}
+
+/* The instruction's type, or NULL if there is no instruction. */
+static const char *native_type(Code *code, AtomicKind kind, Type type) {
+    if (kind >= ATOMIC_AND)
+        return element_bytes(type) >= 4 ? class_name(class_of(type)) : NULL;
+    if (!is_float(type.dtype))
+        return element_bytes(type) < 4
+                   ? NULL
+                   : computing_type(kind == ATOMIC_ADD && type.dtype == I64 ? U64 : type.dtype);
+    switch (kind == ATOMIC_ADD ? type.dtype : DTYPE_COUNT) {
+    case F16: return use_feature(code, FEATURE_ATOMIC_ADD_F16) ? "noftz.f16" : NULL;
+    case BF16: return use_feature(code, FEATURE_ATOMIC_ADD_BF16) ? "noftz.bf16" : NULL;
+    case F32: return "f32";
+    case F64: return use_feature(code, FEATURE_ATOMIC_ADD_F64) ? "f64" : NULL;
+    default: return NULL;
+    }
+}
+
+static Scalar *update_natively(Code *code, const Update *update, const char *type, bool is_read) {
+    static const char *const opcodes[] = {"add", "min", "max", "and", "or", "xor", "exch", "cas"};
+    const char *opcode = opcodes[update->kind];
+    Scalar *old = literal(code, update->value->class, 0);
+    if (!is_read && update->kind < ATOMIC_EXCHANGE) {
+        perform(code, "$gred$s.global.$s.$s $a, $x", update->mask, update->scope, opcode, type,
+                update->address, update->value);
+        return old;
+    }
+    old = new_variable(code, old);
+    perform(code,
+            update->expected ? "$gatom$s.global.$s.$s $x, $a, $x, $x" : "$gatom$s.global.$s.$s $x, $a, $x",
+            update->mask, update->scope, opcode, type, old, update->address,
+            update->expected ? update->expected : update->value, update->value);
+    return old;
+}
+
+static Scalar *bits_of(Code *code, Type type, Scalar *element) {
+    Scalar *word = pack_words(code, type, 1, &element).items[0];
+    return with_mask(code, OP_AND, word, low_bits(8 * element_bytes(type)));
+}
+
+static Scalar *updated_value(Code *code, const Update *update, Scalar *old) {
+    static const Op ops[] = {OP_ADD, OP_MIN, OP_MAX, OP_AND, OP_OR, OP_XOR};
+    if (update->kind < ATOMIC_EXCHANGE)
+        return calculate(code, ops[update->kind], 0, update->type.dtype, (Scalar *[]){old, update->value});
+    if (update->kind == ATOMIC_EXCHANGE)
+        return update->value;
+    Scalar *difference = bitwise(code, OP_XOR, bits_of(code, update->type, old),
+                                 bits_of(code, update->type, update->expected));
+    return either_of(code, is_nonzero(code, difference), old, update->value);
+}
+
+static Scalar *element_in(Code *code, Type type, Scalar *word, Scalar *start) {
+    Words words = {1, 0, {start ? compute(code, B32, "shr.u32 $r, $x, $i", word, start) : word}};
+    return unpack_element(code, type, &words, 0);
+}
+
+static Scalar *update_by_swapping(Code *code, const Update *update) {
+    int bytes = element_bytes(update->type), again = new_label(code), done = new_label(code);
+    Class class = bytes == 8 ? B64 : B32;
+    Scalar *address = update->address, *start = NULL;
+    if (bytes < 4) {
+        start = shifted(code, with_mask(code, OP_AND, cast_scalar(code, address, U64, U32, 0), 3), 3);
+        address = with_mask(code, OP_AND, address, ~(uint64_t)3);
+    }
+    Scalar *word = new_variable(code, literal(code, class, 0)), *seen = new_register(code, class);
+    perform(code, "$gbra L$d", with_mask(code, OP_XOR, update->mask, 1), done);
+    open_region(code);
+    perform(code, "ld.volatile.global.$s $x, $a", class_name(class), word, address);
+    place_label(code, again);
+    Scalar *next =
+        bits_of(code, update->type, updated_value(code, update, element_in(code, update->type, word, start)));
+    next = start ? compute(code, B32, "bfi.b32 $r, $i, $x, $i, $d", next, word, start, 8 * bytes) : next;
+    perform(code, "atom$s.global.cas.$s $x, $a, $x, $x", update->scope, class_name(class), seen, address,
+            word, next);
+    Scalar *lost = is_nonzero(code, bitwise(code, OP_XOR, seen, word));
+    assign_variables(code, 1, &word, &seen);
+    perform(code, "$gbra L$d", lost, again);
+    close_region(code);
+    place_label(code, done);
+    return element_in(code, update->type, word, start);
+}
+
+void emit_atomic(Emitter *emitter, const Inst *inst) {
+    Code *code = emitter->code;
+    Fragment *old = define_value(emitter, result(inst));
+    Scope scope = inst->attributes.immediate & SCOPE_MASK;
+    bool is_read = emitter->kernel->uses[result(inst)->id];
+    Scalar *acts = is_owner(emitter, &old->layout);
+    if (inst->attributes.immediate & ORDER_RELEASE)
+        fence(code, scope, acts);
+    const char *type = native_type(code, inst->attributes.mode, old->type);
+    const char *suffix = scope == SCOPE_SYSTEM && use_feature(code, FEATURE_ATOMIC_SCOPES) ? ".sys" : "";
+    FOR_EACH_SUBSET (index, old->layout.registers) {
+        Scalar *given[4] = {0};
+        for (int i = 0; i < inst->operands.count; i++)
+            given[i] = *item_at(fragment_of(emitter, operand(inst, i)), index);
+        Update update = {inst->attributes.mode,
+                         old->type,
+                         suffix,
+                         given[0],
+                         given[1],
+                         bitwise(code, OP_AND, given[2], acts),
+                         given[3]};
+        *item_at(old, index) =
+            type ? update_natively(code, &update, type, is_read) : update_by_swapping(code, &update);
+    }
+    /* Nothing can be acquired through a value that nobody looks at. */
+    if (is_read && inst->attributes.immediate & ORDER_ACQUIRE)
+        fence(code, scope, acts);
+    if (placement_of(emitter->kernel, result(inst))->allocation)
+        *old = exchange_fragment(emitter, inst, old, old->layout);
+}

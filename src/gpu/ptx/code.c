@@ -1,0 +1,265 @@
+#include "gpu/ptx/code.h"
+
+#include <string.h>
+
+/* The longest line is a matrix instruction with 256 accumulators. */
+enum { MAX_LINE = 4096, MAX_SCALARS = 288, RESULT_MARK = '\1' };
+
+struct Line {
+    Line *previous, *next;
+    bool stays;
+    int input_count, output_count;
+    const char *text;
+    Scalar *scalars[]; /* Inputs, then outputs. */
+};
+
+typedef struct {
+    Code *code;
+    char text[MAX_LINE];
+    size_t length;
+    Scalar *inputs[MAX_SCALARS], *outputs[MAX_SCALARS];
+    int input_count, output_count;
+} Draft;
+
+static const char *const prefixes[CLASS_COUNT] = {"%p", "%h", "%r", "%d"};
+
+bool use_feature(Code *code, Feature feature) {
+    if (!has_feature(code->target, feature))
+        return false;
+    code->ptx_version = larger(code->ptx_version, feature_ptx_version(feature));
+    return true;
+}
+
+Scalar *literal(Code *code, Class class, uint64_t bits) {
+    Scalar *scalar = NEW(code->compiler, Scalar);
+    *scalar = (Scalar){class, .is_constant = true, .bits = bits & low_bits(class_bits(class))};
+    return scalar;
+}
+
+Scalar *new_register(Code *code, Class class) {
+    Scalar *scalar = NEW(code->compiler, Scalar);
+    *scalar = (Scalar){class, .number = code->register_counts[class]++, .region = code->region};
+    return scalar;
+}
+
+static void put(Draft *draft, const char *text) {
+    while (*text)
+        draft->text[draft->length++] = *text++;
+}
+
+static void put_digits(Draft *draft, uint64_t number, unsigned base, int width) {
+    if (number >= base || width > 1)
+        put_digits(draft, number / base, base, width - 1);
+    draft->text[draft->length++] = "0123456789ABCDEF"[number % base];
+}
+
+static void put_integer(Draft *draft, int64_t number) {
+    put(draft, number < 0 ? "-" : "");
+    put_digits(draft, number < 0 ? 0 - (uint64_t)number : (uint64_t)number, 10, 1);
+}
+
+static void put_name(Draft *draft, const Scalar *scalar) {
+    put(draft, prefixes[scalar->class]);
+    put_integer(draft, scalar->number);
+}
+
+static void put_input(Draft *draft, Scalar *scalar) {
+    if (scalar->is_constant && scalar->class == PRED)
+        scalar = compute(draft->code, PRED, "setp.ne.u32 $r, $d, 0", (int)scalar->bits);
+    else if (scalar->is_constant)
+        scalar = compute(draft->code, scalar->class, "mov.$s $r, $i", class_name(scalar->class), scalar);
+    put_name(draft, draft->inputs[draft->input_count++] = scalar);
+}
+
+static void put_operand(Draft *draft, Scalar *scalar, bool as_float) {
+    if (!scalar->is_constant || scalar->class == PRED || (as_float && scalar->class == B16)) {
+        put_input(draft, scalar);
+    } else if (as_float) {
+        put(draft, scalar->class == B64 ? "0d" : "0f");
+        put_digits(draft, scalar->bits, 16, class_bits(scalar->class) / 4);
+    } else {
+        put_integer(draft, sign_extend(scalar->bits, class_bits(scalar->class)));
+    }
+}
+
+static void put_address(Draft *draft, Scalar *address) {
+    bool is_displaced = address->base && address->bits < 1 << 23;
+    put(draft, "[");
+    put_input(draft, is_displaced ? address->base : address);
+    if (is_displaced) {
+        put(draft, "+");
+        put_integer(draft, (int64_t)address->bits);
+    }
+    put(draft, "]");
+}
+
+static void put_list(Draft *draft, char hole, int count, Scalar **scalars) {
+    bool has_braces = count > 1 || hole == 'V' || hole == 'O';
+    for (int i = 0; i < count; i++) {
+        put(draft, i ? ", " : has_braces ? "{" : "");
+        if (hole == 'o' || hole == 'O')
+            put_name(draft, draft->outputs[draft->output_count++] = scalars[i]);
+        else
+            put_input(draft, scalars[i]);
+    }
+    put(draft, has_braces ? "}" : "");
+}
+
+static void put_guard(Draft *draft, Scalar *guard) {
+    if (is_literal(guard, 1))
+        return;
+    put(draft, "@");
+    put_input(draft, guard);
+    put(draft, " ");
+}
+
+static void fill(Draft *draft, Code *code, const char *pattern, va_list arguments) {
+    draft->code = code;
+    draft->length = 0, draft->input_count = draft->output_count = 0;
+    for (; *pattern; pattern++) {
+        if (*pattern != '$') {
+            draft->text[draft->length++] = *pattern;
+            continue;
+        }
+        switch (*++pattern) {
+        case 'r': draft->text[draft->length++] = RESULT_MARK; break;
+        case 'i':
+        case 'f': put_operand(draft, va_arg(arguments, Scalar *), *pattern == 'f'); break;
+        case 'x': put_input(draft, va_arg(arguments, Scalar *)); break;
+        case 'a': put_address(draft, va_arg(arguments, Scalar *)); break;
+        case 'g': put_guard(draft, va_arg(arguments, Scalar *)); break;
+        case 's': put(draft, va_arg(arguments, const char *)); break;
+        case 'd': put_integer(draft, va_arg(arguments, int)); break;
+        default: {
+            int count = va_arg(arguments, int);
+            put_list(draft, *pattern, count, va_arg(arguments, Scalar **));
+        }
+        }
+    }
+}
+
+#define FILL(draft, code, pattern)             \
+    do {                                       \
+        va_list arguments;                     \
+        va_start(arguments, pattern);          \
+        fill(draft, code, pattern, arguments); \
+        va_end(arguments);                     \
+    } while (0)
+
+static void add_line(const Draft *draft, bool stays) {
+    Code *code = draft->code;
+    size_t inputs = (size_t)draft->input_count, outputs = (size_t)draft->output_count;
+    Line *line = allocate(code->compiler, sizeof(Line) + (inputs + outputs) * sizeof(Scalar *));
+    *line = (Line){code->last,
+                   NULL,
+                   stays,
+                   draft->input_count,
+                   draft->output_count,
+                   copy_text(code->compiler, draft->text, draft->length)};
+    memcpy(line->scalars, draft->inputs, inputs * sizeof(Scalar *));
+    memcpy(line->scalars + inputs, draft->outputs, outputs * sizeof(Scalar *));
+    code->last = line;
+}
+
+Scalar *compute(Code *code, Class class, const char *pattern, ...) {
+    Draft draft;
+    FILL(&draft, code, pattern);
+    Scalar **place = (Scalar **)map_place(code->compiler, &code->computed, draft.text, draft.length);
+    if (!*place || ((*place)->region && (*place)->region->is_closed)) {
+        draft.outputs[draft.output_count++] = *place = new_register(code, class);
+        add_line(&draft, false);
+    }
+    return *place;
+}
+
+void produce(Code *code, const char *pattern, ...) {
+    Draft draft;
+    FILL(&draft, code, pattern);
+    add_line(&draft, false);
+}
+
+void perform(Code *code, const char *pattern, ...) {
+    Draft draft;
+    FILL(&draft, code, pattern);
+    add_line(&draft, true);
+}
+
+static void move(Code *code, Scalar *to, Scalar *from) {
+    perform(code, "mov.$s $x, $i", class_name(to->class), to, from);
+}
+
+Scalar *new_variable(Code *code, Scalar *initial) {
+    Scalar *variable = new_register(code, initial->class);
+    variable->is_variable = true;
+    move(code, variable, initial);
+    return variable;
+}
+
+void assign_variables(Code *code, int count, Scalar **variables, Scalar **values) {
+    Scalar **saved = NEW_ARRAY(code->compiler, Scalar *, count);
+    for (int i = 0; i < count; i++)
+        saved[i] =
+            values[i]->is_variable && values[i] != variables[i] ? new_variable(code, values[i]) : values[i];
+    for (int i = 0; i < count; i++)
+        if (saved[i] != variables[i])
+            move(code, variables[i], saved[i]);
+}
+
+int new_label(Code *code) {
+    return code->label_count++;
+}
+
+void place_label(Code *code, int label) {
+    perform(code, "L$d:", label);
+}
+
+void open_region(Code *code) {
+    Region *region = NEW(code->compiler, Region);
+    region->outer = code->region;
+    code->region = region;
+}
+
+void close_region(Code *code) {
+    code->region->is_closed = true;
+    code->region = code->region->outer;
+}
+
+/* Only variables pass values backwards, and their assignments stay, so one sweep finds all that is needed. */
+static Line *link_needed_lines(const Code *code) {
+    Line *first = NULL;
+    for (Line *line = code->last; line; line = line->previous) {
+        for (int i = 0; i < line->output_count; i++)
+            line->stays |= line->scalars[line->input_count + i]->is_needed;
+        if (!line->stays)
+            continue;
+        for (int i = 0; i < line->input_count; i++)
+            line->scalars[i]->is_needed = true;
+        line->next = first;
+        first = line;
+    }
+    return first;
+}
+
+static void print_line(const Line *line, Text *text) {
+    const char *rest = line->text, *mark = strchr(rest, RESULT_MARK);
+    bool is_label = rest[strlen(rest) - 1] == ':';
+    append(text, is_label ? "" : "\t");
+    if (mark) {
+        const Scalar *made = line->scalars[line->input_count];
+        append_bytes(text, rest, (size_t)(mark - rest));
+        append(text, prefixes[made->class]);
+        append_integer(text, made->number);
+        rest = mark + 1;
+    }
+    append(text, rest);
+    append(text, is_label ? "\n" : ";\n");
+}
+
+void print_code(Code *code, Text *text) {
+    append(text, "\t.reg .b16 %unused;\n");
+    for (Class class = 0; class < CLASS_COUNT; class ++)
+        append_format(text, "\t.reg .%s %s<%d>;\n", class_name(class), prefixes[class],
+                      code->register_counts[class] + 1);
+    for (const Line *line = link_needed_lines(code); line; line = line->next)
+        print_line(line, text);
+}

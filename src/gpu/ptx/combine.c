@@ -1,0 +1,199 @@
+/* Reductions and scans. Both take the axis one index bit at a time: bring the two halves that differ by the
+ * bit into one thread, and combine them. Only the bringing depends on where the bit is held. */
+#include "gpu/ptx/emitter.h"
+
+typedef struct {
+    Emitter *emitter;
+    const Inst *inst;
+    int count; /* Of operands. Every `Fragment *` below points to this many, in one layout. */
+} Combiner;
+
+/* Lanes disagree here, so an `if` runs both arms and selects. */
+static void evaluate(Emitter *emitter, const Block *block) {
+    for (const Inst *inst = block->first; inst != block->last; inst = inst->next) {
+        if (inst->op != OP_IF) {
+            emit_inst(emitter, inst);
+            continue;
+        }
+        evaluate(emitter, inst->blocks[0]);
+        evaluate(emitter, inst->blocks[1]);
+        for (int i = 0; i < inst->results.count; i++) {
+            Channel channel = channel_of(inst, i);
+            define_value(emitter, channel.outputs[0])->items[0] =
+                either_of(emitter->code, scalar_of(emitter, operand(inst, 0)),
+                          scalar_of(emitter, *channel.inputs[0]), scalar_of(emitter, *channel.inputs[1]));
+        }
+    }
+}
+
+/* Leaves the results for `combined` to read. */
+static void combine(const Combiner *combiner, const Fragment *earlier, uint32_t from, const Fragment *later,
+                    uint32_t to) {
+    const Block *block = combiner->inst->blocks[0];
+    for (int i = 0; i < combiner->count; i++) {
+        define_value(combiner->emitter, block->parameters.items[i])->items[0] = *item_at(&earlier[i], from);
+        define_value(combiner->emitter, block->parameters.items[combiner->count + i])->items[0] =
+            *item_at(&later[i], to);
+    }
+    evaluate(combiner->emitter, block);
+}
+
+static Scalar *combined(const Combiner *combiner, int index) {
+    return scalar_of(combiner->emitter, operand(combiner->inst->blocks[0]->last, index));
+}
+
+static Fragment *new_fragments(const Combiner *combiner, Layout layout) {
+    Fragment *fragments = NEW_ARRAY(combiner->emitter->code->compiler, Fragment, combiner->count);
+    for (int i = 0; i < combiner->count; i++)
+        fragments[i] = new_fragment(combiner->emitter, operand(combiner->inst, i)->type, layout);
+    return fragments;
+}
+
+static Fragment *copy_operands(const Combiner *combiner) {
+    Fragment *copies =
+        new_fragments(combiner, fragment_of(combiner->emitter, operand(combiner->inst, 0))->layout);
+    for (int i = 0; i < combiner->count; i++)
+        for (int j = 0; j < register_count(&copies->layout); j++)
+            copies[i].items[j] = fragment_of(combiner->emitter, operand(combiner->inst, i))->items[j];
+    return copies;
+}
+
+static bool commutes(const Inst *inst) {
+    const Block *block = inst->blocks[0];
+    const Inst *only = block->first;
+    return inst->operands.count == 1 && only->next == block->last && has_flag(only, COMMUTES) &&
+           operand(block->last, 0) == result(only) && operand(only, 0) != operand(only, 1) &&
+           operand(only, 0)->block == block && operand(only, 1)->block == block;
+}
+
+/* Gives every thread the elements that differ by `bits`: one bit that lanes hold, or any that warps do. If
+ * the order does not matter, a lane may take its own for the first. */
+static const Fragment *bring(const Combiner *combiner, const Fragment *parts, uint32_t bits, bool in_order) {
+    Emitter *emitter = combiner->emitter;
+    if (!(bits & ~parts->layout.registers))
+        return parts;
+    Fragment *brought = new_fragments(combiner, with_registers(parts->layout, bits));
+    uint32_t lane = threads_holding(&parts->layout, bits);
+    for (int i = 0; i < combiner->count; i++) {
+        if (lane >> LANE_BITS) {
+            brought[i] = exchange_fragment(emitter, combiner->inst, &parts[i], brought->layout);
+            continue;
+        }
+        Scalar *is_second = thread_has(emitter, in_order ? lane : 0);
+        FOR_EACH_SUBSET (index, parts->layout.registers) {
+            Scalar *own = *item_at(&parts[i], index);
+            Scalar *other =
+                shuffle_scalar(emitter->code, parts[i].type, own, "bfly", literal(emitter->code, B32, lane));
+            *item_at(&brought[i], index) = either_of(emitter->code, is_second, other, own);
+            *item_at(&brought[i], index | bits) = either_of(emitter->code, is_second, own, other);
+        }
+    }
+    return brought;
+}
+
+static bool is_reversed(const Combiner *combiner) {
+    return combiner->inst->attributes.flags & FLAG_REVERSE;
+}
+
+static const Fragment *fold_bit(const Combiner *combiner, const Fragment *parts, uint32_t bit) {
+    Fragment *folded = new_fragments(combiner, without_bits(parts->layout, bit));
+    uint32_t first = is_reversed(combiner) ? bit : 0;
+    FOR_EACH_SUBSET (index, folded->layout.registers) {
+        combine(combiner, parts, index | first, parts, (index | first) ^ bit);
+        for (int i = 0; i < combiner->count; i++)
+            *item_at(&folded[i], index) = combined(combiner, i);
+    }
+    return folded;
+}
+
+void emit_reduce(Emitter *emitter, const Inst *inst) {
+    Combiner combiner = {emitter, inst, inst->operands.count};
+    const Fragment *parts = copy_operands(&combiner);
+    Layout layout = parts->layout;
+    uint32_t axis = axis_bits(parts->type, (int)inst->attributes.immediate);
+    FOR_EACH_BIT (bit, axis & layout.registers)
+        parts = fold_bit(&combiner, parts, bit);
+    FOR_EACH_BIT (bit, axis & lane_bits(&layout))
+        parts = fold_bit(&combiner, bring(&combiner, parts, bit, !commutes(inst)), bit);
+    parts = bring(&combiner, parts, axis & warp_bits(&layout), true);
+    FOR_EACH_BIT (bit, axis & warp_bits(&layout))
+        parts = fold_bit(&combiner, parts, bit);
+    for (int i = 0; i < combiner.count; i++)
+        define_value(emitter, inst->results.items[i])->items = parts[i].items;
+}
+
+/* Whether anything that differs only by `bits` comes before this thread's element at `index`. */
+static Scalar *has_earlier(const Combiner *combiner, const Layout *layout, uint32_t index, uint32_t bits) {
+    Code *code = combiner->emitter->code;
+    uint32_t flip = is_reversed(combiner) ? UINT32_MAX : 0, threads = threads_holding(layout, bits);
+    if ((index ^ flip) & bits & layout->registers)
+        return literal(code, PRED, 1);
+    return is_nonzero(
+        code,
+        with_mask(code, OP_XOR, with_mask(code, OP_AND, combiner->emitter->thread, threads), flip & threads));
+}
+
+/* Scans each thread's runs of neighbours in place, and returns their totals. */
+static const Fragment *scan_runs(const Combiner *combiner, Fragment *tiles, uint32_t run) {
+    Fragment *totals = new_fragments(combiner, without_bits(tiles->layout, run));
+    uint32_t flip = is_reversed(combiner) ? run : 0;
+    FOR_EACH_SUBSET (start, totals->layout.registers) {
+        uint32_t previous = start | flip;
+        FOR_EACH_SUBSET (step, run) {
+            uint32_t index = start | (step ^ flip);
+            if (step)
+                combine(combiner, tiles, previous, tiles, index);
+            for (int i = 0; step && i < combiner->count; i++)
+                *item_at(&tiles[i], index) = combined(combiner, i);
+            previous = index;
+        }
+        for (int i = 0; i < combiner->count; i++)
+            *item_at(&totals[i], start) = *item_at(&tiles[i], previous);
+    }
+    return totals;
+}
+
+/* `carries` sum what comes before each run among the bits `done`; no identity is known, so where nothing
+ * does they hold anything. Adds the half that comes first along `bit`. */
+static void extend_carries(const Combiner *combiner, Fragment *carries, const Fragment *totals, uint32_t done,
+                           uint32_t bit) {
+    Code *code = combiner->emitter->code;
+    FOR_EACH_SUBSET (index, carries->layout.registers) {
+        uint32_t first = is_reversed(combiner) ? index | bit : index & ~bit;
+        Scalar *is_second = has_earlier(combiner, &carries->layout, index, bit);
+        Scalar *has_carry = has_earlier(combiner, &carries->layout, index, done);
+        if (done)
+            combine(combiner, totals, first, carries, index);
+        for (int i = 0; i < combiner->count; i++) {
+            Scalar *half = *item_at(&totals[i], first), **carry = item_at(&carries[i], index);
+            *carry = done ? either_of(code, is_second,
+                                      either_of(code, has_carry, combined(combiner, i), half), *carry)
+                          : half;
+        }
+    }
+}
+
+void emit_scan(Emitter *emitter, const Inst *inst) {
+    Combiner combiner = {emitter, inst, inst->operands.count};
+    Fragment *tiles = copy_operands(&combiner);
+    uint32_t axis = axis_bits(tiles->type, (int)inst->attributes.immediate);
+    uint32_t run = axis & (lowest_bit(axis & ~tiles->layout.registers) - 1), across = axis ^ run;
+    const Fragment *totals = scan_runs(&combiner, tiles, run);
+    Fragment *carries = new_fragments(&combiner, totals->layout);
+    FOR_EACH_BIT (bit, across) {
+        totals = bring(&combiner, totals, bit, true);
+        extend_carries(&combiner, carries, totals, across & (bit - 1), bit);
+        totals = fold_bit(&combiner, totals, bit);
+    }
+    FOR_EACH_SUBSET (index, across ? tiles->layout.registers : 0) {
+        Scalar *has_carry = has_earlier(&combiner, &tiles->layout, index, across);
+        if (is_literal(has_carry, 0))
+            continue;
+        combine(&combiner, carries, index, tiles, index);
+        for (int i = 0; i < combiner.count; i++)
+            *item_at(&tiles[i], index) =
+                either_of(emitter->code, has_carry, combined(&combiner, i), *item_at(&tiles[i], index));
+    }
+    for (int i = 0; i < combiner.count; i++)
+        *fragment_of(emitter, inst->results.items[i]) = tiles[i];
+}

@@ -1,0 +1,93 @@
+/* From any register layout to any other: by selects and shuffles if a few will do, else through memory. */
+#include "gpu/ptx/emitter.h"
+
+static Scalar *shuffle_word(Code *code, Scalar *word, const char *mode, Scalar *lane) {
+    if (word->is_constant)
+        return word;
+    if (word->class == B32)
+        return compute(code, B32, "shfl.sync.$s.b32 $r, $x, $i, 31, -1", mode, word, lane);
+    Scalar *halves[] = {new_register(code, B32), new_register(code, B32)};
+    produce(code, "mov.b64 $o, $x", 2, halves, word);
+    for (int i = 0; i < 2; i++)
+        halves[i] = shuffle_word(code, halves[i], mode, lane);
+    return compute(code, B64, "mov.b64 $r, $v", 2, halves);
+}
+
+Scalar *shuffle_scalar(Code *code, Type type, Scalar *scalar, const char *mode, Scalar *lane) {
+    Words words = pack_words(code, type, 1, &scalar);
+    words.items[0] = shuffle_word(code, words.items[0], mode, lane);
+    return unpack_element(code, type, &words, 0);
+}
+
+typedef struct {
+    const Emitter *emitter;
+    const Fragment *source;
+    const Layout *layout;
+    uint32_t vector; /* Register bits of both sides that share a word. */
+    Scalar *lane;    /* That holds the word in hand; NULL if every thread holds its own. */
+} Shuffle;
+
+/* The word at `index` and whichever of the bits `undecided` this thread stands for. */
+static Scalar *fetch_word(const Shuffle *shuffle, uint32_t index, uint32_t undecided) {
+    Code *code = shuffle->emitter->code;
+    uint32_t bit = highest_bit(undecided);
+    if (!bit) {
+        Scalar *word = pack_vector(shuffle->emitter, shuffle->source, index, shuffle->vector).items[0];
+        return shuffle->lane ? shuffle_word(code, word, "idx", shuffle->lane) : word;
+    }
+    Scalar *clear = fetch_word(shuffle, index, undecided ^ bit),
+           *set = fetch_word(shuffle, index | bit, undecided ^ bit);
+    return either_of(code, thread_has(shuffle->emitter, threads_holding(shuffle->layout, bit)), set, clear);
+}
+
+static Fragment shuffle_fragment(const Emitter *emitter, const Fragment *source, Layout layout) {
+    const Layout *from = &source->layout;
+    Shuffle shuffle = {emitter, source, &layout};
+    FOR_EACH_BIT (bit, from->registers & layout.registers)
+        shuffle.vector |= element_bytes(source->type) << count_bits(shuffle.vector) < 4 ? bit : 0;
+    uint32_t holders[MAX_THREAD_BITS];
+    bool leaves_thread = false;
+    for (int i = 0; i < MAX_THREAD_BITS; i++) {
+        holders[i] = threads_holding(from, layout.threads[i]) & low_bits(LANE_BITS);
+        leaves_thread |= from->threads[i] && from->threads[i] != layout.threads[i];
+    }
+    Fragment fragment = new_fragment(emitter, source->type, layout);
+    Scalar *lane = through_matrix(emitter->code, emitter->thread, holders, MAX_THREAD_BITS);
+    FOR_EACH_SUBSET (index, layout.registers ^ shuffle.vector) {
+        shuffle.lane =
+            leaves_thread ? with_mask(emitter->code, OP_OR, lane, threads_holding(from, index)) : NULL;
+        Words words = {1, 0, {fetch_word(&shuffle, index, from->registers & ~layout.registers)}};
+        unpack_vector(emitter, &fragment, index, shuffle.vector, &words);
+    }
+    return fragment;
+}
+
+Fragment exchange_fragment(Emitter *emitter, const Inst *inst, const Fragment *fragment, Layout layout) {
+    Exchange plan = plan_exchange(&fragment->layout, &layout, element_bytes(fragment->type));
+    int offset = placement_of(emitter->kernel, result(inst))->allocation->offset;
+    SharedTile scratch = {fragment->type, plan.swizzle,
+                          plus_number(emitter->code, emitter->shared_base, offset)};
+    Fragment whole = new_fragment(emitter, fragment->type, layout);
+    FOR_EACH_SUBSET (round, plan.rounds) {
+        Fragment part = new_fragment(emitter, fragment->type, without_bits(fragment->layout, plan.rounds));
+        FOR_EACH_SUBSET (index, part.layout.registers)
+            *item_at(&part, index) = *item_at(fragment, round | index);
+        if (emitter->scratch_user == inst)
+            synchronize(emitter);
+        emitter->scratch_user = inst;
+        write_shared(emitter, &scratch, &part, 0);
+        synchronize(emitter);
+        part = read_shared(emitter, &scratch, without_bits(layout, plan.rounds), 0, NULL);
+        FOR_EACH_SUBSET (index, part.layout.registers)
+            *item_at(&whole, round | index) = *item_at(&part, index);
+    }
+    return whole;
+}
+
+void emit_convert(Emitter *emitter, const Inst *inst) {
+    const Fragment *source = fragment_of(emitter, operand(inst, 0));
+    Layout layout = *layout_of(emitter->kernel, result(inst));
+    *fragment_of(emitter, result(inst)) = can_shuffle(&source->layout, &layout)
+                                              ? shuffle_fragment(emitter, source, layout)
+                                              : exchange_fragment(emitter, inst, source, layout);
+}

@@ -1,0 +1,158 @@
+/* Dots, a step of K at a time: by mma.sync, or else by multiply-adds on a thread's own rows and columns. */
+#include "gpu/ptx/emitter.h"
+
+/* Multiply-adds in one turn of a loop over K. Unrolling further would only slow the assembler. */
+enum { UNROLLED_PRODUCTS = 256 };
+
+typedef struct {
+    Emitter *emitter;
+    const Inst *dot;
+    DotPlan plan;
+    Fragment *sum;
+} Product;
+
+/* The index in operand `side` that goes with this index of the sum and this position along K. */
+static uint32_t operand_index(const DotPlan *plan, int side, uint32_t index, uint32_t position) {
+    uint32_t kept = plan->batch[2] | (side ? plan->columns : plan->rows);
+    return deposit_bits(extract_bits(index, kept), plan->batch[side] | plan->outer[side]) |
+           deposit_bits(position, plan->inner[side]);
+}
+
+/* What a thread needs of an operand for 2^`step_bits` positions of K. */
+static Layout step_layout(const Product *product, int side, int step_bits) {
+    const DotPlan *plan = &product->plan;
+    return without_bits(dot_operand_layout(plan, side, &product->sum->layout),
+                        deposit_bits(UINT32_MAX << step_bits, plan->inner[side]));
+}
+
+static Fragment operand_step(const Product *product, int side, uint32_t position) {
+    const Value *value = operand(product->dot, side);
+    const DotPlan *plan = &product->plan;
+    if (!placement_of(product->emitter->kernel, value)->is_shared)
+        return *fragment_of(product->emitter, value);
+    uint32_t inner = plan->inner[side], lower_rows = side ? 0 : nth_bit(plan->outer[0], 3);
+    uint32_t word = plan->word_bits ? lowest_bit(inner) : UINT32_MAX << MAX_TILE_BITS;
+    uint32_t order[] = {word, lower_rows ? lower_rows : word, nth_bit(inner, plan->word_bits + 2), 0};
+    SharedTile tile = shared_tile_of(product->emitter, value);
+    return read_shared(product->emitter, &tile, step_layout(product, side, plan->step_bits),
+                       deposit_bits(position, inner), order);
+}
+
+static const char *mma_types(Dtype dtype) {
+    switch (dtype) {
+    case F16: return "f32.f16.f16.f32";
+    case BF16: return "f32.bf16.bf16.f32";
+    case F32: return "f32.tf32.tf32.f32";
+    default: return "s32.s8.s8.s32";
+    }
+}
+
+/* One instruction: the 16 by 8 block of the sum at `index`. */
+static void multiply_block(const Product *product, const Fragment *operands, uint32_t index,
+                           uint32_t position) {
+    const DotPlan *plan = &product->plan;
+    Code *code = product->emitter->code;
+    uint32_t lower_rows = nth_bit(plan->rows, 3), half_step = 4u << plan->word_bits;
+    int halves = 1 << (plan->step_bits - plan->word_bits - 2);
+    Scalar *words[2][4], **places[4], *before[4], *after[4];
+    for (int side = 0; side < 2; side++) {
+        uint32_t word = deposit_bits((uint32_t)low_bits(plan->word_bits), plan->inner[side]);
+        for (int i = 0, blocks = 2 - side; i < blocks * halves; i++) {
+            uint32_t at = operand_index(plan, side, index | (i % blocks ? lower_rows : 0),
+                                        position | (i / blocks ? half_step : 0));
+            words[side][i] = pack_vector(product->emitter, &operands[side], at, word).items[0];
+        }
+    }
+    for (int i = 0; i < 4; i++) {
+        places[i] =
+            item_at(product->sum, index | (i & 1 ? lowest_bit(plan->columns) : 0) | (i & 2 ? lower_rows : 0));
+        before[i] = *places[i];
+        after[i] = new_register(code, B32);
+    }
+    produce(code, "mma.sync.aligned.m16n8k$d.row.col.$s $O, $V, $V, $V", 1 << plan->step_bits,
+            mma_types(operands->type.dtype), 4, after, 2 * halves, words[0], halves, words[1], 4, before);
+    for (int i = 3; i >= 0; i--)
+        *places[i] = after[i];
+}
+
+static void multiply_on_tensor_cores(const Product *product) {
+    const DotPlan *plan = &product->plan;
+    use_feature(product->emitter->code, FEATURE_MMA_K8);
+    uint32_t blocks = product->sum->layout.registers & ~(lowest_bit(plan->columns) | nth_bit(plan->rows, 3));
+    for (uint32_t position = 0; position < 1u << count_bits(plan->inner[0]);
+         position += 1u << plan->step_bits) {
+        Fragment operands[] = {operand_step(product, 0, position), operand_step(product, 1, position)};
+        FOR_EACH_SUBSET (index, blocks)
+            multiply_block(product, operands, index, position);
+    }
+}
+
+static Scalar *multiply_add(Code *code, Dtype dtype, Scalar *a, Scalar *b, Scalar *c) {
+    if (is_float(dtype))
+        return calculate(code, OP_FMA, 0, dtype, (Scalar *[]){a, b, c});
+    return compute(code, c->class, "mad.lo.$s $r, $i, $i, $i", computing_type(dtype), a, b, c);
+}
+
+static Fragment widened_step(const Product *product, int side, int step_bits, Scalar *step) {
+    Code *code = product->emitter->code;
+    SharedTile tile = shared_tile_of(product->emitter, operand(product->dot, side));
+    uint32_t columns[MAX_TILE_BITS];
+    int count = 0;
+    FOR_EACH_BIT (bit, deposit_bits(UINT32_MAX << step_bits, product->plan.inner[side]))
+        tile.skew_bits |= columns[count++] =
+            swizzled(&tile.swizzle, bit) * (uint32_t)element_bytes(tile.type);
+    tile.skew = through_matrix(code, step, columns, count);
+    Fragment part = read_shared(product->emitter, &tile, step_layout(product, side, step_bits), 0, NULL);
+    for (int i = 0; i < register_count(&part.layout); i++)
+        part.items[i] = cast_scalar(code, part.items[i], tile.type.dtype, product->sum->type.dtype, 0);
+    return part;
+}
+
+static void multiply_step(const Product *product, int step_bits, Scalar *step) {
+    Fragment a = widened_step(product, 0, step_bits, step), b = widened_step(product, 1, step_bits, step),
+             *sum = product->sum;
+    for (uint32_t position = 0; position < 1u << step_bits; position++)
+        FOR_EACH_SUBSET (index, sum->layout.registers)
+            *item_at(sum, index) = multiply_add(
+                product->emitter->code, sum->type.dtype,
+                *item_at(&a, operand_index(&product->plan, 0, index, position)),
+                *item_at(&b, operand_index(&product->plan, 1, index, position)), *item_at(sum, index));
+}
+
+static void multiply_in_threads(const Product *product) {
+    Code *code = product->emitter->code;
+    Fragment *sum = product->sum;
+    int count = register_count(&sum->layout), depth_bits = count_bits(product->plan.inner[0]),
+        again = new_label(code);
+    int step_bits =
+        smaller(smaller(trailing_zeros((uint64_t)larger(UNROLLED_PRODUCTS / count, 4)), 4), depth_bits);
+    Scalar **variables = NEW_ARRAY(code->compiler, Scalar *, count), *step = literal(code, B32, 0);
+    if (step_bits == depth_bits) {
+        multiply_step(product, step_bits, step);
+        return;
+    }
+    for (int i = 0; i < count; i++)
+        sum->items[i] = variables[i] = new_variable(code, sum->items[i]);
+    step = new_variable(code, step);
+    open_region(code);
+    place_label(code, again);
+    perform(code, ".pragma \"nounroll\"");
+    multiply_step(product, step_bits, step);
+    Scalar *next = plus_number(code, step, 1);
+    assign_variables(code, count, variables, sum->items);
+    assign_variables(code, 1, &step, &next);
+    perform(code, "$gbra.uni L$d",
+            compute(code, PRED, "setp.lt.u32 $r, $x, $d", next, 1 << (depth_bits - step_bits)), again);
+    close_region(code);
+    sum->items = variables;
+}
+
+void emit_dot(Emitter *emitter, const Inst *dot) {
+    Product product = {emitter, dot, plan_dot(emitter->kernel, dot), define_value(emitter, result(dot))};
+    for (int i = 0; i < register_count(&product.sum->layout); i++)
+        product.sum->items[i] = fragment_of(emitter, operand(dot, 2))->items[i];
+    if (product.plan.uses_tensor_cores)
+        multiply_on_tensor_cores(&product);
+    else
+        multiply_in_threads(&product);
+}

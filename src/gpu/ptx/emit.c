@@ -1,0 +1,168 @@
+/* The walk over a kernel, the ops that stay within a thread, and the text around the code. */
+#include "gpu/ptx/emitter.h"
+
+static Scalar *bitcast_scalar(Code *code, Scalar *scalar, Type from, Type to) {
+    if (element_bytes(to) >= 4)
+        return scalar;
+    Words words = pack_words(code, from, 1, &scalar);
+    return unpack_element(code, to, &words, 0);
+}
+
+static Scalar *map_element(Code *code, const Inst *inst, Scalar *const *operands) {
+    Type from = operand(inst, inst->operands.count - 1)->type, to = result(inst)->type;
+    switch (inst->op) {
+    case OP_HINT: return operands[0];
+    case OP_CAST: return cast_scalar(code, operands[0], from.dtype, to.dtype, inst->attributes.flags);
+    case OP_BITCAST: return bitcast_scalar(code, operands[0], from, to);
+    case OP_OFFSET:
+        return indexed(code, operands[0],
+                       from.dtype == I1 ? cast_scalar(code, operands[1], I1, I32, 0) : operands[1],
+                       from.dtype, dtype_bytes(to.dtype));
+    default:
+        return calculate(code, inst->op, inst->attributes.flags, from.is_pointer ? U64 : from.dtype,
+                         operands);
+    }
+}
+
+static void emit_elementwise(Emitter *emitter, const Inst *inst) {
+    Fragment *made = define_value(emitter, result(inst));
+    /* A bound that is a multiple of the vector's length gives one comparison for the whole vector. */
+    bool is_bound = inst->op == OP_LT || inst->op == OP_LE;
+    uint32_t repeated = is_bound ? constant_bits(&emitter->kernel->facts[result(inst)->id]) : 0;
+    int same = register_of(&made->layout, repeated);
+    for (int i = 0; i < register_count(&made->layout); i++) {
+        Scalar *operands[3] = {0};
+        for (int j = 0; j < inst->operands.count; j++)
+            operands[j] = fragment_of(emitter, operand(inst, j))->items[i];
+        made->items[i] = i & same ? made->items[i & ~same] : map_element(emitter->code, inst, operands);
+    }
+}
+
+static void emit_view(Emitter *emitter, const Inst *view) {
+    const Fragment *source = fragment_of(emitter, operand(view, 0));
+    Fragment *made = define_value(emitter, result(view));
+    int count = 1, *sources = NEW_ARRAY(emitter->code->compiler, int, register_count(&made->layout));
+    sources[0] = view->op == OP_SPLIT ? (int)view->attributes.immediate : 0;
+    FOR_EACH_BIT (bit, made->layout.registers) {
+        int moved = register_of(&source->layout, source_index(view, bit));
+        for (int i = 0; i < count; i++)
+            sources[count + i] = sources[i] | moved;
+        count *= 2;
+    }
+    for (int i = 0; i < count; i++)
+        made->items[i] = source->items[sources[i]];
+}
+
+static void emit_arange(Emitter *emitter, const Inst *inst) {
+    Fragment *made = define_value(emitter, result(inst));
+    Scalar *first = first_index(emitter, &made->layout);
+    FOR_EACH_SUBSET (index, made->layout.registers)
+        *item_at(made, index) = plus_number(emitter->code, first, index);
+}
+
+/* For the ops whose result is one number, or one address in shared memory. */
+static Scalar *single_result(const Emitter *emitter, const Inst *inst) {
+    Code *code = emitter->code;
+    const Value *value = result(inst);
+    const char *axis = inst->attributes.immediate == 0 ? "x" : inst->attributes.immediate == 1 ? "y" : "z";
+    switch (inst->op) {
+    case OP_CONSTANT: return typed_literal(code, value->type, inst->attributes.immediate);
+    case OP_PROGRAM_ID: return compute(code, B32, "mov.u32 $r, %ctaid.$s", axis);
+    case OP_NUM_PROGRAMS: return compute(code, B32, "mov.u32 $r, %nctaid.$s", axis);
+    case OP_SLOT: {
+        Scalar *size =
+            literal(code, B32, (uint64_t)element_count(value->type) * (uint64_t)element_bytes(value->type));
+        return plus(code, scalar_of(emitter, operand(inst, 0)),
+                    times(code, scalar_of(emitter, operand(inst, 1)), size));
+    }
+    case OP_BUFFER:
+    case OP_SHARE:
+        return plus_number(code, emitter->shared_base,
+                           placement_of(emitter->kernel, value)->allocation->offset);
+    default: fail_internal(code->compiler, inst->span, "no PTX for %s", op_info[inst->op].text);
+    }
+}
+
+static void emit_share(Emitter *emitter, const Inst *inst) {
+    define_value(emitter, result(inst))->items[0] = single_result(emitter, inst);
+    SharedTile tile = shared_tile_of(emitter, result(inst));
+    write_shared(emitter, &tile, fragment_of(emitter, operand(inst, 0)), 0);
+}
+
+static void emit_fetch(Emitter *emitter, const Inst *inst) {
+    SharedTile tile = shared_tile_of(emitter, operand(inst, 0));
+    *fragment_of(emitter, result(inst)) =
+        read_shared(emitter, &tile, *layout_of(emitter->kernel, result(inst)), 0, NULL);
+}
+
+static void emit_await(Emitter *emitter, const Inst *inst) {
+    perform(emitter->code, "cp.async.wait_group $d", (int)inst->attributes.immediate);
+    synchronize(emitter);
+}
+
+void emit_inst(Emitter *emitter, const Inst *inst) {
+    static void (*const emitters[OP_COUNT])(Emitter *, const Inst *) = {
+        [OP_ARANGE] = emit_arange,   [OP_BROADCAST] = emit_view, [OP_RESHAPE] = emit_view,
+        [OP_PERMUTE] = emit_view,    [OP_SPLIT] = emit_view,     [OP_GATHER] = emit_gather,
+        [OP_REDUCE] = emit_reduce,   [OP_SCAN] = emit_scan,      [OP_DOT] = emit_dot,
+        [OP_LOAD] = emit_load,       [OP_STORE] = emit_store,    [OP_ATOMIC] = emit_atomic,
+        [OP_FOR] = emit_for,         [OP_WHILE] = emit_while,    [OP_IF] = emit_if,
+        [OP_CONVERT] = emit_convert, [OP_SHARE] = emit_share,    [OP_FETCH] = emit_fetch,
+        [OP_COPY_ASYNC] = emit_copy, [OP_AWAIT] = emit_await,
+    };
+    if (emitters[inst->op])
+        emitters[inst->op](emitter, inst);
+    else if (has_flag(inst, ELEMENTWISE))
+        emit_elementwise(emitter, inst);
+    else if (inst->op == OP_BARRIER)
+        synchronize(emitter);
+    else if (inst->op == OP_COMMIT)
+        perform(emitter->code, "cp.async.commit_group");
+    else if (inst->op != OP_ASSUME)
+        define_value(emitter, result(inst))->items[0] = single_result(emitter, inst);
+}
+
+void emit_block(Emitter *emitter, const Block *block) {
+    for (const Inst *inst = block->first; inst != block->last; inst = inst->next)
+        emit_inst(emitter, inst);
+}
+
+static void load_parameters(Emitter *emitter, const Values *parameters) {
+    for (int i = 0; i < parameters->count; i++) {
+        Fragment *parameter = define_value(emitter, parameters->items[i]);
+        Words words = new_words(emitter->code, parameter->type, 1);
+        produce(emitter->code, "ld.param.$s $o, [$sa$d]", words_type(&words), 1, words.items, "$", i);
+        unpack_vector(emitter, parameter, 0, 0, &words);
+    }
+}
+
+static void print_header(const Emitter *emitter, const char *entry, int max_registers, Text *text) {
+    const Kernel *kernel = emitter->kernel;
+    const Values *parameters = &kernel->function->body->parameters;
+    int version = emitter->code->ptx_version;
+    append_format(text, ".version %d.%d\n.target sm_%d\n.address_size 64\n\n", version / 10, version % 10,
+                  kernel->target->sm);
+    append_format(text, ".extern .shared .align 1024 .b8 $shared[];\n\n.visible .entry %s(", entry);
+    for (int i = 0; i < parameters->count; i++)
+        append_format(text, "%s\n\t.param .u%d $a%d", i ? "," : "",
+                      8 * element_bytes(parameters->items[i]->type), i);
+    append_format(text, "\n)\n.reqntid %d\n", 1 << kernel->thread_bits);
+    if (max_registers)
+        append_format(text, ".maxnreg %d\n", max_registers);
+}
+
+const char *emit_ptx(Kernel *kernel, const char *entry, int max_registers) {
+    Compiler *compiler = kernel->compiler;
+    Code code = {compiler, kernel->target, target_ptx_version(kernel->target)};
+    Emitter emitter = {&code, kernel, NEW_ARRAY(compiler, Fragment, kernel->function->value_count)};
+    emitter.thread = compute(&code, B32, "mov.u32 $r, %tid.x");
+    emitter.shared_base = compute(&code, B32, "mov.u32 $r, $s", "$shared");
+    load_parameters(&emitter, &kernel->function->body->parameters);
+    emit_block(&emitter, kernel->function->body);
+    Text text = {compiler};
+    print_header(&emitter, entry, max_registers, &text);
+    append(&text, "{\n");
+    print_code(&code, &text);
+    append(&text, "\tret;\n}\n");
+    return text.bytes;
+}

@@ -1,0 +1,96 @@
+/* From tiles to one thread's share of them. */
+#ifndef EFT_GPU_PTX_EMITTER_H
+#define EFT_GPU_PTX_EMITTER_H
+
+#include "gpu/ptx/code.h"
+
+/* A tile in registers. Its layout may leave out index bits, and it is then the part where they are clear. */
+typedef struct {
+    Type type; /* Only the elements' type counts. */
+    Layout layout;
+    Scalar **items;
+} Fragment;
+
+/* A tile in shared memory. */
+typedef struct {
+    Type type;
+    Swizzle swizzle;
+    Scalar *address;
+    Scalar *skew;       /* Flips bits of every offset at run time; may be NULL. */
+    uint32_t skew_bits; /* Those that it may flip. */
+} SharedTile;
+
+typedef struct {
+    Code *code;
+    Kernel *kernel;
+    Fragment *values; /* By value id. That of a shared tile has one item, its address. */
+    Scalar *thread, *shared_base;
+    const Inst *scratch_user; /* The last instruction that passed anything through its scratch memory. */
+} Emitter;
+
+static inline Scalar **item_at(const Fragment *fragment, uint32_t index) {
+    return &fragment->items[register_of(&fragment->layout, index)];
+}
+static inline Fragment *fragment_of(const Emitter *emitter, const Value *value) {
+    return &emitter->values[value->id];
+}
+static inline Scalar *scalar_of(const Emitter *emitter, const Value *value) {
+    return fragment_of(emitter, value)->items[0];
+}
+
+/* Fragments and threads (fragment.c). */
+
+Fragment new_fragment(const Emitter *emitter, Type type, Layout layout);
+/* Empty, in the layout that was chosen for it. */
+Fragment *define_value(Emitter *emitter, const Value *value);
+/* The elements that differ from `index` by the bits of `vector`, lowest first. */
+Words pack_vector(const Emitter *emitter, const Fragment *fragment, uint32_t index, uint32_t vector);
+void unpack_vector(const Emitter *emitter, Fragment *fragment, uint32_t index, uint32_t vector,
+                   const Words *words);
+/* The index of this thread's first element. */
+Scalar *first_index(const Emitter *emitter, const Layout *layout);
+/* Whether this thread's id has any of these bits. */
+Scalar *thread_has(const Emitter *emitter, uint32_t thread_bits);
+/* Whether this thread is the first of those that hold the same elements. */
+Scalar *is_owner(const Emitter *emitter, const Layout *layout);
+void synchronize(const Emitter *emitter);
+
+/* Shared memory (shared_access.c). */
+
+SharedTile shared_tile_of(const Emitter *emitter, const Value *value);
+/* Of the element whose index is `index` and whatever `threads` maps this thread's id to. */
+Scalar *shared_address(const Emitter *emitter, const SharedTile *tile, const uint32_t *threads,
+                       uint32_t index);
+/* The bits, among `registers`, that lie side by side in memory in their own order. */
+uint32_t shared_vector(const SharedTile *tile, uint32_t registers);
+/* These move the part of the tile at `origin`. `order` ends in 0, and lists register bits that the reader
+ * would like in neighbouring registers; it may be NULL. */
+void write_shared(const Emitter *emitter, const SharedTile *tile, const Fragment *fragment, uint32_t origin);
+Fragment read_shared(const Emitter *emitter, const SharedTile *tile, Layout layout, uint32_t origin,
+                     const uint32_t *order);
+
+/* Between threads (convert.c). */
+
+/* Through the scratch memory of `inst`. Only owners write. */
+Fragment exchange_fragment(Emitter *emitter, const Inst *inst, const Fragment *fragment, Layout layout);
+/* The scalar of another lane: `mode` is "idx" or "bfly". */
+Scalar *shuffle_scalar(Code *code, Type type, Scalar *scalar, const char *mode, Scalar *lane);
+
+/* Instructions. */
+
+void emit_block(Emitter *emitter, const Block *block);
+void emit_inst(Emitter *emitter, const Inst *inst);
+void emit_for(Emitter *emitter, const Inst *loop);
+void emit_while(Emitter *emitter, const Inst *loop);
+void emit_if(Emitter *emitter, const Inst *branch);
+void emit_convert(Emitter *emitter, const Inst *inst);
+void emit_gather(Emitter *emitter, const Inst *inst);
+void emit_load(Emitter *emitter, const Inst *inst);
+void emit_store(Emitter *emitter, const Inst *inst);
+void emit_copy(Emitter *emitter, const Inst *inst);
+void emit_atomic(Emitter *emitter, const Inst *inst);
+void emit_reduce(Emitter *emitter, const Inst *inst);
+void emit_scan(Emitter *emitter, const Inst *inst);
+void emit_dot(Emitter *emitter, const Inst *dot);
+
+#endif

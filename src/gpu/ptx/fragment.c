@@ -1,0 +1,45 @@
+#include "gpu/ptx/emitter.h"
+
+Fragment new_fragment(const Emitter *emitter, Type type, Layout layout) {
+    return (Fragment){type, layout, NEW_ARRAY(emitter->code->compiler, Scalar *, register_count(&layout))};
+}
+
+Fragment *define_value(Emitter *emitter, const Value *value) {
+    const Placement *placement = placement_of(emitter->kernel, value);
+    Layout layout = placement->is_shared || !value->type.rank ? (Layout){{0}} : placement->layout;
+    *fragment_of(emitter, value) = new_fragment(emitter, value->type, layout);
+    return fragment_of(emitter, value);
+}
+
+Words pack_vector(const Emitter *emitter, const Fragment *fragment, uint32_t index, uint32_t vector) {
+    Scalar *elements[MAX_VECTOR];
+    int count = 0;
+    FOR_EACH_SUBSET (part, vector)
+        elements[count++] = *item_at(fragment, index | part);
+    return pack_words(emitter->code, fragment->type, count, elements);
+}
+
+void unpack_vector(const Emitter *emitter, Fragment *fragment, uint32_t index, uint32_t vector,
+                   const Words *words) {
+    int count = 0;
+    FOR_EACH_SUBSET (part, vector)
+        *item_at(fragment, index | part) = unpack_element(emitter->code, fragment->type, words, count++);
+}
+
+Scalar *first_index(const Emitter *emitter, const Layout *layout) {
+    return through_matrix(emitter->code, emitter->thread, layout->threads, MAX_THREAD_BITS);
+}
+
+Scalar *thread_has(const Emitter *emitter, uint32_t thread_bits) {
+    return is_nonzero(emitter->code, with_mask(emitter->code, OP_AND, emitter->thread, thread_bits));
+}
+
+Scalar *is_owner(const Emitter *emitter, const Layout *layout) {
+    uint32_t copying =
+        (uint32_t)low_bits(emitter->kernel->thread_bits) & ~threads_holding(layout, UINT32_MAX);
+    return with_mask(emitter->code, OP_XOR, thread_has(emitter, copying), 1);
+}
+
+void synchronize(const Emitter *emitter) {
+    perform(emitter->code, "bar.sync 0");
+}

@@ -1,0 +1,84 @@
+/* Loads, stores and asynchronous copies, a vector at a time. */
+#include "gpu/ptx/emitter.h"
+
+static const char *cache_suffix(Code *code, const Inst *inst) {
+    if (inst->attributes.flags & FLAG_VOLATILE)
+        return "";
+    switch ((CacheHint)inst->attributes.mode) {
+    case CACHE_GLOBAL: return ".cg";
+    case CACHE_STREAMING: return ".cs";
+    case CACHE_EVICT_FIRST: return use_feature(code, FEATURE_EVICTION_HINTS) ? ".L1::evict_first" : "";
+    case CACHE_EVICT_LAST: return use_feature(code, FEATURE_EVICTION_HINTS) ? ".L1::evict_last" : "";
+    default: return "";
+    }
+}
+
+static Scalar *operand_at(const Emitter *emitter, const Inst *inst, int operand_index, uint32_t index) {
+    return *item_at(fragment_of(emitter, operand(inst, operand_index)), index);
+}
+
+/* `words` holds what masked lanes keep, and then what was loaded. */
+static void load_words(Code *code, const Inst *inst, Scalar *address, Scalar *mask, Words *words) {
+    if (is_literal(mask, 0))
+        return;
+    for (int i = 0; i < words->count; i++)
+        words->items[i] = mask->is_constant ? new_register(code, words->items[i]->class)
+                                            : new_variable(code, words->items[i]);
+    perform(code, "$gld$s.global$s.$s $o, $a", mask,
+            inst->attributes.flags & FLAG_VOLATILE ? ".volatile" : "", cache_suffix(code, inst),
+            words_type(words), words->count, words->items, address);
+}
+
+void emit_load(Emitter *emitter, const Inst *inst) {
+    Kernel *kernel = emitter->kernel;
+    Fragment *loaded = define_value(emitter, result(inst));
+    uint32_t registers = loaded->layout.registers, vector = vector_bits(access_of(kernel, inst), registers);
+    uint32_t repeated = constant_bits(&kernel->facts[result(inst)->id]) & registers;
+    FOR_EACH_SUBSET (index, registers & ~(vector | repeated)) {
+        Words words = pack_vector(emitter, fragment_of(emitter, operand(inst, 2)), index, vector);
+        load_words(emitter->code, inst, operand_at(emitter, inst, 0, index),
+                   operand_at(emitter, inst, 1, index), &words);
+        FOR_EACH_SUBSET (copy, repeated)
+            unpack_vector(emitter, loaded, index | copy, vector, &words);
+    }
+    if (placement_of(kernel, result(inst))->allocation)
+        *loaded = exchange_fragment(emitter, inst, loaded, loaded->layout);
+}
+
+void emit_store(Emitter *emitter, const Inst *inst) {
+    Code *code = emitter->code;
+    const Fragment *stored = fragment_of(emitter, operand(inst, 1));
+    uint32_t vector = vector_bits(access_of(emitter->kernel, inst), stored->layout.registers);
+    Scalar *writes = is_owner(emitter, &stored->layout);
+    FOR_EACH_SUBSET (index, stored->layout.registers ^ vector) {
+        Words words = pack_vector(emitter, stored, index, vector);
+        Scalar *mask = bitwise(code, OP_AND, operand_at(emitter, inst, 2, index), writes);
+        if (!is_literal(mask, 0))
+            perform(code, "$gst.global$s.$s $a, $v", mask, cache_suffix(code, inst), words_type(&words),
+                    operand_at(emitter, inst, 0, index), words.count, words.items);
+    }
+}
+
+void emit_copy(Emitter *emitter, const Inst *inst) {
+    Code *code = emitter->code;
+    SharedTile tile = shared_tile_of(emitter, operand(inst, 0));
+    const Layout *layout = &fragment_of(emitter, operand(inst, 1))->layout;
+    uint32_t vector = vector_bits(access_of(emitter->kernel, inst), layout->registers);
+    if (shared_vector(&tile, vector) != vector)
+        vector = 0;
+    int bytes = element_bytes(tile.type) << count_bits(vector);
+    Scalar *writes = is_owner(emitter, layout);
+    FOR_EACH_SUBSET (index, layout->registers ^ vector) {
+        Scalar *from = operand_at(emitter, inst, 1, index), *mask = operand_at(emitter, inst, 2, index);
+        Scalar *to = shared_address(emitter, &tile, layout->threads, index), *zero = literal(code, B32, 0);
+        if (bytes >= 4) {
+            perform(code, "$gcp.async.$s.shared.global $a, $a, $d, $i", writes,
+                    bytes == VECTOR_BYTES ? "cg" : "ca", to, from, bytes,
+                    either_of(code, mask, literal(code, B32, (uint64_t)bytes), zero));
+        } else { /* Too small to copy asynchronously; arriving early does no harm. */
+            Words words = {1, bytes, {zero}};
+            load_words(code, inst, from, mask, &words);
+            perform(code, "$gst.shared.$s $a, $x", writes, words_type(&words), to, words.items[0]);
+        }
+    }
+}
