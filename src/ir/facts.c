@@ -274,8 +274,10 @@ static void analyse_control_flow(Analysis *analysis, const Inst *inst) {
         changed = first;
         for (int i = 0; i < inst->results.count; i++) {
             Channel channel = channel_of(inst, i);
-            const Value *so_far = first || inst->op == OP_IF ? *channel.inputs[0] : channel.outputs[0];
-            Facts joined = either(facts[so_far->id], facts[(*channel.inputs[!first])->id], UINT32_MAX);
+            Facts joined =
+                either(facts[(*channel.inputs[0])->id], facts[(*channel.inputs[!first])->id], UINT32_MAX);
+            if (!first && inst->op != OP_IF)
+                joined = either(joined, facts[channel.outputs[0]->id], UINT32_MAX);
             for (int j = 0; j < channel.output_count; j++)
                 changed |= record(analysis, channel.outputs[j], joined) && inst->op != OP_IF;
         }

@@ -1,0 +1,189 @@
+/* The passes of src/opt: text in and text out, and the same results with and without them. */
+#include "ir/text.h"
+#include "opt/opt.h"
+#include "random_program.h"
+
+#include <math.h>
+
+/* Dead code is removed after the pass, and names make no difference. */
+static void check_pass(Test *test, void (*pass)(Function *), const char *parameters, const char *before,
+                       const char *after) {
+    Function *function = parse_ir(test, "function f(%s) {\n%s\n yield }", parameters, before);
+    pass(function);
+    verify_function(function);
+    remove_dead_code(function);
+    verify_function(function);
+    CHECK_TEXT(print_function(function),
+               print_function(parse_ir(test, "function f(%s) {\n%s\n yield }", parameters, after)));
+}
+
+TEST(simplify_folds_constants_and_takes_known_branches) {
+    check_pass(test, simplify, "%p: *i8, %yes: i1, %x: i8",
+               "%a = constant 100 : i8\n %b = add %a, %a : i8\n %wrapped = lt %b, %a : i1\n"
+               "%y = if %wrapped : i8 {\n %z = mul %b, %x : i8\n yield %z\n } {\n yield %x }\n"
+               "store %p, %y, %yes",
+               "%b = constant -56 : i8\n %z = mul %x, %b : i8\n store %p, %z, %yes");
+}
+
+TEST(simplify_leaves_float_identities_alone) {
+    const char *body = "%zero = constant 0 : fp32\n %y = add %x, %zero : fp32\n %z = mul %y, %zero : fp32\n"
+                       "store %p, %z, %yes";
+    check_pass(test, simplify, "%p: *fp32, %yes: i1, %x: fp32", body, body);
+}
+
+TEST(simplify_merges_arithmetic_but_not_loads_or_values_out_of_scope) {
+    check_pass(test, simplify, "%p: *i32, %yes: i1, %x: i32",
+               "if %yes {\n %a = mul %x, %x : i32\n store %p, %a, %yes\n yield } {\n yield }\n"
+               "%b = mul %x, %x : i32\n %c = mul %x, %x : i32\n %d = load %p, %yes, %b : i32\n"
+               "%e = load %p, %yes, %c : i32\n %f = sub %d, %e : i32\n store %p, %f, %yes",
+               "if %yes {\n %a = mul %x, %x : i32\n store %p, %a, %yes\n yield } {\n yield }\n"
+               "%b = mul %x, %x : i32\n %d = load %p, %yes, %b : i32\n"
+               "%e = load %p, %yes, %b : i32\n %f = sub %d, %e : i32\n store %p, %f, %yes");
+}
+
+TEST(simplify_does_arithmetic_before_broadcasts) {
+    const char *store =
+        "%ps = broadcast %p : *i32[8]\n %mask = broadcast %yes : i1[8]\n store %ps, %z, %mask";
+    check_pass(
+        test, simplify, "%p: *i32, %yes: i1, %x: i32",
+        format(test->compiler, "%%xs = broadcast %%x : i32[8]\n %%z = mul %%xs, %%xs : i32[8]\n%s", store),
+        format(test->compiler, "%%y = mul %%x, %%x : i32\n %%z = broadcast %%y : i32[8]\n%s", store));
+}
+
+TEST(dead_code_includes_what_a_loop_carries_only_for_itself) {
+    check_pass(
+        test, remove_dead_code, "%p: *i32, %yes: i1, %n: i32",
+        "%unused = load %p, %yes, %n : i32\n %polled = load %p, %yes, %n volatile : i32\n"
+        "%a, %b = for %n, %n, %n, %n, %polled : i32, i32 (%i: i32, %x: i32, %y: i32) {\n"
+        "  %u = add %x, %y : i32\n %v = mul %y, %i : i32\n yield %u, %v }\n"
+        "%c, %d = while %n, %b : i32, i32 (%r: i32, %s: i32) {\n %go = lt %s, %n : i1\n yield %go\n"
+        "} (%t: i32, %w: i32) {\n store %p, %n, %yes\n yield %w, %n }",
+        "%polled = load %p, %yes, %n volatile : i32\n"
+        "%b = for %n, %n, %n, %polled : i32 (%i: i32, %y: i32) {\n %v = mul %y, %i : i32\n yield %v }\n"
+        "%d = while %b : i32 (%s: i32) {\n %go = lt %s, %n : i1\n yield %go\n"
+        "} (%w: i32) {\n store %p, %n, %yes\n yield %n }");
+}
+
+TEST(hoisting_moves_arithmetic_as_far_as_it_can_and_leaves_loads) {
+    check_pass(
+        test, hoist_invariants, "%p: *i32, %yes: i1, %n: i32",
+        "for %n, %n, %n (%i: i32) {\n for %n, %n, %n (%j: i32) {\n"
+        "  %a = mul %n, %n : i32\n %b = add %a, %i : i32\n %c = load %p, %yes, %b : i32\n"
+        "  store %p, %c, %yes\n yield }\n yield }",
+        "%a = mul %n, %n : i32\n for %n, %n, %n (%i: i32) {\n %b = add %a, %i : i32\n"
+        "for %n, %n, %n (%j: i32) {\n %c = load %p, %yes, %b : i32\n store %p, %c, %yes\n yield }\n yield }");
+}
+
+TEST(a_sum_joins_a_dot_that_has_no_other_use) {
+    const char *start = "%zero = constant 0 : fp32\n %zeros = broadcast %zero : fp32[2,2]\n";
+    const char *inputs = "%a = broadcast %x : fp32[2,2]\n %ps = broadcast %p : *fp32[2,2]\n"
+                         "%mask = broadcast %yes : i1[2,2]\n";
+    const char *sum = format(test->compiler,
+                             "%s%s%%d = dot %%a, %%a, %%zeros mode=tf32 : fp32[2,2]\n"
+                             "%%s = add %%a, %%d : fp32[2,2]\n store %%ps, %%s, %%mask\n",
+                             start, inputs);
+    const char *parameters = "%p: *fp32, %yes: i1, %x: fp32";
+    check_pass(test, fuse_accumulators, parameters, sum,
+               format(test->compiler,
+                      "%s%%s = dot %%a, %%a, %%a mode=tf32 : fp32[2,2]\n store %%ps, %%s, %%mask", inputs));
+    const char *shared = format(test->compiler, "%s store %%ps, %%d, %%mask", sum);
+    check_pass(test, fuse_accumulators, parameters, shared, shared);
+}
+
+TEST(a_loop_carries_the_distance_that_its_pointers_have_moved) {
+    Function *function =
+        parse_ir(test, "%s",
+                 "function f(%p: *i32, %n: i32, %step: i32) {\n"
+                 "%lanes = arange : i32[4]\n %ps = broadcast %p : *i32[4]\n"
+                 "%first = offset %ps, %lanes : *i32[4]\n %zero = constant 0 : i32\n"
+                 "%yes = constant 1 : i1\n %mask = broadcast %yes : i1[4]\n"
+                 "%last = for %zero, %n, %step, %first : *i32[4] (%i: i32, %at: *i32[4]) {\n"
+                 "  %is = broadcast %i : i32[4]\n store %at, %is, %mask\n"
+                 "  %steps = broadcast %step : i32[4]\n %next = offset %at, %steps : *i32[4]\n"
+                 "  yield %next }\n"
+                 "store %last, %lanes, %mask\n yield }");
+    optimize(function);
+    verify_function(function);
+    FOR_EACH_INST (inst, function->body)
+        CHECK(inst->op != OP_FOR ||
+              (inst->results.count == 1 && same_type(result(inst)->type, scalar_type(I64))));
+    int32_t out[14] = {-1, -1, -1, -1, -1}, expected[14] = {0, 0, 0, 0, -1, 5, 5, 5, 5, 0, 0, 1, 2, 3};
+    RUN(function, 1, ARRAY(out), NUMBER(10), NUMBER(5));
+    CHECK(!memcmp(out, expected, sizeof out));
+}
+
+TEST(windows_are_masked_along_the_axes_that_ask_for_it) {
+    Function *function = parse_ir(
+        test, "%s",
+        "function f(%in: *i32, %out: *i32, %top: i32, %left: i32) {\n"
+        "%one = constant 1 : i64\n %three = constant 3 : i64\n %five = constant 5 : i64\n"
+        "%four = constant 4 : i64\n %zero = constant 0 : i32\n %pad = constant -1 : i32\n"
+        "%x = load_window %in, %pad, %three, %five, %five, %one, %top, %left immediate=3 : i32[4,4]\n"
+        "store_window %out, %x, %one, %three, %one, %four, %zero, %zero immediate=2\n yield }");
+    optimize(function);
+    verify_function(function);
+    int32_t in[15];
+    for (int i = 0; i < 15; i++)
+        in[i] = 100 + i;
+    for (int top = -5; top < 5; top++)
+        for (int left = -5; left < 7; left++) {
+            int32_t out[16] = {0};
+            RUN(function, 1, ARRAY(in), ARRAY(out), NUMBER((uint32_t)top), NUMBER((uint32_t)left));
+            for (int i = 0; i < 16; i++) {
+                int row = top + i % 4, column = left + i / 4;
+                bool is_inside = row >= 0 && row < 3 && column >= 0 && column < 5;
+                CHECK_EQ(out[i], i >= 12 ? 0 : is_inside ? in[5 * row + column] : -1);
+            }
+        }
+}
+
+TEST(optimizing_changes_no_result_of_a_random_program) {
+    for (int round = 0; round < 200; round++) {
+        Function *plain = random_program(test), *optimized = copy_function(plain);
+        optimize(optimized);
+        verify_function(optimized);
+        int64_t out[RANDOM_OUTPUT_COUNT * RANDOM_TILE_LENGTH], expected[COUNT_OF(out)];
+        CpuLaunch launch = random_launch(test, ARRAY(out));
+        run_program(test, plan_cpu_program(plain), launch);
+        memcpy(expected, out, sizeof out);
+        memset(out, 0, sizeof out);
+        run_program(test, plan_cpu_program(optimized), launch);
+        if (memcmp(out, expected, sizeof out) != 0)
+            check_failed(test, __FILE__, __LINE__, "%sdiffers from\n%s", print_function(optimized),
+                         print_function(plain));
+    }
+}
+
+/* What the target computes at run time is the standard for what is folded. */
+static void check_folding(Test *test, Op op, Dtype from, Dtype to) {
+    Function *function = new_function(test->compiler, "f", (Span){0});
+    Builder builder = builder_at_end(function, function->body, (Span){0});
+    Value *out = add_argument(function, pointer_type(to), (Parameter){"out", 1}), *operands[2];
+    for (int i = 0; i < 2; i++) {
+        uint64_t bits =
+            (random_below(test, 1ull << 32) << 32 | random_below(test, 1ull << 32)) >> random_below(test, 64);
+        operands[i] = build_constant(&builder, scalar_type(from), random_below(test, 3) ? bits : ~bits);
+    }
+    Value *value = build_value(&builder, op, scalar_type(to), op_info[op].operand_count, operands);
+    build_inst(&builder, OP_STORE, OPERANDS(out, value, build_integer(&builder, scalar_type(I1), 1)));
+    build_inst(&builder, OP_YIELD, 0, NULL);
+    const char *text = print_function(function);
+    uint64_t computed[1] = {0}, folded[1] = {0};
+    RUN(function, 1, ARRAY(computed));
+    simplify(function);
+    RUN(function, 1, ARRAY(folded));
+    if (*computed != *folded &&
+        !(is_float(to) && isnan(decode_float(to, *computed)) && isnan(decode_float(to, *folded))))
+        check_failed(test, __FILE__, __LINE__, "%sfolds to\n%s", text, print_function(function));
+}
+
+TEST(folding_agrees_with_execution) {
+    for (int round = 0; round < 6; round++)
+        for (Dtype from = 0; from < DTYPE_COUNT; from++) {
+            for (Dtype to = 0; to < DTYPE_COUNT; to++)
+                check_folding(test, OP_CAST, from, to);
+            for (Op op = OP_ADD; op <= OP_LE && !is_float(from); op++)
+                if (op != OP_FMA && (op <= OP_SHR || op >= OP_EQ))
+                    check_folding(test, op, from, op >= OP_EQ ? I1 : from);
+        }
+}
