@@ -28,6 +28,13 @@ add_library(eft STATIC ${library_sources})
 target_include_directories(eft PUBLIC include src)
 target_link_libraries(eft PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
 
+# The part of the language that is written in the language goes into the library as text.
+file(GLOB prelude_files CONFIGURE_DEPENDS src/front/prelude/*.py)
+set(embed_prelude ${PROJECT_SOURCE_DIR}/src/front/prelude/embed.cmake)
+add_custom_command(OUTPUT prelude.c DEPENDS ${prelude_files} ${embed_prelude}
+                   COMMAND ${CMAKE_COMMAND} -DOUTPUT=prelude.c -P ${embed_prelude})
+target_sources(eft PRIVATE ${PROJECT_BINARY_DIR}/prelude.c)
+
 # The CPU's inner loops are plain C, and vectorise only if errno and floating-point traps may be ignored.
 if(NOT EFT_SANITIZE)
   file(GLOB vector_sources src/cpu/simd/*.c)

@@ -1,0 +1,181 @@
+/* Run-time `if`. Each arm runs on its own copy of the variables, and those that end up different become the
+ * results of the IF.
+ *
+ * The IR has no return. Whether a function has returned, and what, are two more variables that merge in the
+ * same way; what follows a possible return runs under an IF on the first of them. */
+#include "front/lower.h"
+
+typedef struct {
+    Inst *inst;
+    Builder outside;
+    Object **before, **after[2];
+} Branch;
+
+static Branch open_branch(Front *front, Value *condition) {
+    return (Branch){build_inst(&front->builder, OP_IF, 1, &condition), front->builder,
+                    front->frame->variables};
+}
+
+static void open_arm(Front *front, Branch *branch) {
+    front->builder.block = add_block(front->builder.function, branch->inst);
+    front->frame->variables = copy_variables(front, branch->before);
+}
+
+static void close_arm(Front *front, Branch *branch) {
+    build_inst(&front->builder, OP_YIELD, 0, NULL);
+    branch->after[branch->inst->block_count - 1] = front->frame->variables;
+    front->frame->variables = branch->before;
+    front->builder = branch->outside;
+}
+
+static void run_arm(Front *front, Branch *branch, const Node *first) {
+    open_arm(front, branch);
+    run_block(front, first);
+    close_arm(front, branch);
+}
+
+static Value *tensor_in_arm(Front *front, const Branch *branch, int arm, Object *object) {
+    Builder outside = front->builder;
+    front->builder = builder_before(outside.function, branch->inst->blocks[arm]->last);
+    front->builder.span = outside.span;
+    Value *value = to_tensor(front, object);
+    front->builder = outside;
+    return value;
+}
+
+/* What stands after the IF for `a` from its first arm and `b` from its second; NULL if their types differ. */
+static Object *merge(Front *front, const Branch *branch, Object *a, Object *b) {
+    if (a == b || (a->kind == b->kind && !a->count && objects_equal(a, b)))
+        return a;
+    if (a->count && a->kind == b->kind && a->count == b->count) {
+        Object **items = NEW_ARRAY(front->compiler, Object *, a->count);
+        for (int i = 0; i < a->count; i++) {
+            items[i] = merge(front, branch, a->items[i], b->items[i]);
+            if (!items[i])
+                return NULL;
+        }
+        return with_items(front, *a, a->count, items);
+    }
+    if ((!is_tensor(a) && !is_number(a)) || (!is_tensor(b) && !is_number(b)))
+        return NULL;
+    Value *values[] = {tensor_in_arm(front, branch, 0, a), tensor_in_arm(front, branch, 1, b)};
+    if (!same_type(values[0]->type, values[1]->type))
+        return NULL;
+    for (int arm = 0; arm < 2; arm++)
+        add_operand(front->builder.function, branch->inst->blocks[arm]->last, values[arm]);
+    return make_tensor(front, add_result(front->builder.function, branch->inst, values[0]->type));
+}
+
+static Value *stand_in(Front *front, Value *value, void *yield) {
+    Builder builder = builder_before(front->builder.function, yield);
+    return is_defined_inside(value, builder.block->owner) ? build_constant(&builder, value->type, 0) : value;
+}
+
+/* Brings out an object that only `arm` has, where nothing will look at it after the other arm. */
+static Object *merge_one_sided(Front *front, const Branch *branch, int arm, Object *object) {
+    if (!object || (!is_tensor(object) && !object->count))
+        return object;
+    Object *filler = map_tensors(front, object, stand_in, branch->inst->blocks[!arm]->last);
+    return merge(front, branch, arm ? filler : object, arm ? object : filler);
+}
+
+static Object *merge_variable(Front *front, const Branch *branch, int slot) {
+    Object *a = branch->after[0][slot], *b = branch->after[1][slot];
+    if (a == b)
+        return a;
+    int line = span_line(branch->inst->span);
+    if (!is_bound(a) || !is_bound(b))
+        return make_text(
+            front, OBJECT_UNBOUND,
+            format(front->compiler,
+                   "only one arm of the run-time `if` on line %d leaves it one; assign it before the `if`",
+                   line));
+    Object *merged = merge(front, branch, a, b);
+    if (merged)
+        return merged;
+    const char *name = slot_name(front, slot);
+    const char *clash =
+        format(front->compiler, "'%s' is %s after one arm of the `if` on line %d and %s after the other",
+               name, spell(front, a), line, spell(front, b));
+    if (is_bound(branch->before[slot]))
+        reject(front, "give it one type and shape in both, with .to() or tl.zeros", "%s", clash);
+    return make_text(front, OBJECT_UNBOUND, clash);
+}
+
+static void merge_returns(Front *front, const Branch *branch) {
+    Object *flags[2], *results[2];
+    for (int arm = 0; arm < 2; arm++) {
+        Object *flag = *hidden_slot(front, branch->after[arm], SLOT_RETURNED);
+        flags[arm] = flag ? flag : make_bool(false);
+        results[arm] = *hidden_slot(front, branch->after[arm], SLOT_RESULT);
+    }
+    if (!results[0] && !results[1])
+        return;
+    Object *outcome = results[0] && results[1]
+                          ? merge(front, branch, results[0], results[1])
+                          : merge_one_sided(front, branch, !results[0], results[!results[0]]);
+    if (!outcome)
+        reject(front, "return the same type and shape on every path",
+               "the function returns %s on one path and %s on another", spell(front, results[0]),
+               spell(front, results[1]));
+    *hidden_slot(front, branch->before, SLOT_RESULT) = outcome;
+    *hidden_slot(front, branch->before, SLOT_RETURNED) = flags[0] == make_bool(true) && !results[1]
+                                                             ? make_tensor(front, operand(branch->inst, 0))
+                                                             : merge(front, branch, flags[0], flags[1]);
+}
+
+static void merge_arms(Front *front, const Branch *branch) {
+    bool returned[2];
+    for (int arm = 0; arm < 2; arm++)
+        returned[arm] = *hidden_slot(front, branch->after[arm], SLOT_RETURNED) == make_bool(true);
+    merge_returns(front, branch);
+    if (returned[0] && returned[1])
+        return;
+    for (int slot = 0; slot < front->frame->callable->definition->names.count; slot++) {
+        Object *survivor = branch->after[returned[0]][slot];
+        if (!returned[0] && !returned[1])
+            branch->before[slot] = merge_variable(front, branch, slot);
+        else if (survivor != branch->before[slot])
+            branch->before[slot] = merge_one_sided(front, branch, returned[0], survivor);
+    }
+}
+
+void lower_if(Front *front, const Node *node, Value *condition, const Node *then, const Node *otherwise) {
+    point_at(front, node);
+    Branch branch = open_branch(front, condition);
+    run_arm(front, &branch, then);
+    run_arm(front, &branch, otherwise);
+    merge_arms(front, &branch);
+}
+
+void lower_unless_returned(Front *front, const Node *rest) {
+    point_at(front, rest);
+    Branch branch = open_branch(front, (*hidden_slot(front, front->frame->variables, SLOT_RETURNED))->value);
+    open_arm(front, &branch);
+    *hidden_slot(front, front->frame->variables, SLOT_RETURNED) = make_bool(true);
+    close_arm(front, &branch);
+    open_arm(front, &branch);
+    *hidden_slot(front, front->frame->variables, SLOT_RETURNED) = NULL;
+    *hidden_slot(front, front->frame->variables, SLOT_RESULT) = NULL;
+    run_block(front, rest);
+    close_arm(front, &branch);
+    merge_arms(front, &branch);
+}
+
+Object *lower_conditional(Front *front, const Node *node, Value *condition) {
+    point_at(front, node);
+    Branch branch = open_branch(front, condition);
+    Object *values[2];
+    for (int arm = 0; arm < 2; arm++) {
+        open_arm(front, &branch);
+        values[arm] = decay(front, evaluate(front, arm ? node->c : node->b));
+        close_arm(front, &branch);
+    }
+    Object *merged = merge(front, &branch, values[0], values[1]);
+    if (!merged)
+        reject(front, "give them one type and shape, or use tl.where",
+               "the arms of this run-time conditional are %s and %s", spell(front, values[0]),
+               spell(front, values[1]));
+    merge_arms(front, &branch);
+    return merged;
+}

@@ -1,0 +1,210 @@
+/* Builtins that run wholly at compile time: Python's own, ranges, types and static checks. */
+#include "base/text.h"
+#include "front/builtin/builtin.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static Object *identity(Front *front, Call call) {
+    (void)front;
+    return call.arguments[0];
+}
+
+static Object *length(Front *front, Call call) {
+    Object *subject = call.arguments[0];
+    return make_integer(front, subject->kind == OBJECT_STRING ? (int)strlen(subject->text)
+                                                              : items_of(front, subject).count);
+}
+
+static Object *to_tuple(Front *front, Call call) {
+    Objects items = items_of(front, call.arguments[0]);
+    return make_tuple(front, items.count, items.items);
+}
+
+static Object *to_string(Front *front, Call call) {
+    return make_text(front, OBJECT_STRING, spell(front, call.arguments[0]));
+}
+
+static double read_number(Front *front, Object *subject, const char *cast) {
+    if (is_number(subject))
+        return real_of(subject);
+    char *end = NULL;
+    double real = subject->kind == OBJECT_STRING ? strtod(subject->text, &end) : 0;
+    if (!end || *end || end == subject->text)
+        reject(front, is_tensor(subject) ? format(front->compiler, "write x.to(%s)", cast) : NULL,
+               "a constexpr number is needed here, but this is %s", describe(front, subject));
+    return real;
+}
+
+static Object *to_float(Front *front, Call call) {
+    return make_float(front, read_number(front, call.arguments[0], "tl.float32"));
+}
+
+static Object *to_int(Front *front, Call call) {
+    if (is_integer(call.arguments[0]))
+        return make_integer(front, call.arguments[0]->integer);
+    double real = read_number(front, call.arguments[0], "tl.int32");
+    if (!(fabs(real) < ldexp(1, INTEGER_BITS)))
+        reject(front, NULL, "%s cannot be made an integer", describe(front, call.arguments[0]));
+    return make_integer(front, (Integer)real);
+}
+
+static Object *real_function(Front *front, Call call) {
+    static double (*const functions[])(double) = {sqrt, exp, log, log2, log10, sin, cos};
+    return make_float(front, functions[call.builtin->variant](read_number(front, call.arguments[0], "...")));
+}
+
+static bool is_instance(Front *front, Object *subject, Object *class) {
+    static const struct {
+        const char *name;
+        unsigned kinds;
+    } classes[] = {
+        {"bool", 1u << OBJECT_BOOL},
+        {"int", 1u << OBJECT_BOOL | 1u << OBJECT_INTEGER},
+        {"float", 1u << OBJECT_FLOAT},
+        {"str", 1u << OBJECT_STRING},
+        {"tuple", 1u << OBJECT_TUPLE},
+        {"list", 1u << OBJECT_TUPLE},
+        {"tl.tuple", 1u << OBJECT_TUPLE},
+        {"tl.dtype", 1u << OBJECT_TYPE},
+        {"tl.pointer_type", 1u << OBJECT_TYPE},
+        {"tl.block_type", 1u << OBJECT_TYPE},
+        {"tl.tensor", 1u << OBJECT_TENSOR | 1u << OBJECT_BLOCK_POINTER},
+        {"tl.tensor_descriptor", 1u << OBJECT_DESCRIPTOR},
+        {"tl.constexpr",
+         ~(1u << OBJECT_TENSOR | 1u << OBJECT_TUPLE | 1u << OBJECT_DESCRIPTOR | 1u << OBJECT_BLOCK_POINTER)},
+    };
+    const char *name = spell(front, class);
+    if (subject->kind == OBJECT_TYPE && !strcmp(name, "tl.pointer_type"))
+        return subject->type->is_pointer && !subject->type->rank;
+    if (subject->kind == OBJECT_TYPE && !strcmp(name, "tl.block_type"))
+        return subject->type->rank;
+    for (int i = 0; i < COUNT_OF(classes); i++)
+        if (!strcmp(name, classes[i].name))
+            return classes[i].kinds >> subject->kind & 1;
+    reject(front, "test for tl.tensor, tl.tensor_descriptor, tl.constexpr or one of Python's own types",
+           "isinstance cannot test for %s", name);
+}
+
+static Object *isinstance(Front *front, Call call) {
+    Object *classes = as_tuple(front, call.arguments[1]);
+    bool found = false;
+    for (int i = 0; i < classes->count; i++)
+        found |= is_instance(front, call.arguments[0], classes->items[i]);
+    return make_bool(found);
+}
+
+static Object *hasattr(Front *front, Call call) {
+    return make_bool(find_attribute(front, call.arguments[0], spell(front, call.arguments[1])));
+}
+
+static Object *getattr(Front *front, Call call) {
+    Object *subject = call.arguments[0], *fallback = call.arguments[2];
+    const char *name = spell(front, call.arguments[1]);
+    return fallback->count && !find_attribute(front, subject, name) ? fallback->items[0]
+                                                                    : get_attribute(front, subject, name);
+}
+
+enum { RANGE_STAGED, RANGE_STATIC };
+
+/* Those after num_stages steer passes of Triton's, and never change a result. */
+static const char range_parameters[] =
+    "arg1, arg2=None, step=None, num_stages=None, loop_unroll_factor=None, disallow_acc_multi_buffer=False, "
+    "flatten=False, warp_specialize=False, disable_licm=False";
+
+static Object *range(Front *front, Call call) {
+    Object *const *given = call.arguments;
+    bool has_start = !is_none(given[1]),
+         has_stages = call.builtin->variant == RANGE_STAGED && !is_none(given[3]);
+    int stages = has_stages ? expect_integer(front, given[3], "num_stages") : 0;
+    Object *parts[] = {has_start ? given[0] : make_integer(front, 0), given[has_start],
+                       is_none(given[2]) ? make_integer(front, 1) : given[2],
+                       make_integer(front, has_stages && stages < 1 ? 1 : stages)};
+    if (is_number(parts[2]) && !truth_of(front, parts[2]))
+        reject(front, NULL, "the step of a range cannot be zero");
+    for (int i = 0; i < 3 && call.builtin->variant == RANGE_STATIC; i++)
+        if (!is_integer(parts[i]))
+            reject(front, "use range, or declare the bound `: tl.constexpr`",
+                   "tl.static_range needs constexpr integers, but was given %s", describe(front, parts[i]));
+    return with_items(front, (struct Object){OBJECT_RANGE, .integer = call.builtin->variant == RANGE_STATIC},
+                      4, parts);
+}
+
+static Object *dtype_named(Front *front, Call call) {
+    const char *name = spell(front, call.arguments[0]);
+    Dtype dtype = find_dtype(name, strlen(name));
+    if (dtype == DTYPE_COUNT)
+        reject(front, "use a name such as \"fp32\" or \"int32\"", "there is no dtype '%s'", name);
+    return make_type(front, scalar_type(dtype));
+}
+
+static Object *pointer_to(Front *front, Call call) {
+    Type pointee = expect_type(front, call.arguments[0], "what a pointer points to");
+    if (pointee.is_pointer)
+        reject(front, "load the addresses as tl.int64 and cast them to a pointer type",
+               "pointers to pointers are not supported");
+    return make_type(front, pointer_type(pointee.dtype));
+}
+
+static Object *block_of(Front *front, Call call) {
+    Type element = expect_type(front, call.arguments[0], "the element of a block");
+    return make_type(front, with_shape(element, expect_shape(front, call.arguments[1])));
+}
+
+static Object *check_statically(Front *front, Call call) {
+    if (truth_of(front, call.arguments[0]))
+        return &none_object;
+    const char *reason = spell(front, call.arguments[1]);
+    fail_at(front->compiler, front->builder.span,
+            (Diagnostic){FAILURE_STATIC_ASSERT, format(front->compiler, "static assertion failed%s%s",
+                                                       *reason ? ": " : "", reason)});
+}
+
+static Object *fail(Front *front, Call call) {
+    reject(front, spell(front, call.arguments[1]), "%s", spell(front, call.arguments[0]));
+}
+
+static Object *print_statically(Front *front, Call call) {
+    Object *values = call.arguments[0];
+    Text line = {front->compiler};
+    append(&line, "");
+    for (int i = 0; i < values->count; i++)
+        append_format(&line, "%s%s", i ? spell(front, call.arguments[1]) : "",
+                      spell(front, values->items[i]));
+    if (front->host->print)
+        front->host->print(front->host, line.bytes);
+    return &none_object;
+}
+
+const Builtin python_builtins[] = {
+    {"builtins.len", "x", length},
+    {"builtins.tuple", "items=()", to_tuple},
+    {"builtins.list", "items=()", to_tuple},
+    {"builtins.str", "x", to_string},
+    {"builtins.float", "x", to_float},
+    {"builtins.int", "x", to_int},
+    {"builtins.isinstance", "x, classes", isinstance},
+    {"builtins.hasattr", "x, name", hasattr},
+    {"builtins.getattr", "x, name, *default", getattr},
+    {"builtins.range", range_parameters, range},
+    {"math.sqrt", "x", real_function, 0},
+    {"math.exp", "x", real_function, 1},
+    {"math.log", "x", real_function, 2},
+    {"math.log2", "x", real_function, 3},
+    {"math.log10", "x", real_function, 4},
+    {"math.sin", "x", real_function, 5},
+    {"math.cos", "x", real_function, 6},
+    {"tl.range", range_parameters, range},
+    {"tl.static_range", "arg1, arg2=None, step=None", range, RANGE_STATIC},
+    {"tl.constexpr", "value", identity},
+    {"tl.condition", "arg1, disable_licm=False", identity},
+    {"tl.tuple", "args", to_tuple},
+    {"tl.dtype", "name", dtype_named},
+    {"tl.pointer_type", "element_ty, address_space=1, const=False", pointer_to},
+    {"tl.block_type", "element_ty, shape", block_of},
+    {"tl.static_assert", "cond, msg=''", check_statically},
+    {"tl.static_print", "*values, sep=' ', end='', file=None, flush=False", print_statically},
+    {"ir.fail", "message, hint", fail},
+    {0},
+};

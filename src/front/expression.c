@@ -1,0 +1,220 @@
+/* Evaluates expressions, and keeps the limits that stop a runaway compile. */
+#include "base/text.h"
+#include "front/lower.h"
+
+enum { MAX_DEPTH = 600, MAX_STEPS = 2000000, MAX_VALUES = 400000 };
+
+void reject(Front *front, const char *hint, const char *pattern, ...) {
+    va_list arguments;
+    va_start(arguments, pattern);
+    const char *message = format_list(front->compiler, pattern, arguments);
+    va_end(arguments);
+    fail_at(front->compiler, front->builder.span, (Diagnostic){.message = message, .hint = hint});
+}
+
+void point_at(Front *front, const Node *node) {
+    const Frame *frame = front->frame;
+    if (!frame->callable->prelude && !frame->callable->builtin)
+        front->builder.span =
+            (Span){frame->callable->definition->source, node->offset, node->length, frame->call};
+    else if (frame->call)
+        front->builder.span = *frame->call;
+}
+
+void enter(Front *front, const Node *node) {
+    if (++front->depth <= MAX_DEPTH && ++front->steps <= MAX_STEPS &&
+        front->builder.function->value_count <= MAX_VALUES)
+        return;
+    point_at(front, node);
+    front->builder.span.caller = NULL; /* There could be hundreds. */
+    if (front->depth > MAX_DEPTH)
+        reject(front, "every call is inlined, so recursion must end on a constexpr condition",
+               "calls or expressions are nested too deeply here");
+    reject(front, "use range in place of tl.static_range",
+           "the kernel is too large once unrolled and inlined");
+}
+
+Object *ask_host(Front *front, Question question) {
+    Datum datum = {0};
+    Answer answer = front->host->ask(front->host, front->compiler, &question, &datum);
+    if (answer == ANSWER_FAILED)
+        reject(front, NULL, "%s", datum.text ? datum.text : "the host could not evaluate this");
+    return answer == ANSWER_FOUND ? from_datum(front, &datum) : NULL;
+}
+
+static Object *find_global(Front *front, Callable *callable, const char *name) {
+    Object *found = callable->prelude || callable->builtin
+                        ? find_prelude_global(front, callable->prelude, name)
+                        : ask_host(front, (Question){ASK_GLOBAL, callable->datum.object, name});
+    return found ? found : find_member(front, "builtins", name);
+}
+
+static Object *evaluate_name(Front *front, const Node *node) {
+    Callable *callable = front->frame->callable;
+    Object *local = front->frame->variables[node->slot];
+    if (local && local->kind != OBJECT_UNBOUND)
+        return local;
+    point_at(front, node);
+    if (!callable->globals[node->slot])
+        callable->globals[node->slot] = find_global(front, callable, node->text);
+    if (callable->globals[node->slot])
+        return callable->globals[node->slot];
+    if (local)
+        reject(front, local->text, "'%s' has no value here", node->text);
+    reject(front, "pass it as an argument, or define it in the kernel or its module", "'%s' is not defined",
+           node->text);
+}
+
+void evaluate_into(Front *front, const Node *node, Objects *list) {
+    Object *object = evaluate(front, node->kind == NODE_STARRED ? node->a : node);
+    if (node->kind != NODE_STARRED) {
+        PUSH(front->compiler, *list, object);
+        return;
+    }
+    point_at(front, node);
+    Objects items = items_of(front, object);
+    for (int i = 0; i < items.count; i++)
+        PUSH(front->compiler, *list, items.items[i]);
+}
+
+static Object *evaluate_tuple(Front *front, const Node *node) {
+    Objects items = {0};
+    for (const Node *item = node->a; item; item = item->next)
+        evaluate_into(front, item, &items);
+    point_at(front, node);
+    return make_tuple(front, items.count, items.items);
+}
+
+static Object *evaluate_comprehension(Front *front, const Node *node) {
+    Object *iterable = evaluate(front, node->b->b);
+    point_at(front, node->b->b);
+    Objects inputs = items_of(front, iterable), outputs = {0};
+    Object **outer = front->frame->variables;
+    front->frame->variables = copy_variables(front, outer);
+    for (int i = 0; i < inputs.count; i++) {
+        assign(front, node->b->a, inputs.items[i]);
+        if (!node->c || truth_of(front, evaluate(front, node->c)))
+            evaluate_into(front, node->a, &outputs);
+    }
+    front->frame->variables = outer;
+    return make_tuple(front, outputs.count, outputs.items);
+}
+
+static Object *evaluate_format(Front *front, const Node *node) {
+    Text text = {front->compiler};
+    for (const Node *part = node->a; part; part = part->next)
+        append(&text, spell(front, evaluate(front, part)));
+    return make_text(front, OBJECT_STRING, text.bytes);
+}
+
+static Object *evaluate_slice(Front *front, const Node *node) {
+    const Node *parts[] = {node->a, node->b, node->c};
+    Object *bounds[3];
+    for (int i = 0; i < 3; i++)
+        bounds[i] = parts[i] ? evaluate(front, parts[i]) : &none_object;
+    return with_items(front, (struct Object){OBJECT_SLICE}, 3, bounds);
+}
+
+static bool is_whole_slice(Object *index) {
+    return index->kind == OBJECT_SLICE && is_none(index->items[0]) && is_none(index->items[1]) &&
+           is_none(index->items[2]);
+}
+
+static Object *subscript_tensor(Front *front, Value *value, Object *index) {
+    bool several = index->kind == OBJECT_TUPLE;
+    Type type = value->type;
+    for (int axis = 0; axis < (several ? index->count : 1); axis++) {
+        Object *item = several ? index->items[axis] : index;
+        if (!is_none(item) && !is_whole_slice(item))
+            reject(front,
+                   "pick elements with tl.where and tl.sum, tl.gather or tl.split, or load them on their own",
+                   "a tensor can be indexed only with `:` and None, not with %s", describe(front, item));
+        if (is_none(item) && type.rank == MAX_RANK)
+            reject(front, NULL, "a block has at most %d axes", MAX_RANK);
+        if (is_none(item)) /* Triton lets a `:` stand for an axis that a scalar lacks. */
+            type = with_axis(type, axis < type.rank ? axis : type.rank, 1);
+    }
+    return make_tensor(front, build_reshape(&front->builder, value, type));
+}
+
+static Object *evaluate_subscript(Front *front, const Node *node) {
+    Object *subject = evaluate(front, node->a), *index = evaluate(front, node->b);
+    point_at(front, node);
+    if (subject->kind == OBJECT_TUPLE)
+        return subscript_tuple(front, subject, index);
+    if (!is_tensor(subject) && !is_number(subject))
+        reject(front, NULL, "%s cannot be indexed", describe(front, subject));
+    return subscript_tensor(front, to_tensor(front, subject), index);
+}
+
+/* A constexpr may settle `and` or `or` on its own, or else drops out. Run-time operands are all evaluated. */
+static Object *evaluate_logical(Front *front, const Node *node) {
+    bool settling = node->op == OPERATOR_EITHER;
+    Object *a = evaluate(front, node->a);
+    if (!is_tensor(a))
+        return truth_of(front, a) == settling ? a : evaluate(front, node->b);
+    Object *b = evaluate(front, node->b);
+    if (!is_tensor(b))
+        return truth_of(front, b) == settling ? b : a;
+    point_at(front, node);
+    if (!same_type(element_type(a->value->type), scalar_type(I1)) ||
+        !same_type(element_type(b->value->type), scalar_type(I1)))
+        reject(front, "compare each with zero: x != 0", "`%s` needs int1 operands, but these are %s and %s",
+               operator_info[node->op].text, spell(front, a), spell(front, b));
+    return apply_binary(front, settling ? OPERATOR_OR : OPERATOR_AND, a, b);
+}
+
+static Object *evaluate_operator(Front *front, const Node *node) {
+    if (node->op == OPERATOR_EITHER || node->op == OPERATOR_BOTH)
+        return evaluate_logical(front, node);
+    Object *a = evaluate(front, node->a), *b = node->b ? evaluate(front, node->b) : NULL;
+    point_at(front, node);
+    return b ? apply_binary(front, node->op, a, b) : apply_unary(front, node->op, a);
+}
+
+static Object *evaluate_conditional(Front *front, const Node *node) {
+    Object *condition = evaluate(front, node->a);
+    point_at(front, node->a);
+    if (is_tensor(condition))
+        return lower_conditional(front, node, to_condition(front, condition));
+    return evaluate(front, truth_of(front, condition) ? node->b : node->c);
+}
+
+static Object *evaluate_node(Front *front, const Node *node) {
+    switch (node->kind) {
+    case NODE_NONE: return &none_object;
+    case NODE_BOOL: return make_bool(node->integer);
+    case NODE_INTEGER: return make_integer(front, node->integer);
+    case NODE_FLOAT: return make_float(front, node->real);
+    case NODE_STRING: return make_object(front, (struct Object){OBJECT_STRING, .text = node->text});
+    case NODE_FORMAT: return evaluate_format(front, node);
+    case NODE_NAME: return evaluate_name(front, node);
+    case NODE_SUBSCRIPT: return evaluate_subscript(front, node);
+    case NODE_SLICE: return evaluate_slice(front, node);
+    case NODE_TUPLE: return evaluate_tuple(front, node);
+    case NODE_COMPREHENSION: return evaluate_comprehension(front, node);
+    case NODE_CALL: return evaluate_call(front, node);
+    case NODE_UNARY:
+    case NODE_BINARY: return evaluate_operator(front, node);
+    case NODE_CONDITIONAL: return evaluate_conditional(front, node);
+    case NODE_ATTRIBUTE: {
+        Object *subject = evaluate(front, node->a);
+        point_at(front, node);
+        return get_attribute(front, subject, node->text);
+    }
+    case NODE_NAMED: {
+        Object *value = decay(front, evaluate(front, node->b));
+        assign(front, node->a, value);
+        return value;
+    }
+    case NODE_UNSUPPORTED: point_at(front, node); reject(front, node->a->text, "%s", node->text);
+    default: point_at(front, node); reject(front, NULL, "this syntax is not allowed here");
+    }
+}
+
+Object *evaluate(Front *front, const Node *node) {
+    enter(front, node);
+    Object *object = evaluate_node(front, node);
+    front->depth--;
+    return object;
+}

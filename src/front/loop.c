@@ -1,0 +1,238 @@
+/* Loops. A run-time loop carries every tensor in each variable that exists before it and that its body might
+ * assign. Those that the body turns out to leave alone are dropped again when the loop closes. */
+#include "front/lower.h"
+
+typedef struct {
+    Inst *inst;
+    Builder outside;
+    Object **before;
+    bool *is_carried; /* By slot. */
+    int slot_count;
+    int operand_start, parameter_start; /* Where the carried values begin. */
+} Loop;
+
+static void mark_targets(Loop *loop, const Node *target) {
+    for (; target; target = target->next)
+        if (target->kind == NODE_NAME)
+            loop->is_carried[target->slot] = true;
+        else if (target->kind == NODE_TUPLE)
+            mark_targets(loop, target->a);
+}
+
+static void mark_assigned(Loop *loop, const Node *statement) {
+    for (; statement; statement = statement->next) {
+        if ((statement->kind == NODE_ASSIGN && !statement->is_constexpr) || statement->kind == NODE_FOR)
+            mark_targets(loop, statement->a);
+        if (statement->kind == NODE_IF)
+            mark_assigned(loop, statement->b);
+        mark_assigned(loop, statement->c);
+    }
+}
+
+static Value *add_initial(Front *front, Value *value, void *inst) {
+    add_operand(front->builder.function, inst, value);
+    return value;
+}
+
+static Value *add_block_parameter(Front *front, Value *value, void *block) {
+    return add_parameter(front->builder.function, block, value->type);
+}
+
+/* `index` is the slot of a `for`'s variable, or -1. */
+static Loop open_loop(Front *front, const Node *node, int index, int bound_count, Value *const *bounds) {
+    int slot_count = front->frame->callable->definition->names.count;
+    Loop loop = {NULL,
+                 front->builder,
+                 front->frame->variables,
+                 NEW_ARRAY(front->compiler, bool, slot_count),
+                 slot_count,
+                 bound_count,
+                 index >= 0};
+    mark_assigned(&loop, node->c);
+    for (int slot = 0; slot < slot_count; slot++) {
+        loop.is_carried[slot] &= slot != index && is_bound(loop.before[slot]);
+        if (loop.is_carried[slot])
+            loop.before[slot] = decay(front, loop.before[slot]);
+    }
+    loop.inst = build_inst(&front->builder, index >= 0 ? OP_FOR : OP_WHILE, bound_count, bounds);
+    for (int slot = 0; slot < slot_count; slot++)
+        if (loop.is_carried[slot])
+            map_tensors(front, loop.before[slot], add_initial, loop.inst);
+    front->frame->loop_depth++;
+    return loop;
+}
+
+/* Goes on in `block`, where the carried variables are its parameters. */
+static void enter_block(Front *front, const Loop *loop, Block *block) {
+    front->builder.block = block;
+    Object **variables = front->frame->variables = copy_variables(front, loop->before);
+    for (int slot = 0; slot < loop->slot_count; slot++)
+        if (loop->is_carried[slot])
+            variables[slot] = map_tensors(front, variables[slot], add_block_parameter, block);
+}
+
+/* Collects the tensors of `after`, if it has the structure and types of `before`. */
+static bool collect_yields(Front *front, Object *before, Object *after, Values *yields) {
+    if (is_tensor(before) && (is_tensor(after) || is_number(after))) {
+        Value *value = to_tensor(front, after);
+        PUSH(front->compiler, *yields, value);
+        return same_type(before->value->type, value->type);
+    }
+    if (!before->count || before->kind != after->kind || before->count != after->count)
+        return objects_equal(before, after);
+    for (int i = 0; i < before->count; i++)
+        if (!collect_yields(front, before->items[i], after->items[i], yields))
+            return false;
+    return true;
+}
+
+/* Drops the values that go round unchanged and ends the body. Returns what each is after the loop. */
+static Values close_channels(Front *front, const Loop *loop, Values yields) {
+    Inst *inst = loop->inst, *yield = build_inst(&front->builder, OP_YIELD, 0, NULL);
+    Values outcomes = {0};
+    int kept = 0, start = loop->parameter_start;
+    for (int i = 0; i < yields.count; i++) {
+        Value *initial = operand(inst, loop->operand_start + i), *next = yields.items[i];
+        while (next->replacement)
+            next = next->replacement;
+        bool unchanged = next == initial || next == front->builder.block->parameters.items[start + i];
+        for (int b = 0; b < inst->block_count; b++) {
+            Value *parameter = inst->blocks[b]->parameters.items[start + i];
+            if (unchanged)
+                replace_value(parameter, initial);
+            else
+                inst->blocks[b]->parameters.items[parameter->index = start + kept] = parameter;
+        }
+        if (!unchanged) {
+            inst->operands.items[loop->operand_start + kept++] = initial;
+            add_operand(front->builder.function, yield, next);
+        }
+        PUSH(front->compiler, outcomes,
+             unchanged ? initial : add_result(front->builder.function, inst, initial->type));
+    }
+    inst->operands.count = loop->operand_start + kept;
+    for (int b = 0; b < inst->block_count; b++)
+        inst->blocks[b]->parameters.count = start + kept;
+    return outcomes;
+}
+
+static Value *take_next(Front *front, Value *value, void *cursor) {
+    (void)front, (void)value;
+    Value ***next = cursor;
+    return *(*next)++;
+}
+
+static Value *without_hints(Value *value) {
+    while (is_op(value, OP_HINT))
+        value = operand(value->inst, 0);
+    return value;
+}
+
+static bool is_unchanged(Object *before, Object *after) {
+    if (!before || !after || before == after)
+        return before == after;
+    return is_tensor(before) && is_tensor(after) ? without_hints(before->value) == without_hints(after->value)
+                                                 : objects_equal(before, after);
+}
+
+static void close_loop(Front *front, const Loop *loop) {
+    Object **before = loop->before, **after = front->frame->variables;
+    front->builder.span = loop->inst->span;
+    Values yields = {0};
+    for (int slot = 0; slot < loop->slot_count; slot++)
+        if (loop->is_carried[slot] &&
+            !collect_yields(front, before[slot], is_bound(after[slot]) ? after[slot] : before[slot], &yields))
+            reject(front, "give it its final type and shape before the loop, as with tl.zeros(shape, dtype)",
+                   "'%s' is %s before this loop but %s at the end of its body", slot_name(front, slot),
+                   spell(front, before[slot]), spell(front, after[slot]));
+    Value **outcomes = close_channels(front, loop, yields).items;
+    Object *lost =
+        make_text(front, OBJECT_UNBOUND,
+                  format(front->compiler,
+                         "it belongs to the loop on line %d; to keep a value, assign it to a variable "
+                         "that exists before the loop",
+                         span_line(loop->inst->span)));
+    for (int slot = 0; slot < loop->slot_count; slot++) {
+        bool survives =
+            loop->is_carried[slot] ? is_bound(after[slot]) : is_unchanged(before[slot], after[slot]);
+        if (loop->is_carried[slot])
+            before[slot] = map_tensors(front, before[slot], take_next, (void *)&outcomes);
+        if (!survives)
+            before[slot] = lost;
+    }
+    front->frame->variables = before;
+    front->frame->loop_depth--;
+    front->builder = loop->outside;
+}
+
+static void convert_bounds(Front *front, Object *range, Value *bounds[3]) {
+    Dtype dtype = I1;
+    for (int i = 0; i < 3; i++) {
+        bounds[i] = to_number(front, range->items[i], "range");
+        if (is_float(bounds[i]->type.dtype) || element_count(bounds[i]->type) != 1)
+            reject(front, NULL, "range needs integer scalars, but was given %s",
+                   describe(front, range->items[i]));
+        dtype = promote(front, dtype, bounds[i]->type.dtype);
+    }
+    if (dtype_info[dtype].bits < 32)
+        dtype = I32;
+    if (!is_signed(dtype) && is_integer(range->items[2]) && range->items[2]->integer < 0)
+        dtype = I64;
+    for (int i = 0; i < 3; i++)
+        bounds[i] = build_cast(&front->builder, build_reshape(&front->builder, bounds[i], (Type){0}), dtype);
+}
+
+static bool unrolls(const Front *front, Object *iterable) {
+    if (iterable->kind != OBJECT_RANGE || iterable->integer)
+        return true;
+    return front->frame->keeps_constants && is_integer(iterable->items[0]) &&
+           is_integer(iterable->items[1]) && is_integer(iterable->items[2]);
+}
+
+static bool has_returned(const Front *front) {
+    return *hidden_slot(front, front->frame->variables, SLOT_RETURNED) == make_bool(true);
+}
+
+void lower_for(Front *front, const Node *node) {
+    Object *iterable = evaluate(front, node->b);
+    point_at(front, node->b);
+    if (unrolls(front, iterable)) {
+        Objects items = items_of(front, iterable);
+        for (int i = 0; i < items.count && !has_returned(front); i++) {
+            assign(front, node->a, items.items[i]);
+            run_block(front, node->c);
+        }
+        return;
+    }
+    Value *bounds[3];
+    convert_bounds(front, iterable, bounds);
+    point_at(front, node);
+    if (node->a->kind != NODE_NAME)
+        reject(front, NULL, "the variable of a loop over a range must be a single name");
+    Loop loop = open_loop(front, node, node->a->slot, 3, bounds);
+    loop.inst->attributes.immediate = (uint64_t)iterable->items[3]->integer;
+    Block *body = add_block(front->builder.function, loop.inst);
+    Value *index = add_parameter(front->builder.function, body, bounds[0]->type);
+    enter_block(front, &loop, body);
+    assign(front, node->a, make_tensor(front, index));
+    run_block(front, node->c);
+    close_loop(front, &loop);
+}
+
+void lower_while(Front *front, const Node *node) {
+    if (front->frame->keeps_constants) {
+        while (!has_returned(front) && truth_of(front, evaluate(front, node->a)))
+            run_block(front, node->c);
+        return;
+    }
+    point_at(front, node);
+    Loop loop = open_loop(front, node, -1, 0, NULL);
+    enter_block(front, &loop, add_block(front->builder.function, loop.inst));
+    Object *test = evaluate(front, node->a);
+    point_at(front, node->a);
+    Value *condition = to_condition(front, test);
+    build_inst(&front->builder, OP_YIELD, 1, &condition);
+    enter_block(front, &loop, add_block(front->builder.function, loop.inst));
+    run_block(front, node->c);
+    close_loop(front, &loop);
+}

@@ -1,0 +1,245 @@
+/* Making, comparing and printing objects, and exchanging them with the host. */
+#include "base/text.h"
+#include "front/lower.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_WEIGHT = 4096, MAX_TEXT_BYTES = 16384 };
+
+Object none_object = {OBJECT_NONE};
+
+Object *make_object(Front *front, struct Object contents) {
+    struct Object *object = NEW(front->compiler, struct Object);
+    *object = contents;
+    return object;
+}
+
+Object *make_bool(bool truth) {
+    static Object truths[] = {{OBJECT_BOOL, .integer = 0}, {OBJECT_BOOL, .integer = 1}};
+    return &truths[truth];
+}
+
+Object *make_integer(Front *front, Integer integer) {
+    return make_object(front, (struct Object){OBJECT_INTEGER, .integer = integer});
+}
+
+Object *make_float(Front *front, double real) {
+    return make_object(front, (struct Object){OBJECT_FLOAT, .real = real});
+}
+
+Object *make_text(Front *front, ObjectKind kind, const char *text) {
+    if (strlen(text) > MAX_TEXT_BYTES)
+        reject(front, NULL, "this string is longer than %d bytes", MAX_TEXT_BYTES);
+    return make_object(front, (struct Object){kind, .text = text});
+}
+
+Object *make_type(Front *front, Type type) {
+    Type *copy = NEW(front->compiler, Type);
+    *copy = type;
+    return make_object(front, (struct Object){OBJECT_TYPE, .type = copy});
+}
+
+Object *make_tensor(Front *front, Value *value) {
+    return make_object(front, (struct Object){OBJECT_TENSOR, .value = value});
+}
+
+Object *with_items(Front *front, struct Object like, int count, Object *const *items) {
+    Object **copy = NEW_ARRAY(front->compiler, Object *, count);
+    like.weight = 0;
+    for (int i = 0; i < count; i++) {
+        copy[i] = items[i];
+        like.weight += 1 + items[i]->weight;
+        if (like.weight > MAX_WEIGHT)
+            reject(front, "use a tensor", "this tuple holds more than %d values", MAX_WEIGHT);
+    }
+    front->steps += like.weight / 8;
+    like.items = copy;
+    like.count = count;
+    return make_object(front, like);
+}
+
+Object *make_tuple(Front *front, int count, Object *const *items) {
+    return with_items(front, (struct Object){OBJECT_TUPLE}, count, items);
+}
+
+Object *shape_tuple(Front *front, Type type) {
+    Object *extents[MAX_RANK];
+    for (int axis = 0; axis < type.rank; axis++)
+        extents[axis] = make_integer(front, type.shape[axis]);
+    return make_tuple(front, type.rank, extents);
+}
+
+bool objects_equal(Object *a, Object *b) {
+    if (is_number(a) && is_number(b))
+        return is_integer(a) && is_integer(b) ? a->integer == b->integer : real_of(a) == real_of(b);
+    if (a->kind != b->kind || a->count != b->count)
+        return false;
+    for (int i = 0; i < a->count; i++)
+        if (!objects_equal(a->items[i], b->items[i]))
+            return false;
+    switch (a->kind) {
+    case OBJECT_TENSOR: return a->value == b->value;
+    case OBJECT_TYPE: return same_type(*a->type, *b->type);
+    case OBJECT_FUNCTION: return a->callable == b->callable;
+    case OBJECT_FOREIGN: return a->datum->object == b->datum->object;
+    case OBJECT_STRING:
+    case OBJECT_NAMESPACE:
+    case OBJECT_SYMBOL: return !strcmp(a->text, b->text);
+    default: return true;
+    }
+}
+
+Object *map_tensors(Front *front, Object *object, Value *(*replace)(Front *, Value *, void *),
+                    void *context) {
+    if (is_tensor(object))
+        return make_tensor(front, replace(front, object->value, context));
+    if (!object->count)
+        return object;
+    Object **items = NEW_ARRAY(front->compiler, Object *, object->count);
+    for (int i = 0; i < object->count; i++)
+        items[i] = map_tensors(front, object->items[i], replace, context);
+    return with_items(front, *object, object->count, items);
+}
+
+const char *spell_shape(Front *front, Type type) {
+    Text text = {front->compiler};
+    append(&text, "[");
+    for (int axis = 0; axis < type.rank; axis++)
+        append_format(&text, axis ? ", %d" : "%d", type.shape[axis]);
+    append(&text, "]");
+    return text.bytes;
+}
+
+const char *spell_type(Front *front, Type type) {
+    const DtypeInfo *info = &dtype_info[type.dtype];
+    return format(front->compiler, type.is_pointer ? "pointer<%s>%s" : "%s%s",
+                  is_float(type.dtype) ? info->name : info->long_name,
+                  type.rank ? spell_shape(front, type) : "");
+}
+
+static const char *spell_integer(Front *front, Integer integer) {
+    char digits[48], *first = digits + sizeof digits;
+    for (Integer rest = integer < 0 ? -integer : integer; rest || first == digits + sizeof digits; rest /= 10)
+        *--first = (char)('0' + rest % 10);
+    if (integer < 0)
+        *--first = '-';
+    return copy_text(front->compiler, first, (size_t)(digits + sizeof digits - first));
+}
+
+static const char *spell_real(Front *front, double real) {
+    if (real == trunc(real) && fabs(real) < 1e16)
+        return format(front->compiler, "%.1f", real);
+    const char *text = format(front->compiler, "%.15g", real);
+    return strtod(text, NULL) == real ? text : format(front->compiler, "%.17g", real);
+}
+
+static const char *spell_tuple(Front *front, Object *tuple) {
+    Text text = {front->compiler};
+    append(&text, "(");
+    for (int i = 0; i < tuple->count; i++)
+        append_format(&text, i ? ", %s" : "%s", spell(front, tuple->items[i]));
+    append(&text, tuple->count == 1 ? ",)" : ")");
+    return text.bytes;
+}
+
+const char *spell(Front *front, Object *object) {
+    switch (object->kind) {
+    case OBJECT_NONE: return "None";
+    case OBJECT_BOOL: return object->integer ? "True" : "False";
+    case OBJECT_INTEGER: return spell_integer(front, object->integer);
+    case OBJECT_FLOAT: return spell_real(front, object->real);
+    case OBJECT_TENSOR: return spell_type(front, object->value->type);
+    case OBJECT_TYPE: return spell_type(front, *object->type);
+    case OBJECT_TUPLE: return spell_tuple(front, object);
+    case OBJECT_SLICE: return "a slice";
+    case OBJECT_RANGE: return "a range";
+    case OBJECT_DESCRIPTOR:
+        return format(front->compiler, "tensor_descriptor<%s>", spell(front, object->items[WINDOW_BLOCK]));
+    case OBJECT_BLOCK_POINTER:
+        return format(front->compiler, "pointer<%s>", spell(front, object->items[WINDOW_BLOCK]));
+    case OBJECT_METHOD: return spell(front, object->items[0]);
+    case OBJECT_FUNCTION:
+        return object->callable->name ? object->callable->name : definition_of(front, object->callable)->name;
+    case OBJECT_FOREIGN: return object->datum->text ? object->datum->text : "an object of the host";
+    default: return object->text;
+    }
+}
+
+const char *describe(Front *front, Object *object) {
+    const char *text = spell(front, object);
+    switch (object->kind) {
+    case OBJECT_BOOL:
+    case OBJECT_INTEGER:
+    case OBJECT_FLOAT: return format(front->compiler, "the constexpr %s", text);
+    case OBJECT_TENSOR: return format(front->compiler, "a run-time %s", text);
+    case OBJECT_STRING: return format(front->compiler, "the string '%s'", text);
+    case OBJECT_TYPE: return format(front->compiler, "the type %s", text);
+    case OBJECT_TUPLE: return format(front->compiler, "the tuple %s", text);
+    case OBJECT_METHOD:
+    case OBJECT_FUNCTION: return format(front->compiler, "the function %s", text);
+    default: return text;
+    }
+}
+
+Object *from_datum(Front *front, const Datum *datum) {
+    switch (datum->kind) {
+    case DATUM_NONE: return &none_object;
+    case DATUM_BOOL: return make_bool(datum->integer != 0);
+    case DATUM_INTEGER: return make_integer(front, datum->integer);
+    case DATUM_UNSIGNED: return make_integer(front, (uint64_t)datum->integer);
+    case DATUM_FLOAT: return make_float(front, datum->real);
+    case DATUM_STRING: return make_text(front, OBJECT_STRING, datum->text);
+    case DATUM_TYPE: return make_type(front, datum->type);
+    case DATUM_FUNCTION: return host_function(front, datum);
+    case DATUM_TUPLE: {
+        Object **items = NEW_ARRAY(front->compiler, Object *, datum->count);
+        for (int i = 0; i < datum->count; i++)
+            items[i] = from_datum(front, &datum->items[i]);
+        return with_items(front, (struct Object){OBJECT_TUPLE, .names = datum->names}, datum->count, items);
+    }
+    case DATUM_LIBRARY: {
+        Object *member = find_library(front, datum->text);
+        if (!member)
+            reject(front, "docs/language.md lists what is supported", "%s is not supported", datum->text);
+        return member;
+    }
+    case DATUM_OBJECT: {
+        Datum *copy = NEW(front->compiler, Datum);
+        *copy = *datum;
+        return make_object(front, (struct Object){OBJECT_FOREIGN, .datum = copy});
+    }
+    default: reject(front, "pass it as an argument", "only a kernel's arguments can be run-time values");
+    }
+}
+
+Datum to_datum(Front *front, Object *object) {
+    switch (object->kind) {
+    case OBJECT_NONE: return (Datum){DATUM_NONE};
+    case OBJECT_BOOL: return (Datum){DATUM_BOOL, .integer = (int64_t)object->integer};
+    case OBJECT_INTEGER:
+        if (object->integer < INT64_MIN || object->integer > UINT64_MAX)
+            reject(front, NULL, "%s does not fit in 64 bits", spell(front, object));
+        return (Datum){object->integer > INT64_MAX ? DATUM_UNSIGNED : DATUM_INTEGER,
+                       .integer = (int64_t)object->integer};
+    case OBJECT_FLOAT: return (Datum){DATUM_FLOAT, .real = object->real};
+    case OBJECT_STRING: return (Datum){DATUM_STRING, .text = object->text};
+    case OBJECT_TYPE: return (Datum){DATUM_TYPE, .type = *object->type};
+    case OBJECT_NAMESPACE:
+    case OBJECT_SYMBOL: return (Datum){DATUM_LIBRARY, .text = object->text};
+    case OBJECT_FOREIGN: return *object->datum;
+    case OBJECT_FUNCTION:
+        return object->callable->name ? (Datum){DATUM_LIBRARY, .text = object->callable->name}
+                                      : object->callable->datum;
+    case OBJECT_TUPLE: {
+        Datum *items = NEW_ARRAY(front->compiler, Datum, object->count);
+        for (int i = 0; i < object->count; i++)
+            items[i] = to_datum(front, object->items[i]);
+        return (Datum){DATUM_TUPLE, .items = items, .names = object->names, .count = object->count};
+    }
+    default:
+        reject(front, "decorate the function with @jit, or use its counterpart in tl",
+               "a Python function takes only constexprs, but this is %s", describe(front, object));
+    }
+}

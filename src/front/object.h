@@ -1,0 +1,122 @@
+/* What an expression evaluates to while a kernel is lowered: a constexpr, a run-time tensor, or a structure
+ * of both. Objects are immutable and live in the arena. */
+#ifndef EFT_FRONT_OBJECT_H
+#define EFT_FRONT_OBJECT_H
+
+#include "front/front.h"
+#include "front/syntax.h"
+
+typedef struct Front Front;
+typedef struct Callable Callable;
+
+typedef enum {
+    OBJECT_NONE,
+    OBJECT_BOOL,          /* integer */
+    OBJECT_INTEGER,       /* integer */
+    OBJECT_FLOAT,         /* real */
+    OBJECT_TENSOR,        /* value: a run-time scalar or tile */
+    OBJECT_STRING,        /* text */
+    OBJECT_TYPE,          /* type */
+    OBJECT_TUPLE,         /* items, and perhaps names */
+    OBJECT_SLICE,         /* items: start, stop, step */
+    OBJECT_RANGE,         /* items: start, stop, step, stages. integer: whether it unrolls */
+    OBJECT_DESCRIPTOR,    /* items: see WindowPart */
+    OBJECT_BLOCK_POINTER, /* items: see WindowPart */
+    OBJECT_METHOD,        /* items: a function and its first argument */
+    OBJECT_NAMESPACE,     /* text: its dotted name */
+    OBJECT_SYMBOL,        /* text: the dotted name of a class or an enumerator */
+    OBJECT_FUNCTION,      /* callable */
+    OBJECT_FOREIGN,       /* datum: something only the host understands */
+    OBJECT_UNBOUND,       /* text: why a variable has lost its value. Never the value of an expression. */
+} ObjectKind;
+
+typedef enum {
+    WINDOW_BASE,
+    WINDOW_SHAPE,
+    WINDOW_STRIDES,
+    WINDOW_BLOCK, /* A type. */
+    WINDOW_STATE, /* A block pointer's offsets, or whether a descriptor pads with NaN. */
+    WINDOW_PART_COUNT,
+} WindowPart;
+
+typedef const struct Object Object;
+struct Object {
+    ObjectKind kind;
+    int count;
+    int weight; /* The objects inside, at any depth. Its limit bounds every walk over one. */
+    Object *const *items;
+    const char *const *names;
+    union {
+        Integer integer;
+        double real;
+        Value *value;
+        const char *text;
+        const Type *type;
+        Callable *callable;
+        const Datum *datum;
+    };
+};
+
+typedef VECTOR(Object *) Objects;
+
+extern Object none_object;
+
+static inline bool is_none(Object *object) {
+    return object->kind == OBJECT_NONE;
+}
+static inline bool is_integer(Object *object) {
+    return object->kind == OBJECT_BOOL || object->kind == OBJECT_INTEGER;
+}
+static inline bool is_number(Object *object) {
+    return is_integer(object) || object->kind == OBJECT_FLOAT;
+}
+static inline bool is_tensor(Object *object) {
+    return object->kind == OBJECT_TENSOR;
+}
+static inline bool is_pointer(Object *object) {
+    return is_tensor(object) && object->value->type.is_pointer;
+}
+static inline double real_of(Object *number) {
+    return number->kind == OBJECT_FLOAT ? number->real : (double)number->integer;
+}
+
+/* object.c */
+
+Object *make_object(Front *front, struct Object contents);
+Object *make_bool(bool truth);
+Object *make_integer(Front *front, Integer integer);
+Object *make_float(Front *front, double real);
+Object *make_text(Front *front, ObjectKind kind, const char *text);
+Object *make_type(Front *front, Type type);
+Object *make_tensor(Front *front, Value *value);
+/* These two copy `items`. The first takes all else from `like`. */
+Object *with_items(Front *front, struct Object like, int count, Object *const *items);
+Object *make_tuple(Front *front, int count, Object *const *items);
+Object *shape_tuple(Front *front, Type type);
+
+/* Python's ==, except that tensors are equal when they are the same value. */
+bool objects_equal(Object *a, Object *b);
+/* A copy with each tensor replaced, depth first. */
+Object *map_tensors(Front *front, Object *object, Value *(*replace)(Front *, Value *, void *), void *context);
+
+/* In Triton's spelling: "int32", "pointer<fp16>", "fp32[64, 32]". */
+const char *spell_type(Front *front, Type type);
+const char *spell_shape(Front *front, Type type);
+/* Python's str. */
+const char *spell(Front *front, Object *object);
+/* For messages: "the constexpr 3", "a run-time int32", "None". */
+const char *describe(Front *front, Object *object);
+
+Object *from_datum(Front *front, const Datum *datum);
+Datum to_datum(Front *front, Object *object);
+
+/* fold.c: Python's operators, on anything but tensors. */
+
+bool truth_of(Front *front, Object *object);
+Object *fold_unary(Front *front, Operator op, Object *a);
+Object *fold_binary(Front *front, Operator op, Object *a, Object *b);
+Object *subscript_tuple(Front *front, Object *tuple, Object *index);
+/* The items of a tuple, or of a range with constexpr bounds. */
+Objects items_of(Front *front, Object *iterable);
+
+#endif

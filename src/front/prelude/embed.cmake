@@ -1,0 +1,10 @@
+# Writes OUTPUT, a C file that holds the text of each prelude file NAME.py as `const char prelude_NAME[]`.
+file(GLOB files "${CMAKE_CURRENT_LIST_DIR}/*.py")
+set(code "")
+foreach(file IN LISTS files)
+  get_filename_component(name "${file}" NAME_WE)
+  file(READ "${file}" bytes HEX)
+  string(REGEX REPLACE "(..)" "\\\\x\\1" bytes "${bytes}")
+  string(APPEND code "const char prelude_${name}[] = \"${bytes}\";\n")
+endforeach()
+file(WRITE "${OUTPUT}" "${code}")

@@ -1,0 +1,225 @@
+"""What the mathematical functions are made of. Each routine here serves both fp32 and fp64: it reduces its
+argument to a short interval and sums as much of a series there as the dtype can tell apart."""
+
+import math
+
+import ir
+import tl
+
+LN2 = 0.6931471805599453
+LN2_HIGH = 0.693145751953125  # Short enough that its product with any exponent is exact.
+LN2_LOW = 1.4286068203094173e-06
+LOG2E = 1.4426950408889634
+
+# The bits of 2/pi after the point, as far as the largest fp64 needs them.
+# fmt: off
+TWO_OVER_PI = (
+    0xA2F9836E4E441529, 0xFC2757D1F534DDC0, 0xDB6295993C439041, 0xFE5163ABDEBBC561, 0xB7246E3A424DD2E0,
+    0x06492EEA09D1921C, 0xFE1DEB1CB129A73E, 0xE88235F52EBB4484, 0xE99C7026B45F7E41, 0x3991D639835339F4,
+    0x9C845F8BBDF9283B, 0x1FF897FFDE05980F, 0xEF2F118B5A0A6D1F, 0x6D367ECF27CB09B7, 0x4F463F669E5FEA2D,
+    0x7527BAC7EBE5F17B, 0x3D0739F78A5292EA, 0x6BFB5FB11F8D5D08, 0x56033046FC7B6BAB,
+)
+
+# Chebyshev interpolants of (1 + 2x) exp(x^2) erfc(x) in t = (x - c) / (x + c), for all x >= 0, written out in
+# powers of t. For fp32 c is 2, and for fp64 it is 4.
+ERFCX_32 = (
+    1.27697839, -0.0927638157, -0.16603109, 0.164050497, -0.0542119952, -0.0080247391, 0.0086892527,
+    0.00123050322, -0.00139580509, -0.000370928411, 0.000160840346, 6.80751476e-05,
+)
+ERFCX_64 = (
+    1.2329951186255526, -0.13962111684056228, 0.015379652102619974, 0.06809705425466839,
+    -0.10103906603631811, 0.09373283499911264, -0.06633036581186058, 0.037167515526338006,
+    -0.01619773406293477, 0.005031970069102256, -0.0007577732435942576, -0.0001992571524726518,
+    0.00015062142608651945, -2.4397731143023292e-05, -1.1221135665965907e-05, 5.70657829924074e-06,
+    2.9173425573089733e-07, -8.210647933297337e-07, 7.771943241086912e-08, 1.0631817593818149e-07,
+    -2.0725802488181963e-08, -1.2338731403798444e-08, 3.2323973445082033e-09, 9.297625263709659e-10,
+    -2.764120233734578e-10,
+)
+# fmt: on
+
+
+def real(x, use):
+    x = ir.number(x, use)
+    assert x.dtype == tl.float32 or x.dtype == tl.float64, (
+        f"{use} takes fp32 or fp64, but this is {x}",
+        "cast it first with .to(tl.float32)",
+    )
+    return x
+
+
+def reals(x, y, use):
+    """Two operands in one dtype and shape. A number adopts the other's dtype."""
+    for each in (x, y):
+        ir.number(each, use)
+    dtype = real(tl.where(True, x, y), use).dtype
+    return tl.broadcast(like(x, dtype), like(y, dtype))
+
+
+def like(x, dtype):
+    return x.to(dtype) if isinstance(x, tl.tensor) else tl.full((), x, dtype)
+
+
+def pick(x, single, double):
+    return single if x.dtype == tl.float32 else double
+
+
+def bits_of(x):
+    return x.to(pick(x, tl.int32, tl.int64), bitcast=True)
+
+
+def with_sign(magnitude, x):
+    """`magnitude`, negated wherever the sign of `x` is set."""
+    return (bits_of(magnitude) ^ (bits_of(x) & pick(x, -(1 << 31), -(1 << 63)))).to(x.dtype, bitcast=True)
+
+
+def fma(x, y, z):
+    return ir.apply("fma", x, y, z)
+
+
+def divide(x, y):
+    return ir.apply("div", like(x, y.dtype), y, precise=True)
+
+
+def polynomial(x, coefficients):
+    """By Horner's rule. The constant term comes first."""
+    total = like(coefficients[-1], x.dtype)
+    for coefficient in coefficients[-2::-1]:
+        total = fma(x, total, coefficient)
+    return total
+
+
+def limited(x, bound):
+    """`x` brought within `bound` of zero. NaN stays NaN."""
+    return ir.apply("min", ir.apply("max", x, -bound, propagate_nan=True), bound, propagate_nan=True)
+
+
+def power_of_two(n, dtype):
+    n = n.to(tl.int32 if dtype == tl.float32 else tl.int64)
+    return ((n + dtype.exponent_bias) << dtype.fp_mantissa_width).to(dtype, bitcast=True)
+
+
+def scale(x, n):
+    """x 2^n. Going in two steps lets the result overflow or become subnormal."""
+    return x * power_of_two(n >> 1, x.dtype) * power_of_two(n - (n >> 1), x.dtype)
+
+
+def decompose(x, lowest):
+    """For positive x, (m, n) such that x = m 2^n and lowest <= m < 2 lowest."""
+    width = x.dtype.fp_mantissa_width
+    is_subnormal = x < like(2.0 ** (1 - x.dtype.exponent_bias), x.dtype)
+    bits = bits_of(tl.where(is_subnormal, x * 2.0**width, x))
+    n = (bits - bits_of(like(lowest, x.dtype))) >> width
+    return (bits - (n << width)).to(x.dtype, bitcast=True), n.to(tl.int32) - tl.where(is_subnormal, width, 0)
+
+
+def expm1_near_zero(r):
+    """For |r| <= ln(2) / 2."""
+    return fma(r * r, polynomial(r, [1 / math.factorial(k) for k in range(2, pick(r, 8, 14))]), r)
+
+
+def split_exp(x, tail=None):
+    """(p, n) such that exp(x + tail) = (1 + p) 2^n."""
+    near = limited(x, pick(x, 170.0, 1400.0))
+    n = ir.apply("rint", near * LOG2E)
+    r = fma(n, -LN2_LOW, fma(n, -LN2_HIGH, near))
+    return expm1_near_zero(r if tail is None else r + tl.where(near == x, tail, 0)), n.to(tl.int32)
+
+
+def exp(x, tail=None):
+    p, n = split_exp(x, tail)
+    return scale(1 + p, n)
+
+
+def exp2(x):
+    x = limited(x, pick(x, 250.0, 2000.0))
+    n = ir.apply("rint", x)
+    return scale(1 + expm1_near_zero((x - n) * LN2), n.to(tl.int32))
+
+
+def split_log(x):
+    """(n, f, c) such that log(x) = n ln(2) + f - c, where f is exact and c is small.
+
+    With s = f / (2 + f), log(1 + f) = 2 atanh(s), and 2s = f - sf."""
+    m, n = decompose(x, math.sqrt(0.5))
+    f = m - 1
+    s = f / (2 + f)
+    rest = s * s * polynomial(s * s, [2 / (2 * k + 3) for k in range(pick(x, 4, 10))])
+    return n.to(x.dtype), f, s * (f - rest)
+
+
+def finish_log(x, logarithm):
+    edge = tl.where(x == 0, -math.inf, tl.where(x < 0, math.nan, x))
+    return tl.where((x > 0) & (x < math.inf), logarithm, edge)
+
+
+def log(x):
+    n, f, c = split_log(x)
+    return finish_log(x, fma(n, LN2_HIGH, f - fma(n, -LN2_LOW, c)))
+
+
+def log2(x):
+    n, f, c = split_log(x)
+    return finish_log(x, fma(f - c, LOG2E, n))
+
+
+def window_of_two_over_pi(start, width):
+    """Three words of 2/pi, from bit `start` on, counting from a word of zeros before the point."""
+    if width == 64:
+        table = (0,) + TWO_OVER_PI
+    else:
+        table = (0,) + tuple(TWO_OVER_PI[i // 2] >> (32 - i % 2 * 32) & 0xFFFFFFFF for i in range(7))
+    index, shift = start // width, start % width
+    words = [tl.full((), word, start.dtype) for word in table[:4]]
+    for i in range(1, len(table) - 3):
+        words = [tl.where(index == i, table[i + j], words[j]) for j in range(4)]
+    return [words[j] << shift | words[j + 1] >> (width - shift) for j in range(3)]
+
+
+def quarter_turns(x):
+    """(q, r) such that |x| = q pi/2 + r, modulo 2 pi, and |r| <= pi/4.
+
+    Payne and Hanek's reduction: the mantissa, as an integer, is multiplied by just those bits of 2/pi that
+    decide the quadrant and the fraction. It is as accurate for the largest numbers as for small ones."""
+    width, places = x.dtype.primitive_bitwidth, x.dtype.fp_mantissa_width
+    unsigned, signed = tl.get_int_dtype(width, False), tl.get_int_dtype(width, True)
+    size = tl.abs(x)
+    bits = size.to(unsigned, bitcast=True)
+    mantissa = bits & ((1 << places) - 1) | 1 << places
+    a, b, c = window_of_two_over_pi((bits >> places) - (x.dtype.exponent_bias + places + 2 - width), width)
+    low = mantissa * b + ir.apply("mul_high", mantissa, c)
+    high = mantissa * a + ir.apply("mul_high", mantissa, b) + (low < mantissa * b) + (low >> (width - 1))
+    quadrant = (high + (1 << (width - 3))) >> (width - 2)
+    high = high - (quadrant << (width - 2))
+    fraction = fma(low.to(signed).to(x.dtype), 2.0**-width, high.to(signed).to(x.dtype))
+    r = fraction * (math.pi / 2 * 2.0 ** (2 - width)) + (size - size)  # NaN for an infinite x.
+    is_small = size < math.pi / 4
+    return tl.where(is_small, 0, quadrant.to(tl.int32)), tl.where(is_small, size, r)
+
+
+def sine_in_quadrant(quadrant, r):
+    """sin(quadrant pi/2 + r), for |r| <= pi/4."""
+    terms = range(1, pick(r, 5, 9))
+    sine = fma(r * r * r, polynomial(r * r, [(-1) ** k / math.factorial(2 * k + 1) for k in terms]), r)
+    cosine = polynomial(r * r, [(-1) ** k / math.factorial(2 * k) for k in range(pick(r, 6, 9))])
+    value = tl.where((quadrant & 1) == 0, sine, cosine)
+    return tl.where((quadrant & 2) == 0, value, -value)
+
+
+def erfcx(x):
+    """exp(x^2) erfc(x), for x >= 0."""
+    centre = pick(x, 2, 4)
+    t = 1 - 2 * centre / (x + centre)
+    return polynomial(t, pick(x, ERFCX_32, ERFCX_64)) * 0.5 / (x + 0.5)
+
+
+def gaussian(x, factor):
+    """exp(factor x^2), for a power of two. The square's rounding error would grow with it, so it is kept."""
+    x = limited(x, 1e4)
+    return exp(factor * (x * x), factor * fma(x, x, -(x * x)))
+
+
+def erf(x):
+    size = tl.abs(x)
+    terms = [(-1) ** k / math.factorial(k) / (2 * k + 1) for k in range(pick(x, 10, 17))]
+    near = size * polynomial(x * x, [2 / math.sqrt(math.pi) * term for term in terms])
+    return with_sign(tl.where(size < 0.875, near, 1 - tl.exp(-(x * x)) * erfcx(size)), x)

@@ -1,0 +1,156 @@
+"""Reductions and scans. Each widens narrow types exactly as Triton's does."""
+
+import ir
+import tl
+
+
+def reduce(input, axis, combine_fn, keep_dims=False):
+    several = isinstance(input, tuple)
+    inputs = input if several else (input,)
+    shape = inputs[0].shape
+    if axis is None:
+        outputs = ir.reduce([tl.ravel(each) for each in inputs], 0, combine_fn)
+    else:
+        outputs = ir.reduce(inputs, axis, combine_fn)
+    if keep_dims:
+        axes = tuple(range(len(shape))) if axis is None else axis
+        outputs = [tl.expand_dims(each, axes) for each in outputs]
+    return outputs if several else outputs[0]
+
+
+def _plus(a, b):
+    return a + b
+
+
+def _times(a, b):
+    return a * b
+
+
+def _either(a, b):
+    return a | b
+
+
+def _differ(a, b):
+    return a ^ b
+
+
+def _larger(a, b):
+    return ir.apply("max", a, b)
+
+
+def _smaller(a, b):
+    return ir.apply("min", a, b)
+
+
+def _summand(input, dtype, use):
+    input = ir.number(input, use)
+    if dtype is None and input.dtype.is_int() and input.dtype.int_bitwidth < 32:
+        dtype = tl.int32 if input.dtype.is_int_signed() else tl.uint32
+    return input if dtype is None else input.to(dtype)
+
+
+def sum(input, axis=None, keep_dims=False, dtype=None):
+    return reduce(_summand(input, dtype, "tl.sum"), axis, _plus, keep_dims)
+
+
+def _integers(input, use):
+    input = ir.number(input, use)
+    assert input.dtype.is_int(), (f"{use} needs integers, but this is {input}", "cast it with .to()")
+    return input
+
+
+def xor_sum(input, axis=None, keep_dims=False):
+    return reduce(_integers(input, "tl.xor_sum"), axis, _differ, keep_dims)
+
+
+def reduce_or(input, axis=None, keep_dims=False):
+    return reduce(_integers(input, "tl.reduce_or"), axis, _either, keep_dims)
+
+
+def _without_bf16(input, use):
+    input = ir.number(input, use)
+    return input.to(tl.float32) if input.dtype == tl.bfloat16 else input
+
+
+def _winner(wins, a, a_index, b, b_index):
+    """Ties go left, and NaN loses to any number, so that the order of combining never matters."""
+    ties = a == b
+    if a.dtype.is_floating():
+        wins = wins | ((a == a) & (b != b))
+        ties = ties | ((a != a) & (b != b))
+    wins = wins | (ties & (a_index < b_index))
+    return tl.where(wins, a, b), tl.where(wins, a_index, b_index)
+
+
+def _larger_with_index(a, a_index, b, b_index):
+    return _winner(a > b, a, a_index, b, b_index)
+
+
+def _smaller_with_index(a, a_index, b, b_index):
+    return _winner(a < b, a, a_index, b, b_index)
+
+
+def _extreme(input, axis, combine_fn, keep_dims, use):
+    input = ir.number(input, use)
+    if input.dtype.primitive_bitwidth < 32:
+        input = input.to(tl.float32 if input.dtype.is_floating() else tl.int32)
+    return reduce(input, axis, combine_fn, keep_dims)
+
+
+def _extreme_with_index(input, axis, combine_fn, keep_dims, use):
+    input = _without_bf16(input, use)
+    if axis is None:
+        indices = tl.reshape(tl.arange(0, input.numel), input.shape)
+    else:
+        indices = tl._positions(input.shape, ir.axis(axis, len(input.shape)))
+    return reduce((input, indices), axis, combine_fn, keep_dims)
+
+
+def max(input, axis=None, return_indices=False, return_indices_tie_break_left=True, keep_dims=False):
+    if return_indices:
+        return _extreme_with_index(input, axis, _larger_with_index, keep_dims, "tl.max")
+    return _extreme(input, axis, _larger, keep_dims, "tl.max")
+
+
+def min(input, axis=None, return_indices=False, return_indices_tie_break_left=True, keep_dims=False):
+    if return_indices:
+        return _extreme_with_index(input, axis, _smaller_with_index, keep_dims, "tl.min")
+    return _extreme(input, axis, _smaller, keep_dims, "tl.min")
+
+
+def argmax(input, axis, tie_break_left=True, keep_dims=False):
+    return _extreme_with_index(input, axis, _larger_with_index, keep_dims, "tl.argmax")[1]
+
+
+def argmin(input, axis, tie_break_left=True, keep_dims=False):
+    return _extreme_with_index(input, axis, _smaller_with_index, keep_dims, "tl.argmin")[1]
+
+
+def cumsum(input, axis=0, reverse=False, dtype=None):
+    input = _summand(_without_bf16(input, "tl.cumsum"), dtype, "tl.cumsum")
+    return tl.associative_scan(input, axis, _plus, reverse)
+
+
+def cumprod(input, axis=0, reverse=False):
+    return tl.associative_scan(_without_bf16(input, "tl.cumprod"), axis, _times, reverse)
+
+
+def softmax(x, dim=None, keep_dims=False, ieee_rounding=False):
+    dim = 0 if dim is None else dim
+    weights = tl.exp(x - max(x, dim, keep_dims=True))
+    return weights / sum(weights, dim, keep_dims=True)
+
+
+def histogram(input, num_bins, mask=None):
+    input = _integers(input, "tl.histogram")
+    assert len(input.shape) == 1, (f"tl.histogram needs one axis, but this is {input}", "use tl.ravel")
+    if mask is not None:
+        input = tl.where(mask, input.to(tl.int64), -1)
+    # In rows, since comparing every element with every bin at once could make too large a block.
+    count = input.shape[0]
+    width = count if count * num_bins <= 1 << 14 else ((1 << 14) // num_bins or 1)
+    counts = tl.zeros([num_bins], tl.int32)
+    for row in tl.range(tl.to_tensor(count // width)):
+        part = tl.gather(input, row * width + tl.arange(0, width), 0)
+        counts += sum((part[:, None] == tl.arange(0, num_bins)[None, :]).to(tl.int32), 0)
+    return counts

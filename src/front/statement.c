@@ -1,0 +1,153 @@
+/* Runs statements. Those whose course depends on run-time values go on to branch.c and loop.c. */
+#include "front/lower.h"
+
+#include <string.h>
+
+Object **copy_variables(Front *front, Object **variables) {
+    int count = front->frame->callable->definition->names.count + HIDDEN_SLOTS;
+    front->steps += count / 8;
+    return memcpy(NEW_ARRAY(front->compiler, Object *, count), variables, (size_t)count * sizeof *variables);
+}
+
+Object *decay(Front *front, Object *object) {
+    if (is_number(object))
+        return make_tensor(front, to_tensor(front, object));
+    if (object->kind != OBJECT_TUPLE)
+        return object;
+    Object **items = NEW_ARRAY(front->compiler, Object *, object->count);
+    for (int i = 0; i < object->count; i++)
+        items[i] = decay(front, object->items[i]);
+    return with_items(front, *object, object->count, items);
+}
+
+Value *to_condition(Front *front, Object *object) {
+    Value *value = to_tensor(front, object);
+    if (element_count(value->type) != 1)
+        reject(front, "choose element by element with tl.where, or reduce it first",
+               "a condition must be a scalar, but this is %s", describe(front, object));
+    return cast_value(front, build_reshape(&front->builder, value, (Type){0}), scalar_type(I1));
+}
+
+static void unpack(Front *front, const Node *targets, Object *value) {
+    int count = 0;
+    for (const Node *target = targets->a; target; target = target->next)
+        count++;
+    if (value->kind != OBJECT_TUPLE || value->count != count)
+        reject(front, NULL, "cannot unpack %s into %d names", describe(front, value), count);
+    Object *const *item = value->items;
+    for (const Node *target = targets->a; target; target = target->next)
+        assign(front, target, *item++);
+}
+
+void assign(Front *front, const Node *target, Object *value) {
+    if (target->kind == NODE_NAME) {
+        front->frame->variables[target->slot] = value;
+        return;
+    }
+    point_at(front, target);
+    if (target->kind != NODE_TUPLE)
+        reject(front, "values are immutable: make a new one with tl.where, or write to memory with tl.store",
+               "only names and tuples of names can be assigned to");
+    unpack(front, target, value);
+}
+
+static void run_assignment(Front *front, const Node *node) {
+    Object *value = evaluate(front, node->b);
+    point_at(front, node);
+    if (!node->is_constexpr && !front->frame->keeps_constants) {
+        if (value->kind == OBJECT_STRING)
+            reject(front, "write `name: tl.constexpr = ...`", "a string cannot be a run-time value");
+        value = decay(front, value);
+    }
+    for (const Node *target = node->a; target; target = target->next)
+        assign(front, target, value);
+}
+
+/* Triton marks the value itself, so `tl.multiple_of(x, 16)` counts even when its result is dropped. */
+static void run_expression(Front *front, const Node *node) {
+    Object *outcome = evaluate(front, node);
+    const Node *first = node->kind == NODE_CALL ? node->b : NULL;
+    if (!first || first->kind != NODE_NAME || !is_tensor(outcome) || !is_op(outcome->value, OP_HINT))
+        return;
+    Object **variable = &front->frame->variables[first->slot];
+    if (*variable && is_tensor(*variable) && (*variable)->value == operand(outcome->value->inst, 0))
+        *variable = outcome;
+}
+
+static void run_return(Front *front, const Node *node) {
+    Object *value = node->a ? evaluate(front, node->a) : &none_object;
+    Frame *frame = front->frame;
+    point_at(front, node);
+    if (frame->loop_depth)
+        reject(front, "set a flag and test it after the loop",
+               "`return` inside a run-time loop is not supported");
+    *hidden_slot(front, frame->variables, SLOT_RESULT) = frame->keeps_constants ? value : decay(front, value);
+    *hidden_slot(front, frame->variables, SLOT_RETURNED) = make_bool(true);
+}
+
+/* In a kernel this is a device assertion, which only Triton's debug mode checks. The prelude uses it for its
+ * errors, with a message or a (message, hint). */
+static void run_assert(Front *front, const Node *node) {
+    Object *condition = evaluate(front, node->a);
+    if (!front->frame->keeps_constants || truth_of(front, condition))
+        return;
+    Object *message =
+        node->b ? evaluate(front, node->b) : make_text(front, OBJECT_STRING, "assertion failed");
+    bool has_hint = message->kind == OBJECT_TUPLE && message->count == 2;
+    point_at(front, node);
+    reject(front, has_hint ? spell(front, message->items[1]) : NULL, "%s",
+           spell(front, has_hint ? message->items[0] : message));
+}
+
+static bool ends_in_return(const Node *statement) {
+    while (statement->next)
+        statement = statement->next;
+    return statement->kind == NODE_RETURN;
+}
+
+/* Returns the statement to go on with. */
+static const Node *run_if(Front *front, const Node *node) {
+    Object *condition = evaluate(front, node->a);
+    point_at(front, node->a);
+    if (!is_tensor(condition)) {
+        run_block(front, truth_of(front, condition) ? node->b : node->c);
+        return node->next;
+    }
+    bool guards_rest = !node->c && ends_in_return(node->b);
+    lower_if(front, node, to_condition(front, condition), node->b, guards_rest ? node->next : node->c);
+    return guards_rest ? NULL : node->next;
+}
+
+static const Node *run_statement(Front *front, const Node *node) {
+    switch (node->kind) {
+    case NODE_PASS: break;
+    case NODE_EXPRESSION: run_expression(front, node->a); break;
+    case NODE_ASSIGN: run_assignment(front, node); break;
+    case NODE_RETURN: run_return(front, node); break;
+    case NODE_ASSERT: run_assert(front, node); break;
+    case NODE_IF: return run_if(front, node);
+    case NODE_FOR: lower_for(front, node); break;
+    case NODE_WHILE: lower_while(front, node); break;
+    case NODE_UNSUPPORTED: evaluate(front, node); break;
+    default:
+        point_at(front, node);
+        reject(front, "move it to the top level of the module", "`%s` is not supported in a kernel",
+               node->kind == NODE_DEF   ? "def"
+               : node->kind == NODE_TRY ? "try"
+                                        : "import");
+    }
+    return node->next;
+}
+
+void run_block(Front *front, const Node *first) {
+    for (const Node *node = first; node;) {
+        Object *returned = *hidden_slot(front, front->frame->variables, SLOT_RETURNED);
+        if (returned && !is_tensor(returned))
+            return;
+        enter(front, node);
+        if (returned)
+            lower_unless_returned(front, node);
+        node = returned ? NULL : run_statement(front, node);
+        front->depth--;
+    }
+}
