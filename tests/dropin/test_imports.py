@@ -50,11 +50,12 @@ def test_misuse_exits_with_2(python, arguments):
 def test_importing_eft_alone_changes_nothing_and_needs_nothing(python, rival):
     program = """if True:
         import sys, eft
-        print(sorted({"torch", "triton", "numpy"} & set(sys.modules)), "libcuda" in open("/proc/self/maps").read())
+        print(sorted({"torch", "triton", "numpy"} & set(sys.modules)))
+        print("libcuda" in open("/proc/self/maps").read())
         import triton
         print(triton.__version__)
     """
-    assert python.run("-c", program) == ["[] False", "3.1.0"]
+    assert python.run("-c", program) == ["[]", "False", "3.1.0"]
 
 
 def test_install_after_triton_says_what_to_do(python, rival):

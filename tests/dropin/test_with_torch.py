@@ -136,8 +136,9 @@ def test_forked_loader_workers_run_kernels_after_their_parent_has(python, place)
     program = """
         import sys, torch
         from doubling import double
+        from torch.utils.data import DataLoader, Dataset
 
-        class Doubled(torch.utils.data.Dataset):
+        class Doubled(Dataset):
             def __len__(self):
                 return 4
 
@@ -148,7 +149,7 @@ def test_forked_loader_workers_run_kernels_after_their_parent_has(python, place)
 
         for device in ("cpu", sys.argv[1]):
             double(torch.ones(1 << 16, device=device), torch.empty(1 << 16, device=device))
-        loader = torch.utils.data.DataLoader(Doubled(), num_workers=2, multiprocessing_context="fork", timeout=60)
+        loader = DataLoader(Doubled(), num_workers=2, multiprocessing_context="fork", timeout=60)
         print([int(total) for total in loader])
     """
     assert python.drop_in(program, place) == ["[0, 10000, 20000, 30000]"]

@@ -1,7 +1,7 @@
 """The scans of mamba_ssm and Bi-Mamba2, unmodified and through the drop-in, against a float64 recurrence.
 
-Bi-Mamba2 is not on PyPI: put its `src` folder on PYTHONPATH. As published it has faults that give wrong values
-under any compiler, so its values are checked only if EFT_TEST_BIMAMBA_MENDED=1 says that the copy is mended.
+Bi-Mamba2 is not on PyPI: put its `src` folder on PYTHONPATH. As published it gives wrong values under any
+compiler, so its values are checked only if EFT_TEST_BIMAMBA_MENDED=1 says that the copy is mended.
 """
 
 import functools
