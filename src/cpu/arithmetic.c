@@ -22,8 +22,8 @@ Dtype working_dtype(Dtype dtype) {
 }
 
 /* The closest match: a flag or a sign counts only where the table has a routine for it. */
-static Routine find_routine(const Planner *planner, Op op, unsigned flags, Dtype from, Dtype to) {
-    Routine best = NULL;
+static const MapRoutine *find_routine(const Planner *planner, Op op, unsigned flags, Dtype from, Dtype to) {
+    const MapRoutine *best = NULL;
     int best_score = -1;
     for (int i = 0; i < planner->routines->map_count; i++) {
         const MapRoutine *map = &planner->routines->maps[i];
@@ -33,7 +33,7 @@ static Routine find_routine(const Planner *planner, Op op, unsigned flags, Dtype
             continue;
         int score = (map->flags != 0) + (map->from == from) + (map->to == to);
         if (score > best_score) {
-            best = map->routine;
+            best = map;
             best_score = score;
         }
     }
@@ -59,6 +59,18 @@ static void cut_into_strips(View *views, int count) {
         try_reshape(&views[i], with_axis(line, 0, length / STRIP_LENGTH));
 }
 
+/* Which of two operands are the same all along a row. If the op commutes, that is made the second. */
+static unsigned uniform_flags(Op op, View *inputs) {
+    int first = first_row_axis(inputs[0].type, SHORT_ROW);
+    if (op_info[op].flags & COMMUTES && is_uniform_from(inputs[0], first)) {
+        View uniform = inputs[0];
+        inputs[0] = inputs[1];
+        inputs[1] = uniform;
+    }
+    return (is_uniform_from(inputs[0], first) ? FLAG_UNIFORM_A : 0) |
+           (is_uniform_from(inputs[1], first) ? FLAG_UNIFORM_B : 0);
+}
+
 /* One routine, chosen by the type of the first input. */
 static View emit_map(Planner *planner, Op op, unsigned flags, Dtype dtype, const View *inputs, int count) {
     Type shape = inputs[0].type;
@@ -72,10 +84,14 @@ static View emit_map(Planner *planner, Op op, unsigned flags, Dtype dtype, const
     for (int i = 1; i <= count; i++)
         views[i] = shrink_view(views[i], varying);
     cut_into_strips(views, 1 + count);
+    flags |= count == 2 ? uniform_flags(op, views + 1) : 0;
+    const MapRoutine *map = find_routine(planner, op, flags, inputs[0].type.dtype, dtype);
+    int uniform = map->flags & FLAG_UNIFORM_A ? 1 : map->flags & FLAG_UNIFORM_B ? 2 : 0;
     for (int i = 1; i <= count; i++)
-        views[i] = dense_from(planner, views[i], first_row_axis(views[0].type, SHORT_ROW));
-    Routine routine = find_routine(planner, op, flags, inputs[0].type.dtype, dtype);
-    emit_nest(planner, STEP_COMPUTE, routine, views, 1 + count, INT_MAX);
+        if (i != uniform)
+            views[i] = dense_from(planner, views[i], first_row_axis(views[0].type, SHORT_ROW));
+    emit_nest(planner, STEP_COMPUTE, map->routine, views, 1 + count, INT_MAX);
+    last_draft(planner)->is_map = true;
     return broadcast_view(out, shape);
 }
 

@@ -1,5 +1,5 @@
 /* Plans loops and branches as jumps. Each value that they carry or yield is a variable: a dense buffer that
- * the initial and the yielded values are copied into. */
+ * the initial and the yielded values are copied into, or computed in. */
 #include "cpu/planner.h"
 
 static View *new_variables(Planner *planner, Values values) {
@@ -36,9 +36,9 @@ void plan_for(Planner *planner, const Inst *inst) {
     emit_copies(planner, carried, operands + 3, count);
     int top = here(planner);
     Step *exit = emit_branch(planner, STEP_COUNT_DOWN, counting[0]);
-    emit_copies(planner, carried, plan_block(planner, body, variables), count);
+    emit_moves(planner, carried, plan_block(planner, body, variables), count);
     View next_index = emit_binary(planner, OP_ADD, variables[0], operands[2]);
-    emit_copies(planner, variables, &next_index, 1);
+    emit_moves(planner, variables, &next_index, 1);
     emit_jump(planner, STEP_JUMP)->target = top;
     exit->target = here(planner);
     bind_views(planner, inst->results, carried);
@@ -58,7 +58,7 @@ void plan_while(Planner *planner, const Inst *inst) {
     emit_copies(planner, carried, views_of(planner, inst->operands), inst->results.count);
     int top = here(planner);
     Step *exit = emit_branch(planner, STEP_JUMP_UNLESS, *plan_block(planner, inst->blocks[0], carried));
-    emit_copies(planner, carried, plan_block(planner, inst->blocks[1], carried), inst->results.count);
+    emit_moves(planner, carried, plan_block(planner, inst->blocks[1], carried), inst->results.count);
     emit_jump(planner, polls(inst) ? STEP_RETRY : STEP_JUMP)->target = top;
     exit->target = here(planner);
     bind_views(planner, inst->results, carried);
@@ -79,10 +79,10 @@ void plan_if(Planner *planner, const Inst *inst) {
     }
     View *results = new_variables(planner, inst->results);
     Step *to_else = emit_branch(planner, STEP_JUMP_UNLESS, view_of(planner, operand(inst, 0)));
-    emit_copies(planner, results, plan_block(planner, inst->blocks[0], NULL), inst->results.count);
+    emit_moves(planner, results, plan_block(planner, inst->blocks[0], NULL), inst->results.count);
     Step *to_end = emit_jump(planner, STEP_JUMP);
     to_else->target = here(planner);
-    emit_copies(planner, results, plan_block(planner, inst->blocks[1], NULL), inst->results.count);
+    emit_moves(planner, results, plan_block(planner, inst->blocks[1], NULL), inst->results.count);
     to_end->target = here(planner);
     bind_views(planner, inst->results, results);
 }

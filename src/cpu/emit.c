@@ -50,16 +50,18 @@ View emit_constant(Planner *planner, Dtype dtype, uint64_t bits) {
     return retype(constant, dtype);
 }
 
+/* A copy takes any strides, and is quickest if the axis that the source is dense along is one of its two. */
 static void emit_copy(Planner *planner, View to, View from) {
-    Routine copy = planner->routines->copies[trailing_zeros(element_bytes(to.type))];
+    int bytes = element_bytes(to.type);
     Step *step =
-        emit_nest(planner, STEP_COMPUTE, copy, (View[]){to, broadcast_view(from, to.type)}, 2, INT_MAX);
-    /* A copy takes any strides, so very short rows are better done as columns. */
-    Axis columns = step->axes[0];
-    if (columns.extent <= 4 && step->axes[1].extent > columns.extent) {
-        step->axes[0] = step->axes[1];
-        step->axes[1] = columns;
-    }
+        emit_nest(planner, STEP_COMPUTE, run_copy, (View[]){to, broadcast_view(from, to.type)}, 2, INT_MAX);
+    step->copy = planner->routines->copies[trailing_zeros(bytes)];
+    for (int axis = 2; axis < step->rank; axis++)
+        if (step->axes[axis].strides[1] == bytes) {
+            Axis rows = step->axes[1];
+            step->axes[1] = step->axes[axis];
+            step->axes[axis] = rows;
+        }
 }
 
 View copy_of(Planner *planner, View view) {
@@ -84,6 +86,59 @@ void emit_copies(Planner *planner, const View *to, const View *from, int count) 
     for (int i = 0; i < count; i++)
         if (!is_same_view(&sources[i], &to[i]))
             emit_copy(planner, to[i], sources[i]);
+}
+
+bool may_overwrite(const Draft *draft, const Buffer *buffer) {
+    const Step *step = &draft->step;
+    for (int i = 1; i < MAX_OPERANDS; i++) {
+        if (draft->buffers[i] != buffer)
+            continue;
+        if (!(draft->is_map || (draft->is_dot && i == 3)) || step->places[i] != step->places[0])
+            return false;
+        for (int axis = 0; axis < step->rank; axis++)
+            if (step->axes[axis].strides[i] != step->axes[axis].strides[0])
+                return false;
+    }
+    return true;
+}
+
+static bool touches(const Draft *draft, const Buffer *buffer) {
+    for (int i = 0; i < MAX_OPERANDS; i++)
+        if (draft->buffers[i] == buffer)
+            return true;
+    return false;
+}
+
+/* Makes the step that computed `fresh` write to `variable` instead, if it lies in the straight run of steps
+ * that ends here and no later one needs what the variable held. */
+static bool redirect(Planner *planner, const Buffer *fresh, Buffer *variable) {
+    Drafts drafts = planner->drafts;
+    int index = drafts.count - 1;
+    for (; index >= 0 && drafts.items[index]->buffers[0] != fresh; index--)
+        if (is_jump(&drafts.items[index]->step) || touches(drafts.items[index], variable))
+            return false;
+    /* Only copies write to a part of a buffer, or write to it twice. */
+    if (index < 0 || drafts.items[index]->step.routine == run_copy || fresh->is_variable ||
+        fresh->bytes != variable->bytes || !may_overwrite(drafts.items[index], variable))
+        return false;
+    for (; index < drafts.count; index++)
+        for (int i = 0; i < MAX_OPERANDS; i++)
+            if (drafts.items[index]->buffers[i] == fresh)
+                drafts.items[index]->buffers[i] = variable;
+    return true;
+}
+
+void emit_moves(Planner *planner, const View *to, View *from, int count) {
+    for (int i = 0; i < count; i++) {
+        View placed = from[i];
+        placed.buffer = to[i].buffer;
+        bool is_free = is_same_view(&placed, &to[i]);
+        for (int j = 0; j < count; j++)
+            is_free &= from[j].buffer != to[i].buffer && (j == i || from[j].buffer != from[i].buffer);
+        if (is_free && redirect(planner, from[i].buffer, to[i].buffer))
+            from[i] = placed;
+    }
+    emit_copies(planner, to, from, count);
 }
 
 int first_row_axis(Type type, int length) {

@@ -16,74 +16,16 @@ void bind_views(Planner *planner, Values values, const View *views) {
         planner->views[values.items[i]->id] = views[i];
 }
 
-static bool varies_along_row(View view) {
-    Type varying = varying_shape(&view, 1);
-    for (int axis = first_row_axis(view.type, 2); axis < view.type.rank; axis++)
-        if (varying.shape[axis] > 1)
-            return true;
-    return false;
-}
-
-/* An access does the last offset itself where it can, and then the tile of pointers is usually never made.
- * Otherwise the pointers serve as offsets from zero. Returns the scale. */
-static int split_address(Planner *planner, const Value *pointers, View *base, View *offsets) {
-    while (is_op(pointers, OP_HINT))
-        pointers = operand(pointers->inst, 0);
-    if (is_op(pointers, OP_OFFSET) && !varies_along_row(view_of(planner, operand(pointers->inst, 0)))) {
-        *base = view_of(planner, operand(pointers->inst, 0));
-        *offsets = view_of(planner, operand(pointers->inst, 1));
-        *offsets = emit_cast(planner, *offsets, working_dtype(offsets->type.dtype) == I32 ? I32 : I64, 0);
-        return dtype_bytes(pointers->type.dtype);
-    }
-    *base = broadcast_view(emit_constant(planner, U64, 0), pointers->type);
-    *offsets = view_of(planner, pointers);
-    return 1;
-}
-
-/* Returns what was read; a store reads nothing. */
-static View plan_access(Planner *planner, const Inst *inst, const View *inputs) {
-    const Value *pointers = operand(inst, 0);
-    Dtype dtype = pointers->type.dtype;
-    View views[MAX_OPERANDS] = {0};
-    int scale = split_address(planner, pointers, &views[ACCESS_BASE], &views[ACCESS_OFFSETS]);
-    views[ACCESS_MASK] = inputs[inst->op == OP_LOAD ? 1 : 2];
-    views[ACCESS_VALUE] = inputs[inst->op == OP_LOAD ? 2 : 1];
-    int count = ACCESS_VALUE + 1;
-    if (inst->operands.count == 4)
-        views[count++] = inputs[3];
-
-    /* Lanes that would only repeat a load are left out, unless that puts varying bases in one row. */
-    Type shape = inst->op == OP_LOAD ? varying_shape(views + 1, count - 1) : pointers->type;
-    if (varies_along_row(shrink_view(views[ACCESS_BASE], shape)))
-        shape = pointers->type;
-    for (int i = ACCESS_BASE; i < count; i++) {
-        views[i] = shrink_view(views[i], shape);
-        if (i != ACCESS_BASE && (i != ACCESS_MASK || varies_along_row(views[i])))
-            views[i] = dense_from(planner, views[i], first_row_axis(shape, 2));
-    }
-    if (inst->op != OP_STORE)
-        views[ACCESS_RESULT] = new_view(planner, with_dtype(shape, dtype == I1 ? U8 : dtype));
-
-    Routine routine = inst->op == OP_LOAD ? run_load : inst->op == OP_STORE ? run_store : run_atomic;
-    int offset_bytes = element_bytes(views[ACCESS_OFFSETS].type);
-    emit_nest(planner, STEP_EFFECT, routine, views, count, SHORT_ROW)->access =
-        (Access){dtype_bytes(dtype), offset_bytes, scale, planner->origins[pointers->id],
-                 planner->routines->progression_tests[offset_bytes == 8]};
-    /* In memory any byte but zero is true, while the routines count on a mask being 0 or 1. */
-    View read = views[ACCESS_RESULT];
-    return read.buffer ? broadcast_view(emit_cast(planner, read, dtype, 0), pointers->type) : read;
-}
-
 static View plan_dot(Planner *planner, const View *inputs) {
     Type type = inputs[2].type;
     Dtype working = working_dtype(type.dtype);
     if (inputs[0].type.dtype == F64 || inputs[1].type.dtype == F64)
         working = F64;
     View views[4] = {new_view(planner, with_dtype(type, working))};
-    int rows = type.rank - 2, columns = type.rank - 1;
+    int columns = type.rank - 1;
     for (int i = 0; i < 3; i++) {
         View wide = emit_cast(planner, inputs[i], working, 0);
-        views[1 + i] = i ? dense_from(planner, wide, columns) : wide;
+        views[1 + i] = i == 2 ? dense_from(planner, wide, columns) : wide;
     }
     Step *step = emit_step(planner, STEP_COMPUTE, planner->routines->dots[working], views, 4);
     step->rank = type.rank;
@@ -92,9 +34,8 @@ static View plan_dot(Planner *planner, const View *inputs) {
         for (int i = 0; i < 4; i++)
             step->axes[columns - axis].strides[i] = views[i].strides[axis];
     }
-    step->dot.depth = views[1].type.shape[columns];
-    step->dot.a_stride = views[1].strides[columns];
-    step->dot.b_stride = views[2].strides[rows];
+    step->depth = views[1].type.shape[columns];
+    last_draft(planner)->is_dot = true;
     return emit_cast(planner, views[0], type.dtype, 0);
 }
 
@@ -145,7 +86,7 @@ static View plan_value(Planner *planner, const Inst *inst, const View *inputs) {
     case OP_GATHER: return plan_gather(planner, inputs[0], inputs[1], immediate);
     case OP_DOT: return plan_dot(planner, inputs);
     case OP_LOAD:
-    case OP_ATOMIC: return plan_access(planner, inst, inputs);
+    case OP_ATOMIC: return plan_access(planner, inst);
     default: return emit_arithmetic(planner, inst->op, attributes->flags, inputs, inst->operands.count);
     }
 }
@@ -162,7 +103,7 @@ static void plan_inst(Planner *planner, const Inst *inst) {
     case OP_IF: plan_if(planner, inst); break;
     case OP_REDUCE: plan_reduce(planner, inst); break;
     case OP_SCAN: plan_scan(planner, inst); break;
-    case OP_STORE: plan_access(planner, inst, inputs); break;
+    case OP_STORE: plan_access(planner, inst); break;
     case OP_ASSUME:
     case OP_BARRIER: /* A program is one thread. */
     case OP_YIELD: break;

@@ -36,6 +36,7 @@ typedef struct {
 typedef struct {
     Step step;
     Buffer *buffers[MAX_OPERANDS];
+    bool is_map, is_dot;
 } Draft;
 typedef VECTOR(Draft *) Drafts;
 
@@ -55,6 +56,14 @@ static inline View view_of(const Planner *planner, const Value *value) {
     return planner->views[value->id];
 }
 
+static inline Draft *last_draft(const Planner *planner) {
+    return planner->drafts.items[planner->drafts.count - 1];
+}
+
+static inline bool is_jump(const Step *step) {
+    return step->kind != STEP_COMPUTE && step->kind != STEP_EFFECT && step->kind != STEP_END;
+}
+
 /* Views (view.c). None of these emits a step. */
 
 /* Row-major, in a buffer of its own. */
@@ -71,6 +80,8 @@ View index_view(View view, int axis, int position);
 bool try_reshape(View *view, Type shape);
 /* The shape of views[0], with extent 1 along the axes where none of the views varies. */
 Type varying_shape(const View *views, int count);
+/* Whether it is the same all along the axes from `first` on. */
+bool is_uniform_from(View view, int first);
 /* Undoes a broadcast, along the axes where `shape` has extent 1. */
 View shrink_view(View view, Type shape);
 
@@ -84,6 +95,10 @@ Step *emit_nest(Planner *planner, StepKind kind, Routine routine, const View *op
 View emit_constant(Planner *planner, Dtype dtype, uint64_t bits);
 /* As if all were read before any is written. */
 void emit_copies(Planner *planner, const View *to, const View *from, int count);
+/* The same for values that are not used afterwards, which where possible are computed in place instead. */
+void emit_moves(Planner *planner, const View *to, View *from, int count);
+/* Whether the step would still be right if its result were in the place of this buffer. */
+bool may_overwrite(const Draft *draft, const Buffer *buffer);
 View copy_of(Planner *planner, View view);
 /* The first of the trailing axes that together have `length` elements, or 0 if all together have fewer. */
 int first_row_axis(Type type, int length);
@@ -107,6 +122,8 @@ Dtype working_dtype(Dtype dtype);
 View *plan_block(Planner *planner, const Block *block, const View *parameters);
 View *views_of(Planner *planner, Values values);
 void bind_views(Planner *planner, Values values, const View *views);
+/* Returns what was read; a store reads nothing (address.c). */
+View plan_access(Planner *planner, const Inst *inst);
 /* control.c */
 void plan_for(Planner *planner, const Inst *inst);
 void plan_while(Planner *planner, const Inst *inst);

@@ -9,7 +9,7 @@
 
 #include "cpu/cpu.h"
 
-enum { MAX_OPERANDS = 6, TILE_ALIGNMENT = 64, UNKNOWN_ORIGIN = -1 };
+enum { MAX_OPERANDS = 8, TILE_ALIGNMENT = 64, UNKNOWN_ORIGIN = -1 };
 
 /* One loop of a step. */
 typedef struct {
@@ -30,15 +30,36 @@ typedef struct {
 typedef struct Step Step;
 
 /* Covers step->axes[0], the columns, and step->axes[1], the rows. Operand i starts `places[i]` bytes into the
- * workspace. Operand 0 is the result, if there is one, and overlaps no other. */
+ * workspace. Operand 0 is the result, if there is one. It overlaps no other, except that an element-wise
+ * routine's may be the same as any operand, and a dot's the same as its accumulator. */
 typedef Fault (*Routine)(const Step *step, Worker *worker, const int *places);
 
 /* Whether `count` integers, one after another, differ by `difference`, wrapping around. */
 typedef bool (*ProgressionTest)(const void *numbers, int count, int difference);
 
-/* The operands of a load, store or atomic. Each lane's address is BASE + OFFSETS * scale, and BASE is the
- * same all along a row. A store's RESULT is unused, and a load's VALUE is what masked lanes get. */
-enum { ACCESS_RESULT, ACCESS_BASE, ACCESS_OFFSETS, ACCESS_MASK, ACCESS_VALUE, ACCESS_EXPECTED };
+/* Rows of elements, anywhere in memory. */
+typedef struct {
+    char *start;
+    ptrdiff_t column_stride, row_stride; /* In bytes. */
+} Plane;
+
+/* The two do not overlap. */
+typedef void (*Copy)(const Plane *to, const Plane *from, int columns, int rows);
+
+/* The operands of a load, store or atomic. A lane is accessed if its ROW_MASK and its MASK are true, at
+ * BASE + (SHIFT + OFFSETS) * scale, the inner sum wrapping as OFFSETS' type does. BASE, SHIFT and ROW_MASK
+ * are the same all along a row; OFFSETS and MASK are either that or dense. A store's RESULT is unused, and a
+ * load's VALUE is what masked lanes get. */
+enum {
+    ACCESS_RESULT,
+    ACCESS_BASE,
+    ACCESS_SHIFT,
+    ACCESS_OFFSETS,
+    ACCESS_ROW_MASK,
+    ACCESS_MASK,
+    ACCESS_VALUE,
+    ACCESS_EXPECTED
+};
 
 typedef struct {
     int bytes;        /* Of an element. */
@@ -46,6 +67,7 @@ typedef struct {
     int scale;
     int origin; /* The parameter that the pointers derive from, or UNKNOWN_ORIGIN. */
     ProgressionTest is_progression;
+    Copy copy;
 } Access;
 
 typedef enum {
@@ -68,9 +90,8 @@ struct Step {
         int target; /* A step's index. */
         uint64_t constant;
         Access access;
-        struct {
-            int depth, a_stride, b_stride; /* The axis that is summed over. */
-        } dot;
+        Copy copy;
+        int depth; /* Of a dot: the columns of its first operand, and the rows of its second. */
         struct {
             int bytes, extent, stride; /* The source's elements, and the axis that is picked from. */
         } gather;
@@ -92,10 +113,16 @@ struct CpuProgram {
 
 /* Routines that are compiled once for each instruction set (simd/). */
 
-/* Not in the IR: an inexact result gets its last bit set, which makes a second rounding harmless. */
-enum { FLAG_TO_ODD = 1 << 30 };
+/* Flags that are not in the IR. */
+enum {
+    FLAG_TO_ODD =
+        1 << 30, /* An inexact result gets its last bit set, which makes a second rounding harmless. */
+    FLAG_UNIFORM_A = 1 << 28, /* The first operand is the same all along a row. */
+    FLAG_UNIFORM_B = 1 << 29,
+};
 
-/* Operands are dense along the columns. Where signedness makes no difference, only the unsigned is listed. */
+/* Operands are dense along the columns unless a flag says otherwise. Where signedness makes no difference,
+ * only the unsigned is listed. */
 typedef struct {
     Op op;
     unsigned flags;
@@ -106,8 +133,8 @@ typedef struct {
 typedef struct {
     const MapRoutine *maps;
     int map_count;
-    Routine copies[4];                    /* By the logarithm of the element size. Take any strides. */
-    Routine dots[DTYPE_COUNT];            /* (result, a, b, c). All but a are dense along the columns. */
+    Copy copies[4];            /* By the logarithm of the element size. */
+    Routine dots[DTYPE_COUNT]; /* (result, a, b, c). The result and c are dense along the columns. */
     ProgressionTest progression_tests[2]; /* On 32 and 64 bits. */
 } Routines;
 
@@ -119,11 +146,12 @@ const Routines *avx512_routines(void);
 /* plan_cpu_program, with the choice of instruction set left to the caller. */
 CpuProgram *plan_with_routines(Function *function, const Routines *routines);
 
-/* The other routines (access.c and routines.c). */
+/* The other routines (access.c, atomic.c and routines.c). */
 
 Fault run_load(const Step *step, Worker *worker, const int *places);
 Fault run_store(const Step *step, Worker *worker, const int *places);
 Fault run_atomic(const Step *step, Worker *worker, const int *places);
+Fault run_copy(const Step *step, Worker *worker, const int *places);
 Fault run_constant(const Step *step, Worker *worker, const int *places);
 Fault run_arange(const Step *step, Worker *worker, const int *places);
 /* (result, source, indices), where the source's stride along the picked axis is in step->gather. */
@@ -134,6 +162,17 @@ Fault run_count_trips(const Step *step, Worker *worker, const int *places);
 /* Where a row of one operand starts. */
 static inline void *row_of(const Step *step, const Worker *worker, const int *places, int index, int row) {
     return worker->workspace + (places[index] + row * step->axes[1].strides[index]);
+}
+
+static inline Plane plane_of(const Step *step, const Worker *worker, const int *places, int index) {
+    return (Plane){worker->workspace + places[index], step->axes[0].strides[index],
+                   step->axes[1].strides[index]};
+}
+
+/* The same plane, starting at another of its elements. */
+static inline Plane moved(Plane plane, ptrdiff_t column, ptrdiff_t row) {
+    plane.start += column * plane.column_stride + row * plane.row_stride;
+    return plane;
 }
 
 #endif

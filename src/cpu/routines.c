@@ -6,6 +6,12 @@
 /* Like the reading of arguments, this counts on a number's low bytes coming first. */
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the CPU back end needs a little-endian machine");
 
+Fault run_copy(const Step *step, Worker *worker, const int *places) {
+    Plane to = plane_of(step, worker, places, 0), from = plane_of(step, worker, places, 1);
+    step->copy(&to, &from, step->axes[0].extent, step->axes[1].extent);
+    return FAULT_NONE;
+}
+
 Fault run_constant(const Step *step, Worker *worker, const int *places) {
     memcpy(worker->workspace + places[0], &step->constant, sizeof step->constant);
     return FAULT_NONE;

@@ -39,12 +39,12 @@ typedef struct {
 static Fault run_nest(const Step *step, Worker *worker, const int *places, int axis) {
     if (axis < 2)
         return step->routine(step, worker, places);
-    int moved[MAX_OPERANDS];
+    int inner[MAX_OPERANDS];
     Fault fault = FAULT_NONE;
     for (int index = 0; index < step->axes[axis].extent && !fault; index++) {
         for (int i = 0; i < MAX_OPERANDS; i++)
-            moved[i] = places[i] + index * step->axes[axis].strides[i];
-        fault = run_nest(step, worker, moved, axis - 1);
+            inner[i] = places[i] + index * step->axes[axis].strides[i];
+        fault = run_nest(step, worker, inner, axis - 1);
     }
     return fault;
 }

@@ -19,10 +19,6 @@ void fail_for_space(Planner *planner, Span span) {
                          "use smaller blocks"});
 }
 
-static bool is_jump(const Step *step) {
-    return step->kind != STEP_COMPUTE && step->kind != STEP_EFFECT && step->kind != STEP_END;
-}
-
 /* Walking backwards meets every reader before the writer, except for variables. */
 static void drop_unread(const Planner *planner, Fate *fates) {
     for (int index = planner->drafts.count - 1; index >= 0; index--) {
@@ -129,24 +125,41 @@ static void place_buffer(Workspace *workspace, Buffer *buffer) {
         fail_for_space(workspace->planner, workspace->span);
 }
 
-/* Returns the size of the workspace. A step's result is placed before its operands are freed. */
-static int place_buffers(Planner *planner, int step_count, Span span) {
-    Workspace workspace = {planner, span};
-    typedef VECTOR(Buffer *) Buffers;
-    Buffers *born = NEW_ARRAY(planner->compiler, Buffers, step_count);
-    Buffers *dying = NEW_ARRAY(planner->compiler, Buffers, step_count);
-    for (int i = 0; i < planner->buffers.count; i++) {
-        Buffer *buffer = planner->buffers.items[i];
-        if (buffer->is_invariant || buffer == planner->program_ids.buffer) {
-            place_buffer(&workspace, buffer);
-        } else if (buffer->first_step) {
-            PUSH(planner->compiler, born[buffer->first_step], buffer);
-            PUSH(planner->compiler, dying[buffer->last_step], buffer);
+typedef VECTOR(Buffer *) Buffers;
+
+/* Work in place touches less of the cache. Takes the buffer that it returns off the list. */
+static const Buffer *take_operand(const Draft *draft, Buffers *dying) {
+    for (int i = 0; i < dying->count; i++) {
+        Buffer *buffer = dying->items[i];
+        if (buffer != draft->buffers[0] && size_class(buffer) == size_class(draft->buffers[0]) &&
+            may_overwrite(draft, buffer)) {
+            dying->items[i] = dying->items[--dying->count];
+            return buffer;
         }
     }
-    for (int index = 0; index < step_count; index++) {
-        for (int i = 0; i < born[index].count; i++)
-            place_buffer(&workspace, born[index].items[i]);
+    return NULL;
+}
+
+/* Returns the size of the workspace. Every buffer but the kernel's inputs is born as some step's result. */
+static int place_buffers(Planner *planner, Drafts drafts, Span span) {
+    Workspace workspace = {planner, span};
+    Buffers *dying = NEW_ARRAY(planner->compiler, Buffers, drafts.count);
+    for (int i = 0; i < planner->buffers.count; i++) {
+        Buffer *buffer = planner->buffers.items[i];
+        if (buffer->is_invariant || buffer == planner->program_ids.buffer)
+            place_buffer(&workspace, buffer);
+        else if (buffer->first_step)
+            PUSH(planner->compiler, dying[buffer->last_step], buffer);
+    }
+    for (int index = 1; index < drafts.count; index++) {
+        Buffer *out = drafts.items[index]->buffers[0];
+        if (out && out->first_step == index) {
+            const Buffer *donor = take_operand(drafts.items[index], &dying[index]);
+            if (donor)
+                out->place = donor->place;
+            else
+                place_buffer(&workspace, out);
+        }
         for (int i = 0; i < dying[index].count; i++) {
             const Buffer *buffer = dying[index].items[i];
             PUSH(planner->compiler, workspace.free_places[size_class(buffer)], buffer->place);
@@ -155,12 +168,13 @@ static int place_buffers(Planner *planner, int step_count, Span span) {
     return round_up(workspace.bytes, TILE_ALIGNMENT);
 }
 
-static double cost_of(const Step *step) {
+static double cost_of(const Draft *draft) {
+    const Step *step = &draft->step;
     double elements = 1, trips = 1;
     for (int axis = 0; axis < step->rank; axis++)
         elements *= step->axes[axis].extent;
-    if (step->inst && step->inst->op == OP_DOT)
-        elements *= 1 + (double)step->dot.depth / DOT_DEPTH_PER_ELEMENT;
+    if (draft->is_dot)
+        elements *= 1 + (double)step->depth / DOT_DEPTH_PER_ELEMENT;
     for (const Inst *inst = step->inst; inst; inst = inst->parent->owner)
         trips *= inst != step->inst && (inst->op == OP_FOR || inst->op == OP_WHILE) ? TRIPS_PER_LOOP : 1;
     return trips * (STEP_NANOSECONDS + elements / ELEMENTS_PER_NANOSECOND);
@@ -172,7 +186,7 @@ void schedule_steps(Planner *planner, CpuProgram *program) {
     choose_prologue(planner, fates);
     Drafts drafts = put_in_order(planner, fates, &program->entry);
     find_lifetimes(planner, drafts, program->entry);
-    program->workspace_bytes = place_buffers(planner, drafts.count, program->function->span);
+    program->workspace_bytes = place_buffers(planner, drafts, program->function->span);
     program->arguments_place = planner->arguments.buffer->place;
     program->grid_place = planner->grid.buffer->place;
     program->program_place = planner->program_ids.buffer->place;
@@ -183,7 +197,7 @@ void schedule_steps(Planner *planner, CpuProgram *program) {
         steps[index] = draft->step;
         for (int i = 0; i < MAX_OPERANDS; i++)
             steps[index].places[i] += draft->buffers[i] ? draft->buffers[i]->place : 0;
-        program->cost += index >= program->entry ? cost_of(&draft->step) : 0;
+        program->cost += index >= program->entry ? cost_of(draft) : 0;
         program->may_wait |= draft->step.kind == STEP_RETRY;
     }
     program->steps = steps;

@@ -95,6 +95,13 @@ Type varying_shape(const View *views, int count) {
     return shape;
 }
 
+bool is_uniform_from(View view, int first) {
+    for (int axis = first; axis < view.type.rank; axis++)
+        if (view.type.shape[axis] > 1 && view.strides[axis])
+            return false;
+    return true;
+}
+
 View shrink_view(View view, Type shape) {
     view.type = with_shape(view.type, shape);
     return view;

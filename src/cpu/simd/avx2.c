@@ -1,10 +1,11 @@
-/* The routines for x86-64 processors with AVX2 and FMA. */
+/* The routines for x86-64 processors with AVX2 and FMA, all of which also have F16C. */
 #include "cpu/program.h"
 
 #ifdef __x86_64__
-#define TARGET __attribute__((target("avx2,fma")))
+#define TARGET __attribute__((target("avx2,fma,f16c")))
 #define VECTOR_BYTES 32
 #define BLOCK_VECTORS 2
+#define HAS_F16C
 #include "cpu/simd/template.h"
 #endif
 

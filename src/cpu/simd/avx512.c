@@ -2,9 +2,10 @@
 #include "cpu/program.h"
 
 #ifdef __x86_64__
-#define TARGET __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,fma")))
+#define TARGET __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,fma,f16c")))
 #define VECTOR_BYTES 64
 #define BLOCK_VECTORS 4
+#define HAS_F16C
 #include "cpu/simd/template.h"
 #endif
 

@@ -1,70 +1,86 @@
 /* Matrix products, as part of the template in simd/template.h.
  *
- * A block of the result, BLOCK_ROWS by BLOCK_VECTORS, stays in registers while the whole depth is summed into
- * it, so each load from `b` feeds several rows and each load from `a` several vectors. Tiles are small and
- * already dense in the workspace, so nothing is packed. Every element is summed in the order of its terms. */
+ * A panel of `b`, BLOCK_VECTORS wide, is packed so that it stays in the first-level cache. Then each block of
+ * the result beside it stays in registers while the panel is summed into it, so that a load from `b` feeds
+ * several rows and a load from `a` several vectors. Every element is summed in the order of its terms. */
 
-enum { BLOCK_ROWS = 4 };
+enum { BLOCK_ROWS = 6, PANEL_BYTES = 16384 };
 
-#define UNROLLED _Pragma("GCC unroll 4")
+/* What is left to do of one panel: rows of `out` = `c` + `a` times the panel. */
+typedef struct {
+    Plane out, a, c;
+    const void *panel;
+    int depth;
+} Product;
 
-/* `Lanes` is a vector of elements, or one element. `rows` and `vectors` are constants where it is used. */
-#define DEFINE_DOT_BLOCK(name, Element, Lanes)                                                      \
-    TARGET INLINE void name(const Step *step, Worker *worker, const int *places, int top, int left, \
-                            int rows, int vectors) {                                                \
-        const char *b = (char *)row_of(step, worker, places, 2, 0) + left * sizeof(Element);        \
-        const char *a = row_of(step, worker, places, 1, top);                                       \
-        ptrdiff_t a_row = step->axes[1].strides[1];                                                 \
-        Lanes sums[BLOCK_ROWS][BLOCK_VECTORS];                                                      \
-        UNROLLED for (int i = 0; i < rows; i++) {                                                   \
-            const Element *c = row_of(step, worker, places, 3, top + i);                            \
-            UNROLLED for (int j = 0; j < vectors; j++) {                                            \
-                sums[i][j] = ((const Lanes *)(c + left))[j];                                        \
-            }                                                                                       \
-        }                                                                                           \
-        for (ptrdiff_t k = 0; k < step->dot.depth; k++) {                                           \
-            const Lanes *b_row = (const Lanes *)(b + k * step->dot.b_stride);                       \
-            UNROLLED for (int i = 0; i < rows; i++) {                                               \
-                Element factor = *(const Element *)(a + i * a_row + k * step->dot.a_stride);        \
-                UNROLLED for (int j = 0; j < vectors; j++) {                                        \
-                    sums[i][j] += factor * b_row[j];                                                \
-                }                                                                                   \
-            }                                                                                       \
-        }                                                                                           \
-        UNROLLED for (int i = 0; i < rows; i++) {                                                   \
-            void *out = (Element *)row_of(step, worker, places, 0, top + i) + left;                 \
-            UNROLLED for (int j = 0; j < vectors; j++) {                                            \
-                ((Lanes *)out)[j] = sums[i][j];                                                     \
-            }                                                                                       \
-        }                                                                                           \
+/* `Lanes` is a vector of elements, or one element. `rows` and `vectors` are constants where these are used.
+ */
+#define DEFINE_PANELS(name, Element, Lanes, copy)                                                     \
+    TARGET INLINE void name##_block(const Product *product, int top, int rows, int vectors) {         \
+        Lanes sums[BLOCK_ROWS][BLOCK_VECTORS];                                                        \
+        UNROLLED for (int i = 0; i < rows; i++) {                                                     \
+            UNROLLED for (int j = 0; j < vectors; j++) {                                              \
+                sums[i][j] = ((const Lanes *)element_of(&product->c, 0, top + i))[j];                 \
+            }                                                                                         \
+        }                                                                                             \
+        const char *a = element_of(&product->a, 0, top);                                              \
+        const Lanes *b = product->panel, *end = b + product->depth * vectors;                         \
+        do {                                                                                          \
+            UNROLLED for (int i = 0; i < rows; i++) {                                                 \
+                Element factor = *(const Element *)(a + i * product->a.row_stride);                   \
+                UNROLLED for (int j = 0; j < vectors; j++) {                                          \
+                    sums[i][j] += factor * b[j];                                                      \
+                }                                                                                     \
+            }                                                                                         \
+            a += product->a.column_stride;                                                            \
+        } while ((b += vectors) != end);                                                              \
+        UNROLLED for (int i = 0; i < rows; i++) {                                                     \
+            void *out = element_of(&product->out, 0, top + i);                                        \
+            UNROLLED for (int j = 0; j < vectors; j++) {                                              \
+                ((Lanes *)out)[j] = sums[i][j];                                                       \
+            }                                                                                         \
+        }                                                                                             \
+    }                                                                                                 \
+    /* Covers as many whole panels as there are from column `left` on, and returns where they end. */ \
+    TARGET INLINE int name##_panels(const Step *step, const Plane *planes, void *panel, int left,     \
+                                    int vectors) {                                                    \
+        const int bytes = vectors * (int)sizeof(Lanes), width = bytes / (int)sizeof(Element);         \
+        for (int rows = step->axes[1].extent; left + width <= step->axes[0].extent; left += width)    \
+            for (int done = 0; done < step->depth; done += PANEL_BYTES / bytes) {                     \
+                Product product = {moved(planes[0], left, 0), moved(planes[1], done, 0),              \
+                                   moved(planes[done ? 0 : 3], left, 0), panel,                       \
+                                   smaller(step->depth - done, PANEL_BYTES / bytes)};                 \
+                Plane b = moved(planes[2], left, done);                                               \
+                copy(&(Plane){panel, sizeof(Element), bytes}, &b, width, product.depth);              \
+                int top = 0;                                                                          \
+                for (; rows - top >= BLOCK_ROWS && rows - top != 8; top += BLOCK_ROWS)                \
+                    name##_block(&product, top, BLOCK_ROWS, vectors);                                 \
+                for (; rows - top >= 4; top += 4)                                                     \
+                    name##_block(&product, top, 4, vectors);                                          \
+                for (; top < rows; top++)                                                             \
+                    name##_block(&product, top, 1, vectors);                                          \
+            }                                                                                         \
+        return left;                                                                                  \
     }
 
-/* Covers as many whole panels of `vectors` times `lanes` columns as are left. */
-#define DOT_PANELS(block, lanes, vectors)                                                     \
-    for (; left + (lanes) * (vectors) <= step->axes[0].extent; left += (lanes) * (vectors)) { \
-        int top = 0;                                                                          \
-        for (; top + BLOCK_ROWS <= step->axes[1].extent; top += BLOCK_ROWS)                   \
-            block(step, worker, places, top, left, BLOCK_ROWS, vectors);                      \
-        for (; top < step->axes[1].extent; top++)                                             \
-            block(step, worker, places, top, left, 1, vectors);                               \
+#define DEFINE_DOT(D, copy)                                                                 \
+    typedef Element##D Vector##D                                                            \
+        __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(Element##D)), may_alias)); \
+    DEFINE_PANELS(vector_##D, Element##D, Vector##D, copy)                                  \
+    DEFINE_PANELS(scalar_##D, Element##D, Element##D, copy)                                 \
+    TARGET static Fault dot_##D(const Step *step, Worker *worker, const int *places) {      \
+        _Alignas(TILE_ALIGNMENT) Element##D panel[PANEL_BYTES / sizeof(Element##D)];        \
+        Plane planes[4];                                                                    \
+        for (int i = 0; i < 4; i++)                                                         \
+            planes[i] = plane_of(step, worker, places, i);                                  \
+        int left = vector_##D##_panels(step, planes, panel, 0, BLOCK_VECTORS);              \
+        if (BLOCK_VECTORS > 2)                                                              \
+            left = vector_##D##_panels(step, planes, panel, left, 2);                       \
+        left = vector_##D##_panels(step, planes, panel, left, 1);                           \
+        scalar_##D##_panels(step, planes, panel, left, 1);                                  \
+        return FAULT_NONE;                                                                  \
     }
-
-#define DEFINE_DOT(D)                                                                                     \
-    typedef Element##D Vector##D __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(Element##D)))); \
-    DEFINE_DOT_BLOCK(vector_block_##D, Element##D, Vector##D)                                             \
-    DEFINE_DOT_BLOCK(scalar_block_##D, Element##D, Element##D)                                            \
-    TARGET static Fault dot_##D(const Step *restrict step, Worker *restrict worker,                       \
-                                const int *restrict places) {                                             \
-        const int lanes = VECTOR_BYTES / sizeof(Element##D);                                              \
-        int left = 0;                                                                                     \
-        DOT_PANELS(vector_block_##D, lanes, BLOCK_VECTORS)                                                \
-        if (BLOCK_VECTORS > 2)                                                                            \
-            DOT_PANELS(vector_block_##D, lanes, 2)                                                        \
-        DOT_PANELS(vector_block_##D, lanes, 1)                                                            \
-        DOT_PANELS(scalar_block_##D, 1, 1)                                                                \
-        return FAULT_NONE;                                                                                \
-    }
-DEFINE_DOT(F32)
-DEFINE_DOT(F64)
-DEFINE_DOT(U32)
-DEFINE_DOT(U64)
+DEFINE_DOT(F32, copy_4)
+DEFINE_DOT(F64, copy_8)
+DEFINE_DOT(U32, copy_4)
+DEFINE_DOT(U64, copy_8)

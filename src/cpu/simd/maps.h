@@ -87,11 +87,28 @@ typedef double ElementF64;
 /* The condition comes last, and is bytes whatever it chooses between. */
 #define SELECT_MAP(X, U) X(SELECT, 0, U, U, choose_##U(((const uint8_t *)c)[i], a[i], b[i]))
 
+/* The commonest ops also come with one operand that is the `same` all along the row. */
+#define UNIFORM_MAPS(X)                                                                    \
+    X(ADD,      FLAG_UNIFORM_B,     F32,  F32, a[i] + same)                                \
+    X(SUB,      FLAG_UNIFORM_A,     F32,  F32, same - b[i])                                \
+    X(SUB,      FLAG_UNIFORM_B,     F32,  F32, a[i] - same)                                \
+    X(MUL,      FLAG_UNIFORM_B,     F32,  F32, a[i] * same)                                \
+    X(DIV,      FLAG_UNIFORM_B,     F32,  F32, a[i] / same)                                \
+    X(ADD,      FLAG_UNIFORM_B,     U32,  U32, a[i] + same)                                \
+    X(MUL,      FLAG_UNIFORM_B,     U32,  U32, a[i] * same)                                \
+    X(ADD,      FLAG_UNIFORM_B,     U64,  U64, a[i] + same)                                \
+    X(AND,      FLAG_UNIFORM_B,     U8,   U8,  a[i] & same)                                \
+    X(LT,       FLAG_UNIFORM_A,     I32,  I1,  same < b[i])                                \
+    X(LT,       FLAG_UNIFORM_B,     I32,  I1,  a[i] < same)                                \
+    X(LE,       FLAG_UNIFORM_A,     I32,  I1,  same <= b[i])                               \
+    X(LE,       FLAG_UNIFORM_B,     I32,  I1,  a[i] <= same)
+
 #define MAPS(X)                                                                            \
     FLOAT_MAPS(X, F32, float, f)                                                           \
     INTEGER_MAPS(X, I32, U32, 32, divide_i32)                                              \
     INTEGER_MAPS(X, I64, U64, 64, divide_i64)                                              \
     FLOAT_MAPS(X, F64, double, )                                                           \
+    UNIFORM_MAPS(X)                                                                        \
     BIT_MAPS(X, U8)                                                                        \
     SELECT_MAP(X, U8) SELECT_MAP(X, U16) SELECT_MAP(X, U32) SELECT_MAP(X, U64)             \
     NARROW_FLOAT_MAPS(X, F16) NARROW_FLOAT_MAPS(X, BF16)                                   \
@@ -129,62 +146,39 @@ DEFINE_CHOOSE(U16)
 DEFINE_CHOOSE(U32)
 DEFINE_CHOOSE(U64)
 
-#define ROW(index) row_of(step, worker, places, index, row)
-
-/* A row is a function of its own because compilers heed `restrict` only on parameters. */
-#define DEFINE_MAP(op, flags, from, to, element)                                                          \
-    TARGET INLINE void row_##op##_##flags##_##from##_##to(int count, Element##to *restrict out,           \
-                                                          const Element##from *a, const Element##from *b, \
-                                                          const Element##from *c) {                       \
-        (void)b, (void)c;                                                                                 \
-        for (int i = 0; i < count; i++)                                                                   \
-            out[i] = (Element##to)(element);                                                              \
-    }                                                                                                     \
-    TARGET static Fault map_##op##_##flags##_##from##_##to(                                               \
-        const Step *restrict step, Worker *restrict worker, const int *restrict places) {                 \
-        for (int row = 0; row < step->axes[1].extent; row++)                                              \
-            row_##op##_##flags##_##from##_##to(step->axes[0].extent, ROW(0), ROW(1), ROW(2), ROW(3));     \
-        return FAULT_NONE;                                                                                \
+#define DEFINE_MAP(op, flags, from, to, element)                                             \
+    TARGET static Fault map_##op##_##flags##_##from##_##to(const Step *step, Worker *worker, \
+                                                           const int *places) {              \
+        const Axis rows = step->axes[1];                                                     \
+        char *starts[4];                                                                     \
+        for (int i = 0; i < 4; i++)                                                          \
+            starts[i] = worker->workspace + places[i];                                       \
+        for (ptrdiff_t row = 0, count = step->axes[0].extent; row < rows.extent; row++) {    \
+            Element##to *out = (void *)(starts[0] + row * rows.strides[0]);                  \
+            const Element##from *a = (void *)(starts[1] + row * rows.strides[1]);            \
+            const Element##from *b = (void *)(starts[2] + row * rows.strides[2]);            \
+            const Element##from *c = (void *)(starts[3] + row * rows.strides[3]);            \
+            Element##from same = (flags)&FLAG_UNIFORM_B ? *b : *a;                           \
+            (void)c, (void)same;                                                             \
+            INDEPENDENT for (ptrdiff_t i = 0; i < count; i++) {                              \
+                out[i] = (Element##to)(element);                                             \
+            }                                                                                \
+        }                                                                                    \
+        return FAULT_NONE;                                                                   \
     }
 MAPS(DEFINE_MAP)
 
+#ifdef HAS_F16C
+#include "cpu/simd/half.h"
+#endif
+
 #define AS_MAP_ROUTINE(op, flags, from, to, element) \
     {OP_##op, flags, from, to, map_##op##_##flags##_##from##_##to},
-static const MapRoutine maps[] = {MAPS(AS_MAP_ROUTINE)};
 
-#define DEFINE_COPY(U)                                                                         \
-    TARGET INLINE void copy_row_##U(int count, Element##U *restrict out, ptrdiff_t out_stride, \
-                                    const Element##U *in, ptrdiff_t in_stride) {               \
-        if (out_stride == 1 && in_stride == 1 && count >= 16)                                  \
-            memcpy(out, in, sizeof *in *(size_t)count);                                        \
-        else if (out_stride == 1 && in_stride == 0)                                            \
-            for (int i = 0; i < count; i++)                                                    \
-                out[i] = *in;                                                                  \
-        else                                                                                   \
-            for (int i = 0; i < count; i++)                                                    \
-                out[i * out_stride] = in[i * in_stride];                                       \
-    }                                                                                          \
-    TARGET static Fault copy_##U(const Step *restrict step, Worker *restrict worker,           \
-                                 const int *restrict places) {                                 \
-        const Axis *columns = &step->axes[0];                                                  \
-        const int bytes = sizeof(Element##U);                                                  \
-        for (int row = 0; row < step->axes[1].extent; row++)                                   \
-            copy_row_##U(columns->extent, ROW(0), columns->strides[0] / bytes, ROW(1),         \
-                         columns->strides[1] / bytes);                                         \
-        return FAULT_NONE;                                                                     \
-    }
-DEFINE_COPY(U8)
-DEFINE_COPY(U16)
-DEFINE_COPY(U32)
-DEFINE_COPY(U64)
-
-#define DEFINE_PROGRESSION_TEST(U)                                                          \
-    TARGET static bool is_progression_##U(const void *numbers, int count, int difference) { \
-        const Element##U *actual = numbers;                                                 \
-        Element##U expected = actual[0], strays = 0;                                        \
-        for (int i = 0; i < count; i++, expected += (Element##U)difference)                 \
-            strays |= actual[i] ^ expected;                                                 \
-        return !strays;                                                                     \
-    }
-DEFINE_PROGRESSION_TEST(U32)
-DEFINE_PROGRESSION_TEST(U64)
+/* Of two that fit equally, the first is taken. */
+static const MapRoutine maps[] = {
+#ifdef HAS_F16C
+    {OP_CAST, 0, F16, F32, widen_halves},
+    {OP_CAST, 0, F32, F16, narrow_to_halves},
+#endif
+    MAPS(AS_MAP_ROUTINE)};

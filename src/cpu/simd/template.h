@@ -3,21 +3,35 @@
  *
  *     TARGET         the attribute that lets a function use the instruction set
  *     VECTOR_BYTES   the size of a vector register
- *     BLOCK_VECTORS  the width of a block of a matrix product, which should fill half of the registers
+ *     BLOCK_VECTORS  the width of a block of a matrix product: an eighth of the registers
+ *     HAS_F16C       if the instruction set converts fp16 as x86 does
  *
  * The planner picks one copy, so this needs no ifunc support and no compiler flags for the instruction set.
  */
+#include "base/bits.h"
 #include "cpu/numbers.h"
 #include "cpu/program.h"
 
+#define UNROLLED _Pragma("GCC unroll 8")
+
+/* Promises that no trip of a loop writes what another reads. Unlike `restrict`, it allows work in place. */
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed"
+#define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
 #include "cpu/simd/maps.h"
+
+#include "cpu/simd/copies.h"
 
 #include "cpu/simd/dot.h"
 
 static const Routines routines = {
     .maps = maps,
     .map_count = COUNT_OF(maps),
-    .copies = {copy_U8, copy_U16, copy_U32, copy_U64},
+    .copies = {copy_1, copy_2, copy_4, copy_8},
     .dots = {[F32] = dot_F32,
              [F64] = dot_F64,
              [I32] = dot_U32,

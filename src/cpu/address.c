@@ -1,0 +1,128 @@
+/* Plans loads, stores and atomics.
+ *
+ * Kernels write `base + rows[:, None] * stride + columns[None, :]` under `row_mask[:, None] & column_mask`.
+ * An access takes these in parts, one that is the same all along a row and the rest, and puts them together
+ * itself. The whole tiles of pointers and of mask are then read by nothing and never made, and the routine,
+ * seeing that the rows are alike, examines only one. */
+#include "base/bits.h"
+#include "cpu/planner.h"
+
+/* The walk is a tree search of a graph, so it must not go far. */
+enum { DEEPEST_TERM = 6 };
+
+static bool varies_along_row(View view) {
+    return !is_uniform_from(view, first_row_axis(view.type, 2));
+}
+
+/* An operand in two parts, of which either may have no buffer. */
+typedef struct {
+    View per_row, per_lane;
+} Parts;
+
+static View join_parts(Planner *planner, Op op, View a, View b) {
+    return !a.buffer ? b : !b.buffer ? a : emit_binary(planner, op, a, b);
+}
+
+/* Sorts the terms that `op`, which is associative and commutes, has put together. */
+static Parts split_terms(Planner *planner, Op op, const Value *value, int depth) {
+    View view = view_of(planner, value);
+    if (!varies_along_row(view))
+        return (Parts){.per_row = view};
+    if (is_op(value, OP_HINT))
+        return split_terms(planner, op, operand(value->inst, 0), depth);
+    if (!is_op(value, op) || depth == DEEPEST_TERM)
+        return (Parts){.per_lane = view};
+    Parts a = split_terms(planner, op, operand(value->inst, 0), depth + 1);
+    Parts b = split_terms(planner, op, operand(value->inst, 1), depth + 1);
+    if (!a.per_row.buffer && !b.per_row.buffer)
+        return (Parts){.per_lane = view};
+    return (Parts){join_parts(planner, op, a.per_row, b.per_row),
+                   join_parts(planner, op, a.per_lane, b.per_lane)};
+}
+
+typedef struct {
+    View base;
+    Parts offsets;
+    int scale;
+} Address;
+
+static Address split_address(Planner *planner, const Value *pointers) {
+    View view = view_of(planner, pointers);
+    int scale = dtype_bytes(pointers->type.dtype);
+    if (!varies_along_row(view))
+        return (Address){view};
+    if (is_op(pointers, OP_HINT))
+        return split_address(planner, operand(pointers->inst, 0));
+    if (is_op(pointers, OP_OFFSET)) {
+        const Value *from = operand(pointers->inst, 0), *offsets = operand(pointers->inst, 1);
+        View distance = view_of(planner, offsets);
+        if (!varies_along_row(distance)) {
+            Address address = split_address(planner, from);
+            address.base = emit_offset(planner, address.base, distance, scale);
+            return address;
+        }
+        if (!varies_along_row(view_of(planner, from))) {
+            Dtype dtype = offsets->type.dtype;
+            Parts parts = dtype == I32 || dtype_bytes(dtype) == 8
+                              ? split_terms(planner, OP_ADD, offsets, 0)
+                              : (Parts){.per_lane = emit_cast(planner, distance, I64, 0)};
+            return (Address){view_of(planner, from), parts, scale};
+        }
+    }
+    /* The pointers serve as offsets from zero. */
+    return (Address){broadcast_view(emit_constant(planner, U64, 0), view.type), {.per_lane = view}, 1};
+}
+
+static View or_constant(Planner *planner, View view, Dtype dtype, uint64_t bits, Type shape) {
+    return view.buffer ? view : broadcast_view(emit_constant(planner, dtype, bits), shape);
+}
+
+/* Lanes that would only repeat a load are left out, unless what differs by row would then fall in one row. */
+static Type shape_to_load(const View *views, int count) {
+    Type shape = varying_shape(views + 1, count - 1);
+    bool keeps_rows = !varies_along_row(shrink_view(views[ACCESS_BASE], shape)) &&
+                      !varies_along_row(shrink_view(views[ACCESS_SHIFT], shape)) &&
+                      !varies_along_row(shrink_view(views[ACCESS_ROW_MASK], shape));
+    return keeps_rows ? shape : views[ACCESS_BASE].type;
+}
+
+View plan_access(Planner *planner, const Inst *inst) {
+    const Value *pointers = operand(inst, 0);
+    Type tile = pointers->type;
+    bool is_load = inst->op == OP_LOAD;
+    Address address = split_address(planner, pointers);
+    Parts mask = split_terms(planner, OP_AND, operand(inst, is_load ? 1 : 2), 0);
+    View views[MAX_OPERANDS] = {
+        [ACCESS_BASE] = address.base,
+        [ACCESS_SHIFT] = or_constant(planner, address.offsets.per_row, U64, 0, tile),
+        [ACCESS_OFFSETS] = or_constant(planner, address.offsets.per_lane, U64, 0, tile),
+        [ACCESS_ROW_MASK] = or_constant(planner, mask.per_row, I1, 1, tile),
+        [ACCESS_MASK] = or_constant(planner, mask.per_lane, I1, 1, tile),
+        [ACCESS_VALUE] = view_of(planner, operand(inst, is_load ? 2 : 1)),
+    };
+    int count = ACCESS_VALUE + 1;
+    if (inst->operands.count == 4)
+        views[count++] = view_of(planner, operand(inst, 3));
+
+    Type shape = is_load ? shape_to_load(views, count) : tile;
+    for (int i = ACCESS_BASE; i < count; i++) {
+        views[i] = shrink_view(views[i], shape);
+        if ((i == ACCESS_OFFSETS || i == ACCESS_MASK) && varies_along_row(views[i]))
+            views[i] = dense_from(planner, views[i], first_row_axis(shape, 2));
+    }
+    if (inst->op != OP_STORE)
+        views[ACCESS_RESULT] = new_view(planner, with_dtype(shape, tile.dtype == I1 ? U8 : tile.dtype));
+
+    Routine routine = is_load ? run_load : inst->op == OP_STORE ? run_store : run_atomic;
+    int bytes = dtype_bytes(tile.dtype), offset_bytes = element_bytes(views[ACCESS_OFFSETS].type);
+    emit_nest(planner, STEP_EFFECT, routine, views, count, SHORT_ROW)->access =
+        (Access){bytes,
+                 offset_bytes,
+                 address.scale,
+                 planner->origins[pointers->id],
+                 planner->routines->progression_tests[offset_bytes == 8],
+                 planner->routines->copies[trailing_zeros(bytes)]};
+    /* In memory any byte but zero is true, while the routines count on a mask being 0 or 1. */
+    View read = views[ACCESS_RESULT];
+    return read.buffer ? broadcast_view(emit_cast(planner, read, tile.dtype, 0), tile) : read;
+}

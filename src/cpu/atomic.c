@@ -1,0 +1,83 @@
+/* Atomics. Every kind is a loop around one sequentially consistent compare-and-swap, on zero-extended bits.
+ */
+#include "base/bits.h"
+#include "cpu/access.h"
+
+static uint64_t combine_floats(AtomicKind kind, Dtype dtype, uint64_t old, uint64_t value) {
+    if (dtype == F64) {
+        double a = double_of_bits(old), b = double_of_bits(value);
+        return bits_of_double(kind == ATOMIC_ADD   ? a + b
+                              : kind == ATOMIC_MIN ? min_double(a, b, false)
+                                                   : max_double(a, b, false));
+    }
+    float a = dtype == F32 ? float_of_bits((uint32_t)old) : widen_float(dtype, (uint32_t)old);
+    float b = dtype == F32 ? float_of_bits((uint32_t)value) : widen_float(dtype, (uint32_t)value);
+    float combined = kind == ATOMIC_ADD   ? a + b
+                     : kind == ATOMIC_MIN ? min_float(a, b, false)
+                                          : max_float(a, b, false);
+    return dtype == F32 ? bits_of_float(combined) : narrow_float(dtype, combined, false);
+}
+
+static uint64_t combine(AtomicKind kind, Dtype dtype, uint64_t old, uint64_t value) {
+    if (is_float(dtype) && kind <= ATOMIC_MAX)
+        return combine_floats(kind, dtype, old, value);
+    int width = dtype_info[dtype].bits;
+    uint64_t sign = (uint64_t)is_signed(dtype) << (width - 1);
+    switch (kind) {
+    case ATOMIC_ADD: return (old + value) & low_bits(width);
+    case ATOMIC_MIN: return (value ^ sign) < (old ^ sign) ? value : old;
+    case ATOMIC_MAX: return (value ^ sign) > (old ^ sign) ? value : old;
+    case ATOMIC_AND: return old & value;
+    case ATOMIC_OR: return old | value;
+    case ATOMIC_XOR: return old ^ value;
+    default: return value;
+    }
+}
+
+/* A compare-and-swap that does not match writes nothing, so spinning on a lock does not slow its holder. */
+#define DEFINE_UPDATE(width)                                                                               \
+    static void update_##width(AtomicKind kind, Dtype dtype, void *address, void *out, const void *value,  \
+                               const void *expected) {                                                     \
+        typedef uint##width##_t Bits;                                                                      \
+        Bits old = __atomic_load_n((Bits *)address, __ATOMIC_SEQ_CST), given = *(const Bits *)value;       \
+        Bits match = kind == ATOMIC_CAS ? *(const Bits *)expected : 0;                                     \
+        while ((kind != ATOMIC_CAS || old == match) &&                                                     \
+               !__atomic_compare_exchange_n((Bits *)address, &old, (Bits)combine(kind, dtype, old, given), \
+                                            true, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))                     \
+            continue;                                                                                      \
+        *(Bits *)out = old;                                                                                \
+    }
+DEFINE_UPDATE(8)
+DEFINE_UPDATE(16)
+DEFINE_UPDATE(32)
+DEFINE_UPDATE(64)
+
+Fault run_atomic(const Step *step, Worker *worker, const int *places) {
+    Storage storage = storage_of(step, worker);
+    AtomicKind kind = (AtomicKind)step->inst->attributes.mode;
+    Dtype dtype = result(step->inst)->type.dtype;
+    int bytes = step->access.bytes;
+    void (*update)(AtomicKind, Dtype, void *, void *, const void *, const void *) = bytes == 1   ? update_8
+                                                                                    : bytes == 2 ? update_16
+                                                                                    : bytes == 4 ? update_32
+                                                                                                 : update_64;
+    Plane out = plane_of(step, worker, places, ACCESS_RESULT),
+          values = plane_of(step, worker, places, ACCESS_VALUE);
+    Plane expected = plane_of(step, worker, places, ACCESS_EXPECTED);
+    for (int index = 0; index < step->axes[1].extent; index++) {
+        Row row = row_at(step, worker, places, index);
+        memset(moved(out, 0, index).start, 0, (size_t)step->axes[0].extent * bytes);
+        for (int lane = 0; lane < step->axes[0].extent; lane++) {
+            if (!is_lane_live(&row, lane))
+                continue;
+            uintptr_t address = worker->fault_address = address_of(&row, lane);
+            if (!holds(storage, address, bytes))
+                return FAULT_OUT_OF_BOUNDS;
+            if (address & (bytes - 1))
+                return FAULT_MISALIGNED;
+            update(kind, dtype, (void *)address, moved(out, lane, index).start,
+                   moved(values, lane, index).start, moved(expected, lane, index).start);
+        }
+    }
+    return FAULT_NONE;
+}
