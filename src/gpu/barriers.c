@@ -57,7 +57,7 @@ static void touch_shared(Kernel *kernel, Touched *touched, Inst *inst) {
         return;
     }
     const Placement *made = inst->results.count ? placement_of(kernel, result(inst)) : NULL;
-    if (!made || (made->is_shared && inst->op != OP_SHARE))
+    if (made && made->is_shared && inst->op != OP_SHARE)
         return;
     for (int i = 0; i < inst->operands.count; i++) {
         const Placement *source = placement_of(kernel, operand(inst, i));
@@ -67,7 +67,7 @@ static void touch_shared(Kernel *kernel, Touched *touched, Inst *inst) {
     for (int i = 0; i < inst->operands.count; i++)
         if (placement_of(kernel, operand(inst, i))->is_shared)
             touched->shared[placement_of(kernel, operand(inst, i))->allocation->index] |= READ;
-    if (!made->allocation)
+    if (!made || !made->allocation)
         return;
     prepare_write(kernel, touched, inst, made->allocation);
     /* Scratch is written, then read after a barrier of the instruction's own. */

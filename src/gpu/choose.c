@@ -203,7 +203,7 @@ static void place_ring(Inst *copy, void *kernel) {
     Value *ring = operand(operand(copy, 0)->inst, 0);
     Placement *placement = placement_of(kernel, ring);
     placement->layout = access_layout(kernel, copy, NULL);
-    placement->swizzle = row_swizzle(ring->type, &placement->layout);
+    placement->swizzle = row_swizzle(ring->type, written_axis(ring->type, &placement->layout));
 }
 
 void choose_layouts(Kernel *kernel) {

@@ -2,13 +2,19 @@
  *
  * One mma.sync multiplies 16 rows by 8 columns over 32 bytes of K. Its fragments are all one pattern: a
  * register spans a word of K, lanes 0 and 1 the next four words, and lanes 2 to 4 eight rows or columns.
+ * A wgmma is the same, four warps deep and up to 32 blocks wide.
  * Where a tile is smaller than that, the missing index bits are zero and the hardware computes copies. */
 #include "gpu/kernel.h"
+
+static bool fills_warpgroup(const Kernel *kernel, Type sum) {
+    return has_feature(kernel->target, FEATURE_WGMMA) && kernel->thread_bits >= LANE_BITS + 2 && sum.rank == 2 &&
+           sum.shape[0] >= 64 && sum.shape[1] >= 16;
+}
 
 /* How many bytes of K one instruction takes, or 0 if tensor cores cannot be used. */
 static int step_bytes(const Kernel *kernel, const Inst *dot) {
     Dtype dtype = operand(dot, 0)->type.dtype;
-    bool is_taken = dtype == F16 || dtype == BF16 || dtype == I8 ||
+    bool is_taken = dtype == F16 || dtype == BF16 || dtype == I8 || (is_fp8(dtype) && fills_warpgroup(kernel, result(dot)->type)) ||
                     (dtype == F32 && dot->attributes.mode == PRECISION_TF32);
     if (is_taken && has_feature(kernel->target, FEATURE_MMA))
         return 32;
@@ -27,6 +33,7 @@ DotPlan plan_dot(const Kernel *kernel, const Inst *dot) {
     plan.batch[2] = index_bits(c) & ~(plan.rows | plan.columns);
     plan.uses_tensor_cores = step && a.shape[last] >= step;
     if (plan.uses_tensor_cores) {
+        plan.uses_warpgroups = fills_warpgroup(kernel, c);
         plan.word_bits = trailing_zeros(4 / (uint64_t)element_bytes(a));
         plan.step_bits = trailing_zeros((uint64_t)step);
     }
@@ -44,13 +51,31 @@ static void share_out(Layout *layout, int first, int last, uint32_t rows, uint32
 }
 
 static Layout fragment_layout(const DotPlan *plan) {
-    return (Layout){{nth_bit(plan->columns, 1), nth_bit(plan->columns, 2), nth_bit(plan->rows, 0),
-                     nth_bit(plan->rows, 1), nth_bit(plan->rows, 2)},
-                    nth_bit(plan->columns, 0) | nth_bit(plan->rows, 3)};
+    Layout layout = {{nth_bit(plan->columns, 1), nth_bit(plan->columns, 2), nth_bit(plan->rows, 0),
+                      nth_bit(plan->rows, 1), nth_bit(plan->rows, 2)},
+                     nth_bit(plan->columns, 0) | nth_bit(plan->rows, 3)};
+    if (plan->uses_warpgroups) {
+        layout.threads[LANE_BITS] = nth_bit(plan->rows, 4);
+        layout.threads[LANE_BITS + 1] = nth_bit(plan->rows, 5);
+        layout.registers |= nth_bit(plan->columns, 3);
+    }
+    return layout;
+}
+
+/* The wider an instruction, the less it reads for its arithmetic, so columns are shared out last. */
+static Layout warpgroup_layout(const DotPlan *plan, int thread_bits) {
+    Layout layout = fragment_layout(plan);
+    for (int i = LANE_BITS + 2; i < thread_bits; i++) {
+        uint32_t free = ~(layout.registers | held_by(&layout, 0, i));
+        layout.threads[i] = plan->rows & free ? lowest_bit(plan->rows & free) : highest_bit(plan->columns & free);
+    }
+    return completed(layout, plan->rows | plan->columns);
 }
 
 Layout accumulator_layout(const Kernel *kernel, const Inst *dot, bool by_rows) {
     DotPlan plan = plan_dot(kernel, dot);
+    if (plan.uses_warpgroups)
+        return warpgroup_layout(&plan, kernel->thread_bits);
     Type type = result(dot)->type;
     Layout layout = plan.uses_tensor_cores ? fragment_layout(&plan) : (Layout){{0}};
     int first = LANE_BITS;
@@ -74,7 +99,7 @@ bool suits_accumulator(const Kernel *kernel, const Inst *dot, const Layout *layo
     DotPlan plan = plan_dot(kernel, dot);
     Layout fragment = fragment_layout(&plan);
     bool suits = !(fragment.registers & ~layout->registers);
-    for (int i = 0; i < LANE_BITS; i++)
+    for (int i = 0; i < LANE_BITS + 2 * plan.uses_warpgroups; i++)
         suits &= layout->threads[i] == fragment.threads[i];
     return suits || !plan.uses_tensor_cores;
 }
@@ -86,4 +111,16 @@ Layout dot_operand_layout(const DotPlan *plan, int index, const Layout *accumula
     for (int i = 0; plan->uses_tensor_cores && i < LANE_BITS; i++)
         layout.threads[i] = i < 2 ? nth_bit(inner, plan->word_bits + i) : nth_bit(outer, i - 2);
     return completed(layout, plan->batch[index] | outer | inner);
+}
+
+uint32_t operand_index(const DotPlan *plan, int side, uint32_t index, uint32_t position) {
+    uint32_t kept = plan->batch[2] | (side ? plan->columns : plan->rows);
+    return deposit_bits(extract_bits(index, kept), plan->batch[side] | plan->outer[side]) |
+           deposit_bits(position, plan->inner[side]);
+}
+
+/* Only 16-bit operands can be transposed on the way in. */
+bool suits_warpgroups(const DotPlan *plan, int side, Type type, const Swizzle *swizzle) {
+    return has_rows_along(type, swizzle, plan->inner[side]) ||
+           (element_bytes(type) == 2 && has_rows_along(type, swizzle, plan->outer[side]));
 }

@@ -40,6 +40,8 @@ static int schedule(Kernel *kernel, int stages, int stage_limit) {
     materialize(kernel);
     remove_dead_code(kernel->function);
     kernel->facts = find_facts(kernel->function);
+    kernel->uses = count_uses(kernel->function);
+    settle_dots(kernel);
     allocate_shared(kernel);
     return depth;
 }

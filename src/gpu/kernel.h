@@ -10,6 +10,7 @@
  *     copy_async s, pointers, mask  starts to load into a shared tile, zeros where masked
  *     commit                        closes a group of copies
  *     await buffers...              waits for all but the last `immediate` groups, then for all threads
+ *     settle tiles...               waits for all but the last `immediate` warpgroup dots, which read these
  *
  * The first two operands of a dot may be shared tiles. */
 #ifndef EFT_GPU_KERNEL_H
@@ -42,6 +43,7 @@ typedef struct {
     VECTOR(Placement *) placements; /* By value id. */
     VECTOR(Allocation *) allocations;
     int shared_bytes;
+    bool uses_warpgroups;
 } Kernel;
 
 Placement *placement_of(Kernel *kernel, const Value *value);
@@ -66,6 +68,9 @@ int pipeline_loops(Kernel *kernel, int stages, int limit);
 void choose_layouts(Kernel *kernel);
 /* Gives each instruction its operands where it needs them: recomputed, converted or shared. */
 void materialize(Kernel *kernel);
+void settle_dots(Kernel *kernel);
+/* Whether a warpgroup's dot may overwrite the registers of the sum that it is given. */
+bool accumulates_in_place(const Kernel *kernel, const Inst *dot);
 void allocate_shared(Kernel *kernel);
 void insert_barriers(Kernel *kernel);
 const char *emit_ptx(Kernel *kernel, const char *entry, int max_registers);
@@ -88,10 +93,13 @@ const Value *viewed_value(const Value *value);
 
 typedef struct {
     bool uses_tensor_cores;
-    int word_bits; /* Of K: how many index bits one 32-bit register spans... */
-    int step_bits; /* ...and one instruction. */
-    uint32_t batch[3], outer[2], inner[2], rows,
-        columns; /* Index bits: of a, b, c; M in a and N in b; K in a and b; of c. */
+    bool uses_warpgroups; /* wgmma, in place of mma.sync. */
+    int word_bits;        /* Of K: how many index bits one 32-bit register spans... */
+    int step_bits;        /* ...and one instruction. */
+    /* Index bits. */
+    uint32_t batch[3];           /* Of a, b and c. */
+    uint32_t outer[2], inner[2]; /* M in a and N in b; K in both. */
+    uint32_t rows, columns;      /* Of c. */
 } DotPlan;
 
 DotPlan plan_dot(const Kernel *kernel, const Inst *dot);
@@ -100,5 +108,9 @@ Layout accumulator_layout(const Kernel *kernel, const Inst *dot, bool by_rows);
 bool suits_accumulator(const Kernel *kernel, const Inst *dot, const Layout *layout);
 /* What each thread needs of operand 0 or 1, given the accumulator's layout. */
 Layout dot_operand_layout(const DotPlan *plan, int index, const Layout *accumulator);
+/* The index in an operand that goes with this index of the sum and this position along K. */
+uint32_t operand_index(const DotPlan *plan, int side, uint32_t index, uint32_t position);
+/* Whether wgmma can read an operand that lies in shared memory like this. */
+bool suits_warpgroups(const DotPlan *plan, int side, Type type, const Swizzle *swizzle);
 
 #endif

@@ -78,9 +78,12 @@ typedef struct {
 uint32_t swizzled(const Swizzle *swizzle, uint32_t index);
 /* The index bit that is the only one to flip bit `place` of the offset and flips nothing else; or 0. */
 uint32_t bit_at_place(const Swizzle *swizzle, int place);
-/* Rows of up to 128 bytes along the axis that `writer`'s first lanes follow, their 16-byte pieces shuffled so
- * that eight rows of a column fall in different banks. */
-Swizzle row_swizzle(Type type, const Layout *writer);
+/* The index bits of the axis that a layout's vectors and first lanes follow. */
+uint32_t written_axis(Type type, const Layout *writer);
+/* Rows of up to 128 bytes along one axis, their 16-byte pieces shuffled so that eight rows of a column fall in
+ * different banks. These are the swizzles that wgmma knows. */
+Swizzle row_swizzle(Type type, uint32_t along);
+bool has_rows_along(Type type, const Swizzle *swizzle, uint32_t along);
 Swizzle swizzle_after_view(const Inst *view, const Swizzle *swizzle);
 
 /* How a tile passes from one layout to another through shared memory. */

@@ -23,14 +23,14 @@ static Value *join_by_select(Builder *builder, const Inst *join) {
 }
 
 /* fp16 holds both fp8 types exactly, and narrow accumulators are summed in fp32. */
-static Value *widen_dot(Builder *builder, const Inst *dot) {
+static Value *widen_dot(const Kernel *kernel, Builder *builder, const Inst *dot) {
     Dtype input = operand(dot, 0)->type.dtype, output = result(dot)->type.dtype;
-    Dtype wide_input = is_fp8(input) ? F16 : input,
+    Dtype wide_input = is_fp8(input) && !plan_dot(kernel, dot).uses_warpgroups ? F16 : input,
           wide_output = output == F16 || output == BF16 ? F32 : output;
     if (wide_input == input && wide_output == output)
         return NULL;
-    Value *a = build_cast(builder, operand(dot, 0), wide_input),
-          *b = build_cast(builder, operand(dot, 1), wide_input);
+    Value *a = build_cast(builder, operand(dot, 0), wide_input);
+    Value *b = wide_input == input ? operand(dot, 1) : build_cast(builder, operand(dot, 1), wide_input);
     Value *c = build_cast(builder, operand(dot, 2), wide_output),
           *sum = BUILD(builder, OP_DOT, c->type, a, b, c);
     sum->inst->attributes = dot->attributes;
@@ -42,7 +42,7 @@ static void legalize_inst(Inst *inst, void *context) {
     require_powers_of_two(kernel, inst);
     Builder builder = builder_before(kernel->function, inst);
     Value *legal = inst->op == OP_JOIN  ? join_by_select(&builder, inst)
-                   : inst->op == OP_DOT ? widen_dot(&builder, inst)
+                   : inst->op == OP_DOT ? widen_dot(kernel, &builder, inst)
                                         : NULL;
     if (legal)
         replace_value(result(inst), legal);

@@ -9,11 +9,12 @@ typedef struct {
     Map versions;
 } Materializer;
 
+/* A copy in shared memory is filed under a layout that no registers can have. */
 static Value **version_place(Materializer *materializer, const Value *value, const Layout *layout) {
     struct {
         Layout layout;
         int id;
-    } key = {layout ? *layout : (Layout){.registers = UINT32_MAX}, value->id};
+    } key = {*layout, value->id};
     return (Value **)map_place(materializer->kernel->compiler, &materializer->versions, &key, sizeof key);
 }
 
@@ -63,45 +64,53 @@ static Layout any_layout(Kernel *kernel, const Value *value) {
     return find_home(kernel, value, &layout) ? layout : default_layout(value->type, kernel->thread_bits);
 }
 
+/* In rows along `along`, or if that is 0, along the axis that is cheapest to write. */
+static Value *share(Materializer *materializer, Value *value, uint32_t along, Inst *user) {
+    Kernel *kernel = materializer->kernel;
+    Layout layout = any_layout(kernel, value);
+    along = along ? along : written_axis(value->type, &layout);
+    Value **version = version_place(materializer, value, &(Layout){.registers = ~along});
+    if (*version)
+        return *version;
+    Builder builder = builder_for(kernel, value, user);
+    *version = BUILD(&builder, OP_SHARE, value->type, value);
+    demand(materializer, (*version)->inst, 0, layout);
+    *placement_of(kernel, *version) = (Placement){.is_shared = true, .swizzle = row_swizzle(value->type, along)};
+    return *version;
+}
+
 /* Views are taken of the shared tile, so that x and its transpose need only one copy. */
 static Value *in_shared(Materializer *materializer, Value *value, Inst *user) {
     Kernel *kernel = materializer->kernel;
     if (is_op(value, OP_FETCH))
         return operand(value->inst, 0);
-    Value **version = version_place(materializer, value, NULL);
-    if (*version)
-        return *version;
+    if (viewed_value(value) == value || !operand(value->inst, 0)->type.rank)
+        return share(materializer, value, 0, user);
     Builder builder = builder_for(kernel, value, user);
-    bool is_view = viewed_value(value) != value && operand(value->inst, 0)->type.rank;
-    *version = is_view ? result(build_copy(&builder, value->inst, NULL))
-                       : BUILD(&builder, OP_SHARE, value->type, value);
-    Inst *inst = (*version)->inst;
-    Placement *placement = placement_of(kernel, *version);
-    placement->is_shared = true;
-    if (is_view) {
-        inst->operands.items[0] = in_shared(materializer, operand(inst, 0), inst);
-        placement->swizzle = swizzle_after_view(inst, &placement_of(kernel, operand(inst, 0))->swizzle);
-    } else {
-        demand(materializer, inst, 0, any_layout(kernel, value));
-        placement->swizzle = row_swizzle(value->type, layout_of(kernel, operand(inst, 0)));
-    }
-    return *version;
+    Inst *view = build_copy(&builder, value->inst, NULL);
+    view->operands.items[0] = in_shared(materializer, operand(view, 0), view);
+    Swizzle swizzle = swizzle_after_view(view, &placement_of(kernel, operand(view, 0))->swizzle);
+    *placement_of(kernel, result(view)) = (Placement){.is_shared = true, .swizzle = swizzle};
+    return result(view);
+}
+
+static void serve_dot_operand(Materializer *materializer, Inst *dot, const DotPlan *plan, int side) {
+    Kernel *kernel = materializer->kernel;
+    Layout wanted = dot_operand_layout(plan, side, layout_of(kernel, result(dot))), home;
+    Value *value = operand(dot, side);
+    bool is_fetched = is_op(viewed_value(value), OP_FETCH), may_stay = side == 0 && plan->uses_tensor_cores;
+    bool is_near = find_home(kernel, value, &home) ? can_shuffle(&home, &wanted) : !is_fetched;
+    Value *shared = may_stay && is_near ? NULL : in_shared(materializer, value, dot);
+    if (shared && plan->uses_warpgroups && !suits_warpgroups(plan, side, value->type, &placement_of(kernel, shared)->swizzle))
+        shared = may_stay ? NULL : share(materializer, value, plan->inner[side], dot);
+    dot->operands.items[side] = shared ? shared : in_layout(materializer, value, wanted, dot);
 }
 
 static void serve_dot(Materializer *materializer, Inst *dot) {
-    Kernel *kernel = materializer->kernel;
-    DotPlan plan = plan_dot(kernel, dot);
-    Layout accumulator = *layout_of(kernel, result(dot)), wanted = dot_operand_layout(&plan, 0, &accumulator),
-           home;
-    Value *left = operand(dot, 0);
-    bool is_near =
-        find_home(kernel, left, &home) ? can_shuffle(&home, &wanted) : !is_op(viewed_value(left), OP_FETCH);
-    if (plan.uses_tensor_cores && is_near)
-        demand(materializer, dot, 0, wanted);
-    else
-        dot->operands.items[0] = in_shared(materializer, left, dot);
-    dot->operands.items[1] = in_shared(materializer, operand(dot, 1), dot);
-    demand(materializer, dot, 2, accumulator);
+    DotPlan plan = plan_dot(materializer->kernel, dot);
+    serve_dot_operand(materializer, dot, &plan, 0);
+    serve_dot_operand(materializer, dot, &plan, 1);
+    demand(materializer, dot, 2, *layout_of(materializer->kernel, result(dot)));
 }
 
 static void serve_access(Materializer *materializer, Inst *inst) {

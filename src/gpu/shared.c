@@ -105,13 +105,17 @@ bool overlaps(const Allocation *a, const Allocation *b) {
     return a->offset < b->offset + b->bytes && b->offset < a->offset + a->bytes;
 }
 
+/* The hardware swizzles addresses, not offsets, and the longest pattern repeats after 1024 bytes. */
+static int alignment_of(const Allocation *allocation) {
+    return smaller((int)lowest_bit((uint32_t)allocation->bytes), 1024);
+}
+
 static int larger_first(const void *left, const void *right) {
     const Allocation *a = *(Allocation *const *)left, *b = *(Allocation *const *)right;
     return a->bytes != b->bytes ? b->bytes - a->bytes : a->index - b->index;
 }
 
 void allocate_shared(Kernel *kernel) {
-    kernel->uses = count_uses(kernel->function);
     find_lifetimes(&(Allocator){kernel}, kernel->function->body);
     Allocation **all = kernel->allocations.items;
     if (all)
@@ -121,7 +125,7 @@ void allocate_shared(Kernel *kernel) {
         for (int other = 0; other < i; other++)
             if (all[other]->first <= all[i]->last && all[i]->first <= all[other]->last &&
                 overlaps(all[other], all[i])) {
-                all[i]->offset = all[other]->offset + all[other]->bytes;
+                all[i]->offset = round_up(all[other]->offset + all[other]->bytes, alignment_of(all[i]));
                 other = -1;
             }
         kernel->shared_bytes = larger(kernel->shared_bytes, all[i]->offset + all[i]->bytes);

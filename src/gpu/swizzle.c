@@ -2,6 +2,8 @@
  * different banks: 32 threads of a warp for words, 8 for 16-byte vectors. */
 #include "gpu/layout.h"
 
+#include <string.h>
+
 enum { BANK_BYTES = 4, ROW_BYTES = 128, EXCHANGE_BYTES = 16 * 1024 };
 
 uint32_t swizzled(const Swizzle *swizzle, uint32_t index) {
@@ -38,7 +40,7 @@ static int places_in(int bytes, int element_bytes) {
     return trailing_zeros((uint64_t)larger(bytes / element_bytes, 1));
 }
 
-Swizzle row_swizzle(Type type, const Layout *writer) {
+uint32_t written_axis(Type type, const Layout *writer) {
     uint32_t along = axis_bits(type, type.rank - 1);
     for (int axis = 0; axis < type.rank; axis++)
         along = axis_bits(type, axis) & writer->threads[0] ? axis_bits(type, axis) : along;
@@ -47,6 +49,10 @@ Swizzle row_swizzle(Type type, const Layout *writer) {
         if (type.shape[axis] * element_bytes(type) == VECTOR_BYTES &&
             !(axis_bits(type, axis) & ~writer->registers) && lowest_bit(along) & ~writer->registers)
             along = axis_bits(type, axis);
+    return along;
+}
+
+Swizzle row_swizzle(Type type, uint32_t along) {
     int piece = places_in(VECTOR_BYTES, element_bytes(type)), row = places_in(ROW_BYTES, element_bytes(type));
     Packing packing = {.left = index_bits(type)};
     pack(&packing, along, row);
@@ -57,6 +63,11 @@ Swizzle row_swizzle(Type type, const Layout *writer) {
         packing.swizzle.offsets[trailing_zeros(bit)] ^=
             swizzled(&packing.swizzle, bit) >> (row - piece) & pieces;
     return packing.swizzle;
+}
+
+bool has_rows_along(Type type, const Swizzle *swizzle, uint32_t along) {
+    Swizzle rows = row_swizzle(type, along);
+    return !memcmp(&rows, swizzle, sizeof rows);
 }
 
 Swizzle swizzle_after_view(const Inst *view, const Swizzle *swizzle) {

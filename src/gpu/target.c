@@ -41,10 +41,13 @@ const char *choose_target(int capability, int driver_version, Target *target) {
         if (architectures[i].first_ptx_version <= target->ptx_version)
             target->sm = architectures[i].sm;
     }
+    target->is_exact = target->sm == capability;
     return target->sm ? NULL : "eft needs a GPU of compute capability 5.0 or newer";
 }
 
 bool has_feature(const Target *target, Feature feature) {
+    if (feature == FEATURE_WGMMA && !(target->is_exact && target->sm == features[feature].sm))
+        return false;
     return target->sm >= features[feature].sm && target->ptx_version >= features[feature].ptx_version;
 }
 

@@ -8,6 +8,7 @@ typedef struct {
     int sm;           /* 80 for sm_80. */
     int ptx_version;  /* The newest that the driver takes: 84 for ISA 8.4. */
     int shared_bytes; /* The most that a block may use. */
+    bool is_exact;    /* The GPU is this very one, so it also has the instructions that later ones dropped. */
 } Target;
 
 /* The best target for a GPU of this capability (86 for 8.6) under a driver of this CUDA version (12040 for
@@ -31,7 +32,8 @@ const char *choose_target(int capability, int driver_version, Target *target);
     X(MAX_NAN,            80,     70)  \
     X(FP8_CONVERSION,     89,     81)  \
     X(STMATRIX,           90,     78)  \
-    X(ATOMIC_ADD_BF16,    90,     78)
+    X(ATOMIC_ADD_BF16,    90,     78)  \
+    X(WGMMA,              90,     80)
 /* clang-format on */
 
 #define AS_FEATURE(id, ...) FEATURE_##id,

@@ -137,7 +137,8 @@ enum { VARIADIC = -1 };
     X(FETCH,        "fetch",        1,        unchanged,   PURE)                                              \
     X(COPY_ASYNC,   "copy_async",   3,        backend,     READS_MEMORY | WRITES_MEMORY)                      \
     X(COMMIT,       "commit",       0,        nothing,     WRITES_MEMORY)                                     \
-    X(AWAIT,        "await",        VARIADIC, nothing,     WRITES_MEMORY)
+    X(AWAIT,        "await",        VARIADIC, nothing,     WRITES_MEMORY)                                     \
+    X(SETTLE,       "settle",       VARIADIC, nothing,     WRITES_MEMORY)
 /* clang-format on */
 
 #define AS_OP(id, ...) OP_##id,

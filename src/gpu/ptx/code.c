@@ -63,11 +63,15 @@ static void put_name(Draft *draft, const Scalar *scalar) {
     put_integer(draft, scalar->number);
 }
 
+Scalar *in_register(Code *code, Scalar *scalar) {
+    if (!scalar->is_constant)
+        return scalar;
+    return scalar->class == PRED ? compute(code, PRED, "setp.ne.u32 $r, $d, 0", (int)scalar->bits)
+                                 : compute(code, scalar->class, "mov.$s $r, $i", class_name(scalar->class), scalar);
+}
+
 static void put_input(Draft *draft, Scalar *scalar) {
-    if (scalar->is_constant && scalar->class == PRED)
-        scalar = compute(draft->code, PRED, "setp.ne.u32 $r, $d, 0", (int)scalar->bits);
-    else if (scalar->is_constant)
-        scalar = compute(draft->code, scalar->class, "mov.$s $r, $i", class_name(scalar->class), scalar);
+    scalar = in_register(draft->code, scalar);
     put_name(draft, draft->inputs[draft->input_count++] = scalar);
 }
 

@@ -53,6 +53,7 @@ bool use_feature(Code *code, Feature feature);
 
 Scalar *literal(Code *code, Class class, uint64_t bits);
 Scalar *new_register(Code *code, Class class);
+Scalar *in_register(Code *code, Scalar *scalar);
 /* A pure instruction with one result. */
 Scalar *compute(Code *code, Class class, const char *pattern, ...);
 /* One that is never merged, but dropped if its outputs are unused. */

@@ -11,13 +11,6 @@ typedef struct {
     Fragment *sum;
 } Product;
 
-/* The index in operand `side` that goes with this index of the sum and this position along K. */
-static uint32_t operand_index(const DotPlan *plan, int side, uint32_t index, uint32_t position) {
-    uint32_t kept = plan->batch[2] | (side ? plan->columns : plan->rows);
-    return deposit_bits(extract_bits(index, kept), plan->batch[side] | plan->outer[side]) |
-           deposit_bits(position, plan->inner[side]);
-}
-
 /* What a thread needs of an operand for 2^`step_bits` positions of K. */
 static Layout step_layout(const Product *product, int side, int step_bits) {
     const DotPlan *plan = &product->plan;
@@ -47,22 +40,25 @@ static const char *mma_types(Dtype dtype) {
     }
 }
 
+Words operand_words(const Emitter *emitter, const DotPlan *plan, int side, const Fragment *fragment, uint32_t index, uint32_t position) {
+    uint32_t word = deposit_bits((uint32_t)low_bits(plan->word_bits), plan->inner[side]);
+    Words words = {0};
+    for (uint32_t half = 0; half < 1u << plan->step_bits; half += 4u << plan->word_bits)
+        for (int lower = 0; lower < 2 - side; lower++) {
+            uint32_t at = operand_index(plan, side, index | (lower ? nth_bit(plan->rows, 3) : 0), position | half);
+            words.items[words.count++] = pack_vector(emitter, fragment, at, word).items[0];
+        }
+    return words;
+}
+
 /* One instruction: the 16 by 8 block of the sum at `index`. */
-static void multiply_block(const Product *product, const Fragment *operands, uint32_t index,
-                           uint32_t position) {
+static void multiply_block(const Product *product, const Fragment *operands, uint32_t index, uint32_t position) {
     const DotPlan *plan = &product->plan;
     Code *code = product->emitter->code;
-    uint32_t lower_rows = nth_bit(plan->rows, 3), half_step = 4u << plan->word_bits;
-    int halves = 1 << (plan->step_bits - plan->word_bits - 2);
-    Scalar *words[2][4], **places[4], *before[4], *after[4];
-    for (int side = 0; side < 2; side++) {
-        uint32_t word = deposit_bits((uint32_t)low_bits(plan->word_bits), plan->inner[side]);
-        for (int i = 0, blocks = 2 - side; i < blocks * halves; i++) {
-            uint32_t at = operand_index(plan, side, index | (i % blocks ? lower_rows : 0),
-                                        position | (i / blocks ? half_step : 0));
-            words[side][i] = pack_vector(product->emitter, &operands[side], at, word).items[0];
-        }
-    }
+    uint32_t lower_rows = nth_bit(plan->rows, 3);
+    Words a = operand_words(product->emitter, plan, 0, &operands[0], index, position);
+    Words b = operand_words(product->emitter, plan, 1, &operands[1], index, position);
+    Scalar **places[4], *before[4], *after[4];
     for (int i = 0; i < 4; i++) {
         places[i] =
             item_at(product->sum, index | (i & 1 ? lowest_bit(plan->columns) : 0) | (i & 2 ? lower_rows : 0));
@@ -70,7 +66,7 @@ static void multiply_block(const Product *product, const Fragment *operands, uin
         after[i] = new_register(code, B32);
     }
     produce(code, "mma.sync.aligned.m16n8k$d.row.col.$s $O, $V, $V, $V", 1 << plan->step_bits,
-            mma_types(operands->type.dtype), 4, after, 2 * halves, words[0], halves, words[1], 4, before);
+            mma_types(operands->type.dtype), 4, after, a.count, a.items, b.count, b.items, 4, before);
     for (int i = 3; i >= 0; i--)
         *places[i] = after[i];
 }
@@ -149,6 +145,10 @@ static void multiply_in_threads(const Product *product) {
 
 void emit_dot(Emitter *emitter, const Inst *dot) {
     Product product = {emitter, dot, plan_dot(emitter->kernel, dot), define_value(emitter, result(dot))};
+    if (product.plan.uses_warpgroups) {
+        emit_warpgroup_dot(emitter, dot, &product.plan);
+        return;
+    }
     for (int i = 0; i < register_count(&product.sum->layout); i++)
         product.sum->items[i] = fragment_of(emitter, operand(dot, 2))->items[i];
     if (product.plan.uses_tensor_cores)

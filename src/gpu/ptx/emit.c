@@ -83,10 +83,17 @@ static Scalar *single_result(const Emitter *emitter, const Inst *inst) {
     }
 }
 
+/* wgmma reads shared memory by another path than the one that threads write it by. */
+static void publish_writes(const Emitter *emitter) {
+    if (emitter->kernel->uses_warpgroups)
+        perform(emitter->code, "fence.proxy.async.shared::cta");
+}
+
 static void emit_share(Emitter *emitter, const Inst *inst) {
     define_value(emitter, result(inst))->items[0] = single_result(emitter, inst);
     SharedTile tile = shared_tile_of(emitter, result(inst));
     write_shared(emitter, &tile, fragment_of(emitter, operand(inst, 0)), 0);
+    publish_writes(emitter);
 }
 
 static void emit_fetch(Emitter *emitter, const Inst *inst) {
@@ -97,6 +104,7 @@ static void emit_fetch(Emitter *emitter, const Inst *inst) {
 
 static void emit_await(Emitter *emitter, const Inst *inst) {
     perform(emitter->code, "cp.async.wait_group $d", (int)inst->attributes.immediate);
+    publish_writes(emitter);
     synchronize(emitter);
 }
 
@@ -118,6 +126,8 @@ void emit_inst(Emitter *emitter, const Inst *inst) {
         synchronize(emitter);
     else if (inst->op == OP_COMMIT)
         perform(emitter->code, "cp.async.commit_group");
+    else if (inst->op == OP_SETTLE)
+        perform(emitter->code, "wgmma.wait_group.sync.aligned $d", (int)inst->attributes.immediate);
     else if (inst->op != OP_ASSUME)
         define_value(emitter, result(inst))->items[0] = single_result(emitter, inst);
 }
@@ -140,8 +150,8 @@ static void print_header(const Emitter *emitter, const char *entry, int max_regi
     const Kernel *kernel = emitter->kernel;
     const Values *parameters = &kernel->function->body->parameters;
     int version = emitter->code->ptx_version;
-    append_format(text, ".version %d.%d\n.target sm_%d\n.address_size 64\n\n", version / 10, version % 10,
-                  kernel->target->sm);
+    append_format(text, ".version %d.%d\n.target sm_%d%s\n.address_size 64\n\n", version / 10, version % 10,
+                  kernel->target->sm, kernel->uses_warpgroups ? "a" : "");
     append_format(text, ".extern .shared .align 1024 .b8 $shared[];\n\n.visible .entry %s(", entry);
     for (int i = 0; i < parameters->count; i++)
         append_format(text, "%s\n\t.param .u%d $a%d", i ? "," : "",
@@ -157,6 +167,8 @@ const char *emit_ptx(Kernel *kernel, const char *entry, int max_registers) {
     Emitter emitter = {&code, kernel, NEW_ARRAY(compiler, Fragment, kernel->function->value_count)};
     emitter.thread = compute(&code, B32, "mov.u32 $r, %tid.x");
     emitter.shared_base = compute(&code, B32, "mov.u32 $r, $s", "$shared");
+    /* The shuffle shows the assembler that a whole warp agrees, so that it can use uniform registers. */
+    emitter.warpgroup = shuffle_scalar(&code, scalar_type(U32), shifted(&code, emitter.thread, -7), "idx", literal(&code, B32, 0));
     load_parameters(&emitter, &kernel->function->body->parameters);
     emit_block(&emitter, kernel->function->body);
     Text text = {compiler};

@@ -24,7 +24,7 @@ typedef struct {
     Code *code;
     Kernel *kernel;
     Fragment *values; /* By value id. That of a shared tile has one item, its address. */
-    Scalar *thread, *shared_base;
+    Scalar *thread, *warpgroup, *shared_base;
     const Inst *scratch_user; /* The last instruction that passed anything through its scratch memory. */
 } Emitter;
 
@@ -92,5 +92,8 @@ void emit_atomic(Emitter *emitter, const Inst *inst);
 void emit_reduce(Emitter *emitter, const Inst *inst);
 void emit_scan(Emitter *emitter, const Inst *inst);
 void emit_dot(Emitter *emitter, const Inst *dot);
+void emit_warpgroup_dot(Emitter *emitter, const Inst *dot, const DotPlan *plan);
+/* The registers of a dot's operand for one tensor-core instruction, in the order that it takes them. */
+Words operand_words(const Emitter *emitter, const DotPlan *plan, int side, const Fragment *fragment, uint32_t index, uint32_t position);
 
 #endif
