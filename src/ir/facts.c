@@ -181,7 +181,11 @@ static Facts integer_facts(const Inst *inst, Facts a, Facts b, Facts facts) {
     case OP_REM:
         return a.not_negative ? within_blocks(a, &b)
                               : (Facts){facts.known, .alignment = smaller(a_zeros, b_zeros)};
-    case OP_DIV: facts.known |= a.not_negative ? within_blocks(a, &b).known : 0; break;
+    case OP_DIV:
+        facts.known |= a.not_negative ? within_blocks(a, &b).known : 0;
+        /* Like Triton, this trusts a count that a program's number is divided by not to be negative. */
+        both_not_negative |= a.not_negative && !by_constant && !result(inst)->type.rank;
+        break;
     case OP_MAX: both_not_negative = a.not_negative || b.not_negative; /* fall through */
     case OP_MIN:
     case OP_OR:
