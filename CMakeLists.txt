@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 project(eft VERSION 0.1.0 LANGUAGES C)
 
 option(EFT_TESTS "Build the C tests and the GPU simulator" OFF)
+set(EFT_PYTHON OFF CACHE STRING "Build the Python binding into python/eft: ON, or an interpreter's path")
 option(EFT_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 set(CMAKE_C_STANDARD 11)
@@ -27,6 +28,17 @@ list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
 add_library(eft STATIC ${library_sources})
 target_include_directories(eft PUBLIC include src)
 target_link_libraries(eft PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
+
+file(GLOB_RECURSE compiler_files CONFIGURE_DEPENDS src/*)
+add_custom_command(OUTPUT build_id.c DEPENDS ${compiler_files} cmake/build_id.cmake VERBATIM
+                   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DOUTPUT=build_id.c
+                           -P ${PROJECT_SOURCE_DIR}/cmake/build_id.cmake)
+target_sources(eft PRIVATE build_id.c)
+set_source_files_properties(src/runtime/api.c PROPERTIES COMPILE_DEFINITIONS EFT_VERSION="${PROJECT_VERSION}")
+
+if(EFT_PYTHON OR SKBUILD)
+  add_subdirectory(python/binding)
+endif()
 
 # The part of the language that is written in the language goes into the library as text.
 file(GLOB prelude_files CONFIGURE_DEPENDS src/front/prelude/*.py)

@@ -2,10 +2,10 @@
 #include "base/bits.h"
 #include "base/text.h"
 #include "cli/cli.h"
-#include "cli/signature.h"
 #include "gpu/gpu.h"
 #include "ir/text.h"
 #include "opt/opt.h"
+#include "runtime/signature.h"
 
 #include <ctype.h>
 #include <errno.h>

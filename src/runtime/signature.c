@@ -1,5 +1,5 @@
 /* Recursive descent over a signature. The text is treated as a one-line source, so errors get a caret. */
-#include "cli/signature.h"
+#include "runtime/signature.h"
 
 #include "base/bits.h"
 #include "base/text.h"

@@ -1,6 +1,7 @@
-/* The text of `eft compile --signature`, as arguments for the front end. docs/command.md has the grammar. */
-#ifndef EFT_CLI_SIGNATURE_H
-#define EFT_CLI_SIGNATURE_H
+/* A signature, as eft_compile and `eft compile` take it, as arguments for the front end. docs/command.md has
+ * the grammar. */
+#ifndef EFT_RUNTIME_SIGNATURE_H
+#define EFT_RUNTIME_SIGNATURE_H
 
 #include "front/front.h"
 

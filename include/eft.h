@@ -1,0 +1,104 @@
+/* eft compiles kernels written in Triton's language and runs them on NVIDIA GPUs and on the CPU.
+ *
+ * Any thread may call any function, and several may launch one kernel at once. A function that can fail
+ * returns a status; eft_last_error then says why. The library never prints or exits. */
+#ifndef EFT_H
+#define EFT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define EFT_API __attribute__((visibility("default")))
+
+/* Later versions may add errors. */
+typedef enum {
+    EFT_OK = 0,
+    EFT_ERROR_ARGUMENT = 1,      /* The call itself is wrong. */
+    EFT_ERROR_COMPILE = 2,       /* The kernel is wrong or unsupported. */
+    EFT_ERROR_STATIC_ASSERT = 3, /* A tl.static_assert failed. */
+    EFT_ERROR_RESOURCES = 4,     /* The kernel needs more shared memory or registers than the device has. */
+    EFT_ERROR_ASSEMBLER = 5,     /* The driver refused the generated PTX. */
+    EFT_ERROR_DEVICE = 6,        /* There is no such device, or its driver failed. */
+    EFT_ERROR_FAULT = 7,         /* A running kernel did something illegal. */
+    EFT_ERROR_MEMORY = 8,        /* The host or the device is out of memory. */
+    EFT_ERROR_INTERNAL = 9       /* A bug in eft. */
+} eft_status;
+
+typedef struct eft_device eft_device;
+typedef struct eft_kernel eft_kernel;
+
+/* One run-time argument. Set the member that suits its type in the signature; eft narrows it. */
+typedef union {
+    const void *pointer;
+    int64_t integer;
+    double real;
+} eft_value;
+
+/* Such as "0.1.0". */
+EFT_API const char *eft_version(void);
+
+/* The message of the calling thread's latest failure, valid until its next call into eft. Never NULL. */
+EFT_API const char *eft_last_error(void);
+
+/* Devices. */
+
+/* Gives 0 where there is no driver, and fails where there is one that does not work. */
+EFT_API eft_status eft_gpu_count(int *count);
+
+/* `name` is "cpu", "cuda" or "cuda:N"; NULL gives the first GPU, or the CPU if there is none. A device lasts
+ * as long as the process. A GPU is used through its primary context, so its memory and streams are shared
+ * with the CUDA runtime. The calling thread's current context is always left as it was. */
+EFT_API eft_status eft_device_get(const char *name, eft_device **device);
+
+/* Such as "NVIDIA H100 80GB HBM3" or "CPU". */
+EFT_API const char *eft_device_name(const eft_device *device);
+
+/* The memory is aligned to 256 bytes and not initialised. Launches take memory from any other source too. */
+EFT_API eft_status eft_allocate(eft_device *device, size_t bytes, void **memory);
+/* Takes NULL. */
+EFT_API void eft_free(eft_device *device, void *memory);
+
+/* Both wait for the device's earlier work, and return when the copy is done. */
+EFT_API eft_status eft_copy_to_device(eft_device *device, void *to, const void *from, size_t bytes);
+EFT_API eft_status eft_copy_to_host(eft_device *device, void *to, const void *from, size_t bytes);
+
+/* Waits for all work on the device. A kernel's fault on a GPU shows here or in a later call. */
+EFT_API eft_status eft_synchronize(eft_device *device);
+
+/* Kernels. */
+
+/* Compiles the function `name` of `source`, the text of a Python file; `path` is what messages call it.
+ *
+ * `signature` has an entry for each parameter, as in "*fp16:16,*fp32,i32:16,128". An entry is a type, with
+ * ":16" to promise that 16 divides the number or address, or else a constant: a number, True, False, None, a
+ * quoted string or a dtype such as tl.float16. docs/command.md has the whole grammar.
+ *
+ * `options` is NULL or a list such as "num_warps=8,num_stages=4". It also takes maxnreg and num_cpu_threads.
+ *
+ * On EFT_OK the caller owns *kernel; otherwise it is NULL. */
+EFT_API eft_status eft_compile(eft_device *device, const char *path, const char *source, const char *name,
+                               const char *signature, const char *options, eft_kernel **kernel);
+
+/* Runs grid[0] x grid[1] x grid[2] programs. There is an argument for each type in the signature, and none
+ * for a constant. On a GPU the launch is queued on `stream`, a CUstream or cudaStream_t, NULL being the
+ * default one. On the CPU `stream` is ignored and the call returns when the kernel is done. */
+EFT_API eft_status eft_launch(eft_kernel *kernel, void *stream, const uint32_t grid[3],
+                              const eft_value *arguments, int argument_count);
+
+/* Launches `repeats` times and gives the median time of one launch; on a GPU, with a cold L2 cache. */
+EFT_API eft_status eft_time(eft_kernel *kernel, void *stream, const uint32_t grid[3],
+                            const eft_value *arguments, int argument_count, int repeats,
+                            double *milliseconds);
+
+/* Waits for the device first. Takes NULL. */
+EFT_API void eft_kernel_free(eft_kernel *kernel);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,308 @@
+/* Turns a launch's Python values into its key, its run-time arguments, its device and its stream. */
+#include "binding.h"
+
+bool parse_type_name(PyObject *name, Type *type) {
+    const char *text = PyUnicode_Check(name) ? PyUnicode_AsUTF8(name) : NULL;
+    if (!text) {
+        PyErr_Clear();
+        return false;
+    }
+    bool is_pointer = *text == '*';
+    *type = (Type){find_dtype(text + is_pointer, strlen(text + is_pointer)), is_pointer};
+    return type->dtype != DTYPE_COUNT;
+}
+
+static bool read_integer(PyObject *value, DatumKind *kind, int64_t *integer) {
+    int overflow;
+    *integer = PyLong_AsLongLongAndOverflow(value, &overflow);
+    *kind = PyBool_Check(value) ? DATUM_BOOL : overflow ? DATUM_UNSIGNED : DATUM_INTEGER;
+    if (overflow > 0)
+        *integer = (int64_t)PyLong_AsUnsignedLongLong(value);
+    if (overflow < 0 || (overflow && PyErr_Occurred())) {
+        PyErr_Clear();
+        return PyErr_Format(PyExc_OverflowError, "%R does not fit in 64 bits", value);
+    }
+    return true;
+}
+
+static bool add_string(Key *key, PyObject *string) {
+    Py_ssize_t length;
+    const char *text = PyUnicode_AsUTF8AndSize(string, &length);
+    if (text)
+        write_string(key, text, (size_t)length);
+    return text;
+}
+
+/* The names of a named tuple's items. NULL, with no exception, for anything else. */
+static PyObject *field_names(PyObject *sequence) {
+    if (!PyTuple_Check(sequence) || PyTuple_CheckExact(sequence))
+        return NULL;
+    PyObject *fields = PyObject_GetAttrString(sequence, "_fields");
+    PyErr_Clear();
+    if (fields && (!PyTuple_Check(fields) || PyTuple_GET_SIZE(fields) != PyTuple_GET_SIZE(sequence)))
+        Py_CLEAR(fields);
+    return fields;
+}
+
+/* The items are constants, unless `arguments` is given. */
+static bool add_sequence(Key *key, PyObject *objects, PyObject *sequence, Arguments *arguments,
+                         const Declaration *parameter) {
+    if (Py_EnterRecursiveCall(" in a kernel's argument"))
+        return false;
+    PyObject *fields = field_names(sequence), *items = PySequence_Tuple(sequence);
+    bool is_done = items;
+    if (items)
+        write_tuple(key, (int)PyTuple_GET_SIZE(items), fields);
+    for (Py_ssize_t i = 0; is_done && i < PyTuple_GET_SIZE(items); i++) {
+        PyObject *item = PyTuple_GET_ITEM(items, i);
+        is_done =
+            (!fields || add_string(key, PyTuple_GET_ITEM(fields, i))) &&
+            (arguments ? add_parameter_value(arguments, parameter, item) : add_constant(key, objects, item));
+    }
+    Py_XDECREF(fields);
+    Py_XDECREF(items);
+    Py_LeaveRecursiveCall();
+    return is_done;
+}
+
+static bool add_dtype(Key *key, PyObject *dtype) {
+    PyObject *name = PyObject_GetAttr(dtype, names.name);
+    Type type;
+    bool is_known = name && parse_type_name(name, &type);
+    if (is_known)
+        write_type(key, type);
+    else if (name)
+        PyErr_Format(PyExc_TypeError, "kernels cannot use the dtype %S", dtype);
+    Py_XDECREF(name);
+    return is_known;
+}
+
+/* The key holds an object's address, so equal objects must come to one that stays alive. */
+static bool add_object(Key *key, PyObject *objects, PyObject *object) {
+    PyObject *known = PyDict_GetItemWithError(objects, object);
+    if (known && Py_TYPE(known) == Py_TYPE(object)) {
+        write_object(key, known);
+        return true;
+    }
+    PyErr_Clear(); /* The glue has better words for an object with no hash. */
+    PyObject *pair = CALL_GLUE("intern_constant", "OO", objects, object), *value;
+    int is_object;
+    bool is_done = pair && PyArg_ParseTuple(pair, "Op", &value, &is_object);
+    if (is_done && is_object)
+        write_object(key, value);
+    else if (is_done)
+        is_done = add_constant(key, objects, value);
+    Py_XDECREF(pair);
+    return is_done;
+}
+
+bool add_constant(Key *key, PyObject *objects, PyObject *value) {
+    if (value == Py_None) {
+        write_integer(key, DATUM_NONE, 0);
+    } else if (PyLong_Check(value)) {
+        DatumKind kind;
+        int64_t integer;
+        if (!read_integer(value, &kind, &integer))
+            return false;
+        write_integer(key, kind, integer);
+    } else if (PyFloat_Check(value)) {
+        write_real(key, PyFloat_AS_DOUBLE(value));
+    } else if (PyUnicode_Check(value)) {
+        return add_string(key, value);
+    } else if (PyTuple_Check(value) || PyList_Check(value)) {
+        return add_sequence(key, objects, value, NULL, NULL);
+    } else if (PyObject_TypeCheck(value, glue.dtype_type)) {
+        return add_dtype(key, value);
+    } else if (PyObject_TypeCheck(value, glue.constexpr_type)) {
+        PyObject *inner = PyObject_GetAttr(value, names.value);
+        bool is_done = inner && add_constant(key, objects, inner);
+        Py_XDECREF(inner);
+        return is_done;
+    } else {
+        return add_object(key, objects, value);
+    }
+    return true;
+}
+
+static bool add_value(Arguments *arguments, Type type, CpuArgument value, Origin origin) {
+    if (arguments->count == MAX_ARGUMENTS)
+        return PyErr_Format(PyExc_TypeError, "a kernel takes at most %d run-time arguments", MAX_ARGUMENTS);
+    if (write_argument(&arguments->key, type.dtype, type.is_pointer, value.bits,
+                       origin.parameter->facts & arguments->allowed_facts)) {
+        arguments->values[arguments->count] = value;
+        arguments->origins[arguments->count++] = origin;
+    }
+    return true;
+}
+
+static bool add_bits(Arguments *arguments, const Declaration *parameter, Type type, uint64_t bits) {
+    return add_value(arguments, type, (CpuArgument){bits}, (Origin){NULL, parameter, ANY_DEVICE});
+}
+
+static bool add_real(Arguments *arguments, const Declaration *parameter, PyObject *value) {
+    Type type = parameter->is_annotated ? parameter->annotation : scalar_type(F32);
+    if (type.is_pointer || !is_float(type.dtype))
+        return PyErr_Format(PyExc_TypeError, "it is annotated as an integer or pointer, but is given %R",
+                            value);
+    double real = PyFloat_AsDouble(value);
+    return (real != -1 || !PyErr_Occurred()) &&
+           add_bits(arguments, parameter, type, encode_float(type.dtype, real));
+}
+
+static bool add_integer(Arguments *arguments, const Declaration *parameter, PyObject *value) {
+    DatumKind kind;
+    int64_t integer;
+    uint64_t bits;
+    Type type = parameter->annotation;
+    if (parameter->is_annotated && !type.is_pointer && is_float(type.dtype))
+        return add_real(arguments, parameter, value);
+    if (!read_integer(value, &kind, &integer))
+        return false;
+    if (!parameter->is_annotated)
+        type = scalar_type(kind == DATUM_BOOL ? I1 : dtype_of_integer(kind, integer));
+    if (type.dtype == I1 && !type.is_pointer)
+        integer = integer != 0;
+    if (!narrow_integer(type.is_pointer ? U64 : type.dtype, integer, &bits))
+        return PyErr_Format(PyExc_OverflowError, "%R does not fit %s, its annotation", value,
+                            dtype_info[type.dtype].long_name);
+    return add_bits(arguments, parameter, type, bits);
+}
+
+static bool add_array(Arguments *arguments, const Declaration *parameter, PyObject *object, Array *array) {
+    if (parameter->is_annotated && parameter->annotation.is_pointer)
+        array->dtype = parameter->annotation.dtype;
+    if (array->argument.bits % (uint64_t)dtype_bytes(array->dtype))
+        return PyErr_Format(PyExc_ValueError, "its address is not a multiple of the size of its elements");
+    Origin origin = {object, parameter, array->device, array->is_read_only, array->has_stream, array->stream};
+    return add_value(arguments, pointer_type(array->dtype), array->argument, origin);
+}
+
+static bool keep(Arguments *arguments, PyObject *object) {
+    bool is_kept = object && (arguments->held || (arguments->held = PyList_New(0))) &&
+                   !PyList_Append(arguments->held, object);
+    Py_XDECREF(object);
+    return is_kept;
+}
+
+static bool add_extents(Arguments *arguments, const Declaration *parameter, PyObject *extents, Dtype dtype) {
+    /* Origins outlive this call, so only the type may come from a declaration of our own. */
+    Declaration typed = {parameter->name, .is_annotated = true, .annotation = {dtype},
+                         .facts = parameter->facts};
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(extents); i++) {
+        int first = arguments->count;
+        if (!add_integer(arguments, &typed, PyTuple_GET_ITEM(extents, i)))
+            return false;
+        arguments->origins[first].parameter = parameter;
+    }
+    return true;
+}
+
+static bool add_descriptor(Arguments *arguments, const Declaration *parameter, PyObject *descriptor) {
+    PyObject *parts = CALL_GLUE("unpack_descriptor", "O", descriptor), *base, *shape, *strides, *block_shape;
+    int pads_with_nan;
+    Array array;
+    if (!keep(arguments, parts) ||
+        !PyArg_ParseTuple(parts, "OO!O!O!p", &base, &PyTuple_Type, &shape, &PyTuple_Type, &strides,
+                          &PyTuple_Type, &block_shape, &pads_with_nan))
+        return false;
+    ArraySearch search = read_array(base, &array, &arguments->held);
+    if (search != ARRAY_FOUND)
+        return search == NOT_AN_ARRAY &&
+               PyErr_Format(PyExc_TypeError, "the descriptor's base is not an array");
+    Type block = {array.dtype, .rank = (int)PyTuple_GET_SIZE(block_shape)};
+    if (block.rank > MAX_RANK)
+        return PyErr_Format(PyExc_ValueError, "a descriptor has at most %d axes", MAX_RANK);
+    for (int axis = 0; axis < block.rank; axis++)
+        block.shape[axis] = (int)PyLong_AsLong(PyTuple_GET_ITEM(block_shape, axis));
+    write_descriptor(&arguments->key, block, pads_with_nan);
+    return add_array(arguments, parameter, base, &array) && add_extents(arguments, parameter, shape, I32) &&
+           add_extents(arguments, parameter, strides, I64);
+}
+
+bool add_parameter_value(Arguments *arguments, const Declaration *parameter, PyObject *value) {
+    if (parameter->is_constexpr || value == Py_None || PyUnicode_Check(value))
+        return add_constant(&arguments->key, arguments->objects, value);
+    if (PyLong_Check(value))
+        return add_integer(arguments, parameter, value);
+    if (PyTuple_Check(value))
+        return add_sequence(&arguments->key, arguments->objects, value, arguments, parameter);
+    if (PyFloat_Check(value))
+        return add_real(arguments, parameter, value);
+    if (PyObject_TypeCheck(value, glue.descriptor_type))
+        return add_descriptor(arguments, parameter, value);
+    if (PyObject_TypeCheck(value, &function_type) || PyObject_TypeCheck(value, glue.constexpr_type) ||
+        PyObject_TypeCheck(value, glue.dtype_type))
+        return add_constant(&arguments->key, arguments->objects, value);
+    Array array;
+    ArraySearch search = read_array(value, &array, &arguments->held);
+    if (search != NOT_AN_ARRAY)
+        return search == ARRAY_FOUND && add_array(arguments, parameter, value, &array);
+    PyObject *plain = CALL_GLUE("plain_argument", "(O)", value);
+    return keep(arguments, plain) && add_parameter_value(arguments, parameter, plain);
+}
+
+static bool fail_for_mixed_devices(const Arguments *arguments, PyObject *function) {
+    PyObject *places = PyList_New(0);
+    for (const Origin *origin = arguments->origins; places && origin < arguments->origins + arguments->count;
+         origin++) {
+        if (origin->device == ANY_DEVICE)
+            continue;
+        PyObject *place = Py_BuildValue("Oi", origin->parameter->name, origin->device);
+        if (!place || PyList_Append(places, place))
+            Py_CLEAR(places);
+        Py_XDECREF(place);
+    }
+    return places && succeeded(CALL_GLUE("refuse_mixed_devices", "ON", function, places));
+}
+
+static bool find_default_device(Device **device) {
+    PyObject *index = CALL_GLUE("default_device", NULL);
+    bool is_found = index && parse_device(index, device);
+    Py_XDECREF(index);
+    return is_found;
+}
+
+bool choose_device(const Arguments *arguments, PyObject *function, Device **device) {
+    /* An empty tensor has no memory, so its device counts only if nothing else has one. */
+    int index = ANY_DEVICE, index_of_empty = ANY_DEVICE;
+    for (int i = 0; i < arguments->count; i++) {
+        int *best = arguments->values[i].bits ? &index : &index_of_empty;
+        *best = larger(*best, arguments->origins[i].device);
+    }
+    if (index == ANY_DEVICE && (index = index_of_empty) == ANY_DEVICE)
+        return find_default_device(device);
+    if (!check(device_at(index, device)))
+        return false;
+    for (int i = 0; i < arguments->count; i++) {
+        int place = arguments->origins[i].device;
+        uint64_t address = arguments->values[i].bits;
+        if (place != index && place != ANY_DEVICE && address &&
+            !(place == CPU_INDEX && is_pinned(*device, address)))
+            return fail_for_mixed_devices(arguments, function);
+    }
+    return true;
+}
+
+bool choose_stream(const Arguments *arguments, Device *device, PyObject *requested, CudaStream *stream) {
+    if (!find_current_stream(device, stream))
+        return false;
+    if (!is_gpu(device))
+        return true;
+    bool is_settled = *stream || requested;
+    if (requested && !(*stream = PyLong_AsVoidPtr(requested)) && PyErr_Occurred())
+        return false;
+    for (const Origin *origin = arguments->origins; origin < arguments->origins + arguments->count;
+         origin++) {
+        if (!origin->has_stream)
+            continue;
+        if (!is_settled)
+            *stream = origin->stream;
+        is_settled = true;
+        eft_status status = EFT_OK;
+        if (origin->stream != *stream)
+            WITHOUT_GIL(status, synchronize_stream(device, origin->stream));
+        if (!check(status))
+            return false;
+    }
+    return true;
+}

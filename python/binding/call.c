@@ -1,0 +1,190 @@
+/* A launch's way from `kernel[grid](...)` or `kernel.run(...)` down the chain of stages. */
+#include "binding.h"
+
+PyObject *find_keyword(const Call *call, PyObject *name) {
+    for (int i = 0; i < call->keyword_count; i++)
+        if (call->keywords[i].name == name)
+            return call->keywords[i].value;
+    return NULL;
+}
+
+bool set_keyword(Call *call, PyObject *name, PyObject *value) {
+    if (!PyUnicode_CheckExact(name))
+        return PyErr_Format(PyExc_TypeError, "a keyword must be a string, but one is %R", name);
+    if (call->keyword_count == MAX_KEYWORDS)
+        return PyErr_Format(PyExc_TypeError, "a launch takes at most %d keywords", MAX_KEYWORDS);
+    value = call->untraced ? CALL_GLUE("untrace", "(O)", value) : hold(value);
+    if (!value)
+        return false;
+    Py_INCREF(name);
+    PyUnicode_InternInPlace(&name);
+    int i = 0;
+    while (i < call->keyword_count && call->keywords[i].name != name)
+        i++;
+    if (i < call->keyword_count) {
+        Py_DECREF(name);
+        Py_SETREF(call->keywords[i].value, value);
+    } else {
+        call->keywords[i].name = name;
+        call->keywords[call->keyword_count++].value = value;
+    }
+    return true;
+}
+
+PyObject *positional_tuple(const Call *call) {
+    PyObject *tuple = PyTuple_New(call->positional_count);
+    for (Py_ssize_t i = 0; i < call->positional_count && tuple; i++)
+        PyTuple_SET_ITEM(tuple, i, hold(call->positional[i]));
+    return tuple;
+}
+
+static bool add_positional(PyObject *dict, const Call *call, PyObject *parameter_names) {
+    PyObject *list = PySequence_Fast(parameter_names, "arg_names must be a list");
+    bool is_done = list;
+    for (Py_ssize_t i = 0; is_done && i < call->positional_count && i < PySequence_Fast_GET_SIZE(list); i++)
+        is_done = !PyDict_SetItem(dict, PySequence_Fast_GET_ITEM(list, i), call->positional[i]);
+    Py_XDECREF(list);
+    return is_done;
+}
+
+PyObject *call_as_dict(const Call *call, PyObject *parameter_names) {
+    PyObject *dict = PyDict_New();
+    bool is_done = dict && (!parameter_names || add_positional(dict, call, parameter_names)) &&
+                   PyDict_SetDefault(dict, names.grid, call->grid) &&
+                   PyDict_SetDefault(dict, names.warmup, call->warmup);
+    for (int i = 0; i < call->keyword_count && is_done; i++)
+        is_done = !PyDict_SetItem(dict, call->keywords[i].name, call->keywords[i].value);
+    if (!is_done)
+        Py_CLEAR(dict);
+    return dict;
+}
+
+/* torch.jit.trace turns sizes into tensors; a kernel wants them as numbers. */
+static bool untrace(Call *call) {
+    int is_tracing = look_for_torch();
+    if (is_tracing <= 0)
+        return !is_tracing;
+    call->untraced = CALL_GLUE("untrace", "(N)", positional_tuple(call));
+    if (call->untraced)
+        call->positional = &PyTuple_GET_ITEM(call->untraced, 0);
+    return call->untraced;
+}
+
+static bool is_named(PyObject *keyword, PyObject *name) {
+    return keyword == name || (!PyUnicode_CHECK_INTERNED(keyword) && !PyUnicode_Compare(keyword, name));
+}
+
+/* Without a `grid`, the keywords give both that and `warmup`, as those of `run` do. */
+static PyObject *start_call(StageRunner *run, PyObject *stage, PyObject *grid, PyObject *const *arguments,
+                            Py_ssize_t count, PyObject *keywords) {
+    Call call; /* Too large to clear. */
+    call.positional = arguments, call.positional_count = count, call.keyword_count = 0;
+    call.grid = grid ? grid : Py_None, call.warmup = Py_False, call.untraced = NULL;
+    bool is_ready = untrace(&call);
+    for (Py_ssize_t i = 0; is_ready && keywords && i < PyTuple_GET_SIZE(keywords); i++) {
+        PyObject *name = PyTuple_GET_ITEM(keywords, i), *value = arguments[count + i];
+        if (!grid && is_named(name, names.grid))
+            call.grid = value;
+        else if (!grid && is_named(name, names.warmup))
+            call.warmup = value;
+        else
+            is_ready = set_keyword(&call, name, value);
+    }
+    PyObject *kernel = is_ready ? run(stage, &call) : NULL;
+    for (int i = 0; i < call.keyword_count; i++) {
+        Py_DECREF(call.keywords[i].name);
+        Py_DECREF(call.keywords[i].value);
+    }
+    Py_XDECREF(call.untraced);
+    return kernel;
+}
+
+#define DEFINE_RUN_METHOD(stage)                                                                  \
+    static PyObject *stage##_method(PyObject *self, PyObject *const *arguments, Py_ssize_t count, \
+                                    PyObject *keywords) {                                         \
+        return start_call(run_##stage, self, NULL, arguments, count, keywords);                   \
+    }                                                                                             \
+    PyMethodDef stage##_run[] = {                                                                 \
+        {"run", AS_METHOD(stage##_method), METH_FASTCALL | METH_KEYWORDS,                         \
+         "run($self, *args, grid=None, warmup=False, **kwargs)\n--\n\n"                           \
+         "Launches the kernel, or with `warmup` only compiles it, and returns it."},              \
+        {NULL}}
+
+DEFINE_RUN_METHOD(jit);
+DEFINE_RUN_METHOD(tuner);
+DEFINE_RUN_METHOD(heuristics);
+
+static StageRunner *runner_of(PyObject *method) {
+    PyCFunction function = PyCFunction_Check(method) ? PyCFunction_GET_FUNCTION(method) : NULL;
+    return function == jit_run->ml_meth          ? run_jit
+           : function == tuner_run->ml_meth      ? run_tuner
+           : function == heuristics_run->ml_meth ? run_heuristics
+                                                 : NULL;
+}
+
+static PyObject *call_override(PyObject *method, const Call *call) {
+    PyObject *positional = positional_tuple(call), *keywords = positional ? call_as_dict(call, NULL) : NULL;
+    PyObject *kernel = keywords ? PyObject_Call(method, positional, keywords) : NULL;
+    Py_XDECREF(positional);
+    Py_XDECREF(keywords);
+    return kernel;
+}
+
+PyObject *run_next_stage(PyObject *stage, Call *call) {
+    PyObject *method = PyObject_GetAttr(stage, names.run), *kernel = NULL;
+    if (method && !Py_EnterRecursiveCall(" in a kernel's decorators")) {
+        StageRunner *run = runner_of(method);
+        kernel = run ? run(PyCFunction_GET_SELF(method), call) : call_override(method, call);
+        Py_LeaveRecursiveCall();
+    }
+    Py_XDECREF(method);
+    return kernel;
+}
+
+/* What `kernel[grid]` gives. It cannot be changed, so it needs no tp_clear. */
+typedef struct {
+    PyObject ob_base;
+    vectorcallfunc call;
+    PyObject *stage, *grid;
+} Launcher;
+
+static PyObject *launch(PyObject *self, PyObject *const *arguments, size_t count, PyObject *keywords) {
+    const Launcher *launcher = (Launcher *)self;
+    return start_call(run_next_stage, launcher->stage, launcher->grid, arguments, PyVectorcall_NARGS(count),
+                      keywords);
+}
+
+static PyObject *new_launcher(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
+    PyObject *stage, *grid;
+    if (!PyArg_UnpackTuple(arguments, "Launcher", 2, 2, &stage, &grid))
+        return NULL;
+    Launcher *launcher = (Launcher *)type->tp_alloc(type, 0);
+    if (launcher)
+        launcher->call = launch, launcher->stage = hold(stage), launcher->grid = hold(grid);
+    return (PyObject *)launcher;
+}
+
+static int traverse_launcher(PyObject *self, visitproc visit, void *arg) {
+    Py_VISIT(((Launcher *)self)->stage);
+    Py_VISIT(((Launcher *)self)->grid);
+    return 0;
+}
+
+static void free_launcher(PyObject *self) {
+    PyObject_GC_UnTrack(self);
+    Py_DECREF(((Launcher *)self)->stage);
+    Py_DECREF(((Launcher *)self)->grid);
+    Py_TYPE(self)->tp_free(self);
+}
+
+PyTypeObject launcher_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL)},
+    .tp_name = "eft._core.Launcher",
+    .tp_basicsize = sizeof(Launcher),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL,
+    .tp_new = new_launcher,
+    .tp_dealloc = free_launcher,
+    .tp_traverse = traverse_launcher,
+    .tp_call = PyVectorcall_Call,
+    .tp_vectorcall_offset = offsetof(Launcher, call),
+};

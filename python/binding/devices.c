@@ -1,0 +1,170 @@
+/* Devices and their memory, for eft/device.py and eft/runtime/driver.py. */
+#include "binding.h"
+
+#include "base/threads.h"
+
+int parse_device(PyObject *index, void *device) {
+    int number;
+    return PyArg_Parse(index, "i", &number) && check(device_at(number, device));
+}
+
+static void *as_pointer(unsigned long long address) {
+    return (void *)(uintptr_t)address;
+}
+
+static PyObject *none_if_done(eft_status status) {
+    return check(status) ? hold(Py_None) : NULL;
+}
+
+static PyObject *device_count(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    int count;
+    eft_status status;
+    WITHOUT_GIL(status, eft_gpu_count(&count));
+    return check(status) ? PyLong_FromLong(count) : NULL;
+}
+
+static PyObject *device_properties(PyObject *Py_UNUSED(module), PyObject *index) {
+    const Device *device;
+    if (!parse_device(index, &device))
+        return NULL;
+    /* Programs size their grids by these numbers and divide by them, so the CPU poses as a small GPU. */
+    const Device cpu = {.multiprocessors = thread_count(),
+                        .threads_per_multiprocessor = 2048,
+                        .warp_size = 32,
+                        .registers = 65536,
+                        .shared_bytes = 99 * 1024};
+    const Device *sizes = is_gpu(device) ? device : &cpu;
+    return Py_BuildValue(
+        "{ss si si si si si si si si si si}", "name", device->name, "capability", device->capability,
+        "driver_version", is_gpu(device) ? driver.version : 0, "multiprocessor_count", sizes->multiprocessors,
+        "max_threads_per_sm", sizes->threads_per_multiprocessor, "warpSize", sizes->warp_size, "max_num_regs",
+        sizes->registers, "max_shared_mem", sizes->shared_bytes, "l2_cache_size", sizes->l2_bytes,
+        "mem_clock_rate", sizes->memory_kilohertz, "mem_bus_width", sizes->memory_bus_bits);
+}
+
+static PyObject *device_of(PyObject *Py_UNUSED(module), PyObject *argument) {
+    unsigned long long address;
+    int index;
+    if (!PyArg_Parse(argument, "K", &address) || !check(find_gpu_of(address, &index)))
+        return NULL;
+    return PyLong_FromLong(index);
+}
+
+static PyObject *allocate_memory(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Device *device;
+    Py_ssize_t bytes;
+    void *memory;
+    eft_status status;
+    if (!PyArg_ParseTuple(arguments, "O&n", parse_device, &device, &bytes))
+        return NULL;
+    WITHOUT_GIL(status, eft_allocate(device, (size_t)bytes, &memory));
+    return check(status) ? PyLong_FromVoidPtr(memory) : NULL;
+}
+
+static PyObject *free_memory(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Device *device;
+    unsigned long long address;
+    if (!PyArg_ParseTuple(arguments, "O&K", parse_device, &device, &address))
+        return NULL;
+    eft_free(device, as_pointer(address));
+    Py_RETURN_NONE;
+}
+
+static PyObject *copy_with(eft_status (*copy)(eft_device *, void *, const void *, size_t),
+                           PyObject *arguments) {
+    Device *device;
+    unsigned long long to, from;
+    Py_ssize_t bytes;
+    eft_status status;
+    if (!PyArg_ParseTuple(arguments, "O&KKn", parse_device, &device, &to, &from, &bytes))
+        return NULL;
+    WITHOUT_GIL(status, copy(device, as_pointer(to), as_pointer(from), (size_t)bytes));
+    return none_if_done(status);
+}
+
+static PyObject *copy_to_device(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    return copy_with(eft_copy_to_device, arguments);
+}
+
+static PyObject *copy_to_host(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    return copy_with(eft_copy_to_host, arguments);
+}
+
+static PyObject *synchronize(PyObject *Py_UNUSED(module), PyObject *index) {
+    Device *device;
+    eft_status status;
+    if (!parse_device(index, &device))
+        return NULL;
+    WITHOUT_GIL(status, eft_synchronize(device));
+    return none_if_done(status);
+}
+
+static PyObject *buffer_address(PyObject *Py_UNUSED(module), PyObject *object) {
+    Py_buffer view;
+    if (PyObject_GetBuffer(object, &view, PyBUF_SIMPLE))
+        return NULL;
+    PyObject *address = PyLong_FromVoidPtr(view.buf);
+    PyBuffer_Release(&view);
+    return address;
+}
+
+/* DLPack's DLTensor, and the DLManagedTensorVersioned that ends with one. The older DLManagedTensor begins
+ * with one. */
+typedef struct {
+    char *data;
+    int32_t device_type, device_id, rank;
+    uint8_t code, bits;
+    uint16_t lanes;
+    const int64_t *shape, *strides;
+    uint64_t byte_offset;
+} PackedTensor;
+
+typedef struct {
+    uint32_t major, minor;
+    void *manager, *deleter;
+    uint64_t flags;
+    PackedTensor tensor;
+} VersionedTensor;
+
+enum { DLPACK_READ_ONLY = 1 };
+
+static PyObject *integer_tuple(const int64_t *integers, int count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (int i = 0; i < count && tuple; i++) {
+        PyObject *item = PyLong_FromLongLong(integers[i]);
+        if (!item || PyTuple_SetItem(tuple, i, item))
+            Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
+/* The capsule is left unconsumed, so it goes on owning the memory. */
+static PyObject *read_dlpack(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    const char *name = "dltensor_versioned";
+    const VersionedTensor *versioned =
+        PyCapsule_IsValid(capsule, name) ? PyCapsule_GetPointer(capsule, name) : NULL;
+    if (versioned && versioned->major != 1)
+        return PyErr_Format(PyExc_BufferError, "eft reads DLPack 1, not DLPack %u", versioned->major);
+    const PackedTensor *tensor = versioned ? &versioned->tensor : PyCapsule_GetPointer(capsule, "dltensor");
+    if (!tensor)
+        return NULL;
+    return Py_BuildValue("K(iii)NNN", (unsigned long long)(uintptr_t)tensor->data + tensor->byte_offset,
+                         tensor->code, tensor->bits, tensor->lanes,
+                         integer_tuple(tensor->shape, tensor->rank),
+                         tensor->strides ? integer_tuple(tensor->strides, tensor->rank) : hold(Py_None),
+                         PyBool_FromLong(versioned && versioned->flags & DLPACK_READ_ONLY));
+}
+
+PyMethodDef device_functions[] = {
+    {"device_count", device_count, METH_NOARGS},
+    {"device_properties", device_properties, METH_O},
+    {"device_of", device_of, METH_O},
+    {"allocate", allocate_memory, METH_VARARGS},
+    {"free", free_memory, METH_VARARGS},
+    {"copy_to_device", copy_to_device, METH_VARARGS},
+    {"copy_to_host", copy_to_host, METH_VARARGS},
+    {"synchronize", synchronize, METH_O},
+    {"buffer_address", buffer_address, METH_O},
+    {"read_dlpack", read_dlpack, METH_O},
+    {NULL},
+};

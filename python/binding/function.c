@@ -1,0 +1,365 @@
+/* The base of JITFunction, and the last stage of a launch: bind the arguments, find the kernel that was
+ * compiled for their key or compile one, and launch it. */
+#include "binding.h"
+
+#include <structmember.h>
+
+/* Knowing that 2, 4 or 8 divides a size keeps accesses wide where 16 does not. But each combination is
+ * another kernel, so a function that has needed this many goes back to asking only about 16. */
+enum { KERNELS_WITH_SMALL_DIVISORS = 96 };
+
+typedef struct {
+    PyObject ob_base;
+    PyObject *declared;  /* The tuple that `parameters` borrows from. */
+    PyObject *positions; /* A dict from a parameter's name to its index. */
+    PyObject *compiled;  /* A dict from the bytes of a key to a CompiledKernel. */
+    PyObject *objects;   /* See Arguments. */
+    PyObject *captures;  /* A list of (dict or cell, name, value): the globals that were compiled in. */
+    PyObject *pre_run_hooks;
+    Declaration *parameters;
+    int count;
+} JitFunction;
+
+typedef struct {
+    JitFunction *function;
+    const Call *call;
+    PyObject *bound[MAX_ARGUMENTS]; /* Borrowed; one for each parameter. */
+    Options options;
+    int cpu_threads;
+    PyObject *stream; /* Borrowed, or NULL. */
+    Device *device;
+    Arguments arguments;
+} Launch;
+
+static bool fail_for_call(const Launch *launch, PyObject *type, const char *complaint, PyObject *name) {
+    return PyErr_Format(type, "%R %s %R", launch->function, complaint, name);
+}
+
+static int *place_of_option(Launch *launch, PyObject *name) {
+    return name == names.num_warps         ? &launch->options.num_warps
+           : name == names.num_stages      ? &launch->options.num_stages
+           : name == names.maxnreg         ? &launch->options.max_registers
+           : name == names.num_cpu_threads ? &launch->cpu_threads
+                                           : NULL;
+}
+
+static bool read_option(PyObject *name, PyObject *value, int *option) {
+    long number = PyLong_AsLong(value);
+    if (number < 0 || number > INT_MAX) {
+        PyErr_Clear();
+        return PyErr_Format(PyExc_ValueError, "%U must be a count, but it is %R", name, value);
+    }
+    *option = (int)number;
+    return true;
+}
+
+/* A keyword such as num_stages may be both an option and a parameter. */
+static bool bind_keyword(Launch *launch, PyObject *name, PyObject *value) {
+    int *option = place_of_option(launch, name);
+    if (option && value != Py_None && !read_option(name, value, option))
+        return false;
+    PyObject *position = PyDict_GetItem(launch->function->positions, name);
+    if (position) {
+        PyObject **place = &launch->bound[PyLong_AsLong(position)];
+        if (*place)
+            return option || fail_for_call(launch, PyExc_TypeError, "got two values for", name);
+        *place = value;
+        return true;
+    }
+    if (name == names.stream) {
+        launch->stream = value == Py_None ? NULL : value;
+        return true;
+    }
+    return option || PySet_Contains(glue.ignored_options, name) > 0 ||
+           fail_for_call(launch, PyExc_KeyError, "has no parameter or launch option", name);
+}
+
+static bool bind(Launch *launch) {
+    const JitFunction *function = launch->function;
+    const Call *call = launch->call;
+    if (call->positional_count > function->count)
+        return PyErr_Format(PyExc_TypeError, "%R takes %d arguments, but was given %zd", function,
+                            function->count, call->positional_count);
+    for (int i = 0; i < function->count; i++)
+        launch->bound[i] = i < call->positional_count ? call->positional[i] : NULL;
+    for (int i = 0; i < call->keyword_count; i++)
+        if (!bind_keyword(launch, call->keywords[i].name, call->keywords[i].value))
+            return false;
+    for (int i = 0; i < function->count; i++)
+        if (!launch->bound[i] && !(launch->bound[i] = function->parameters[i].fallback))
+            return fail_for_call(launch, PyExc_TypeError, "is missing the argument",
+                                 function->parameters[i].name);
+    return true;
+}
+
+static PyObject *bound_as_dict(const Launch *launch) {
+    const JitFunction *function = launch->function;
+    PyObject *dict = PyDict_Copy(function->positions); /* Has the right keys, so it never grows. */
+    for (int i = 0; i < function->count && dict; i++)
+        if (PyDict_SetItem(dict, function->parameters[i].name, launch->bound[i]))
+            Py_CLEAR(dict);
+    return dict;
+}
+
+static bool blame_parameter(const Launch *launch, const Declaration *parameter) {
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyErr_NormalizeException(&type, &error, &traceback);
+    if (type == PyExc_TypeError || type == PyExc_ValueError || type == PyExc_OverflowError) {
+        PyErr_Format(type, "argument %R of %R: %S", parameter->name, launch->function, error);
+        Py_DECREF(type);
+        Py_DECREF(error);
+        Py_XDECREF(traceback);
+    } else {
+        PyErr_Restore(type, error, traceback);
+    }
+    return false;
+}
+
+static bool collect_arguments(Launch *launch) {
+    const JitFunction *function = launch->function;
+    Arguments *arguments = &launch->arguments;
+    for (int i = 0; i < function->count; i++)
+        if (!add_parameter_value(arguments, &function->parameters[i], launch->bound[i]))
+            return blame_parameter(launch, &function->parameters[i]);
+    if (!choose_device(arguments, (PyObject *)function, &launch->device))
+        return false;
+    const Options *options = &launch->options;
+    const int rest[] = {launch->device->index, options->num_warps, options->num_stages,
+                        options->max_registers};
+    write_bytes(&arguments->key, rest, sizeof rest);
+    return !arguments->key.is_exhausted || PyErr_NoMemory();
+}
+
+static bool check_captures(JitFunction *function) {
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(function->captures); i++) {
+        PyObject *capture = PyList_GET_ITEM(function->captures, i), *scope = PyTuple_GET_ITEM(capture, 0);
+        PyObject *now =
+            PyCell_Check(scope) ? PyCell_GET(scope) : PyDict_GetItem(scope, PyTuple_GET_ITEM(capture, 1));
+        if (now != PyTuple_GET_ITEM(capture, 2))
+            return succeeded(CALL_GLUE("review_captures", "O", function));
+    }
+    return true;
+}
+
+static PyObject *compile(const Launch *launch) {
+    JitFunction *function = launch->function;
+    Kernel *kernel;
+    if (!lower_function((PyObject *)function, function->objects, &launch->arguments.key, function->count,
+                        launch->device, launch->options, &kernel))
+        return NULL;
+    PyObject *compiled =
+        PyObject_CallMethod((PyObject *)function, "_new_kernel", "(N)", bound_as_dict(launch));
+    if (compiled && !PyObject_TypeCheck(compiled, &compiled_kernel_type))
+        Py_SETREF(compiled, PyErr_Format(PyExc_TypeError, "_new_kernel must give a CompiledKernel"));
+    if (compiled)
+        ((CompiledKernel *)compiled)->kernel = kernel;
+    else
+        free_kernel(kernel);
+    return compiled;
+}
+
+static PyObject *find_or_compile(const Launch *launch) {
+    const Key *key = &launch->arguments.key;
+    PyObject *bytes = PyBytes_FromStringAndSize((const char *)key->bytes, (Py_ssize_t)key->length);
+    PyObject *compiled = bytes ? hold(PyDict_GetItem(launch->function->compiled, bytes)) : NULL;
+    /* Another thread may have got there while this one compiled. */
+    if (bytes && !compiled && (compiled = compile(launch)))
+        Py_SETREF(compiled, hold(PyDict_SetDefault(launch->function->compiled, bytes, compiled)));
+    Py_XDECREF(bytes);
+    return compiled;
+}
+
+static bool read_extents(PyObject *extents, uint32_t grid[3]) {
+    bool is_sequence = PyTuple_Check(extents) || PyList_Check(extents);
+    PyObject *items = is_sequence ? PySequence_Tuple(extents) : NULL;
+    bool is_read = items && PyTuple_GET_SIZE(items) >= 1 && PyTuple_GET_SIZE(items) <= 3;
+    for (int axis = 0; axis < 3 && is_read; axis++) {
+        Py_ssize_t extent =
+            axis < PyTuple_GET_SIZE(items) ? PyNumber_AsSsize_t(PyTuple_GET_ITEM(items, axis), NULL) : 1;
+        is_read = extent >= 0 && extent <= INT32_MAX;
+        grid[axis] = (uint32_t)extent;
+    }
+    Py_XDECREF(items);
+    if (is_read)
+        return true;
+    PyErr_Clear();
+    return PyErr_Format(is_sequence ? PyExc_ValueError : PyExc_TypeError,
+                        "a grid is a tuple of one to three integers from 0 to 2**31 - 1, but this one is %R",
+                        extents);
+}
+
+static bool read_grid(const Launch *launch, uint32_t grid[3]) {
+    PyObject *given = launch->call->grid;
+    if (!PyCallable_Check(given))
+        return read_extents(given, grid);
+    PyObject *bound = bound_as_dict(launch), *extents = bound ? PyObject_CallOneArg(given, bound) : NULL;
+    bool is_read = extents && read_extents(extents, grid);
+    Py_XDECREF(bound);
+    Py_XDECREF(extents);
+    return is_read;
+}
+
+static bool check_writes(const Launch *launch, const Kernel *kernel) {
+    for (int i = 0; i < kernel->slot_count; i++)
+        if (kernel->slots[i].is_written && launch->arguments.origins[i].is_read_only)
+            return fail_for_call(launch, PyExc_ValueError, "may store to the read-only array",
+                                 launch->arguments.origins[i].parameter->name);
+    return true;
+}
+
+/* For the tuner, which builds many kernels at once and must undo what they write. */
+static bool rehearse(const Launch *launch, const Kernel *kernel, PyObject *rehearsal) {
+    PyObject *written = check_writes(launch, kernel) ? PyList_New(0) : NULL;
+    for (int i = 0; i < kernel->slot_count && written; i++) {
+        PyObject *array = launch->arguments.origins[i].object;
+        if (kernel->slots[i].is_written && array && PyList_Append(written, array))
+            Py_CLEAR(written);
+    }
+    CudaStream stream;
+    if (written && !choose_stream(&launch->arguments, launch->device, launch->stream, &stream))
+        Py_CLEAR(written);
+    return written && succeeded(PyObject_CallMethod(rehearsal, "note", "iNN", launch->device->index,
+                                                    PyLong_FromVoidPtr(stream), written));
+}
+
+static eft_status load_and_launch(Kernel *kernel, CudaStream stream, const CpuLaunch *launch) {
+    TRY(load_kernel(kernel));
+    return launch_kernel(kernel, stream, launch);
+}
+
+static bool finish(const Launch *launch, Kernel *kernel) {
+    PyObject *warmup = launch->call->warmup;
+    eft_status status;
+    if (warmup != Py_False && Py_IS_TYPE(warmup, glue.rehearsal_type))
+        return rehearse(launch, kernel, warmup);
+    if (warmup != Py_False && PyObject_IsTrue(warmup) > 0) {
+        WITHOUT_GIL(status, build_kernel(kernel));
+        return check(status);
+    }
+    CpuLaunch work = {.arguments = launch->arguments.values, .max_threads = launch->cpu_threads};
+    CudaStream stream;
+    if (!read_grid(launch, work.grid) || !check_writes(launch, kernel) ||
+        !choose_stream(&launch->arguments, launch->device, launch->stream, &stream))
+        return false;
+    WITHOUT_GIL(status, load_and_launch(kernel, stream, &work));
+    return check(status);
+}
+
+static bool run_hooks(JitFunction *function, const Call *call) {
+    return !function->pre_run_hooks || PyObject_Not(function->pre_run_hooks) == 1 ||
+           succeeded(PyObject_CallMethod((PyObject *)function, "_run_hooks", "NN", positional_tuple(call),
+                                         call_as_dict(call, NULL)));
+}
+
+PyObject *run_jit(PyObject *stage, Call *call) {
+    JitFunction *function = (JitFunction *)stage;
+    if (!function->declared)
+        return PyErr_Format(PyExc_TypeError, "a subclass of JITFunction must call its __init__");
+    Launch launch; /* Too large to clear. */
+    launch.function = function, launch.call = call, launch.options = DEFAULT_OPTIONS;
+    launch.cpu_threads = 0, launch.stream = NULL;
+    Arguments *arguments = &launch.arguments;
+    arguments->objects = function->objects, arguments->held = NULL, arguments->count = 0;
+    arguments->allowed_facts =
+        LEARN_USUAL | (PyDict_GET_SIZE(function->compiled) < KERNELS_WITH_SMALL_DIVISORS ? LEARN_DIVISOR : 0);
+    open_key(&arguments->key);
+
+    bool is_ready =
+        run_hooks(function, call) && bind(&launch) && collect_arguments(&launch) && check_captures(function);
+    PyObject *compiled = is_ready ? find_or_compile(&launch) : NULL;
+    if (compiled && !finish(&launch, ((CompiledKernel *)compiled)->kernel))
+        Py_CLEAR(compiled);
+
+    close_key(&arguments->key);
+    Py_XDECREF(arguments->held);
+    return compiled;
+}
+
+static bool read_declaration(JitFunction *function, int index) {
+    Declaration *parameter = &function->parameters[index];
+    PyObject *annotation, *position;
+    int is_constexpr, is_specialized, is_aligned;
+    if (!PyArg_ParseTuple(PyTuple_GET_ITEM(function->declared, index), "UpppO|O", &parameter->name,
+                          &is_constexpr, &is_specialized, &is_aligned, &annotation, &parameter->fallback))
+        return false;
+    parameter->is_constexpr = is_constexpr;
+    parameter->is_annotated = parse_type_name(annotation, &parameter->annotation);
+    if (is_specialized)
+        parameter->facts = LEARN_SIGN | (parameter->is_annotated ? 0 : LEARN_ONE) |
+                           (is_aligned ? LEARN_SIXTEEN | LEARN_DIVISOR : 0);
+    bool is_done = (position = PyLong_FromLong(index)) &&
+                   !PyDict_SetItem(function->positions, parameter->name, position);
+    Py_XDECREF(position);
+    return is_done;
+}
+
+static int clear_function(PyObject *self) {
+    JitFunction *function = (JitFunction *)self;
+    Py_CLEAR(function->declared);
+    Py_CLEAR(function->positions);
+    Py_CLEAR(function->compiled);
+    Py_CLEAR(function->objects);
+    Py_CLEAR(function->captures);
+    Py_CLEAR(function->pre_run_hooks);
+    PyMem_Free(function->parameters);
+    function->parameters = NULL;
+    return 0;
+}
+
+static int declare(PyObject *self, PyObject *declared, PyObject *Py_UNUSED(keywords)) {
+    JitFunction *function = (JitFunction *)self;
+    if (function->declared || PyTuple_GET_SIZE(declared) > MAX_ARGUMENTS) {
+        PyErr_Format(PyExc_TypeError, "a JITFunction is initialised once, with at most %d parameters",
+                     MAX_ARGUMENTS);
+        return -1;
+    }
+    function->declared = hold(declared);
+    function->count = (int)PyTuple_GET_SIZE(declared);
+    bool is_done = (function->positions = PyDict_New()) && (function->compiled = PyDict_New()) &&
+                   (function->objects = PyDict_New()) && (function->captures = PyList_New(0)) &&
+                   ((function->parameters = PyMem_Calloc((size_t)function->count + 1, sizeof(Declaration))) ||
+                    PyErr_NoMemory());
+    for (int i = 0; i < function->count && is_done; i++)
+        is_done = read_declaration(function, i);
+    if (!is_done)
+        clear_function(self);
+    return is_done ? 0 : -1;
+}
+
+static int traverse_function(PyObject *self, visitproc visit, void *arg) {
+    JitFunction *function = (JitFunction *)self;
+    Py_VISIT(function->declared);
+    Py_VISIT(function->compiled);
+    Py_VISIT(function->objects);
+    Py_VISIT(function->captures);
+    Py_VISIT(function->pre_run_hooks);
+    return 0;
+}
+
+static void free_function(PyObject *self) {
+    PyObject_GC_UnTrack(self);
+    clear_function(self);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyMemberDef members[] = {
+    {"_compiled", T_OBJECT_EX, offsetof(JitFunction, compiled), READONLY},
+    {"_captures", T_OBJECT_EX, offsetof(JitFunction, captures), READONLY},
+    {"pre_run_hooks", T_OBJECT_EX, offsetof(JitFunction, pre_run_hooks)},
+    {NULL},
+};
+
+PyTypeObject function_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL)},
+    .tp_name = "eft._core.FunctionStage",
+    .tp_basicsize = sizeof(JitFunction),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
+    .tp_new = PyType_GenericNew,
+    .tp_init = declare,
+    .tp_dealloc = free_function,
+    .tp_traverse = traverse_function,
+    .tp_clear = clear_function,
+    .tp_methods = jit_run,
+    .tp_members = members,
+};

@@ -1,0 +1,85 @@
+#include "binding.h"
+
+#include "base/threads.h"
+
+Names names;
+Glue glue;
+
+bool check(eft_status status) {
+    if (status == EFT_OK)
+        return true;
+    const char *text = eft_last_error();
+    /* A message that was cut short may end inside a character. */
+    PyObject *message = PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
+    PyObject *error = message ? CALL_GLUE("make_error", "iN", status, message) : NULL;
+    if (error)
+        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+    Py_XDECREF(error);
+    return false;
+}
+
+static PyObject *connect_glue(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Glue given;
+    if (!PyArg_ParseTuple(arguments, "OO!O!O!O!O!", &given.module, &PyFrozenSet_Type, &given.ignored_options,
+                          &PyType_Type, &given.constexpr_type, &PyType_Type, &given.dtype_type, &PyType_Type,
+                          &given.descriptor_type, &PyType_Type, &given.rehearsal_type))
+        return NULL;
+    glue = given;
+    Py_INCREF(arguments); /* For the life of the process. */
+    Py_RETURN_NONE;
+}
+
+static void append_name(const char *name, void *list) {
+    PyObject *text = PyErr_Occurred() ? NULL : PyUnicode_FromString(name);
+    if (text)
+        PyList_Append(list, text);
+    Py_XDECREF(text);
+}
+
+static PyObject *library_names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    PyObject *list = PyList_New(0);
+    if (list)
+        list_library(append_name, list);
+    if (PyErr_Occurred())
+        Py_CLEAR(list);
+    return list;
+}
+
+static PyObject *dtype_number(PyObject *Py_UNUSED(module), PyObject *name) {
+    Type type;
+    return PyLong_FromLong(parse_type_name(name, &type) && !type.is_pointer ? (long)type.dtype : -1);
+}
+
+static PyObject *count_threads(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    return PyLong_FromLong(thread_count());
+}
+
+/* eft/_core.pyi describes what the module offers. */
+static PyMethodDef functions[] = {
+    {"connect", connect_glue, METH_VARARGS},
+    {"library_names", library_names, METH_NOARGS},
+    {"dtype_number", dtype_number, METH_O},
+    {"thread_count", count_threads, METH_NOARGS},
+    {NULL},
+};
+
+static bool intern_names(void) {
+#define AS_INTERNING(name) &&(names.name = PyUnicode_InternFromString(#name))
+    return true EFT_NAMES(AS_INTERNING);
+}
+
+PyMODINIT_FUNC PyInit__core(void) {
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "eft._core", .m_size = -1,
+                                     .m_methods = functions};
+    PyTypeObject *types[] = {&launcher_type, &function_type, &tuner_type, &heuristics_type,
+                             &compiled_kernel_type};
+    tuner_type.tp_new = heuristics_type.tp_new = PyBaseObject_Type.tp_new;
+    PyObject *module = intern_names() ? PyModule_Create(&definition) : NULL;
+    bool is_ready = module && !PyModule_AddFunctions(module, device_functions) &&
+                    !PyModule_AddFunctions(module, timing_functions);
+    for (int i = 0; i < COUNT_OF(types) && is_ready; i++)
+        is_ready = !PyModule_AddType(module, types[i]);
+    if (!is_ready)
+        Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,146 @@
+"""Finds the memory behind an array, by whichever protocol the array offers. Nothing is copied."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from .. import _core
+from ..language import core
+from .driver import CPU
+from .memory import TensorWrapper
+
+ANY_DEVICE = -2
+
+_RENAMED = {"bool": "int1", "float8_e4m3fn": "float8e4nv", "float8_e5m2": "float8e5"}
+_INTERFACE_KINDS = {"i": "int", "u": "uint", "f": "float"}
+# DLPack's codes for types, and for devices whose memory the CPU or a GPU can reach.
+_PACKED_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat"}
+_PACKED_TYPES = {6: "bool", 10: "float8_e4m3fn", 12: "float8_e5m2"}
+_PACKED_CPUS, _PACKED_GPUS = (1, 3), (2, 13)
+_LEGACY_STREAM = 1
+
+
+class Memory(NamedTuple):
+    """The binding reads these fields by position."""
+
+    address: int
+    dtype: Any
+    device: int
+    start: int = 0  # What a kernel may touch lies between these two. Both are 0 if that is unknown.
+    end: int = 0
+    is_read_only: bool = False
+    stream: int | None = None  # Where the work that fills it was queued, if that matters.
+    owner: Any = None
+
+
+def dtype_name(dtype: Any) -> str:
+    """The language's name for a dtype of torch, NumPy or `tl`, or for its name."""
+    if isinstance(dtype, core.dtype):
+        return dtype.codegen_name()
+    name = str(dtype).rpartition(".")[2]
+    return _RENAMED.get(name, name)
+
+
+def dtype_number(dtype: Any) -> int:
+    number = _core.dtype_number(dtype_name(dtype))
+    if number < 0:
+        raise TypeError(f"kernels cannot use arrays of {dtype}")
+    return number
+
+
+def extent(address: int, shape: Sequence[int], strides: Sequence[int] | None, size: int) -> tuple[int, int]:
+    """The bytes that a view covers. Strides count bytes; None means that it is contiguous."""
+    if 0 in shape:
+        return address, address
+    if strides is None:
+        for length in shape:
+            size *= length
+        return address, address + size
+    reaches = [(int(length) - 1) * int(stride) for length, stride in zip(shape, strides)]
+    return address + sum(min(r, 0) for r in reaches), address + sum(max(r, 0) for r in reaches) + size
+
+
+def describe(value: Any) -> Memory | None:
+    """None for what is not an array."""
+    if hasattr(value, "_eft_memory"):
+        memory: Memory = value._eft_memory
+        return memory
+    if isinstance(value, TensorWrapper):
+        base = describe(value.base)
+        return base and base._replace(dtype=value.dtype)
+    if hasattr(value, "data_ptr") and hasattr(value, "dtype"):
+        return _from_tensor(value)
+    if hasattr(value, "__cuda_array_interface__"):
+        interface = value.__cuda_array_interface__
+        address, stream = interface["data"][0], interface.get("stream")
+        memory = _from_interface(value, interface, _core.device_of(address) if address else ANY_DEVICE)
+        return memory._replace(stream=0 if stream == _LEGACY_STREAM else stream)
+    if hasattr(value, "__array_interface__"):
+        # NumPy's scalars have the interface too, but no length.
+        return _from_interface(value, value.__array_interface__, CPU) if hasattr(value, "__len__") else None
+    return _from_dlpack(value) if hasattr(value, "__dlpack__") else None
+
+
+def _from_tensor(tensor: Any) -> Memory:
+    address = tensor.data_ptr()
+    place = getattr(tensor, "device", None)
+    if hasattr(place, "type"):
+        device = CPU if tensor.device.type == "cpu" else tensor.device.index or 0
+    else:
+        device = _core.device_of(address) if address and _core.device_count() else ANY_DEVICE
+    if not hasattr(tensor, "element_size"):
+        return Memory(address, tensor.dtype, device)
+    size = tensor.element_size()
+    strides = [stride * size for stride in tensor.stride()]
+    return Memory(address, tensor.dtype, device, *extent(address, tensor.shape, strides, size))
+
+
+def _from_interface(value: Any, interface: dict[str, Any], device: int) -> Memory:
+    address, is_read_only = interface["data"]
+    order, kind, size = interface["typestr"][0], interface["typestr"][1], int(interface["typestr"][2:] or 8)
+    if order == ">" or interface.get("mask") is not None:
+        raise TypeError("kernels cannot use arrays that are big-endian or masked")
+    # A type that the interface has no letter for, such as bfloat16, goes by the array's own name for it.
+    dtype = "bool" if kind == "b" else getattr(value, "dtype", interface["typestr"])
+    if kind in _INTERFACE_KINDS and size > (kind == "f"):
+        dtype = f"{_INTERFACE_KINDS[kind]}{8 * size}"
+    start, end = extent(address, interface["shape"], interface.get("strides"), size)
+    return Memory(address, dtype, device, start, end, is_read_only)
+
+
+def _from_dlpack(value: Any) -> Memory:
+    place, index = value.__dlpack_device__()
+    if place not in _PACKED_CPUS + _PACKED_GPUS:
+        raise ValueError(f"this array is neither on the CPU nor on a CUDA device (DLPack device {place})")
+    on_gpu = place in _PACKED_GPUS
+    options = {"stream": _LEGACY_STREAM} if on_gpu else {}
+    try:
+        capsule = value.__dlpack__(max_version=(1, 1), **options)
+    except TypeError:
+        capsule = value.__dlpack__(**options)
+    address, (code, bits, lanes), shape, strides, is_read_only = _core.read_dlpack(capsule)
+    if lanes != 1 or (code not in _PACKED_KINDS and code not in _PACKED_TYPES):
+        raise TypeError(f"kernels cannot use arrays of DLPack type {code} with {lanes} x {bits} bits")
+    dtype = _PACKED_TYPES.get(code) or f"{_PACKED_KINDS[code]}{bits}"
+    start, end = extent(address, shape, strides and [stride * bits // 8 for stride in strides], bits // 8)
+    device, stream = (index, 0) if on_gpu else (CPU, None)
+    return Memory(address, dtype, device, start, end, is_read_only, stream, capsule)
+
+
+def written_span(value: Any) -> tuple[int, int, int]:
+    """The device, start and end of anything that a launch accepts as an array."""
+    memory = describe(value)
+    if memory:
+        return memory.device, memory.start, memory.end
+    view = memoryview(value)
+    start = _core.buffer_address(view)
+    return CPU, start, start + view.nbytes
+
+
+def clear(value: Any) -> None:
+    """Sets every element to zero."""
+    if hasattr(value, "zero_"):
+        value.zero_()
+    elif value is not None:
+        value[...] = 0

@@ -1,0 +1,308 @@
+"""`@jit`, and the kernels that it compiles. Launching is the binding's `run`; this is what surrounds it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import re
+import textwrap
+from collections.abc import Callable, Iterable
+from types import SimpleNamespace
+from typing import Any, Generic, NoReturn, TypeVar
+
+from .. import _core
+from ..language.core import constexpr, dtype, pointer_type
+from . import arrays, driver, glue
+from .memory import TensorWrapper, reinterpret
+
+__all__ = [
+    "CompiledKernel",
+    "ConstexprFunction",
+    "JITFunction",
+    "KernelInterface",
+    "KernelParam",
+    "MockTensor",
+    "TensorWrapper",
+    "constexpr_function",
+    "jit",
+    "reinterpret",
+]
+
+T = TypeVar("T")
+
+_PYTHON_TYPES = {"int": "i32", "float": "fp32", "bool": "i1"}
+
+
+class KernelInterface(Generic[T]):
+    """What can be launched as `kernel[grid](*args, **kwargs)`, which comes to a call of `run`."""
+
+    run: Callable[..., Any]
+
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        return _core.Launcher(self, grid)
+
+    def warmup(self, *args: Any, grid: Any = None, **kwargs: Any) -> Any:
+        """Compiles without launching. A dtype of torch may stand in for a tensor."""
+        return self.run(*map(MockTensor.wrap_dtype, args), grid=grid, warmup=True, **kwargs)
+
+
+class MockTensor:
+    """An aligned array of `dtype` with no memory, on whichever device the launch is for."""
+
+    def __init__(self, dtype: Any, shape: Iterable[int] = (1,)) -> None:
+        self.dtype, self.shape = dtype, list(shape)
+        self._eft_memory = arrays.Memory(0, dtype, arrays.ANY_DEVICE)
+
+    @staticmethod
+    def wrap_dtype(value: Any) -> Any:
+        is_torch_dtype = (type(value).__module__, type(value).__name__) == ("torch", "dtype")
+        return MockTensor(value) if is_torch_dtype else value
+
+    @staticmethod
+    def data_ptr() -> int:
+        return 0
+
+
+class KernelParam:
+    """One parameter of a jit function. `annotation_type` is a name such as "i64" or "*fp16", or is empty."""
+
+    def __init__(self, num: int, param: inspect.Parameter, unspecialized: bool, unaligned: bool) -> None:
+        self.num, self.name, self.default = num, param.name, param.default
+        self.has_default = param.default is not param.empty
+        self.do_not_specialize, self.do_not_specialize_on_alignment = unspecialized, unaligned
+        given = param.annotation
+        self.annotation = "" if given is param.empty else getattr(given, "__name__", str(given))
+        self.is_constexpr = "constexpr" in self.annotation or "constexpr" in str(given)
+        self.annotation_type = given.name if isinstance(given, dtype) else _type_named(self.annotation)
+
+    def _declaration(self) -> tuple[Any, ...]:
+        facts = not self.do_not_specialize, not self.do_not_specialize_on_alignment
+        default = (self.default,) if self.has_default else ()
+        return self.name, self.is_constexpr, *facts, self.annotation_type, *default
+
+
+def _type_named(annotation: str) -> str:
+    """Under `from __future__ import annotations`, an annotation is only its text."""
+    pointer = re.fullmatch(rf"(?:\w+\.)*{pointer_type.__name__}\((.*)\)|\*(.*)", annotation)
+    if pointer:
+        pointee = _type_named(pointer[1] or pointer[2])
+        return pointee and f"*{pointee}"
+    name = _PYTHON_TYPES.get(annotation) or annotation.rpartition(".")[2]
+    return name if _core.dtype_number(name) >= 0 else ""
+
+
+def _read_source(fn: Callable[..., Any]) -> tuple[list[str], int, int]:
+    """The function's lines, the number of the first, and how many come before its `def`."""
+    try:
+        lines, first = inspect.getsourcelines(fn)
+    except OSError as error:
+        raise ValueError(
+            f"@jit cannot find the source of {fn.__name__}; define it in a file or a notebook cell"
+        ) from error
+    for index, line in enumerate(lines):
+        if re.match(r"\s*def\s", line):
+            return lines, first, index
+    raise ValueError(f"@jit needs a function made by `def`, and {fn.__name__} is not one")
+
+
+class JITFunction(_core.FunctionStage, KernelInterface[T]):
+    """A function in the kernel language. It is compiled at launch, once for each kind of arguments."""
+
+    def __init__(
+        self,
+        fn: Any,
+        version: Any = None,
+        do_not_specialize: Iterable[int | str] | None = None,
+        do_not_specialize_on_alignment: Iterable[int | str] | None = None,
+        debug: bool | None = None,
+        noinline: bool | None = None,
+        repr: Callable[..., str] | None = None,
+        launch_metadata: Callable[..., Any] | None = None,
+    ) -> None:
+        self.fn = inspect.unwrap(fn)
+        if not inspect.isfunction(self.fn):
+            raise TypeError(f"@jit decorates a function, not {fn!r}; @autotune and @heuristics go above it")
+        for name in ("__doc__", "__name__", "__qualname__", "__module__", "__globals__"):
+            setattr(self, name, getattr(self.fn, name))
+        self.raw_src, self.starting_line_number, skipped = _read_source(self.fn)
+        self._src = textwrap.dedent("".join(self.raw_src[skipped:]))
+        self._def_line = self.starting_line_number + skipped
+
+        self.do_not_specialize = list(do_not_specialize or ())
+        self.do_not_specialize_on_alignment = list(do_not_specialize_on_alignment or ())
+        self.version, self.debug, self.noinline = version, debug, noinline
+        self.launch_metadata, self._repr = launch_metadata, repr
+        self.signature = inspect.signature(self.fn)
+        self.params = [
+            self._describe(*numbered) for numbered in enumerate(self.signature.parameters.values())
+        ]
+        self.arg_names = [param.name for param in self.params]
+        self.constexprs = [param.num for param in self.params if param.is_constexpr]
+        super().__init__(*(param._declaration() for param in self.params))
+        self.pre_run_hooks = []
+
+    def _describe(self, index: int, parameter: inspect.Parameter) -> KernelParam:
+        lists = self.do_not_specialize, self.do_not_specialize_on_alignment
+        return KernelParam(
+            index, parameter, *(index in chosen or parameter.name in chosen for chosen in lists)
+        )
+
+    def __repr__(self) -> str:
+        return f"JITFunction({self.fn.__module__}:{self.fn.__qualname__})"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        name = self.fn.__name__
+        raise RuntimeError(
+            f"{name} is a kernel, which only a kernel can call; launch it as {name}[grid](...)"
+        )
+
+    def __deepcopy__(self, memo: Any) -> JITFunction[T]:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _find_function, (self.fn.__module__, self.fn.__qualname__)
+
+    @property
+    def src(self) -> str:
+        return self._src
+
+    @src.setter
+    def src(self, text: str) -> None:
+        self._unsafe_update_src(text)
+
+    @property
+    def cache_key(self) -> str:
+        """Differs between functions whose own sources differ. eft's caches do not use it."""
+        import hashlib
+
+        return hashlib.sha256(f"{self._def_line}\n{self._src}".encode()).hexdigest()
+
+    def repr(self, specialization: Any = None) -> str:
+        return self._repr(specialization) if self._repr else self.fn.__name__
+
+    def add_pre_run_hook(self, hook: Callable[..., Any]) -> None:
+        """`hook` is called with the arguments of each launch, before it."""
+        self.pre_run_hooks.append(hook)
+
+    def _unsafe_update_src(self, text: str) -> None:
+        self._src = text
+        self._forget()
+
+    def _forget(self) -> None:
+        self._compiled.clear()
+        self._captures.clear()
+
+    def _run_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        del kwargs["grid"], kwargs["warmup"]
+        for hook in self.pre_run_hooks:
+            hook(*args, **kwargs)
+
+    def _new_kernel(self, bound: dict[str, Any]) -> CompiledKernel:
+        return CompiledKernel(
+            self, {param.name: bound[param.name] for param in self.params if param.is_constexpr}
+        )
+
+
+def _find_function(module: str, qualified_name: str) -> Any:
+    from importlib import import_module
+
+    found = functools.reduce(getattr, qualified_name.split("."), import_module(module))
+    while isinstance(found, KernelInterface) and not isinstance(found, JITFunction):
+        found = vars(found)["fn"]
+    return found
+
+
+class CompiledKernel(_core.Kernel):
+    """One specialisation of a jit function, as a launch or `warmup` returns it."""
+
+    def __init__(self, function: JITFunction[Any], constants: dict[str, Any]) -> None:
+        self._function, self._constants = function, constants
+
+    @functools.cached_property
+    def _facts(self) -> SimpleNamespace:
+        return SimpleNamespace(**self._identity(), **self._load())
+
+    def _init_handles(self) -> None:
+        self._load()
+
+    @property
+    def name(self) -> str:
+        return str(self._identity()["name"])
+
+    @property
+    def hash(self) -> str:
+        """A digest of everything that the generated code depends on."""
+        return str(self._identity()["hash"])
+
+    # Programs divide a device's registers and shared memory by `n_regs` and `shared`, so neither is ever 0.
+    @property
+    def n_regs(self) -> int:
+        return int(self._facts.registers or 1)
+
+    @property
+    def n_spills(self) -> int:
+        return int(self._facts.local_bytes // 4)
+
+    @property
+    def metadata(self) -> SimpleNamespace:
+        facts = self._facts
+        return SimpleNamespace(
+            name=facts.name,
+            hash=facts.hash,
+            device=glue.device_name(facts.device),
+            target=driver.GPUTarget("cpu" if facts.device == driver.CPU else "cuda", facts.arch, 32),
+            shared=facts.shared or 1,
+            num_warps=facts.num_warps,
+            num_stages=facts.num_stages,
+            num_ctas=1,
+            maxnreg=facts.maxnreg or None,
+            from_disk=facts.is_from_disk,
+        )
+
+    @property
+    def asm(self) -> dict[str, Any]:
+        """The tile IR under "ir" and, for a GPU, "ptx" and "cubin"."""
+        return {stage: code for stage in ("ir", "ptx", "cubin") if (code := getattr(self._facts, stage))}
+
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        """Takes every argument by position, or all but the constexprs.
+
+        It goes through the jit function, so arguments that break what this kernel assumes get another one.
+        """
+        function, facts = self._function, self._facts
+        options = {"num_warps": facts.num_warps, "num_stages": facts.num_stages, "maxnreg": facts.maxnreg}
+
+        def launch(*args: Any, stream: int | None = None) -> Any:
+            if len(args) == len(function.params) - len(self._constants):
+                given = iter(args)
+                args = tuple(
+                    self._constants[p.name] if p.is_constexpr else next(given) for p in function.params
+                )
+            extra = {} if stream is None else {"stream": stream}
+            return function.run(*args, grid=grid, warmup=False, **options, **extra)
+
+        return launch
+
+
+def jit(fn: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """Makes a function a kernel, or a helper that kernels call. The options are those of `JITFunction`."""
+    return functools.partial(jit, **options) if fn is None else JITFunction(fn, **options)
+
+
+class ConstexprFunction:
+    """An ordinary Python function that kernels may call, on constants, while they are compiled."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, fn)
+        self.fn = fn
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else ConstexprFunction(self.fn.__get__(instance, owner))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        plain = {name: constexpr(value).value for name, value in kwargs.items()}
+        return self.fn(*(constexpr(value).value for value in args), **plain)
+
+
+def constexpr_function(fn: Callable[..., Any]) -> ConstexprFunction:
+    return ConstexprFunction(fn)

@@ -1,0 +1,54 @@
+/* The CPU and the GPUs: what each one is, and how a thread comes to work in a GPU's primary context. */
+#ifndef EFT_RUNTIME_DEVICE_H
+#define EFT_RUNTIME_DEVICE_H
+
+#include "gpu/target.h"
+#include "runtime/driver.h"
+
+enum { CPU_INDEX = -1 };
+
+typedef struct eft_device {
+    int index; /* Among the visible GPUs, or CPU_INDEX. */
+    char name[128];
+    /* The rest describes a GPU. */
+    int handle;
+    int capability; /* 86 for 8.6. */
+    int multiprocessors, threads_per_multiprocessor, warp_size;
+    int registers, shared_bytes; /* The most that a block may use. */
+    int l2_bytes, memory_kilohertz, memory_bus_bits;
+    _Atomic(CudaContext) context; /* Retained at first use, since that costs time and memory. */
+} Device;
+
+static inline bool is_gpu(const Device *device) {
+    return device->index != CPU_INDEX;
+}
+
+/* Asking for the CPU never touches the driver. */
+eft_status device_at(int index, Device **device);
+/* The index of the GPU that holds this address. */
+eft_status find_gpu_of(uint64_t address, int *index);
+/* Whether this address is of page-locked host memory that `gpu` can reach under the same address. */
+bool is_pinned(Device *gpu, uint64_t address);
+
+/* What to compile for: the best that the GPU and its driver allow, or what EFT_TARGET asks. */
+eft_status choose_device_target(const Device *gpu, Target *target);
+
+/* Driver calls for a GPU go between these two, which leave the thread's current context as it was. */
+eft_status enter_gpu(Device *gpu, bool *was_pushed);
+void leave_gpu(bool was_pushed);
+
+/* Makes one driver call in the GPU's context, and sets `status` as check_driver would. */
+#define CALL_ON_GPU(status, gpu, call, action)                         \
+    do {                                                               \
+        bool was_pushed_here;                                          \
+        if (((status) = enter_gpu(gpu, &was_pushed_here)) == EFT_OK) { \
+            (status) = check_driver(driver.call, action);              \
+            leave_gpu(was_pushed_here);                                \
+        }                                                              \
+    } while (0)
+
+eft_status synchronize_stream(Device *gpu, CudaStream stream);
+/* Whether work on the stream is being recorded into a CUDA graph, and not run. */
+bool is_capturing(Device *device, CudaStream stream);
+
+#endif

@@ -1,0 +1,209 @@
+/* The pipeline. */
+#include "runtime/kernel.h"
+
+#include "base/bits.h"
+#include "base/os.h"
+#include "ir/text.h"
+#include "opt/opt.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    Kernel *kernel;
+    RequestMaker *make_request;
+    void *context;
+    GpuProgram program;
+} Job;
+
+static void dump(Kernel *kernel, const char *suffix, const char *text) {
+    if (kernel->dump_prefix)
+        replace_file(format(&kernel->compiler, "%s.%s", kernel->dump_prefix, suffix),
+                     &(Piece){text, strlen(text)}, 1);
+}
+
+static void inspect(Kernel *kernel, const char *suffix) {
+    if (kernel->dump_prefix)
+        dump(kernel, suffix, print_function(kernel->function));
+    if (kernel->is_verified)
+        verify_function(kernel->function);
+}
+
+static Digest make_key(Kernel *kernel) {
+    const Options *options = &kernel->options;
+    const Target *target = &kernel->target;
+    const int numbers[] = {
+        options->num_warps,         options->num_stages,
+        options->max_registers,     target->sm,
+        target->ptx_version,        target->shared_bytes,
+        kernel->device->capability, is_gpu(kernel->device) ? driver.version : 0,
+    };
+    Hasher hasher = start_digest();
+    add_to_digest(&hasher, eft_build_id, strlen(eft_build_id));
+    add_to_digest(&hasher, numbers, sizeof numbers);
+    add_to_digest(&hasher, kernel->name, strlen(kernel->name) + 1);
+    add_to_digest(&hasher, kernel->ir, strlen(kernel->ir));
+    return finish_digest(&hasher);
+}
+
+/* For what outlives the arena. */
+static void *keep(Compiler *compiler, void *memory) {
+    if (!memory)
+        fail_at(compiler, (Span){0}, (Diagnostic){FAILURE_MEMORY, "out of memory while compiling"});
+    return memory;
+}
+
+static void describe_parameters(Compiler *compiler, Kernel *kernel) {
+    const Function *function = kernel->function;
+    kernel->slot_count = function->parameters.count;
+    if (kernel->slot_count > MAX_ARGUMENTS)
+        fail_at(compiler, function->span,
+                (Diagnostic){.message = format(compiler, "a kernel takes at most %d run-time arguments",
+                                               MAX_ARGUMENTS),
+                             .hint = "pass them in a tensor"});
+    kernel->slots = keep(compiler, calloc((size_t)kernel->slot_count + 1, sizeof(Slot)));
+    for (int i = 0; i < kernel->slot_count; i++) {
+        Type type = function->body->parameters.items[i]->type;
+        kernel->slots[i] =
+            (Slot){type.dtype, type.is_pointer, .divisor = function->parameters.items[i].divisor};
+    }
+    find_written_parameters(function, kernel->slots);
+}
+
+static void lower(Compiler *compiler, void *context) {
+    Job *job = context;
+    Kernel *kernel = job->kernel;
+    FrontRequest request = {0};
+    job->make_request(compiler, &request, job->context);
+    const char *precision = environment("TRITON_F32_DEFAULT");
+    request.fp32_precision = precision ? copy_text(compiler, precision, strlen(precision)) : NULL;
+
+    kernel->function = lower_kernel(compiler, &request);
+    kernel->name = keep(compiler, strdup(kernel->function->name));
+    kernel->ir = keep(compiler, strdup(print_function(kernel->function)));
+    kernel->key = make_key(kernel);
+
+    const char *folder = environment("EFT_DUMP");
+    if (folder)
+        kernel->dump_prefix =
+            keep(compiler, strdup(format(compiler, "%s/%s-%.8s", folder, kernel->name, kernel->key.text)));
+    kernel->is_verified = environment_flag("EFT_VERIFY");
+    inspect(kernel, "lowered.ir");
+    describe_parameters(compiler, kernel);
+}
+
+static void generate(Compiler *compiler, void *context) {
+    (void)compiler;
+    Job *job = context;
+    Kernel *kernel = job->kernel;
+    optimize(kernel->function);
+    inspect(kernel, "optimized.ir");
+    if (!is_gpu(kernel->device)) {
+        kernel->cpu_program = plan_cpu_program(kernel->function);
+        return;
+    }
+    GpuOptions options = {.target = kernel->target,
+                          .num_warps = kernel->options.num_warps,
+                          .num_stages = larger(kernel->options.num_stages, 1),
+                          .max_registers = kernel->options.max_registers};
+    job->program = compile_for_gpu(kernel->function, &options);
+    dump(kernel, "ptx", job->program.ptx);
+}
+
+static eft_status build(Kernel *kernel) {
+    Job job = {kernel};
+    if (!is_gpu(kernel->device))
+        return run_stage(&kernel->compiler, generate, &job);
+    kernel->is_from_disk = !kernel->dump_prefix && read_cached_binary(&kernel->key, &kernel->binary);
+    if (kernel->is_from_disk)
+        return EFT_OK;
+    TRY(run_stage(&kernel->compiler, generate, &job));
+    TRY(assemble(kernel->device, &job.program, &kernel->binary));
+    write_cached_binary(&kernel->key, &kernel->binary);
+    return EFT_OK;
+}
+
+static eft_status check_options(Options options) {
+    if (options.num_warps < 1 || !is_power_of_two((uint64_t)options.num_warps))
+        return FAIL(EFT_ERROR_ARGUMENT, "num_warps must be a power of two, but it is %d", options.num_warps);
+    if (options.num_warps > 32)
+        return FAIL(EFT_ERROR_RESOURCES, "num_warps is %d, but a program has at most 32 warps",
+                    options.num_warps);
+    if (options.num_stages < 0 || options.max_registers < 0)
+        return FAIL(EFT_ERROR_ARGUMENT, "num_stages and maxnreg cannot be negative");
+    return EFT_OK;
+}
+
+eft_status create_kernel(Device *device, Options options, RequestMaker *make_request, void *context,
+                         Kernel **kernel) {
+    *kernel = NULL;
+    Target target = {0};
+    TRY(check_options(options));
+    if (is_gpu(device))
+        TRY(choose_device_target(device, &target));
+    Job job = {malloc(sizeof(Kernel)), make_request, context};
+    if (!job.kernel)
+        return FAIL_FOR_MEMORY();
+    *job.kernel = (Kernel){device, options, target, .lock = PTHREAD_MUTEX_INITIALIZER};
+    eft_status status = run_stage(&job.kernel->compiler, lower, &job);
+    if (status == EFT_OK)
+        *kernel = job.kernel;
+    else
+        free_kernel(job.kernel);
+    return status;
+}
+
+static void finish_building(Kernel *kernel, eft_status status) {
+    if (status != EFT_OK) {
+        kernel->failure = status;
+        kernel->failure_message = strdup(eft_last_error());
+    }
+    if (!kernel->cpu_program) {
+        compiler_free(&kernel->compiler);
+        kernel->function = NULL;
+    }
+    kernel->state = status == EFT_OK ? KERNEL_BUILT : KERNEL_FAILED;
+}
+
+eft_status build_kernel(Kernel *kernel) {
+    if (kernel->state == KERNEL_LOWERED) {
+        if (is_gpu(kernel->device))
+            TRY(check_not_forked()); /* The lock may have been held at the fork. */
+        pthread_mutex_lock(&kernel->lock);
+        if (kernel->state == KERNEL_LOWERED)
+            finish_building(kernel, build(kernel));
+        pthread_mutex_unlock(&kernel->lock);
+    }
+    if (kernel->state == KERNEL_FAILED)
+        return kernel->failure_message ? FAIL(kernel->failure, "%s", kernel->failure_message)
+                                       : FAIL_FOR_MEMORY();
+    return EFT_OK;
+}
+
+eft_status load_kernel(Kernel *kernel) {
+    TRY(build_kernel(kernel));
+    if (!is_gpu(kernel->device))
+        kernel->state = KERNEL_LOADED;
+    if (kernel->state == KERNEL_LOADED)
+        return EFT_OK;
+    TRY(check_not_forked());
+    pthread_mutex_lock(&kernel->lock);
+    eft_status status = kernel->state == KERNEL_LOADED ? EFT_OK : load_binary(kernel);
+    if (status == EFT_OK)
+        kernel->state = KERNEL_LOADED;
+    pthread_mutex_unlock(&kernel->lock);
+    return status;
+}
+
+void free_kernel(Kernel *kernel) {
+    if (!kernel)
+        return;
+    compiler_free(&kernel->compiler);
+    free(kernel->name);
+    free(kernel->ir);
+    free(kernel->slots);
+    free(kernel->dump_prefix);
+    free(kernel->failure_message);
+    free(kernel->binary.storage);
+    free(kernel);
+}

@@ -1,0 +1,90 @@
+/* One specialisation of a kernel for one device, on its way from source to launch.
+ *
+ * It is lowered on the thread that asked for it, since the front end calls back into its host. Building it,
+ * which takes the time, needs no host and may happen on any thread. Loading it is quick but holds a lock in
+ * the driver, so it is left until the kernel is wanted. */
+#ifndef EFT_RUNTIME_KERNEL_H
+#define EFT_RUNTIME_KERNEL_H
+
+#include "cpu/cpu.h"
+#include "front/front.h"
+#include "runtime/cache.h"
+#include "runtime/device.h"
+
+#include <pthread.h>
+
+/* A GPU takes 4 KiB of parameters. */
+enum { MAX_ARGUMENTS = 512 };
+
+/* Options that change the generated code. */
+typedef struct {
+    int num_warps, num_stages;
+    int max_registers; /* 0 for no limit. */
+} Options;
+#define DEFAULT_OPTIONS ((Options){.num_warps = 4, .num_stages = 3})
+
+/* What a launch needs to know of one run-time parameter. */
+typedef struct {
+    Dtype dtype;
+    bool is_pointer;
+    bool is_written; /* The kernel may store through it. */
+    int divisor;
+} Slot;
+
+typedef enum { KERNEL_LOWERED, KERNEL_FAILED, KERNEL_BUILT, KERNEL_LOADED } KernelState;
+
+typedef struct eft_kernel {
+    Device *device;
+    Options options;
+    Target target;
+    char *name;
+    char *ir; /* As the front end made it. */
+    Slot *slots;
+    int slot_count;
+    int cpu_threads; /* For eft_launch; 0 for all. */
+    Digest key;      /* Of everything that the generated code depends on. */
+    /* From the environment when it was lowered, since other threads cannot safely read that. */
+    bool is_verified;
+    char *dump_prefix;
+
+    pthread_mutex_t lock; /* Held to advance the state. The fields of a state are fixed once it is reached. */
+    _Atomic KernelState state;
+    /* KERNEL_LOWERED. A GPU's kernel gives these up once built. */
+    Compiler compiler;
+    Function *function;
+    /* KERNEL_FAILED */
+    eft_status failure;
+    char *failure_message;
+    /* KERNEL_BUILT */
+    CpuProgram *cpu_program;
+    Binary binary;
+    bool is_from_disk;
+    /* KERNEL_LOADED */
+    CudaModule module;
+    CudaFunction entry;
+    int registers, local_bytes; /* Of a thread. */
+} Kernel;
+
+/* Fills in a request for the front end, allocating in the kernel's arena. May fail as any stage does. */
+typedef void RequestMaker(Compiler *compiler, FrontRequest *request, void *context);
+
+/* On EFT_OK the caller owns a lowered *kernel. */
+eft_status create_kernel(Device *device, Options options, RequestMaker *make_request, void *context,
+                         Kernel **kernel);
+/* Each does what is left to do, so it is cheap to repeat. A kernel that cannot be built fails every time. */
+eft_status build_kernel(Kernel *kernel);
+eft_status load_kernel(Kernel *kernel);
+/* Leaves the code on the GPU, where a queued launch or a captured graph may still need it. */
+void free_kernel(Kernel *kernel);
+
+/* Runs a loaded kernel, on a GPU too: there `launch` lends only its grid and the bits of its arguments. */
+eft_status launch_kernel(const Kernel *kernel, CudaStream stream, const CpuLaunch *launch);
+
+/* Between the files that implement the above. */
+
+/* Sets `is_written` in the slot of each parameter. */
+void find_written_parameters(const Function *function, Slot *slots);
+eft_status assemble(Device *gpu, const GpuProgram *program, Binary *binary);
+eft_status load_binary(Kernel *kernel);
+
+#endif

@@ -1,0 +1,109 @@
+/* From PTX to a running kernel: assembling, loading and launching. */
+#include "runtime/kernel.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { JIT_ERROR_LOG = 5, JIT_ERROR_LOG_SIZE = 6, JIT_INPUT_PTX = 1 };
+enum { FUNCTION_MAX_THREADS = 0, FUNCTION_LOCAL_BYTES = 3, FUNCTION_REGISTERS = 4, FUNCTION_MAX_SHARED = 8 };
+enum { SHARED_BYTES_WITHOUT_ASKING = 48 * 1024, MAX_GRID_Y_AND_Z = 65535 };
+
+/* cuModuleLoadData would assemble PTX too, but under a lock; the linker runs on many threads at once. */
+static eft_status run_linker(const GpuProgram *program, Binary *binary) {
+    char log[4096] = "", action[sizeof log + 256];
+    int options[] = {JIT_ERROR_LOG, JIT_ERROR_LOG_SIZE};
+    void *values[] = {log, (void *)(sizeof log - 1)}, *cubin = NULL;
+    size_t size = 0;
+    CudaLinker linker;
+    TRY(check_driver(driver.cuLinkCreate(COUNT_OF(options), options, values, &linker),
+                     "start the driver's assembler"));
+    CudaResult result = driver.cuLinkAddData(linker, JIT_INPUT_PTX, program->ptx, strlen(program->ptx) + 1,
+                                             program->entry, 0, NULL, NULL);
+    if (!result)
+        result = driver.cuLinkComplete(linker, &cubin, &size);
+    bool is_packed = !result && pack_binary(program, cubin, size, binary);
+    driver.cuLinkDestroy(linker);
+    if (!result)
+        return is_packed ? EFT_OK : FAIL_FOR_MEMORY();
+    snprintf(action, sizeof action, *log ? "assemble %.200s (%s)" : "assemble %.200s%s", program->entry, log);
+    return check_driver(result, action);
+}
+
+eft_status assemble(Device *gpu, const GpuProgram *program, Binary *binary) {
+    bool was_pushed;
+    TRY(enter_gpu(gpu, &was_pushed));
+    eft_status status = run_linker(program, binary);
+    leave_gpu(was_pushed);
+    return status;
+}
+
+static eft_status prepare_entry(Kernel *kernel) {
+    const char *action = "load a kernel";
+    const GpuProgram *program = &kernel->binary.program;
+    int max_threads;
+    TRY(check_driver(driver.cuModuleGetFunction(&kernel->entry, kernel->module, program->entry), action));
+    TRY(check_driver(driver.cuFuncGetAttribute(&kernel->registers, FUNCTION_REGISTERS, kernel->entry),
+                     action));
+    TRY(check_driver(driver.cuFuncGetAttribute(&kernel->local_bytes, FUNCTION_LOCAL_BYTES, kernel->entry),
+                     action));
+    TRY(check_driver(driver.cuFuncGetAttribute(&max_threads, FUNCTION_MAX_THREADS, kernel->entry), action));
+    if (program->threads > max_threads)
+        return FAIL(
+            EFT_ERROR_RESOURCES,
+            "%s has %d threads, but at %d registers each only %d fit\nhint: lower num_warps or maxnreg",
+            kernel->name, program->threads, kernel->registers, max_threads);
+    if (program->shared_bytes <= SHARED_BYTES_WITHOUT_ASKING)
+        return EFT_OK;
+    return check_driver(driver.cuFuncSetAttribute(kernel->entry, FUNCTION_MAX_SHARED, program->shared_bytes),
+                        "reserve shared memory");
+}
+
+eft_status load_binary(Kernel *kernel) {
+    bool was_pushed;
+    TRY(enter_gpu(kernel->device, &was_pushed));
+    eft_status status =
+        check_driver(driver.cuModuleLoadData(&kernel->module, kernel->binary.cubin), "load a kernel");
+    if (status == EFT_OK && (status = prepare_entry(kernel)) != EFT_OK)
+        driver.cuModuleUnload(kernel->module);
+    leave_gpu(was_pushed);
+    return status;
+}
+
+static eft_status launch_on_gpu(const Kernel *kernel, CudaStream stream, const CpuLaunch *launch) {
+    const uint32_t *grid = launch->grid;
+    if (grid[1] > MAX_GRID_Y_AND_Z || grid[2] > MAX_GRID_Y_AND_Z)
+        return FAIL(EFT_ERROR_ARGUMENT,
+                    "the grid of %s is (%u, %u, %u), but a GPU takes at most %d along axes 1 and 2\n"
+                    "hint: put the long extent on axis 0",
+                    kernel->name, grid[0], grid[1], grid[2], MAX_GRID_Y_AND_Z);
+    /* The driver reads as many bytes of each as it needs, and every host of a GPU is little-endian. */
+    void *parameters[MAX_ARGUMENTS];
+    for (int i = 0; i < kernel->slot_count; i++)
+        parameters[i] = (void *)&launch->arguments[i].bits;
+    const GpuProgram *program = &kernel->binary.program;
+    eft_status status;
+    CALL_ON_GPU(status, kernel->device,
+                cuLaunchKernel(kernel->entry, grid[0], grid[1], grid[2], (unsigned)program->threads, 1, 1,
+                               (unsigned)program->shared_bytes, stream, parameters, NULL),
+                "launch a kernel");
+    return status;
+}
+
+static eft_status launch_on_cpu(const Kernel *kernel, const CpuLaunch *launch) {
+    char *message = NULL;
+    if (run_cpu_program(kernel->cpu_program, launch, &message))
+        return EFT_OK;
+    eft_status status = message ? FAIL(EFT_ERROR_FAULT, "%s", message) : FAIL_FOR_MEMORY();
+    free(message);
+    return status;
+}
+
+eft_status launch_kernel(const Kernel *kernel, CudaStream stream, const CpuLaunch *launch) {
+    const uint32_t *grid = launch->grid;
+    if ((grid[0] | grid[1] | grid[2]) > INT32_MAX)
+        return FAIL(EFT_ERROR_ARGUMENT, "the grid of %s has an extent of 2^31 or more", kernel->name);
+    if (!grid[0] || !grid[1] || !grid[2])
+        return EFT_OK;
+    return is_gpu(kernel->device) ? launch_on_gpu(kernel, stream, launch) : launch_on_cpu(kernel, launch);
+}
