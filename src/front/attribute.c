@@ -126,6 +126,7 @@ static Object *own_attribute(Front *front, Object *subject, const char *name) {
             return make_method(front, find_member(front, "int", name), subject);
         return tensor_attribute(front, subject, name); /* An argument that is 1 arrives as a constexpr. */
     case OBJECT_TENSOR: return tensor_attribute(front, subject, name);
+    case OBJECT_STRING: return make_method(front, find_member(front, "str", name), subject);
     case OBJECT_TYPE: return type_attribute(front, *subject->type, name);
     case OBJECT_TUPLE: return tuple_attribute(subject, name);
     case OBJECT_DESCRIPTOR: return descriptor_attribute(front, subject, name);

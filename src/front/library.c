@@ -16,21 +16,24 @@ struct PreludeFile {
 };
 
 /* clang-format off */
-/*    file       shelf */
-#define PRELUDE_FILES(X)            \
-    X(core,       "tl")             \
-    X(reductions, "tl")             \
-    X(sorting,    "tl")             \
-    X(philox,     "tl")             \
-    X(elementary, "tl.math")        \
-    X(libdevice,  "libdevice")      \
-    X(special,    "libdevice")      \
-    X(numerics,   "numerics")       \
-    X(descriptor, "descriptor")     \
-    X(cuda,       "tl.extra.cuda")  \
-    X(sizes,      "triton")         \
-    X(python,     "builtins")       \
-    X(python_int, "int")            \
+/*    file         shelf */
+#define PRELUDE_FILES(X)             \
+    X(core,        "tl")             \
+    X(reductions,  "tl")             \
+    X(sorting,     "tl")             \
+    X(philox,      "tl")             \
+    X(elementary,  "tl.math")        \
+    X(libdevice,   "libdevice")      \
+    X(conversions, "libdevice")      \
+    X(special,     "libdevice")      \
+    X(numerics,    "numerics")       \
+    X(descriptor,  "descriptor")     \
+    X(ptx,         "ptx")            \
+    X(target,      "tl.target_info") \
+    X(cuda,        "tl.extra.cuda")  \
+    X(sizes,       "triton")         \
+    X(python,      "builtins")       \
+    X(python_int,  "int")            \
     X(python_math, "math")
 /* clang-format on */
 
@@ -40,7 +43,7 @@ PRELUDE_FILES(AS_DECLARATION)
 static const PreludeFile files[] = {PRELUDE_FILES(AS_FILE)};
 
 static const Builtin *const tables[] = {memory_builtins,  shape_builtins,  compute_builtins,
-                                        combine_builtins, window_builtins, python_builtins};
+                                        combine_builtins, window_builtins, python_builtins, string_builtins};
 
 typedef struct {
     const char *name;
@@ -55,6 +58,7 @@ static const Namespace namespaces[] = {
     {"tl.extra.libdevice", {"libdevice", "tl.math"}},
     {"tl.extra.cuda.libdevice", {"libdevice", "tl.math"}},
     {"tl.extra.cuda", {"tl.extra.cuda"}},
+    {"tl.target_info", {"tl.target_info"}},
     {"triton", {"triton"}},
 };
 
@@ -74,6 +78,7 @@ static const struct {
     {"tl.extra.libdevice", OBJECT_NAMESPACE},
     {"tl.extra.cuda", OBJECT_NAMESPACE},
     {"tl.extra.cuda.libdevice", OBJECT_NAMESPACE},
+    {"tl.target_info", OBJECT_NAMESPACE},
     {"tl.PropagateNan", OBJECT_NAMESPACE},
     {"tl.PropagateNan.NONE", OBJECT_SYMBOL},
     {"tl.PropagateNan.ALL", OBJECT_SYMBOL},
@@ -171,7 +176,7 @@ Object *find_library(Front *front, const char *path) {
 }
 
 Object *find_prelude_global(Front *front, const PreludeFile *file, const char *name) {
-    static const char *const imports[] = {"tl", "ir", "libdevice", "numerics", "triton", "math", "builtins"};
+    static const char *const imports[] = {"tl", "ir", "libdevice", "numerics", "ptx", "math"};
     for (int i = 0; i < COUNT_OF(imports); i++)
         if (!strcmp(imports[i], name))
             return make_text(front, OBJECT_NAMESPACE, imports[i]);

@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "front/builtin/builtin.h"
 
+#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -41,7 +42,19 @@ static Object *to_float(Front *front, Call call) {
     return make_float(front, read_number(front, call.arguments[0], "tl.float32"));
 }
 
+static Object *read_integer(Front *front, const char *text, int base) {
+    bool is_negative = *text == '-';
+    char *end = NULL;
+    errno = 0;
+    Integer size = base == 0 || (base >= 2 && base <= 36) ? strtoull(text + is_negative, &end, base) : 0;
+    if (!end || *end || end == text + is_negative || errno)
+        reject(front, NULL, "'%s' is not an integer of up to 64 bits", text);
+    return make_integer(front, is_negative ? -size : size);
+}
+
 static Object *to_int(Front *front, Call call) {
+    if (call.arguments[0]->kind == OBJECT_STRING)
+        return read_integer(front, call.arguments[0]->text, expect_integer(front, call.arguments[1], "the base"));
     if (is_integer(call.arguments[0]))
         return make_integer(front, call.arguments[0]->integer);
     double real = read_number(front, call.arguments[0], "tl.int32");
@@ -183,7 +196,7 @@ const Builtin python_builtins[] = {
     {"builtins.list", "items=()", to_tuple},
     {"builtins.str", "x", to_string},
     {"builtins.float", "x", to_float},
-    {"builtins.int", "x", to_int},
+    {"builtins.int", "x, base=10", to_int},
     {"builtins.isinstance", "x, classes", isinstance},
     {"builtins.hasattr", "x, name", hasattr},
     {"builtins.getattr", "x, name, *default", getattr},

@@ -8,6 +8,7 @@ A file sees the definitions of its own shelf (see library.c) and the namespaces 
 """
 
 import ir
+import ptx
 import tl
 
 CONSTEXPR_0 = 0
@@ -230,6 +231,13 @@ def dot_scaled(
     left = _rescale(lhs, lhs_scale, lhs_format, lhs_k_pack).to(dtype)
     right = _rescale(trans(rhs), rhs_scale, rhs_format, rhs_k_pack).to(dtype)
     return dot(left, trans(right), acc, out_dtype=out_dtype)
+
+
+def inline_asm_elementwise(asm, constraints, args, dtype, is_pure, pack):
+    assert pack == 1, ("inline PTX is supported only with pack=1", "write it for one element, or with tl")
+    several = isinstance(dtype, tuple)
+    outputs = ptx.run(asm, [tl.to_tensor(each) for each in args], dtype if several else (dtype,))
+    return outputs if several else outputs[0]
 
 
 def _experimental_make_tensor_descriptor(base, shape, strides, block_shape):

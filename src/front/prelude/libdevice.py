@@ -1,1 +1,389 @@
-"""libdevice."""
+"""CUDA's device mathematics, under its names. What is the same as in `tl.math` is found there."""
+
+import math
+
+import ir
+import libdevice
+import numerics
+import tl
+
+# Exponentials and logarithms.
+
+
+def exp(x):
+    return numerics.exp(numerics.real(x, "exp"))
+
+
+def exp10(x):
+    x = numerics.real(x, "exp10")
+    high = numerics.like(math.log(10), x.dtype)  # What rounding takes from it is added back below.
+    return numerics.exp_of_product(x, high, numerics.pick(x, -3.197543673785701e-08, -2.1707562233822494e-16))
+
+
+def expm1(x):
+    x = numerics.real(x, "expm1")
+    p, n = numerics.split_exp(x)
+    power = numerics.power_of_two(n, x.dtype)
+    return tl.where(tl.abs(n) < 64, numerics.fma(p, power, power - 1), numerics.scale(1 + p, n) - 1)
+
+
+def log10(x):
+    x = numerics.real(x, "log10")
+    n, f, c = numerics.split_log(x)
+    return numerics.finish_log(x, numerics.fma(n, math.log10(2), (f - c) * math.log10(math.e)))
+
+
+def log1p(x):
+    x = numerics.real(x, "log1p")
+    near = 1 + x
+    return numerics.log(near) + tl.where((near > 0) & (near < math.inf), (x - (near - 1)) / near, 0)
+
+
+def pow(x, y):
+    x, y = numerics.reals(x, y, "pow")
+    size = tl.abs(x)
+    # The logarithm needs more bits than the result has: fp32 borrows them from fp64, and fp64 from a tail.
+    wide = size.to(tl.float64)
+    n, f, c = numerics.split_log(wide)
+    high, low = numerics.exact_sum(n * numerics.LN2_HIGH, f)
+    high, low = numerics.exact_sum(high, low + (n * numerics.LN2_LOW - c))
+    power = numerics.exp_of_product(y.to(tl.float64), numerics.finish_log(wide, high), low).to(x.dtype)
+    is_whole = trunc(y) == y
+    power = tl.where(size == 1, tl.where(y == y, 1, y), power)
+    power = tl.where(is_whole & (trunc(y * 0.5) != y * 0.5), numerics.with_sign(power, x), power)
+    power = tl.where((x < 0) & (size < math.inf) & ~is_whole, math.nan, power)
+    return tl.where((y == 0) | (x == 1), 1, power)
+
+
+def cbrt(x):
+    size = tl.abs(numerics.real(x, "cbrt"))
+    guess = numerics.exp(numerics.log(size) * (1 / 3))
+    root = guess + (numerics.divide(size, guess * guess) - guess) * (1 / 3)
+    return numerics.with_sign(tl.where((size > 0) & (size < math.inf), root, size), x)
+
+
+def rcbrt(x):
+    return numerics.divide(1, cbrt(x))
+
+
+def hypot(x, y):
+    x, y = [tl.abs(each) for each in numerics.reals(x, y, "hypot")]
+    large, small = tl.maximum(x, y), tl.minimum(x, y, tl.PropagateNan.ALL)
+    ratio = tl.where(small == 0, 0, numerics.divide(small, large))
+    return tl.where(large == math.inf, large, large * tl.sqrt_rn(numerics.fma(ratio, ratio, 1)))
+
+
+def rhypot(x, y):
+    return numerics.divide(1, hypot(x, y))
+
+
+def norm3d(x, y, z):
+    return hypot(hypot(x, y), z)
+
+
+def rnorm3d(x, y, z):
+    return rhypot(hypot(x, y), z)
+
+
+def norm4d(x, y, z, w):
+    return hypot(hypot(x, y), hypot(z, w))
+
+
+def rnorm4d(x, y, z, w):
+    return rhypot(hypot(x, y), hypot(z, w))
+
+
+# Circular and hyperbolic functions.
+
+
+def tan(x):
+    quadrant, r = numerics.quarter_turns(numerics.real(x, "tan"))
+    sine, cosine = numerics.sine_in_quadrant(quadrant, r), numerics.sine_in_quadrant(quadrant + 1, r)
+    return numerics.with_sign(numerics.divide(sine, cosine), x)
+
+
+def _sine_of_half_turns(x, quadrants):
+    x = x - 2 * rint(x * 0.5)
+    n = rint(2 * x)
+    return numerics.sine_in_quadrant(n.to(tl.int32) + quadrants, (x - 0.5 * n) * math.pi)
+
+
+def sinpi(x):
+    return _sine_of_half_turns(numerics.real(x, "sinpi"), 0)
+
+
+def cospi(x):
+    return _sine_of_half_turns(numerics.real(x, "cospi"), 1)
+
+
+def atan(x):
+    size = tl.abs(numerics.real(x, "atan"))
+    is_far, is_near = size > math.sqrt(2) + 1, size < math.sqrt(2) - 1
+    turned = numerics.divide(tl.where(is_far, -1, size - 1), tl.where(is_far, size, size + 1))
+    t = tl.where(is_near, size, turned)
+    terms = [(-1) ** k / (2 * k + 1) for k in range(1, numerics.pick(x, 9, 20))]
+    angle = numerics.fma(t * t * t, numerics.polynomial(t * t, terms), t)
+    eighths = tl.where(is_near, 0, tl.where(is_far, 2, 1)).to(x.dtype)
+    return numerics.with_sign(numerics.fma(eighths, math.pi / 4, angle), x)
+
+
+def atan2(y, x):
+    y, x = numerics.reals(y, x, "atan2")
+    slope = tl.where(tl.abs(y) == tl.abs(x), (y != 0).to(x.dtype), tl.abs(numerics.divide(y, x)))
+    angle = atan(slope)
+    return numerics.with_sign(tl.where(numerics.bits_of(x) < 0, math.pi - angle, angle), y)
+
+
+def asin(x):
+    x = numerics.real(x, "asin")
+    return atan2(x, tl.sqrt_rn((1 - x) * (1 + x)))
+
+
+def acos(x):
+    x = numerics.real(x, "acos")
+    return atan2(tl.sqrt_rn((1 - x) * (1 + x)), x)
+
+
+def _half_exp(x):
+    p, n = numerics.split_exp(x)
+    return numerics.scale(1 + p, n - 1)
+
+
+def sinh(x):
+    size = tl.abs(numerics.real(x, "sinh"))
+    e = expm1(size)
+    return numerics.with_sign(tl.where(size < 20, 0.5 * (e + e / (e + 1)), _half_exp(size)), x)
+
+
+def cosh(x):
+    half = _half_exp(tl.abs(numerics.real(x, "cosh")))
+    return half + 0.25 / half
+
+
+def tanh(x):
+    p, n = numerics.split_exp(2 * numerics.limited(tl.abs(numerics.real(x, "tanh")), 20.0))
+    power = numerics.power_of_two(n, x.dtype)
+    e = numerics.fma(p, power, power - 1)
+    return numerics.with_sign(tl.where(tl.abs(x) > numerics.pick(x, 8, 19), 1 - 2 / (e + 2), e / (e + 2)), x)
+
+
+def asinh(x):
+    size = tl.abs(numerics.real(x, "asinh"))
+    is_huge = size > 2**28
+    excess = tl.where(is_huge, size, size + size * size / (1 + tl.sqrt_rn(1 + size * size)))
+    return numerics.with_sign(log1p(excess) + is_huge.to(x.dtype) * numerics.LN2, x)
+
+
+def acosh(x):
+    t = numerics.real(x, "acosh") - 1
+    is_huge = t > 2**28
+    excess = tl.where(is_huge, t, t + tl.sqrt_rn(t * (t + 2)))
+    return tl.where(t < 0, math.nan, log1p(excess) + is_huge.to(x.dtype) * numerics.LN2)
+
+
+def atanh(x):
+    size = tl.abs(numerics.real(x, "atanh"))
+    return numerics.with_sign(0.5 * log1p(numerics.divide(2 * size, 1 - size)), x)
+
+
+# The GPU's approximations, on fp32.
+
+
+def _single(x, use):
+    x = ir.number(x, use)
+    assert x.dtype == tl.float32, (f"{use} takes fp32, but this is {x}", "cast it with .to(tl.float32)")
+    return x
+
+
+def fast_expf(x):
+    return tl.exp(_single(x, "fast_expf"))
+
+
+def fast_exp10f(x):
+    return tl.exp2(_single(x, "fast_exp10f") * math.log2(10))
+
+
+def fast_log2f(x):
+    return ir.apply("fast_log2", _single(x, "fast_log2f"))
+
+
+def fast_logf(x):
+    return fast_log2f(x) * numerics.LN2
+
+
+def fast_log10f(x):
+    return fast_log2f(x) * math.log10(2)
+
+
+def fast_powf(x, y):
+    return tl.exp2(y * fast_log2f(x))
+
+
+def fast_sinf(x):
+    return ir.apply("fast_sin", _single(x, "fast_sinf"))
+
+
+def fast_cosf(x):
+    return ir.apply("fast_cos", _single(x, "fast_cosf"))
+
+
+def fast_tanf(x):
+    return fast_sinf(x) / fast_cosf(x)
+
+
+def fast_tanhf(x):
+    return 1 - 2 / (fast_expf(2 * x) + 1)
+
+
+def fast_dividef(x, y):
+    return _single(x, "fast_dividef") / y
+
+
+# Rounding, and the parts of a float.
+
+
+def trunc(x):
+    return ir.apply("trunc", numerics.real(x, "trunc"))
+
+
+def rint(x):
+    return ir.apply("rint", numerics.real(x, "rint"))
+
+
+def nearbyint(x):
+    return rint(x)
+
+
+def round(x):
+    size = tl.abs(numerics.real(x, "round"))
+    return numerics.with_sign(trunc(size) + (size - trunc(size) >= 0.5), x)
+
+
+def llrint(x):
+    return rint(x).to(tl.int64)
+
+
+def llround(x):
+    return round(x).to(tl.int64)
+
+
+def fmod(x, y):
+    x, y = numerics.reals(x, y, "fmod")
+    return x % y
+
+
+def remainder(x, y):
+    x, y = numerics.reals(x, y, "remainder")
+    y = tl.abs(y)
+    rest = tl.abs(x) % (2 * y)
+    once = rest - y
+    return numerics.with_sign(tl.where(rest <= y - rest, rest, tl.where(once < y - once, once, once - y)), x)
+
+
+def fdim(x, y):
+    x, y = numerics.reals(x, y, "fdim")
+    return tl.where(x <= y, 0, x - y)
+
+
+def min(x, y):
+    return tl.minimum(x, y)
+
+
+def max(x, y):
+    return tl.maximum(x, y)
+
+
+def saturatef(x):
+    return tl.clamp(_single(x, "saturatef"), 0.0, 1.0)
+
+
+def isnan(x):
+    return ir.number(x, "isnan") != x
+
+
+def isinf(x):
+    return tl.abs(x) == math.inf
+
+
+def finitef(x):
+    return tl.abs(x) < math.inf
+
+
+def isfinited(x):
+    return finitef(x)
+
+
+def signbit(x):
+    return (numerics.bits_of(numerics.real(x, "signbit")) < 0).to(tl.int32)
+
+
+def copysign(x, y):
+    x, y = numerics.reals(x, y, "copysign")
+    return numerics.with_sign(tl.abs(x), y)
+
+
+def nextafter(x, y):
+    x, y = numerics.reals(x, y, "nextafter")
+    bits = tl.where(x == 0, 1, numerics.bits_of(x) + tl.where((x < y) == (x > 0), 1, -1))
+    moved = bits.to(x.dtype, bitcast=True)
+    moved = tl.where(x == 0, numerics.with_sign(moved, y), moved)
+    return tl.where(x == y, y, tl.where(isnan(x) | isnan(y), math.nan, moved))
+
+
+def ldexp(x, n):
+    x = numerics.real(x, "ldexp")
+    bound = 2 * x.dtype.exponent_bias - 2
+    m, exponent = numerics.decompose(tl.abs(x), 1.0)
+    exponent = tl.clamp(exponent + tl.clamp(tl._integers(n, "ldexp"), -2 * bound, 2 * bound), -bound, bound)
+    return tl.where((x != 0) & finitef(x), numerics.with_sign(numerics.scale(m, exponent), x), x)
+
+
+def scalbn(x, n):
+    return ldexp(x, n)
+
+
+def ilogb(x):
+    exponent = numerics.decompose(tl.abs(numerics.real(x, "ilogb")), 1.0)[1]
+    return tl.where(isinf(x), 2**31 - 1, tl.where((x == 0) | isnan(x), -(2**31), exponent))
+
+
+def logb(x):
+    return numerics.finish_log(tl.abs(x), ilogb(x).to(x.dtype))
+
+
+# Arithmetic with a stated rounding. As fused operations, these cannot be merged with their neighbours.
+
+
+def add_rn(x, y):
+    x, y = numerics.reals(x, y, "add_rn")
+    return numerics.fma(x, 1, y)
+
+
+def sub_rn(x, y):
+    x, y = numerics.reals(x, y, "sub_rn")
+    return numerics.fma(y, -1, x)
+
+
+def mul_rn(x, y):
+    x, y = numerics.reals(x, y, "mul_rn")
+    return numerics.fma(x, y, copysign(numerics.like(0, x.dtype), -1))
+
+
+def fma_rn(x, y, z):
+    return tl.fma(x, y, z)
+
+
+def rcp_rn(x):
+    return numerics.divide(1, numerics.real(x, "rcp_rn"))
+
+
+def rsqrt_rn(x):
+    return numerics.divide(1, tl.sqrt_rn(_single(x, "rsqrt_rn").to(tl.float64))).to(tl.float32)
+
+
+def mul_rz(x, y):
+    return libdevice.double2float_rz(_single(x, "mul_rz").to(tl.float64) * _single(y, "mul_rz"))
+
+
+def div_rz(x, y):
+    return libdevice.double2float_rz(_single(x, "div_rz").to(tl.float64) / _single(y, "div_rz"))

@@ -130,6 +130,19 @@ def exp(x, tail=None):
     return scale(1 + p, n)
 
 
+def exp_of_product(x, high, low):
+    """exp(x (high + low)), without the rounding error of the product."""
+    product = fma(x, high, 0)
+    return exp(product, fma(x, low, fma(x, high, -product)))
+
+
+def exact_sum(a, b):
+    """The rounded sum, and what the rounding lost."""
+    total = a + b
+    from_b = total - a
+    return total, (a - (total - from_b)) + (b - from_b)
+
+
 def exp2(x):
     x = limited(x, pick(x, 250.0, 2000.0))
     n = ir.apply("rint", x)
@@ -213,9 +226,8 @@ def erfcx(x):
 
 
 def gaussian(x, factor):
-    """exp(factor x^2), for a power of two. The square's rounding error would grow with it, so it is kept."""
-    x = limited(x, 1e4)
-    return exp(factor * (x * x), factor * fma(x, x, -(x * x)))
+    """exp(factor x^2), where the factor is a power of two."""
+    return exp_of_product(x, factor * x, 0)
 
 
 def erf(x):
