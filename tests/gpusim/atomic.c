@@ -124,10 +124,26 @@ static void decode_fence(Parser *parser) {
     need_choice(parser, "cta gpu sys");
 }
 
+/* It covers the writes that this warp knows of, so the writer or the reader may be the one to fence. */
+static void run_proxy_fence(Step *step) {
+    Knowledge *known = &step->warp->known;
+    for (int agent = 0; agent < MAX_WARPS; agent++)
+        known->fenced[agent] =
+            known->seen[agent] > step->shared.barrier_at ? known->seen[agent] : step->shared.barrier_at;
+    known->fenced[step->warp->index] = step->shared.clock;
+}
+
+static void decode_proxy_fence(Parser *parser) {
+    if (take_choice(parser, "global shared::cta shared::cluster") == 0)
+        parser->instruction->run = run_fence;
+}
+
 const Opcode atomic_opcodes[] = {
     {"atom", WORD_TYPES | HALF_TYPES, run_atomic, NULL, decode_atomic},
     {"red", WORD_TYPES | HALF_TYPES, run_atomic, NULL, decode_atomic},
     {"membar", 0, run_fence, NULL, decode_membar},
+    {"fence.proxy.async", 0, run_proxy_fence, NULL, decode_proxy_fence, 90, 80},
+    {"fence.mbarrier_init.release.cluster", 0, run_fence, NULL, NULL, 90, 80},
     {"fence", 0, run_fence, NULL, decode_fence, 70, 60},
     {NULL},
 };

@@ -1,4 +1,4 @@
-/* Control flow, barriers and the instructions through which a warp's lanes exchange values. */
+/* Control flow, and the instructions through which a warp's lanes exchange values. */
 #include "machine.h"
 #include "parser.h"
 
@@ -14,18 +14,7 @@ static void decode_exit(Parser *parser) {
 }
 
 static void run_trap(Step *step) {
-    fault(step, (uint32_t)__builtin_ctz(step->mask), CUDA_ERROR_LAUNCH_FAILED, "trap");
-}
-
-static void decode_barrier(Parser *parser) {
-    parser->instruction->flow = FLOW_BARRIER;
-    parser->instruction->converges = true;
-    if (parser->mnemonic.start[3] != '.')
-        take(parser, "aligned");
-    if (read_literal(parser) > 15)
-        refuse(parser, "barriers are numbered from 0 to 15");
-    if (word_is(parser->token, ","))
-        refuse(parser, "gpusim has only barriers of the whole block");
+    fault(step, first_lane(step->mask), CUDA_ERROR_LAUNCH_FAILED, "trap");
 }
 
 /* The member mask is the last operand of every warp-level instruction. */
@@ -47,7 +36,7 @@ static inline LaneMask members_of(Step *step, uint32_t lane) {
 static void run_warp_barrier(Step *step) {
     FOR_EACH_BIT (lane, step->mask)
         members_of(step, lane);
-    step->warp->synchronized_at = step->shared.clock;
+    step->warp->known.seen[step->warp->index] = step->shared.clock;
 }
 
 enum { UP, DOWN, BUTTERFLY, INDEXED };
@@ -150,17 +139,30 @@ static void run_activemask(Step *step) {
         step->out[0][lane] = step->mask;
 }
 
+static void run_elect(Step *step) {
+    FOR_EACH_BIT (lane, step->mask) {
+        step->out[0][lane] = first_lane(members_of(step, lane));
+        step->out[1][lane] = step->out[0][lane] == lane;
+    }
+}
+
+static void decode_elect(Parser *parser) {
+    read_output(parser, B32);
+    if (!read_second_output(parser))
+        refuse(parser, "needs a predicate, as in _|p");
+    read_members(parser);
+}
+
 const Opcode control_opcodes[] = {
     {"bra", 0, NULL, NULL, decode_branch},
     {"ret", 0, NULL, NULL, decode_exit},
     {"exit", 0, NULL, NULL, decode_exit},
     {"trap", 0, run_trap},
-    {"bar.sync", 0, NULL, NULL, decode_barrier},
-    {"barrier.sync", 0, NULL, NULL, decode_barrier, 0, 60},
     {"bar.warp.sync", 0, run_warp_barrier, NULL, read_members, 0, 60},
     {"shfl.sync", SET(B32), run_shuffle, NULL, decode_shuffle, 0, 60},
     {"vote.sync", SET(B32) | SET(PRED), run_vote, NULL, decode_vote, 0, 60},
     {"redux.sync", SET(B32) | SET(U32) | SET(S32), run_redux, "tt", decode_redux, 80, 70},
+    {"elect.sync", 0, run_elect, NULL, decode_elect, 90, 80},
     {"activemask", SET(B32), run_activemask, "t", NULL, 0, 62},
     {NULL},
 };

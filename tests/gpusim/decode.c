@@ -1,8 +1,10 @@
 /* Finds an instruction's row in the opcode tables and hands its modifiers to the row's decoder. */
 #include "parser.h"
 
-static const Opcode *const families[] = {move_opcodes,    integer_opcodes, float_opcodes, memory_opcodes,
-                                         control_opcodes, matrix_opcodes,  atomic_opcodes};
+/* The first row that matches wins, so the longer names that begin with cp.async come before it. */
+static const Opcode *const families[] = {move_opcodes,     integer_opcodes, float_opcodes,   bulk_opcodes,
+                                         mbarrier_opcodes, memory_opcodes,  control_opcodes, matrix_opcodes,
+                                         atomic_opcodes,   barrier_opcodes, wgmma_opcodes};
 
 void require(Parser *parser, int sm, int isa) {
     if (parser->program->target < sm)

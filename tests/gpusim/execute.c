@@ -1,4 +1,4 @@
-/* Runs a grid: one block after another, and in a block each warp as far as its next barrier. Odd blocks
+/* Runs a grid: one block after another, and in a block each warp until it has to wait. Odd blocks
  * take their warps in reverse, so a result that depends on the order of warps is wrong in some block. */
 #include "machine.h"
 
@@ -30,10 +30,6 @@ void fault(Step *step, uint32_t lane, CUresult status, const char *format, ...) 
     longjmp(step->escape, 1);
 }
 
-static uint32_t first_lane(LaneMask mask) {
-    return (uint32_t)__builtin_ctz(mask);
-}
-
 static _Noreturn void report_unwritten(Step *step, const Operand *operand, LaneMask lanes) {
     const char *name = step->launch.kernel->program->text + operand->name;
     fault(step, first_lane(lanes), CUDA_ERROR_LAUNCH_FAILED, "use of register %.*s, which was never written",
@@ -47,10 +43,6 @@ static inline const uint64_t *read_row(Step *step, const Operand *operand, LaneM
     if (unwritten)
         report_unwritten(step, operand, unwritten);
     return step->warp->rows[operand->slot];
-}
-
-static const Operand *outputs_of(const Step *step) {
-    return step->launch.kernel->operands.items + step->instruction->first_operand;
 }
 
 void check_written(Step *step, int input, LaneMask lanes) {
@@ -80,6 +72,8 @@ static inline void run_handler(Step *step) {
     const Operand *outputs = outputs_of(step), *inputs = outputs + instruction->output_count;
     for (int i = 0; i < instruction->input_count; i++)
         step->in[i] = read_row(step, &inputs[i], instruction->unchecked_inputs >> i & 1 ? 0 : step->mask);
+    if (step->warp->uses && !instruction->accumulator_count)
+        check_register_uses(step);
     instruction->run(step);
     for (int i = 0; i < instruction->output_count; i++) {
         write_row(step->warp->rows[outputs[i].slot], step->out[i], low_bits(outputs[i].bits), step->mask);
@@ -112,12 +106,11 @@ static void move_diverged(Warp *warp, LaneMask taken, uint32_t target, uint32_t 
         warp->active |= (LaneMask)(warp->lane_pc[lane] == warp->pc) << lane;
 }
 
-/* Returns the barrier at which the warp stopped, or NULL once it has exited. */
-static const Instruction *run_warp(Step *step, Warp *warp) {
+static void run_warp(Step *step, Warp *warp) {
     const Instruction *code = step->launch.kernel->code.items;
     step->warp = warp;
-    while (warp->alive) {
-        const Instruction *instruction = step->instruction = &code[warp->pc];
+    for (step->turn = TURN_GOES_ON; warp->alive && step->turn == TURN_GOES_ON;) {
+        const Instruction *instruction = step->instruction = warp->stopped_at = &code[warp->pc];
         if (step->budget_left-- == 0)
             fault(step, first_lane(warp->active), CUDA_ERROR_LAUNCH_TIMEOUT,
                   "runaway kernel: the block is still running after %llu warp instructions (GPUSIM_BUDGET)",
@@ -132,33 +125,34 @@ static const Instruction *run_warp(Step *step, Warp *warp) {
         if (instruction->flow == FLOW_NEXT) {
             if (mask)
                 run_handler(step);
+            if (step->turn == TURN_ENDS_AND_REPEATS)
+                return;
         } else if (instruction->flow == FLOW_BRANCH) {
             taken = mask;
             if (instruction->variant && taken && taken != warp->active)
                 fault(step, first_lane(taken), CUDA_ERROR_LAUNCH_FAILED,
                       "warp divergence: only lanes 0x%08x take a branch marked .uni", taken);
-        } else if (instruction->flow == FLOW_EXIT) {
+        } else {
             warp->alive &= ~mask;
             warp->active &= ~mask;
-        } else if (mask) {
-            if (mask != warp->present)
-                fault(step, first_lane(warp->present & ~mask), CUDA_ERROR_LAUNCH_FAILED,
-                      "barrier divergence: this thread misses a barrier that others in its warp reach");
-            warp->pc++;
-            return instruction;
         }
         if (warp->active == warp->alive && (!taken || taken == warp->active))
             warp->pc = taken ? (uint32_t)instruction->offset : warp->pc + 1;
         else
             move_diverged(warp, taken, (uint32_t)instruction->offset, warp->pc + 1);
     }
-    return NULL;
 }
 
 static void begin_warp(Step *step, Warp *warp) {
     warp->alive = warp->active = warp->present;
-    warp->stalled = warp->pc = warp->synchronized_at = 0;
-    warp->copies.count = 0;
+    warp->stalled = warp->pc = warp->group_steps = 0;
+    warp->wgmma_fences = warp->wgmma_committed = warp->wgmma_finished = 0;
+    warp->copies.count = warp->bulk_pins.count = warp->wgmma_pins.count = 0;
+    warp->known = (Knowledge){0};
+    warp->registers = step->launch.registers;
+    if (warp->uses)
+        memset(warp->uses, 0, step->launch.kernel->slot_count * sizeof *warp->uses);
+    memset(warp->bulk_groups, 0, sizeof warp->bulk_groups);
     memset(warp->committed_groups, 0, sizeof warp->committed_groups);
     memset(warp->written, 0, step->launch.kernel->slot_count * sizeof(LaneMask));
     memset(warp->written, 0xFF, FIXED_SLOTS * sizeof(LaneMask));
@@ -167,31 +161,56 @@ static void begin_warp(Step *step, Warp *warp) {
             warp->rows[SLOT_CTAID + axis][lane] = step->block_index[axis];
 }
 
-static _Noreturn void report_barrier_mismatch(Step *step, const Instruction *one, const Instruction *other) {
-    step->instruction = one ? one : other;
-    if (one && other)
-        fault(step, 0, CUDA_ERROR_LAUNCH_FAILED, "barrier divergence: another warp waits at PTX line %u",
-              other->line);
-    fault(step, 0, CUDA_ERROR_LAUNCH_FAILED, "barrier divergence: some warps exit while others wait here");
+static void forget_mbarriers(Step *step) {
+    while (step->mbarriers.count)
+        free(step->mbarriers.items[--step->mbarriers.count].deliveries.items);
+}
+
+static void begin_block(Step *step) {
+    step->budget_left = step->launch.budget;
+    step->idle_rounds = step->spare_registers = 0;
+    shared_begin_block(&step->shared);
+    forget_mbarriers(step);
+    if (step->launch.kernel->has_partial_barriers)
+        memset(step->barriers, 0, sizeof step->barriers);
+    for (uint32_t i = 0; i < step->warp_count; i++) {
+        begin_warp(step, &step->warps[i]);
+        step->group_steps[i / WARPGROUP].count = 0;
+    }
+}
+
+/* Gives each warp a turn, and returns one that has not exited, if there is any. */
+static Warp *run_round(Step *step, bool reversed) {
+    Warp *unfinished = NULL;
+    for (uint32_t i = 0; i < step->warp_count; i++) {
+        Warp *warp = &step->warps[reversed ? step->warp_count - 1 - i : i];
+        if (warp->alive && !warp->barrier) {
+            run_warp(step, warp);
+            if (!warp->alive && warp->bulk_pins.count)
+                fault(step, warp->bulk_pins.items[0].lane, CUDA_ERROR_LAUNCH_FAILED,
+                      "unfinished bulk store: exit without waiting for the one at PTX line %u",
+                      warp->bulk_pins.items[0].line);
+        }
+        /* One that polls says more about a deadlock than those that wait for it at a barrier. */
+        if (warp->alive && (!unfinished || !warp->barrier))
+            unfinished = warp;
+    }
+    return unfinished;
 }
 
 static void run_block(Step *step, bool reversed) {
-    step->budget_left = step->launch.budget;
-    shared_begin_block(&step->shared);
-    for (uint32_t i = 0; i < step->warp_count; i++)
-        begin_warp(step, &step->warps[i]);
-    for (;;) {
-        const Instruction *barrier = NULL;
-        for (uint32_t i = 0; i < step->warp_count; i++) {
-            const Instruction *stop = run_warp(step, &step->warps[reversed ? step->warp_count - 1 - i : i]);
-            if (i > 0 && stop != barrier)
-                report_barrier_mismatch(step, stop, barrier);
-            barrier = stop;
+    enum { PATIENCE = 1000 };
+    begin_block(step);
+    for (Warp *unfinished; (unfinished = run_round(step, reversed));) {
+        complete_block_barrier(step);
+        if (++step->idle_rounds == PATIENCE) {
+            step->warp = unfinished;
+            step->instruction = unfinished->stopped_at;
+            fault(step, 0, CUDA_ERROR_LAUNCH_TIMEOUT,
+                  "deadlock: every warp has exited or waits, this one here");
         }
-        if (!barrier)
-            return;
-        shared_barrier(step);
     }
+    check_warpgroups_finished(step);
 }
 
 static void create_warp(Warp *warp, const Launch *launch, uint32_t index, uint32_t threads) {
@@ -199,6 +218,8 @@ static void create_warp(Warp *warp, const Launch *launch, uint32_t index, uint32
     warp->present = (LaneMask)low_bits((int)(threads - index * LANES));
     warp->rows = must_have(aligned_alloc(sizeof(Row), launch->kernel->slot_count * sizeof(Row)));
     warp->written = must_have(malloc(launch->kernel->slot_count * sizeof(LaneMask)));
+    if (launch->kernel->has_wgmma)
+        warp->uses = must_have(malloc(launch->kernel->slot_count * sizeof *warp->uses));
     for (uint32_t lane = 0; lane < LANES; lane++) {
         for (uint32_t axis = 0, thread = index * LANES + lane; axis < 3; thread /= launch->block[axis++]) {
             warp->rows[SLOT_TID + axis][lane] = thread % launch->block[axis];
@@ -233,7 +254,8 @@ CUresult run_kernel(const Launch *launch, char report[MESSAGE_SIZE]) {
     step->warp_count = (threads + LANES - 1) / LANES;
     for (uint32_t i = 0; i < step->warp_count; i++)
         create_warp(&step->warps[i], launch, i, threads);
-    shared_create(&step->shared, launch->kernel->static_shared + launch->dynamic_shared);
+    shared_create(&step->shared, launch->kernel->static_shared + launch->dynamic_shared,
+                  launch->kernel->has_partial_barriers ? step->warp_count : 1);
 
     run_grid(step);
 
@@ -243,7 +265,14 @@ CUresult run_kernel(const Launch *launch, char report[MESSAGE_SIZE]) {
         free(step->warps[i].rows);
         free(step->warps[i].written);
         free(step->warps[i].copies.items);
+        free(step->warps[i].bulk_pins.items);
+        free(step->warps[i].wgmma_pins.items);
+        free(step->warps[i].uses);
     }
+    forget_mbarriers(step);
+    free(step->mbarriers.items);
+    for (int i = 0; i < MAX_WARPS / WARPGROUP; i++)
+        free(step->group_steps[i].items);
     free(step);
     return status;
 }

@@ -189,6 +189,7 @@ static void decode_setp(Parser *parser) {
         refuse(parser, "a packed comparison writes two predicates");
     read_input(parser, instruction->type);
     read_input(parser, instruction->type);
+    decode_combination(parser);
 }
 
 /* Three rows: f32 and f64, which every target has, then f16 and bf16 with the sm and ISA that they need. */

@@ -114,6 +114,29 @@ static void decode_lop3(Parser *parser) {
     parser->instruction->variant = (uint8_t)read_literal(parser);
 }
 
+/* `count` is a truth table, indexed by the outcome and the predicate. */
+static void run_combination(Step *step) {
+    step->instruction->compare(step);
+    for (int i = 0; i < step->instruction->output_count; i++)
+        for (int lane = 0; lane < LANES; lane++)
+            step->out[i][lane] =
+                step->instruction->count >> (2 * (step->out[i][lane] & 1) + (step->in[2][lane] & 1));
+}
+
+void decode_combination(Parser *parser) {
+    static const uint8_t tables[][2] = {{0x8, 0x4}, {0xE, 0xD}, {0x6, 0x9}};
+    Instruction *instruction = parser->instruction;
+    int operation = take_choice(parser, "and or xor");
+    if (operation < 0)
+        return;
+    expect(parser, ",");
+    instruction->count = tables[operation][accept(parser, "!")];
+    parser->needs_comma = false;
+    read_input(parser, PRED);
+    instruction->compare = instruction->run;
+    instruction->run = run_combination;
+}
+
 static void decode_setp(Parser *parser) {
     static const uint8_t outcomes[] = {2, 5, 1, 3, 4, 6, 1, 3, 4, 6};
     Type type = parser->instruction->type;
@@ -121,6 +144,7 @@ static void decode_setp(Parser *parser) {
                               : is_in(type, SIGNED_TYPES) ? "eq ne lt le gt ge"
                                                           : "eq ne lt le gt ge lo ls hi hs";
     parser->instruction->variant = outcomes[need_choice(parser, comparisons)];
+    decode_combination(parser);
 }
 
 #define NARROW_TYPES (INTEGER_TYPES & ~(SET(U64) | SET(S64)))

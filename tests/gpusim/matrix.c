@@ -1,11 +1,10 @@
 /* Tensor-core instructions. In every fragment, lane L holds row L / 4 (a column, for B) and the
  * (L % 4)th run of as many elements as fill a register; further registers step 8 rows, then along k. */
-#include "machine.h"
-#include "parser.h"
+#include "matrix.h"
 
 #include <math.h>
 
-enum { MAX_M = 16, N = 8, MAX_K = 32, ROW_BYTES = 16 };
+enum { N = 8, ROW_BYTES = 16 };
 
 /* Where the pair of 16-bit elements that `lane` holds sits in an 8x8 matrix. */
 static inline int element_index(int lane, int half, bool transposed) {
@@ -27,6 +26,12 @@ static void begin_matrix_access(Step *step) {
     shared_tick(step);
 }
 
+void distribute(Row fragment, const uint16_t matrix[64], bool transposed) {
+    for (int lane = 0; lane < LANES; lane++)
+        fragment[lane] = matrix[element_index(lane, 0, transposed)] |
+                         (uint64_t)matrix[element_index(lane, 1, transposed)] << 16;
+}
+
 static void run_ldmatrix(Step *step) {
     const bool transposed = step->instruction->variant;
     begin_matrix_access(step);
@@ -34,9 +39,7 @@ static void run_ldmatrix(Step *step) {
         uint16_t matrix[64];
         for (uint32_t row = 0, lane = 8 * i; row < 8; row++, lane++)
             memcpy(&matrix[8 * row], shared_read(step, lane, row_address(step, lane), ROW_BYTES), ROW_BYTES);
-        for (int lane = 0; lane < LANES; lane++)
-            step->out[i][lane] = matrix[element_index(lane, 0, transposed)] |
-                                 (uint64_t)matrix[element_index(lane, 1, transposed)] << 16;
+        distribute(step->out[i], matrix, transposed);
     }
 }
 
@@ -120,9 +123,7 @@ static void unpack(double *restrict values, const uint64_t *row, int index, Type
                 (double)(int64_t)extend(row[lane] >> shift & low_bits(type_info[type].bits), sign_bit(type));
 }
 
-/* Gathers an operand of `rows` x `k`, stored transposed; returns the input after its last register. */
-static const uint64_t *const *gather(double matrix[MAX_K][MAX_M], const uint64_t *const *in, int rows, int k,
-                                     Type type) {
+const uint64_t *const *gather(Factor matrix, const uint64_t *const *in, int rows, int k, Type type) {
     const int run = elements_per_register(type);
     for (int first_k = 0; first_k < k; first_k += 4 * run) {
         for (int first_row = 0; first_row < rows; first_row += 8, in++) {
@@ -147,14 +148,10 @@ static inline uint64_t encode_sum(double sum, const Instruction *instruction) {
 }
 
 /* Sums in double and rounds once. The manual leaves the order and rounding of the sum to the hardware. */
-static void run_mma(Step *step) {
-    const Instruction *instruction = step->instruction;
-    const int m = instruction->variant, k = instruction->count,
-              run = elements_per_register(instruction->type);
-    double a[MAX_K][MAX_M], b[MAX_K][MAX_M], products[MAX_M][N];
-    check_present(step, ALL_LANES);
-    const uint64_t *const *in = gather(a, step->in, m, k, instruction->source_type);
-    in = gather(b, in, N, k, instruction->second_source_type);
+void multiply_add(Row *results, Factor a, Factor b, const uint64_t *const *in, int m,
+                  const Instruction *instruction) {
+    const int k = instruction->count, run = elements_per_register(instruction->type);
+    double products[MAX_M][N];
     for (int first_row = 0; first_row < m; first_row += 4) {
         double sums[4][N] = {{0}};
         for (int i = 0; i < k; i++)
@@ -163,11 +160,11 @@ static void run_mma(Step *step) {
                     sums[row][column] += a[i][first_row + row] * b[i][column];
         memcpy(products[first_row], sums, sizeof sums);
     }
-    memset(step->out, 0, instruction->output_count * sizeof(Row));
+    memset(results, 0, (size_t)register_count(m * N, instruction->type) * sizeof(Row));
     for (int i = 0; i < m * N / LANES; i++) {
         double addends[LANES];
         unpack(addends, in[i / run], i % run, instruction->type);
-        uint64_t *out = step->out[i / run];
+        uint64_t *out = results[i / run];
         for (int lane = 0, shift = i % run * 16; lane < LANES; lane++) {
             double product = products[i / 2 * 8 + lane / 4][lane % 4 * 2 + i % 2];
             out[lane] |= encode_sum(addends[lane] + product, instruction) << shift;
@@ -175,8 +172,49 @@ static void run_mma(Step *step) {
     }
 }
 
-#define INT8_TYPES (SET(S8) | SET(U8))
-#define FP8_TYPES (SET(E4M3) | SET(E5M2))
+static void run_mma(Step *step) {
+    const Instruction *instruction = step->instruction;
+    Factor a, b;
+    check_present(step, ALL_LANES);
+    const uint64_t *const *in =
+        gather(a, step->in, instruction->variant, instruction->count, instruction->source_type);
+    in = gather(b, in, N, instruction->count, instruction->second_source_type);
+    multiply_add(step->out, a, b, in, instruction->variant, instruction);
+}
+
+/* Volta's instruction is four 8x8x4 products, each among the lanes that agree in bits 2 and 3. */
+enum { A_BY_COLUMNS = 1, B_BY_ROWS = 2 };
+
+/* A lane holds four elements of a factor: along k, or when `across` is set along the other axis. */
+static double quad_factor(const uint64_t *const *in, int lane, int index, int k, bool across) {
+    int holder = (lane & 12) + index / 4 * 16 + (across ? k : index % 4), element = across ? index % 4 : k;
+    return decode_f16((uint32_t)(in[element / 2][holder] >> element % 2 * 16));
+}
+
+static void run_quad_mma(Step *step) {
+    const Instruction *instruction = step->instruction;
+    const int run = elements_per_register(instruction->type);
+    check_present(step, ALL_LANES);
+    memset(step->out, 0, instruction->output_count * sizeof(Row));
+    for (int i = 0; i < 8; i++) {
+        double sums[LANES];
+        unpack(sums, step->in[4 + i / run], i % run, instruction->type);
+        for (int lane = 0; lane < LANES; lane++) {
+            int row = lane / 16 * 4 + (run == 2 ? lane % 4 : (lane & 1) + (i & 2));
+            int column = run == 2 ? i : (i & 5) + (lane & 2);
+            for (int k = 0; k < 4; k++)
+                sums[lane] += quad_factor(step->in, lane, row, k, instruction->variant & A_BY_COLUMNS) *
+                              quad_factor(step->in + 2, lane, column, k, instruction->variant & B_BY_ROWS);
+            step->out[i / run][lane] |= encode_sum(sums[lane], instruction) << i % run * 16;
+        }
+    }
+}
+
+static bool take_by_columns(Parser *parser) {
+    bool by_columns = parser->modifier_count && word_is(parser->modifiers[0], "col");
+    need_choice(parser, by_columns ? "col" : "row");
+    return by_columns;
+}
 
 typedef struct {
     const char *name;
@@ -196,6 +234,12 @@ static const Shape shapes[] = {
     {"m16n8k16", 16, 16, INT8_TYPES, SET(S32), 80, 70},
     {"m16n8k32", 16, 32, INT8_TYPES, SET(S32), 80, 70},
     {"m16n8k32", 16, 32, FP8_TYPES, SET(F32), 89, 84},
+    {"m16n8k32", 16, 32, FP8_TYPES, SET(F16), 89, 87},
+    {"m16n8k16", 16, 16, FP8_TYPES, SET(F16) | SET(F32), 89, 87},
+    {"m8n8k4", 8, 4, SET(F16), SET(F16) | SET(F32), 70, 64},
+    {"m16n8k4", 16, 4, SET(F64), SET(F64), 90, 78},
+    {"m16n8k8", 16, 8, SET(F64), SET(F64), 90, 78},
+    {"m16n8k16", 16, 16, SET(F64), SET(F64), 90, 78},
     {"m8n8k4", 8, 4, SET(F64), SET(F64), 80, 70},
 };
 
@@ -207,7 +251,7 @@ static const Shape *take_shape(Parser *parser, Type sum, Type a, Type b) {
     refuse(parser, "unknown instruction: no such shape for these types");
 }
 
-static Type register_type(Type element) {
+Type register_type(Type element) {
     return element == F16 ? F16X2 : element == BF16 ? BF16X2 : type_info[element].bits < 32 ? B32 : element;
 }
 
@@ -221,17 +265,21 @@ static void decode_mma(Parser *parser) {
     const Shape *shape = take_shape(parser, sum, a, b);
     require(parser, shape->sm, shape->isa);
     instruction->mode.keep_finite = sum == S32 && take(parser, "satfinite");
-    if (parser->modifier_count < 2 || !word_is(parser->modifiers[0], "row") || !take(parser, "row") ||
-        !take(parser, "col"))
+    const bool is_quad = a == F16 && shape->m == 8;
+    int layouts = take_by_columns(parser) ? A_BY_COLUMNS : 0;
+    layouts |= take_by_columns(parser) ? 0 : B_BY_ROWS;
+    if (layouts && !is_quad)
         refuse(parser, "the layouts must be .row.col");
-    instruction->variant = (uint8_t)shape->m;
+    instruction->run = is_quad ? run_quad_mma : run_mma;
+    instruction->variant = (uint8_t)(is_quad ? layouts : shape->m);
     instruction->count = (uint8_t)shape->k;
     instruction->converges = true;
     parser->needs_braces = true;
-    read_outputs(parser, register_type(sum), register_count(shape->m * N, sum));
-    read_inputs(parser, register_type(a), register_count(shape->m * shape->k, a));
-    read_inputs(parser, register_type(b), register_count(N * shape->k, b));
-    read_inputs(parser, register_type(sum), register_count(shape->m * N, sum));
+    const int products = is_quad ? 4 : 1;
+    read_outputs(parser, register_type(sum), register_count(products * shape->m * N, sum));
+    read_inputs(parser, register_type(a), register_count(products * shape->m * shape->k, a));
+    read_inputs(parser, register_type(b), register_count(products * N * shape->k, b));
+    read_inputs(parser, register_type(sum), register_count(products * shape->m * N, sum));
 }
 
 const Opcode matrix_opcodes[] = {

@@ -196,10 +196,14 @@ static uint32_t thread_limit(const Kernel *kernel) {
     return kernel->max_threads ? smaller(kernel->max_threads, MAX_THREADS) : MAX_THREADS;
 }
 
+static uint32_t register_limit(const Kernel *kernel) {
+    uint32_t limit = smaller(REGISTER_FILE / thread_limit(kernel) / 8 * 8, 255);
+    return kernel->max_registers ? smaller(kernel->max_registers, limit) : limit;
+}
+
 /* An estimate from the rows in use, within the bounds that ptxas would keep to. */
 static uint32_t estimate_registers(const Kernel *kernel) {
-    uint32_t limit = smaller(REGISTER_FILE / thread_limit(kernel) / 8 * 8, 255);
-    return smaller(kernel->slot_count, kernel->max_registers ? smaller(kernel->max_registers, limit) : limit);
+    return smaller(kernel->slot_count, register_limit(kernel));
 }
 
 // clang-format off
@@ -316,7 +320,10 @@ static CUresult launch_function(CUfunction function, Launch *launch, CUstream st
         return CUDA_ERROR_INVALID_HANDLE;
     const char *budget = getenv("GPUSIM_BUDGET");
     launch->budget = budget && *budget ? strtoull(budget, NULL, 10) : DEFAULT_BUDGET;
+    const char *fences = getenv("GPUSIM_FENCES");
+    launch->checks_fences = !fences || strcmp(fences, "0") != 0;
     launch->kernel = function->kernel;
+    launch->registers = register_limit(function->kernel);
     launch->device = current_device()->ordinal;
     if (!is_valid_shape(launch))
         return CUDA_ERROR_INVALID_VALUE;

@@ -9,6 +9,7 @@ LANEWISE(run_mov, a)
 LANEWISE(run_choose, c ? a : b)
 LANEWISE(run_shared_to_generic, a + SHARED_WINDOW)
 LANEWISE(run_generic_to_shared, a - SHARED_WINDOW)
+LANEWISE(run_parameter_to_generic, a + PARAMETER_WINDOW)
 // clang-format on
 
 static void run_pack(Step *step) {
@@ -236,6 +237,7 @@ const Opcode move_opcodes[] = {
     {"cvta.global", SET(U64), run_mov, "tt"},
     {"cvta.to.global", SET(U64), run_mov, "tt"},
     {"cvta.shared", SET(U64), run_shared_to_generic, "tt"},
+    {"cvta.param", SET(U64), run_parameter_to_generic, "tt", NULL, 70, 77},
     {"cvta.to.shared", SET(U64), run_generic_to_shared, "tt"},
     {NULL},
 };

@@ -105,7 +105,7 @@ static Operand read_value(Parser *parser, Type type) {
         return register_operand(parser, word, type_info[type].bits);
     /* Only mov and its like read a special register or take an address. */
     if (strncmp(parser->mnemonic.start, "mov", 3) == 0 || strncmp(parser->mnemonic.start, "cvt", 3) == 0) {
-        if (name && name->kind != NAME_PARAMETER)
+        if (name)
             return constant_operand(parser,
                                     variable_address(parser, name) + (uint64_t)read_displacement(parser));
         for (int slot = SLOT_TID; slot < FIXED_SLOTS; slot++)
@@ -215,6 +215,15 @@ int64_t read_address(Parser *parser, Space space) {
     int64_t displacement = read_displacement(parser);
     expect(parser, "]");
     return displacement;
+}
+
+void read_tensor_address(Parser *parser, int rank) {
+    begin_operand(parser);
+    expect(parser, "[");
+    add_input(parser, register_operand(parser, next_token(parser), 64));
+    parser->needs_braces = true;
+    read_inputs(parser, S32, rank);
+    expect(parser, "]");
 }
 
 uint64_t read_literal(Parser *parser) {

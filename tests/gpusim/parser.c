@@ -47,6 +47,7 @@ static void parse_target(Parser *parser, int sm) {
     if (target > sm || (exact && target != sm) || (family && target / 10 != sm / 10))
         refuse(parser, ".target %.*s cannot be compiled for this sm_%d device", word.length, word.start, sm);
     parser->program->target = target;
+    parser->program->is_specific = exact || family;
     next_token(parser);
     if (accept(parser, ","))
         expect(parser, "debug");
@@ -82,6 +83,8 @@ static Parameter declare_variable(Parser *parser, NameKind kind, uint32_t *used)
     uint32_t alignment = accept(parser, ".align") ? read_count(parser) : 0;
     uint32_t size = (uint32_t)(type_info[read_type(parser)].bits + 7) / 8;
     alignment = alignment ? alignment : size;
+    if (kind == NAME_DYNAMIC_SHARED && alignment > parser->dynamic_shared_alignment)
+        parser->dynamic_shared_alignment = alignment;
     if (accept(parser, ".ptr")) {
         accept(parser, ".global");
         if (accept(parser, ".align"))
@@ -238,7 +241,9 @@ static void parse_kernel(Parser *parser) {
         if (word_is(word, parser->program->kernels.items[i].name))
             refuse(parser, "duplicate definition of '%.*s'", word.length, word.start);
     Kernel *kernel = parser->kernel = PUSH(parser->program->kernels);
-    *kernel = (Kernel){.program = parser->program, .static_shared = parser->module_shared};
+    *kernel = (Kernel){.program = parser->program,
+                       .static_shared = parser->module_shared,
+                       .dynamic_shared_alignment = parser->dynamic_shared_alignment};
     kernel->name = must_have(strndup(word.start, (size_t)word.length));
     size_t names = parser->names.count;
     parser->register_count = FIXED_SLOTS;
@@ -291,6 +296,7 @@ CUresult parse_program(Program *program, const char *text, size_t length, int sm
     parser->line = parser->token_line = 1;
     parser->program = program;
     parser->log = log;
+    parser->dynamic_shared_alignment = 16;
     log[0] = '\0';
     if (setjmp(parser->escape))
         free_program(program);

@@ -42,7 +42,7 @@ typedef struct {
     VECTOR(Name) names;
     VECTOR(Label) labels;
     VECTOR(Label) branches; /* Those whose label is not yet known. */
-    uint32_t register_count, module_shared;
+    uint32_t register_count, module_shared, dynamic_shared_alignment;
     int32_t recent_constants[CONSTANT_BUCKETS];
 
     Instruction *instruction; /* NULL between instructions. */
@@ -66,7 +66,8 @@ typedef struct {
 
 /* Each ends with an empty row. */
 extern const Opcode integer_opcodes[], float_opcodes[], move_opcodes[], memory_opcodes[], atomic_opcodes[],
-    control_opcodes[], matrix_opcodes[];
+    control_opcodes[], matrix_opcodes[], barrier_opcodes[], mbarrier_opcodes[], wgmma_opcodes[],
+    bulk_opcodes[];
 
 /* lexer.c */
 _Noreturn void refuse(Parser *parser, const char *format, ...) __attribute__((format(printf, 2, 3)));
@@ -98,11 +99,15 @@ void read_output(Parser *parser, Type type);
 void read_input(Parser *parser, Type type);
 void read_outputs(Parser *parser, Type type, int count); /* In braces, which one alone may go without. */
 void read_inputs(Parser *parser, Type type, int count);
-bool read_second_output(Parser *parser);           /* An optional `|p`. */
-int64_t read_address(Parser *parser, Space space); /* Adds the base as an input; returns the displacement. */
+bool read_second_output(Parser *parser);            /* An optional `|p`. */
+int64_t read_address(Parser *parser, Space space);  /* Adds the base as an input; returns the displacement. */
+void read_tensor_address(Parser *parser, int rank); /* `[map, {coordinates}]`, all as inputs. */
 uint64_t read_literal(Parser *parser);
 int count_braced_operands(const Parser *parser, int operand); /* Zero if that operand has no braces. */
 Operand register_operand(Parser *parser, Word word, int bits);
+
+/* integer.c. Ends setp, which may go on to combine its outcome with a predicate. */
+void decode_combination(Parser *parser);
 
 /* memory.c */
 Space take_space(Parser *parser);

@@ -33,17 +33,20 @@ typedef struct {
 typedef struct Step Step;
 typedef void Handler(Step *step);
 
-typedef enum { FLOW_NEXT, FLOW_BRANCH, FLOW_BARRIER, FLOW_EXIT } Flow;
+typedef enum { FLOW_NEXT, FLOW_BRANCH, FLOW_EXIT } Flow;
 typedef enum { SPACE_GLOBAL, SPACE_SHARED, SPACE_PARAM, SPACE_GENERIC } Space;
 
 typedef struct {
     Handler *run;
-    int64_t offset;         /* An address's displacement, a branch's target or a literal operand. */
-    int32_t source_offset;  /* The displacement of cp.async's second address. */
+    Handler *compare;      /* For setp with a Boolean operation, the comparison alone. */
+    int64_t offset;        /* An address's displacement, a branch's target or a literal operand. */
+    int32_t source_offset; /* The displacement of cp.async's second address. */
+    int32_t mbarrier_offset;
     uint32_t first_operand; /* Outputs come first, then inputs, then the guard. */
     uint32_t line, source_line;
     uint32_t unchecked_inputs; /* A bit for each input that the handler itself checks for being written. */
     uint8_t output_count, input_count;
+    uint8_t accumulator_count; /* Operands before the first, which wgmma updates in place. */
     bool guarded, guard_negated;
     bool converges; /* Lanes that have diverged wait here for the others. */
     bool is_branch_target;
@@ -89,16 +92,19 @@ typedef struct {
     VECTOR(Parameter) parameters;
     uint32_t parameter_bytes, static_shared, slot_count;
     uint32_t required_block[3], max_threads, max_registers; /* Zero where the kernel does not say. */
-    uint32_t dynamic_shared_limit;
+    uint32_t dynamic_shared_limit, dynamic_shared_alignment;
+    bool has_partial_barriers; /* An mbarrier, or a barrier with a thread count. */
+    bool has_wgmma;
 } Kernel;
 
 static inline uint32_t dynamic_shared_start(const Kernel *kernel) {
-    return (kernel->static_shared + 15) & ~15U;
+    return (kernel->static_shared + kernel->dynamic_shared_alignment - 1) & -kernel->dynamic_shared_alignment;
 }
 
 struct Program {
     char *text;
     int version, target; /* 84 for PTX ISA 8.4; 80 for sm_80. */
+    bool is_specific;    /* As sm_90a is. */
     VECTOR(Kernel) kernels;
     VECTOR(Row) constants;
 };

@@ -1,29 +1,32 @@
 /* Shared memory and its race detector.
  *
  * Every byte carries a stamp for its last write and one for a read since the last barrier:
- *     bit 31 PENDING | bits 30-11 time | bits 10-6 warp | bit 5 SEVERAL | bits 4-0 lane
+ *     bit 31 PENDING | bits 30-12 time | bits 11-6 agent | bit 5 SEVERAL | bits 4-0 lane
  * The time is a clock that ticks once for each instruction that touches shared memory. An access races with
- * a stamp of another thread unless a block barrier, or a warp barrier of the warp they share, came between.
+ * a stamp of another thread unless a block barrier came between or the warp's vector clock covers it.
  * SEVERAL marks a byte that more than one thread read, or wrote with the same value. A PENDING stamp is
- * a cp.async that its thread has not waited for; it holds a PTX line in place of the time. */
+ * a cp.async that its thread has not waited for; it holds a PTX line in place of the time.
+ * Where warps can synchronise in part, each has a plane of read stamps to itself. */
 #include "machine.h"
 
 enum {
     SEVERAL = 1 << 5,
     WARP_SHIFT = 6,
-    TIME_SHIFT = 11,
-    WARP_BITS = 31 << WARP_SHIFT,
+    TIME_SHIFT = 12,
+    WARP_BITS = (AGENTS - 1) << WARP_SHIFT,
     CLOCK_LIMIT = 1 << 18
 };
 enum { OWNER_BITS = (1 << TIME_SHIFT) - 1 };
 #define PENDING (1U << 31)
 
-void shared_create(SharedMemory *shared, uint32_t size) {
+void shared_create(SharedMemory *shared, uint32_t size, uint32_t read_planes) {
     shared->size = size;
+    shared->read_planes = read_planes;
     shared->bytes = must_have(malloc(size + 1));
-    shared->writes = must_have(malloc((3 * (size_t)size + 1) * sizeof(uint32_t)));
+    shared->writes = must_have(malloc(((2 + (size_t)read_planes) * size + 1) * sizeof(uint32_t)));
     shared->reads = shared->writes + size;
-    shared->writers = shared->reads + size;
+    shared->writers = shared->reads + (size_t)read_planes * size;
+    shared->pins = must_have(malloc((size / CHUNK + 1) * sizeof(uint32_t)));
     shared->lines = size ? must_have(malloc(CLOCK_LIMIT * sizeof(uint32_t))) : NULL;
 }
 
@@ -31,24 +34,30 @@ void shared_destroy(SharedMemory *shared) {
     free(shared->bytes);
     free(shared->writes);
     free(shared->lines);
+    free(shared->pins);
 }
 
 void shared_begin_block(SharedMemory *shared) {
     memset(shared->bytes, POISON, shared->size);
-    memset(shared->writes, 0, 2 * (size_t)shared->size * sizeof(uint32_t));
-    shared->clock = shared->barrier_at = 0;
+    memset(shared->writes, 0, (1 + (size_t)shared->read_planes) * shared->size * sizeof(uint32_t));
+    memset(shared->pins, 0, (shared->size / CHUNK + 1) * sizeof(uint32_t));
+    shared->pin_count = shared->clock = shared->barrier_at = 0;
 }
 
-/* Forgets every finished access. Just after a barrier, that loses nothing. */
+/* Forgets every finished access. Just after a barrier, that loses no race. */
 static void restart_clock(Step *step) {
     SharedMemory *shared = &step->shared;
     for (uint32_t i = 0; i < shared->size; i++) {
         shared->writes[i] = shared->writes[i] & PENDING ? shared->writes[i] : 0;
-        shared->reads[i] = 0;
     }
+    memset(shared->reads, 0, (size_t)shared->read_planes * shared->size * sizeof(uint32_t));
     shared->clock = shared->barrier_at = 0;
     for (uint32_t i = 0; i < step->warp_count; i++)
-        step->warps[i].synchronized_at = 0;
+        step->warps[i].known = (Knowledge){0};
+    for (int i = 0; i < BARRIERS; i++)
+        step->barriers[i].known = (Knowledge){0};
+    for (size_t i = 0; i < step->mbarriers.count; i++)
+        step->mbarriers.items[i].arriving = step->mbarriers.items[i].completed = (Knowledge){0};
 }
 
 void shared_barrier(Step *step) {
@@ -74,12 +83,16 @@ static inline uint32_t stamp_at(const Step *step, uint32_t lane, uint32_t time) 
     return time << TIME_SHIFT | step->warp->index << WARP_SHIFT | lane;
 }
 
+static inline uint32_t agent_of(uint32_t stamp) {
+    return (stamp & WARP_BITS) >> WARP_SHIFT;
+}
+
 /* Whether a barrier or program order puts the `earlier` access before this one. */
 static bool is_ordered(const Step *step, uint32_t earlier, uint32_t stamp) {
     if (earlier & PENDING)
         return false;
     return earlier < after(step->shared.barrier_at) || !((earlier ^ stamp) & OWNER_BITS) ||
-           (!((earlier ^ stamp) & WARP_BITS) && earlier < after(step->warp->synchronized_at));
+           earlier < after(step->warp->known.seen[agent_of(earlier)]);
 }
 
 static _Noreturn void report_race(Step *step, uint32_t lane, const char *access, uint32_t offset,
@@ -91,6 +104,11 @@ static _Noreturn void report_race(Step *step, uint32_t lane, const char *access,
             "unfinished cp.async: %s of shared byte %u, which thread %u began to copy at PTX line %u and has "
             "not waited for",
             access, offset, thread, time);
+    if (agent_of(earlier) >= MAX_WARPS)
+        fault(step, lane, CUDA_ERROR_LAUNCH_FAILED,
+              "shared-memory race: %s of byte %u, which was copied in on an mbarrier that another warp "
+              "waited for at PTX line %u and this one has not",
+              access, offset, step->shared.lines[time]);
     fault(step, lane, CUDA_ERROR_LAUNCH_FAILED,
           "shared-memory race: %s of byte %u, which thread %u%s %s at PTX line %u with no barrier since",
           access, offset, thread, earlier & SEVERAL ? " and others" : "", earlier_access,
@@ -117,6 +135,17 @@ static inline bool any_since_barrier(const SharedMemory *shared, const uint32_t 
     return latest >= after(shared->barrier_at);
 }
 
+static inline uint32_t *read_stamps(const SharedMemory *shared, uint32_t plane, uint32_t offset) {
+    return shared->reads + (size_t)plane * shared->size + offset;
+}
+
+static inline bool any_read_since_barrier(const SharedMemory *shared, uint32_t offset, uint32_t size) {
+    for (uint32_t plane = 0; plane < shared->read_planes; plane++)
+        if (any_since_barrier(shared, read_stamps(shared, plane, offset), size))
+            return true;
+    return false;
+}
+
 static bool is_among_writers(const SharedMemory *shared, uint32_t offset, uint32_t stamp) {
     uint32_t write = shared->writes[offset];
     return (write & SEVERAL) && !((write ^ stamp) & WARP_BITS) &&
@@ -131,15 +160,16 @@ static void check_read(Step *step, uint32_t lane, uint32_t offset, uint32_t size
             report_race(step, lane, "read", at, shared->writes[at], "wrote");
 }
 
-/* A warp does not run again before the next barrier, so a read by an earlier warp conflicts with every write
- * still to come: that stamp is the one to keep. */
+/* Where warps share a plane, none runs again before the next barrier, so a read by an earlier warp conflicts
+ * with every write still to come: that stamp is the one to keep. */
 static inline void record_read(Step *step, uint32_t lane, uint32_t offset, uint32_t size) {
     const SharedMemory *shared = &step->shared;
     if (any_since_barrier(shared, shared->writes + offset, size))
         check_read(step, lane, offset, size);
     const uint32_t stamp = stamp_at(step, lane, shared->clock);
-    const uint32_t block_floor = after(shared->barrier_at), warp_floor = after(step->warp->synchronized_at);
-    uint32_t *reads = shared->reads + offset;
+    const uint32_t block_floor = after(shared->barrier_at),
+                   warp_floor = after(step->warp->known.seen[step->warp->index]);
+    uint32_t *reads = read_stamps(shared, shared->read_planes > 1 ? step->warp->index : 0, offset);
 #pragma GCC unroll 1
     for (size_t i = 0; i < size; i++) {
         uint32_t earlier = reads[i], difference = earlier ^ stamp;
@@ -167,8 +197,9 @@ static void write_contested_byte(Step *step, uint32_t lane, uint32_t offset, uin
                    (stamp & PENDING) >= (write & PENDING);
     if (!repeats && !is_ordered(step, write, stamp))
         report_race(step, lane, "write", offset, write, "wrote");
-    if (!repeats && !is_ordered(step, shared->reads[offset], stamp))
-        report_race(step, lane, "write", offset, shared->reads[offset], "read");
+    for (uint32_t plane = 0; !repeats && plane < shared->read_planes; plane++)
+        if (!is_ordered(step, *read_stamps(shared, plane, offset), stamp))
+            report_race(step, lane, "write", offset, *read_stamps(shared, plane, offset), "read");
     if (repeats && !(stamp & PENDING) && !is_ordered(step, write, stamp)) {
         LaneMask others = write & SEVERAL ? shared->writers[offset] : 1U << (write & 31);
         shared->writers[offset] = ((write ^ stamp) & WARP_BITS ? 0 : others) | 1U << lane;
@@ -181,7 +212,7 @@ static inline void record_write(Step *step, uint32_t lane, uint32_t offset, cons
                                 uint32_t size, uint32_t stamp) {
     SharedMemory *shared = &step->shared;
     uint32_t *writes = shared->writes + offset;
-    if (any_since_barrier(shared, writes, size) || any_since_barrier(shared, shared->reads + offset, size))
+    if (any_since_barrier(shared, writes, size) || any_read_since_barrier(shared, offset, size))
         for (uint32_t i = 0; i < size; i++)
             write_contested_byte(step, lane, offset + i, data[i], stamp);
     else
@@ -190,9 +221,24 @@ static inline void record_write(Step *step, uint32_t lane, uint32_t offset, cons
     memcpy(shared->bytes + offset, data, size);
 }
 
+static void report_pin(Step *step, uint32_t lane, uint32_t offset, const Warp *warp, const Pins *pins) {
+    for (const Pin *pin = pins->items; pin < pins->items + pins->count; pin++)
+        if (pin->offset / CHUNK == offset / CHUNK)
+            fault(step, lane, CUDA_ERROR_LAUNCH_FAILED,
+                  "unfinished %s: write of shared byte %u, which warp %u began to read at PTX line %u and "
+                  "has not waited for",
+                  pins == &warp->wgmma_pins ? "wgmma" : "bulk store", offset, warp->index, pin->line);
+}
+
 static uint32_t write_stamped(Step *step, uint32_t lane, uint64_t address, const uint8_t *data, uint32_t size,
                               uint32_t stamp) {
     uint32_t offset = checked_offset(step, lane, address, size);
+    if (step->shared.pin_count && step->shared.pins[offset / CHUNK]) {
+        for (const Warp *warp = step->warps; warp < step->warps + step->warp_count; warp++) {
+            report_pin(step, lane, offset, warp, &warp->wgmma_pins);
+            report_pin(step, lane, offset, warp, &warp->bulk_pins);
+        }
+    }
     switch (size) {
     case 16: record_write(step, lane, offset, data, 16, stamp); break;
     case 4: record_write(step, lane, offset, data, 4, stamp); break;
@@ -219,11 +265,60 @@ uint32_t shared_begin_copy(Step *step, uint32_t lane, uint64_t address, const ui
     return write_stamped(step, lane, address, data, size, pending_stamp(step, lane, step->instruction->line));
 }
 
+static inline void restamp(uint32_t *writes, size_t size, uint32_t from, uint32_t to) {
+    for (size_t i = 0; i < size; i++)
+        writes[i] = writes[i] == from ? to : writes[i];
+}
+
 /* The copy becomes an ordinary write made now, which other threads may see after a barrier. */
 void shared_finish_copy(Step *step, uint32_t lane, const AsyncCopy *copy) {
-    uint32_t pending = pending_stamp(step, lane, copy->line),
-             stamp = stamp_at(step, lane, step->shared.clock);
-    uint32_t *writes = step->shared.writes + copy->offsets[lane];
-    for (size_t i = 0, size = copy->size; i < size; i++)
-        writes[i] = writes[i] == pending ? stamp : writes[i];
+    restamp(step->shared.writes + copy->offsets[lane], copy->size, pending_stamp(step, lane, copy->line),
+            stamp_at(step, lane, step->shared.clock));
+}
+
+void shared_deliver(Step *step, const Delivery *delivery, uint32_t agent) {
+    uint32_t owner = delivery->thread / LANES << WARP_SHIFT | delivery->thread % LANES;
+    restamp(step->shared.writes + delivery->offset, delivery->size,
+            PENDING | delivery->line << TIME_SHIFT | owner,
+            step->shared.clock << TIME_SHIFT | agent << WARP_SHIFT);
+}
+
+static void check_fenced(Step *step, uint32_t lane, uint32_t offset) {
+    const uint32_t *writes = step->shared.writes + offset;
+    for (uint32_t i = 0; i < CHUNK; i++)
+        if (agent_of(writes[i]) < MAX_WARPS &&
+            writes[i] >= after(step->warp->known.fenced[agent_of(writes[i])]))
+            fault(step, lane, CUDA_ERROR_LAUNCH_FAILED,
+                  "missing fence.proxy.async: asynchronous read of shared byte %u, which warp %u wrote at "
+                  "PTX line %u",
+                  offset + i, agent_of(writes[i]), step->shared.lines[writes[i] >> TIME_SHIFT]);
+}
+
+const uint8_t *shared_pin(Step *step, Pins *pins, uint32_t lane, uint64_t address, uint32_t group) {
+    SharedMemory *shared = &step->shared;
+    uint32_t offset = checked_offset(step, lane, address, CHUNK);
+    if (any_since_barrier(shared, shared->writes + offset, CHUNK))
+        check_read(step, lane, offset, CHUNK);
+    if (step->launch.checks_fences)
+        check_fenced(step, lane, offset);
+    *PUSH(*pins) = (Pin){offset, lane, group, step->instruction->line};
+    shared->pins[offset / CHUNK]++;
+    shared->pin_count++;
+    return shared->bytes + offset;
+}
+
+/* Each becomes an ordinary read made now, which other threads may overwrite after a barrier. */
+void shared_unpin(Step *step, Pins *pins, uint32_t lane, int64_t finished_groups) {
+    size_t kept = 0;
+    for (size_t i = 0; i < pins->count; i++) {
+        Pin pin = pins->items[i];
+        if (pin.lane == lane && pin.group < finished_groups) {
+            record_read(step, lane, pin.offset, CHUNK);
+            step->shared.pins[pin.offset / CHUNK]--;
+            step->shared.pin_count--;
+        } else {
+            pins->items[kept++] = pin;
+        }
+    }
+    pins->count = kept;
 }

@@ -20,6 +20,13 @@ static void find_lifetimes(const Kernel *kernel, Lifetime *lifetimes) {
     for (size_t i = 0; i < kernel->code.count; i++) {
         const Instruction *instruction = &kernel->code.items[i];
         region += instruction->is_branch_target;
+        /* wgmma goes on using its registers after their last mention. */
+        for (uint32_t operand = instruction->first_operand - instruction->accumulator_count;
+             instruction->accumulator_count &&
+             operand < instruction->first_operand + instruction->input_count;
+             operand++)
+            if (kernel->operands.items[operand].slot >= FIXED_SLOTS)
+                lifetimes[kernel->operands.items[operand].slot] = (Lifetime){.region = region};
         /* Backwards, since an instruction reads its inputs before it writes its outputs. */
         for (uint32_t position = operand_count(instruction); position-- > 0;) {
             uint32_t operand = instruction->first_operand + position;

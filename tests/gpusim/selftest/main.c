@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 CUcontext contexts[DEVICE_COUNT];
-_Alignas(16) uint32_t input[WORDS], output[WORDS];
+_Alignas(64) uint32_t input[WORDS], output[WORDS];
 static const char *dump_folder;
 static int checks, failures, kernels;
 
@@ -42,7 +42,11 @@ static void dump(const char *text) {
 }
 
 CUresult run(const char *body, unsigned blocks, unsigned threads) {
-    const char *text = wrap("8.4", "sm_90", body);
+    return run_with_shared(body, blocks, threads, SHARED_BYTES);
+}
+
+CUresult run_with_shared(const char *body, unsigned blocks, unsigned threads, unsigned shared_bytes) {
+    const char *text = wrap("8.4", "sm_90a", body);
     if (dump_folder)
         dump(text);
     gpusim_reset();
@@ -54,7 +58,7 @@ CUresult run(const char *body, unsigned blocks, unsigned threads) {
         return status;
     CHECK_EQ(cuModuleGetFunction(&function, module, "k"), CUDA_SUCCESS);
     void *pointers[] = {input, output}, *parameters[] = {&pointers[0], &pointers[1]};
-    status = cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, SHARED_BYTES, NULL, parameters, NULL);
+    status = cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, NULL, parameters, NULL);
     CHECK_EQ(cuModuleUnload(module), CUDA_SUCCESS);
     return status ? status : cuCtxSynchronize();
 }
@@ -73,6 +77,8 @@ int main(int argument_count, char **arguments) {
     CHECK_EQ(gpusim_register(output, sizeof output, SM_90), CUDA_SUCCESS);
     test_results();
     test_reports();
+    test_wgmma();
+    test_asynchrony();
     test_driver();
     printf("%d checks, %d failed\n", checks, failures);
     return failures != 0;

@@ -14,11 +14,7 @@
 #define FAILED CUDA_ERROR_LAUNCH_FAILED
 
 /* All run as one block of two warps. */
-static const struct {
-    const char *report;
-    CUresult status;
-    const char *broken, *fixed;
-} cases[] = {
+static const ReportCase mistakes[] = {
     {"out-of-bounds global", CUDA_ERROR_ILLEGAL_ADDRESS, "ld.global.b32 %r0, [%in4+0x10000000];",
      "ld.global.b32 %r0, [%in4+3840];"},
     {"misaligned global", CUDA_ERROR_MISALIGNED_ADDRESS, "st.global.v2.b32 [%out+4], {0, 0};",
@@ -65,16 +61,20 @@ static const struct {
     {"trap", FAILED, "setp.eq.u32 %p0, %t, 63; @%p0 trap;", "setp.eq.u32 %p0, %t, 64; @%p0 trap;"},
 };
 
-void test_reports(void) {
+void check_reports(const ReportCase *cases, size_t count, unsigned threads) {
     char place[32];
     snprintf(place, sizeof place, "PTX line %d:", BODY_LINE);
-    for (size_t i = 0; i < COUNT(cases); i++) {
-        check_equal(run(cases[i].broken, 1, 64), cases[i].status, cases[i].broken, __FILE__, __LINE__);
+    for (size_t i = 0; i < count; i++) {
+        check_equal(run(cases[i].broken, 1, threads), cases[i].status, cases[i].broken, __FILE__, __LINE__);
         const char *report = gpusim_last_report();
         check_equal(strstr(report, cases[i].report) && strstr(report, place), true, report, __FILE__,
                     __LINE__);
         CHECK_EQ(cuMemsetD8_v2((uintptr_t)output, 0, 1), cases[i].status);
-        check_equal(run(cases[i].fixed, 1, 64), CUDA_SUCCESS, cases[i].fixed, __FILE__, __LINE__);
+        check_equal(run(cases[i].fixed, 1, threads), CUDA_SUCCESS, cases[i].fixed, __FILE__, __LINE__);
         CHECK_EQ(gpusim_last_report()[0], '\0');
     }
+}
+
+void test_reports(void) {
+    check_reports(mistakes, COUNT(mistakes), 64);
 }

@@ -108,32 +108,35 @@ static void odd_blocks_run_their_warps_backwards(void) {
     CHECK_EQ(output[0] < output[32] && output[64] > output[96], true);
 }
 
-static int a_at(int row, int k) {
+int a_at(int row, int k) {
     return (row * 7 + k * k + row * k) % 9 - 4;
 }
-static int b_at(int k, int column) {
+int b_at(int k, int column) {
     return (k * 5 + column * column * 3 + k * column) % 7 - 3;
 }
 
-static uint32_t f32_of(int value) {
+uint32_t f32_of(int value) {
     union {
         float value;
         uint32_t bits;
     } pun = {(float)value};
     return pun.bits;
 }
-static uint32_t bf16_of(int value) {
+uint32_t bf16_of(int value) {
     return f32_of(value) >> 16;
 }
-static uint32_t s8_of(int value) {
+uint32_t s8_of(int value) {
     return (uint8_t)value;
 }
-static uint32_t noisy_tf32_of(int value) {
+uint32_t noisy_tf32_of(int value) {
     return f32_of(value) | 0x1FFF;
 }
-static uint32_t f16_of(int value) {
+uint32_t f16_of(int value) {
     static const uint32_t magnitudes[] = {0, 0x3C00, 0x4000, 0x4200, 0x4400};
     return value < 0 ? 0x8000 | magnitudes[-value] : magnitudes[value];
+}
+uint32_t e5m2_of(int value) {
+    return f16_of(value) >> 8;
 }
 
 /* A is 16 rows of 32 bytes. B follows it: 16-bit types by rows, for ldmatrix.trans; others by columns. */
@@ -162,13 +165,13 @@ static void check_product(const char *shape_and_types, int width, uint32_t (*enc
         "    {%%r3, %%r3, %%r3, %%r3};"
         "mad.wide.u32 %%d1, %%t, 8, %%out;"
         "st.global.v2.b32 [%%d1], {%%r10, %%r11}; st.global.v2.b32 [%%d1+256], {%%r12, %%r13};",
-        width == 2 ? ".trans" : "", width == 1 ? 100 : f32_of(100), shape_and_types);
+        width == 2 ? ".trans" : "", encode == s8_of ? 100 : f32_of(100), shape_and_types);
     CHECK_EQ(run(body, 1, 32), CUDA_SUCCESS);
     for (int i = 0; i < 16 * 8; i++) {
         int sum = 100;
         for (int k = 0; k < depth; k++)
             sum += a_at(i / 8, k) * b_at(k, i % 8);
-        CHECK_EQ(output[i], width == 1 ? (uint32_t)sum : f32_of(sum));
+        CHECK_EQ(output[i], encode == s8_of ? (uint32_t)sum : f32_of(sum));
     }
 }
 
@@ -177,6 +180,37 @@ static void tensor_cores_multiply_matrices(void) {
     check_product("m16n8k16.row.col.f32.bf16.bf16.f32", 2, bf16_of);
     check_product("m16n8k8.row.col.f32.tf32.tf32.f32", 4, noisy_tf32_of);
     check_product("m16n8k32.row.col.s32.s8.s8.s32", 1, s8_of);
+    check_product("m16n8k32.row.col.f32.e5m2.e5m2.f32", 1, e5m2_of);
+}
+
+/* Each quad pair multiplies its own A, made of other rows, by B. */
+static void check_quad_products(bool a_by_columns, bool b_by_rows) {
+    uint16_t halves[32][8];
+    for (int lane = 0; lane < 32; lane++) {
+        for (int i = 0, own = lane % 4, high = lane / 16 * 4, first = lane / 4 % 4 * 8 + high; i < 4; i++) {
+            halves[lane][i] = (uint16_t)f16_of(a_by_columns ? a_at(first + i, own) : a_at(first + own, i));
+            halves[lane][4 + i] = (uint16_t)f16_of(b_by_rows ? b_at(own, high + i) : b_at(i, high + own));
+        }
+    }
+    memcpy(input, halves, sizeof halves);
+    char body[1024];
+    snprintf(body, sizeof body,
+             "mad.wide.u32 %%d0, %%t, 16, %%in; ld.global.v4.b32 {%%r0, %%r1, %%r2, %%r3}, [%%d0]; mov.b32 "
+             "%%r4, %u;"
+             "mma.sync.aligned.m8n8k4.%s.%s.f32.f16.f16.f32 {%%r8, %%r9, %%r10, %%r11, %%r12, %%r13, %%r14, "
+             "%%r15},"
+             "    {%%r0, %%r1}, {%%r2, %%r3}, {%%r4, %%r4, %%r4, %%r4, %%r4, %%r4, %%r4, %%r4};"
+             "mad.wide.u32 %%d1, %%t, 32, %%out; st.global.v4.b32 [%%d1], {%%r8, %%r9, %%r10, %%r11};"
+             "st.global.v4.b32 [%%d1+16], {%%r12, %%r13, %%r14, %%r15};",
+             f32_of(100), a_by_columns ? "col" : "row", b_by_rows ? "row" : "col");
+    CHECK_EQ(run(body, 1, 32), CUDA_SUCCESS);
+    for (int place = 0; place < 32 * 8; place++) {
+        int lane = place / 8, i = place % 8, sum = 100;
+        for (int k = 0; k < 4; k++)
+            sum += a_at(lane / 4 % 4 * 8 + lane / 16 * 4 + (lane & 1) + (i & 2), k) *
+                   b_at(k, (i & 4) + (lane & 2) + (i & 1));
+        CHECK_EQ(output[place], f32_of(sum));
+    }
 }
 
 static void stmatrix_transposes(void) {
@@ -205,6 +239,8 @@ void test_results(void) {
     diverged_lanes_rejoin_and_exchange_values();
     odd_blocks_run_their_warps_backwards();
     tensor_cores_multiply_matrices();
+    for (int layouts = 0; layouts < 4; layouts++)
+        check_quad_products(layouts & 1, layouts & 2);
     stmatrix_transposes();
     short_copies_fill_with_zeros();
 }
