@@ -34,7 +34,8 @@ static bool is_access(const Inst *inst) {
 }
 
 static bool is_load(const Value *value) {
-    return is_op(viewed_value(value), OP_LOAD) || is_op(viewed_value(value), OP_FETCH);
+    value = viewed_value(value);
+    return is_op(value, OP_LOAD) || is_op(value, OP_FETCH) || is_prefetched(value);
 }
 
 static void assign(Chooser *chooser, Value *value, Layout layout) {

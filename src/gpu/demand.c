@@ -8,10 +8,16 @@ static bool is_renaming(const Value *value) {
     return is_op(value, OP_RESHAPE) || is_op(value, OP_PERMUTE);
 }
 
-const Value *viewed_value(const Value *value) {
+Value *viewed_value(const Value *value) {
     while (is_renaming(value))
         value = operand(value->inst, 0);
-    return value;
+    return (Value *)value;
+}
+
+bool is_prefetched(const Value *value) {
+    const Inst *loop = value->inst ? NULL : value->block->owner;
+    return loop && loop->op == OP_FOR && value->index > 0 &&
+           is_op(operand(value->block->last, value->index - 1), OP_LOAD);
 }
 
 bool is_remade(Kernel *kernel, const Value *value) {

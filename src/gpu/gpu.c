@@ -5,6 +5,8 @@
 #include <ctype.h>
 #include <string.h>
 
+enum { MAX_THRIFT = 4 };
+
 Placement *placement_of(Kernel *kernel, const Value *value) {
     while (kernel->placements.count <= value->id)
         PUSH(kernel->compiler, kernel->placements, NULL);
@@ -33,8 +35,8 @@ static void tidy(Kernel *kernel) {
 static int schedule(Kernel *kernel, int stages, int stage_limit) {
     legalize(kernel);
     tidy(kernel);
-    int depth = pipeline_loops(kernel, stages, stage_limit);
-    if (depth > 1)
+    int value_count = kernel->function->value_count, depth = pipeline_loops(kernel, stages, stage_limit);
+    if (kernel->function->value_count > value_count)
         tidy(kernel);
     choose_layouts(kernel);
     materialize(kernel);
@@ -71,18 +73,20 @@ GpuProgram compile_for_gpu(const Function *function, const GpuOptions *options) 
         fail_at(compiler, function->span,
                 (Diagnostic){.message = format(compiler, "num_warps is %d", options->num_warps),
                              .hint = "use 1, 2, 4, 8, 16 or 32"});
+    /* Whatever does not fit is scheduled again: with shallower pipelines, then with dots in pieces. */
     Kernel kernel;
-    for (int stage_limit = 16;; stage_limit--) {
-        kernel = (Kernel){compiler, copy_function(function), &options->target,
-                          LANE_BITS + trailing_zeros((uint64_t)options->num_warps)};
+    for (int stage_limit = 16, thrift = 0;; stage_limit--) {
+        kernel = (Kernel){compiler,           copy_function(function),
+                          &options->target,   LANE_BITS + trailing_zeros((uint64_t)options->num_warps),
+                          options->may_alias, thrift};
         stage_limit = schedule(&kernel, options->num_stages, stage_limit);
         if (kernel.shared_bytes <= options->target.shared_bytes)
             break;
-        if (stage_limit <= 1)
+        if (stage_limit <= 1 && ++thrift > MAX_THRIFT)
             refuse(&kernel);
     }
     insert_barriers(&kernel);
     const char *entry = entry_name(function);
     return (GpuProgram){emit_ptx(&kernel, entry, options->max_registers), entry, 1 << kernel.thread_bits,
-                        kernel.shared_bytes};
+                        kernel.shared_bytes, kernel.reordering};
 }

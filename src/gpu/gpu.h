@@ -10,7 +10,14 @@ typedef struct {
     int num_warps;     /* A power of two up to 32. */
     int num_stages;    /* How deep loops are pipelined; fewer if shared memory runs out. */
     int max_registers; /* Of a thread; 0 leaves it to the assembler. */
+    bool may_alias;    /* Whether different arguments may point into the same memory. */
 } GpuOptions;
+
+/* Loads that were moved ahead of stores through other arguments. Each mask has bit i % 64 for parameter i. If
+ * a launch's tensors of one kind overlap those of the other, it needs a compile with `may_alias`. */
+typedef struct {
+    uint64_t loaded, stored;
+} Reordering;
 
 /* The entry takes one parameter for each of the function's, of its size in memory. */
 typedef struct {
@@ -18,6 +25,7 @@ typedef struct {
     const char *entry; /* The function's name, made fit for PTX. */
     int threads;       /* Along x. */
     int shared_bytes;  /* Dynamic. */
+    Reordering reordering;
 } GpuProgram;
 
 /* Leaves `function` as it was. */

@@ -38,6 +38,10 @@ typedef struct {
     Function *function;
     const Target *target;
     int thread_bits;
+    bool may_alias;
+    int thrift; /* How hard to save shared memory: 1 shares operands where they are used, and more halves
+                   dots. */
+    Reordering reordering;
     const Facts *facts;
     const int *uses;
     VECTOR(Placement *) placements; /* By value id. */
@@ -86,8 +90,10 @@ Layout operand_layout(const Inst *inst, int index, Layout layout);
 /* The layout that a load, store or atomic works in, given that of its data, which may be NULL. */
 Layout access_layout(const Kernel *kernel, const Inst *inst, const Layout *data);
 Layout reduced_layout(const Inst *reduce, Layout layout);
+/* Whether a loop carries it straight from a load in the iteration before. */
+bool is_prefetched(const Value *value);
 /* Under any permutes and reshapes. */
-const Value *viewed_value(const Value *value);
+Value *viewed_value(const Value *value);
 
 /* Dots (dot.c). */
 

@@ -22,19 +22,43 @@ static Value *join_by_select(Builder *builder, const Inst *join) {
     return BUILD(builder, OP_SELECT, type, is_second, halves[1], halves[0]);
 }
 
+static Value *half_along(Builder *builder, Value *tile, int axis, int half) {
+    Type narrow = tile->type;
+    narrow.shape[axis] /= 2;
+    Value *pairs = BUILD(builder, OP_PERMUTE, with_axis(narrow, narrow.rank, 2),
+                         build_reshape(builder, tile, with_axis(narrow, axis, 2)));
+    for (int i = 0; i <= narrow.rank; i++)
+        pairs->inst->attributes.axes[i] = i == narrow.rank ? axis : i + (i >= axis);
+    Value *part = BUILD(builder, OP_SPLIT, narrow, pairs);
+    part->inst->attributes.immediate = (uint64_t)half;
+    return part;
+}
+
+/* Each piece of K has its turn in shared memory. */
+static Value *dot_in_pieces(Builder *builder, const Inst *dot, Value *a, Value *b, Value *c, int halvings) {
+    int last = c->type.rank - 1;
+    if (halvings <= 0 || a->type.shape[last] * element_bytes(a->type) <= 32 || last + 1 == MAX_RANK) {
+        c = BUILD(builder, OP_DOT, c->type, a, b, c);
+        c->inst->attributes = dot->attributes;
+        return c;
+    }
+    for (int half = 0; half < 2; half++) {
+        Value *left = half_along(builder, a, last, half);
+        c = dot_in_pieces(builder, dot, left, half_along(builder, b, last - 1, half), c, halvings - 1);
+    }
+    return c;
+}
+
 /* fp16 holds both fp8 types exactly, and narrow accumulators are summed in fp32. */
-static Value *widen_dot(const Kernel *kernel, Builder *builder, const Inst *dot) {
-    Dtype input = operand(dot, 0)->type.dtype, output = result(dot)->type.dtype;
-    Dtype wide_input = is_fp8(input) && !plan_dot(kernel, dot).uses_warpgroups ? F16 : input,
-          wide_output = output == F16 || output == BF16 ? F32 : output;
-    if (wide_input == input && wide_output == output)
-        return NULL;
-    Value *a = build_cast(builder, operand(dot, 0), wide_input);
-    Value *b = wide_input == input ? operand(dot, 1) : build_cast(builder, operand(dot, 1), wide_input);
-    Value *c = build_cast(builder, operand(dot, 2), wide_output),
-          *sum = BUILD(builder, OP_DOT, c->type, a, b, c);
-    sum->inst->attributes = dot->attributes;
-    return build_cast(builder, sum, output);
+static Value *legal_dot(const Kernel *kernel, Builder *builder, const Inst *dot) {
+    Value *a = operand(dot, 0), *b = operand(dot, 1), *c = operand(dot, 2);
+    Dtype output = c->type.dtype;
+    if (is_fp8(a->type.dtype) && !plan_dot(kernel, dot).uses_warpgroups) {
+        a = build_cast(builder, a, F16);
+        b = build_cast(builder, b, F16);
+    }
+    c = output == F16 || output == BF16 ? build_cast(builder, c, F32) : c;
+    return build_cast(builder, dot_in_pieces(builder, dot, a, b, c, kernel->thrift - 1), output);
 }
 
 static void legalize_inst(Inst *inst, void *context) {
@@ -42,7 +66,7 @@ static void legalize_inst(Inst *inst, void *context) {
     require_powers_of_two(kernel, inst);
     Builder builder = builder_before(kernel->function, inst);
     Value *legal = inst->op == OP_JOIN  ? join_by_select(&builder, inst)
-                   : inst->op == OP_DOT ? widen_dot(kernel, &builder, inst)
+                   : inst->op == OP_DOT ? legal_dot(kernel, &builder, inst)
                                         : NULL;
     if (legal)
         replace_value(result(inst), legal);

@@ -70,12 +70,17 @@ static Value *share(Materializer *materializer, Value *value, uint32_t along, In
     Layout layout = any_layout(kernel, value);
     along = along ? along : written_axis(value->type, &layout);
     Value **version = version_place(materializer, value, &(Layout){.registers = ~along});
-    if (*version)
+    if (*version && !kernel->thrift)
         return *version;
-    Builder builder = builder_for(kernel, value, user);
+    Builder builder =
+        kernel->thrift ? builder_before(kernel->function, user) : builder_for(kernel, value, user);
+    /* A prefetched tile leaves its registers before the next one needs them. */
+    if (is_prefetched(value) && !kernel->thrift)
+        builder.before = builder.block->first;
     *version = BUILD(&builder, OP_SHARE, value->type, value);
     demand(materializer, (*version)->inst, 0, layout);
-    *placement_of(kernel, *version) = (Placement){.is_shared = true, .swizzle = row_swizzle(value->type, along)};
+    *placement_of(kernel, *version) =
+        (Placement){.is_shared = true, .swizzle = row_swizzle(value->type, along)};
     return *version;
 }
 
@@ -86,7 +91,7 @@ static Value *in_shared(Materializer *materializer, Value *value, Inst *user) {
         return operand(value->inst, 0);
     if (viewed_value(value) == value || !operand(value->inst, 0)->type.rank)
         return share(materializer, value, 0, user);
-    Builder builder = builder_for(kernel, value, user);
+    Builder builder = builder_before(kernel->function, user);
     Inst *view = build_copy(&builder, value->inst, NULL);
     view->operands.items[0] = in_shared(materializer, operand(view, 0), view);
     Swizzle swizzle = swizzle_after_view(view, &placement_of(kernel, operand(view, 0))->swizzle);
@@ -101,7 +106,8 @@ static void serve_dot_operand(Materializer *materializer, Inst *dot, const DotPl
     bool is_fetched = is_op(viewed_value(value), OP_FETCH), may_stay = side == 0 && plan->uses_tensor_cores;
     bool is_near = find_home(kernel, value, &home) ? can_shuffle(&home, &wanted) : !is_fetched;
     Value *shared = may_stay && is_near ? NULL : in_shared(materializer, value, dot);
-    if (shared && plan->uses_warpgroups && !suits_warpgroups(plan, side, value->type, &placement_of(kernel, shared)->swizzle))
+    if (shared && plan->uses_warpgroups &&
+        !suits_warpgroups(plan, side, value->type, &placement_of(kernel, shared)->swizzle))
         shared = may_stay ? NULL : share(materializer, value, plan->inner[side], dot);
     dot->operands.items[side] = shared ? shared : in_layout(materializer, value, wanted, dot);
 }

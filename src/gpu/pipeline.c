@@ -7,8 +7,13 @@
  *
  * The barrier in each await both publishes the slot about to be read and frees the one about to be written.
  * To find early addresses, everything in the loop that does not depend on memory is copied to run ahead, with
- * its own carried values; dead code removal then keeps what the copies need. */
+ * its own carried values; dead code removal then keeps what the copies need.
+ *
+ * What cannot be copied asynchronously is loaded one iteration early, into registers that the loop carries.
+ */
 #include "gpu/kernel.h"
+
+enum { PREFETCH_REGISTERS = 48 };
 
 typedef struct {
     Kernel *kernel;
@@ -22,7 +27,8 @@ typedef struct {
     bool *runs_ahead;     /* By value id, for values made in the loop. */
     VECTOR(Inst *) early; /* The instructions that run ahead, in order. */
     VECTOR(Inst *) loads;
-    Values rings;            /* Beside `loads`. */
+    Values rings;            /* Beside `loads`; none if they go to registers. */
+    Values arriving;         /* Then, what the last issue loads. */
     VECTOR(Channel) carried; /* Those that run ahead. */
 } Pipeline;
 
@@ -61,12 +67,47 @@ static void find_early(Pipeline *pipeline) {
     }
 }
 
-static bool can_copy(const Kernel *kernel, const Pipeline *pipeline, const Inst *inst) {
-    if (inst->op != OP_LOAD || inst->attributes.flags & FLAG_VOLATILE || !result(inst)->type.rank)
-        return false;
-    Access access = access_of(kernel, inst);
-    int bytes = element_bytes(access.type) << count_bits(vector_bits(access, UINT32_MAX));
-    return bytes >= 4 && is_early(pipeline, operand(inst, 0)) && is_early(pipeline, operand(inst, 1));
+static uint64_t arguments_of(const Kernel *kernel, const Inst *access) {
+    return kernel->facts[pointers_of(access)->id].arguments;
+}
+
+static bool can_load_early(const Kernel *kernel, const Pipeline *pipeline, const Inst *inst,
+                           uint64_t written) {
+    return inst->op == OP_LOAD && !(inst->attributes.flags & FLAG_VOLATILE) &&
+           !(arguments_of(kernel, inst) & written) && is_early(pipeline, operand(inst, 0)) &&
+           is_early(pipeline, operand(inst, 1));
+}
+
+static bool can_copy(const Kernel *kernel, const Inst *load) {
+    Access access = access_of(kernel, load);
+    return access.type.rank &&
+           element_bytes(access.type) << count_bits(vector_bits(access, UINT32_MAX)) >= 4 &&
+           has_feature(kernel->target, FEATURE_ASYNC_COPY);
+}
+
+/* An element that is loaded alone has a register to itself. */
+static int registers_to_load(const Kernel *kernel, const Inst *load) {
+    Access access = access_of(kernel, load);
+    int vector = count_bits(vector_bits(access, UINT32_MAX)),
+        bytes = larger(element_bytes(access.type) << vector, 4);
+    return larger((element_count(access.type) >> vector) * bytes / 4 >> kernel->thread_bits, 1);
+}
+
+static void start_load(Pipeline *pipeline, Builder *builder, int index, const ValueMap *map, Value *exists,
+                       Value *slot) {
+    const Inst *load = pipeline->loads.items[index];
+    Type type = result(load)->type;
+    builder->span = load->span;
+    Value *pointers = mapped(map, operand(load, 0)),
+          *mask = build_binary(builder, OP_AND, mapped(map, operand(load, 1)), exists);
+    if (slot) {
+        Value *tile = BUILD(builder, OP_SLOT, type, pipeline->rings.items[index], slot);
+        build_inst(builder, OP_COPY_ASYNC, OPERANDS(tile, pointers, mask));
+        return;
+    }
+    Value *value = BUILD(builder, OP_LOAD, type, pointers, mask, mapped(map, operand(load, 2)));
+    value->inst->attributes = load->attributes;
+    PUSH(pipeline->function->compiler, pipeline->arriving, value);
 }
 
 /* Starts the loads of the iteration `ahead` steps after `index`, and moves `carried` on by one iteration. */
@@ -91,14 +132,11 @@ static void issue(Pipeline *pipeline, Builder *builder, Value *index, int ahead,
         map_value(pipeline->function, &map, pipeline->carried.items[i].outputs[1], carried[i]);
     for (int i = 0; i < pipeline->early.count; i++)
         build_copy(builder, pipeline->early.items[i], &map);
-    for (int i = 0; i < pipeline->loads.count; i++) {
-        const Inst *load = pipeline->loads.items[i];
-        builder->span = load->span;
-        Value *mask = build_binary(builder, OP_AND, mapped(&map, operand(load, 1)), exists);
-        Value *tile = BUILD(builder, OP_SLOT, result(load)->type, pipeline->rings.items[i], slot);
-        build_inst(builder, OP_COPY_ASYNC, OPERANDS(tile, mapped(&map, operand(load, 0)), mask));
-    }
-    build_inst(builder, OP_COMMIT, 0, NULL);
+    pipeline->arriving.count = 0;
+    for (int i = 0; i < pipeline->loads.count; i++)
+        start_load(pipeline, builder, i, &map, exists, slot);
+    if (slot)
+        build_inst(builder, OP_COMMIT, 0, NULL);
     for (int i = 0; i < pipeline->carried.count; i++)
         carried[i] = mapped(&map, *pipeline->carried.items[i].inputs[1]);
 }
@@ -121,20 +159,44 @@ static Value *build_number(Builder *builder, int number) {
     return build_integer(builder, scalar_type(I32), number);
 }
 
-static void rewrite(Pipeline *pipeline) {
+static Value **initial_values(const Pipeline *pipeline) {
+    Value **carried = NEW_ARRAY(pipeline->function->compiler, Value *, pipeline->carried.count);
+    for (int i = 0; i < pipeline->carried.count; i++)
+        carried[i] = *pipeline->carried.items[i].inputs[0];
+    return carried;
+}
+
+static void rewrite_with_registers(Pipeline *pipeline) {
+    Function *function = pipeline->function;
+    Inst *loop = pipeline->loop;
+    Block *body = loop->blocks[0];
+    Value **carried = initial_values(pipeline);
+    Builder before = builder_before(function, loop), top = builder_before(function, body->first);
+    issue(pipeline, &before, operand(loop, 0), 0, NULL, carried);
+    for (int i = 0; i < pipeline->loads.count; i++)
+        replace_value(result(pipeline->loads.items[i]),
+                      add_carried(function, loop, pipeline->arriving.items[i]));
+    for (int i = 0; i < pipeline->carried.count; i++)
+        carried[i] = add_carried(function, loop, carried[i]);
+    issue(pipeline, &top, body->parameters.items[0], 1, NULL, carried);
+    for (int i = 0; i < pipeline->loads.count; i++)
+        add_operand(function, body->last, pipeline->arriving.items[i]);
+    for (int i = 0; i < pipeline->carried.count; i++)
+        add_operand(function, body->last, carried[i]);
+}
+
+static void rewrite_with_rings(Pipeline *pipeline) {
     Function *function = pipeline->function;
     Inst *loop = pipeline->loop;
     Block *body = loop->blocks[0];
     int ahead = pipeline->stages - 1, count = pipeline->carried.count;
-    Value **carried = NEW_ARRAY(function->compiler, Value *, count);
+    Value **carried = initial_values(pipeline);
     Builder before = builder_before(function, loop);
     for (int i = 0; i < pipeline->loads.count; i++) {
         PUSH(function->compiler, pipeline->rings,
              build_value(&before, OP_BUFFER, result(pipeline->loads.items[i])->type, 0, NULL));
         pipeline->rings.items[i]->inst->attributes.immediate = (uint64_t)pipeline->stages;
     }
-    for (int i = 0; i < count; i++)
-        carried[i] = *pipeline->carried.items[i].inputs[0];
     for (int stage = 0; stage < ahead; stage++)
         issue(pipeline, &before, operand(loop, 0), stage, build_number(&before, stage), carried);
 
@@ -160,43 +222,67 @@ static void rewrite(Pipeline *pipeline) {
 }
 
 typedef struct {
+    const Kernel *kernel;
     bool has_dot, has_obstacle;
+    uint64_t written; /* Arguments. */
 } Survey;
 
-/* Arguments may alias, so no load may pass any write. An inner pipeline would upset the count of groups. */
+/* No load may pass a barrier, or an atomic that could acquire. An inner pipeline would upset the count of
+ * groups. */
 static void survey(Inst *inst, void *context) {
     Survey *found = context;
     found->has_dot |= inst->op == OP_DOT;
-    found->has_obstacle |= has_flag(inst, WRITES_MEMORY) && inst->op != OP_YIELD && inst->op != OP_ASSUME;
+    if (inst->op == OP_STORE || (inst->op == OP_ATOMIC && !found->kernel->uses[result(inst)->id]))
+        found->written |= found->kernel->may_alias ? UINT64_MAX : arguments_of(found->kernel, inst);
+    else
+        found->has_obstacle |= has_flag(inst, WRITES_MEMORY) && inst->op != OP_YIELD && inst->op != OP_ASSUME;
+}
+
+/* Returns whether it found any loads to move. */
+static bool move_loads(Kernel *kernel, Inst *loop, int stages, uint64_t written, bool to_rings) {
+    Pipeline pipeline = {kernel->function, loop, stages};
+    find_early(&pipeline);
+    int registers = PREFETCH_REGISTERS;
+    FOR_EACH_INST (inst, loop->blocks[0]) {
+        if (!can_load_early(kernel, &pipeline, inst, written) || !kernel->uses[result(inst)->id] ||
+            can_copy(kernel, inst) != to_rings)
+            continue;
+        if (!to_rings &&
+            (!is_early(&pipeline, operand(inst, 2)) || (registers -= registers_to_load(kernel, inst)) < 0))
+            continue;
+        PUSH(kernel->compiler, pipeline.loads, inst);
+        kernel->reordering.loaded |= written ? arguments_of(kernel, inst) : 0;
+        kernel->reordering.stored |= written;
+    }
+    if (!pipeline.loads.count)
+        return false;
+    (to_rings ? rewrite_with_rings : rewrite_with_registers)(&pipeline);
+    refresh_block(kernel->function->body);
+    kernel->facts = find_facts(kernel->function);
+    kernel->uses = count_uses(kernel->function);
+    return true;
 }
 
 static void pipeline_loop(Inst *loop, void *context) {
     Pass *pass = context;
-    Survey found = {0};
+    Survey found = {pass->kernel};
     if (loop->op != OP_FOR)
         return;
     visit_insts(loop->blocks[0], survey, &found);
     int asked = loop->attributes.immediate ? (int)loop->attributes.immediate
                 : found.has_dot            ? pass->default_stages
                                            : 1;
-    Pipeline pipeline = {pass->kernel->function, loop, smaller(asked, pass->limit)};
-    if (pipeline.stages < 2 || found.has_obstacle)
+    int stages = smaller(asked, pass->limit);
+    if (asked < 2 || found.has_obstacle)
         return;
-    find_early(&pipeline);
-    pass->kernel->facts = find_facts(pipeline.function);
-    FOR_EACH_INST (inst, loop->blocks[0])
-        if (can_copy(pass->kernel, &pipeline, inst))
-            PUSH(pass->kernel->compiler, pipeline.loads, inst);
-    if (!pipeline.loads.count)
-        return;
-    rewrite(&pipeline);
-    pass->deepest = larger(pass->deepest, pipeline.stages);
+    if (stages > 1 && move_loads(pass->kernel, loop, stages, found.written, true))
+        pass->deepest = larger(pass->deepest, stages);
+    move_loads(pass->kernel, loop, 2, found.written, false);
 }
 
 int pipeline_loops(Kernel *kernel, int stages, int limit) {
     Pass pass = {kernel, stages, limit, 1};
-    if (has_feature(kernel->target, FEATURE_ASYNC_COPY))
-        visit_insts(kernel->function->body, pipeline_loop, &pass);
-    refresh_block(kernel->function->body);
+    kernel->uses = count_uses(kernel->function);
+    visit_insts(kernel->function->body, pipeline_loop, &pass);
     return pass.deepest;
 }

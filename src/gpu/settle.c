@@ -56,7 +56,7 @@ static int needed_by(const Kernel *kernel, const Flight *flight, const Inst *ins
 }
 
 static bool is_steady(const Value *tile, const Inst *loop) {
-    return is_op(viewed_value(tile), OP_SLOT) || !is_defined_inside(tile, loop);
+    return is_op(viewed_value(tile), OP_SLOT) || !is_defined_inside(viewed_value(tile), loop);
 }
 
 /* Whether nothing but the dot itself touches its sum from one iteration to the next. */
@@ -86,9 +86,11 @@ static bool span_iterations(Kernel *kernel, Inst *loop) {
     Builder builder = builder_before(kernel->function, first_copy);
     build_inst(&builder, OP_BARRIER, 0, NULL);
     Inst *last = insert_settle(kernel, loop->next, 0);
-    for (int i = 0; i < 2 * flight.count; i++)
-        if (!is_defined_inside(operand(flight.items[i / 2], i % 2), loop))
-            add_operand(kernel->function, last, operand(flight.items[i / 2], i % 2));
+    for (int i = 0; i < 2 * flight.count; i++) {
+        Value *tile = viewed_value(operand(flight.items[i / 2], i % 2));
+        if (!is_defined_inside(tile, loop))
+            add_operand(kernel->function, last, tile);
+    }
     return true;
 }
 
