@@ -63,6 +63,20 @@ if(SKBUILD)
   install(TARGETS eft_program DESTINATION ${SKBUILD_SCRIPTS_DIR})
 endif()
 
+# Other programs link this one, which exports only what eft.h declares.
+if(NOT SKBUILD)
+  file(CONFIGURE OUTPUT nothing.c CONTENT "typedef int all_of_it_comes_from_the_archive;\n")
+  add_library(eft_shared SHARED ${PROJECT_BINARY_DIR}/nothing.c)
+  set_target_properties(eft_shared PROPERTIES OUTPUT_NAME eft SOVERSION 0 PUBLIC_HEADER include/eft.h)
+  target_include_directories(eft_shared PUBLIC include)
+  target_link_libraries(eft_shared PRIVATE -Wl,--whole-archive eft -Wl,--no-whole-archive)
+  install(TARGETS eft_shared)
+
+  add_executable(eft_demo examples/demo.c)
+  target_compile_definitions(eft_demo PRIVATE DEMO_KERNELS="${PROJECT_SOURCE_DIR}/examples/kernels.py")
+  target_link_libraries(eft_demo PRIVATE eft_shared m)
+endif()
+
 if(EFT_TESTS)
   enable_testing()
   file(GLOB test_sources CONFIGURE_DEPENDS tests/c/*.c)
