@@ -1,5 +1,6 @@
 /* The GPU back end from end to end. */
 #include "gpu/kernel.h"
+#include "ir/text.h"
 #include "opt/opt.h"
 
 #include <ctype.h>
@@ -31,13 +32,23 @@ static void tidy(Kernel *kernel) {
     kernel->facts = find_facts(kernel->function);
 }
 
+static void show(Kernel *kernel, const GpuOptions *options, const char *stage) {
+    if (options->observe)
+        options->observe(stage,
+                         kernel->placements.count ? print_schedule(kernel) : print_function(kernel->function),
+                         options->context);
+}
+
 /* Returns how deep the deepest loop was pipelined. */
-static int schedule(Kernel *kernel, int stages, int stage_limit) {
+static int schedule(Kernel *kernel, const GpuOptions *options, int stage_limit) {
     legalize(kernel);
     tidy(kernel);
-    int value_count = kernel->function->value_count, depth = pipeline_loops(kernel, stages, stage_limit);
+    show(kernel, options, "legalized.ir");
+    int value_count = kernel->function->value_count,
+        depth = pipeline_loops(kernel, options->num_stages, stage_limit);
     if (kernel->function->value_count > value_count)
         tidy(kernel);
+    show(kernel, options, "pipelined.ir");
     choose_layouts(kernel);
     materialize(kernel);
     remove_dead_code(kernel->function);
@@ -79,13 +90,14 @@ GpuProgram compile_for_gpu(const Function *function, const GpuOptions *options) 
         kernel = (Kernel){compiler,           copy_function(function),
                           &options->target,   LANE_BITS + trailing_zeros((uint64_t)options->num_warps),
                           options->may_alias, thrift};
-        stage_limit = schedule(&kernel, options->num_stages, stage_limit);
+        stage_limit = schedule(&kernel, options, stage_limit);
         if (kernel.shared_bytes <= options->target.shared_bytes)
             break;
         if (stage_limit <= 1 && ++thrift > MAX_THRIFT)
             refuse(&kernel);
     }
     insert_barriers(&kernel);
+    show(&kernel, options, "scheduled.ir");
     const char *entry = entry_name(function);
     return (GpuProgram){emit_ptx(&kernel, entry, options->max_registers), entry, 1 << kernel.thread_bits,
                         kernel.shared_bytes, kernel.reordering};

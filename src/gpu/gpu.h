@@ -11,6 +11,9 @@ typedef struct {
     int num_stages;    /* How deep loops are pipelined; fewer if shared memory runs out. */
     int max_registers; /* Of a thread; 0 leaves it to the assembler. */
     bool may_alias;    /* Whether different arguments may point into the same memory. */
+    /* Is shown the IR after each stage; may be NULL. A stage that is run again is shown again. */
+    void (*observe)(const char *stage, const char *text, void *context);
+    void *context;
 } GpuOptions;
 
 /* Loads that were moved ahead of stores through other arguments. Each mask has bit i % 64 for parameter i. If

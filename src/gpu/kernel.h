@@ -79,6 +79,9 @@ void allocate_shared(Kernel *kernel);
 void insert_barriers(Kernel *kernel);
 const char *emit_ptx(Kernel *kernel, const char *entry, int max_registers);
 
+/* The IR with each tile's placement (report.c). */
+const char *print_schedule(Kernel *kernel);
+
 /* What choose_layouts and materialize agree on (demand.c). */
 
 /* Whether a tile has no layout of its own, but is made afresh in each that is asked for. */

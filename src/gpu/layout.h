@@ -80,8 +80,8 @@ uint32_t swizzled(const Swizzle *swizzle, uint32_t index);
 uint32_t bit_at_place(const Swizzle *swizzle, int place);
 /* The index bits of the axis that a layout's vectors and first lanes follow. */
 uint32_t written_axis(Type type, const Layout *writer);
-/* Rows of up to 128 bytes along one axis, their 16-byte pieces shuffled so that eight rows of a column fall in
- * different banks. These are the swizzles that wgmma knows. */
+/* Rows of up to 128 bytes along one axis, their 16-byte pieces shuffled so that eight rows of a column fall
+ * in different banks. These are the swizzles that wgmma knows. */
 Swizzle row_swizzle(Type type, uint32_t along);
 bool has_rows_along(Type type, const Swizzle *swizzle, uint32_t along);
 Swizzle swizzle_after_view(const Inst *view, const Swizzle *swizzle);
@@ -89,7 +89,7 @@ Swizzle swizzle_after_view(const Inst *view, const Swizzle *swizzle);
 /* How a tile passes from one layout to another through shared memory. */
 typedef struct {
     Swizzle swizzle;
-    uint32_t rounds; /* Register bits of both sides that take turns, to bound the memory. */
+    uint32_t rounds; /* The reader's register bits that take turns, to bound the memory. */
     int bytes;
 } Exchange;
 

@@ -91,6 +91,14 @@ static uint32_t matrix_row(const Layout *from, const Layout *to, int element_byt
                : 0;
 }
 
+/* Leaves out some of `bits`, until the offset would have no more than `limit`; returns them. */
+static uint32_t take_turns(Packing *packing, uint32_t bits, int limit) {
+    uint32_t all = packing->left;
+    while (packing->place + count_bits(packing->left) > limit && bits & packing->left)
+        packing->left ^= highest_bit(bits & packing->left);
+    return all ^ packing->left;
+}
+
 /* The lowest offset bits go to a vector that both sides can move whole. The bits that choose a bank then go
  * to the lanes that write together; and each lane bit that only the readers have also flips a bank bit that
  * only the writers have, so that neither side meets a conflict. */
@@ -99,11 +107,8 @@ Exchange plan_exchange(const Layout *from, const Layout *to, int element_bytes) 
     Packing packing = {.left = to->registers | held_by(to, 0, MAX_THREAD_BITS)};
     uint32_t common = from->registers & to->registers, matrix = matrix_row(from, to, element_bytes);
     pack(&packing, matrix ? matrix : common, places_in(VECTOR_BYTES, element_bytes));
-    for (uint32_t turn; element_bytes << (packing.place + count_bits(packing.left)) > EXCHANGE_BYTES &&
-                        (turn = highest_bit(common & packing.left));) {
-        exchange.rounds |= turn;
-        packing.left ^= turn;
-    }
+    exchange.rounds = take_turns(&packing, common, places_in(EXCHANGE_BYTES, element_bytes));
+    exchange.rounds |= take_turns(&packing, to->registers, places_in(2 * EXCHANGE_BYTES, element_bytes));
     int row = places_in(ROW_BYTES, element_bytes), together = smaller(row - packing.place, LANE_BITS);
     uint32_t writers = held_by(from, 0, together),
              readers = matrix ? held_by(to, 2, LANE_BITS) : held_by(to, 0, together);

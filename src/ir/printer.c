@@ -36,6 +36,8 @@ typedef struct {
     Text text;
     int *numbers; /* By value id: one more than the number that it prints as, or 0 until it appears. */
     int number_count;
+    Remark *remark;
+    void *context;
 } Printer;
 
 static void print_number(Text *text, const char *prefix, int64_t number) {
@@ -164,6 +166,8 @@ static void print_inst(Printer *printer, const Inst *inst, int depth) {
         }
         print_body(printer, inst->blocks[i], depth);
     }
+    if (printer->remark)
+        printer->remark(text, inst, printer->context);
     append(text, "\n");
 }
 
@@ -176,7 +180,12 @@ static void print_body(Printer *printer, const Block *block, int depth) {
 }
 
 const char *print_function(const Function *function) {
-    Printer printer = {{function->compiler}, NEW_ARRAY(function->compiler, int, function->value_count)};
+    return print_with_remarks(function, NULL, NULL);
+}
+
+const char *print_with_remarks(const Function *function, Remark *remark, void *context) {
+    Printer printer = {
+        {function->compiler}, NEW_ARRAY(function->compiler, int, function->value_count), 0, remark, context};
     append(&printer.text, "function ");
     append(&printer.text, function->name ? function->name : "");
     print_parameters(&printer, function->body, function->parameters.items);

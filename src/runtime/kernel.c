@@ -22,6 +22,10 @@ static void dump(Kernel *kernel, const char *suffix, const char *text) {
                      &(Piece){text, strlen(text)}, 1);
 }
 
+static void observe(const char *stage, const char *text, void *kernel) {
+    dump(kernel, stage, text);
+}
+
 static void inspect(Kernel *kernel, const char *suffix) {
     if (kernel->dump_prefix)
         dump(kernel, suffix, print_function(kernel->function));
@@ -105,7 +109,9 @@ static void generate(Compiler *compiler, void *context) {
     GpuOptions options = {.target = kernel->target,
                           .num_warps = kernel->options.num_warps,
                           .num_stages = larger(kernel->options.num_stages, 1),
-                          .max_registers = kernel->options.max_registers};
+                          .max_registers = kernel->options.max_registers,
+                          .observe = kernel->dump_prefix ? observe : NULL,
+                          .context = kernel};
     job->program = compile_for_gpu(kernel->function, &options);
     dump(kernel, "ptx", job->program.ptx);
 }

@@ -62,6 +62,14 @@ static Fragment shuffle_fragment(const Emitter *emitter, const Fragment *source,
     return fragment;
 }
 
+/* Whether this thread holds any of the elements whose bits `rounds` are those of `round`. */
+static Scalar *takes_turn(const Emitter *emitter, const Layout *layout, uint32_t rounds, uint32_t round) {
+    Code *code = emitter->code;
+    Scalar *own = with_mask(code, OP_AND, emitter->thread, threads_holding(layout, rounds));
+    return calculate(code, OP_EQ, 0, U32,
+                     (Scalar *[]){own, literal(code, B32, threads_holding(layout, round))});
+}
+
 Fragment exchange_fragment(Emitter *emitter, const Inst *inst, const Fragment *fragment, Layout layout) {
     Exchange plan = plan_exchange(&fragment->layout, &layout, element_bytes(fragment->type));
     int offset = placement_of(emitter->kernel, result(inst))->allocation->offset;
@@ -69,13 +77,15 @@ Fragment exchange_fragment(Emitter *emitter, const Inst *inst, const Fragment *f
                           plus_number(emitter->code, emitter->shared_base, offset)};
     Fragment whole = new_fragment(emitter, fragment->type, layout);
     FOR_EACH_SUBSET (round, plan.rounds) {
-        Fragment part = new_fragment(emitter, fragment->type, without_bits(fragment->layout, plan.rounds));
+        Fragment part =
+            new_fragment(emitter, fragment->type,
+                         without_bits(fragment->layout, plan.rounds & fragment->layout.registers));
         FOR_EACH_SUBSET (index, part.layout.registers)
             *item_at(&part, index) = *item_at(fragment, round | index);
         if (emitter->scratch_user == inst)
             synchronize(emitter);
         emitter->scratch_user = inst;
-        write_shared(emitter, &scratch, &part, 0);
+        write_shared(emitter, &scratch, &part, takes_turn(emitter, &fragment->layout, plan.rounds, round));
         synchronize(emitter);
         part = read_shared(emitter, &scratch, without_bits(layout, plan.rounds), 0, NULL);
         FOR_EACH_SUBSET (index, part.layout.registers)

@@ -1,5 +1,6 @@
 /* The walk over a kernel, the ops that stay within a thread, and the text around the code. */
 #include "gpu/ptx/emitter.h"
+#include <stdlib.h>
 
 static Scalar *bitcast_scalar(Code *code, Scalar *scalar, Type from, Type to) {
     if (element_bytes(to) >= 4)
@@ -92,7 +93,7 @@ static void publish_writes(const Emitter *emitter) {
 static void emit_share(Emitter *emitter, const Inst *inst) {
     define_value(emitter, result(inst))->items[0] = single_result(emitter, inst);
     SharedTile tile = shared_tile_of(emitter, result(inst));
-    write_shared(emitter, &tile, fragment_of(emitter, operand(inst, 0)), 0);
+    write_shared(emitter, &tile, fragment_of(emitter, operand(inst, 0)), literal(emitter->code, PRED, 1));
     publish_writes(emitter);
 }
 
@@ -104,7 +105,8 @@ static void emit_fetch(Emitter *emitter, const Inst *inst) {
 
 static void emit_await(Emitter *emitter, const Inst *inst) {
     perform(emitter->code, "cp.async.wait_group $d", (int)inst->attributes.immediate);
-    publish_writes(emitter);
+    if (getenv("X_FENCE"))
+        publish_writes(emitter);
     synchronize(emitter);
 }
 
@@ -168,7 +170,8 @@ const char *emit_ptx(Kernel *kernel, const char *entry, int max_registers) {
     emitter.thread = compute(&code, B32, "mov.u32 $r, %tid.x");
     emitter.shared_base = compute(&code, B32, "mov.u32 $r, $s", "$shared");
     /* The shuffle shows the assembler that a whole warp agrees, so that it can use uniform registers. */
-    emitter.warpgroup = shuffle_scalar(&code, scalar_type(U32), shifted(&code, emitter.thread, -7), "idx", literal(&code, B32, 0));
+    emitter.warpgroup = shuffle_scalar(&code, scalar_type(U32), shifted(&code, emitter.thread, -7), "idx",
+                                       literal(&code, B32, 0));
     load_parameters(&emitter, &kernel->function->body->parameters);
     emit_block(&emitter, kernel->function->body);
     Text text = {compiler};

@@ -63,9 +63,10 @@ Scalar *shared_address(const Emitter *emitter, const SharedTile *tile, const uin
                        uint32_t index);
 /* The bits, among `registers`, that lie side by side in memory in their own order. */
 uint32_t shared_vector(const SharedTile *tile, uint32_t registers);
-/* These move the part of the tile at `origin`. `order` ends in 0, and lists register bits that the reader
- * would like in neighbouring registers; it may be NULL. */
-void write_shared(const Emitter *emitter, const SharedTile *tile, const Fragment *fragment, uint32_t origin);
+/* From the owners for which `guard` holds. */
+void write_shared(const Emitter *emitter, const SharedTile *tile, const Fragment *fragment, Scalar *guard);
+/* The part of the tile at `origin`. `order` ends in 0, and lists register bits that the reader would like in
+ * neighbouring registers; it may be NULL. */
 Fragment read_shared(const Emitter *emitter, const SharedTile *tile, Layout layout, uint32_t origin,
                      const uint32_t *order);
 
@@ -94,6 +95,7 @@ void emit_scan(Emitter *emitter, const Inst *inst);
 void emit_dot(Emitter *emitter, const Inst *dot);
 void emit_warpgroup_dot(Emitter *emitter, const Inst *dot, const DotPlan *plan);
 /* The registers of a dot's operand for one tensor-core instruction, in the order that it takes them. */
-Words operand_words(const Emitter *emitter, const DotPlan *plan, int side, const Fragment *fragment, uint32_t index, uint32_t position);
+Words operand_words(const Emitter *emitter, const DotPlan *plan, int side, const Fragment *fragment,
+                    uint32_t index, uint32_t position);
 
 #endif

@@ -86,7 +86,7 @@ static uint32_t matrix_start(const MatrixMove *move, int matrix) {
 }
 
 static void write_matrices(const Emitter *emitter, const SharedTile *tile, const Fragment *fragment,
-                           uint32_t origin, const MatrixMove *move) {
+                           const MatrixMove *move) {
     Layout warps = fragment->layout;
     for (int i = 0; i < LANE_BITS; i++)
         warps.threads[i] = UINT32_MAX;
@@ -96,25 +96,25 @@ static void write_matrices(const Emitter *emitter, const SharedTile *tile, const
         for (int i = 0; i < count; i++)
             words[i] = pack_vector(emitter, fragment, index | matrix_start(move, i), move->word).items[0];
         perform(emitter->code, "$gstmatrix.sync.aligned.m8n8.x$d$s.shared.b16 $a, $V", writes, count,
-                move->is_transposed ? ".trans" : "",
-                shared_address(emitter, tile, move->rows, origin | index), count, words);
+                move->is_transposed ? ".trans" : "", shared_address(emitter, tile, move->rows, index), count,
+                words);
     }
 }
 
-void write_shared(const Emitter *emitter, const SharedTile *tile, const Fragment *fragment, uint32_t origin) {
+void write_shared(const Emitter *emitter, const SharedTile *tile, const Fragment *fragment, Scalar *guard) {
     const Layout *layout = &fragment->layout;
     MatrixMove move;
-    if (count_bits(lane_bits(layout)) == LANE_BITS && plan_matrix_move(tile, layout, NULL, &move) &&
-        use_feature(emitter->code, FEATURE_STMATRIX)) {
-        write_matrices(emitter, tile, fragment, origin, &move);
+    if (guard->is_constant && count_bits(lane_bits(layout)) == LANE_BITS &&
+        plan_matrix_move(tile, layout, NULL, &move) && use_feature(emitter->code, FEATURE_STMATRIX)) {
+        write_matrices(emitter, tile, fragment, &move);
         return;
     }
     uint32_t vector = shared_vector(tile, layout->registers);
-    Scalar *writes = is_owner(emitter, layout);
+    Scalar *writes = bitwise(emitter->code, OP_AND, guard, is_owner(emitter, layout));
     FOR_EACH_SUBSET (index, layout->registers ^ vector) {
         Words words = pack_vector(emitter, fragment, index, vector);
         perform(emitter->code, "$gst.shared.$s $a, $v", writes, words_type(&words),
-                shared_address(emitter, tile, layout->threads, origin | index), words.count, words.items);
+                shared_address(emitter, tile, layout->threads, index), words.count, words.items);
     }
 }
 
