@@ -170,7 +170,7 @@ def tanh(x):
 def asinh(x):
     size = tl.abs(numerics.real(x, "asinh"))
     is_huge = size > 2**28
-    excess = tl.where(is_huge, size, size + size * size / (1 + tl.sqrt_rn(1 + size * size)))
+    excess = tl.where(is_huge, size - 1, size + size * size / (1 + tl.sqrt_rn(1 + size * size)))
     return numerics.with_sign(log1p(excess) + is_huge.to(x.dtype) * numerics.LN2, x)
 
 

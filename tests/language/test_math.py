@@ -1,0 +1,243 @@
+"""Mathematical functions against NumPy and Python in higher precision, random numbers and inline PTX."""
+
+import math
+from statistics import NormalDist
+
+import numpy as np
+import pytest
+from numpy import float32, float64, int32, int64, uint32
+
+from .harness import check, random, run
+
+parametrize = pytest.mark.parametrize
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+EDGES = [0.0, -0.0, 1, -1, 2, -2, 0.5, -0.5, 3, -3, 1e-40, 1e30, -1e30, np.inf, -np.inf, np.nan]
+
+
+def samples(dtype, low, high, seed=0):
+    """Edge cases, numbers between `low` and `high`, and numbers of every size."""
+    inside = np.random.default_rng(seed).uniform(low, high, 368)
+    anywhere = random(128, int32 if dtype is float32 else int64, seed).view(dtype)
+    return np.concatenate([dtype(EDGES), dtype(inside), anywhere])
+
+
+def assert_ulps(actual, exact, ulps, floor=0.0):
+    """Errors in results smaller than `floor` are measured against it."""
+    expected = exact.astype(actual.dtype)
+    unit = np.spacing(np.maximum(abs(expected), actual.dtype.type(floor)))
+    is_near = np.isfinite(expected) & (abs(actual - exact) <= ulps * unit)
+    np.testing.assert_array_equal(actual[~is_near], expected[~is_near])
+
+
+def from_python(function, fallback=lambda x: np.nan):
+    def scalar(x):
+        try:
+            return function(float(x))
+        except (ValueError, OverflowError):
+            return fallback(x)
+
+    return np.vectorize(scalar, [float64])
+
+
+def inverse_normal_at_edges(p):
+    return {0: -np.inf, 1: np.inf}.get(p, np.nan)
+
+
+def gamma_at_edges(x):
+    return np.nan if x < 0 and x == np.floor(x) else np.copysign(np.inf, x)
+
+
+# The reference, an interval of interest, and the error allowed in fp32 and fp64, in ulps.
+UNARY = {
+    "tl.log": (np.log, 0, 4, 2, 2),
+    "tl.log2": (np.log2, 0, 4, 3, 3),
+    "tl.sin": (np.sin, -20, 20, 3, 3),
+    "tl.cos": (np.cos, -20, 20, 3, 3),
+    "tl.erf": (from_python(math.erf), -4, 4, 3, 3),
+    "tl.sqrt_rn": (np.sqrt, 0, 9, 0.5, 0.5),
+    "tl.floor": (np.floor, -9, 9, 0, 0),
+    "tl.ceil": (np.ceil, -9, 9, 0, 0),
+    "tl.abs": (np.abs, -9, 9, 0, 0),
+    "libdevice.exp": (np.exp, -105, 90, 2, 2),
+    "libdevice.exp10": (lambda x: 10**x, -46, 40, 2, 2),
+    "libdevice.expm1": (np.expm1, -3, 3, 3, 3),
+    "libdevice.log10": (np.log10, 0, 4, 3, 3),
+    "libdevice.log1p": (np.log1p, -1, 2, 3, 3),
+    "libdevice.cbrt": (np.cbrt, -9, 9, 2, 2),
+    "libdevice.tan": (np.tan, -20, 20, 6, 6),
+    "libdevice.atan": (np.arctan, -4, 4, 3, 3),
+    "libdevice.asin": (np.arcsin, -1, 1, 4, 4),
+    "libdevice.acos": (np.arccos, -1, 1, 4, 4),
+    "libdevice.sinh": (np.sinh, -25, 25, 4, 4),
+    "libdevice.cosh": (np.cosh, -90, 90, 3, 3),
+    "libdevice.tanh": (np.tanh, -10, 10, 4, 4),
+    "libdevice.asinh": (np.arcsinh, -4, 4, 4, 4),
+    "libdevice.acosh": (np.arccosh, 1, 4, 4, 4),
+    "libdevice.atanh": (np.arctanh, -1, 1, 4, 4),
+    "libdevice.erfc": (from_python(math.erfc), -3, 10, 8, 8),
+    "libdevice.tgamma": (from_python(math.gamma, gamma_at_edges), -9, 30, 1, 500),
+    "libdevice.trunc": (np.trunc, -9, 9, 0, 0),
+    "libdevice.rint": (np.rint, -9, 9, 0, 0),
+    "libdevice.round": (lambda x: np.trunc(x) + np.sign(x) * (abs(x - np.trunc(x)) >= 0.5), -9, 9, 0, 0),
+    "libdevice.logb": (lambda x: np.floor(np.log2(abs(x))), -9, 9, 0, 0),
+    "libdevice.rcp_rn": (np.reciprocal, -9, 9, 0.5, 0.5),
+}
+
+
+@parametrize("dtype", [float32, float64])
+@parametrize("name", UNARY)
+def test_unary_functions(device, name, dtype):
+    reference, low, high, *ulps = UNARY[name]
+    x = samples(dtype, low, high)
+    assert_ulps(run(device, f"{name}(x)", x, x=x), reference(np.longdouble(x)), ulps[dtype is float64])
+
+
+# These cross zero, or have a reference that does, so their errors are measured against 1 at least.
+NEAR_ONE = {
+    "sinpi": (lambda x: np.sin(np.fmod(x, 2) * 4 * np.arctan(x**0)), -9, 9, 2),
+    "cospi": (lambda x: np.cos(np.fmod(x, 2) * 4 * np.arctan(x**0)), -9, 9, 2),
+    "normcdf": (from_python(lambda x: math.erfc(-x / math.sqrt(2)) / 2), -6, 6, 2),
+    "normcdfinv": (from_python(NormalDist().inv_cdf, inverse_normal_at_edges), 0, 1, 8),
+    "lgamma": (from_python(math.lgamma, lambda x: np.inf), -9, 30, 100),
+}
+
+
+@parametrize("dtype", [float32, float64])
+@parametrize("name", NEAR_ONE)
+def test_functions_with_an_absolute_error(device, name, dtype):
+    reference, low, high, ulps = NEAR_ONE[name]
+    x = samples(dtype, low, high)
+    assert_ulps(run(device, f"libdevice.{name}(x)", x, x=x), reference(np.longdouble(x)), ulps, floor=1)
+
+
+def test_erfinv_and_erfcx(device):
+    x = np.linspace(-2, 2, 64) ** 3 / 4
+    check(device, "libdevice.erfinv(y)", x, 1e-13, y=from_python(math.erf)(x))
+    check(device, "libdevice.erfcx(x)", np.exp(x * x) * from_python(math.erfc)(x), 1e-14, x=x)
+
+
+def remainder(x, y):
+    return np.array([from_python(lambda a, b=b: math.remainder(a, b))(a) for a, b in zip(x, float64(y))])
+
+
+BINARY = {
+    "pow": (np.power, 1, 40),
+    "atan2": (np.arctan2, 4, 4),
+    "hypot": (np.hypot, 2, 2),
+    "copysign": (np.copysign, 0, 0),
+    "fmod": (np.fmod, 0, 0),
+    "remainder": (remainder, 0, 0),
+    "div_rn": (np.divide, 0.5, 0.501),
+    "mul_rn": (np.multiply, 0.5, 0.501),
+}
+
+
+@parametrize("dtype", [float32, float64])
+@parametrize("name", BINARY)
+def test_binary_functions(device, name, dtype):
+    reference, *ulps = BINARY[name]
+    x = np.concatenate([dtype(EDGES).repeat(16), samples(dtype, -2, 9)[128:384]])
+    y = np.concatenate([np.tile(dtype(EDGES), 16), samples(dtype, -9, 9, 1)[128:384]])
+    actual = run(device, f"libdevice.{name}(x, y)", x, x=x, y=y)
+    assert_ulps(actual, reference(np.longdouble(x), np.longdouble(y)), ulps[dtype is float64])
+
+
+@parametrize("dtype", [float32, float64])
+def test_the_parts_of_a_float(device, dtype):
+    x, y, n = samples(dtype, -9, 9), samples(dtype, -9, 9, 1)[::-1].copy(), random(512, int32) % 700 - 350
+    check(device, "libdevice.nextafter(x, y)", np.nextafter(x, y), x=x, y=y)
+    check(device, "libdevice.ldexp(x, n)", np.ldexp(x, n), x=x, n=n)
+    check(device, "libdevice.isnan(x) | libdevice.isinf(x)", ~np.isfinite(x), x=x)
+
+
+@parametrize("dtype, tolerance", [(float32, 2e-6), (float64, 1e-15)])
+@parametrize(
+    "code, reference",
+    [
+        ("tl.exp(x)", np.exp),
+        ("tl.math.exp2(-x)", lambda x: np.exp2(-x)),
+        ("tl.sqrt(x)", np.sqrt),
+        ("tl.rsqrt(x)", lambda x: x**-0.5),
+        ("tl.sigmoid(x)", lambda x: 1 / (1 + np.exp(-x))),
+        ("tl.fma(x, x, 1.0) + tl.fdiv(x, 2.0)", lambda x: x * x + 1 + x / 2),
+        ("tl.math.pow(x, 3) + tl.libdevice.tanh(x) + tl.extra.cuda.libdevice.log1p(x)",
+         lambda x: x**3 + np.tanh(x) + np.log1p(x)),
+    ],
+)  # fmt: skip
+def test_everyday_functions(device, code, reference, dtype, tolerance):
+    x = np.linspace(0.1, 9, 64, dtype=dtype)
+    check(device, code, dtype(reference(float64(x))), tolerance, x=x)
+
+
+@parametrize("name", ["exp", "exp10", "log", "log2", "log10", "sin", "cos", "tan", "tanh"])
+def test_fast_approximations(device, name):
+    x = np.linspace(0.1, 1.4, 64, dtype=float32)
+    expected = 10**x if name == "exp10" else getattr(np, name)(x)
+    check(device, f"libdevice.fast_{name}f(x)", expected, 1e-5, 1e-6, x=x)
+
+
+@parametrize(
+    "code, reference",
+    [
+        ("libdevice.popc(x)", lambda x, y: bin(x).count("1")),
+        ("libdevice.clz(x)", lambda x, y: 32 - x.bit_length()),
+        ("libdevice.ffs(x)", lambda x, y: (x & -x).bit_length()),
+        ("libdevice.brev(x)", lambda x, y: int(f"{x:032b}"[::-1], 2)),
+        ("tl.umulhi(x.to(tl.int32), y.to(tl.int32))", lambda x, y: x * y >> 32),
+        ("libdevice.hadd(x, y)", lambda x, y: (x + y) // 2),
+        ("libdevice.byte_perm(x, y, 0x5410)", lambda x, y: x & 0xFFFF | (y & 0xFFFF) << 16),
+    ],
+)
+def test_integer_functions(device, code, reference):
+    x, y = random(64, uint32) >> np.arange(64, dtype=uint32) % 33, random(64, uint32, 1)
+    expected = uint32([reference(a, b) for a, b in zip(x.tolist(), y.tolist())])
+    check(device, f"({code}).to(tl.uint32)", expected, x=x, y=y)
+
+
+def test_random_numbers_are_tritons(device):
+    check(device, "tl.randint(42, tl.arange(0, 2))", uint32([0x9CEAF053, 0xFCDB2127]))
+    check(device, "tl.rand(seed, tl.arange(0, 2))", float32([0.77408016, 0.02456270]), 2e-7, seed=42)
+    check(device, "tl.randn(seed, tl.arange(0, 2))", float32([0.66061336, -1.5427135]), 1e-6, seed=42)
+
+
+def test_philox_gives_its_published_answer(device):
+    """The known-answer test of Random123 whose counter and key are the digits of pi."""
+    code = """
+        a, b, c, d = tl.philox(0x299F31D0A4093822, 0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344)
+        tl.join(tl.join(a, c), tl.join(b, d))
+    """
+    check(device, code, uint32([[0xD16CFE09, 0x94FDCCEB], [0x5001E420, 0x24126EA1]]))
+
+
+def test_a_wide_offset_fills_two_counter_words(device):
+    check(device, "tl.randint(7, n) == tl.philox(7, 3, 5, 0, 0)[0]", True, n=(5 << 32) + 3)
+
+
+SOFTPLUS = """{
+    .reg .pred large;  // Beyond 20 the answer is the argument.
+    setp.ge.f32 large, $1, 20.;
+    mul.f32 $0, $1, 0f3FB8AA3B;
+    ex2.approx.ftz.f32 $0, $0;
+    add.f32 $0, $0, 1.0;
+    lg2.approx.ftz.f32 $0, $0;
+    @!large mul.f32 $0, $0, 0.6931471805599453;
+    @large mov.f32 $0, $1;
+}"""
+
+
+@parametrize(
+    "text, reference",
+    [
+        ("sin.approx.f32 $0, $1;", np.sin),
+        ("tanh.approx.f32 $0, $1;", np.tanh),
+        ("{ .reg .b32 t; and.b32 t, $1, 0x7fffffff; sqrt.rn.f32 $0, t; }", lambda x: np.sqrt(abs(x))),
+        ("{ .reg .s32 n; cvt.rni.s32.f32 n, $1; cvt.rn.f32.s32 $0, n; }", np.rint),
+        (SOFTPLUS, lambda x: np.logaddexp(x, 0)),
+    ],
+    ids=["sin", "tanh", "bits", "convert", "softplus"],
+)
+def test_inline_ptx(device, text, reference):
+    x = float32([-3, -1.5, -0.1, 0, 0.7, 2.5, 3, 200 if text is SOFTPLUS else 1])
+    code = f"tl.inline_asm_elementwise({text!r}, '=f,f', [x], tl.float32, True, 1)"
+    check(device, code, reference(x), 1e-5, 1e-6, x=x)
