@@ -38,6 +38,7 @@ INLINE Pattern find_pattern(const Row *row) {
     if (pattern.is_regular && end - first > 1 && stride) {
         pattern.difference = (int32_t)((uint64_t)offset_of(row, first + 1) - (uint64_t)offset_of(row, first));
         pattern.is_regular =
+            !step->access.is_progression ||
             step->access.is_progression(row->offsets + first * stride, end - first, pattern.difference);
     }
     return pattern;
@@ -60,6 +61,18 @@ INLINE void fill(const Transfer *transfer, int left, int right, int top, int row
     transfer->step->access.copy(&to, &from, right - left, rows);
 }
 
+/* See lookahead.h. */
+INLINE void expect_next(const Transfer *transfer, Plane memory, int columns, int rows) {
+    const Access *access = &transfer->step->access;
+    uintptr_t start = (uintptr_t)memory.start, *last = &transfer->worker->last_addresses[access->index];
+    bool is_turned = memory.column_stride != access->bytes;
+    Area area = {2 * start - *last, is_turned ? memory.column_stride : memory.row_stride,
+                 (uintptr_t)(is_turned ? rows : columns) * access->bytes, is_turned ? columns : rows};
+    if (*last && start != *last && (!is_turned || memory.row_stride == access->bytes))
+        expect_area(&transfer->worker->lookahead, area);
+    *last = start;
+}
+
 /* Moves rows from `top` on, of which the first fits, for as long as they are evenly spaced. Returns how many.
  */
 INLINE int move_rectangle(const Transfer *transfer, const Row *first, Pattern pattern, int top, int limit) {
@@ -78,6 +91,8 @@ INLINE int move_rectangle(const Transfer *transfer, const Row *first, Pattern pa
     Plane tile = moved(transfer->tile, pattern.first, top);
     step->access.copy(transfer->is_store ? &memory : &tile, transfer->is_store ? &tile : &memory,
                       pattern.end - pattern.first, rows);
+    if (rows == step->axes[1].extent && step->rank == 2)
+        expect_next(transfer, memory, pattern.end - pattern.first, rows);
     fill(transfer, 0, pattern.first, top, rows);
     fill(transfer, pattern.end, step->axes[0].extent, top, rows);
     return rows;

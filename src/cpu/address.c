@@ -9,6 +9,7 @@
 
 /* The walk is a tree search of a graph, so it must not go far. */
 enum { DEEPEST_TERM = 6 };
+enum { LONG_RAMP = 64 };
 
 static bool varies_along_row(View view) {
     return !is_uniform_from(view, first_row_axis(view.type, 2));
@@ -38,6 +39,39 @@ static Parts split_terms(Planner *planner, Op op, const Value *value, int depth)
         return (Parts){.per_lane = view};
     return (Parts){join_parts(planner, op, a.per_row, b.per_row),
                    join_parts(planner, op, a.per_lane, b.per_lane)};
+}
+
+static View or_constant(Planner *planner, View view, Dtype dtype, uint64_t bits, Type shape) {
+    return view.buffer ? view : broadcast_view(emit_constant(planner, dtype, bits), shape);
+}
+
+/* Whether it goes up by one along each row. */
+static bool is_ramp(View view) {
+    return view.buffer && view.buffer->is_arange && view.type.dtype == I32 && view.type.rank &&
+           view.strides[first_row_axis(view.type, 2)] == sizeof(int32_t);
+}
+
+/* The usual mask, `start + tl.arange(0, n) < size`, needs only its one edge found. */
+View plan_comparison(Planner *planner, const Inst *inst) {
+    View sides[] = {view_of(planner, operand(inst, 0)), view_of(planner, operand(inst, 1))};
+    Type type = sides[0].type;
+    for (int side = 0; side < 2 && !planner->in_combiner && type.dtype == I32 && type.rank; side++) {
+        if (type.shape[first_row_axis(type, 2)] < LONG_RAMP || varies_along_row(sides[!side]))
+            continue;
+        Parts parts = split_terms(planner, OP_ADD, operand(inst, side), 0);
+        if (!is_ramp(parts.per_lane))
+            continue;
+        View views[] = {{0}, parts.per_lane, or_constant(planner, parts.per_row, I32, 0, type), sides[!side]};
+        Type shape = varying_shape(views + 1, 3);
+        views[0] = new_view(planner, with_dtype(shape, I1));
+        for (int i = 1; i < COUNT_OF(views); i++)
+            views[i] = shrink_view(views[i], shape);
+        Step *step = emit_nest(planner, STEP_COMPUTE, run_compare_ramp, views, COUNT_OF(views), 0);
+        step->ramp.holds_below = side == 0;
+        step->ramp.counts_equal_as_below = (inst->op == OP_LE) == (side == 0);
+        return broadcast_view(views[0], type);
+    }
+    return emit_binary(planner, inst->op, sides[0], sides[1]);
 }
 
 typedef struct {
@@ -71,10 +105,6 @@ static Address split_address(Planner *planner, const Value *pointers) {
     }
     /* The pointers serve as offsets from zero. */
     return (Address){broadcast_view(emit_constant(planner, U64, 0), view.type), {.per_lane = view}, 1};
-}
-
-static View or_constant(Planner *planner, View view, Dtype dtype, uint64_t bits, Type shape) {
-    return view.buffer ? view : broadcast_view(emit_constant(planner, dtype, bits), shape);
 }
 
 /* Lanes that would only repeat a load are left out, unless what differs by row would then fall in one row. */
@@ -115,13 +145,14 @@ View plan_access(Planner *planner, const Inst *inst) {
 
     Routine routine = is_load ? run_load : inst->op == OP_STORE ? run_store : run_atomic;
     int bytes = dtype_bytes(tile.dtype), offset_bytes = element_bytes(views[ACCESS_OFFSETS].type);
-    emit_nest(planner, STEP_EFFECT, routine, views, count, SHORT_ROW)->access =
-        (Access){bytes,
-                 offset_bytes,
-                 address.scale,
-                 planner->origins[pointers->id],
-                 planner->routines->progression_tests[offset_bytes == 8],
-                 planner->routines->copies[trailing_zeros(bytes)]};
+    emit_nest(planner, STEP_EFFECT, routine, views, count, SHORT_ROW)->access = (Access){
+        bytes,
+        offset_bytes,
+        address.scale,
+        planner->access_count++,
+        planner->origins[pointers->id],
+        is_ramp(views[ACCESS_OFFSETS]) ? NULL : planner->routines->progression_tests[offset_bytes == 8],
+        planner->routines->copies[trailing_zeros(bytes)]};
     /* In memory any byte but zero is true, while the routines count on a mask being 0 or 1. */
     View read = views[ACCESS_RESULT];
     return read.buffer ? broadcast_view(emit_cast(planner, read, tile.dtype, 0), tile) : read;

@@ -58,6 +58,7 @@ static View plan_join(Planner *planner, Type type, const View *halves) {
 
 static View plan_arange(Planner *planner, Type type) {
     View out = new_view(planner, type);
+    out.buffer->is_arange = true;
     emit_nest(planner, STEP_COMPUTE, run_arange, &out, 1, INT_MAX);
     return out;
 }
@@ -73,6 +74,8 @@ static View plan_value(Planner *planner, const Inst *inst, const View *inputs) {
     case OP_PROGRAM_ID: return index_view(planner->program_ids, 0, immediate);
     case OP_NUM_PROGRAMS: return index_view(planner->grid, 0, immediate);
     case OP_ARANGE: return plan_arange(planner, type);
+    case OP_LT:
+    case OP_LE: return plan_comparison(planner, inst);
     case OP_SELECT: return emit_select(planner, inputs[0], inputs[1], inputs[2]);
     case OP_CAST: return emit_cast(planner, inputs[0], dtype, attributes->flags);
     case OP_BITCAST:

@@ -17,6 +17,7 @@ enum { MAX_WORKSPACE_BYTES = 1 << 29 };
 typedef struct {
     int bytes;
     bool is_variable; /* Written again after it has been read, as a loop's carried values are. */
+    bool is_arange;
     /* The rest is found by schedule_steps. */
     bool is_read, is_invariant;
     int writer_count;
@@ -47,6 +48,7 @@ typedef struct {
     View *views;      /* By value id. */
     const int *origins;
     bool in_combiner;
+    int access_count;
     Drafts drafts;
     VECTOR(Buffer *) buffers;
     View arguments, grid, program_ids; /* Filled in by run.c. */
@@ -124,6 +126,8 @@ View *views_of(Planner *planner, Values values);
 void bind_views(Planner *planner, Values values, const View *views);
 /* Returns what was read; a store reads nothing (address.c). */
 View plan_access(Planner *planner, const Inst *inst);
+/* LT or LE. */
+View plan_comparison(Planner *planner, const Inst *inst);
 /* control.c */
 void plan_for(Planner *planner, const Inst *inst);
 void plan_while(Planner *planner, const Inst *inst);

@@ -8,6 +8,7 @@
 #define EFT_CPU_PROGRAM_H
 
 #include "cpu/cpu.h"
+#include "cpu/lookahead.h"
 
 enum { MAX_OPERANDS = 8, TILE_ALIGNMENT = 64, UNKNOWN_ORIGIN = -1 };
 
@@ -25,6 +26,8 @@ typedef struct {
     char *workspace;
     const CpuArgument *arguments;
     uintptr_t fault_address;
+    uintptr_t *last_addresses; /* By Access.index. */
+    Lookahead lookahead;
 } Worker;
 
 typedef struct Step Step;
@@ -65,8 +68,9 @@ typedef struct {
     int bytes;        /* Of an element. */
     int offset_bytes; /* 4 or 8; offsets are signed. */
     int scale;
-    int origin; /* The parameter that the pointers derive from, or UNKNOWN_ORIGIN. */
-    ProgressionTest is_progression;
+    int index;                      /* Among the program's accesses. */
+    int origin;                     /* The parameter that the pointers derive from, or UNKNOWN_ORIGIN. */
+    ProgressionTest is_progression; /* NULL if the offsets are known to be one. */
     Copy copy;
 } Access;
 
@@ -91,6 +95,9 @@ struct Step {
         uint64_t constant;
         Access access;
         Copy copy;
+        struct {
+            bool holds_below, counts_equal_as_below;
+        } ramp;
         int depth; /* Of a dot: the columns of its first operand, and the rows of its second. */
         struct {
             int bytes, extent, stride; /* The source's elements, and the axis that is picked from. */
@@ -104,6 +111,7 @@ struct CpuProgram {
     const Step *steps;
     int entry; /* The steps before it depend only on the arguments, and run once for each thread. */
     int workspace_bytes;
+    int access_count, last_addresses_place;
     int arguments_place; /* Eight bytes for each. */
     int grid_place;      /* Three i32 extents. */
     int program_place;   /* Three i32 ids. */
@@ -154,6 +162,9 @@ Fault run_atomic(const Step *step, Worker *worker, const int *places);
 Fault run_copy(const Step *step, Worker *worker, const int *places);
 Fault run_constant(const Step *step, Worker *worker, const int *places);
 Fault run_arange(const Step *step, Worker *worker, const int *places);
+/* (i1 result, ramp, shift, bound) compares `ramp + shift` with `bound`, all i32. The ramp goes up by one
+ * along a row, and the other two stay the same. */
+Fault run_compare_ramp(const Step *step, Worker *worker, const int *places);
 /* (result, source, indices), where the source's stride along the picked axis is in step->gather. */
 Fault run_gather(const Step *step, Worker *worker, const int *places);
 /* (u64 result, start, stop, step), widened to 64 bits from the type of the loop's index. */

@@ -24,6 +24,25 @@ Fault run_arange(const Step *step, Worker *worker, const int *places) {
     return FAULT_NONE;
 }
 
+Fault run_compare_ramp(const Step *step, Worker *worker, const int *places) {
+    for (int row = 0; row < step->axes[1].extent; row++) {
+        uint8_t *out = row_of(step, worker, places, 0, row);
+        const uint32_t *ramp = row_of(step, worker, places, 1, row),
+                       *shift = row_of(step, worker, places, 2, row);
+        int64_t bound = *(const int32_t *)row_of(step, worker, places, 3, row);
+        int64_t first = (int32_t)(*ramp + *shift), left = step->axes[0].extent;
+        /* A ramp that wraps is two ramps. */
+        for (int64_t count; left; left -= count, out += count, first = INT32_MIN) {
+            count = first + left > INT32_MAX ? INT32_MAX + 1ll - first : left;
+            int64_t below = bound + step->ramp.counts_equal_as_below - first;
+            below = below < 0 ? 0 : below < count ? below : count;
+            memset(out, step->ramp.holds_below, (size_t)below);
+            memset(out + below, !step->ramp.holds_below, (size_t)(count - below));
+        }
+    }
+    return FAULT_NONE;
+}
+
 static inline void gather_row(const Step *step, char *out, const char *source, const char *indices,
                               size_t bytes) {
     Axis columns = step->axes[0];

@@ -63,6 +63,7 @@ static bool run_steps(Run *run, Thread *thread, int first) {
     Worker *worker = &thread->worker;
     for (const Step *next = steps + first;;) {
         const Step *step = next++;
+        fetch_ahead(&worker->lookahead);
         if (step->kind == STEP_COMPUTE && step->rank == 2) {
             step->routine(step, worker, step->places);
             continue;
@@ -92,6 +93,8 @@ static bool run_steps(Run *run, Thread *thread, int first) {
 static void prepare_workspace(Run *run, Thread *thread, char *workspace) {
     const CpuProgram *program = run->program;
     thread->worker = (Worker){workspace, run->launch->arguments};
+    thread->worker.last_addresses = (uintptr_t *)(workspace + program->last_addresses_place);
+    memset(thread->worker.last_addresses, 0, (size_t)program->access_count * sizeof(uintptr_t));
     uint64_t *arguments = (uint64_t *)(workspace + program->arguments_place);
     for (int i = 0; i < program->function->parameters.count; i++)
         arguments[i] = run->launch->arguments[i].bits;

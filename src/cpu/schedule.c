@@ -187,6 +187,9 @@ void schedule_steps(Planner *planner, CpuProgram *program) {
     Drafts drafts = put_in_order(planner, fates, &program->entry);
     find_lifetimes(planner, drafts, program->entry);
     program->workspace_bytes = place_buffers(planner, drafts, program->function->span);
+    program->access_count = planner->access_count;
+    program->last_addresses_place = program->workspace_bytes;
+    program->workspace_bytes += round_up(planner->access_count * (int)sizeof(uintptr_t), TILE_ALIGNMENT);
     program->arguments_place = planner->arguments.buffer->place;
     program->grid_place = planner->grid.buffer->place;
     program->program_place = planner->program_ids.buffer->place;

@@ -138,3 +138,28 @@ TEST(cpu_finds_the_one_lane_of_a_window_that_strays) {
                                ARRAY(window.row_mask), ARRAY(window.column_mask), ARRAY(tile), ARRAY(tile))),
             "reads offset 127 of 'base'");
 }
+
+TEST(cpu_finds_the_edge_of_a_mask_even_where_the_indices_wrap) {
+    static const int32_t numbers[] = {0,         -70,          5, 99, 100, 1000, INT32_MAX - 40, INT32_MAX,
+                                      INT32_MIN, INT32_MIN + 9};
+    static const char *const tests[] = {"lt %i, %bounds", "le %i, %bounds", "lt %bounds, %i",
+                                        "le %bounds, %i"};
+    for (int kind = 0; kind < COUNT_OF(tests); kind++) {
+        const CpuProgram *program = plan_cpu_program(parse_ir(
+            test,
+            "function f(%%mask_ptr: *i1, %%start: i32, %%bound: i32) {\n %%lanes = arange : i32[100]\n"
+            "%%starts = broadcast %%start : i32[100]\n %%bounds = broadcast %%bound : i32[100]\n"
+            "%%i = add %%starts, %%lanes : i32[100]\n %%mask = %s : i1[100]\n %s yield }",
+            tests[kind], store_text(test, "mask", TILE(I1, 100))));
+        for (int pair = 0; pair < COUNT_OF(numbers) * COUNT_OF(numbers); pair++) {
+            int32_t start = numbers[pair % COUNT_OF(numbers)], bound = numbers[pair / COUNT_OF(numbers)];
+            uint8_t mask[100];
+            run_program(test, program,
+                        LAUNCH(1, ARRAY(mask), NUMBER((uint32_t)start), NUMBER((uint32_t)bound)));
+            for (int lane = 0; lane < COUNT_OF(mask); lane++) {
+                int32_t i = (int32_t)((uint32_t)start + (uint32_t)lane);
+                CHECK_EQ(mask[lane], ((bool[]){i < bound, i <= bound, bound < i, bound <= i}[kind]));
+            }
+        }
+    }
+}

@@ -11,12 +11,14 @@ typedef struct {
     Plane out, a, c;
     const void *panel;
     int depth;
+    Lookahead *lookahead;
 } Product;
 
 /* `Lanes` is a vector of elements, or one element. `rows` and `vectors` are constants where these are used.
  */
 #define DEFINE_PANELS(name, Element, Lanes, copy)                                                     \
     TARGET INLINE void name##_block(const Product *product, int top, int rows, int vectors) {         \
+        fetch_ahead(product->lookahead);                                                              \
         Lanes sums[BLOCK_ROWS][BLOCK_VECTORS];                                                        \
         UNROLLED for (int i = 0; i < rows; i++) {                                                     \
             UNROLLED for (int j = 0; j < vectors; j++) {                                              \
@@ -42,14 +44,17 @@ typedef struct {
         }                                                                                             \
     }                                                                                                 \
     /* Covers as many whole panels as there are from column `left` on, and returns where they end. */ \
-    TARGET INLINE int name##_panels(const Step *step, const Plane *planes, void *panel, int left,     \
-                                    int vectors) {                                                    \
+    TARGET INLINE int name##_panels(const Step *step, const Plane *planes, Lookahead *lookahead,      \
+                                    void *panel, int left, int vectors) {                             \
         const int bytes = vectors * (int)sizeof(Lanes), width = bytes / (int)sizeof(Element);         \
         for (int rows = step->axes[1].extent; left + width <= step->axes[0].extent; left += width)    \
             for (int done = 0; done < step->depth; done += PANEL_BYTES / bytes) {                     \
-                Product product = {moved(planes[0], left, 0), moved(planes[1], done, 0),              \
-                                   moved(planes[done ? 0 : 3], left, 0), panel,                       \
-                                   smaller(step->depth - done, PANEL_BYTES / bytes)};                 \
+                Product product = {moved(planes[0], left, 0),                                         \
+                                   moved(planes[1], done, 0),                                         \
+                                   moved(planes[done ? 0 : 3], left, 0),                              \
+                                   panel,                                                             \
+                                   smaller(step->depth - done, PANEL_BYTES / bytes),                  \
+                                   lookahead};                                                        \
                 Plane b = moved(planes[2], left, done);                                               \
                 copy(&(Plane){panel, sizeof(Element), bytes}, &b, width, product.depth);              \
                 int top = 0;                                                                          \
@@ -63,22 +68,22 @@ typedef struct {
         return left;                                                                                  \
     }
 
-#define DEFINE_DOT(D, copy)                                                                 \
-    typedef Element##D Vector##D                                                            \
-        __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(Element##D)), may_alias)); \
-    DEFINE_PANELS(vector_##D, Element##D, Vector##D, copy)                                  \
-    DEFINE_PANELS(scalar_##D, Element##D, Element##D, copy)                                 \
-    TARGET static Fault dot_##D(const Step *step, Worker *worker, const int *places) {      \
-        _Alignas(TILE_ALIGNMENT) Element##D panel[PANEL_BYTES / sizeof(Element##D)];        \
-        Plane planes[4];                                                                    \
-        for (int i = 0; i < 4; i++)                                                         \
-            planes[i] = plane_of(step, worker, places, i);                                  \
-        int left = vector_##D##_panels(step, planes, panel, 0, BLOCK_VECTORS);              \
-        if (BLOCK_VECTORS > 2)                                                              \
-            left = vector_##D##_panels(step, planes, panel, left, 2);                       \
-        left = vector_##D##_panels(step, planes, panel, left, 1);                           \
-        scalar_##D##_panels(step, planes, panel, left, 1);                                  \
-        return FAULT_NONE;                                                                  \
+#define DEFINE_DOT(D, copy)                                                                        \
+    typedef Element##D Vector##D                                                                   \
+        __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(Element##D)), may_alias));        \
+    DEFINE_PANELS(vector_##D, Element##D, Vector##D, copy)                                         \
+    DEFINE_PANELS(scalar_##D, Element##D, Element##D, copy)                                        \
+    TARGET static Fault dot_##D(const Step *step, Worker *worker, const int *places) {             \
+        _Alignas(TILE_ALIGNMENT) Element##D panel[PANEL_BYTES / sizeof(Element##D)];               \
+        Plane planes[4];                                                                           \
+        for (int i = 0; i < 4; i++)                                                                \
+            planes[i] = plane_of(step, worker, places, i);                                         \
+        int left = vector_##D##_panels(step, planes, &worker->lookahead, panel, 0, BLOCK_VECTORS); \
+        if (BLOCK_VECTORS > 2)                                                                     \
+            left = vector_##D##_panels(step, planes, &worker->lookahead, panel, left, 2);          \
+        left = vector_##D##_panels(step, planes, &worker->lookahead, panel, left, 1);              \
+        scalar_##D##_panels(step, planes, &worker->lookahead, panel, left, 1);                     \
+        return FAULT_NONE;                                                                         \
     }
 DEFINE_DOT(F32, copy_4)
 DEFINE_DOT(F64, copy_8)
