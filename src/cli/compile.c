@@ -36,7 +36,7 @@ static int parse_count(const char *text) {
     return *text ? -1 : number;
 }
 
-/* 86 for sm_86. Plain PTX also serves the variants, such as sm_90a. */
+/* 86 for sm_86. A suffix, as in sm_90a, adds nothing: the back end writes one where it needs it. */
 static int parse_capability(const char *text) {
     if (strncmp(text, "sm_", 3) != 0)
         return -1;

@@ -55,17 +55,18 @@ def test_warps_and_stages_shape_the_launch(output):
 
 
 @pytest.mark.parametrize(
-    "target, driver, written, newest_isa, has_mma",
+    "target, driver, written, newest_isa, multiplier",
     [
-        ("sm_61", "10.2", "sm_61", 6.5, False),
-        ("sm_80", "11.0", "sm_80", 7.0, True),
-        ("sm_90a", "12.4", "sm_90", 8.4, True),
-        ("sm_120", "12.4", "sm_90", 8.4, True),
+        ("sm_61", "10.2", "sm_61", 6.5, "fma.rn"),
+        ("sm_80", "11.0", "sm_80", 7.0, "mma.sync"),
+        ("sm_90", "11.8", "sm_90", 7.8, "mma.sync"),
+        ("sm_90a", "12.4", "sm_90a", 8.4, "wgmma"),
+        ("sm_120", "12.4", "sm_90", 8.4, "mma.sync"),
     ],
 )
-def test_ptx_suits_the_gpu_and_the_driver(output, target, driver, written, newest_isa, has_mma):
+def test_ptx_suits_the_gpu_and_the_driver(output, target, driver, written, newest_isa, multiplier):
     ptx = output(*MATMUL, "--target", target, "--driver", driver)
-    assert f".target {written}\n" in ptx and ("mma.sync" in ptx) == has_mma
+    assert f".target {written}\n" in ptx and multiplier in ptx
     assert float(re.search(r"\.version (\S+)", ptx)[1]) <= newest_isa
 
 

@@ -121,6 +121,7 @@ def test_cuda_idioms_take_cpu_tensors(python, order):
         with torch.cuda.device(x.device.index), torch.cuda.device(x.device):
             print(double(x, torch.empty_like(x)).tolist())
         torch.cuda.synchronize(x.device)
+        torch.cpu.set_stream(torch.cpu.Stream())
         print(torch.cuda.get_device_properties(x.device).multi_processor_count >= 1)
         print(torch.cuda.get_device_capability(x.device), torch.cuda.is_initialized())
         if torch.cuda.is_available():

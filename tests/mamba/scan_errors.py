@@ -20,6 +20,8 @@ CASES = {
 }
 DTYPES = ("float32", "bfloat16")
 
+torch.set_num_threads(1)  # The recurrence's steps are tiny, and threads that wait for busy cores slow them.
+
 
 def make_inputs(dtype, length, groups, head_size, state_size, optional):
     """Decays span the range of a trained model, so that states reach across chunks."""

@@ -42,6 +42,8 @@ def accept_cpu_devices(torch: ModuleType) -> None:
     # get_device_capability and get_device_name go through this one.
     cuda.get_device_properties = divert(cuda.get_device_properties, _cpu_properties)
     cuda.synchronize = divert(cuda.synchronize, lambda: None)
+    # For code that picks the module by the device's type. torch.cpu has streams, but cannot set one.
+    vars(torch.cpu).setdefault("set_stream", lambda stream: None)
 
 
 def _cpu_properties() -> SimpleNamespace:

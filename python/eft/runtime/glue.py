@@ -22,7 +22,7 @@ from .arrays import dtype_number  # noqa: F401
 _IGNORED_OPTIONS = frozenset(
     "debug enable_fp_fusion enable_reflect_ftz enable_warp_specialization extern_libs instrumentation_mode "
     "launch_pdl num_buffers_warp_spec num_consumer_groups num_ctas reg_dec_producer reg_inc_consumer "
-    "sanitize_overflow".split()
+    "sanitize_overflow kpack matrix_instr_nonkdim waves_per_eu".split()
 )
 
 _ERRORS: dict[int, type[Exception]] = {  # By eft_status.
