@@ -173,6 +173,8 @@ static bool add_array(Arguments *arguments, const Declaration *parameter, PyObje
         array->dtype = parameter->annotation.dtype;
     if (array->argument.bits % (uint64_t)dtype_bytes(array->dtype))
         return PyErr_Format(PyExc_ValueError, "its address is not a multiple of the size of its elements");
+    uint64_t bytes = array->argument.storage_end - array->argument.storage_start;
+    arguments->is_wide |= bytes >= (uint64_t)dtype_bytes(array->dtype) << 31;
     Origin origin = {object, parameter, array->device, array->is_read_only, array->has_stream, array->stream};
     return add_value(arguments, pointer_type(array->dtype), array->argument, origin);
 }

@@ -73,34 +73,39 @@ static bool read_dtype(PyObject *foreign, Dtype *dtype) {
     return number;
 }
 
-static bool read_storage(PyObject *tensor, CpuArgument *argument) {
+/* A GPU checks no bounds, so there only the size matters. */
+static bool read_storage(PyObject *tensor, Array *array) {
     PyObject *storage = PyObject_CallMethodNoArgs(tensor, names.untyped_storage);
     uint64_t start = 0, size = 0;
-    bool is_read = storage && take_number(PyObject_CallMethodNoArgs(storage, names.data_ptr), &start) &&
-                   take_number(PyObject_CallMethodNoArgs(storage, names.nbytes), &size);
+    bool is_read = storage && take_number(PyObject_CallMethodNoArgs(storage, names.nbytes), &size) &&
+                   (array->device != CPU_INDEX ||
+                    take_number(PyObject_CallMethodNoArgs(storage, names.data_ptr), &start));
     Py_XDECREF(storage);
-    argument->storage_start = start, argument->storage_end = start + size;
+    array->argument.storage_start = start, array->argument.storage_end = start + size;
     return is_read;
+}
+
+static bool read_place(PyObject *tensor, int *device) {
+    PyObject *index = PyObject_CallMethodNoArgs(tensor, names.get_device);
+    bool is_known = index && PyArg_Parse(index, "i", device), is_usable = true;
+    Py_XDECREF(index);
+    /* A process has one kind of accelerator, so one CUDA tensor vouches for all that have an index. */
+    if (is_known && (*device == CPU_INDEX || !torch.uses_cuda))
+        is_known = take_flag(PyObject_GetAttr(tensor, *device == CPU_INDEX ? names.is_cpu : names.is_cuda),
+                             &is_usable);
+    if (is_known && !is_usable)
+        return PyErr_Format(PyExc_ValueError, "this tensor is neither on the CPU nor on a CUDA device");
+    torch.uses_cuda |= is_known && *device != CPU_INDEX;
+    return is_known;
 }
 
 static bool read_tensor(PyObject *tensor, Array *array) {
     PyObject *dtype = PyObject_GetAttr(tensor, names.dtype);
-    bool is_cuda, is_cpu, has_dtype = read_dtype(dtype, &array->dtype);
+    bool has_dtype = read_dtype(dtype, &array->dtype);
     Py_XDECREF(dtype);
-    if (!has_dtype || !take_flag(PyObject_GetAttr(tensor, names.is_cuda), &is_cuda) ||
-        !take_number(PyObject_CallMethodNoArgs(tensor, names.data_ptr), &array->argument.bits))
-        return false;
-    if (is_cuda) {
-        uint64_t index;
-        bool is_read = take_number(PyObject_CallMethodNoArgs(tensor, names.get_device), &index);
-        array->device = (int)index;
-        return is_read;
-    }
-    if (!take_flag(PyObject_GetAttr(tensor, names.is_cpu), &is_cpu))
-        return false;
-    return is_cpu ? read_storage(tensor, &array->argument)
-                  : PyErr_Format(PyExc_ValueError,
-                                 "this tensor is neither on the CPU nor on a CUDA device") != NULL;
+    return has_dtype && read_place(tensor, &array->device) &&
+           take_number(PyObject_CallMethodNoArgs(tensor, names.data_ptr), &array->argument.bits) &&
+           read_storage(tensor, array);
 }
 
 /* DTYPE_COUNT for a format of the struct module that is not a number in the machine's byte order. */

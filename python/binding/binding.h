@@ -144,6 +144,7 @@ typedef struct {
     PyObject *objects; /* A dict that keeps one of each set of equal objects, which the key names. */
     PyObject *held;
     unsigned allowed_facts;
+    bool is_wide; /* Some array's storage has 2^31 elements or more. */
     int count;
     CpuArgument values[MAX_ARGUMENTS];
     Origin origins[MAX_ARGUMENTS];

@@ -124,10 +124,9 @@ static bool collect_arguments(Launch *launch) {
             return blame_parameter(launch, &function->parameters[i]);
     if (!choose_device(arguments, (PyObject *)function, &launch->device))
         return false;
-    const Options *options = &launch->options;
-    const int rest[] = {launch->device->index, options->num_warps, options->num_stages,
-                        options->max_registers};
-    write_bytes(&arguments->key, rest, sizeof rest);
+    launch->options.is_wide = arguments->is_wide;
+    write_bytes(&arguments->key, &launch->options, sizeof launch->options);
+    write_bytes(&arguments->key, &launch->device->index, sizeof launch->device->index);
     return !arguments->key.is_exhausted || PyErr_NoMemory();
 }
 
@@ -260,7 +259,8 @@ PyObject *run_jit(PyObject *stage, Call *call) {
     launch.function = function, launch.call = call, launch.options = DEFAULT_OPTIONS;
     launch.cpu_threads = 0, launch.stream = NULL;
     Arguments *arguments = &launch.arguments;
-    arguments->objects = function->objects, arguments->held = NULL, arguments->count = 0;
+    arguments->objects = function->objects, arguments->held = NULL, arguments->count = 0,
+    arguments->is_wide = false;
     arguments->allowed_facts =
         LEARN_USUAL | (PyDict_GET_SIZE(function->compiled) < KERNELS_WITH_SMALL_DIVISORS ? LEARN_DIVISOR : 0);
     open_key(&arguments->key);

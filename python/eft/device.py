@@ -34,7 +34,7 @@ class _Allocation:
 
 
 class DeviceArray:
-    """A contiguous array on a device, as `to_device` makes it. A slice of its first axis shares its memory."""
+    """A contiguous array on a device, as `to_device` makes it. Slices of its first axis share its memory."""
 
     def __init__(
         self, allocation: _Allocation, offset: int, shape: tuple[int, ...], dtype: Any, itemsize: int

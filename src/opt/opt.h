@@ -21,6 +21,9 @@ void hoist_invariants(Function *function);
 /* Drops what no effect depends on, among it values that loops carry and ifs yield. */
 void remove_dead_code(Function *function);
 
+/* Not part of `optimize`: computes addresses and their masks in 64 bits, for arrays too large for 32. */
+void widen_addresses(Function *function);
+
 /* The bits that an element-wise op gives for constant operands; false if it is left to run time. */
 bool fold_constants(const Inst *inst, uint64_t *bits);
 

@@ -19,6 +19,7 @@ static eft_status parse_options(const char *text, Options *options, int *cpu_thr
     } known[] = {{"num_warps=", &options->num_warps},
                  {"num_stages=", &options->num_stages},
                  {"maxnreg=", &options->max_registers},
+                 {"wide_addresses=", &options->is_wide},
                  {"num_cpu_threads=", cpu_threads}};
     while (*(text += strspn(text, ", "))) {
         int i = 0, length = (int)strcspn(text, ", ");
@@ -28,7 +29,8 @@ static eft_status parse_options(const char *text, Options *options, int *cpu_thr
         long value = i < COUNT_OF(known) ? strtol(text + strlen(known[i].prefix), &end, 10) : -1;
         if (value < 0 || value > INT_MAX || end != text + length || end[-1] == '=')
             return FAIL(EFT_ERROR_ARGUMENT,
-                        "cannot read the option '%.*s'\nhint: write num_warps, num_stages, maxnreg or "
+                        "cannot read the option '%.*s'\nhint: write num_warps, num_stages, maxnreg, "
+                        "wide_addresses or "
                         "num_cpu_threads, then = and a number",
                         length, text);
         *known[i].value = (int)value;
@@ -76,6 +78,8 @@ void eft_kernel_free(eft_kernel *kernel) {
     if (kernel && kernel->module && enter_gpu(kernel->device, &was_pushed) == EFT_OK) {
         driver.cuCtxSynchronize();
         driver.cuModuleUnload(kernel->module);
+        if (kernel->sliced && kernel->sliced->state == KERNEL_LOADED)
+            driver.cuModuleUnload(kernel->sliced->module);
         leave_gpu(was_pushed);
     }
     free_kernel(kernel);

@@ -6,6 +6,7 @@
 #include "ir/text.h"
 #include "opt/opt.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,13 +14,23 @@ typedef struct {
     Kernel *kernel;
     RequestMaker *make_request;
     void *context;
+    const Kernel *parent;
+    void (*rewrite)(Function *);
     GpuProgram program;
 } Job;
 
-static void dump(Kernel *kernel, const char *suffix, const char *text) {
-    if (kernel->dump_prefix)
-        replace_file(format(&kernel->compiler, "%s.%s", kernel->dump_prefix, suffix),
-                     &(Piece){text, strlen(text)}, 1);
+static void dump(const Kernel *kernel, const char *suffix, const char *text) {
+    char path[PATH_MAX];
+    if (kernel->dump_prefix && snprintf(path, sizeof path, "%s.%s", kernel->dump_prefix, suffix) < PATH_MAX)
+        replace_file(path, &(Piece){text, strlen(text)}, 1);
+}
+
+static void dump_resources(const Kernel *kernel) {
+    char text[128];
+    snprintf(text, sizeof text, "threads %d\nregisters %d\nspilled_bytes %d\nshared_bytes %d\n",
+             kernel->binary.program.threads, kernel->registers, kernel->local_bytes,
+             kernel->binary.program.shared_bytes);
+    dump(kernel, "resources", text);
 }
 
 static void observe(const char *stage, const char *text, void *kernel) {
@@ -57,8 +68,11 @@ static void *keep(Compiler *compiler, void *memory) {
     return memory;
 }
 
-static void describe_parameters(Compiler *compiler, Kernel *kernel) {
+static void describe_function(Compiler *compiler, Kernel *kernel) {
     const Function *function = kernel->function;
+    kernel->name = keep(compiler, strdup(function->name));
+    kernel->ir = keep(compiler, strdup(print_function(function)));
+    kernel->key = make_key(kernel);
     kernel->slot_count = function->parameters.count;
     if (kernel->slot_count > MAX_ARGUMENTS)
         fail_at(compiler, function->span,
@@ -83,9 +97,9 @@ static void lower(Compiler *compiler, void *context) {
     request.fp32_precision = precision ? copy_text(compiler, precision, strlen(precision)) : NULL;
 
     kernel->function = lower_kernel(compiler, &request);
-    kernel->name = keep(compiler, strdup(kernel->function->name));
-    kernel->ir = keep(compiler, strdup(print_function(kernel->function)));
-    kernel->key = make_key(kernel);
+    if (kernel->options.is_wide)
+        widen_addresses(kernel->function);
+    describe_function(compiler, kernel);
 
     const char *folder = environment("EFT_DUMP");
     if (folder)
@@ -93,7 +107,17 @@ static void lower(Compiler *compiler, void *context) {
             keep(compiler, strdup(format(compiler, "%s/%s-%.8s", folder, kernel->name, kernel->key.text)));
     kernel->is_verified = environment_flag("EFT_VERIFY");
     inspect(kernel, "lowered.ir");
-    describe_parameters(compiler, kernel);
+}
+
+static void derive(Compiler *compiler, void *context) {
+    Job *job = context;
+    Kernel *kernel = job->kernel;
+    Source *source = NEW(compiler, Source);
+    *source = (Source){job->parent->name, job->parent->ir, 1};
+    kernel->function = parse_function(compiler, source);
+    job->rewrite(kernel->function);
+    describe_function(compiler, kernel);
+    kernel->is_verified = job->parent->is_verified;
 }
 
 static void generate(Compiler *compiler, void *context) {
@@ -140,6 +164,19 @@ static eft_status check_options(Options options) {
     return EFT_OK;
 }
 
+static eft_status start_kernel(Kernel blank, void (*stage)(Compiler *, void *), Job job, Kernel **kernel) {
+    if (!(job.kernel = malloc(sizeof blank)))
+        return FAIL_FOR_MEMORY();
+    *job.kernel = blank;
+    pthread_mutex_init(&job.kernel->lock, NULL);
+    eft_status status = run_stage(&job.kernel->compiler, stage, &job);
+    if (status == EFT_OK)
+        *kernel = job.kernel;
+    else
+        free_kernel(job.kernel);
+    return status;
+}
+
 eft_status create_kernel(Device *device, Options options, RequestMaker *make_request, void *context,
                          Kernel **kernel) {
     *kernel = NULL;
@@ -147,16 +184,13 @@ eft_status create_kernel(Device *device, Options options, RequestMaker *make_req
     TRY(check_options(options));
     if (is_gpu(device))
         TRY(choose_device_target(device, &target));
-    Job job = {malloc(sizeof(Kernel)), make_request, context};
-    if (!job.kernel)
-        return FAIL_FOR_MEMORY();
-    *job.kernel = (Kernel){device, options, target, .lock = PTHREAD_MUTEX_INITIALIZER};
-    eft_status status = run_stage(&job.kernel->compiler, lower, &job);
-    if (status == EFT_OK)
-        *kernel = job.kernel;
-    else
-        free_kernel(job.kernel);
-    return status;
+    return start_kernel((Kernel){device, options, target}, lower,
+                        (Job){.make_request = make_request, .context = context}, kernel);
+}
+
+eft_status derive_kernel(const Kernel *parent, void (*rewrite)(Function *), Kernel **kernel) {
+    return start_kernel((Kernel){parent->device, parent->options, parent->target}, derive,
+                        (Job){.parent = parent, .rewrite = rewrite}, kernel);
 }
 
 static void finish_building(Kernel *kernel, eft_status status) {
@@ -195,8 +229,10 @@ eft_status load_kernel(Kernel *kernel) {
     TRY(check_not_forked());
     pthread_mutex_lock(&kernel->lock);
     eft_status status = kernel->state == KERNEL_LOADED ? EFT_OK : load_binary(kernel);
-    if (status == EFT_OK)
+    if (status == EFT_OK && kernel->state != KERNEL_LOADED) {
+        dump_resources(kernel);
         kernel->state = KERNEL_LOADED;
+    }
     pthread_mutex_unlock(&kernel->lock);
     return status;
 }
@@ -205,6 +241,7 @@ void free_kernel(Kernel *kernel) {
     if (!kernel)
         return;
     compiler_free(&kernel->compiler);
+    free_kernel(kernel->sliced);
     free(kernel->name);
     free(kernel->ir);
     free(kernel->slots);

@@ -14,12 +14,13 @@
 #include <pthread.h>
 
 /* A GPU takes 4 KiB of parameters. */
-enum { MAX_ARGUMENTS = 512 };
+enum { MAX_ARGUMENTS = 512, MAX_GRID_HEIGHT = 65535 };
 
 /* Options that change the generated code. */
 typedef struct {
     int num_warps, num_stages;
     int max_registers; /* 0 for no limit. */
+    int is_wide;       /* Addresses are computed in 64 bits. */
 } Options;
 #define DEFAULT_OPTIONS ((Options){.num_warps = 4, .num_stages = 3})
 
@@ -63,6 +64,7 @@ typedef struct eft_kernel {
     CudaModule module;
     CudaFunction entry;
     int registers, local_bytes; /* Of a thread. */
+    struct eft_kernel *sliced;  /* For tall grids; made under the lock when first needed. */
 } Kernel;
 
 /* Fills in a request for the front end, allocating in the kernel's arena. May fail as any stage does. */
@@ -78,7 +80,7 @@ eft_status load_kernel(Kernel *kernel);
 void free_kernel(Kernel *kernel);
 
 /* Runs a loaded kernel, on a GPU too: there `launch` lends only its grid and the bits of its arguments. */
-eft_status launch_kernel(const Kernel *kernel, CudaStream stream, const CpuLaunch *launch);
+eft_status launch_kernel(Kernel *kernel, CudaStream stream, const CpuLaunch *launch);
 
 /* Between the files that implement the above. */
 
@@ -86,5 +88,8 @@ eft_status launch_kernel(const Kernel *kernel, CudaStream stream, const CpuLaunc
 void find_written_parameters(const Function *function, Slot *slots);
 eft_status assemble(Device *gpu, const GpuProgram *program, Binary *binary);
 eft_status load_binary(Kernel *kernel);
+/* A lowered kernel like `parent`, but for what `rewrite` does to its IR. */
+eft_status derive_kernel(const Kernel *parent, void (*rewrite)(Function *), Kernel **kernel);
+eft_status launch_in_slices(Kernel *kernel, CudaStream stream, const CpuLaunch *launch);
 
 #endif

@@ -7,7 +7,7 @@
 
 enum { JIT_ERROR_LOG = 5, JIT_ERROR_LOG_SIZE = 6, JIT_INPUT_PTX = 1 };
 enum { FUNCTION_MAX_THREADS = 0, FUNCTION_LOCAL_BYTES = 3, FUNCTION_REGISTERS = 4, FUNCTION_MAX_SHARED = 8 };
-enum { SHARED_BYTES_WITHOUT_ASKING = 48 * 1024, MAX_GRID_Y_AND_Z = 65535 };
+enum { SHARED_BYTES_WITHOUT_ASKING = 48 * 1024 };
 
 /* cuModuleLoadData would assemble PTX too, but under a lock; the linker runs on many threads at once. */
 static eft_status run_linker(const GpuProgram *program, Binary *binary) {
@@ -70,13 +70,10 @@ eft_status load_binary(Kernel *kernel) {
     return status;
 }
 
-static eft_status launch_on_gpu(const Kernel *kernel, CudaStream stream, const CpuLaunch *launch) {
+static eft_status launch_on_gpu(Kernel *kernel, CudaStream stream, const CpuLaunch *launch) {
     const uint32_t *grid = launch->grid;
-    if (grid[1] > MAX_GRID_Y_AND_Z || grid[2] > MAX_GRID_Y_AND_Z)
-        return FAIL(EFT_ERROR_ARGUMENT,
-                    "the grid of %s is (%u, %u, %u), but a GPU takes at most %d along axes 1 and 2\n"
-                    "hint: put the long extent on axis 0",
-                    kernel->name, grid[0], grid[1], grid[2], MAX_GRID_Y_AND_Z);
+    if (grid[1] > MAX_GRID_HEIGHT || grid[2] > MAX_GRID_HEIGHT)
+        return launch_in_slices(kernel, stream, launch);
     /* The driver reads as many bytes of each as it needs, and every host of a GPU is little-endian. */
     void *parameters[MAX_ARGUMENTS];
     for (int i = 0; i < kernel->slot_count; i++)
@@ -99,7 +96,7 @@ static eft_status launch_on_cpu(const Kernel *kernel, const CpuLaunch *launch) {
     return status;
 }
 
-eft_status launch_kernel(const Kernel *kernel, CudaStream stream, const CpuLaunch *launch) {
+eft_status launch_kernel(Kernel *kernel, CudaStream stream, const CpuLaunch *launch) {
     const uint32_t *grid = launch->grid;
     if ((grid[0] | grid[1] | grid[2]) > INT32_MAX)
         return FAIL(EFT_ERROR_ARGUMENT, "the grid of %s has an extent of 2^31 or more", kernel->name);

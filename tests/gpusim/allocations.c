@@ -34,7 +34,8 @@ const Allocation *nearest_allocation(uint64_t address) {
 }
 
 static size_t available_memory(void) {
-    size_t available = DEVICE_MEMORY;
+    const char *mebibytes = getenv("GPUSIM_MEMORY_MB");
+    size_t available = mebibytes ? strtoull(mebibytes, NULL, 10) << 20 : DEVICE_MEMORY;
     for (size_t i = 0; i < allocations.count; i++)
         if (allocations.items[i].is_owned && allocations.items[i].device == current_device()->ordinal)
             available -= allocations.items[i].size;

@@ -190,7 +190,7 @@ def autotune(
     do_bench: Hook | None = None,
     cache_results: bool = False,
 ) -> Callable[[Any], Autotuner]:
-    """Decorates a jit function with an `Autotuner`. Winners are kept on disk whatever `cache_results` says."""
+    """Puts an `Autotuner` on a jit function. Winners are kept on disk whatever `cache_results` says."""
     tuner = functools.partial(
         Autotuner,
         configs=configs,

@@ -14,7 +14,7 @@ class CompilationError(EftError):
 
 
 class CompileTimeAssertionFailure(CompilationError):
-    """A `tl.static_assert` failed. The autotuner skips a config that raises this or either of the next two."""
+    """A `tl.static_assert` failed. The autotuner skips a config that raises this or one of the next two."""
 
 
 class OutOfResources(EftError):

@@ -1,0 +1,150 @@
+/* Wide addressing. Kernels compute offsets in 32 bits, which wrap in an array of 2^31 elements or more. This
+ * pass computes them again in 64: the arithmetic that feeds an address, through loops and branches, and the
+ * comparisons that guard it. Loads, bit operations and narrowing casts end the search, since a program may
+ * count on their 32 bits. Every other use keeps the old, wrapping value; dead code removal drops the rest. */
+#include "opt/opt.h"
+
+typedef struct {
+    Function *function;
+    ValueMap twins; /* From an integer to its value without wrapping, as i64. A mask seen maps to itself. */
+} Widener;
+
+static Value *widen(Widener *widener, Value *value);
+
+static bool is_index(const Value *value) {
+    return !value->type.is_pointer && (value->type.dtype == I32 || value->type.dtype == I64);
+}
+
+static Value *known_twin(const Widener *widener, const Value *value) {
+    return value->id < widener->twins.count ? widener->twins.items[value->id] : NULL;
+}
+
+static Value *set_twin(Widener *widener, const Value *value, Value *twin) {
+    map_value(widener->function, &widener->twins, value, twin);
+    map_value(widener->function, &widener->twins, twin, twin);
+    return twin;
+}
+
+static bool keeps_elements(const Inst *inst) {
+    return has_flag(inst, VIEW) || inst->op == OP_HINT;
+}
+
+static bool is_comparison(const Inst *inst) {
+    return inst->op >= OP_EQ && inst->op <= OP_LE && is_index(operand(inst, 0));
+}
+
+static void widen_operands(Widener *widener, Inst *inst, int first, int end) {
+    for (int i = first; i < end; i++) {
+        Value *twin = widen(widener, operand(inst, i));
+        inst->operands.items[i] = twin;
+    }
+}
+
+static void widen_mask(Widener *widener, Value *mask) {
+    Inst *inst = mask->inst;
+    if (!inst || known_twin(widener, mask))
+        return;
+    set_twin(widener, mask, mask);
+    if (is_comparison(inst))
+        widen_operands(widener, inst, 0, 2);
+    else if (keeps_elements(inst) || inst->op == OP_AND || inst->op == OP_OR || inst->op == OP_XOR)
+        for (int i = 0; i < inst->operands.count; i++)
+            widen_mask(widener, operand(inst, i));
+}
+
+/* Passes the twin along beside the old value. Its outputs come first, since a loop's input depends on them.
+ */
+static void widen_channel(Widener *widener, Inst *inst, int index) {
+    Function *function = widener->function;
+    Channel old = channel_of(inst, index);
+    Value *inputs[] = {*old.inputs[0], *old.inputs[1]};
+    Type type = with_dtype(inputs[0]->type, I64);
+    int added = inst->results.count;
+    set_twin(widener, old.outputs[0], add_result(function, inst, type));
+    for (int i = 1; i < old.output_count; i++)
+        set_twin(widener, old.outputs[i], add_parameter(function, inst->blocks[i - 1], type));
+    add_operand(function, inst->op == OP_IF ? inst->blocks[0]->last : inst, inputs[0]);
+    add_operand(function, inst->blocks[inst->block_count - 1]->last, inputs[1]);
+    for (int i = 0; i < 2; i++) {
+        Value *twin = widen(widener, inputs[i]);
+        *channel_of(inst, added).inputs[i] = twin;
+    }
+}
+
+static Builder builder_after(Widener *widener, const Value *value) {
+    return builder_before(widener->function, value->inst ? value->inst->next : value->block->first);
+}
+
+/* The index itself becomes 64 bits wide, and its old users see it cut to 32. */
+static Value *widen_loop_index(Widener *widener, Inst *loop, Value *old) {
+    Value *index = old;
+    if (old->type.dtype == I32) {
+        index = add_parameter(widener->function, old->block, scalar_type(I64));
+        old->block->parameters.items[index->index = 0] = index;
+        old->block->parameters.count--;
+        Builder builder = builder_after(widener, index);
+        Value *cut = build_cast(&builder, index, I32);
+        set_twin(widener, cut, index);
+        replace_value(old, cut);
+    }
+    set_twin(widener, old, index);
+    widen_operands(widener, loop, 0, 3);
+    return index;
+}
+
+static bool is_arithmetic(const Inst *inst) {
+    return (inst->op >= OP_ADD && inst->op <= OP_MAX) || inst->op == OP_SELECT || keeps_elements(inst);
+}
+
+static Value *widen(Widener *widener, Value *value) {
+    if (known_twin(widener, value))
+        return known_twin(widener, value);
+    int index;
+    Inst *inst = value->inst, *owner = inst ? NULL : value->block->owner;
+    if (find_channel(value, &index)) {
+        widen_channel(widener, inst ? inst : owner, index);
+        return known_twin(widener, value);
+    }
+    if (owner && owner->op == OP_FOR)
+        return widen_loop_index(widener, owner, value);
+    if (inst && inst->op == OP_CAST && value->type.dtype == I64 && is_index(operand(inst, 0)))
+        return set_twin(widener, value, widen(widener, operand(inst, 0)));
+    Builder builder = builder_after(widener, value);
+    if (!inst || !is_arithmetic(inst))
+        return set_twin(widener, value, build_cast(&builder, value, I64));
+    Inst *copy = build_copy(&builder, inst, NULL);
+    result(copy)->type.dtype = I64;
+    set_twin(widener, value, result(copy));
+    if (inst->op == OP_SELECT)
+        widen_mask(widener, operand(inst, 0));
+    widen_operands(widener, copy, inst->op == OP_SELECT, copy->operands.count);
+    return result(copy);
+}
+
+static void widen_accesses(Inst *inst, void *widener) {
+    if (inst->op == OP_OFFSET && is_index(operand(inst, 1)))
+        widen_operands(widener, inst, 1, 2);
+    else if (inst->op == OP_LOAD || inst->op == OP_STORE || inst->op == OP_ATOMIC)
+        widen_mask(widener, operand(inst, inst->op == OP_LOAD ? 1 : 2));
+}
+
+static bool feeds_address(const Widener *widener, const Value *value) {
+    while (!known_twin(widener, value) && value->inst &&
+           (keeps_elements(value->inst) || value->inst->op == OP_CAST))
+        value = operand(value->inst, 0);
+    return known_twin(widener, value);
+}
+
+/* A test such as that of `if start >= length: return` guards accesses without being their mask. */
+static void widen_guards(Inst *inst, void *widener) {
+    if (is_comparison(inst) &&
+        (feeds_address(widener, operand(inst, 0)) || feeds_address(widener, operand(inst, 1))))
+        widen_mask(widener, result(inst));
+}
+
+void widen_addresses(Function *function) {
+    Widener widener = {function};
+    visit_insts(function->body, widen_accesses, &widener);
+    visit_insts(function->body, widen_guards, &widener);
+    refresh_block(function->body);
+}

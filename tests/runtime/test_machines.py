@@ -1,0 +1,169 @@
+"""Whole machines, simulated: their drivers, their GPUs and their disks."""
+
+import os
+import signal
+import stat
+import textwrap
+from pathlib import Path
+
+import pytest
+
+PRELUDE = f"""
+import array, os, sys
+sys.path.insert(0, {str(Path(__file__).parent)!r})
+import eft
+from kernels import *
+
+def on(device):
+    return eft.to_device(array.array("f", [1, 2, 3]), device)
+
+def doubled(device, block=32):
+    x, out = on(device), on(device)
+    kernel = double[(1,)](x, out, 3, block)
+    assert array.array("f", out.tobytes()).tolist() == [2, 4, 6]
+    return kernel.metadata
+
+def attempt(action):
+    try:
+        action()
+    except Exception as error:
+        print(type(error).__name__, error, flush=True)
+"""
+
+
+@pytest.fixture
+def run(simulate):
+    return lambda script, **variables: simulate(PRELUDE + textwrap.dedent(script), **variables)
+
+
+def test_the_cpu_needs_no_driver_but_a_broken_one_is_not_hidden(run):
+    printed = run("doubled('cpu'); attempt(eft.devices)", EFT_LIBCUDA="/nowhere/libcuda.so.1")
+    assert printed.startswith("DeviceError cannot open the NVIDIA driver that EFT_LIBCUDA names")
+
+
+def test_a_driver_that_sees_no_gpu_says_so(run):
+    printed = run("print(eft.devices()); attempt(lambda: on('cuda'))", GPUSIM_DEVICES="")
+    assert printed.startswith("['cpu']\nDeviceError there is no cuda:0") and "CUDA_VISIBLE_DEVICES" in printed
+
+
+def test_unlike_gpus_each_get_their_own_code(run):
+    script = "print([doubled(f'cuda:{index}').target.arch for index in (1, 0, 2, 1)])"
+    assert run(script, GPUSIM_DEVICES="sm_61,sm_86,sm_90", GPUSIM_DRIVER="11.4") == "[86, 61, 87, 86]"
+
+
+def test_the_target_can_be_forced_down_but_not_up(run):
+    assert run("print(doubled('cuda').target.arch)", EFT_TARGET="sm_61") == "61"
+    assert "newer than cuda:0" in run("attempt(lambda: doubled('cuda'))", EFT_TARGET="sm_90")
+
+
+def test_mixed_devices_are_named(run):
+    script = """
+        attempt(lambda: double[(1,)](on("cuda:0"), on("cuda:1"), 3))
+        attempt(lambda: double[(1,)](on("cuda:1"), array.array("f", [0] * 3), 3))
+    """
+    first, second = run(script, GPUSIM_DEVICES="sm_70,sm_70").splitlines()
+    assert "x on cuda:0, out on cuda:1" in first and "x on cuda:1, out on cpu" in second
+
+
+def test_a_forked_child_keeps_the_cpu_and_is_told_about_the_gpu(run):
+    script = """
+        doubled("cuda"), doubled("cpu")
+        x = on("cuda")
+        if not os.fork():
+            doubled("cpu", 64)
+            attempt(lambda: double[(1,)](x, x, 3))
+            os._exit(0)
+        assert os.wait()[1] == 0
+        doubled("cuda")
+    """
+    assert run(script).startswith("DeviceError this process was forked")
+
+
+def test_a_fault_and_a_full_gpu_are_explained(run):
+    script = """
+        attempt(lambda: eft._core.allocate(0, 1 << 40))
+        x = on("cuda")
+        double[(100,)](x, x, 3200)
+        attempt(x.tobytes)
+    """
+    printed = run(script)
+    assert "OutOfMemory cannot allocate GPU memory" in printed
+    assert "KernelFault" in printed and "run the kernel on CPU tensors" in printed
+
+
+def test_tuning_survives_a_nearly_full_gpu(run):
+    script = """
+        x, size = eft.to_device(array.array("i", [0] * 4096), "cuda"), 1 << 34
+        while size >= 1024:
+            try:
+                eft._core.allocate(0, size)
+            except MemoryError:
+                size //= 2
+        kernel = eft.autotune([eft.Config({"BLOCK": 128}), eft.Config({"BLOCK": 256})], [])(increment)
+        kernel[blocks](x, 4096)
+        print(set(array.array("i", x.tobytes())), len(kernel.configs_timings))
+    """
+    assert run(script, GPUSIM_MEMORY_MB=8) == "{1} 2"
+
+
+FROM_DISK = "print(doubled('cuda').from_disk)"
+
+
+def test_the_cache_is_private_and_keyed_on_the_driver(run, tmp_path):
+    assert [run(FROM_DISK), run(FROM_DISK), run(FROM_DISK, GPUSIM_DRIVER="12.4")] == [
+        "False",
+        "True",
+        "False",
+    ]
+    paths = tmp_path / "cache", *(tmp_path / "cache").iterdir()
+    assert [stat.S_IMODE(path.stat().st_mode) for path in paths] == [0o700, 0o600, 0o600]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: b"", lambda data: data[:-1], lambda data: data[:200] + bytes([data[200] ^ 1]) + data[201:]],
+    ids=["emptied", "truncated", "flipped"],
+)
+def test_a_damaged_entry_is_a_miss_and_is_mended(run, tmp_path, damage):
+    run(FROM_DISK)
+    (entry,) = (tmp_path / "cache").iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert [run(FROM_DISK), run(FROM_DISK)] == ["False", "True"]
+
+
+def test_a_cache_that_cannot_be_written_is_a_miss(run, tmp_path):
+    (tmp_path / "file").touch()
+    assert run(FROM_DISK, EFT_CACHE_DIR=tmp_path / "file" / "cache") == "False"
+    full_disk = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))\n"
+    assert run(full_disk + FROM_DISK) == "False" and not list((tmp_path / "cache").iterdir())
+
+
+def test_the_cache_drops_its_oldest_entries_and_nothing_else(run, tmp_path):
+    cache = tmp_path / "cache"
+    cache.mkdir()
+    for name in "notes.txt", "0" * 64 + ".kernel":
+        (cache / name).write_bytes(bytes(2 << 20))
+        os.utime(cache / name, (0, 0))
+    assert [run(FROM_DISK, EFT_CACHE_MAX_MB=1), run(FROM_DISK)] == ["False", "True"]
+    assert len(list(cache.iterdir())) == 2 and (cache / "notes.txt").exists()
+
+
+def test_processes_share_a_cache_while_some_die_in_mid_write(run):
+    # A file that outgrows its limit kills the process that is writing it.
+    script = """
+        import resource, signal
+        def work(index):
+            if index % 3 == 0:
+                signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+                resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+                resource.setrlimit(resource.RLIMIT_FSIZE, (300, 300))
+                doubled("cuda", 1024)
+            for block in 4, 8, 16, 32, 64, 128:
+                doubled("cuda", block)
+            os._exit(0)
+        children = [os.fork() or work(index) for index in range(16)]
+        print([os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children], -signal.SIGXFSZ)
+        print(doubled("cuda", 1024).from_disk, doubled("cuda", 128).from_disk)
+    """
+    killed = -signal.SIGXFSZ
+    assert run(script) == f"{[0 if index % 3 else killed for index in range(16)]} {killed}\nFalse True"

@@ -1,0 +1,91 @@
+"""torch's tensors as arguments."""
+
+import pytest
+
+import eft
+import eft.language as tl
+from eft.runtime.errors import KernelFault
+
+from .kernels import blocks, double, fresh, increment
+
+torch = pytest.importorskip("torch")
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def place(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("torch has no GPU")
+    return request.param
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float8_e4m3fn, torch.uint8], ids=str)
+def test_a_tensor_is_used_in_place(place, dtype):
+    @eft.jit
+    def widen(x, out):
+        tl.store(out + tl.arange(0, 4), tl.load(x + tl.arange(0, 4)).to(tl.float32))
+
+    out = torch.nn.Parameter(torch.zeros(6, device=place))
+    widen[(1,)](torch.arange(8.0, device=place).to(dtype)[3:], out[1:])
+    assert out.tolist() == [0, 3, 4, 5, 6, 0]
+
+
+def test_an_access_past_the_storage_is_a_fault():
+    with pytest.raises(KernelFault, match="kernels.py"):
+        double[(1,)](torch.zeros(8), torch.zeros(32), 9)
+
+
+def test_a_tensor_with_no_memory_is_refused():
+    with pytest.raises(ValueError, match="'x'.*neither on the CPU nor"):
+        double[(1,)](torch.zeros(8, device="meta"), torch.zeros(8), 8)
+
+
+def test_a_dtype_stands_in_for_a_tensor_in_warmup():
+    assert "*bf16" in fresh(double).warmup(torch.bfloat16, torch.float32, 8, grid=(1,)).asm["ir"]
+
+
+def test_tuning_restores_a_strided_tensor(place, monkeypatch, tmp_path):
+    monkeypatch.setenv("EFT_AUTOTUNE", "full")
+    monkeypatch.setenv("EFT_CACHE_DIR", str(tmp_path))
+    kernel = eft.autotune([eft.Config({"BLOCK": 4}), eft.Config({"BLOCK": 8})], [])(fresh(increment))
+    x = torch.zeros(4, 6, device=place)
+    kernel[blocks](x[1:].t(), 18)
+    assert x.sum(1).tolist() == [0, 6, 6, 6] and list(kernel.cache) == [("torch.float32",)]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_traced_sizes_are_numbers(place):
+    @eft.autotune([eft.Config({"BLOCK": 4}), eft.Config({"BLOCK": 8})], ["count"])
+    @eft.heuristics({"IS_EVEN": lambda arguments: arguments["x"].shape[0] % 2 == 0})
+    @eft.jit
+    def fill(x, count, SCALE: tl.constexpr, IS_EVEN: tl.constexpr, BLOCK: tl.constexpr):
+        offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(x + offsets, min(count, 100) * SCALE + IS_EVEN, offsets < count)
+
+    def model(x):
+        assert isinstance(x.shape[0], torch.Tensor)
+        fill[(eft.cdiv(x.shape[0], 4),)](x, x.shape[0], SCALE=x.shape[0])
+        return x + 0
+
+    x = torch.zeros(6, device=place)
+    torch.jit.trace(model, x, check_trace=False)
+    assert x.tolist() == [37] * 6 and list(fill.cache) == [(6, "torch.float32")]
+
+
+def test_any_other_tensor_used_as_a_number_is_named():
+    @eft.jit
+    def clip(out, length):
+        tl.store(out, min(8, length - tl.program_id(0)))
+
+    with pytest.raises(eft.CompilationError, match="(?s)hint:.*length"):
+        clip[(1,)](torch.zeros(1), torch.tensor(5))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="torch has no GPU")
+def test_launches_follow_the_current_stream_into_a_graph():
+    kernel = eft.autotune([eft.Config({"BLOCK": 32}), eft.Config({"BLOCK": 64})], [])(fresh(increment))
+    x, graph = torch.zeros(100, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        kernel[blocks](x, 100)
+    for _ in range(3):
+        graph.replay()
+    assert x.tolist() == [3] * 100
