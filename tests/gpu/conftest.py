@@ -1,8 +1,30 @@
+import os
+import zlib
+
 import pytest
 
-from .harness import Memory
+import eft
+
+from .harness import PTXAS, Memory, assemble
 
 
 @pytest.fixture
-def memory(device):
-    return Memory(device)
+def launched(monkeypatch):
+    """The compiled kernels that the test launches, in order."""
+    kernels, bind = [], eft.KernelInterface.__getitem__
+
+    def bind_and_record(kernel, grid):
+        return lambda *args, **kwargs: kernels.append(bind(kernel, grid)(*args, **kwargs))
+
+    monkeypatch.setattr(eft.KernelInterface, "__getitem__", bind_and_record)
+    return kernels
+
+
+@pytest.fixture
+def memory(device, launched, request):
+    """The simulator is no assembler, so a sample of the tests also hand their PTX to ptxas."""
+    yield Memory(device)
+    one_in = int(os.environ.get("EFT_TEST_PTXAS_EVERY", 64))
+    if PTXAS and device.is_simulated and zlib.crc32(request.node.name.encode()) % one_in == 0:
+        for ptx in {kernel.asm["ptx"] for kernel in launched}:
+            assemble(ptx)

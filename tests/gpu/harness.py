@@ -1,5 +1,11 @@
 """Moves numbers to a device and back, and compares them."""
 
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+
 import numpy as np
 
 import eft
@@ -7,6 +13,7 @@ import eft.language as tl
 
 from .formats import decode, encode, rounded, storage
 
+PTXAS = shutil.which("ptxas") or shutil.which("ptxas", path="/usr/local/cuda/bin")
 GUARD = 64  # Elements after each tensor, which no kernel may change.
 POISON = 0xFF  # As every byte of a float, NaN.
 
@@ -47,7 +54,7 @@ class Memory:
 
     def _place(self, stored, dtype, skip):
         whole = self.device.put(np.concatenate([_poison(skip, dtype), stored.ravel(), _poison(GUARD, dtype)]))
-        tensor = _view(whole, skip, stored.size, dtype)
+        tensor = eft.reinterpret(whole[skip : skip + stored.size], dtype)
         self._tensors[id(tensor)] = tensor, whole, stored.shape, dtype, skip
         return tensor
 
@@ -57,8 +64,22 @@ def _poison(count, dtype):
     return np.full(count * storage(dtype).itemsize, byte, np.uint8).view(storage(dtype))
 
 
-def _view(whole, skip, count, dtype):
-    return eft.reinterpret(whole[skip : skip + count], dtype)
+def target_of(ptx):
+    """Such as (90, "a")."""
+    number, suffix = re.search(r"\.target sm_(\d+)(\w*)", ptx).groups()
+    return int(number), suffix
+
+
+def assemble(ptx):
+    """Returns what ptxas has to say. Its recent versions make code for nothing older than sm_75."""
+    sm, suffix = target_of(ptx)
+    with tempfile.NamedTemporaryFile("w", suffix=".ptx") as file:
+        file.write(ptx)
+        file.flush()
+        command = [PTXAS, f"-arch=sm_{max(sm, 75)}{suffix}", "-v", file.name, "-o", os.devnull]
+        done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stderr
 
 
 def assert_equal(actual, expected):

@@ -78,12 +78,12 @@ def test_a_mask_may_differ_within_a_vector(memory, dtype):
 @eft.jit
 def move_rows(source, reads, writes, target, M: tl.constexpr, N: tl.constexpr):
     row, column = tl.arange(0, M), tl.arange(0, N)[None, :]
-    tile = tl.load(source + tl.load(reads + row)[:, None] * N + column)
+    tile = tl.load(source + tl.load(reads + row)[:, None] + column)
     tl.store(target + tl.load(writes + row)[:, None] * N + column, tile)
 
 
 @parametrize("index", [tl.int32, tl.int64, tl.uint8], ids=name)
-@parametrize("shape", [(128, 1), (16, 64), (64, 8)], ids=name)
+@parametrize("shape", [(256, 1), (4, 64), (32, 8)], ids=name)
 def test_addresses_come_from_memory(memory, index, shape):
     x, reads, writes = (
         memory.random(shape),
@@ -91,7 +91,9 @@ def test_addresses_come_from_memory(memory, index, shape):
         memory.rng.permutation(shape[0]),
     )
     out = memory.empty(shape)
-    move_rows[(1,)](memory.put(x), memory.put(reads, index), memory.put(writes, index), out, *shape)
+    move_rows[(1,)](
+        memory.put(x), memory.put(reads * shape[1], index), memory.put(writes, index), out, *shape
+    )
     assert_equal(memory.get(out)[writes], x[reads])
 
 
