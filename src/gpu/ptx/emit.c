@@ -1,6 +1,5 @@
 /* The walk over a kernel, the ops that stay within a thread, and the text around the code. */
 #include "gpu/ptx/emitter.h"
-#include <stdlib.h>
 
 static Scalar *bitcast_scalar(Code *code, Scalar *scalar, Type from, Type to) {
     if (element_bytes(to) >= 4)
@@ -105,8 +104,7 @@ static void emit_fetch(Emitter *emitter, const Inst *inst) {
 
 static void emit_await(Emitter *emitter, const Inst *inst) {
     perform(emitter->code, "cp.async.wait_group $d", (int)inst->attributes.immediate);
-    if (getenv("X_FENCE"))
-        publish_writes(emitter);
+    publish_writes(emitter);
     synchronize(emitter);
 }
 
