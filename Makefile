@@ -28,7 +28,8 @@ test-c:
 	cmake --build build-sanitize --parallel $(JOBS)
 	cd build-sanitize && ctest --output-on-failure
 
-# Each worker holds a copy of torch, so there are at most eight.
+# Each worker holds a copy of torch, so there are at most eight, and they leave no core for its threads.
+test-python: export OMP_NUM_THREADS = 1
 test-python: build .venv/test-packages
 	$(BIN)/python -m pytest --numprocesses=$(JOBS) --maxprocesses=8 --dist=loadfile $(PYTEST_ARGS)
 
@@ -46,7 +47,7 @@ clean:
 	rm -rf build build-demo build-sanitize dist python/eft/_core.*so
 
 build/compile_commands.json: Makefile .venv/pyvenv.cfg
-	cmake -S . -B build -DEFT_TESTS=ON -DEFT_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python
+	cmake -S . -B build -DEFT_TESTS=ON -DEFT_PYTHON=$(BIN)/python
 	touch $@
 
 .venv/pyvenv.cfg:
