@@ -83,6 +83,8 @@ static Object *merge_variable(Front *front, const Branch *branch, int slot) {
     Object *a = branch->after[0][slot], *b = branch->after[1][slot];
     if (a == b)
         return a;
+    if (is_unchanged(branch->before[slot], a) && is_unchanged(branch->before[slot], b))
+        return branch->before[slot];
     int line = span_line(branch->inst->span);
     if (!is_bound(a) || !is_bound(b))
         return make_text(
@@ -111,9 +113,11 @@ static void merge_returns(Front *front, const Branch *branch) {
     }
     if (!results[0] && !results[1])
         return;
-    Object *outcome = results[0] && results[1]
+    /* Where a path runs off the end, Triton leaves the value undefined. Here it is zero. */
+    int valued = !results[0] || (results[0] == &implicit_none && results[1]);
+    Object *outcome = results[!valued] && results[!valued] != &implicit_none
                           ? merge(front, branch, results[0], results[1])
-                          : merge_one_sided(front, branch, !results[0], results[!results[0]]);
+                          : merge_one_sided(front, branch, valued, results[valued]);
     if (!outcome)
         reject(front, "return the same type and shape on every path",
                "the function returns %s on one path and %s on another", spell(front, results[0]),

@@ -113,7 +113,28 @@ static Object **bind_arguments(Front *front, Object *callee, Arguments arguments
     return values;
 }
 
+/* A named tuple may hold run-time values, which the host could not be handed. NULL unless all are given. */
+static Object *make_named_tuple(Front *front, Object *fields, Arguments arguments) {
+    if (!fields || fields->kind != OBJECT_TUPLE || fields->count != arguments.values.count)
+        return NULL;
+    const char **names = NEW_ARRAY(front->compiler, const char *, fields->count);
+    Object **items = NEW_ARRAY(front->compiler, Object *, fields->count);
+    for (int i = 0; i < fields->count; i++) {
+        names[i] = spell(front, fields->items[i]);
+        for (int j = 0; j < fields->count; j++)
+            if (arguments.keywords && arguments.keywords[j] ? !strcmp(arguments.keywords[j], names[i])
+                                                            : i == j)
+                items[i] = arguments.values.items[j];
+        if (!items[i])
+            return NULL;
+    }
+    return with_items(front, (struct Object){OBJECT_TUPLE, .names = names}, fields->count, items);
+}
+
 static Object *call_host(Front *front, Object *callee, Arguments arguments) {
+    Object *tuple = make_named_tuple(front, find_attribute(front, callee, "_fields"), arguments);
+    if (tuple)
+        return tuple;
     int count = arguments.values.count;
     Datum *data = NEW_ARRAY(front->compiler, Datum, count);
     for (int i = 0; i < count; i++)

@@ -180,6 +180,17 @@ static Object *evaluate_conditional(Front *front, const Node *node) {
     return evaluate(front, truth_of(front, condition) ? node->b : node->c);
 }
 
+static Object *evaluate_named(Front *front, const Node *node) {
+    Object *value = evaluate(front, node->b);
+    point_at(front, node);
+    if (front->frame->loop_depth && is_bound(front->frame->variables[node->a->slot]))
+        reject(front, "assign it in a statement of its own", "inside a run-time loop, := cannot change '%s'",
+               node->a->text);
+    value = decay(front, value);
+    assign(front, node->a, value);
+    return value;
+}
+
 static Object *evaluate_node(Front *front, const Node *node) {
     switch (node->kind) {
     case NODE_NONE: return &none_object;
@@ -202,11 +213,7 @@ static Object *evaluate_node(Front *front, const Node *node) {
         point_at(front, node);
         return get_attribute(front, subject, node->text);
     }
-    case NODE_NAMED: {
-        Object *value = decay(front, evaluate(front, node->b));
-        assign(front, node->a, value);
-        return value;
-    }
+    case NODE_NAMED: return evaluate_named(front, node);
     case NODE_UNSUPPORTED: point_at(front, node); reject(front, node->a->text, "%s", node->text);
     default: point_at(front, node); reject(front, NULL, "this syntax is not allowed here");
     }

@@ -1,5 +1,8 @@
 /* Loops. A run-time loop carries every tensor in each variable that exists before it and that its body might
- * assign. Those that the body turns out to leave alone are dropped again when the loop closes. */
+ * assign. Those that the body turns out to leave alone are dropped again when the loop closes.
+ *
+ * A constexpr stays one unless the body really does change it. Then it is made a run-time value, and the loop
+ * is lowered afresh. */
 #include "front/lower.h"
 
 typedef struct {
@@ -7,7 +10,7 @@ typedef struct {
     Builder outside;
     Object **before;
     bool *is_carried; /* By slot. */
-    int slot_count;
+    int slot_count, index_slot;
     int operand_start, parameter_start; /* Where the carried values begin. */
 } Loop;
 
@@ -41,19 +44,16 @@ static Value *add_block_parameter(Front *front, Value *value, void *block) {
 /* `index` is the slot of a `for`'s variable, or -1. */
 static Loop open_loop(Front *front, const Node *node, int index, int bound_count, Value *const *bounds) {
     int slot_count = front->frame->callable->definition->names.count;
-    Loop loop = {NULL,
-                 front->builder,
-                 front->frame->variables,
-                 NEW_ARRAY(front->compiler, bool, slot_count),
-                 slot_count,
-                 bound_count,
-                 index >= 0};
+    Loop loop = {.outside = front->builder,
+                 .before = front->frame->variables,
+                 .slot_count = slot_count,
+                 .index_slot = index,
+                 .operand_start = bound_count,
+                 .parameter_start = index >= 0};
+    loop.is_carried = NEW_ARRAY(front->compiler, bool, slot_count);
     mark_assigned(&loop, node->c);
-    for (int slot = 0; slot < slot_count; slot++) {
+    for (int slot = 0; slot < slot_count; slot++)
         loop.is_carried[slot] &= slot != index && is_bound(loop.before[slot]);
-        if (loop.is_carried[slot])
-            loop.before[slot] = decay(front, loop.before[slot]);
-    }
     loop.inst = build_inst(&front->builder, index >= 0 ? OP_FOR : OP_WHILE, bound_count, bounds);
     for (int slot = 0; slot < slot_count; slot++)
         if (loop.is_carried[slot])
@@ -122,20 +122,46 @@ static Value *take_next(Front *front, Value *value, void *cursor) {
     return *(*next)++;
 }
 
-static Value *without_hints(Value *value) {
-    while (is_op(value, OP_HINT))
-        value = operand(value->inst, 0);
-    return value;
+static bool changes_constant(Object *before, Object *after) {
+    if (is_number(before))
+        return is_bound(after) && (before->kind != after->kind || !objects_equal(before, after));
+    for (int i = 0; before->kind == OBJECT_TUPLE && i < before->count && i < after->count; i++)
+        if (changes_constant(before->items[i], after->items[i]))
+            return true;
+    return false;
 }
 
-static bool is_unchanged(Object *before, Object *after) {
-    if (!before || !after || before == after)
-        return before == after;
-    return is_tensor(before) && is_tensor(after) ? without_hints(before->value) == without_hints(after->value)
-                                                 : objects_equal(before, after);
+/* If the body changes a constexpr, undoes the loop and leaves run-time values in their place. */
+static bool undo_for_constants(Front *front, const Loop *loop) {
+    Object **before = loop->before, **after = front->frame->variables;
+    Builder inside = front->builder;
+    bool undoes = false;
+    front->builder = loop->outside;
+    for (int slot = 0; slot < loop->slot_count; slot++) {
+        if (slot == loop->index_slot || !is_bound(before[slot]) || !is_bound(after[slot]))
+            continue;
+        if (!loop->is_carried[slot] && !is_unchanged(before[slot], after[slot]))
+            reject(front, "give the new value a name of its own",
+                   "'%s' is declared again inside this run-time loop", slot_name(front, slot));
+        if (changes_constant(before[slot], after[slot])) {
+            before[slot] = decay(front, before[slot]);
+            undoes = true;
+        }
+    }
+    if (!undoes) {
+        front->builder = inside;
+        return false;
+    }
+    erase_inst(loop->inst);
+    front->frame->variables = before;
+    front->frame->loop_depth--;
+    return true;
 }
 
-static void close_loop(Front *front, const Loop *loop) {
+/* Returns false if the loop must be lowered again. */
+static bool close_loop(Front *front, const Loop *loop) {
+    if (undo_for_constants(front, loop))
+        return false;
     Object **before = loop->before, **after = front->frame->variables;
     front->builder.span = loop->inst->span;
     Values yields = {0};
@@ -163,6 +189,7 @@ static void close_loop(Front *front, const Loop *loop) {
     front->frame->variables = before;
     front->frame->loop_depth--;
     front->builder = loop->outside;
+    return true;
 }
 
 static void convert_bounds(Front *front, Object *range, Value *bounds[3]) {
@@ -209,14 +236,16 @@ void lower_for(Front *front, const Node *node) {
     point_at(front, node);
     if (node->a->kind != NODE_NAME)
         reject(front, NULL, "the variable of a loop over a range must be a single name");
-    Loop loop = open_loop(front, node, node->a->slot, 3, bounds);
-    loop.inst->attributes.immediate = (uint64_t)iterable->items[3]->integer;
-    Block *body = add_block(front->builder.function, loop.inst);
-    Value *index = add_parameter(front->builder.function, body, bounds[0]->type);
-    enter_block(front, &loop, body);
-    assign(front, node->a, make_tensor(front, index));
-    run_block(front, node->c);
-    close_loop(front, &loop);
+    Loop loop;
+    do {
+        loop = open_loop(front, node, node->a->slot, 3, bounds);
+        loop.inst->attributes.immediate = (uint64_t)iterable->items[3]->integer;
+        Block *body = add_block(front->builder.function, loop.inst);
+        Value *index = add_parameter(front->builder.function, body, bounds[0]->type);
+        enter_block(front, &loop, body);
+        assign(front, node->a, make_tensor(front, index));
+        run_block(front, node->c);
+    } while (!close_loop(front, &loop));
 }
 
 void lower_while(Front *front, const Node *node) {
@@ -226,13 +255,15 @@ void lower_while(Front *front, const Node *node) {
         return;
     }
     point_at(front, node);
-    Loop loop = open_loop(front, node, -1, 0, NULL);
-    enter_block(front, &loop, add_block(front->builder.function, loop.inst));
-    Object *test = evaluate(front, node->a);
-    point_at(front, node->a);
-    Value *condition = to_condition(front, test);
-    build_inst(&front->builder, OP_YIELD, 1, &condition);
-    enter_block(front, &loop, add_block(front->builder.function, loop.inst));
-    run_block(front, node->c);
-    close_loop(front, &loop);
+    Loop loop;
+    do {
+        loop = open_loop(front, node, -1, 0, NULL);
+        enter_block(front, &loop, add_block(front->builder.function, loop.inst));
+        Object *test = evaluate(front, node->a);
+        point_at(front, node->a);
+        Value *condition = to_condition(front, test);
+        build_inst(&front->builder, OP_YIELD, 1, &condition);
+        enter_block(front, &loop, add_block(front->builder.function, loop.inst));
+        run_block(front, node->c);
+    } while (!close_loop(front, &loop));
 }

@@ -86,6 +86,8 @@ static inline bool is_bound(Object *variable) {
     return variable && variable->kind != OBJECT_UNBOUND;
 }
 Object **copy_variables(Front *front, Object **variables);
+/* Whether a variable has kept its value, whatever has been promised about it since. */
+bool is_unchanged(Object *before, Object *after);
 /* The i1 scalar that a run-time condition stands for. */
 Value *to_condition(Front *front, Object *object);
 

@@ -8,7 +8,7 @@
 
 enum { MAX_WEIGHT = 4096, MAX_TEXT_BYTES = 16384 };
 
-Object none_object = {OBJECT_NONE};
+Object none_object = {OBJECT_NONE}, implicit_none = {OBJECT_NONE};
 
 Object *make_object(Front *front, struct Object contents) {
     struct Object *object = NEW(front->compiler, struct Object);

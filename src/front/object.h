@@ -59,7 +59,8 @@ struct Object {
 
 typedef VECTOR(Object *) Objects;
 
-extern Object none_object;
+/* The second is the None that a function gives by running off its end. */
+extern Object none_object, implicit_none;
 
 static inline bool is_none(Object *object) {
     return object->kind == OBJECT_NONE;

@@ -327,7 +327,7 @@ const Definition *parse_definition(Compiler *compiler, const Source *source) {
         parse_expression(&parser);
     bool indented;
     NodeList body = parse_open_block(&parser, &indented);
-    add_node(&body, make_node(&parser, NODE_RETURN, name->offset, NULL, NULL));
+    add_node(&body, make_node(&parser, NODE_END, name->offset, NULL, NULL));
     body.last->length = name->length;
     definition->body = body.first;
     definition->names = parser.names;

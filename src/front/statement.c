@@ -20,6 +20,19 @@ Object *decay(Front *front, Object *object) {
     return with_items(front, *object, object->count, items);
 }
 
+static Value *without_hints(Value *value) {
+    while (is_op(value, OP_HINT))
+        value = operand(value->inst, 0);
+    return value;
+}
+
+bool is_unchanged(Object *before, Object *after) {
+    if (!before || !after || before == after)
+        return before == after;
+    return is_tensor(before) && is_tensor(after) ? without_hints(before->value) == without_hints(after->value)
+                                                 : objects_equal(before, after);
+}
+
 Value *to_condition(Front *front, Object *object) {
     Value *value = to_tensor(front, object);
     if (element_count(value->type) != 1)
@@ -75,7 +88,9 @@ static void run_expression(Front *front, const Node *node) {
 }
 
 static void run_return(Front *front, const Node *node) {
-    Object *value = node->a ? evaluate(front, node->a) : &none_object;
+    Object *value = node->a                  ? evaluate(front, node->a)
+                    : node->kind == NODE_END ? &implicit_none
+                                             : &none_object;
     Frame *frame = front->frame;
     point_at(front, node);
     if (frame->loop_depth)
@@ -123,6 +138,7 @@ static const Node *run_statement(Front *front, const Node *node) {
     case NODE_PASS: break;
     case NODE_EXPRESSION: run_expression(front, node->a); break;
     case NODE_ASSIGN: run_assignment(front, node); break;
+    case NODE_END:
     case NODE_RETURN: run_return(front, node); break;
     case NODE_ASSERT: run_assert(front, node); break;
     case NODE_IF: return run_if(front, node);

@@ -79,6 +79,7 @@ typedef enum {
     NODE_EXPRESSION, /* a */
     NODE_ASSIGN,     /* a... = b; is_constexpr. `x += y` is written out as `x = x + y` */
     NODE_RETURN,     /* return a, which is optional */
+    NODE_END,        /* The return that ends every function's body, though nobody wrote it. */
     NODE_ASSERT,     /* assert a, b */
     NODE_IF,         /* if a: b... else: c... */
     NODE_WHILE,      /* while a: c... */
@@ -117,7 +118,7 @@ typedef struct {
     Span span; /* Of the name. */
     VECTOR(Formal) formals;
     int positional_count; /* The formals before any `*`. */
-    const Node *body;     /* A function's always ends in a return. */
+    const Node *body;     /* A function's always ends in a NODE_END. */
     Names names;          /* By slot. */
     bool is_constexpr_function;
 } Definition;

@@ -44,22 +44,27 @@ Value *to_dtype(Front *front, Object *object, Dtype dtype) {
     return cast_value(front, to_tensor(front, object), type);
 }
 
+/* The pointer that this one was made from, or that it starts as if a loop carries it. NULL if there is none.
+ */
+static const Value *earlier_pointer(const Value *pointer) {
+    const Inst *inst = pointer->inst ? pointer->inst : pointer->block->owner;
+    switch (inst->op) {
+    case OP_IF: return operand(inst->blocks[0]->last, pointer->index);
+    case OP_WHILE: return operand(inst, pointer->index);
+    case OP_FOR: return operand(inst, pointer->index + (pointer->inst ? 3 : 2));
+    default:
+        for (int i = 0; i < inst->operands.count; i++)
+            if (operand(inst, i)->type.is_pointer)
+                return operand(inst, i);
+        return NULL;
+    }
+}
+
 /* The kernel parameter that a pointer was derived from, or NULL. */
 static const char *pointer_origin(const Front *front, const Value *pointer) {
-    while (pointer) {
-        const Inst *inst = pointer->inst ? pointer->inst : pointer->block->owner;
-        if (!inst)
-            return front->builder.function->parameters.items[pointer->index].name;
-        int first = inst->op == OP_FOR     ? 3 + pointer->index - !pointer->inst
-                    : inst->op == OP_WHILE ? pointer->index
-                                           : 0;
-        const Values *inputs = inst->op == OP_IF ? &inst->blocks[0]->last->operands : &inst->operands;
-        first = inst->op == OP_IF ? pointer->index : first;
-        pointer = NULL;
-        for (int i = inputs->count - 1; i >= first; i--)
-            pointer = inputs->items[i]->type.is_pointer ? inputs->items[i] : pointer;
-    }
-    return NULL;
+    while (pointer && (pointer->inst || pointer->block->owner))
+        pointer = earlier_pointer(pointer);
+    return pointer ? front->builder.function->parameters.items[pointer->index].name : NULL;
 }
 
 const char *pointer_hint(Front *front, const Value *pointer) {
@@ -237,7 +242,11 @@ static Value *apply_to_pointer(Front *front, Operator op, Object *a, Object *b) 
         reject_operands(front, pointer_hint(front, (is_pointer(b) ? b : a)->value), op, a, b);
     Value *offset = to_tensor(front, b);
     if (is_float(offset->type.dtype))
-        reject_operands(front, pointer_hint(front, a->value), op, a, b);
+        reject_operands(front,
+                        format(front->compiler,
+                               "an offset must be an integer, as from // or .to(tl.int32). Or else: %s",
+                               pointer_hint(front, a->value)),
+                        op, a, b);
     if (offset->type.dtype == I1)
         offset = build_cast(&front->builder, offset, I32);
     if (op == OPERATOR_SUB) {

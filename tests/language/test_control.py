@@ -102,6 +102,30 @@ def test_a_constexpr_argument_that_a_loop_assigns_is_carried(device):
     check(device, "for _ in range(3):\n    n *= 2\nn", int32(8), n=1)
 
 
+def test_a_constexpr_that_a_loop_never_really_assigns_stays_one(device):
+    code = """
+        size: tl.constexpr = 4
+        total = 0
+        for _ in range(3):
+            if size > 8:
+                size = 8
+            total += tl.sum(tl.arange(0, size))
+        total
+    """
+    check(device, code, int32(18))
+
+
+def test_a_change_to_one_constexpr_can_expose_another(device):
+    code = """
+        while a < 4:
+            if a > 1:
+                b += 10
+            a += 1
+        b
+    """
+    check(device, code, int32(21), a=1, b=1)
+
+
 @eft.jit
 def leave_early(out, n):
     row = tl.program_id(0)
@@ -141,6 +165,19 @@ def classify(x):
 @parametrize("x, expected", [(-20, -12), (-3, -5), (0, 0), (4, 13)])
 def test_early_returns_from_a_helper(device, x, expected):
     check(device, "kind, y = classify(x)\nkind + y", float32(expected), scope={"classify": classify}, x=x)
+
+
+@eft.jit
+def without_else(x):
+    if x < 0:
+        return -1
+    elif x >= 0:
+        return x
+
+
+@parametrize("x", [-5, 5])
+def test_a_helper_may_have_no_return_on_a_path_never_taken(device, x):
+    check(device, "without_else(x)", int32(max(x, -1)), scope=globals(), x=x)
 
 
 SHIFT = tl.constexpr(100)
@@ -188,6 +225,7 @@ def block_for(n):
         ("tl.sum(tl.arange(0, min(4, 8)))", int32(6)),
         ("(y := x + 1) * y", int32(16)),
         ("x * math.pi", float32(3) * float32(math.pi)),
+        ("Pair(second=x, first=10).first - Pair(0, x).second", int32(7)),
         ("pair.first - pair.second", int32(6)),
     ],
 )

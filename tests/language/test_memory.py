@@ -41,6 +41,8 @@ def test_promises_as_statements_change_no_value(device):
         total = 0
         for _ in range(2):
             tl.multiple_of(n, 4)
+            if total:
+                tl.multiple_of(n, 2)
             total += n
         total + n
     """

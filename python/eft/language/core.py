@@ -97,7 +97,7 @@ _FLOAT_FORMATS = {
 
 
 class dtype:
-    """The type of a number. `name` is its spelling in signatures; Triton's "int32" for "i32" is taken too.
+    """The type of a number. `name` is Triton's, as "int32" or "fp16"; a signature's "i32" is taken too.
 
     Beside the methods below there is a test for each type: `is_int32()`, `is_bf16()` and so on.
     """
@@ -119,12 +119,13 @@ class dtype:
         FLOATING = 2
 
     def __init__(self, name: str) -> None:
-        self.name: str = _unwrap_if_constexpr(name).replace("uint", "u").replace("int", "i")
+        short = _unwrap_if_constexpr(name).replace("uint", "u").replace("int", "i")
+        self.name: str = {"i": "int", "u": "uint"}.get(short[:1], short[:1]) + short[1:]
         if self.is_floating():
             exponent_bits, self.fp_mantissa_width, self.exponent_bias = _FLOAT_FORMATS[self.name]
             self.primitive_bitwidth = 1 + exponent_bits + self.fp_mantissa_width
         elif self.is_int():
-            self.primitive_bitwidth = self.int_bitwidth = int(self.name[1:])
+            self.primitive_bitwidth = self.int_bitwidth = int(short[1:])
             self.int_signedness = self.SIGNEDNESS.SIGNED if self.is_int_signed() else self.SIGNEDNESS.UNSIGNED
         else:
             known = ", ".join(self.SINT_TYPES + self.UINT_TYPES + self.FP_TYPES)
@@ -132,7 +133,7 @@ class dtype:
         self.itemsize = self.primitive_bitwidth // 8
 
     def __str__(self) -> str:
-        return {"i": "int", "u": "uint"}.get(self.name[:1], self.name[:1]) + self.name[1:]
+        return self.name
 
     def __repr__(self) -> str:
         return f"triton.language.{self.codegen_name()}"
@@ -175,7 +176,7 @@ class dtype:
         return self.is_int_signed() or self.is_int_unsigned()
 
     def is_bool(self) -> bool:
-        return self.name == "i1"
+        return self.name == "int1"
 
     def is_ptr(self) -> bool:
         return False
