@@ -110,6 +110,7 @@ typedef struct {
     uint32_t *writes, *reads; /* A stamp for each byte; see shared.c. */
     LaneMask *writers;        /* Where several threads wrote the same value, the latest warp's lanes. */
     uint32_t *lines;          /* The PTX line that ran at each tick of the clock. */
+    bool *finished_copies;    /* Whether each tick was a wait for cp.async. */
     uint32_t clock, barrier_at;
     uint32_t read_planes;      /* One, or one for each warp. */
     uint32_t *pins, pin_count; /* How many there are on each chunk, and in all. */
@@ -122,7 +123,7 @@ typedef struct {
     int device;
     uint64_t budget;    /* Warp instructions allowed to each block. */
     uint32_t registers; /* Of each thread, until setmaxnreg. */
-    bool checks_fences;
+    bool checks_fences, checks_copy_fences;
 } Launch;
 
 typedef enum { TURN_GOES_ON, TURN_ENDS, TURN_ENDS_AND_REPEATS } Turn;

@@ -322,6 +322,7 @@ static CUresult launch_function(CUfunction function, Launch *launch, CUstream st
     launch->budget = budget && *budget ? strtoull(budget, NULL, 10) : DEFAULT_BUDGET;
     const char *fences = getenv("GPUSIM_FENCES");
     launch->checks_fences = !fences || strcmp(fences, "0") != 0;
+    launch->checks_copy_fences = !fences || strcmp(fences, "stores") != 0;
     launch->kernel = function->kernel;
     launch->registers = register_limit(function->kernel);
     launch->device = current_device()->ordinal;

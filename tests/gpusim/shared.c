@@ -28,6 +28,7 @@ void shared_create(SharedMemory *shared, uint32_t size, uint32_t read_planes) {
     shared->writers = shared->reads + (size_t)read_planes * size;
     shared->pins = must_have(malloc((size / CHUNK + 1) * sizeof(uint32_t)));
     shared->lines = size ? must_have(malloc(CLOCK_LIMIT * sizeof(uint32_t))) : NULL;
+    shared->finished_copies = size ? must_have(malloc(CLOCK_LIMIT * sizeof(bool))) : NULL;
 }
 
 void shared_destroy(SharedMemory *shared) {
@@ -35,6 +36,7 @@ void shared_destroy(SharedMemory *shared) {
     free(shared->writes);
     free(shared->lines);
     free(shared->pins);
+    free(shared->finished_copies);
 }
 
 void shared_begin_block(SharedMemory *shared) {
@@ -72,6 +74,7 @@ void shared_tick(Step *step) {
     if (step->shared.clock + 1 == CLOCK_LIMIT)
         restart_clock(step);
     step->shared.lines[++step->shared.clock] = step->instruction->line;
+    step->shared.finished_copies[step->shared.clock] = false;
 }
 
 /* The least stamp later than `time`. */
@@ -272,6 +275,7 @@ static inline void restamp(uint32_t *writes, size_t size, uint32_t from, uint32_
 
 /* The copy becomes an ordinary write made now, which other threads may see after a barrier. */
 void shared_finish_copy(Step *step, uint32_t lane, const AsyncCopy *copy) {
+    step->shared.finished_copies[step->shared.clock] = true;
     restamp(step->shared.writes + copy->offsets[lane], copy->size, pending_stamp(step, lane, copy->line),
             stamp_at(step, lane, step->shared.clock));
 }
@@ -284,14 +288,21 @@ void shared_deliver(Step *step, const Delivery *delivery, uint32_t agent) {
 }
 
 static void check_fenced(Step *step, uint32_t lane, uint32_t offset) {
-    const uint32_t *writes = step->shared.writes + offset;
-    for (uint32_t i = 0; i < CHUNK; i++)
-        if (agent_of(writes[i]) < MAX_WARPS &&
-            writes[i] >= after(step->warp->known.fenced[agent_of(writes[i])]))
-            fault(step, lane, CUDA_ERROR_LAUNCH_FAILED,
-                  "missing fence.proxy.async: asynchronous read of shared byte %u, which warp %u wrote at "
-                  "PTX line %u",
-                  offset + i, agent_of(writes[i]), step->shared.lines[writes[i] >> TIME_SHIFT]);
+    const SharedMemory *shared = &step->shared;
+    for (uint32_t at = offset; at < offset + CHUNK; at++) {
+        const uint32_t writer = agent_of(shared->writes[at]), time = shared->writes[at] >> TIME_SHIFT;
+        if (writer >= MAX_WARPS || time <= step->warp->known.fenced[writer] ||
+            (shared->finished_copies[time] && !step->launch.checks_copy_fences))
+            continue;
+        fault(
+            step, lane, CUDA_ERROR_LAUNCH_FAILED,
+            "missing fence.proxy.async: asynchronous read of shared byte %u, which warp %u %s at PTX line %u",
+            at, writer,
+            shared->finished_copies[time]
+                ? "wrote by cp.async (which GPUSIM_FENCES=stores overlooks) and waited for"
+                : "wrote",
+            shared->lines[time]);
+    }
 }
 
 const uint8_t *shared_pin(Step *step, Pins *pins, uint32_t lane, uint64_t address, uint32_t group) {

@@ -2,6 +2,7 @@
 #include "selftest.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 enum { M = 64, N = 16, B_START = 10240, OPERAND_BYTES = 14336 };
 
@@ -138,6 +139,13 @@ static const ReportCase mistakes[] = {
 void test_wgmma(void) {
     products_follow_their_descriptors();
     check_reports(mistakes, COUNT(mistakes), 128);
+    const char *copies =
+        "cp.async.ca.shared.global [%s4], [%in4], 4; cp.async.wait_all;" BARRIER START WAIT(0);
+    CHECK_EQ(run(copies, 1, 128), FAILED);
+    setenv("GPUSIM_FENCES", "stores", 1);
+    CHECK_EQ(run(WRITE_B BARRIER START WAIT(0), 1, 128), FAILED);
+    CHECK_EQ(run(copies, 1, 128), CUDA_SUCCESS);
+    unsetenv("GPUSIM_FENCES");
     CUmodule module;
     CHECK_EQ(cuModuleLoadData(&module, wrap("8.4", "sm_90", FENCE)), CUDA_ERROR_INVALID_PTX);
 }
