@@ -18,10 +18,9 @@ enum { COUNT = 1 << 22, ROWS = 2048, COLUMNS = 1000, SIZE = 500, HEADS = 8, LENG
 typedef struct {
     const char *title, *name, *signature;
     uint32_t grid[3];
-    size_t elements;
-    int input_count;
+    int input_count, number_count;
     bool has_half_inputs;
-    int number_count;
+    size_t elements;
     eft_value numbers[2];
     void (*reference)(float *const *inputs, double *out);
     double tolerance;

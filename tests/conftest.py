@@ -23,7 +23,8 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 _given = Path(os.environ.get("EFT_TEST_GPUSIM") or ROOT / "build" / "gpusim").resolve()
 SIMULATOR = _given / "libcuda.so.1" if _given.is_dir() else _given
-IS_SIMULATED = bool(os.environ.get("EFT_TEST_GPUSIM")) or not os.path.exists("/dev/nvidiactl")
+HAS_GPU = os.path.exists("/dev/nvidiactl") or os.path.exists("/usr/lib/wsl/lib/libcuda.so.1")
+IS_SIMULATED = bool(os.environ.get("EFT_TEST_GPUSIM")) or not HAS_GPU
 
 
 def pytest_configure(config):

@@ -58,6 +58,12 @@ static inline bool succeeded(PyObject *outcome) {
     return outcome != NULL;
 }
 
+static inline bool is_same_name(PyObject *a, PyObject *b) {
+    return a == b ||
+           (PyUnicode_Check(a) && PyUnicode_Check(b) &&
+            !(PyUnicode_CHECK_INTERNED(a) && PyUnicode_CHECK_INTERNED(b)) && !PyUnicode_Compare(a, b));
+}
+
 #define AS_METHOD(function) ((PyCFunction)(void (*)(void))(function))
 
 extern PyMethodDef device_functions[], timing_functions[];

@@ -70,10 +70,6 @@ static bool untrace(Call *call) {
     return call->untraced;
 }
 
-static bool is_named(PyObject *keyword, PyObject *name) {
-    return keyword == name || (!PyUnicode_CHECK_INTERNED(keyword) && !PyUnicode_Compare(keyword, name));
-}
-
 /* Without a `grid`, the keywords give both that and `warmup`, as those of `run` do. */
 static PyObject *start_call(StageRunner *run, PyObject *stage, PyObject *grid, PyObject *const *arguments,
                             Py_ssize_t count, PyObject *keywords) {
@@ -83,9 +79,9 @@ static PyObject *start_call(StageRunner *run, PyObject *stage, PyObject *grid, P
     bool is_ready = untrace(&call);
     for (Py_ssize_t i = 0; is_ready && keywords && i < PyTuple_GET_SIZE(keywords); i++) {
         PyObject *name = PyTuple_GET_ITEM(keywords, i), *value = arguments[count + i];
-        if (!grid && is_named(name, names.grid))
+        if (!grid && is_same_name(name, names.grid))
             call.grid = value;
-        else if (!grid && is_named(name, names.warmup))
+        else if (!grid && is_same_name(name, names.warmup))
             call.warmup = value;
         else
             is_ready = set_keyword(&call, name, value);

@@ -52,14 +52,13 @@ PyObject *run_heuristics(PyObject *stage, Call *call) {
 /* The key of a tuner's cache, as Triton builds it: the values that `keys` names, then each array's dtype. */
 typedef struct {
     PyObject *items; /* A list. */
-    int device;      /* Of the first array on a GPU, else of the first array. */
+    int device;      /* Of the first array that has memory. */
 } TuningKey;
 
 static PyObject *find_argument(const Call *call, PyObject *parameter_names, PyObject *name) {
     for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(parameter_names); i++) {
         PyObject *candidate = PySequence_Fast_GET_ITEM(parameter_names, i);
-        if (candidate == name ||
-            (PyUnicode_Check(name) && PyUnicode_Check(candidate) && !PyUnicode_Compare(candidate, name)))
+        if (is_same_name(candidate, name))
             return i < call->positional_count ? call->positional[i] : find_keyword(call, candidate);
     }
     return NULL;
@@ -83,13 +82,13 @@ static bool add_named_values(TuningKey *key, PyObject *stage, const Call *call) 
 }
 
 static bool note_device(TuningKey *key, PyObject *value) {
-    if (key->device >= 0)
+    if (key->device != ANY_DEVICE)
         return true;
     Array array;
     PyObject *held = NULL;
     ArraySearch search = read_array(value, &array, &held);
     Py_XDECREF(held);
-    if (search == ARRAY_FOUND && array.device > key->device)
+    if (search == ARRAY_FOUND && array.argument.bits)
         key->device = array.device;
     return search != ARRAY_FAILED;
 }

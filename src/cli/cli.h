@@ -7,6 +7,7 @@
 enum { EXIT_MISUSE = 2 };
 
 int run_compile(int count, char **words);
+int run_cache(int count, char **words);
 int run_enable(int count, char **words);
 int run_disable(int count, char **words);
 

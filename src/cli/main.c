@@ -22,6 +22,10 @@ static const Command commands[] = {
      "  --num-stages N  How deep loops are pipelined (default: 3)\n"
      "  --emit ir|ptx   What to write (default: ptx)\n"
      "  -o OUT          Where to write it (default: standard output)\n"},
+    {"cache", run_cache, "Show or clear the disk cache", " [clear | export FILE | import FILE]",
+     "  clear        Remove every kernel and every winner of autotuning\n"
+     "  export FILE  Write the winners to a file\n"
+     "  import FILE  Add the winners in such a file\n"},
     {"enable", run_enable, "Make `import triton` give eft throughout a Python environment", "",
      "Acts on the environment that this program is installed in, else on the first Python on PATH.\n"
      "Triton's own files are left alone. For one program only, use `python -m eft SCRIPT.py`.\n"},

@@ -102,16 +102,17 @@ static int64_t size_limit(void) {
     return (mebibytes < 0 || mebibytes > INT32_MAX || *end ? DEFAULT_MEBIBYTES : mebibytes) << 20;
 }
 
-static void write_entry(const Digest *key, const char *suffix, const char *storage, size_t size) {
+static bool write_entry(const Digest *key, const char *suffix, const char *storage, size_t size) {
     static atomic_uint writes;
     char path[PATH_MAX];
     if (!find_path(key, suffix, path))
-        return;
+        return false;
     Digest sum = checksum(key, storage, size);
     const Piece pieces[] = {{sum.text, DIGEST_LENGTH}, {storage + DIGEST_LENGTH, size - DIGEST_LENGTH}};
-    replace_file(path, pieces, COUNT_OF(pieces));
+    bool is_written = replace_file(path, pieces, COUNT_OF(pieces));
     if (writes++ % WRITES_BETWEEN_TRIMS == 0)
         trim_cache(size_limit());
+    return is_written;
 }
 
 bool read_cached_binary(const Digest *key, Binary *binary) {
@@ -140,10 +141,10 @@ int read_cached_winner(const Digest *key) {
     return winner;
 }
 
-void write_cached_winner(const Digest *key, int winner) {
+bool write_cached_winner(const Digest *key, int winner) {
     char storage[2 * DIGEST_LENGTH];
     int size = snprintf(storage, sizeof storage, "%s" WINNER_HEADING "%d\n", key->text, winner);
-    write_entry(key, WINNER_SUFFIX, storage, (size_t)size);
+    return write_entry(key, WINNER_SUFFIX, storage, (size_t)size);
 }
 
 typedef struct {
@@ -162,6 +163,27 @@ static bool is_entry(const char *name) {
         return false;
     return !strncmp(name + DIGEST_LENGTH, KERNEL_SUFFIX, strlen(KERNEL_SUFFIX)) ||
            !strncmp(name + DIGEST_LENGTH, WINNER_SUFFIX, strlen(WINNER_SUFFIX));
+}
+
+static DIR *open_folder(void) {
+    char folder[PATH_MAX];
+    return find_cache_folder(folder) ? opendir(folder) : NULL;
+}
+
+void visit_cached_winners(void (*visit)(const Digest *key, int winner, void *context), void *context) {
+    DIR *folder = open_folder();
+    if (!folder)
+        return;
+    for (const struct dirent *file; (file = readdir(folder));) {
+        if (!is_entry(file->d_name) || strcmp(file->d_name + DIGEST_LENGTH, WINNER_SUFFIX) != 0)
+            continue;
+        Digest key = {{0}};
+        memcpy(key.text, file->d_name, DIGEST_LENGTH);
+        int winner = read_cached_winner(&key);
+        if (winner >= 0)
+            visit(&key, winner, context);
+    }
+    closedir(folder);
 }
 
 static int compare_recency(const void *a, const void *b) {
@@ -183,9 +205,8 @@ static void list_entries(Compiler *compiler, void *context) {
 }
 
 CacheUsage trim_cache(int64_t limit) {
-    char folder[PATH_MAX];
     CacheUsage usage = {0};
-    Listing listing = {find_cache_folder(folder) ? opendir(folder) : NULL};
+    Listing listing = {open_folder()};
     if (!listing.folder)
         return usage;
     Compiler compiler = {0};

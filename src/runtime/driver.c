@@ -15,6 +15,7 @@ static pthread_once_t opening = PTHREAD_ONCE_INIT;
 static char opening_error[1024]; /* Empty unless the driver is broken. */
 static bool is_forked;           /* Set while the child has only one thread. */
 
+#define OR_PTXAS "or name a ptxas that is no newer than the driver in EFT_PTXAS"
 #define AFTER_FORK "use the \"spawn\" start method, or keep to the CPU in forked processes"
 #define AFTER_FAULT                                                                                         \
     "this or an earlier kernel faulted, and the GPU stays unusable until the process ends; run the kernel " \
@@ -27,10 +28,11 @@ static const struct {
 } known_errors[] = {
     {2, EFT_ERROR_MEMORY, "free some GPU memory; a framework's allocator may be holding on to it"},
     {3, EFT_ERROR_DEVICE, "if this process was forked from one that uses CUDA, " AFTER_FORK},
+    {200, EFT_ERROR_DEVICE, "if EFT_PTXAS is set, that ptxas must be no newer than the driver"},
     {218, EFT_ERROR_ASSEMBLER, "this is a bug in eft; please report it with the kernel"},
-    {221, EFT_ERROR_DEVICE, "the driver's libnvidia-ptxjitcompiler.so.1 is missing; install it or mount it"},
+    {221, EFT_ERROR_DEVICE, "the driver's libnvidia-ptxjitcompiler.so.1 is missing; install it, " OR_PTXAS},
     {222, EFT_ERROR_ASSEMBLER, "the driver's JIT library is older than the driver; reinstall the driver"},
-    {223, EFT_ERROR_DEVICE, "the driver's JIT is switched off; unset CUDA_DISABLE_PTX_JIT"},
+    {223, EFT_ERROR_DEVICE, "the driver's JIT is switched off; unset CUDA_DISABLE_PTX_JIT, " OR_PTXAS},
     {700, EFT_ERROR_FAULT, AFTER_FAULT},
     {701, EFT_ERROR_RESOURCES, "use fewer warps, or limit registers with maxnreg"},
     {714, EFT_ERROR_FAULT, AFTER_FAULT},

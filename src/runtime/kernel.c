@@ -56,6 +56,8 @@ static Digest make_key(Kernel *kernel) {
     Hasher hasher = start_digest();
     add_to_digest(&hasher, eft_build_id, strlen(eft_build_id));
     add_to_digest(&hasher, numbers, sizeof numbers);
+    if (kernel->ptxas)
+        add_to_digest(&hasher, kernel->ptxas, strlen(kernel->ptxas) + 1);
     add_to_digest(&hasher, kernel->name, strlen(kernel->name) + 1);
     add_to_digest(&hasher, kernel->ir, strlen(kernel->ir));
     return finish_digest(&hasher);
@@ -68,10 +70,14 @@ static void *keep(Compiler *compiler, void *memory) {
     return memory;
 }
 
+static char *keep_text(Compiler *compiler, const char *text) {
+    return text ? keep(compiler, strdup(text)) : NULL;
+}
+
 static void describe_function(Compiler *compiler, Kernel *kernel) {
     const Function *function = kernel->function;
-    kernel->name = keep(compiler, strdup(function->name));
-    kernel->ir = keep(compiler, strdup(print_function(function)));
+    kernel->name = keep_text(compiler, function->name);
+    kernel->ir = keep_text(compiler, print_function(function));
     kernel->key = make_key(kernel);
     kernel->slot_count = function->parameters.count;
     if (kernel->slot_count > MAX_ARGUMENTS)
@@ -99,12 +105,13 @@ static void lower(Compiler *compiler, void *context) {
     kernel->function = lower_kernel(compiler, &request);
     if (kernel->options.is_wide)
         widen_addresses(kernel->function);
+    kernel->ptxas = keep_text(compiler, environment("EFT_PTXAS"));
     describe_function(compiler, kernel);
 
     const char *folder = environment("EFT_DUMP");
     if (folder)
         kernel->dump_prefix =
-            keep(compiler, strdup(format(compiler, "%s/%s-%.8s", folder, kernel->name, kernel->key.text)));
+            keep_text(compiler, format(compiler, "%s/%s-%.8s", folder, kernel->name, kernel->key.text));
     kernel->is_verified = environment_flag("EFT_VERIFY");
     inspect(kernel, "lowered.ir");
 }
@@ -116,6 +123,7 @@ static void derive(Compiler *compiler, void *context) {
     *source = (Source){job->parent->name, job->parent->ir, 1};
     kernel->function = parse_function(compiler, source);
     job->rewrite(kernel->function);
+    kernel->ptxas = keep_text(compiler, job->parent->ptxas);
     describe_function(compiler, kernel);
     kernel->is_verified = job->parent->is_verified;
 }
@@ -148,7 +156,8 @@ static eft_status build(Kernel *kernel) {
     if (kernel->is_from_disk)
         return EFT_OK;
     TRY(run_stage(&kernel->compiler, generate, &job));
-    TRY(assemble(kernel->device, &job.program, &kernel->binary));
+    TRY(kernel->ptxas ? assemble_with_ptxas(kernel, &job.program, &kernel->binary)
+                      : assemble_with_driver(&job.program, &kernel->binary));
     write_cached_binary(&kernel->key, &kernel->binary);
     return EFT_OK;
 }
@@ -207,12 +216,14 @@ static void finish_building(Kernel *kernel, eft_status status) {
 
 eft_status build_kernel(Kernel *kernel) {
     if (kernel->state == KERNEL_LOWERED) {
-        if (is_gpu(kernel->device))
-            TRY(check_not_forked()); /* The lock may have been held at the fork. */
+        bool was_pushed = false;
+        if (is_gpu(kernel->device)) /* First, since a GPU with no room for a context may have some later. */
+            TRY(enter_gpu(kernel->device, &was_pushed));
         pthread_mutex_lock(&kernel->lock);
         if (kernel->state == KERNEL_LOWERED)
             finish_building(kernel, build(kernel));
         pthread_mutex_unlock(&kernel->lock);
+        leave_gpu(was_pushed);
     }
     if (kernel->state == KERNEL_FAILED)
         return kernel->failure_message ? FAIL(kernel->failure, "%s", kernel->failure_message)
@@ -246,6 +257,7 @@ void free_kernel(Kernel *kernel) {
     free(kernel->ir);
     free(kernel->slots);
     free(kernel->dump_prefix);
+    free(kernel->ptxas);
     free(kernel->failure_message);
     free(kernel->binary.storage);
     free(kernel);

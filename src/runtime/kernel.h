@@ -46,7 +46,7 @@ typedef struct eft_kernel {
     Digest key;      /* Of everything that the generated code depends on. */
     /* From the environment when it was lowered, since other threads cannot safely read that. */
     bool is_verified;
-    char *dump_prefix;
+    char *dump_prefix, *ptxas;
 
     pthread_mutex_t lock; /* Held to advance the state. The fields of a state are fixed once it is reached. */
     _Atomic KernelState state;
@@ -86,7 +86,9 @@ eft_status launch_kernel(Kernel *kernel, CudaStream stream, const CpuLaunch *lau
 
 /* Sets `is_written` in the slot of each parameter. */
 void find_written_parameters(const Function *function, Slot *slots);
-eft_status assemble(Device *gpu, const GpuProgram *program, Binary *binary);
+/* In the GPU's context. */
+eft_status assemble_with_driver(const GpuProgram *program, Binary *binary);
+eft_status assemble_with_ptxas(const Kernel *kernel, const GpuProgram *program, Binary *binary);
 eft_status load_binary(Kernel *kernel);
 /* A lowered kernel like `parent`, but for what `rewrite` does to its IR. */
 eft_status derive_kernel(const Kernel *parent, void (*rewrite)(Function *), Kernel **kernel);

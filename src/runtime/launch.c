@@ -10,7 +10,7 @@ enum { FUNCTION_MAX_THREADS = 0, FUNCTION_LOCAL_BYTES = 3, FUNCTION_REGISTERS = 
 enum { SHARED_BYTES_WITHOUT_ASKING = 48 * 1024 };
 
 /* cuModuleLoadData would assemble PTX too, but under a lock; the linker runs on many threads at once. */
-static eft_status run_linker(const GpuProgram *program, Binary *binary) {
+eft_status assemble_with_driver(const GpuProgram *program, Binary *binary) {
     char log[4096] = "", action[sizeof log + 256];
     int options[] = {JIT_ERROR_LOG, JIT_ERROR_LOG_SIZE};
     void *values[] = {log, (void *)(sizeof log - 1)}, *cubin = NULL;
@@ -28,14 +28,6 @@ static eft_status run_linker(const GpuProgram *program, Binary *binary) {
         return is_packed ? EFT_OK : FAIL_FOR_MEMORY();
     snprintf(action, sizeof action, *log ? "assemble %.200s (%s)" : "assemble %.200s%s", program->entry, log);
     return check_driver(result, action);
-}
-
-eft_status assemble(Device *gpu, const GpuProgram *program, Binary *binary) {
-    bool was_pushed;
-    TRY(enter_gpu(gpu, &was_pushed));
-    eft_status status = run_linker(program, binary);
-    leave_gpu(was_pushed);
-    return status;
 }
 
 static eft_status prepare_entry(Kernel *kernel) {

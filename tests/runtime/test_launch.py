@@ -115,6 +115,21 @@ def test_a_changed_global_is_refused_but_a_redefined_helper_is_taken():
         kernel[(1,)](out)
 
 
+def test_a_global_that_broke_the_compile_can_be_mended():
+    length = "four"
+
+    @eft.jit
+    def kernel(out):
+        tl.store(out + tl.arange(0, length), 1)
+
+    out = np.zeros(4)
+    with pytest.raises(eft.CompilationError):
+        kernel[(1,)](out)
+    length = 4
+    kernel[(1,)](out)
+    assert out.all()
+
+
 def test_a_constexpr_function_runs_at_compile_time():
     @eft.constexpr_function
     def bits(dtype, sizes, *, extra):

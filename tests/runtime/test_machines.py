@@ -3,6 +3,7 @@
 import os
 import signal
 import stat
+import subprocess
 import textwrap
 from pathlib import Path
 
@@ -167,3 +168,36 @@ def test_processes_share_a_cache_while_some_die_in_mid_write(run):
     """
     killed = -signal.SIGXFSZ
     assert run(script) == f"{[0 if index % 3 else killed for index in range(16)]} {killed}\nFalse True"
+
+
+def test_a_ptxas_can_stand_in_for_the_drivers_jit(run, tmp_path):
+    # The simulator loads text, so this assembler only has to end it with a NUL.
+    ptxas, log = tmp_path / "ptxas", tmp_path / "calls"
+    ptxas.write_text(f'#!/bin/sh\necho "$1 $2" >> {log}\n{{ cat "$5"; printf "\\0"; }} > "$4"\n')
+    ptxas.chmod(0o700)
+    assert run(FROM_DISK) == run(FROM_DISK, EFT_PTXAS=ptxas, TMPDIR=tmp_path) == "False"
+    assert log.read_text() == "-arch sm_80\n" and not list(tmp_path.glob("eft-*"))
+    ptxas.write_text("#!/bin/sh\necho too old; exit 1\n")
+    script = "attempt(lambda: doubled('cuda', 64))"
+    assert run(script, EFT_PTXAS=ptxas).endswith("cannot assemble double:\ntoo old")
+    assert run(script, EFT_PTXAS=tmp_path / "absent").startswith("DeviceError cannot run")
+
+
+def test_the_command_shows_clears_and_carries_the_cache(run, tmp_path):
+    def command(*words):
+        program = os.environ.get("EFT_TEST_PROGRAM", Path(__file__).parents[2] / "build/bin/eft")
+        environment = {"EFT_CACHE_DIR": str(tmp_path / "cache")}
+        done = subprocess.run([program, "cache", *words], env=environment, capture_output=True, text=True)
+        return done.returncode or done.stdout.split()[2:6]
+
+    script = """
+        kernel = eft.autotune([eft.Config({"BLOCK": 4}), eft.Config({"BLOCK": 8})], [])(increment)
+        kernel[blocks](on("cuda"), 3)
+        print(len(kernel.configs_timings))
+    """
+    assert run(script) == "2" and command() == ["kernels", "2", "winners", "1"]
+    assert command("export", tmp_path / "winners") == []
+    assert command("clear") == ["kernels", "0", "winners", "0"]
+    assert command("import", tmp_path / "winners") == []
+    assert run(script, GPUSIM_DRIVER="12.4") == "0" and command() == ["kernels", "1", "winners", "1"]
+    assert [command("import", __file__), command("export"), command("empty")] == [1, 2, 2]

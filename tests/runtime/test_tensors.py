@@ -34,6 +34,13 @@ def test_an_access_past_the_storage_is_a_fault():
         double[(1,)](torch.zeros(8), torch.zeros(32), 9)
 
 
+def test_a_reinterpreted_view_may_reach_into_its_storage():
+    x, out = torch.tensor([0, 0, -1, 2], dtype=torch.int8), torch.zeros(2)
+    increment[(1,)](eft.reinterpret(x[2:3], tl.uint8), 2, 2)
+    double[(1,)](x[2:3], out, 2)
+    assert out.tolist() == [0, 6]
+
+
 def test_a_tensor_with_no_memory_is_refused():
     with pytest.raises(ValueError, match="'x'.*neither on the CPU nor"):
         double[(1,)](torch.zeros(8, device="meta"), torch.zeros(8), 8)

@@ -89,11 +89,10 @@ def _from_tensor(tensor: Any) -> Memory:
         device = CPU if tensor.device.type == "cpu" else tensor.device.index or 0
     else:
         device = _core.device_of(address) if address and _core.device_count() else ANY_DEVICE
-    if not hasattr(tensor, "element_size"):
+    if not hasattr(tensor, "untyped_storage"):
         return Memory(address, tensor.dtype, device)
-    size = tensor.element_size()
-    strides = [stride * size for stride in tensor.stride()]
-    return Memory(address, tensor.dtype, device, *extent(address, tensor.shape, strides, size))
+    storage = tensor.untyped_storage()
+    return Memory(address, tensor.dtype, device, storage.data_ptr(), storage.data_ptr() + storage.nbytes())
 
 
 def _from_interface(value: Any, interface: dict[str, Any], device: int) -> Memory:
@@ -128,14 +127,19 @@ def _from_dlpack(value: Any) -> Memory:
     return Memory(address, dtype, device, start, end, is_read_only, stream, capsule)
 
 
-def written_span(value: Any) -> tuple[int, int, int]:
-    """The device, start and end of anything that a launch accepts as an array."""
+def written_span(value: Any) -> tuple[int, int]:
+    """The start and end of anything that a launch accepts as an array."""
+    if isinstance(value, TensorWrapper):
+        return written_span(value.base)
+    if hasattr(value, "untyped_storage"):  # Other streams may be writing to the rest of a tensor's storage.
+        size = value.element_size()
+        return extent(value.data_ptr(), value.shape, [stride * size for stride in value.stride()], size)
     memory = describe(value)
     if memory:
-        return memory.device, memory.start, memory.end
+        return memory.start, memory.end
     view = memoryview(value)
     start = _core.buffer_address(view)
-    return CPU, start, start + view.nbytes
+    return start, start + view.nbytes
 
 
 def clear(value: Any) -> None:

@@ -65,10 +65,9 @@ class Contest:
             return self._first_that_loads()
 
         kernels = tuple(map(self._lower, indexes))
-        name = _core.device_properties(device)["name"]
-        contest = repr((mode, name, self.key, [kernel and kernel.hash for kernel in kernels], self.configs))
+        contest = self._describe(mode, kernels)
         winner = -1 if self.tuner._do_bench else _core.recall_winner(contest)
-        if 0 <= winner < len(kernels):
+        if 0 <= winner < len(kernels) and self._loads(winner):
             return self.configs[winner]
         if self.kwargs["warmup"] or _core.is_capturing(device, stream):
             self.is_final = False
@@ -81,6 +80,15 @@ class Contest:
         winner = times.index(min(times))
         _core.remember_winner(contest, winner)
         return self.configs[winner]
+
+    def _describe(self, mode: str, kernels: tuple[Any, ...]) -> str:
+        """Leaves out the driver, so that a winner can be carried to another machine with the same GPU."""
+        from .. import __version__
+
+        gpu = _core.device_properties(self._rehearsal.device)["name"]
+        identities = [kernel._identity() for kernel in kernels if kernel]
+        code = [(identity["arch"], identity["ir"]) for identity in identities]
+        return repr((__version__, mode, gpu, self.key, self.configs, code))
 
     def _check_conflicts(self) -> None:
         for config in self.configs:
@@ -106,15 +114,19 @@ class Contest:
                 self._kernels[index], self._failure = None, error
         return self._kernels[index]
 
+    def _loads(self, index: int) -> bool:
+        kernel = self._lower(index)
+        try:
+            if kernel:
+                kernel._init_handles()
+        except _DISQUALIFYING as error:
+            kernel, self._failure = None, error
+        return kernel is not None
+
     def _first_that_loads(self) -> Config:
         for index, config in enumerate(self.configs):
-            kernel = self._lower(index)
-            try:
-                if kernel:
-                    kernel._init_handles()
-                    return config
-            except _DISQUALIFYING as error:
-                self._failure = error
+            if self._loads(index):
+                return config
         self._give_up()
 
     def _give_up(self) -> NoReturn:
@@ -128,7 +140,7 @@ class Contest:
         given = self.arguments(self.configs[0])
         named = [given.get(name) for name in self.tuner.restore_value]
         written = [*self._rehearsal.written.values(), *(array for array in named if array is not None)]
-        return tuple({(start, end) for _, start, end in map(arrays.written_span, written) if end > start})
+        return tuple({(start, end) for start, end in map(arrays.written_span, written) if end > start})
 
     def _race(self, kernels: tuple[Any, ...], is_thorough: bool) -> list[float]:
         device, stream = self._rehearsal.device, self._rehearsal.stream

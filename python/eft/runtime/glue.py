@@ -189,8 +189,8 @@ def review_captures(kernel: Any) -> None:
         new = found[0] if found else None
         if found and (new is old or _is_same_constant(old, new)):
             kernel._captures[index] = scope, name, new
-        elif isinstance(old, ModuleType) or (callable(old) and not isinstance(old, constexpr)):
-            kernel._forget()  # A helper was defined again, as in a notebook.
+        elif _is_code(old) or not kernel._compiled:
+            kernel._forget()  # As in a notebook: a helper was defined again, or a faulty value was mended.
             return
         else:
             raise RuntimeError(
@@ -199,9 +199,13 @@ def review_captures(kernel: Any) -> None:
             )
 
 
+def _is_code(value: Any) -> bool:
+    return isinstance(value, ModuleType) or (callable(value) and not isinstance(value, constexpr))
+
+
 def _is_same_constant(old: Any, new: Any) -> bool:
     old, new = constexpr(old).value, constexpr(new).value
-    return type(old) is type(new) and bool(old == new)
+    return type(old) is type(new) and (old == new) is True
 
 
 def find_default(function: Any, name: str) -> tuple[Any, ...]:
