@@ -88,7 +88,7 @@ GpuProgram compile_for_gpu(const Function *function, const GpuOptions *options) 
     Kernel kernel;
     for (int stage_limit = 16, thrift = 0;; stage_limit--) {
         kernel = (Kernel){compiler,           copy_function(function),
-                          &options->target,   LANE_BITS + trailing_zeros((uint64_t)options->num_warps),
+                          &options->target,   choose_thread_bits(function, options),
                           options->may_alias, thrift};
         stage_limit = schedule(&kernel, options, stage_limit);
         if (kernel.shared_bytes <= options->target.shared_bytes)

@@ -63,6 +63,7 @@ bool overlaps(const Allocation *a, const Allocation *b);
 
 /* The stages, in order. */
 
+int choose_thread_bits(const Function *function, const GpuOptions *options);
 /* Rewrites the ops that PTX has no direct form for. */
 void legalize(Kernel *kernel);
 /* Makes loops load up to `stages` - 1 iterations ahead. `stages` stands for loops that name none; `limit`

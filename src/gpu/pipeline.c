@@ -21,6 +21,7 @@ typedef struct {
 } Pass;
 
 typedef struct {
+    const Kernel *kernel;
     Function *function;
     Inst *loop;
     int stages;
@@ -110,20 +111,35 @@ static void start_load(Pipeline *pipeline, Builder *builder, int index, const Va
     PUSH(pipeline->function->compiler, pipeline->arriving, value);
 }
 
+/* The distance to the end is taken as unsigned, so that looking ahead cannot wrap around. */
+static Value *iteration_exists(Builder *builder, const Inst *loop, Value *index, int ahead) {
+    Value *stop = operand(loop, 1), *step = operand(loop, 2), *zero = build_integer(builder, step->type, 0);
+    Value *counts_down = build_binary(builder, OP_LT, step, zero);
+    Value *low = BUILD(builder, OP_SELECT, step->type, counts_down, stop, index);
+    Value *high = BUILD(builder, OP_SELECT, step->type, counts_down, index, stop);
+    uint64_t bits;
+    Dtype dtype = element_bytes(step->type) <= 4 && is_constant(step, &bits) && bits < 1 << 24 ? U32 : U64;
+    Value *distance = build_cast(builder,
+                                 build_cast(builder, build_binary(builder, OP_SUB, high, low),
+                                            element_bytes(step->type) == 8 ? U64 : U32),
+                                 dtype);
+    Value *length = build_cast(
+        builder,
+        BUILD(builder, OP_SELECT, step->type, counts_down, build_binary(builder, OP_SUB, zero, step), step),
+        dtype);
+    Value *fits = build_binary(
+        builder, OP_LT, build_binary(builder, OP_MUL, length, build_integer(builder, length->type, ahead)),
+        distance);
+    return index->block == loop->blocks[0]
+               ? fits
+               : build_binary(builder, OP_AND, fits, build_binary(builder, OP_LT, low, high));
+}
+
 /* Starts the loads of the iteration `ahead` steps after `index`, and moves `carried` on by one iteration. */
 static void issue(Pipeline *pipeline, Builder *builder, Value *index, int ahead, Value *slot,
                   Value **carried) {
     const Inst *loop = pipeline->loop;
-    Value *step = operand(loop, 2), *wide_step = build_cast(builder, step, I64);
-    Value *distance =
-        build_binary(builder, OP_MUL, wide_step, build_integer(builder, wide_step->type, ahead));
-    Value *position = build_binary(builder, OP_ADD, build_cast(builder, index, I64), distance);
-    Value *stop = build_cast(builder, operand(loop, 1), I64);
-    Value *counts_down = build_binary(builder, OP_LT, wide_step, build_integer(builder, wide_step->type, 0));
-    Value *above = build_binary(builder, OP_LT, stop, position),
-          *below = build_binary(builder, OP_LT, position, stop);
-    Value *exists = BUILD(builder, OP_SELECT, counts_down->type, counts_down, above, below);
-
+    Value *step = operand(loop, 2), *exists = iteration_exists(builder, loop, index, ahead);
     ValueMap map = {0};
     Value *moved = build_binary(builder, OP_MUL, step, build_integer(builder, step->type, ahead));
     map_value(pipeline->function, &map, loop->blocks[0]->parameters.items[0],
@@ -185,6 +201,18 @@ static void rewrite_with_registers(Pipeline *pipeline) {
         add_operand(function, body->last, carried[i]);
 }
 
+/* With slots to spare, copies are issued behind the arithmetic, where they do not delay it. Otherwise they go
+ * first, or in the shadow of a dot that runs on its own. */
+static Inst *issue_point(const Pipeline *pipeline) {
+    Block *body = pipeline->loop->blocks[0];
+    if (pipeline->stages > 2)
+        return body->last;
+    FOR_EACH_INST (inst, body)
+        if (inst->op == OP_DOT)
+            return plan_dot(pipeline->kernel, inst).uses_warpgroups ? inst->next : body->first;
+    return body->first;
+}
+
 static void rewrite_with_rings(Pipeline *pipeline) {
     Function *function = pipeline->function;
     Inst *loop = pipeline->loop;
@@ -204,10 +232,10 @@ static void rewrite_with_rings(Pipeline *pipeline) {
     Value *writing = add_carried(function, loop, build_number(&before, ahead));
     for (int i = 0; i < count; i++)
         carried[i] = add_carried(function, loop, carried[i]);
-    /* With slots to spare, the copies are issued behind the arithmetic, where they do not delay it. */
     Builder top = builder_before(function, body->first), bottom = builder_before(function, body->last);
+    Builder issuing = builder_before(function, issue_point(pipeline));
     await(pipeline, top, ahead - 1);
-    issue(pipeline, ahead > 1 ? &bottom : &top, body->parameters.items[0], ahead, writing, carried);
+    issue(pipeline, &issuing, body->parameters.items[0], ahead, writing, carried);
     for (int i = 0; i < pipeline->loads.count; i++)
         read_from_ring(function, pipeline->loads.items[i], pipeline->rings.items[i], reading);
 
@@ -240,7 +268,7 @@ static void survey(Inst *inst, void *context) {
 
 /* Returns whether it found any loads to move. */
 static bool move_loads(Kernel *kernel, Inst *loop, int stages, uint64_t written, bool to_rings) {
-    Pipeline pipeline = {kernel->function, loop, stages};
+    Pipeline pipeline = {kernel, kernel->function, loop, stages};
     find_early(&pipeline);
     int registers = PREFETCH_REGISTERS;
     FOR_EACH_INST (inst, loop->blocks[0]) {

@@ -8,12 +8,12 @@ typedef struct {
 } Access;
 
 static Value *inside_extent(Builder *builder, Value *positions, Value *offset, Value *extent) {
-    /* Offsets are i32, so no position is past 2^31, and comparing in 32 bits loses nothing. */
-    Value *largest = build_integer(builder, extent->type, INT32_MAX);
-    extent = build_cast(builder, build_binary(builder, OP_MIN, extent, largest), I32);
-    positions = build_binary(builder, OP_ADD, positions, offset);
-    Value *above = build_binary(builder, OP_LE, build_integer(builder, offset->type, 0), positions);
-    return build_binary(builder, OP_AND, above, build_binary(builder, OP_LT, positions, extent));
+    /* Offsets are i32, so no position reaches 2^31; taken as unsigned, a negative one is past every extent.
+     */
+    extent = build_binary(builder, OP_MAX, extent, build_integer(builder, extent->type, 0));
+    extent = build_binary(builder, OP_MIN, extent, build_integer(builder, extent->type, (int64_t)1 << 31));
+    positions = build_cast(builder, build_binary(builder, OP_ADD, positions, offset), U32);
+    return build_binary(builder, OP_LT, positions, build_cast(builder, extent, U32));
 }
 
 static Access spell_out(Builder *builder, const Inst *inst, Type tile) {

@@ -66,8 +66,9 @@ static void put_name(Draft *draft, const Scalar *scalar) {
 Scalar *in_register(Code *code, Scalar *scalar) {
     if (!scalar->is_constant)
         return scalar;
-    return scalar->class == PRED ? compute(code, PRED, "setp.ne.u32 $r, $d, 0", (int)scalar->bits)
-                                 : compute(code, scalar->class, "mov.$s $r, $i", class_name(scalar->class), scalar);
+    return scalar->class == PRED
+               ? compute(code, PRED, "setp.ne.u32 $r, $d, 0", (int)scalar->bits)
+               : compute(code, scalar->class, "mov.$s $r, $i", class_name(scalar->class), scalar);
 }
 
 static void put_input(Draft *draft, Scalar *scalar) {
@@ -87,12 +88,13 @@ static void put_operand(Draft *draft, Scalar *scalar, bool as_float) {
 }
 
 static void put_address(Draft *draft, Scalar *address) {
-    bool is_displaced = address->base && address->bits < 1 << 23;
+    uint64_t displacement =
+        address->is_constant || constant_term(address) >= 1 << 23 ? 0 : constant_term(address);
     put(draft, "[");
-    put_input(draft, is_displaced ? address->base : address);
-    if (is_displaced) {
+    put_input(draft, displacement ? without_constant(draft->code, address) : address);
+    if (displacement) {
         put(draft, "+");
-        put_integer(draft, (int64_t)address->bits);
+        put_integer(draft, (int64_t)displacement);
     }
     put(draft, "]");
 }

@@ -28,13 +28,19 @@ typedef struct Scalar {
     Class class;
     bool is_constant, is_variable, is_needed;
     int number;
-    uint64_t bits;           /* Of a constant; else what was added to `base`. */
-    struct Scalar *base;     /* It is this plus `bits`. */
+    uint64_t bits;           /* Of a constant. */
+    const struct Sum *sum;   /* It is this. */
     struct Scalar *word;     /* It was unpacked from this... */
     int part;                /* ...at this place. */
     struct Scalar *narrowed; /* It is this fp32, rounded to nearest. */
     Region *region;
 } Scalar;
+
+/* base + steps * stride + constant. Either register may be NULL. */
+typedef struct Sum {
+    Scalar *base, *stride;
+    uint64_t steps, constant;
+} Sum;
 
 typedef struct Line Line;
 
@@ -84,6 +90,11 @@ int class_bits(Class class);
 Scalar *plus(Code *code, Scalar *a, Scalar *b);
 Scalar *plus_number(Code *code, Scalar *a, int64_t number);
 Scalar *times(Code *code, Scalar *a, Scalar *b);
+/* The same, for a `stride` that the thread's other elements are multiplied by too. */
+Scalar *times_stride(Code *code, Scalar *a, Scalar *stride);
+/* The constant that is added last, and what it is added to. */
+uint64_t constant_term(const Scalar *a);
+Scalar *without_constant(Code *code, Scalar *a);
 /* OP_AND, OP_OR or OP_XOR. */
 Scalar *bitwise(Code *code, Op op, Scalar *a, Scalar *b);
 Scalar *with_mask(Code *code, Op op, Scalar *a, uint64_t mask);

@@ -24,17 +24,54 @@ static Scalar *map_element(Code *code, const Inst *inst, Scalar *const *operands
     }
 }
 
+static const Facts *facts_of(const Emitter *emitter, const Value *value) {
+    return &emitter->kernel->facts[value->id];
+}
+
+/* Which operand of an integer product is the same for all of a thread's elements while the other is not; or
+ * -1. */
+static int find_stride(const Emitter *emitter, const Inst *inst) {
+    Dtype dtype = result(inst)->type.dtype;
+    uint32_t registers = fragment_of(emitter, result(inst))->layout.registers;
+    if (inst->op != OP_MUL || is_float(dtype) || dtype_bytes(dtype) < 4 || !registers)
+        return -1;
+    for (int i = 1; i >= 0; i--)
+        if (!(registers & ~constant_bits(facts_of(emitter, operand(inst, i)))))
+            return i;
+    return -1;
+}
+
+/* Whether it widens a tile that lies within one aligned block of numbers, and so cannot wrap. */
+static bool widens_evenly(const Emitter *emitter, const Inst *inst) {
+    if (inst->op != OP_CAST || operand(inst, 0)->type.dtype != I32 || result(inst)->type.dtype != I64)
+        return false;
+    const Facts *facts = facts_of(emitter, operand(inst, 0));
+    uint64_t reach = 0;
+    FOR_EACH_BIT (bit, facts->known)
+        reach += facts->steps[trailing_zeros(bit)] & UINT32_MAX;
+    return facts->known == index_bits(result(inst)->type) && reach >> facts->alignment == 0;
+}
+
 static void emit_elementwise(Emitter *emitter, const Inst *inst) {
+    Code *code = emitter->code;
     Fragment *made = define_value(emitter, result(inst));
     /* A bound that is a multiple of the vector's length gives one comparison for the whole vector. */
-    bool is_bound = inst->op == OP_LT || inst->op == OP_LE;
-    uint32_t repeated = is_bound ? constant_bits(&emitter->kernel->facts[result(inst)->id]) : 0;
-    int same = register_of(&made->layout, repeated);
+    bool is_bound = inst->op == OP_LT || inst->op == OP_LE, is_even = widens_evenly(emitter, inst);
+    int same = is_bound ? register_of(&made->layout, constant_bits(facts_of(emitter, result(inst)))) : 0;
+    int stride = find_stride(emitter, inst);
     for (int i = 0; i < register_count(&made->layout); i++) {
-        Scalar *operands[3] = {0};
+        Scalar *operands[3] = {0}, *first = fragment_of(emitter, operand(inst, 0))->items[0];
         for (int j = 0; j < inst->operands.count; j++)
             operands[j] = fragment_of(emitter, operand(inst, j))->items[i];
-        made->items[i] = i & same ? made->items[i & ~same] : map_element(emitter->code, inst, operands);
+        if (i & same)
+            made->items[i] = made->items[i & ~same];
+        else if (i && is_even && without_constant(code, first) == without_constant(code, operands[0]))
+            made->items[i] = plus_number(code, made->items[0],
+                                         (uint32_t)(constant_term(operands[0]) - constant_term(first)));
+        else if (stride >= 0)
+            made->items[i] = times_stride(code, operands[!stride], operands[stride]);
+        else
+            made->items[i] = map_element(code, inst, operands);
     }
 }
 

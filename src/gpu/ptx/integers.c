@@ -1,7 +1,9 @@
-/* The arithmetic of indices and addresses. A thread's elements differ by constants, so sums are kept in the
- * form `register + constant`: a whole tile of addresses then shares a few registers, and the constants end up
- * in the memory instructions. */
+/* The arithmetic of indices and addresses. A thread's elements differ by constants and by multiples of a
+ * stride, so sums remember their terms. A whole tile of addresses is then one register: each row costs a
+ * multiply-add, and each column is a constant in the memory instruction. */
 #include "gpu/ptx/code.h"
+
+#include <string.h>
 
 const char *class_name(Class class) {
     return (const char *[]){"pred", "b16", "b32", "b64"}[class];
@@ -11,44 +13,92 @@ int class_bits(Class class) {
     return (int[]){1, 16, 32, 64}[class];
 }
 
-static Scalar *variable_part(Scalar *a) {
-    return a->is_constant ? NULL : a->base ? a->base : a;
+static Sum terms_of(Scalar *a) {
+    return a->sum ? *a->sum : a->is_constant ? (Sum){.constant = a->bits} : (Sum){a};
 }
 
-static uint64_t constant_part(const Scalar *a) {
-    return a->is_constant || a->base ? a->bits : 0;
+static Scalar *summed(Code *code, Class class, Sum sum);
+
+/* A 32-bit stride in a 64-bit sum is signed. A 64-bit one is dear to multiply, so each row builds on another.
+ */
+static Scalar *add_steps(Code *code, Class class, Sum sum) {
+    Scalar *stride = sum.stride, *base = sum.base ? sum.base : literal(code, class, 0);
+    if (stride->class == B32)
+        return compute(code, class, "mad.$s.s32 $r, $x, $d, $i", class == B32 ? "lo" : "wide", stride,
+                       (int)sum.steps, base);
+    uint64_t last = count_bits(sum.steps) <= 8 ? sum.steps & (0 - sum.steps) : sum.steps;
+    return compute(code, B64, "add.s64 $r, $x, $i",
+                   compute(code, B64, "mul.lo.s64 $r, $x, $i", stride, literal(code, B64, last)),
+                   summed(code, B64, (Sum){sum.base, stride, sum.steps - last}));
 }
 
-static Scalar *displaced(Code *code, Class class, Scalar *base, uint64_t bits) {
-    Scalar *constant = literal(code, class, bits);
-    if (!base || !constant->bits)
-        return base ? base : constant;
-    Scalar *sum = compute(code, class, "add.s$d $r, $x, $i", class_bits(class), base, constant);
-    sum->base = base, sum->bits = constant->bits;
-    return sum;
+static Scalar *summed(Code *code, Class class, Sum sum) {
+    sum.constant &= low_bits(class_bits(class));
+    sum.stride = sum.steps & low_bits(class_bits(class)) ? sum.stride : NULL;
+    if (!sum.stride && (!sum.base || !sum.constant))
+        return sum.base ? sum.base : literal(code, class, sum.constant);
+    Scalar *value = !sum.constant ? add_steps(code, class, sum)
+                                  : compute(code, class, "add.s$d $r, $x, $i", class_bits(class),
+                                            summed(code, class, (Sum){sum.base, sum.stride, sum.steps}),
+                                            literal(code, class, sum.constant));
+    if (!value->sum)
+        value->sum = memcpy(NEW(code->compiler, Sum), &sum, sizeof sum);
+    return value;
+}
+
+uint64_t constant_term(const Scalar *a) {
+    return a->sum ? a->sum->constant : a->is_constant ? a->bits : 0;
+}
+
+Scalar *without_constant(Code *code, Scalar *a) {
+    return plus_number(code, a, (int64_t)(0 - constant_term(a)));
+}
+
+/* Has no stride, but is otherwise taken apart. */
+static Sum flat_terms(Code *code, Scalar *a) {
+    return a->sum && a->sum->stride ? (Sum){without_constant(code, a), .constant = constant_term(a)}
+                                    : terms_of(a);
 }
 
 Scalar *plus(Code *code, Scalar *a, Scalar *b) {
-    Scalar *x = variable_part(a), *y = variable_part(b);
-    Scalar *base = x && y ? compute(code, a->class, "add.s$d $r, $x, $x", class_bits(a->class), x, y)
-                   : x    ? x
-                          : y;
-    return displaced(code, a->class, base, constant_part(a) + constant_part(b));
+    Sum x = terms_of(a), y = terms_of(b);
+    x = x.stride && y.stride ? flat_terms(code, a) : x;
+    Sum sum = x.stride ? x : y;
+    sum.constant = x.constant + y.constant;
+    sum.base = x.base && y.base
+                   ? compute(code, a->class, "add.s$d $r, $x, $x", class_bits(a->class), x.base, y.base)
+               : x.base ? x.base
+                        : y.base;
+    return summed(code, a->class, sum);
 }
 
 Scalar *plus_number(Code *code, Scalar *a, int64_t number) {
-    return displaced(code, a->class, variable_part(a), constant_part(a) + (uint64_t)number);
+    Sum sum = terms_of(a);
+    sum.constant += (uint64_t)number;
+    return summed(code, a->class, sum);
+}
+
+static Scalar *product(Code *code, Scalar *a, Scalar *b) {
+    if (!a || is_literal(b, 0))
+        return NULL;
+    return is_literal(b, 1) ? a
+                            : compute(code, a->class, "mul.lo.s$d $r, $x, $i", class_bits(a->class), a, b);
 }
 
 Scalar *times(Code *code, Scalar *a, Scalar *b) {
-    if (a->is_constant && !b->is_constant)
-        return times(code, b, a);
     if (!b->is_constant)
-        return compute(code, a->class, "mul.lo.s$d $r, $x, $x", class_bits(a->class), a, b);
-    Scalar *base = b->bits ? variable_part(a) : NULL;
-    if (base && b->bits != 1)
-        base = compute(code, a->class, "mul.lo.s$d $r, $x, $i", class_bits(a->class), base, b);
-    return displaced(code, a->class, base, constant_part(a) * b->bits);
+        return a->is_constant ? times(code, b, a) : product(code, a, b);
+    Sum sum =
+        a->sum && a->sum->stride && a->sum->stride->class != a->class ? flat_terms(code, a) : terms_of(a);
+    return summed(code, a->class,
+                  (Sum){product(code, sum.base, b), sum.stride, sum.steps * b->bits, sum.constant * b->bits});
+}
+
+Scalar *times_stride(Code *code, Scalar *a, Scalar *stride) {
+    if (stride->is_constant)
+        return times(code, a, stride);
+    Sum sum = flat_terms(code, a);
+    return summed(code, a->class, (Sum){product(code, sum.base, stride), stride, sum.constant});
 }
 
 Scalar *bitwise(Code *code, Op op, Scalar *a, Scalar *b) {
@@ -95,19 +145,25 @@ Scalar *is_nonzero(Code *code, Scalar *a) {
                           : compute(code, PRED, "setp.ne.$s $r, $x, 0", class_name(a->class), a);
 }
 
-/* Taking a small constant out of a signed index changes only sums that wrap to just above -2^31, which no
- * tensor reaches. An unsigned index may wrap to zero on purpose. */
+/* Taking small terms out of a signed index changes only sums that wrap within one tile, which no tensor that
+ * is addressed in 32 bits has. An unsigned index may wrap to zero on purpose. */
 Scalar *indexed(Code *code, Scalar *address, Scalar *index, Dtype dtype, int size) {
     if (index->class == B64)
         return plus(code, address, times(code, index, literal(code, B64, (uint64_t)size)));
     if (index->is_constant)
         return plus_number(code, address,
                            (dtype == U32 ? (int64_t)index->bits : sign_extend(index->bits, 32)) * size);
-    bool splits = dtype != U32 && index->base && index->bits < 1 << 24;
-    Scalar *base = compute(code, B64, "mad.wide.$s $r, $x, $d, $i", dtype == U32 ? "u32" : "s32",
-                           splits ? index->base : index, size, address->base ? address->base : address);
-    return displaced(code, B64, base,
-                     (address->base ? address->bits : 0) + (splits ? index->bits * (uint64_t)size : 0));
+    Sum moved = terms_of(index);
+    if (dtype == U32 || moved.constant >= 1 << 24 || moved.steps >= 1 << 16)
+        moved = (Sum){index};
+    Sum sum = moved.stride ? flat_terms(code, address) : terms_of(address);
+    if (moved.base)
+        sum.base = compute(code, B64, "mad.wide.$s $r, $x, $d, $i", dtype == U32 ? "u32" : "s32", moved.base,
+                           size, sum.base ? sum.base : literal(code, B64, 0));
+    if (moved.stride)
+        sum.stride = moved.stride, sum.steps = moved.steps * (uint64_t)size;
+    sum.constant += moved.constant * (uint64_t)size;
+    return summed(code, B64, sum);
 }
 
 /* Each diagonal of the matrix is one mask and one shift, and layouts have few diagonals. */

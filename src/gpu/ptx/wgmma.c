@@ -32,21 +32,25 @@ static Matrix describe(const Emitter *emitter, const Inst *dot, const DotPlan *p
     Matrix matrix = {shared_tile_of(emitter, operand(dot, side))};
     const SharedTile *tile = &matrix.tile;
     matrix.is_transposed = !has_rows_along(tile->type, &tile->swizzle, plan->inner[side]);
-    uint32_t along = matrix.is_transposed ? plan->outer[side] : plan->inner[side], across = index_bits(tile->type) ^ along;
+    uint32_t along = matrix.is_transposed ? plan->outer[side] : plan->inner[side],
+             across = index_bits(tile->type) ^ along;
     uint32_t row = plain_offset(tile, lowest_bit(across));
-    uint32_t next_row_piece = nth_bit(along, trailing_zeros(row * DESCRIPTOR_UNIT / (uint32_t)element_bytes(tile->type)));
+    uint32_t next_row_piece =
+        nth_bit(along, trailing_zeros(row * DESCRIPTOR_UNIT / (uint32_t)element_bytes(tile->type)));
     uint32_t leading = matrix.is_transposed && next_row_piece ? plain_offset(tile, next_row_piece) : 1;
     matrix.form = 8 * row | (uint32_t)(4 - trailing_zeros(row)) << 30;
-    Scalar *base = tile->address->base ? tile->address->base : tile->address;
-    uint64_t displacement = tile->address->base ? tile->address->bits / DESCRIPTOR_UNIT : 0;
+    Scalar *base = without_constant(code, tile->address);
+    uint64_t displacement = constant_term(tile->address) / DESCRIPTOR_UNIT;
     Layout layout = dot_operand_layout(plan, side, layout_of(emitter->kernel, result(dot)));
-    Scalar *start = plus(code, compute(code, B32, "bfe.u32 $r, $x, 4, 14", base), group_offset(emitter, tile, &layout));
+    Scalar *start =
+        plus(code, compute(code, B32, "bfe.u32 $r, $x, 4, 14", base), group_offset(emitter, tile, &layout));
     matrix.start = plus_number(code, start, (int64_t)(displacement + (leading << 16)));
     return matrix;
 }
 
 static Scalar *descriptor_at(Code *code, const Matrix *matrix, uint32_t index) {
-    return compute(code, B64, "mov.b64 $r, {$x, $x}", plus_number(code, matrix->start, plain_offset(&matrix->tile, index)),
+    return compute(code, B64, "mov.b64 $r, {$x, $x}",
+                   plus_number(code, matrix->start, plain_offset(&matrix->tile, index)),
                    literal(code, B32, matrix->form));
 }
 
@@ -68,20 +72,33 @@ typedef struct {
     Scalar *right;
 } Step;
 
-/* Registers must be written before the fence, and not touched again until the dot is settled. */
-static bool prepare_sum(Emitter *emitter, const Inst *dot) {
-    Fragment *sum = define_value(emitter, result(dot));
-    const Fragment *given = fragment_of(emitter, operand(dot, 2));
-    bool is_fresh = is_constant_equal(operand(dot, 2), 0), is_kept = accumulates_in_place(emitter->kernel, dot);
-    for (int i = 0; i < register_count(&sum->layout); i++) {
-        sum->items[i] = is_kept ? given->items[i] : new_register(emitter->code, B32);
-        if (!is_kept && !is_fresh)
-            perform(emitter->code, "mov.b32 $x, $i", sum->items[i], given->items[i]);
-    }
-    return is_fresh;
+/* A carried tile that has just been scaled or shifted into the sum, and is dead; else NULL. Reusing its
+ * registers spares the assembler a copy at the end of each iteration, which it does not find by itself. */
+static const Value *spent_tile(const Emitter *emitter, const Inst *dot) {
+    const Inst *update = operand(dot, 2)->inst;
+    bool is_arithmetic =
+        update && (update->op == OP_MUL || update->op == OP_ADD) && result(update)->type.dtype == F32;
+    for (int i = 0; is_arithmetic && update->parent == dot->parent && i < 2; i++)
+        if (operand(update, i)->block == dot->parent && emitter->kernel->uses[operand(update, i)->id] == 1)
+            return operand(update, i);
+    return NULL;
 }
 
-static void issue(Emitter *emitter, const Inst *dot, const Step *step, uint32_t block, bool adds, const char *tail) {
+/* Registers must be written before the fence, and not touched again until the dot is settled. */
+static void prepare_sum(Emitter *emitter, const Inst *dot, bool is_fresh) {
+    Fragment *sum = define_value(emitter, result(dot));
+    const Fragment *given = fragment_of(emitter, operand(dot, 2));
+    const Value *home =
+        accumulates_in_place(emitter->kernel, dot) ? operand(dot, 2) : spent_tile(emitter, dot);
+    for (int i = 0; i < register_count(&sum->layout); i++) {
+        sum->items[i] = home ? fragment_of(emitter, home)->items[i] : new_register(emitter->code, B32);
+        if (!is_fresh && sum->items[i] != given->items[i])
+            perform(emitter->code, "mov.b32 $x, $i", sum->items[i], given->items[i]);
+    }
+}
+
+static void issue(Emitter *emitter, const Inst *dot, const Step *step, uint32_t block, bool adds,
+                  const char *tail) {
     const Fragment *sum = fragment_of(emitter, result(dot));
     DotPlan plan = plan_dot(emitter->kernel, dot);
     Scalar *registers[1 << (MAX_COLUMN_BITS - 1)];
@@ -89,10 +106,12 @@ static void issue(Emitter *emitter, const Inst *dot, const Step *step, uint32_t 
     int count = 0;
     FOR_EACH_SUBSET (columns, block & ~(pair | lower_rows))
         for (int i = 0; i < 4; i++)
-            registers[count++] = *item_at(sum, step->index | columns | (i & 1 ? pair : 0) | (i & 2 ? lower_rows : 0));
-    perform(emitter->code, "wgmma.mma_async.sync.aligned.m64n$dk$d.$s.$s.$s $V, $v, $x, $d$s", 2 * count, 1 << plan.step_bits,
-            computing_type(sum->type.dtype), operand_type(operand(dot, 0)->type.dtype), operand_type(operand(dot, 1)->type.dtype),
-            count, registers, step->left.count, step->left.items, step->right, adds, tail);
+            registers[count++] =
+                *item_at(sum, step->index | columns | (i & 1 ? pair : 0) | (i & 2 ? lower_rows : 0));
+    perform(emitter->code, "wgmma.mma_async.sync.aligned.m64n$dk$d.$s.$s.$s $V, $v, $x, $d$s", 2 * count,
+            1 << plan.step_bits, computing_type(sum->type.dtype), operand_type(operand(dot, 0)->type.dtype),
+            operand_type(operand(dot, 1)->type.dtype), count, registers, step->left.count, step->left.items,
+            step->right, adds, tail);
 }
 
 /* Floats take a sign for each operand, and 16-bit ones whether each shared operand is transposed. */
@@ -101,28 +120,38 @@ static const char *trailing_operands(Compiler *compiler, const Matrix *left, con
         return "";
     if (element_bytes(right->tile.type) != 2)
         return ", 1, 1";
-    return format(compiler, ", 1, 1%s, %d", !left->start ? "" : left->is_transposed ? ", 1" : ", 0", right->is_transposed);
+    return format(compiler, ", 1, 1%s, %d",
+                  !left->start          ? ""
+                  : left->is_transposed ? ", 1"
+                                        : ", 0",
+                  right->is_transposed);
 }
 
 void emit_warpgroup_dot(Emitter *emitter, const Inst *dot, const DotPlan *plan) {
     Code *code = emitter->code;
     use_feature(code, FEATURE_WGMMA);
     bool is_left_shared = placement_of(emitter->kernel, operand(dot, 0))->is_shared;
-    Matrix left = is_left_shared ? describe(emitter, dot, plan, 0) : (Matrix){{{0}}}, right = describe(emitter, dot, plan, 1);
+    Matrix left = is_left_shared ? describe(emitter, dot, plan, 0) : (Matrix){{{0}}},
+           right = describe(emitter, dot, plan, 1);
     const Layout *layout = layout_of(emitter->kernel, result(dot));
     uint32_t columns = plan->columns & (lowest_bit(warp_bits(layout)) - 1) & low_bits(MAX_COLUMN_BITS);
     uint32_t block = layout->registers & (columns | nth_bit(plan->rows, 3));
     VECTOR(Step) steps = {0};
-    for (uint32_t position = 0; position < 1u << count_bits(plan->inner[0]); position += 1u << plan->step_bits)
+    for (uint32_t position = 0; position < 1u << count_bits(plan->inner[0]);
+         position += 1u << plan->step_bits)
         FOR_EACH_SUBSET (index, layout->registers ^ block) {
-            Step step = {index, position, .right = descriptor_at(code, &right, operand_index(plan, 1, index, position))};
-            step.left = is_left_shared ? (Words){1, 8, {descriptor_at(code, &left, operand_index(plan, 0, index, position))}}
-                                       : operand_words(emitter, plan, 0, fragment_of(emitter, operand(dot, 0)), index, position);
+            Step step = {index, position,
+                         .right = descriptor_at(code, &right, operand_index(plan, 1, index, position))};
+            step.left =
+                is_left_shared
+                    ? (Words){1, 8, {descriptor_at(code, &left, operand_index(plan, 0, index, position))}}
+                    : operand_words(emitter, plan, 0, fragment_of(emitter, operand(dot, 0)), index, position);
             for (int i = 0; i < step.left.count; i++)
                 step.left.items[i] = in_register(code, step.left.items[i]);
             PUSH(code->compiler, steps, step);
         }
-    bool is_fresh = prepare_sum(emitter, dot);
+    bool is_fresh = is_constant_equal(operand(dot, 2), 0);
+    prepare_sum(emitter, dot, is_fresh);
     const char *tail = trailing_operands(code->compiler, &left, &right);
     perform(code, "wgmma.fence.sync.aligned");
     for (int i = 0; i < steps.count; i++)
