@@ -136,6 +136,13 @@ def test_a_sitecustomize_put_ahead_of_ours_does_not_turn_it_off(python):
     assert python.drop_in(program) == [DOUBLED]
 
 
+def test_a_torch_with_other_internals_still_imports(python):
+    python.write("torch/__init__.py", "")
+    python.write("torch/_dynamo.py", "")
+    result = python.attempt("-m", "eft", "-c", "import torch._dynamo; print('imported')")
+    assert result.stdout == "imported\n" and "eft could not adapt torch._dynamo" in result.stderr
+
+
 def test_notebook_cells_define_and_redefine_kernels(python):
     pytest.importorskip("IPython")
     program = """

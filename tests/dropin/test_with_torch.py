@@ -62,7 +62,8 @@ def test_torch_compile_runs_around_kernels(python, place):
             return y
 
         def with_kernels(x):
-            y = double(x + 1, torch.empty_like(x))
+            with torch.cuda.device(x.device.index):
+                y = double(x + 1, torch.empty_like(x))
             z = torch.empty_like(x)
             tuned[lambda meta: (triton.cdiv(100, meta["BLOCK"]),)](y, z, 100)
             return z * x

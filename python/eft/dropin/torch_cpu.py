@@ -15,17 +15,20 @@ from typing import Any
 from ..runtime.driver import CpuDriver
 
 
+def _is_cpu(device: Any) -> bool:
+    import torch
+
+    return isinstance(device, (str, torch.device)) and torch.device(device).type == "cpu"
+
+
 def accept_cpu_devices(torch: ModuleType) -> None:
     cuda = torch.cuda
-
-    def is_cpu(device: Any) -> bool:
-        return isinstance(device, (str, torch.device)) and torch.device(device).type == "cpu"
 
     def divert(function: Callable[..., Any], on_cpu: Callable[[], Any]) -> Callable[..., Any]:
         @functools.wraps(function)
         def diverted(device: Any = None) -> Any:
             # None also means the current GPU, where there is one.
-            if is_cpu(device) or (device is None and not cuda.is_available()):
+            if _is_cpu(device) or (device is None and not cuda.is_available()):
                 return on_cpu()
             return function(device)
 
@@ -36,7 +39,7 @@ def accept_cpu_devices(torch: ModuleType) -> None:
     @functools.wraps(select)
     def select_unless_cpu(self: Any, device: Any) -> None:
         # A negative index selects nothing, and leaves CUDA uninitialised: a forked worker needs that.
-        select(self, -1 if device is None or is_cpu(device) else device)
+        select(self, -1 if device is None or _is_cpu(device) else device)
 
     cuda.device.__init__ = select_unless_cpu
     # get_device_capability and get_device_name go through this one.
@@ -44,6 +47,19 @@ def accept_cpu_devices(torch: ModuleType) -> None:
     cuda.synchronize = divert(cuda.synchronize, lambda: None)
     # For code that picks the module by the device's type. torch.cpu has streams, but cannot set one.
     vars(torch.cpu).setdefault("set_stream", lambda stream: None)
+
+
+def trace_cpu_devices(dynamo: ModuleType) -> None:
+    """Dynamo does not run `torch.cuda.device`, but has a model of its own for it."""
+    contexts = dynamo.variables.ctx_manager
+    create = contexts.CUDADeviceVariable.create
+
+    def create_unless_cpu(translator: Any, device: Any, **kwargs: Any) -> Any:
+        if device is None or _is_cpu(device):
+            return contexts.NullContextVariable(**kwargs)
+        return create(translator, device, **kwargs)
+
+    contexts.CUDADeviceVariable.create = staticmethod(create_unless_cpu)
 
 
 def _cpu_properties() -> SimpleNamespace:

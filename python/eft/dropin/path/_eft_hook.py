@@ -19,11 +19,11 @@ TRITON_VERSION = "3.7.1"
 # These parts of `triton`, and all below them, are eft's own modules under a second name.
 _SHARED = ("language", "runtime", "testing", "tools")
 
-# What to call once a module has been imported: a module of eft.dropin, and a function in it.
+# What to call once a module has been imported: functions of eft.dropin.
 _ADAPTERS = {
-    "torch": ("torch_cpu", "accept_cpu_devices"),
-    "torch._dynamo": ("torch_compile", "break_graphs_at_launches"),
-    "torch._inductor.compile_fx": ("torch_compile", "keep_inductor_off_triton"),
+    "torch": ["torch_cpu.accept_cpu_devices"],
+    "torch._dynamo": ["torch_cpu.trace_cpu_devices", "torch_compile.break_graphs_at_launches"],
+    "torch._inductor.compile_fx": ["torch_compile.keep_inductor_off_triton"],
 }
 
 
@@ -112,6 +112,13 @@ def _adapt(module: "ModuleType") -> None:
     from importlib.util import find_spec
 
     # A child may be the Python of another environment, which has torch but no eft.
-    if find_spec("eft"):
-        adapter, function = _ADAPTERS[module.__name__]
-        getattr(import_module(f"eft.dropin.{adapter}"), function)(module)
+    for name in _ADAPTERS[module.__name__] if find_spec("eft") else []:
+        owner, function = name.split(".")
+        try:
+            getattr(import_module(f"eft.dropin.{owner}"), function)(module)
+        except (AttributeError, ImportError) as error:
+            # Adapters reach into torch's internals. Their moving must not stop a program that only trains.
+            import_module("warnings").warn(
+                f"eft could not adapt {module.__name__} ({error}), so torch.compile may fail under the "
+                "drop-in. Eager code is unaffected; eft is tested with torch 2.11."
+            )
