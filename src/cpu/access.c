@@ -4,6 +4,7 @@
  * copied as one. Anything else goes lane by lane. That is found by looking at the numbers, so speed never
  * rests on a promise that could be wrong. */
 #include "cpu/access.h"
+#include "base/bits.h"
 
 typedef struct {
     const Step *step;
@@ -68,9 +69,27 @@ INLINE void expect_next(const Transfer *transfer, Plane memory, int columns, int
     bool is_turned = memory.column_stride != access->bytes;
     Area area = {2 * start - *last, is_turned ? memory.column_stride : memory.row_stride,
                  (uintptr_t)(is_turned ? rows : columns) * access->bytes, is_turned ? columns : rows};
-    if (*last && start != *last && (!is_turned || memory.row_stride == access->bytes))
+    if (*last && start != *last && (!is_turned || memory.row_stride == access->bytes)) {
         expect_area(&transfer->worker->lookahead, area);
+        /* Translating the address of a new page takes longest, so that is begun earlier still. */
+        __builtin_prefetch((const void *)(start + 4 * (start - *last)));
+    }
     *last = start;
+}
+
+/* A long row goes in pieces, with a turn of fetching ahead before each. */
+INLINE void copy_across(const Transfer *transfer, Plane tile, Plane memory, int columns, int rows) {
+    const Access *access = &transfer->step->access;
+    Lookahead *lookahead = &transfer->worker->lookahead;
+    Plane to = transfer->is_store ? memory : tile, from = transfer->is_store ? tile : memory;
+    int piece = (LINES_PER_TURN * CACHE_LINE) >> trailing_zeros(access->bytes);
+    for (; rows == 1 && columns > piece && is_expecting(lookahead); columns -= piece) {
+        fetch_ahead(lookahead);
+        access->copy(&to, &from, piece, 1);
+        to = moved(to, piece, 0);
+        from = moved(from, piece, 0);
+    }
+    access->copy(&to, &from, columns, rows);
 }
 
 /* Moves rows from `top` on, of which the first fits, for as long as they are evenly spaced. Returns how many.
@@ -89,8 +108,7 @@ INLINE int move_rectangle(const Transfer *transfer, const Row *first, Pattern pa
     Plane memory = {(char *)start, (ptrdiff_t)pattern.difference * step->access.scale,
                     rows > 1 ? (ptrdiff_t)spacing : 0};
     Plane tile = moved(transfer->tile, pattern.first, top);
-    step->access.copy(transfer->is_store ? &memory : &tile, transfer->is_store ? &tile : &memory,
-                      pattern.end - pattern.first, rows);
+    copy_across(transfer, tile, memory, pattern.end - pattern.first, rows);
     if (rows == step->axes[1].extent && step->rank == 2)
         expect_next(transfer, memory, pattern.end - pattern.first, rows);
     fill(transfer, 0, pattern.first, top, rows);

@@ -6,7 +6,7 @@
 #include <limits.h>
 
 /* A scalar operand is repeated along one row of this length, however large the tile. */
-enum { STRIP_LENGTH = 256, MAX_INPUTS = 3 };
+enum { ROW_LENGTH = 256, MAX_INPUTS = 3 };
 
 static Dtype bits_dtype(Dtype dtype) {
     static const Dtype by_size[] = {U8, U16, U32, U64};
@@ -21,7 +21,10 @@ Dtype working_dtype(Dtype dtype) {
     return dtype_info[dtype].bits >= 32 ? dtype : is_float(dtype) ? F32 : I32;
 }
 
-/* The closest match: a flag or a sign counts only where the table has a routine for it. */
+enum { UNIFORM_FLAGS = FLAG_UNIFORM_A | FLAG_UNIFORM_B | FLAG_UNIFORM_C };
+
+/* The closest match: a flag or a sign counts only where the table has a routine for it. What changes the
+ * result outweighs what only saves time. */
 static const MapRoutine *find_routine(const Planner *planner, Op op, unsigned flags, Dtype from, Dtype to) {
     const MapRoutine *best = NULL;
     int best_score = -1;
@@ -31,7 +34,8 @@ static const MapRoutine *find_routine(const Planner *planner, Op op, unsigned fl
             (map->from != from && map->from != without_sign(from)) ||
             (map->to != to && map->to != without_sign(to)))
             continue;
-        int score = (map->flags != 0) + (map->from == from) + (map->to == to);
+        int score = 4 * (map->flags & ~UNIFORM_FLAGS ? 1 : 0) + 2 * ((map->from == from) + (map->to == to)) +
+                    (map->flags & UNIFORM_FLAGS ? 1 : 0);
         if (score > best_score) {
             best = map;
             best_score = score;
@@ -43,10 +47,10 @@ static const MapRoutine *find_routine(const Planner *planner, Op op, unsigned fl
     return best;
 }
 
-/* Recuts the views into rows of STRIP_LENGTH, if all of them are dense or uniform. */
-static void cut_into_strips(View *views, int count) {
+/* Recuts the views into rows of ROW_LENGTH, if all of them are dense or uniform. */
+static void cut_into_rows(View *views, int count) {
     int length = element_count(views[0].type);
-    if (length % STRIP_LENGTH)
+    if (length % ROW_LENGTH)
         return;
     Type line = with_axis(scalar_type(I1), 0, length);
     for (int i = 0; i < count; i++) {
@@ -54,21 +58,23 @@ static void cut_into_strips(View *views, int count) {
         if (!try_reshape(&trial, line))
             return;
     }
-    line.shape[0] = STRIP_LENGTH;
+    line.shape[0] = ROW_LENGTH;
     for (int i = 0; i < count; i++)
-        try_reshape(&views[i], with_axis(line, 0, length / STRIP_LENGTH));
+        try_reshape(&views[i], with_axis(line, 0, length / ROW_LENGTH));
 }
 
-/* Which of two operands are the same all along a row. If the op commutes, that is made the second. */
-static unsigned uniform_flags(Op op, View *inputs) {
+/* Which operands are the same all along a row. If the op commutes, such a one is made the second. */
+static unsigned uniform_flags(Op op, View *inputs, int count) {
     int first = first_row_axis(inputs[0].type, SHORT_ROW);
     if (op_info[op].flags & COMMUTES && is_uniform_from(inputs[0], first)) {
         View uniform = inputs[0];
         inputs[0] = inputs[1];
         inputs[1] = uniform;
     }
-    return (is_uniform_from(inputs[0], first) ? FLAG_UNIFORM_A : 0) |
-           (is_uniform_from(inputs[1], first) ? FLAG_UNIFORM_B : 0);
+    unsigned flags = 0;
+    for (int i = 0; i < count; i++)
+        flags |= is_uniform_from(inputs[i], first) ? FLAG_UNIFORM_A << i : 0;
+    return flags;
 }
 
 /* One routine, chosen by the type of the first input. */
@@ -83,14 +89,14 @@ static View emit_map(Planner *planner, Op op, unsigned flags, Dtype dtype, const
     View out = views[0] = new_view(planner, with_dtype(varying, dtype));
     for (int i = 1; i <= count; i++)
         views[i] = shrink_view(views[i], varying);
-    cut_into_strips(views, 1 + count);
-    flags |= count == 2 ? uniform_flags(op, views + 1) : 0;
+    cut_into_rows(views, 1 + count);
+    flags |= uniform_flags(op, views + 1, count);
     const MapRoutine *map = find_routine(planner, op, flags, inputs[0].type.dtype, dtype);
-    int uniform = map->flags & FLAG_UNIFORM_A ? 1 : map->flags & FLAG_UNIFORM_B ? 2 : 0;
     for (int i = 1; i <= count; i++)
-        if (i != uniform)
+        if (!(map->flags & FLAG_UNIFORM_A << (i - 1)))
             views[i] = dense_from(planner, views[i], first_row_axis(views[0].type, SHORT_ROW));
-    emit_nest(planner, STEP_COMPUTE, map->routine, views, 1 + count, INT_MAX);
+    emit_nest(planner, STEP_COMPUTE, element_count(varying) == 1 && map->single ? map->single : map->routine,
+              views, 1 + count, INT_MAX);
     last_draft(planner)->is_map = true;
     return broadcast_view(out, shape);
 }

@@ -1,5 +1,6 @@
-/* Plans reductions and scans. Neither exists at run time: the combiner is planned a logarithmic number of
- * times, its scalars standing for whole slices of the tiles, so any combiner runs as fast as its ops do. */
+/* Plans reductions and scans. Apart from the commonest, neither exists at run time: the combiner is planned a
+ * logarithmic number of times, its scalars standing for whole slices of the tiles, so any combiner runs as
+ * fast as its ops do. */
 #include "cpu/planner.h"
 
 /* The tiles that are combined together, all of one shape. */
@@ -51,12 +52,45 @@ static bool halves_have_short_rows(Tiles tiles) {
     return first_row_axis(shape, SHORT_ROW) < tiles.axis;
 }
 
+/* The routine that does the work of the whole combiner, if that is one op on its two parameters. */
+static Routine find_fold(const Planner *planner, const Inst *inst) {
+    const Block *block = inst->blocks[0];
+    const Inst *only = block->first;
+    if (inst->operands.count > 1 || !same_type(block->parameters.items[0]->type, scalar_type(F32)) ||
+        only->op > OP_MAX || only->operands.count != 2 || only->attributes.flags ||
+        operand(block->last, 0) != result(only) || operand(only, 0) == operand(only, 1) ||
+        defining_block(operand(only, 0)) != block || defining_block(operand(only, 1)) != block)
+        return NULL;
+    return planner->routines->folds[only->op];
+}
+
+/* Many short rows are better halved side by side. */
+static bool is_foldable(Tiles tiles) {
+    enum { FEW_ROWS = 4, LONG_ROW = 256, LONGEST_ROW = 4096 };
+    int extent = extent_of(tiles), rows = element_count(tiles.views[0].type) / extent;
+    return tiles.views[0].strides[tiles.axis] == sizeof(float) && extent % FOLD_LANES == 0 &&
+           extent <= LONGEST_ROW && (rows <= FEW_ROWS || extent >= LONG_ROW);
+}
+
+static View emit_fold(Planner *planner, Routine fold, View tile, int axis) {
+    View out = new_view(planner, without_axis(tile.type, axis)), spread = out;
+    tile = move_axis(tile, axis, tile.type.rank - 1);
+    spread.type = tile.type;
+    emit_nest(planner, STEP_COMPUTE, fold, (View[]){spread, tile}, 2, 0);
+    return out;
+}
+
 /* Folds the far half onto the near until one position is left, so a sum's error grows only with the logarithm
  * of its length. The position that an odd extent leaves over joins at the end. */
 void plan_reduce(Planner *planner, const Inst *inst) {
     Tiles tiles = tiles_of(planner, inst);
     VECTOR(Tiles) leftovers = {0};
+    Routine fold = find_fold(planner, inst);
     for (int extent = extent_of(tiles); extent > 1; extent /= 2) {
+        if (fold && !leftovers.count && is_foldable(tiles)) {
+            planner->views[result(inst)->id] = emit_fold(planner, fold, tiles.views[0], tiles.axis);
+            return;
+        }
         if (halves_have_short_rows(tiles))
             tiles = transpose(planner, tiles);
         if (extent % 2)

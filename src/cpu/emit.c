@@ -8,7 +8,7 @@
 
 Step *emit_step(Planner *planner, StepKind kind, Routine routine, const View *operands, int count) {
     Draft *draft = NEW(planner->compiler, Draft);
-    draft->step = (Step){kind, 2, routine, .axes = {{1}, {1}}, .inst = planner->inst};
+    draft->step = (Step){kind, 2, .routine = routine, .axes = {{1}, {1}}, .inst = planner->inst};
     for (int i = 0; i < count; i++) {
         draft->buffers[i] = operands[i].buffer;
         draft->step.places[i] = operands[i].start;

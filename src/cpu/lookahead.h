@@ -5,6 +5,7 @@
 #ifndef EFT_CPU_LOOKAHEAD_H
 #define EFT_CPU_LOOKAHEAD_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 enum { CACHE_LINE = 64, LOOKAHEAD_AREAS = 8, LINES_PER_TURN = 8 };
@@ -31,8 +32,12 @@ static inline void expect_area(Lookahead *lookahead, Area area) {
     lookahead->areas[lookahead->end++ % LOOKAHEAD_AREAS] = area;
 }
 
+static inline bool is_expecting(const Lookahead *lookahead) {
+    return lookahead->first != lookahead->end;
+}
+
 static inline void fetch_ahead(Lookahead *lookahead) {
-    if (lookahead->first == lookahead->end)
+    if (!is_expecting(lookahead))
         return;
     Area *area = &lookahead->areas[lookahead->first % LOOKAHEAD_AREAS];
     uintptr_t done = lookahead->done;

@@ -23,6 +23,10 @@ typedef struct {
     int writer_count;
     int first_step, last_step;
     int place;
+    /* And by strips.c. */
+    int run_number;
+    unsigned run_uses;
+    bool is_one_strip;
 } Buffer;
 
 /* Pointers are seen as u64. */
@@ -137,6 +141,15 @@ void plan_reduce(Planner *planner, const Inst *inst);
 void plan_scan(Planner *planner, const Inst *inst);
 /* By value id, the parameter that a pointer derives from, or UNKNOWN_ORIGIN (origins.c). */
 const int *find_origins(const Function *function);
+/* Steps `first` to `end`, less one, which take turns on each strip of their tiles (strips.c). */
+typedef struct {
+    int first, end, strip_count;
+} StripRun;
+typedef VECTOR(StripRun) StripRuns;
+/* May reorder the steps between two jumps. */
+StripRuns find_strip_runs(Compiler *compiler, Drafts drafts, int entry);
+/* Needs the buffers' lifetimes, and keeps them right. */
+void cut_run(Drafts drafts, StripRun run);
 /* Places the buffers and completes the program (schedule.c). */
 void schedule_steps(Planner *planner, CpuProgram *program);
 _Noreturn void fail_for_space(Planner *planner, Span span);

@@ -87,6 +87,8 @@ typedef enum {
 struct Step {
     StepKind kind;
     int rank; /* At least 2. */
+    /* If not zero, this many steps from here take turns, once for each position along their axes[2]. */
+    int run_length;
     Routine routine;
     int places[MAX_OPERANDS];
     Axis axes[MAX_RANK]; /* Innermost first. */
@@ -125,8 +127,9 @@ struct CpuProgram {
 enum {
     FLAG_TO_ODD =
         1 << 30, /* An inexact result gets its last bit set, which makes a second rounding harmless. */
-    FLAG_UNIFORM_A = 1 << 28, /* The first operand is the same all along a row. */
-    FLAG_UNIFORM_B = 1 << 29,
+    FLAG_UNIFORM_A = 1 << 27, /* The first operand is the same all along a row. */
+    FLAG_UNIFORM_B = FLAG_UNIFORM_A << 1,
+    FLAG_UNIFORM_C = FLAG_UNIFORM_A << 2,
 };
 
 /* Operands are dense along the columns unless a flag says otherwise. Where signedness makes no difference,
@@ -136,13 +139,18 @@ typedef struct {
     unsigned flags;
     Dtype from, to;
     Routine routine;
+    Routine single; /* Quicker for one element; may be NULL. */
 } MapRoutine;
+
+/* The length of a row that is folded is a multiple of this. */
+enum { FOLD_LANES = 32 };
 
 typedef struct {
     const MapRoutine *maps;
     int map_count;
     Copy copies[4];            /* By the logarithm of the element size. */
     Routine dots[DTYPE_COUNT]; /* (result, a, b, c). The result and c are dense along the columns. */
+    Routine folds[OP_MAX + 1]; /* (one result for each row, dense rows) of fp32, where the op has one. */
     ProgressionTest progression_tests[2]; /* On 32 and 64 bits. */
 } Routines;
 

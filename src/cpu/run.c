@@ -49,6 +49,17 @@ static Fault run_nest(const Step *step, Worker *worker, const int *places, int a
     return fault;
 }
 
+static void run_strips(const Step *first, Worker *worker) {
+    for (int strip = 0; strip < first->axes[2].extent; strip++)
+        for (const Step *step = first; step < first + first->run_length; step++) {
+            int places[MAX_OPERANDS];
+            for (int i = 0; i < MAX_OPERANDS; i++)
+                places[i] = step->places[i] + strip * step->axes[2].strides[i];
+            step->routine(step, worker, places);
+            fetch_ahead(&worker->lookahead);
+        }
+}
+
 /* The program that this one waits for may be off its core, or may have faulted while it held a lock. */
 static bool may_retry(Run *run, Thread *thread) {
     if (++thread->retries % RETRIES_PER_YIELD)
@@ -64,6 +75,11 @@ static bool run_steps(Run *run, Thread *thread, int first) {
     for (const Step *next = steps + first;;) {
         const Step *step = next++;
         fetch_ahead(&worker->lookahead);
+        if (step->run_length) {
+            run_strips(step, worker);
+            next = step + step->run_length;
+            continue;
+        }
         if (step->kind == STEP_COMPUTE && step->rank == 2) {
             step->routine(step, worker, step->places);
             continue;

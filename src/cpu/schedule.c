@@ -4,8 +4,9 @@
 #include "base/bits.h"
 #include "cpu/planner.h"
 
-/* What the prologue computes stays in the workspace for good, so large tiles are better computed again. */
-enum { MAX_INVARIANT_BYTES = 4096, INVARIANT_BUDGET = 128 * 1024 };
+/* What the prologue computes stays in the workspace for good, so large tiles are better computed again.
+ * An arange is the exception, since often only its ends are read. */
+enum { MAX_INVARIANT_BYTES = 4096, INVARIANT_BUDGET = 256 * 1024 };
 /* Guesses for the cost of a program, which only decides how it is spread over threads. */
 enum { STEP_NANOSECONDS = 5, ELEMENTS_PER_NANOSECOND = 4, DOT_DEPTH_PER_ELEMENT = 8, TRIPS_PER_LOOP = 16 };
 
@@ -49,8 +50,8 @@ static void choose_prologue(const Planner *planner, Fate *fates) {
     for (int index = 0; index < planner->drafts.count; index++) {
         const Draft *draft = planner->drafts.items[index];
         Buffer *out = draft->buffers[0];
-        if (fates[index] == IN_BODY && is_invariant(draft) &&
-            out->bytes <= smaller(budget, MAX_INVARIANT_BYTES)) {
+        int limit = out && out->is_arange ? INVARIANT_BUDGET : MAX_INVARIANT_BYTES;
+        if (fates[index] == IN_BODY && out && is_invariant(draft) && out->bytes <= smaller(budget, limit)) {
             fates[index] = IN_PROLOGUE;
             out->is_invariant = true;
             budget -= out->bytes;
@@ -140,25 +141,29 @@ static const Buffer *take_operand(const Draft *draft, Buffers *dying) {
     return NULL;
 }
 
-/* Returns the size of the workspace. Every buffer but the kernel's inputs is born as some step's result. */
+/* Returns the size of the workspace. */
 static int place_buffers(Planner *planner, Drafts drafts, Span span) {
     Workspace workspace = {planner, span};
+    Buffers *born = NEW_ARRAY(planner->compiler, Buffers, drafts.count);
     Buffers *dying = NEW_ARRAY(planner->compiler, Buffers, drafts.count);
     for (int i = 0; i < planner->buffers.count; i++) {
         Buffer *buffer = planner->buffers.items[i];
-        if (buffer->is_invariant || buffer == planner->program_ids.buffer)
+        if (buffer->is_invariant || buffer == planner->program_ids.buffer) {
             place_buffer(&workspace, buffer);
-        else if (buffer->first_step)
+        } else if (buffer->first_step) {
+            PUSH(planner->compiler, born[buffer->first_step], buffer);
             PUSH(planner->compiler, dying[buffer->last_step], buffer);
+        }
     }
-    for (int index = 1; index < drafts.count; index++) {
-        Buffer *out = drafts.items[index]->buffers[0];
-        if (out && out->first_step == index) {
-            const Buffer *donor = take_operand(drafts.items[index], &dying[index]);
+    for (int index = 0; index < drafts.count; index++) {
+        const Draft *draft = drafts.items[index];
+        for (int i = 0; i < born[index].count; i++) {
+            Buffer *buffer = born[index].items[i];
+            const Buffer *donor = buffer == draft->buffers[0] ? take_operand(draft, &dying[index]) : NULL;
             if (donor)
-                out->place = donor->place;
+                buffer->place = donor->place;
             else
-                place_buffer(&workspace, out);
+                place_buffer(&workspace, buffer);
         }
         for (int i = 0; i < dying[index].count; i++) {
             const Buffer *buffer = dying[index].items[i];
@@ -185,7 +190,12 @@ void schedule_steps(Planner *planner, CpuProgram *program) {
     drop_unread(planner, fates);
     choose_prologue(planner, fates);
     Drafts drafts = put_in_order(planner, fates, &program->entry);
+    for (int index = program->entry; index < drafts.count; index++)
+        program->cost += cost_of(drafts.items[index]);
+    StripRuns runs = find_strip_runs(planner->compiler, drafts, program->entry);
     find_lifetimes(planner, drafts, program->entry);
+    for (int i = 0; i < runs.count; i++)
+        cut_run(drafts, runs.items[i]);
     program->workspace_bytes = place_buffers(planner, drafts, program->function->span);
     program->access_count = planner->access_count;
     program->last_addresses_place = program->workspace_bytes;
@@ -200,7 +210,6 @@ void schedule_steps(Planner *planner, CpuProgram *program) {
         steps[index] = draft->step;
         for (int i = 0; i < MAX_OPERANDS; i++)
             steps[index].places[i] += draft->buffers[i] ? draft->buffers[i]->place : 0;
-        program->cost += index >= program->entry ? cost_of(draft) : 0;
         program->may_wait |= draft->step.kind == STEP_RETRY;
     }
     program->steps = steps;

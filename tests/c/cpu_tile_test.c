@@ -2,6 +2,8 @@
  * gives the same answer. */
 #include "kernel.h"
 
+#include <math.h>
+
 typedef struct {
     Type type;
     float *numbers;
@@ -230,5 +232,96 @@ TEST(cpu_loops_carry_tiles_that_swap_and_turn) {
             y[0] = old[1], y[1] = old[0];
         }
         CHECK_EQ(out[i], x[0] - y[0]);
+    }
+}
+
+TEST(cpu_extremes_of_rows_pass_over_nan) {
+    for (int round = 0; round < 24; round++) {
+        int columns = 32 << round % 8, rows = 1 + round % 3;
+        bool is_max = round % 5 < 3;
+        Tile a = random_tile(test, TILE(F32, rows, columns));
+        for (int i = 0; i < rows * columns; i++)
+            a.numbers[i] = random_below(test, 3) ? (float)random_below(test, 1 << 20) - 0x1p19f : NAN;
+        const char *body = format(test->compiler,
+                                  "%%out = reduce %%a immediate=1 : fp32[%d] (%%x: fp32, %%y: fp32) {\n"
+                                  "%%z = %s %%y, %%x : fp32\n yield %%z }",
+                                  rows, is_max ? "max" : "min");
+        const float *out = compute(test, body, TILE(F32, rows), a, a, a);
+        for (int row = 0; row < rows; row++) {
+            float best = NAN;
+            for (int i = row * columns; i < (row + 1) * columns; i++)
+                best = is_max ? fmaxf(best, a.numbers[i]) : fminf(best, a.numbers[i]);
+            CHECK(out[row] == best);
+        }
+    }
+}
+
+enum { SIDE = 64, AREA = SIDE * SIDE, CHAIN_LENGTH = 14, CARRIED = 2 };
+
+/* Value `index` of a chain comes from two earlier ones. */
+typedef struct {
+    int kind, left, right;
+} Link;
+
+/* In each, 1 is the result and 2 and 3 are the operands. */
+static const char *const link_texts[] = {
+    "%%v%1$d = sub %%v%2$d, %%v%3$d : fp32[64,64]\n",
+    "%%v%1$d = add %%v%2$d, %%v%3$d : fp32[64,64]\n",
+    "%%t%1$d = lt %%v%2$d, %%v%3$d : i1[64,64]\n %%v%1$d = select %%t%1$d, %%v%3$d, %%column : fp32[64,64]\n",
+    "%%t%1$d = cast %%v%2$d : fp64[64,64]\n %%u%1$d = cast %%t%1$d : fp32[64,64]\n"
+    "%%v%1$d = min %%u%1$d, %%v%3$d : fp32[64,64]\n",
+    "%%t%1$d = permute %%v%2$d axes=[1,0] : fp32[64,64]\n %%v%1$d = sub %%t%1$d, %%v%3$d : fp32[64,64]\n",
+    "%%t%1$d = load %%a_at, %%a_all, %%v%2$d : fp32[64,64]\n %%v%1$d = sub %%t%1$d, %%v%3$d : fp32[64,64]\n",
+};
+
+static float follow_link(Link link, const float *left, const float *right, Tile a, Tile column, int i) {
+    switch (link.kind) {
+    case 0: return left[i] - right[i];
+    case 1: return left[i] + right[i];
+    case 2: return left[i] < right[i] ? right[i] : column.numbers[i / SIDE];
+    case 3: return fminf(left[i], right[i]);
+    case 4: return left[i % SIDE * SIDE + i / SIDE] - right[i];
+    default: return a.numbers[i] - right[i];
+    }
+}
+
+/* Long chains on large tiles are cut into strips and computed in place, here inside a loop that carries two.
+ */
+TEST(cpu_chains_of_arithmetic_survive_strips_and_shared_buffers) {
+    for (int round = 0; round < 100; round++) {
+        Tile a = random_tile(test, TILE(F32, SIDE, SIDE)), b = random_tile(test, a.type);
+        Tile column = random_tile(test, TILE(F32, SIDE, 1));
+        Link links[CHAIN_LENGTH];
+        const char *chain = "";
+        for (int i = CARRIED; i < CHAIN_LENGTH; i++) {
+            links[i] = (Link){(int)random_below(test, COUNT_OF(link_texts)), (int)random_below(test, i),
+                              i - 1 - (int)random_below(test, 2)};
+            chain =
+                format(test->compiler, "%s%s", chain,
+                       format(test->compiler, link_texts[links[i].kind], i, links[i].left, links[i].right));
+        }
+        int last = CHAIN_LENGTH - 1, other = (int)random_below(test, CHAIN_LENGTH);
+        const char *body = format(
+            test->compiler,
+            "%%column = broadcast %%c : fp32[64,64]\n %%one = constant 1 : i32\n %%stop = constant 3 : i32\n"
+            "%%p, %%q = for %%one, %%stop, %%one, %%a, %%b : fp32[64,64], fp32[64,64] "
+            "(%%i: i32, %%v0: fp32[64,64], %%v1: fp32[64,64]) {\n %s yield %%v%d, %%v%d }\n"
+            "%%out = add %%p, %%q : fp32[64,64]",
+            chain, last, other);
+        const float *out = compute(test, body, a.type, a, b, column),
+                    *values[CHAIN_LENGTH] = {a.numbers, b.numbers};
+        for (int trip = 0; trip < 2; trip++) {
+            for (int i = CARRIED; i < CHAIN_LENGTH; i++) {
+                float *value = NEW_ARRAY(test->compiler, float, AREA);
+                for (int j = 0; j < AREA; j++)
+                    value[j] =
+                        follow_link(links[i], values[links[i].left], values[links[i].right], a, column, j);
+                values[i] = value;
+            }
+            values[1] = values[other];
+            values[0] = values[last];
+        }
+        for (int j = 0; j < AREA; j++)
+            CHECK(out[j] == values[0][j] + values[1][j]);
     }
 }

@@ -94,6 +94,8 @@ typedef double ElementF64;
     X(SUB,      FLAG_UNIFORM_B,     F32,  F32, a[i] - same)                                \
     X(MUL,      FLAG_UNIFORM_B,     F32,  F32, a[i] * same)                                \
     X(DIV,      FLAG_UNIFORM_B,     F32,  F32, a[i] / same)                                \
+    X(FMA,      FLAG_UNIFORM_C,     F32,  F32, fmaf(a[i], b[i], same))                     \
+    X(SELECT,   FLAG_UNIFORM_B,     U32,  U32, choose_U32(((const uint8_t *)c)[i], a[i], same)) \
     X(ADD,      FLAG_UNIFORM_B,     U32,  U32, a[i] + same)                                \
     X(MUL,      FLAG_UNIFORM_B,     U32,  U32, a[i] * same)                                \
     X(ADD,      FLAG_UNIFORM_B,     U64,  U64, a[i] + same)                                \
@@ -146,6 +148,8 @@ DEFINE_CHOOSE(U16)
 DEFINE_CHOOSE(U32)
 DEFINE_CHOOSE(U64)
 
+#define UNIFORM_OPERAND(flags) ((flags)&FLAG_UNIFORM_C ? *c : (flags)&FLAG_UNIFORM_B ? *b : *a)
+
 #define DEFINE_MAP(op, flags, from, to, element)                                             \
     TARGET static Fault map_##op##_##flags##_##from##_##to(const Step *step, Worker *worker, \
                                                            const int *places) {              \
@@ -158,8 +162,8 @@ DEFINE_CHOOSE(U64)
             const Element##from *a = (void *)(starts[1] + row * rows.strides[1]);            \
             const Element##from *b = (void *)(starts[2] + row * rows.strides[2]);            \
             const Element##from *c = (void *)(starts[3] + row * rows.strides[3]);            \
-            Element##from same = (flags)&FLAG_UNIFORM_B ? *b : *a;                           \
-            (void)c, (void)same;                                                             \
+            Element##from same = UNIFORM_OPERAND(flags);                                     \
+            (void)same;                                                                      \
             INDEPENDENT for (ptrdiff_t i = 0; i < count; i++) {                              \
                 out[i] = (Element##to)(element);                                             \
             }                                                                                \
@@ -168,12 +172,25 @@ DEFINE_CHOOSE(U64)
     }
 MAPS(DEFINE_MAP)
 
+#define DEFINE_SINGLE(op, flags, from, to, element)                                             \
+    TARGET static Fault single_##op##_##flags##_##from##_##to(const Step *step, Worker *worker, \
+                                                              const int *places) {              \
+        char *start = worker->workspace;                                                        \
+        const Element##from *a = (void *)(start + places[1]), *b = (void *)(start + places[2]); \
+        const Element##from *c = (void *)(start + places[3]), same = UNIFORM_OPERAND(flags);    \
+        const int i = 0;                                                                        \
+        (void)step, (void)same;                                                                 \
+        *(Element##to *)(start + places[0]) = (Element##to)(element);                           \
+        return FAULT_NONE;                                                                      \
+    }
+MAPS(DEFINE_SINGLE)
+
 #ifdef HAS_F16C
 #include "cpu/simd/half.h"
 #endif
 
 #define AS_MAP_ROUTINE(op, flags, from, to, element) \
-    {OP_##op, flags, from, to, map_##op##_##flags##_##from##_##to},
+    {OP_##op, flags, from, to, map_##op##_##flags##_##from##_##to, single_##op##_##flags##_##from##_##to},
 
 /* Of two that fit equally, the first is taken. */
 static const MapRoutine maps[] = {

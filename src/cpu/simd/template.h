@@ -19,12 +19,13 @@
 #pragma clang diagnostic ignored "-Wpass-failed"
 #define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #else
-#define INDEPENDENT _Pragma("GCC ivdep")
+#define INDEPENDENT _Pragma("GCC ivdep") _Pragma("GCC unroll 4")
 #endif
 
 #include "cpu/simd/maps.h"
 
 #include "cpu/simd/copies.h"
+#include "cpu/simd/folds.h"
 
 #include "cpu/simd/dot.h"
 
@@ -38,5 +39,6 @@ static const Routines routines = {
              [U32] = dot_U32,
              [I64] = dot_U64,
              [U64] = dot_U64},
+    .folds = {[OP_ADD] = fold_ADD, [OP_MIN] = fold_MIN, [OP_MAX] = fold_MAX},
     .progression_tests = {is_progression_U32, is_progression_U64},
 };
