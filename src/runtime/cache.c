@@ -23,6 +23,7 @@ typedef struct {
     _Alignas(16) char checksum[DIGEST_LENGTH]; /* Of the key and all that follows. */
     uint64_t cubin_size, entry_size, ptx_size;
     int32_t threads, shared_bytes;
+    Reordering reordering;
 } Header;
 
 static size_t storage_size(const Header *header) {
@@ -35,7 +36,8 @@ static Binary unpack(char *storage) {
     GpuProgram program = {.ptx = entry + header->entry_size,
                           .entry = entry,
                           .threads = header->threads,
-                          .shared_bytes = header->shared_bytes};
+                          .shared_bytes = header->shared_bytes,
+                          .reordering = header->reordering};
     return (Binary){program, cubin, header->cubin_size, storage};
 }
 
@@ -44,7 +46,8 @@ bool pack_binary(const GpuProgram *program, const void *cubin, size_t cubin_size
                      .entry_size = strlen(program->entry) + 1,
                      .ptx_size = strlen(program->ptx) + 1,
                      .threads = program->threads,
-                     .shared_bytes = program->shared_bytes};
+                     .shared_bytes = program->shared_bytes,
+                     .reordering = program->reordering};
     char *storage = malloc(storage_size(&header));
     if (!storage)
         return false;

@@ -48,10 +48,15 @@ static Digest make_key(Kernel *kernel) {
     const Options *options = &kernel->options;
     const Target *target = &kernel->target;
     const int numbers[] = {
-        options->num_warps,         options->num_stages,
-        options->max_registers,     target->sm,
-        target->ptx_version,        target->shared_bytes,
-        kernel->device->capability, is_gpu(kernel->device) ? driver.version : 0,
+        options->num_warps,
+        options->num_stages,
+        options->max_registers,
+        target->sm,
+        target->ptx_version,
+        target->shared_bytes,
+        kernel->device->capability,
+        is_gpu(kernel->device) ? driver.version : 0,
+        options->aliasing == ALIASING_ANY,
     };
     Hasher hasher = start_digest();
     add_to_digest(&hasher, eft_build_id, strlen(eft_build_id));
@@ -122,7 +127,8 @@ static void derive(Compiler *compiler, void *context) {
     Source *source = NEW(compiler, Source);
     *source = (Source){job->parent->name, job->parent->ir, 1};
     kernel->function = parse_function(compiler, source);
-    job->rewrite(kernel->function);
+    if (job->rewrite)
+        job->rewrite(kernel->function);
     kernel->ptxas = keep_text(compiler, job->parent->ptxas);
     describe_function(compiler, kernel);
     kernel->is_verified = job->parent->is_verified;
@@ -142,6 +148,7 @@ static void generate(Compiler *compiler, void *context) {
                           .num_warps = kernel->options.num_warps,
                           .num_stages = larger(kernel->options.num_stages, 1),
                           .max_registers = kernel->options.max_registers,
+                          .may_alias = kernel->options.aliasing == ALIASING_ANY,
                           .observe = kernel->dump_prefix ? observe : NULL,
                           .context = kernel};
     job->program = compile_for_gpu(kernel->function, &options);
@@ -197,9 +204,15 @@ eft_status create_kernel(Device *device, Options options, RequestMaker *make_req
                         (Job){.make_request = make_request, .context = context}, kernel);
 }
 
-eft_status derive_kernel(const Kernel *parent, void (*rewrite)(Function *), Kernel **kernel) {
-    return start_kernel((Kernel){parent->device, parent->options, parent->target}, derive,
-                        (Job){.parent = parent, .rewrite = rewrite}, kernel);
+eft_status load_derived_kernel(Kernel *parent, Options options, void (*rewrite)(Function *),
+                               Kernel **derived) {
+    TRY(check_not_forked());
+    pthread_mutex_lock(&parent->lock);
+    eft_status status = *derived ? EFT_OK
+                                 : start_kernel((Kernel){parent->device, options, parent->target}, derive,
+                                                (Job){.parent = parent, .rewrite = rewrite}, derived);
+    pthread_mutex_unlock(&parent->lock);
+    return status == EFT_OK ? load_kernel(*derived) : status;
 }
 
 static void finish_building(Kernel *kernel, eft_status status) {
@@ -253,6 +266,7 @@ void free_kernel(Kernel *kernel) {
         return;
     compiler_free(&kernel->compiler);
     free_kernel(kernel->sliced);
+    free_kernel(kernel->cautious);
     free(kernel->name);
     free(kernel->ir);
     free(kernel->slots);

@@ -16,11 +16,15 @@
 /* A GPU takes 4 KiB of parameters. */
 enum { MAX_ARGUMENTS = 512, MAX_GRID_HEIGHT = 65535 };
 
+/* Whether a tensor that is stored to may overlap another argument. */
+typedef enum { ALIASING_CHECKED /* at each launch */, ALIASING_NEVER, ALIASING_ANY } Aliasing;
+
 /* Options that change the generated code. */
 typedef struct {
     int num_warps, num_stages;
     int max_registers; /* 0 for no limit. */
     int is_wide;       /* Addresses are computed in 64 bits. */
+    Aliasing aliasing;
 } Options;
 #define DEFAULT_OPTIONS ((Options){.num_warps = 4, .num_stages = 3})
 
@@ -64,7 +68,8 @@ typedef struct eft_kernel {
     CudaModule module;
     CudaFunction entry;
     int registers, local_bytes; /* Of a thread. */
-    struct eft_kernel *sliced;  /* For tall grids; made under the lock when first needed. */
+    /* For tall grids and for arguments that overlap; made under the lock when first needed. */
+    struct eft_kernel *sliced, *cautious;
 } Kernel;
 
 /* Fills in a request for the front end, allocating in the kernel's arena. May fail as any stage does. */
@@ -90,8 +95,12 @@ void find_written_parameters(const Function *function, Slot *slots);
 eft_status assemble_with_driver(const GpuProgram *program, Binary *binary);
 eft_status assemble_with_ptxas(const Kernel *kernel, const GpuProgram *program, Binary *binary);
 eft_status load_binary(Kernel *kernel);
-/* A lowered kernel like `parent`, but for what `rewrite` does to its IR. */
-eft_status derive_kernel(const Kernel *parent, void (*rewrite)(Function *), Kernel **kernel);
+/* Makes sure that `*derived` is a loaded kernel like `parent`, but for its options and for what `rewrite`, if
+ * not NULL, does to its IR. */
+eft_status load_derived_kernel(Kernel *parent, Options options, void (*rewrite)(Function *),
+                               Kernel **derived);
+bool needs_cautious_kernel(const Kernel *kernel, const CpuArgument *arguments);
+eft_status launch_cautiously(Kernel *kernel, CudaStream stream, const CpuLaunch *launch);
 eft_status launch_in_slices(Kernel *kernel, CudaStream stream, const CpuLaunch *launch);
 
 #endif

@@ -66,6 +66,8 @@ static eft_status launch_on_gpu(Kernel *kernel, CudaStream stream, const CpuLaun
     const uint32_t *grid = launch->grid;
     if (grid[1] > MAX_GRID_HEIGHT || grid[2] > MAX_GRID_HEIGHT)
         return launch_in_slices(kernel, stream, launch);
+    if (needs_cautious_kernel(kernel, launch->arguments))
+        return launch_cautiously(kernel, stream, launch);
     /* The driver reads as many bytes of each as it needs, and every host of a GPU is little-endian. */
     void *parameters[MAX_ARGUMENTS];
     for (int i = 0; i < kernel->slot_count; i++)

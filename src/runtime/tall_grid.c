@@ -37,18 +37,8 @@ static void take_slices(Function *function) {
     visit_insts(function->body, rewrite_grid_op, &slicing);
 }
 
-static eft_status find_sliced_kernel(Kernel *kernel, Kernel **sliced) {
-    TRY(check_not_forked());
-    pthread_mutex_lock(&kernel->lock);
-    eft_status status = kernel->sliced ? EFT_OK : derive_kernel(kernel, take_slices, &kernel->sliced);
-    *sliced = kernel->sliced;
-    pthread_mutex_unlock(&kernel->lock);
-    return status == EFT_OK ? load_kernel(*sliced) : status;
-}
-
 eft_status launch_in_slices(Kernel *kernel, CudaStream stream, const CpuLaunch *launch) {
-    Kernel *sliced;
-    TRY(find_sliced_kernel(kernel, &sliced));
+    TRY(load_derived_kernel(kernel, kernel->options, take_slices, &kernel->sliced));
     CpuArgument arguments[MAX_ARGUMENTS], *extras = arguments + kernel->slot_count;
     memcpy(arguments, launch->arguments, (size_t)kernel->slot_count * sizeof *arguments);
     const uint32_t *grid = launch->grid;
@@ -59,7 +49,7 @@ eft_status launch_in_slices(Kernel *kernel, CudaStream stream, const CpuLaunch *
             CpuLaunch slice = {.arguments = arguments,
                                .grid = {grid[0], smaller(grid[1] - y, MAX_GRID_HEIGHT),
                                         smaller(grid[2] - z, MAX_GRID_HEIGHT)}};
-            TRY(launch_kernel(sliced, stream, &slice));
+            TRY(launch_kernel(kernel->sliced, stream, &slice));
         }
     return EFT_OK;
 }

@@ -167,3 +167,25 @@ def test_early_returns(memory):
     x, out = memory.small((8, 512), 1000), memory.put(np.zeros(8))
     leave_early[(8,)](memory.put(x), out, 512)
     assert_equal(memory.get(out), np.where(x.sum(1) < 0, -1, x.max(1)) * (np.arange(8) != 1))
+
+
+@eft.jit
+def feed_forward(source, target, weights, steps, N: tl.constexpr):
+    w = tl.load(weights + grid2(N, N))
+    for step in range(steps):
+        x = tl.load(source + step * N * N + grid2(N, N))
+        tl.store(target + (step + 1) * N * N + grid2(N, N), tl.dot(x, w).to(tl.float16))
+
+
+def test_a_loop_prefetches_across_stores_to_another_tensor(memory):
+    x, w = memory.small((6, 64, 64)), memory.small((64, 64))
+    out = memory.put(np.zeros((7, 64, 64)), tl.float16)
+    feed_forward[(1,)](memory.put(x, tl.float16), out, memory.put(w, tl.float16), 6, 64)
+    assert_equal(memory.get(out)[1:], x @ w)
+
+
+def test_a_loop_reads_what_it_stored_through_an_alias(memory):
+    x, shift = memory.small((7, 64, 64)), np.roll(np.eye(64), 1, 1)
+    both = memory.put(x, tl.float16)
+    feed_forward[(1,)](both, both, memory.put(shift, tl.float16), 6, 64)
+    assert_equal(memory.get(both), [np.roll(x[0], step, 1) for step in range(7)])
