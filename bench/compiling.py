@@ -63,6 +63,8 @@ def with_triton(kernel: Any, arguments: dict[str, Any]) -> float:
 
 def signature_entry(parameter: Any, value: Any) -> str:
     """Specialised as a launch would be."""
+    if isinstance(value, triton.language.dtype):
+        return value.name
     if parameter.is_constexpr or value is None or (type(value) is int and value == 1):
         return repr(value)
     if isinstance(value, torch.Tensor):

@@ -141,9 +141,8 @@ def summarize(table: list[dict[str, Any]]) -> int:
     """Returns the exit status, which is 1 if anything failed."""
     speedups = [row["speedup"] for row in table if row["speedup"] and row["clock"] == "device"]
     if speedups:
-        print(
-            f"\nGeometric mean over {len(speedups)} rows of device time: {statistics.geometric_mean(speedups):.2f}"
-        )
+        mean = statistics.geometric_mean(speedups)
+        print(f"\nGeometric mean over {len(speedups)} rows of device time: {mean:.2f}")
     results = [(row["name"], peer, result) for row in table for peer, result in row["results"].items()]
     print(
         ", ".join(
