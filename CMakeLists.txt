@@ -50,11 +50,8 @@ target_sources(eft PRIVATE ${PROJECT_BINARY_DIR}/prelude.c)
 # The CPU's inner loops are plain C, and vectorise only if errno and floating-point traps may be ignored.
 if(NOT EFT_SANITIZE)
   file(GLOB vector_sources src/cpu/access.c src/cpu/simd/*.c)
-  set(vector_options -O2 -g1 -fno-math-errno -fno-trapping-math)
-  if(CMAKE_C_COMPILER_ID STREQUAL GNU)
-    list(APPEND vector_options -ftree-vectorize -fvect-cost-model=dynamic)
-  endif()
-  set_source_files_properties(${vector_sources} PROPERTIES COMPILE_OPTIONS "${vector_options}")
+  set_source_files_properties(${vector_sources} PROPERTIES COMPILE_OPTIONS
+                              "-O2;-g1;-ftree-vectorize;-fno-math-errno;-fno-trapping-math")
 endif()
 
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c)

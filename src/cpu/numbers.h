@@ -50,7 +50,7 @@ INLINE uint64_t multiply_high_i64(int64_t a, int64_t b) {
 #define DEFINE_EXTREMUM(name, Float, beats, merge)                                \
     INLINE Float name##_##Float(Float a, Float b, bool propagates_nan) {          \
         Float tie = Float##_of_bits(bits_of_##Float(a) merge bits_of_##Float(b)); \
-        Float best = (a beats b) | (propagates_nan ? a != a : b != b) ? a : b;    \
+        Float best = ((a beats b) | (propagates_nan ? a != a : b != b)) ? a : b;  \
         return a == b ? tie : best;                                               \
     }
 DEFINE_EXTREMUM(min, float, <, |)
@@ -143,7 +143,7 @@ INLINE float exp2_float(float x) {
     series = series * f + 1.0f;
     float power = float_of_bits(bits_of_float(series) + (bits_of_float(shifted) << 23));
     float beyond = x < 0 ? 0 : x + INFINITY;
-    return (x >= -126) & (x < 128) ? power : beyond;
+    return ((x >= -126) & (x < 128)) ? power : beyond;
 }
 
 /* For x = m 2^n with m within a factor of sqrt(2) of one, the series of log(m) = 2 atanh((m-1) / (m+1)). */
@@ -159,7 +159,7 @@ INLINE float log2_float(float x) {
     series = series * square + 0.96179669f;
     series = series * square + 2.88539008f;
     float beyond = x == 0 ? -INFINITY : x < 0 ? NAN : x;
-    return (x > 0) & (x < INFINITY) ? n + s * series : beyond;
+    return ((x > 0) & (x < INFINITY)) ? n + s * series : beyond;
 }
 
 #endif
