@@ -165,7 +165,7 @@ static void anchor_dots(Chooser *chooser) {
         if (!suits_accumulator(kernel, dot, layout))
             *layout = accumulator_layout(kernel, dot, wants_whole_rows(chooser, dot));
         DotPlan plan = plan_dot(kernel, dot);
-        if (plan.uses_tensor_cores && !is_load(operand(dot, 0)))
+        if (plan.engine >= ENGINE_WARP && !is_load(operand(dot, 0)))
             flood(chooser, operand(dot, 0), dot_operand_layout(&plan, 0, layout));
     }
 }

@@ -7,14 +7,15 @@
 #include "gpu/kernel.h"
 
 static bool fills_warpgroup(const Kernel *kernel, Type sum) {
-    return has_feature(kernel->target, FEATURE_WGMMA) && kernel->thread_bits >= LANE_BITS + 2 && sum.rank == 2 &&
-           sum.shape[0] >= 64 && sum.shape[1] >= 16;
+    return has_feature(kernel->target, FEATURE_WGMMA) && kernel->thread_bits >= LANE_BITS + 2 &&
+           sum.rank == 2 && sum.shape[0] >= 64 && sum.shape[1] >= 16;
 }
 
 /* How many bytes of K one instruction takes, or 0 if tensor cores cannot be used. */
 static int step_bytes(const Kernel *kernel, const Inst *dot) {
     Dtype dtype = operand(dot, 0)->type.dtype;
-    bool is_taken = dtype == F16 || dtype == BF16 || dtype == I8 || (is_fp8(dtype) && fills_warpgroup(kernel, result(dot)->type)) ||
+    bool is_taken = dtype == F16 || dtype == BF16 || dtype == I8 ||
+                    (is_fp8(dtype) && fills_warpgroup(kernel, result(dot)->type)) ||
                     (dtype == F32 && dot->attributes.mode == PRECISION_TF32);
     if (is_taken && has_feature(kernel->target, FEATURE_MMA))
         return 32;
@@ -31,11 +32,13 @@ DotPlan plan_dot(const Kernel *kernel, const Inst *dot) {
     plan.batch[0] = index_bits(a) & ~(plan.outer[0] | plan.inner[0]);
     plan.batch[1] = index_bits(b) & ~(plan.outer[1] | plan.inner[1]);
     plan.batch[2] = index_bits(c) & ~(plan.rows | plan.columns);
-    plan.uses_tensor_cores = step && a.shape[last] >= step;
-    if (plan.uses_tensor_cores) {
-        plan.uses_warpgroups = fills_warpgroup(kernel, c);
+    if (step && a.shape[last] >= step) {
+        plan.engine = fills_warpgroup(kernel, c) ? ENGINE_WARPGROUP : ENGINE_WARP;
         plan.word_bits = trailing_zeros(4 / (uint64_t)element_bytes(a));
         plan.step_bits = trailing_zeros((uint64_t)step);
+    } else if (a.dtype == F16 && has_feature(kernel->target, FEATURE_MMA_QUADS) && !step &&
+               smaller(a.shape[last], smaller(c.shape[last], c.shape[last - 1])) >= 8) {
+        plan.engine = ENGINE_QUADS;
     }
     return plan;
 }
@@ -51,10 +54,16 @@ static void share_out(Layout *layout, int first, int last, uint32_t rows, uint32
 }
 
 static Layout fragment_layout(const DotPlan *plan) {
+    if (plan->engine == ENGINE_THREAD)
+        return (Layout){{0}};
+    if (plan->engine == ENGINE_QUADS)
+        return (Layout){{nth_bit(plan->rows, 0), nth_bit(plan->columns, 1), nth_bit(plan->rows, 3),
+                         nth_bit(plan->columns, 3), nth_bit(plan->rows, 2)},
+                        deposit_bits(5, plan->columns) | nth_bit(plan->rows, 1)};
     Layout layout = {{nth_bit(plan->columns, 1), nth_bit(plan->columns, 2), nth_bit(plan->rows, 0),
                       nth_bit(plan->rows, 1), nth_bit(plan->rows, 2)},
                      nth_bit(plan->columns, 0) | nth_bit(plan->rows, 3)};
-    if (plan->uses_warpgroups) {
+    if (plan->engine == ENGINE_WARPGROUP) {
         layout.threads[LANE_BITS] = nth_bit(plan->rows, 4);
         layout.threads[LANE_BITS + 1] = nth_bit(plan->rows, 5);
         layout.registers |= nth_bit(plan->columns, 3);
@@ -67,19 +76,20 @@ static Layout warpgroup_layout(const DotPlan *plan, int thread_bits) {
     Layout layout = fragment_layout(plan);
     for (int i = LANE_BITS + 2; i < thread_bits; i++) {
         uint32_t free = ~(layout.registers | held_by(&layout, 0, i));
-        layout.threads[i] = plan->rows & free ? lowest_bit(plan->rows & free) : highest_bit(plan->columns & free);
+        layout.threads[i] =
+            plan->rows & free ? lowest_bit(plan->rows & free) : highest_bit(plan->columns & free);
     }
     return completed(layout, plan->rows | plan->columns);
 }
 
 Layout accumulator_layout(const Kernel *kernel, const Inst *dot, bool by_rows) {
     DotPlan plan = plan_dot(kernel, dot);
-    if (plan.uses_warpgroups)
+    if (plan.engine == ENGINE_WARPGROUP)
         return warpgroup_layout(&plan, kernel->thread_bits);
     Type type = result(dot)->type;
-    Layout layout = plan.uses_tensor_cores ? fragment_layout(&plan) : (Layout){{0}};
+    Layout layout = fragment_layout(&plan);
     int first = LANE_BITS;
-    if (!plan.uses_tensor_cores) {
+    if (plan.engine == ENGINE_THREAD) {
         /* Eight lanes take four columns each, which reads one row of the banks. */
         int kept = larger(smaller(count_bits(index_bits(type)) - kernel->thread_bits, 2), 0);
         layout.registers = deposit_bits((uint32_t)low_bits(kept), plan.columns);
@@ -89,7 +99,7 @@ Layout accumulator_layout(const Kernel *kernel, const Inst *dot, bool by_rows) {
     uint32_t free = ~(layout.registers | lane_bits(&layout));
     int batched = smaller(count_bits(plan.batch[2]), kernel->thread_bits - LANE_BITS),
         last = kernel->thread_bits - batched;
-    int row_bias = !plan.uses_tensor_cores ? -count_bits(layout.registers) : by_rows ? MAX_TILE_BITS : 1;
+    int row_bias = plan.engine == ENGINE_THREAD ? -count_bits(layout.registers) : by_rows ? MAX_TILE_BITS : 1;
     share_out(&layout, first, last, plan.rows & free, plan.columns & free, row_bias);
     share_out(&layout, last, kernel->thread_bits, plan.batch[2], 0, 0);
     return completed(layout, index_bits(type));
@@ -99,16 +109,16 @@ bool suits_accumulator(const Kernel *kernel, const Inst *dot, const Layout *layo
     DotPlan plan = plan_dot(kernel, dot);
     Layout fragment = fragment_layout(&plan);
     bool suits = !(fragment.registers & ~layout->registers);
-    for (int i = 0; i < LANE_BITS + 2 * plan.uses_warpgroups; i++)
+    for (int i = 0; i < LANE_BITS + 2 * (plan.engine == ENGINE_WARPGROUP); i++)
         suits &= layout->threads[i] == fragment.threads[i];
-    return suits || !plan.uses_tensor_cores;
+    return suits || plan.engine == ENGINE_THREAD;
 }
 
 Layout dot_operand_layout(const DotPlan *plan, int index, const Layout *accumulator) {
     uint32_t outer = plan->outer[index], inner = plan->inner[index];
     Layout layout = with_bits_moved(*accumulator, plan->batch[2] | (index ? plan->columns : plan->rows),
                                     plan->batch[index] | outer);
-    for (int i = 0; plan->uses_tensor_cores && i < LANE_BITS; i++)
+    for (int i = 0; plan->engine >= ENGINE_WARP && i < LANE_BITS; i++)
         layout.threads[i] = i < 2 ? nth_bit(inner, plan->word_bits + i) : nth_bit(outer, i - 2);
     return completed(layout, plan->batch[index] | outer | inner);
 }

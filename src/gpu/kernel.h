@@ -101,11 +101,13 @@ Value *viewed_value(const Value *value);
 
 /* Dots (dot.c). */
 
+/* Who multiplies together: one thread, Volta's eight lanes, a warp by mma.sync, or four warps by wgmma. */
+typedef enum { ENGINE_THREAD, ENGINE_QUADS, ENGINE_WARP, ENGINE_WARPGROUP } Engine;
+
 typedef struct {
-    bool uses_tensor_cores;
-    bool uses_warpgroups; /* wgmma, in place of mma.sync. */
-    int word_bits;        /* Of K: how many index bits one 32-bit register spans... */
-    int step_bits;        /* ...and one instruction. */
+    Engine engine;
+    int word_bits; /* Of K: how many index bits one 32-bit register spans... */
+    int step_bits; /* ...and one instruction. */
     /* Index bits. */
     uint32_t batch[3];           /* Of a, b and c. */
     uint32_t outer[2], inner[2]; /* M in a and N in b; K in both. */

@@ -53,7 +53,7 @@ static Value *dot_in_pieces(Builder *builder, const Inst *dot, Value *a, Value *
 static Value *legal_dot(const Kernel *kernel, Builder *builder, const Inst *dot) {
     Value *a = operand(dot, 0), *b = operand(dot, 1), *c = operand(dot, 2);
     Dtype output = c->type.dtype;
-    if (is_fp8(a->type.dtype) && !plan_dot(kernel, dot).uses_warpgroups) {
+    if (is_fp8(a->type.dtype) && plan_dot(kernel, dot).engine != ENGINE_WARPGROUP) {
         a = build_cast(builder, a, F16);
         b = build_cast(builder, b, F16);
     }

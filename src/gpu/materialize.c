@@ -103,10 +103,11 @@ static void serve_dot_operand(Materializer *materializer, Inst *dot, const DotPl
     Kernel *kernel = materializer->kernel;
     Layout wanted = dot_operand_layout(plan, side, layout_of(kernel, result(dot))), home;
     Value *value = operand(dot, side);
-    bool is_fetched = is_op(viewed_value(value), OP_FETCH), may_stay = side == 0 && plan->uses_tensor_cores;
+    bool is_fetched = is_op(viewed_value(value), OP_FETCH),
+         may_stay = side == 0 && plan->engine >= ENGINE_WARP;
     bool is_near = find_home(kernel, value, &home) ? can_shuffle(&home, &wanted) : !is_fetched;
     Value *shared = may_stay && is_near ? NULL : in_shared(materializer, value, dot);
-    if (shared && plan->uses_warpgroups &&
+    if (shared && plan->engine == ENGINE_WARPGROUP &&
         !suits_warpgroups(plan, side, value->type, &placement_of(kernel, shared)->swizzle))
         shared = may_stay ? NULL : share(materializer, value, plan->inner[side], dot);
     dot->operands.items[side] = shared ? shared : in_layout(materializer, value, wanted, dot);

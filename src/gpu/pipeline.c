@@ -209,7 +209,7 @@ static Inst *issue_point(const Pipeline *pipeline) {
         return body->last;
     FOR_EACH_INST (inst, body)
         if (inst->op == OP_DOT)
-            return plan_dot(pipeline->kernel, inst).uses_warpgroups ? inst->next : body->first;
+            return plan_dot(pipeline->kernel, inst).engine == ENGINE_WARPGROUP ? inst->next : body->first;
     return body->first;
 }
 

@@ -11,7 +11,7 @@
 typedef VECTOR(const Inst *) Flight;
 
 static bool is_asynchronous(const Kernel *kernel, const Inst *inst) {
-    return inst && inst->op == OP_DOT && plan_dot(kernel, inst).uses_warpgroups;
+    return inst && inst->op == OP_DOT && plan_dot(kernel, inst).engine == ENGINE_WARPGROUP;
 }
 
 bool accumulates_in_place(const Kernel *kernel, const Inst *dot) {

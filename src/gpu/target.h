@@ -23,6 +23,7 @@ const char *choose_target(int capability, int driver_version, Target *target);
     X(ATOMIC_SCOPES,      60,     50)  \
     X(ATOMIC_ORDERING,    70,     60)  \
     X(ATOMIC_ADD_F16,     70,     63)  \
+    X(MMA_QUADS,          70,     64)  \
     X(EVICTION_HINTS,     70,     74)  \
     X(LDMATRIX,           75,     65)  \
     X(MMA_K8,             75,     65)  \

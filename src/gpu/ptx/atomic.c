@@ -1,11 +1,11 @@
-/* Atomics. Each element's is relaxed, and one fence on either side orders the whole tile. What the target
+/* Atomics. Where a thread has many, each is relaxed, and one fence on either side orders them all. What the target
  * has no instruction for is a loop of compare-and-swap on the word that holds the element. */
 #include "gpu/ptx/emitter.h"
 
 typedef struct {
     AtomicKind kind;
     Type type;
-    const char *scope;
+    const char *scope; /* And ordering. */
     Scalar *address, *value, *mask, *expected;
 } Update;
 
@@ -100,16 +100,24 @@ static Scalar *update_by_swapping(Code *code, const Update *update) {
     return element_in(code, update->type, word, start);
 }
 
+static const char *qualifiers(Code *code, Ordering ordering, Scope scope) {
+    const char *const orderings[] = {"", ".acquire", ".release", ".acq_rel"};
+    return format(code->compiler, "%s%s", orderings[ordering], scope == SCOPE_SYSTEM && use_feature(code, FEATURE_ATOMIC_SCOPES) ? ".sys" : "");
+}
+
 void emit_atomic(Emitter *emitter, const Inst *inst) {
     Code *code = emitter->code;
     Fragment *old = define_value(emitter, result(inst));
     Scope scope = inst->attributes.immediate & SCOPE_MASK;
     bool is_read = emitter->kernel->uses[result(inst)->id];
-    Scalar *acts = is_owner(emitter, &old->layout);
-    if (inst->attributes.immediate & ORDER_RELEASE)
-        fence(code, scope, acts);
+    /* Nothing can be acquired through a value that nobody looks at. */
+    Ordering ordering = inst->attributes.immediate & (is_read ? ORDER_MASK : ORDER_RELEASE);
     const char *type = native_type(code, inst->attributes.mode, old->type);
-    const char *suffix = scope == SCOPE_SYSTEM && use_feature(code, FEATURE_ATOMIC_SCOPES) ? ".sys" : "";
+    bool orders_itself = type && !old->layout.registers && use_feature(code, FEATURE_ATOMIC_ORDERING);
+    const char *suffix = qualifiers(code, orders_itself ? ordering : ORDER_RELAXED, scope);
+    Scalar *acts = is_owner(emitter, &old->layout);
+    if (ordering & ORDER_RELEASE && !orders_itself)
+        fence(code, scope, acts);
     FOR_EACH_SUBSET (index, old->layout.registers) {
         Scalar *given[4] = {0};
         for (int i = 0; i < inst->operands.count; i++)
@@ -124,8 +132,7 @@ void emit_atomic(Emitter *emitter, const Inst *inst) {
         *item_at(old, index) =
             type ? update_natively(code, &update, type, is_read) : update_by_swapping(code, &update);
     }
-    /* Nothing can be acquired through a value that nobody looks at. */
-    if (is_read && inst->attributes.immediate & ORDER_ACQUIRE)
+    if (ordering & ORDER_ACQUIRE && !orders_itself)
         fence(code, scope, acts);
     if (placement_of(emitter->kernel, result(inst))->allocation)
         *old = exchange_fragment(emitter, inst, old, old->layout);

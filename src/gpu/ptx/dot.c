@@ -40,19 +40,22 @@ static const char *mma_types(Dtype dtype) {
     }
 }
 
-Words operand_words(const Emitter *emitter, const DotPlan *plan, int side, const Fragment *fragment, uint32_t index, uint32_t position) {
+Words operand_words(const Emitter *emitter, const DotPlan *plan, int side, const Fragment *fragment,
+                    uint32_t index, uint32_t position) {
     uint32_t word = deposit_bits((uint32_t)low_bits(plan->word_bits), plan->inner[side]);
     Words words = {0};
     for (uint32_t half = 0; half < 1u << plan->step_bits; half += 4u << plan->word_bits)
         for (int lower = 0; lower < 2 - side; lower++) {
-            uint32_t at = operand_index(plan, side, index | (lower ? nth_bit(plan->rows, 3) : 0), position | half);
+            uint32_t at =
+                operand_index(plan, side, index | (lower ? nth_bit(plan->rows, 3) : 0), position | half);
             words.items[words.count++] = pack_vector(emitter, fragment, at, word).items[0];
         }
     return words;
 }
 
 /* One instruction: the 16 by 8 block of the sum at `index`. */
-static void multiply_block(const Product *product, const Fragment *operands, uint32_t index, uint32_t position) {
+static void multiply_block(const Product *product, const Fragment *operands, uint32_t index,
+                           uint32_t position) {
     const DotPlan *plan = &product->plan;
     Code *code = product->emitter->code;
     uint32_t lower_rows = nth_bit(plan->rows, 3);
@@ -71,7 +74,7 @@ static void multiply_block(const Product *product, const Fragment *operands, uin
         *places[i] = after[i];
 }
 
-static void multiply_on_tensor_cores(const Product *product) {
+static void multiply_in_warps(const Product *product) {
     const DotPlan *plan = &product->plan;
     use_feature(product->emitter->code, FEATURE_MMA_K8);
     uint32_t blocks = product->sum->layout.registers & ~(lowest_bit(plan->columns) | nth_bit(plan->rows, 3));
@@ -145,14 +148,16 @@ static void multiply_in_threads(const Product *product) {
 
 void emit_dot(Emitter *emitter, const Inst *dot) {
     Product product = {emitter, dot, plan_dot(emitter->kernel, dot), define_value(emitter, result(dot))};
-    if (product.plan.uses_warpgroups) {
+    if (product.plan.engine == ENGINE_WARPGROUP) {
         emit_warpgroup_dot(emitter, dot, &product.plan);
         return;
     }
     for (int i = 0; i < register_count(&product.sum->layout); i++)
         product.sum->items[i] = fragment_of(emitter, operand(dot, 2))->items[i];
-    if (product.plan.uses_tensor_cores)
-        multiply_on_tensor_cores(&product);
+    if (product.plan.engine == ENGINE_WARP)
+        multiply_in_warps(&product);
+    else if (product.plan.engine == ENGINE_QUADS)
+        emit_quad_dot(emitter, dot, &product.plan);
     else
         multiply_in_threads(&product);
 }

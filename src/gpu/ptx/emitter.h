@@ -93,6 +93,7 @@ void emit_atomic(Emitter *emitter, const Inst *inst);
 void emit_reduce(Emitter *emitter, const Inst *inst);
 void emit_scan(Emitter *emitter, const Inst *inst);
 void emit_dot(Emitter *emitter, const Inst *dot);
+void emit_quad_dot(Emitter *emitter, const Inst *dot, const DotPlan *plan);
 void emit_warpgroup_dot(Emitter *emitter, const Inst *dot, const DotPlan *plan);
 /* The registers of a dot's operand for one tensor-core instruction, in the order that it takes them. */
 Words operand_words(const Emitter *emitter, const DotPlan *plan, int side, const Fragment *fragment,
