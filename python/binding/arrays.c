@@ -187,7 +187,7 @@ ArraySearch read_array(PyObject *object, Array *array, PyObject **held) {
         return read_tensor(object, array) ? ARRAY_FOUND : ARRAY_FAILED;
     if (read_buffer(object, array))
         return ARRAY_FOUND;
-    PyObject *description = CALL_GLUE("describe_argument", "(O)", object);
+    PyObject *description = PyObject_CallMethodOneArg(glue.module, names.describe_argument, object);
     ArraySearch search = description == Py_None ? NOT_AN_ARRAY : ARRAY_FAILED;
     if (description && description != Py_None && (*held || (*held = PyList_New(0))) &&
         !PyList_Append(*held, description) && read_description(description, array))
