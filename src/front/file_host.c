@@ -8,9 +8,9 @@
 
 enum { MAX_CHAIN = 32 };
 
-/* One of the top-level `if`s that a statement stands under. */
+/* One of the top-level `if`s or loops that a statement stands under. */
 typedef struct Guard {
-    const Node *condition;
+    const Node *statement;
     bool wanted;
     int position;
     const struct Guard *outer;
@@ -51,11 +51,16 @@ static void add_bindings(FileHost *file, const Node *statement, const Guard *gua
             add_targets(file, statement, statement->a, guard);
         if (statement->kind == NODE_TRY)
             add_bindings(file, statement->c, guard);
-        for (int arm = 0, position = file->bindings.count; arm < 2 && statement->kind == NODE_IF; arm++) {
-            Guard *inner = NEW(file->compiler, Guard);
-            *inner = (Guard){statement->a, !arm, position, guard};
-            add_bindings(file, arm ? statement->c : statement->b, inner);
-        }
+        if (statement->kind != NODE_IF && statement->kind != NODE_FOR && statement->kind != NODE_WHILE)
+            continue;
+        Guard *arms = NEW_ARRAY(file->compiler, Guard, 2);
+        for (int arm = 0; arm < 2; arm++)
+            arms[arm] = (Guard){statement, !arm, file->bindings.count, guard};
+        if (statement->kind == NODE_FOR)
+            add_targets(file, statement, statement->a, arms);
+        if (statement->kind == NODE_IF)
+            add_bindings(file, statement->b, &arms[0]);
+        add_bindings(file, statement->c, &arms[1]);
     }
 }
 
@@ -77,7 +82,10 @@ static bool is_reached(FileHost *file, const Guard *guard) {
     if (!guard || !is_reached(file, guard->outer))
         return !guard;
     Front *front = open_scratch_front(file);
-    return truth_of(front, evaluate_at(front, file->module, guard->position, guard->condition)) ==
+    if (guard->statement->kind != NODE_IF)
+        fail_at(file->compiler, (Span){file->module->source, guard->statement->offset},
+                (Diagnostic){.message = "it is assigned in a loop, which only Python can run"});
+    return truth_of(front, evaluate_at(front, file->module, guard->position, guard->statement->a)) ==
            guard->wanted;
 }
 
@@ -92,7 +100,9 @@ static Binding *find_binding(FileHost *file, const char *name, int end) {
 
 static Datum import_value(FileHost *file, Binding *binding) {
     const Node *node = binding->statement;
-    const char *path = node->b ? format(file->compiler, "%s.%s", node->text, node->b->text) : node->text;
+    const char *dot = node->text[strspn(node->text, ".")] ? "." : "";
+    const char *path =
+        node->b ? format(file->compiler, "%s%s%s", node->text, dot, node->b->text) : node->text;
     size_t length = strcspn(path, ".");
     const char *root = copy_text(file->compiler, path, length);
     if (!strcmp(root, "triton") || !strcmp(root, "eft"))
