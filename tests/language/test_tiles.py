@@ -162,6 +162,11 @@ def test_dot_in_full_precision(device, option):
     check(device, f"tl.dot(a, b, {option})", float32(float64(a) @ b), atol=1e-5, a=a, b=b)
 
 
+def test_dot_takes_a_short_inner_axis_and_the_accumulators_dtype(device):
+    a, b = float16(A[:2, :4]), float16(B[:4, :2])
+    check(device, "tl.dot(a, b, tl.full((2, 2), 1, tl.float16))", a @ b + 1, a=a, b=b)
+
+
 def test_dot_scaled(device):
     packed, exponents = random((16, 32), uint8), 126 + random((16, 2), uint8, 1) % 3
     values = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])
