@@ -8,7 +8,12 @@
 #include <math.h>
 #include <string.h>
 
+/* Routines are specialised by inlining constants into them. Unoptimised, that would only slow the build. */
+#ifdef __OPTIMIZE__
 #define INLINE static inline __attribute__((always_inline))
+#else
+#define INLINE static inline
+#endif
 
 #define DEFINE_BITCAST(name, From, To) \
     INLINE To name(From from) {        \
