@@ -45,9 +45,11 @@ static inline int64_t sign_extend(uint64_t bits, int width) {
     for (uint32_t bit##_rest = (mask), bit; ((bit) = lowest_bit(bit##_rest)); bit##_rest ^= (bit))
 
 /* Each number whose bits are all in `mask`, in increasing order from zero. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument names a new variable. */
 #define FOR_EACH_SUBSET(subset, mask)                                                  \
     for (uint32_t subset##_all = (mask), subset##_more = 1, subset = 0; subset##_more; \
          subset##_more = (subset) = ((subset)-subset##_all) & subset##_all)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Packs the bits of `number` that `mask` selects at the low end. */
 static inline uint32_t extract_bits(uint32_t number, uint32_t mask) {

@@ -64,12 +64,14 @@ typedef struct {
 } Function;
 
 /* Both allow the loop's body to erase the current instruction, and to insert on the side already seen. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument names a new variable. */
 #define FOR_EACH_INST(inst, block)                                                             \
     for (Inst *inst = (block)->first, *inst##_next; (inst) && (inst##_next = (inst)->next, 1); \
          (inst) = inst##_next)
 #define FOR_EACH_INST_BACKWARDS(inst, block)                                                      \
     for (Inst *inst = (block)->last, *inst##_next; (inst) && (inst##_next = (inst)->previous, 1); \
          (inst) = inst##_next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline bool has_flag(const Inst *inst, unsigned flag) {
     return (op_info[inst->op].flags & flag) != 0;
