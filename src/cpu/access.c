@@ -4,7 +4,6 @@
  * copied as one. Anything else goes lane by lane. That is found by looking at the numbers, so speed never
  * rests on a promise that could be wrong. */
 #include "cpu/access.h"
-#include "base/bits.h"
 
 typedef struct {
     const Step *step;
@@ -82,7 +81,7 @@ INLINE void copy_across(const Transfer *transfer, Plane tile, Plane memory, int 
     const Access *access = &transfer->step->access;
     Lookahead *lookahead = &transfer->worker->lookahead;
     Plane to = transfer->is_store ? memory : tile, from = transfer->is_store ? tile : memory;
-    int piece = (LINES_PER_TURN * CACHE_LINE) >> trailing_zeros(access->bytes);
+    int piece = LINES_PER_TURN * CACHE_LINE / access->bytes;
     for (; rows == 1 && columns > piece && is_expecting(lookahead); columns -= piece) {
         fetch_ahead(lookahead);
         access->copy(&to, &from, piece, 1);

@@ -9,8 +9,8 @@
 enum { ROW_LENGTH = 256, MAX_INPUTS = 3 };
 
 static Dtype bits_dtype(Dtype dtype) {
-    static const Dtype by_size[] = {U8, U16, U32, U64};
-    return by_size[trailing_zeros(dtype_bytes(dtype))];
+    int bytes = dtype_bytes(dtype);
+    return bytes == 1 ? U8 : bytes == 2 ? U16 : bytes == 4 ? U32 : U64;
 }
 
 static Dtype without_sign(Dtype dtype) {

@@ -111,7 +111,10 @@ typedef struct {
 
 /* The logarithm of the power of two that a buffer's size is rounded up to. */
 static int size_class(const Buffer *buffer) {
-    return trailing_zeros(highest_bit(2 * (uint32_t)larger(buffer->bytes, 8) - 1));
+    int size = 3;
+    while (1 << size < buffer->bytes)
+        size++;
+    return size;
 }
 
 static void place_buffer(Workspace *workspace, Buffer *buffer) {

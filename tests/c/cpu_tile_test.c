@@ -268,8 +268,8 @@ static const char *const link_texts[] = {
     "%%v%1$d = sub %%v%2$d, %%v%3$d : fp32[64,64]\n",
     "%%v%1$d = add %%v%2$d, %%v%3$d : fp32[64,64]\n",
     "%%t%1$d = lt %%v%2$d, %%v%3$d : i1[64,64]\n %%v%1$d = select %%t%1$d, %%v%3$d, %%column : fp32[64,64]\n",
-    "%%t%1$d = cast %%v%2$d : fp64[64,64]\n %%u%1$d = cast %%t%1$d : fp32[64,64]\n"
-    "%%v%1$d = min %%u%1$d, %%v%3$d : fp32[64,64]\n",
+    ("%%t%1$d = cast %%v%2$d : fp64[64,64]\n %%u%1$d = cast %%t%1$d : fp32[64,64]\n"
+     "%%v%1$d = min %%u%1$d, %%v%3$d : fp32[64,64]\n"),
     "%%t%1$d = permute %%v%2$d axes=[1,0] : fp32[64,64]\n %%v%1$d = sub %%t%1$d, %%v%3$d : fp32[64,64]\n",
     "%%t%1$d = load %%a_at, %%a_all, %%v%2$d : fp32[64,64]\n %%v%1$d = sub %%t%1$d, %%v%3$d : fp32[64,64]\n",
 };
