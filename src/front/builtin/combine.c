@@ -56,7 +56,8 @@ static Object *pack_like(Front *front, Object *model, Values values) {
     Objects tensors = {0};
     for (int i = 0; i < values.count; i++)
         PUSH(front->compiler, tensors, make_tensor(front, values.items[i]));
-    return model->kind == OBJECT_TUPLE ? make_tuple(front, tensors.count, tensors.items) : tensors.items[0];
+    bool is_single = model->kind != OBJECT_TUPLE && tensors.count == 1;
+    return is_single ? tensors.items[0] : make_tuple(front, tensors.count, tensors.items);
 }
 
 static Object *combine(Front *front, Call call) {
