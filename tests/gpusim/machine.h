@@ -7,8 +7,8 @@
 #include <setjmp.h>
 
 #define ALL_LANES UINT32_MAX
-#define FOR_EACH_BIT(bit, mask)                                                               \
-    for (uint32_t rest_ = (mask), bit; rest_ && (bit = (uint32_t)__builtin_ctz(rest_), true); \
+#define FOR_EACH_BIT(bit, mask)                                                                   \
+    for (uint32_t rest_ = (mask), (bit); rest_ && ((bit) = (uint32_t)__builtin_ctz(rest_), true); \
          rest_ &= rest_ - 1)
 
 /* Fresh memory is filled with this byte: NaN in every floating-point format. */

@@ -157,6 +157,7 @@ void multiply_add(Row *results, Factor a, Factor b, const uint64_t *const *in, i
         for (int i = 0; i < k; i++)
             for (int row = 0; row < 4; row++)
                 for (int column = 0; column < N; column++)
+                    // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): gather fills both.
                     sums[row][column] += a[i][first_row + row] * b[i][column];
         memcpy(products[first_row], sums, sizeof sums);
     }

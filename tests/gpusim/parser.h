@@ -53,6 +53,7 @@ typedef struct {
     bool allows_wider; /* ld, st and cvt accept registers wider than their type. */
 } Parser;
 
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the order is that of the tables' columns.
 typedef struct {
     const char *name; /* With any modifiers that always follow it. */
     TypeSet types;    /* What its first type modifier may be; empty if it has none. */
