@@ -47,6 +47,13 @@ add_custom_command(OUTPUT prelude.c DEPENDS ${prelude_files} ${embed_prelude}
                    COMMAND ${CMAKE_COMMAND} -DOUTPUT=prelude.c -P ${embed_prelude})
 target_sources(eft PRIVATE ${PROJECT_BINARY_DIR}/prelude.c)
 
+# So do the kernels of the built-in operators.
+file(GLOB operator_kernels CONFIGURE_DEPENDS src/ops/kernels/*.py)
+set(embed_kernels ${PROJECT_SOURCE_DIR}/src/ops/kernels/embed.cmake)
+add_custom_command(OUTPUT kernels.c DEPENDS ${operator_kernels} ${embed_kernels}
+                   COMMAND ${CMAKE_COMMAND} -DOUTPUT=kernels.c -P ${embed_kernels})
+target_sources(eft PRIVATE ${PROJECT_BINARY_DIR}/kernels.c)
+
 # The CPU's inner loops are plain C, and vectorise only if errno and floating-point traps may be ignored.
 if(NOT EFT_SANITIZE)
   file(GLOB vector_sources src/cpu/access.c src/cpu/simd/*.c)

@@ -98,6 +98,74 @@ EFT_API eft_status eft_time(eft_kernel *kernel, void *stream, const uint32_t gri
 /* Waits for the device first. Takes NULL. */
 EFT_API void eft_kernel_free(eft_kernel *kernel);
 
+/* Built-in operators.
+ *
+ * Each takes a call and a struct of arguments, which should start zeroed: an optional tensor that is left so
+ * is absent. The caller owns all memory, outputs and state included. Tensors may have any strides and any mix
+ * of the float dtypes, but an output may overlap no other argument. Kernels are compiled at first use.
+ * Results repeat bit for bit on one device. docs/ops.md has the formulas. */
+
+typedef enum {
+    EFT_ABSENT = 0,
+    EFT_FLOAT32 = 1,
+    EFT_FLOAT16 = 2,
+    EFT_BFLOAT16 = 3,
+    EFT_INT32 = 4,
+    EFT_INT64 = 5
+} eft_dtype;
+
+enum { EFT_MAX_RANK = 6 };
+
+typedef struct {
+    void *data; /* In the device's memory. */
+    eft_dtype dtype;
+    int rank;
+    int64_t shape[EFT_MAX_RANK];
+    int64_t strides[EFT_MAX_RANK]; /* In elements. */
+} eft_tensor;
+
+/* A dense row-major tensor. */
+EFT_API eft_tensor eft_dense(void *data, eft_dtype dtype, int rank, const int64_t *shape);
+
+/* Where an operator runs. One thread at a time may use a call. */
+typedef struct {
+    eft_device *device;
+    void *stream; /* As for eft_launch. */
+    /* Scratch memory on the device, aligned to 16 bytes, which the operator uses until its kernels are done.
+     */
+    void *workspace;
+    size_t workspace_bytes;
+    /* If nonzero, the arguments are checked and the kernels compiled, but nothing runs. */
+    int is_rehearsal;
+    /* Set by the operator, in a rehearsal too. With a smaller workspace it fails, and runs nothing. */
+    size_t workspace_needed;
+} eft_call;
+
+/* y = rms_norm(x * silu(z)) * weight + bias, or with norm_before_gate (rms_norm(x) * weight + bias) *
+ * silu(z). Each run of group_size channels is normalised on its own; 0 means all of them. */
+typedef struct {
+    eft_tensor x, z;         /* (rows, channels); z is optional */
+    eft_tensor weight, bias; /* (channels); bias is optional */
+    double eps;
+    int64_t group_size;
+    int norm_before_gate;
+    eft_tensor y; /* Output, like x. */
+} eft_gated_norm_arguments;
+EFT_API eft_status eft_gated_norm(eft_call *call, const eft_gated_norm_arguments *arguments);
+
+/* A backward operator takes the forward one's inputs and the gradients of its outputs. It overwrites the
+ * gradient of each input that is present. */
+typedef struct {
+    eft_tensor x, z, weight, bias;
+    double eps;
+    int64_t group_size;
+    int norm_before_gate;
+    eft_tensor dy;
+    eft_tensor dx, dz, dweight, dbias;
+} eft_gated_norm_backward_arguments;
+EFT_API eft_status eft_gated_norm_backward(eft_call *call,
+                                           const eft_gated_norm_backward_arguments *arguments);
+
 #ifdef __cplusplus
 }
 #endif

@@ -18,11 +18,11 @@
 
 /* clang-format off */
 #define EFT_NAMES(X)                                                                                 \
-    X(_first_device) X(arg_names) X(base) X(best_config) X(block_shape) X(cache) X(configs)          \
-    X(data_ptr) X(describe_argument) X(dtype) X(fn) X(get_device) X(grid) X(is_cpu) X(is_cuda)       \
-    X(keys) X(kwargs) X(maxnreg) X(name) X(nbytes) X(num_cpu_threads) X(num_ctas) X(num_stages)      \
-    X(num_warps) X(padding) X(pre_hook) X(run) X(shape) X(stream) X(strides) X(torch)                \
-    X(untyped_storage) X(value) X(values) X(warmup)
+    X(_first_device) X(arg_names) X(base) X(best_config) X(block_shape) X(cache) X(configs) X(data_ptr)     \
+    X(describe_argument) X(dtype) X(fn) X(get_device) X(grid) X(is_cpu) X(is_cuda) X(keys) X(kwargs)        \
+    X(maxnreg) X(name) X(nbytes) X(num_cpu_threads) X(num_ctas) X(num_stages) X(num_warps) X(padding)       \
+    X(pre_hook) X(run) X(shape) X(stream) X(stride) X(strides) X(torch) X(untyped_storage) X(value)         \
+    X(values) X(warmup)
 /* clang-format on */
 #define AS_NAME(name) PyObject *name; // NOLINT(bugprone-macro-parentheses)
 typedef struct {
@@ -67,7 +67,7 @@ static inline bool is_same_name(PyObject *a, PyObject *b) {
 
 #define AS_METHOD(function) ((PyCFunction)(void (*)(void))(function))
 
-extern PyMethodDef device_functions[], timing_functions[];
+extern PyMethodDef device_functions[], operator_functions[], timing_functions[];
 /* A converter for PyArg_ParseTuple, from a device's index to its Device. */
 int parse_device(PyObject *index, void *device);
 

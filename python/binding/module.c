@@ -76,6 +76,7 @@ PyMODINIT_FUNC PyInit__core(void) {
     tuner_type.tp_new = heuristics_type.tp_new = PyBaseObject_Type.tp_new;
     PyObject *module = intern_names() ? PyModule_Create(&definition) : NULL;
     bool is_ready = module && !PyModule_AddFunctions(module, device_functions) &&
+                    !PyModule_AddFunctions(module, operator_functions) &&
                     !PyModule_AddFunctions(module, timing_functions);
     for (int i = 0; i < COUNT_OF(types) && is_ready; i++)
         is_ready = !PyModule_AddType(module, types[i]);

@@ -1,0 +1,164 @@
+/* The built-in operators, as functions that take torch's tensors by the names in each one's table of fields.
+ */
+#include "binding.h"
+
+#include "ops/operator.h"
+
+#define AS_ADDRESS(name) &name##_operator,
+static const Operator *const operators[] = {EFT_OPERATORS(AS_ADDRESS)};
+
+enum { MAX_FIELDS = 48 };
+
+static PyObject *field_names[COUNT_OF(operators)][MAX_FIELDS + 1]; /* Interned; a NULL ends each row. */
+static PyObject *dtypes;                                           /* torch's, in the order of eft_dtype. */
+static PyObject *allocate_workspace; /* From a device's index and a size to a tensor. */
+
+typedef struct {
+    int device;
+    const char *witness; /* The first tensor, which chose the device. */
+} Place;
+
+/* These take over the outcome of a call. */
+static bool take_address(PyObject *outcome, void **address) {
+    *address = outcome ? PyLong_AsVoidPtr(outcome) : NULL;
+    return succeeded(outcome) && (*address || !PyErr_Occurred());
+}
+
+static bool take_integers(PyObject *outcome, int64_t *integers, int *count) {
+    if (outcome && !PyTuple_Check(outcome))
+        PyErr_SetString(PyExc_TypeError, "a tensor's shape and strides must be tuples");
+    else if (outcome) {
+        *count = (int)PyTuple_GET_SIZE(outcome);
+        for (int i = 0; i < *count && i < EFT_MAX_RANK; i++)
+            integers[i] = PyLong_AsLongLong(PyTuple_GET_ITEM(outcome, i));
+    }
+    return succeeded(outcome) && !PyErr_Occurred();
+}
+
+static bool read_place(PyObject *object, const char *name, Place *place) {
+    PyObject *index = PyObject_CallMethodNoArgs(object, names.get_device);
+    int device = index ? (int)PyLong_AsLong(index) : 0;
+    if (!succeeded(index) || PyErr_Occurred())
+        return false;
+    PyObject *is_usable = PyObject_GetAttr(object, device == CPU_INDEX ? names.is_cpu : names.is_cuda);
+    if (!succeeded(is_usable))
+        return false;
+    if (is_usable != Py_True)
+        return PyErr_Format(PyExc_ValueError, "%s is neither on the CPU nor on a CUDA device", name);
+    if (!place->witness)
+        *place = (Place){device, name};
+    return device == place->device ||
+           PyErr_Format(PyExc_ValueError, "%s is not on the same device as %s", name, place->witness);
+}
+
+static bool read_tensor(PyObject *object, const char *name, eft_tensor *tensor, Place *place) {
+    PyObject *dtype = PyObject_GetAttr(object, names.dtype);
+    if (!dtype || !PyObject_HasAttr(object, names.stride)) {
+        Py_XDECREF(dtype);
+        return PyErr_Format(PyExc_TypeError, "%s must be a tensor, not %s", name, Py_TYPE(object)->tp_name);
+    }
+    /* One that is not found ends up past the last, which the operator reports. */
+    for (tensor->dtype = EFT_FLOAT32; tensor->dtype <= EFT_INT64; tensor->dtype++)
+        if (PyTuple_GET_ITEM(dtypes, tensor->dtype - EFT_FLOAT32) == dtype)
+            break;
+    Py_DECREF(dtype);
+    return read_place(object, name, place) &&
+           take_address(PyObject_CallMethodNoArgs(object, names.data_ptr), &tensor->data) &&
+           take_integers(PyObject_GetAttr(object, names.shape), tensor->shape, &tensor->rank) &&
+           take_integers(PyObject_CallMethodNoArgs(object, names.stride), tensor->strides, &tensor->rank);
+}
+
+static bool read_field(const Field *field, PyObject *value, char *arguments, Place *place) {
+    void *target = arguments + field->offset;
+    switch (field->kind) {
+    case FIELD_TENSOR: return read_tensor(value, field->name, target, place);
+    case FIELD_FLAG: return (*(int *)target = PyObject_IsTrue(value)) >= 0;
+    case FIELD_INTEGER: *(int64_t *)target = PyLong_AsLongLong(value); break;
+    case FIELD_REAL: *(double *)target = PyFloat_AsDouble(value); break;
+    }
+    return !PyErr_Occurred() || PyErr_Format(PyExc_TypeError, "%s must be %s, not %R", field->name,
+                                             field->kind == FIELD_REAL ? "a number" : "an integer", value);
+}
+
+static bool run_operator(const Operator *op, const void *arguments, int device_index) {
+    Device *device;
+    CudaStream stream;
+    Plan plan;
+    if (look_for_torch() < 0 || !check(device_at(device_index, &device)) ||
+        !find_current_stream(device, &stream) || !check(make_plan(op, arguments, device, stream, &plan)))
+        return false;
+    /* torch's allocator reuses memory in stream order, so the workspace may go while its kernels are queued.
+     */
+    PyObject *workspace = NULL;
+    void *address = NULL;
+    if (plan.workspace_bytes) {
+        workspace = PyObject_CallFunction(allocate_workspace, "in", device_index, plan.workspace_bytes);
+        if (!workspace || !take_address(PyObject_CallMethodNoArgs(workspace, names.data_ptr), &address)) {
+            Py_XDECREF(workspace);
+            return false;
+        }
+    }
+    eft_status status;
+    WITHOUT_GIL(status, run_plan(&plan, address));
+    bool is_done = check(status);
+    Py_XDECREF(workspace);
+    return is_done;
+}
+
+static int find_field(PyObject *const *known, PyObject *name) {
+    for (int i = 0; known[i]; i++)
+        if (is_same_name(known[i], name))
+            return i;
+    return -1;
+}
+
+/* None, like a missing argument, leaves its field zeroed. */
+static PyObject *call_operator(PyObject *self, PyObject *const *values, Py_ssize_t count,
+                               PyObject *keywords) {
+    long index = PyLong_AsLong(self);
+    const Operator *op = operators[index];
+    eft_tensor arguments[MAX_FIELDS]; /* No field is larger. */
+    memset(arguments, 0, op->size);
+    Place place = {CPU_INDEX};
+    if (count || !keywords)
+        return PyErr_Format(PyExc_TypeError, "%s takes its arguments by name", op->name);
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(keywords); i++) {
+        PyObject *name = PyTuple_GET_ITEM(keywords, i);
+        int field = find_field(field_names[index], name);
+        if (field < 0)
+            return PyErr_Format(PyExc_TypeError, "%s has no argument %R", op->name, name);
+        if (values[i] != Py_None && !read_field(&op->fields[field], values[i], (char *)arguments, &place))
+            return NULL;
+    }
+    return run_operator(op, arguments, place.device) ? hold(Py_None) : NULL;
+}
+
+static bool add_operator(PyObject *functions, int index) {
+    static PyMethodDef definition = {"operator", AS_METHOD(call_operator), METH_FASTCALL | METH_KEYWORDS};
+    const Operator *op = operators[index];
+    for (int i = 0; op->fields[i].name; i++)
+        if (!(field_names[index][i] = PyUnicode_InternFromString(op->fields[i].name)))
+            return false;
+    PyObject *self = PyLong_FromLong(index), *function = self ? PyCFunction_New(&definition, self) : NULL;
+    bool is_added = function && !PyDict_SetItemString(functions, op->name, function);
+    Py_XDECREF(self);
+    Py_XDECREF(function);
+    return is_added;
+}
+
+static PyObject *connect_operators(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *given, *allocate;
+    if (!PyArg_ParseTuple(arguments, "O!O", &PyTuple_Type, &given, &allocate))
+        return NULL;
+    if (PyTuple_GET_SIZE(given) != EFT_INT64)
+        return PyErr_Format(PyExc_ValueError, "there are %d dtypes", EFT_INT64);
+    Py_XSETREF(dtypes, hold(given));
+    Py_XSETREF(allocate_workspace, hold(allocate));
+    PyObject *functions = PyDict_New();
+    for (int i = 0; i < COUNT_OF(operators) && functions; i++)
+        if (!add_operator(functions, i))
+            Py_CLEAR(functions);
+    return functions;
+}
+
+PyMethodDef operator_functions[] = {{"connect_operators", connect_operators, METH_VARARGS}, {NULL}};

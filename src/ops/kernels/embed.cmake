@@ -1,0 +1,10 @@
+# Writes OUTPUT, a C file that defines `kernel_files`: the name and text of each Python file in this folder.
+file(GLOB files "${CMAKE_CURRENT_LIST_DIR}/*.py")
+set(code "#include \"ops/library.h\"\nconst KernelFile kernel_files[] = {\n")
+foreach(file IN LISTS files)
+  get_filename_component(name "${file}" NAME_WE)
+  file(READ "${file}" bytes HEX)
+  string(REGEX REPLACE "(..)" "\\\\x\\1" bytes "${bytes}")
+  string(APPEND code "{\"${name}\", {\"src/ops/kernels/${name}.py\", \"${bytes}\", 1}},\n")
+endforeach()
+file(WRITE "${OUTPUT}" "${code}{0}};\n")

@@ -1,0 +1,182 @@
+/* Built-in operators. An operator is a table that describes its arguments, and a planner that turns checked
+ * arguments into a list of launches. The C API and the Python binding share both.
+ *
+ * To add one, with norm.c as the example:
+ *  1. Declare its struct of arguments and its function in eft.h, and name it in EFT_OPERATORS below.
+ *  2. Write its kernels in kernels/FILE.py. They may import functions from that folder's other files.
+ *  3. In a C file, define `Arguments` as the struct, list its fields and write the planner.
+ *  4. Wrap it for torch as python/eft/ops/_glue.py describes.
+ *
+ * A planner runs at every call and touches no tensor's memory. It takes about a microsecond a launch. All
+ * kernels that its launches lack are then built at once, on the thread pool. */
+#ifndef EFT_OPS_OPERATOR_H
+#define EFT_OPS_OPERATOR_H
+
+#include "base/bits.h"
+#include "runtime/kernel.h"
+
+/* clang-format off */
+#define EFT_OPERATORS(X)   \
+    X(gated_norm)          \
+    X(gated_norm_backward)
+/* clang-format on */
+
+/* Describing arguments. */
+
+typedef enum {
+    FIELD_TENSOR,
+    FIELD_INTEGER /* int64_t */,
+    FIELD_REAL /* double */,
+    FIELD_FLAG /* int */
+} FieldKind;
+
+/* A tensor is by default required, only read, and of a float dtype. */
+enum { OPTIONAL = 1, WRITTEN = 2, INDICES = 4 /* int32 or int64 */ };
+
+typedef struct {
+    const char *name;
+    size_t offset;
+    FieldKind kind;
+    /* A word for each axis, as in "batch length heads". The first tensor to use a word fixes its extent,
+     * which is below 2^31. Shapes of different ranks may be offered, as in "heads|heads head_size". */
+    const char *axes;
+    unsigned traits;
+    const char *twin; /* An earlier tensor. This one is present just when that is, and has its shape. */
+} Field;
+
+#define FIELD(name, ...) \
+    { #name, offsetof(Arguments, name), __VA_ARGS__ }
+#define TENSOR_FIELD(name, axes, traits) FIELD(name, FIELD_TENSOR, axes, traits)
+#define TWIN_FIELD(name, twin, traits) FIELD(name, FIELD_TENSOR, NULL, traits, #twin)
+
+typedef struct Plan Plan;
+
+typedef struct {
+    const char *name;
+    const Field *fields; /* Ends with a zeroed one. */
+    size_t size;         /* Of the struct of arguments. */
+    eft_status (*plan)(Plan *plan, const void *arguments);
+} Operator;
+
+#define DEFINE_OPERATOR(name, fields, planner) \
+    const Operator name##_operator = {#name, fields, sizeof(eft_##name##_arguments), planner}
+
+#define AS_OPERATOR_DECLARATION(name) extern const Operator name##_operator;
+EFT_OPERATORS(AS_OPERATOR_DECLARATION)
+
+eft_status check_fields(const Operator *op, const void *arguments);
+
+/* Tensors (tensor.c). */
+
+static inline bool is_present(const eft_tensor *tensor) {
+    return tensor->dtype != EFT_ABSENT;
+}
+Dtype dtype_of(const eft_tensor *tensor);
+int64_t count_elements(const eft_tensor *tensor);
+/* Views. Each leaves an absent tensor absent. A new axis repeats the tensor, with stride 0. */
+eft_tensor insert_axis(eft_tensor tensor, int axis, int64_t extent);
+eft_tensor swap_axes(eft_tensor tensor, int a, int b);
+eft_tensor slice_axis(eft_tensor tensor, int axis, int64_t start, int64_t extent);
+
+/* Planning (plan.c). */
+
+enum { MAX_STEPS = 24, MAX_PLAN_VALUES = 768 };
+
+struct Plan {
+    Device *device;
+    CudaStream stream;
+    size_t workspace_bytes;
+    eft_status status; /* Of the first launch that could not be added. Later ones are ignored. */
+    int step_count, value_count;
+    struct Step {
+        Kernel *kernel;
+        uint32_t grid[3];
+        int first_value;
+    } steps[MAX_STEPS];
+    CpuArgument values[MAX_PLAN_VALUES];
+};
+
+/* A dense, uninitialised tensor in the workspace, as in SCRATCH(plan, EFT_FLOAT32, rows, columns). Its
+ * address means nothing until the plan runs, but views of it work. */
+eft_tensor add_scratch(Plan *plan, eft_dtype dtype, int rank, const int64_t *shape);
+#define SCRATCH(plan, dtype, ...) \
+    add_scratch(plan, dtype, COUNT_OF(((int64_t[]){__VA_ARGS__})), (int64_t[]){__VA_ARGS__})
+
+typedef struct {
+    const char *kernel; /* "FILE.function" */
+    int64_t grid[3];    /* Give all three. An empty grid compiles and runs nothing. */
+    int warps, stages;  /* 4 and 3 if left out. */
+    int max_registers;
+} Launch;
+
+typedef struct {
+    enum {
+        PASS_TENSOR,
+        PASS_NUMBER,
+        PASS_SIZE,
+        PASS_REAL,
+        PASS_CONSTANT,
+        PASS_FLAG,
+        PASS_TEXT,
+        PASS_DTYPE
+    } kind;
+    union {
+        const eft_tensor *tensor;
+        int64_t integer;
+        double real;
+        const char *text;
+    };
+} Passed;
+
+/* What a kernel's parameter receives, and what about it selects a variant.
+ *
+ * TENSOR    None if absent, else a named tuple (data, strides) for common.at. Its dtype; which strides are 1;
+ *           whether the address and all other strides are multiples of 16 bytes. If any tensor spans 2^31
+ *           elements, the kernel's addresses are computed in 64 bits.
+ * NUMBER    An integer, such as a length or a batch size. Only its sign, and whether it fits int32.
+ * SIZE      The same, and which power of two up to 16 divides it: for the mask of a contiguous axis.
+ * REAL      An fp32. Nothing.
+ * The rest are constexprs: an integer, a bool, a string and a Dtype. */
+#define TENSOR(value) ((Passed){PASS_TENSOR, .tensor = &(value)})
+#define NUMBER(value) ((Passed){PASS_NUMBER, .integer = (value)})
+#define SIZE(value) ((Passed){PASS_SIZE, .integer = (value)})
+#define REAL(value) ((Passed){PASS_REAL, .real = (value)})
+#define CONSTANT(value) ((Passed){PASS_CONSTANT, .integer = (value)})
+#define FLAG(value) ((Passed){PASS_FLAG, .integer = (value) != 0})
+#define TEXT(value) ((Passed){PASS_TEXT, .text = (value)})
+#define DTYPE(value) ((Passed){PASS_DTYPE, .integer = (value)})
+
+void add_launch(Plan *plan, const Launch *launch, const Passed *passed, int count);
+#define LAUNCH(plan, launch, ...) \
+    add_launch(plan, &(launch), (Passed[]){__VA_ARGS__}, COUNT_OF(((Passed[]){__VA_ARGS__})))
+
+/* total = parts.sum(0), in a fixed order, for a `total` of rank 1 or 2. Does nothing if it is absent. */
+void add_sum(Plan *plan, eft_tensor parts, eft_tensor total);
+
+/* How many programs the device runs side by side, counting one to a multiprocessor or thread. */
+int count_processors(const Plan *plan);
+
+static inline int64_t divide_up(int64_t size, int64_t block) {
+    return (size + block - 1) / block;
+}
+/* The least power of two that holds `size`, but within these two. */
+static inline int block_for(int64_t size, int least, int most) {
+    while (least < size && least < most)
+        least *= 2;
+    return least;
+}
+
+/* Running (run.c). */
+
+eft_status make_plan(const Operator *op, const void *arguments, Device *device, CudaStream stream,
+                     Plan *plan);
+/* Whether run_plan will have to compile. */
+bool needs_building(const Plan *plan);
+eft_status build_plan(const Plan *plan);
+/* At most once for a plan. */
+eft_status run_plan(Plan *plan, void *workspace);
+
+/* Scratch tensors begin here, where no real memory does, until run_plan moves them. */
+#define SCRATCH_BASE ((uint64_t)1 << 62)
+
+#endif

@@ -1,0 +1,146 @@
+/* Adds launches to a plan: writes each one's key and values, and finds its kernel. */
+#include "base/threads.h"
+#include "ops/library.h"
+#include "ops/operator.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { VECTOR_BYTES = 16, SCRATCH_ALIGNMENT = 256 };
+
+int count_processors(const Plan *plan) {
+    return is_gpu(plan->device) ? plan->device->multiprocessors : thread_count();
+}
+
+eft_tensor add_scratch(Plan *plan, eft_dtype dtype, int rank, const int64_t *shape) {
+    eft_tensor tensor =
+        eft_dense((void *)(uintptr_t)(SCRATCH_BASE + plan->workspace_bytes), dtype, rank, shape);
+    int64_t bytes = count_elements(&tensor) * dtype_bytes(dtype_of(&tensor));
+    plan->workspace_bytes += (size_t)divide_up(bytes, SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT;
+    return tensor;
+}
+
+/* The elements from a tensor's first address to its last, and how many of them negative strides put before
+ * `data`. */
+static int64_t measure_span(const eft_tensor *tensor, int64_t *before) {
+    int64_t span = 1;
+    *before = 0;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        int64_t reach = (tensor->shape[axis] - 1) * tensor->strides[axis];
+        span += llabs(reach);
+        *before -= reach < 0 ? reach : 0;
+    }
+    return count_elements(tensor) ? span : 0;
+}
+
+/* Where an axis has one element its stride is arbitrary, and should not select a variant. */
+static int64_t stride_of(const eft_tensor *tensor, int axis) {
+    int64_t stride = tensor->strides[axis];
+    bool is_odd = stride != (int32_t)stride || (stride == 1 && axis + 1 < tensor->rank);
+    return tensor->shape[axis] <= 1 && is_odd ? 0 : stride;
+}
+
+static bool is_aligned(const eft_tensor *tensor, int vector) {
+    bool has_unit_stride = false;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        int64_t stride = stride_of(tensor, axis);
+        if (stride != 1 && stride % vector)
+            return false;
+        has_unit_stride |= stride == 1;
+    }
+    return has_unit_stride && (uintptr_t)tensor->data % VECTOR_BYTES == 0;
+}
+
+/* The kernel learns only the sign and `divisor`, whatever else is true of this integer. */
+static void pass_integer(Plan *plan, Key *key, Dtype dtype, int64_t integer, int divisor) {
+    write_argument(key, dtype, false, (uint64_t)(integer < 0 ? -divisor : divisor),
+                   LEARN_SIGN | LEARN_SIXTEEN | LEARN_DIVISOR);
+    CpuArgument *value = &plan->values[plan->value_count++];
+    *value = (CpuArgument){0};
+    narrow_integer(dtype, integer, &value->bits);
+}
+
+static void pass_tensor(Plan *plan, Key *key, const eft_tensor *tensor, bool is_wide) {
+    if (!is_present(tensor)) {
+        write_integer(key, DATUM_NONE, 0);
+        return;
+    }
+    int bytes = dtype_bytes(dtype_of(tensor)), vector = VECTOR_BYTES / bytes;
+    bool aligned = is_aligned(tensor, vector);
+    int64_t before, span = measure_span(tensor, &before);
+    uintptr_t address = (uintptr_t)tensor->data, start = address - (uintptr_t)(before * bytes);
+    plan->values[plan->value_count++] = (CpuArgument){address, start, start + (uintptr_t)(span * bytes)};
+    write_tuple(key, 2, true);
+    write_string(key, "data", strlen("data"));
+    write_argument(key, dtype_of(tensor), true, 0, aligned ? LEARN_SIXTEEN : 0);
+    write_string(key, "strides", strlen("strides"));
+    write_tuple(key, tensor->rank, false);
+    for (int axis = 0; axis < tensor->rank; axis++)
+        if (stride_of(tensor, axis) == 1)
+            write_integer(key, DATUM_INTEGER, 1);
+        else
+            pass_integer(plan, key, is_wide ? I64 : I32, stride_of(tensor, axis), aligned ? vector : 1);
+}
+
+static void pass(Plan *plan, Key *key, Passed passed, bool is_wide) {
+    switch (passed.kind) {
+    case PASS_TENSOR: pass_tensor(plan, key, passed.tensor, is_wide); break;
+    case PASS_NUMBER:
+    case PASS_SIZE:
+        pass_integer(plan, key, dtype_of_integer(DATUM_INTEGER, passed.integer), passed.integer,
+                     passed.kind == PASS_SIZE ? 1 << trailing_zeros((uint64_t)passed.integer | 16) : 1);
+        break;
+    case PASS_REAL:
+        write_argument(key, F32, false, 0, 0);
+        plan->values[plan->value_count++] = (CpuArgument){encode_float(F32, passed.real)};
+        break;
+    case PASS_CONSTANT: write_integer(key, DATUM_INTEGER, passed.integer); break;
+    case PASS_FLAG: write_integer(key, DATUM_BOOL, passed.integer); break;
+    case PASS_TEXT: write_string(key, passed.text, strlen(passed.text)); break;
+    case PASS_DTYPE: write_type(key, scalar_type((Dtype)passed.integer)); break;
+    }
+}
+
+static eft_status add_step(Plan *plan, const Launch *launch, const Passed *passed, int count) {
+    const int64_t *grid = launch->grid;
+    if ((grid[0] | grid[1] | grid[2]) > INT32_MAX)
+        return FAIL(EFT_ERROR_ARGUMENT, "the tensors are too large: they need 2^31 programs or more");
+    if (plan->step_count == MAX_STEPS || plan->value_count + count * (1 + EFT_MAX_RANK) > MAX_PLAN_VALUES)
+        return FAIL(EFT_ERROR_INTERNAL, "the plan has no room for %s", launch->kernel);
+    Options options = DEFAULT_OPTIONS;
+    options.num_warps = launch->warps ? launch->warps : options.num_warps;
+    options.num_stages = launch->stages ? launch->stages : options.num_stages;
+    options.max_registers = launch->max_registers;
+    options.aliasing = ALIASING_NEVER;
+    int64_t before;
+    for (int i = 0; i < count; i++)
+        if (passed[i].kind == PASS_TENSOR && is_present(passed[i].tensor))
+            options.is_wide |= measure_span(passed[i].tensor, &before) > INT32_MAX;
+
+    struct Step *step = &plan->steps[plan->step_count++];
+    *step = (struct Step){NULL, {(uint32_t)grid[0], (uint32_t)grid[1], (uint32_t)grid[2]}, plan->value_count};
+    Key key;
+    open_key(&key);
+    for (int i = 0; i < count; i++)
+        pass(plan, &key, passed[i], options.is_wide);
+    eft_status status = find_variant(plan->device, launch->kernel, options, &key, count, &step->kernel);
+    close_key(&key);
+    return status;
+}
+
+void add_launch(Plan *plan, const Launch *launch, const Passed *passed, int count) {
+    if (plan->status == EFT_OK && launch->grid[0] && launch->grid[1] && launch->grid[2])
+        plan->status = add_step(plan, launch, passed, count);
+}
+
+void add_sum(Plan *plan, eft_tensor parts, eft_tensor total) {
+    enum { PARTS = 32, COLUMNS = 32 };
+    if (!is_present(&total))
+        return;
+    if (total.rank == 1)
+        parts = insert_axis(parts, 1, 1), total = insert_axis(total, 0, 1);
+    int64_t columns = total.shape[1];
+    Launch launch = {"common.sum_parts", {divide_up(total.shape[0] * columns, COLUMNS), 1, 1}};
+    LAUNCH(plan, launch, TENSOR(parts), TENSOR(total), NUMBER(parts.shape[0]), NUMBER(total.shape[0]),
+           NUMBER(columns), CONSTANT(PARTS), CONSTANT(COLUMNS));
+}

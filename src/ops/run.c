@@ -1,0 +1,71 @@
+/* From arguments to launches, and the operators' public functions. */
+#include "base/threads.h"
+#include "ops/operator.h"
+
+eft_status make_plan(const Operator *op, const void *arguments, Device *device, CudaStream stream,
+                     Plan *plan) {
+    plan->device = device, plan->stream = stream;
+    plan->workspace_bytes = 0, plan->step_count = plan->value_count = 0;
+    plan->status = EFT_OK;
+    TRY(check_fields(op, arguments));
+    TRY(op->plan(plan, arguments));
+    return plan->status;
+}
+
+bool needs_building(const Plan *plan) {
+    for (int i = 0; i < plan->step_count; i++)
+        if (plan->steps[i].kernel->state != KERNEL_LOADED)
+            return true;
+    return false;
+}
+
+static void build_step(void *plan, int64_t index, int worker) {
+    (void)worker;
+    build_kernel(((const Plan *)plan)->steps[index].kernel); /* Loading it will repeat any failure. */
+}
+
+eft_status build_plan(const Plan *plan) {
+    if (!needs_building(plan))
+        return EFT_OK;
+    parallel_for(plan->step_count, 0, build_step, (void *)plan);
+    for (int i = 0; i < plan->step_count; i++)
+        TRY(load_kernel(plan->steps[i].kernel));
+    return EFT_OK;
+}
+
+eft_status run_plan(Plan *plan, void *workspace) {
+    TRY(build_plan(plan));
+    uint64_t shift = (uintptr_t)workspace - SCRATCH_BASE;
+    for (CpuArgument *value = plan->values; value < plan->values + plan->value_count; value++)
+        if (value->storage_end >= SCRATCH_BASE)
+            *value =
+                (CpuArgument){value->bits + shift, value->storage_start + shift, value->storage_end + shift};
+    for (const struct Step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+        CpuLaunch launch = {.arguments = plan->values + step->first_value,
+                            .grid = {step->grid[0], step->grid[1], step->grid[2]}};
+        TRY(launch_kernel(step->kernel, plan->stream, &launch));
+    }
+    return EFT_OK;
+}
+
+static eft_status call_operator(const Operator *op, eft_call *call, const void *arguments) {
+    if (!call || !call->device || !arguments)
+        return FAIL(EFT_ERROR_ARGUMENT, "eft_%s needs a call with a device, and arguments", op->name);
+    Plan plan;
+    TRY(make_plan(op, arguments, call->device, call->stream, &plan));
+    size_t needed = call->workspace_needed = plan.workspace_bytes;
+    if (call->is_rehearsal)
+        return build_plan(&plan);
+    if (needed && (!call->workspace || call->workspace_bytes < needed || (uintptr_t)call->workspace % 16))
+        return FAIL(EFT_ERROR_ARGUMENT,
+                    "eft_%s needs a workspace of %zu bytes, aligned to 16, but was given %zu at %p\n"
+                    "hint: call it with is_rehearsal set, then allocate workspace_needed bytes",
+                    op->name, needed, call->workspace_bytes, call->workspace);
+    return run_plan(&plan, call->workspace);
+}
+
+#define AS_PUBLIC_FUNCTION(name)                                                     \
+    eft_status eft_##name(eft_call *call, const eft_##name##_arguments *arguments) { \
+        return call_operator(&name##_operator, call, arguments);                     \
+    }
+EFT_OPERATORS(AS_PUBLIC_FUNCTION)

@@ -1,0 +1,53 @@
+#include "ops/operator.h"
+
+eft_tensor eft_dense(void *data, eft_dtype dtype, int rank, const int64_t *shape) {
+    eft_tensor tensor = {data, dtype, rank};
+    uint64_t stride = 1; /* An absurd rank or size is for the operator to report. */
+    for (int axis = rank - 1; axis >= 0 && rank <= EFT_MAX_RANK; axis--) {
+        tensor.shape[axis] = shape[axis];
+        tensor.strides[axis] = (int64_t)stride;
+        stride *= (uint64_t)shape[axis];
+    }
+    return tensor;
+}
+
+Dtype dtype_of(const eft_tensor *tensor) {
+    static const Dtype dtypes[] = {[EFT_FLOAT32] = F32,
+                                   [EFT_FLOAT16] = F16,
+                                   [EFT_BFLOAT16] = BF16,
+                                   [EFT_INT32] = I32,
+                                   [EFT_INT64] = I64};
+    return dtypes[tensor->dtype];
+}
+
+int64_t count_elements(const eft_tensor *tensor) {
+    int64_t count = 1;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        count *= tensor->shape[axis];
+    return count;
+}
+
+eft_tensor insert_axis(eft_tensor tensor, int axis, int64_t extent) {
+    if (!is_present(&tensor))
+        return tensor;
+    for (int i = tensor.rank++; i > axis; i--)
+        tensor.shape[i] = tensor.shape[i - 1], tensor.strides[i] = tensor.strides[i - 1];
+    tensor.shape[axis] = extent, tensor.strides[axis] = 0;
+    return tensor;
+}
+
+eft_tensor swap_axes(eft_tensor tensor, int a, int b) {
+    eft_tensor swapped = tensor;
+    swapped.shape[a] = tensor.shape[b], swapped.strides[a] = tensor.strides[b];
+    swapped.shape[b] = tensor.shape[a], swapped.strides[b] = tensor.strides[a];
+    return swapped;
+}
+
+eft_tensor slice_axis(eft_tensor tensor, int axis, int64_t start, int64_t extent) {
+    if (!is_present(&tensor))
+        return tensor;
+    int64_t offset = start * tensor.strides[axis] * dtype_bytes(dtype_of(&tensor));
+    tensor.data = (void *)((uintptr_t)tensor.data + (uintptr_t)offset);
+    tensor.shape[axis] = extent;
+    return tensor;
+}
