@@ -46,13 +46,15 @@ static void add_barrier(Kernel *kernel, Touched *touched, Inst *before) {
 static void prepare_write(Kernel *kernel, Touched *touched, Inst *inst, const Allocation *target) {
     for (int i = 0; i < kernel->allocations.count; i++) {
         const Allocation *other = kernel->allocations.items[i];
-        if (touched->shared[i] && overlaps(other, target) && (other != target || inst->op != OP_COPY_ASYNC))
+        if (touched->shared[i] && overlaps(other, target) && (other != target || !is_copy(inst)))
             add_barrier(kernel, touched, inst);
     }
 }
 
 static void touch_shared(Kernel *kernel, Touched *touched, Inst *inst) {
-    if (inst->op == OP_COPY_ASYNC) {
+    if (inst->op == OP_ARRIVE || inst->op == OP_RECEIVE)
+        return;
+    if (is_copy(inst) || inst->op == OP_ARM) {
         prepare_write(kernel, touched, inst, placement_of(kernel, operand(inst, 0))->allocation);
         return;
     }
@@ -78,7 +80,7 @@ static void touch_shared(Kernel *kernel, Touched *touched, Inst *inst) {
 
 static void touch_global(Kernel *kernel, Touched *touched, Inst *inst) {
     uint64_t arguments = kernel->facts[pointers_of(inst)->id].arguments;
-    bool loads = inst->op == OP_LOAD || inst->op == OP_COPY_ASYNC, is_atomic = inst->op == OP_ATOMIC;
+    bool loads = inst->op == OP_LOAD || is_copy(inst), is_atomic = inst->op == OP_ATOMIC;
     bool accumulates = is_atomic && inst->attributes.mode == ATOMIC_ADD && !kernel->uses[result(inst)->id];
     uint64_t in_the_way =
         touched->stored | (loads ? 0 : touched->loaded) | (accumulates ? 0 : touched->accumulated);

@@ -199,10 +199,15 @@ static void anchor_leftovers(Chooser *chooser) {
 }
 
 static void place_ring(Inst *copy, void *kernel) {
-    if (copy->op != OP_COPY_ASYNC)
+    if (!is_copy(copy))
         return;
     Value *ring = operand(operand(copy, 0)->inst, 0);
     Placement *placement = placement_of(kernel, ring);
+    if (copy->op == OP_COPY_WINDOW) {
+        placement->layout = default_layout(ring->type, ((Kernel *)kernel)->thread_bits);
+        placement->swizzle = row_swizzle(ring->type, axis_bits(ring->type, ring->type.rank - 1));
+        return;
+    }
     placement->layout = access_layout(kernel, copy, NULL);
     placement->swizzle = row_swizzle(ring->type, written_axis(ring->type, &placement->layout));
 }

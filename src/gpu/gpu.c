@@ -16,7 +16,7 @@ Placement *placement_of(Kernel *kernel, const Value *value) {
 }
 
 Value *pointers_of(const Inst *inst) {
-    return operand(inst, inst->op == OP_COPY_ASYNC);
+    return operand(inst, is_copy(inst));
 }
 
 Access access_of(const Kernel *kernel, const Inst *inst) {
@@ -41,11 +41,13 @@ static void show(Kernel *kernel, const GpuOptions *options, const char *stage) {
 
 /* Returns how deep the deepest loop was pipelined. */
 static int schedule(Kernel *kernel, const GpuOptions *options, int stage_limit) {
+    kernel->facts = find_facts(kernel->function);
     legalize(kernel);
     tidy(kernel);
     show(kernel, options, "legalized.ir");
     int value_count = kernel->function->value_count,
         depth = pipeline_loops(kernel, options->num_stages, stage_limit);
+    lower_windows(kernel->function);
     if (kernel->function->value_count > value_count)
         tidy(kernel);
     show(kernel, options, "pipelined.ir");
@@ -87,9 +89,14 @@ GpuProgram compile_for_gpu(const Function *function, const GpuOptions *options) 
     /* Whatever does not fit is scheduled again: with shallower pipelines, then with dots in pieces. */
     Kernel kernel;
     for (int stage_limit = 16, thrift = 0;; stage_limit--) {
-        kernel = (Kernel){compiler,           copy_function(function),
-                          &options->target,   choose_thread_bits(function, options),
-                          options->may_alias, thrift};
+        kernel = (Kernel){compiler,
+                          copy_function(function),
+                          &options->target,
+                          choose_thread_bits(function, options),
+                          .may_alias = options->may_alias,
+                          .thrift = thrift};
+        kernel.may_use_tensor_maps =
+            options->takes_tensor_maps && has_feature(&options->target, FEATURE_BULK_COPY);
         stage_limit = schedule(&kernel, options, stage_limit);
         if (kernel.shared_bytes <= options->target.shared_bytes)
             break;
@@ -99,6 +106,10 @@ GpuProgram compile_for_gpu(const Function *function, const GpuOptions *options) 
     insert_barriers(&kernel);
     show(&kernel, options, "scheduled.ir");
     const char *entry = entry_name(function);
-    return (GpuProgram){emit_ptx(&kernel, entry, options->max_registers), entry, 1 << kernel.thread_bits,
-                        kernel.shared_bytes, kernel.reordering};
+    return (GpuProgram){emit_ptx(&kernel, entry, options->max_registers),
+                        entry,
+                        1 << kernel.thread_bits,
+                        kernel.shared_bytes,
+                        kernel.reordering,
+                        kernel.tensor_maps};
 }

@@ -10,6 +10,11 @@
  *     copy_async s, pointers, mask  starts to load into a shared tile, zeros where masked
  *     commit                        closes a group of copies
  *     await buffers...              waits for all but the last `immediate` groups, then for all threads
+ *     copy_window s, base, signal, condition, offsets...
+ *                                   starts to load by tensor map `immediate`, and arrives at the signal
+ *     arm signals, disarm signals   a buffer of mbarriers, each to expect `immediate` arrivals in a phase
+ *     arrive signal                 once for each warp
+ *     receive signal, parity        waits for that phase to end
  *     settle tiles...               waits for all but the last `immediate` warpgroup dots, which read these
  *
  * The first two operands of a dot may be shared tiles. */
@@ -38,10 +43,11 @@ typedef struct {
     Function *function;
     const Target *target;
     int thread_bits;
-    bool may_alias;
+    bool may_alias, may_use_tensor_maps;
     int thrift; /* How hard to save shared memory: 1 shares operands where they are used, and more halves
                    dots. */
     Reordering reordering;
+    TensorMaps tensor_maps;
     const Facts *facts;
     const int *uses;
     VECTOR(Placement *) placements; /* By value id. */
@@ -98,6 +104,15 @@ Layout reduced_layout(const Inst *reduce, Layout layout);
 bool is_prefetched(const Value *value);
 /* Under any permutes and reshapes. */
 Value *viewed_value(const Value *value);
+
+/* Bulk copies (tensor_map.c). */
+
+bool plan_tensor_map(const Kernel *kernel, const Inst *window, TensorMap *map);
+/* Returns its index, or -1 if the kernel has too many. */
+int add_tensor_map(Kernel *kernel, const TensorMap *map);
+static inline bool is_copy(const Inst *inst) {
+    return inst->op == OP_COPY_ASYNC || inst->op == OP_COPY_WINDOW;
+}
 
 /* Dots (dot.c). */
 

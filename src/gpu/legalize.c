@@ -1,5 +1,6 @@
 /* Rewrites, in the IR's own terms, what the later stages would otherwise need cases for. */
 #include "gpu/kernel.h"
+#include "opt/opt.h"
 
 static void require_powers_of_two(const Kernel *kernel, const Inst *inst) {
     for (int i = 0; i < inst->results.count; i++)
@@ -72,6 +73,16 @@ static void legalize_inst(Inst *inst, void *context) {
         replace_value(result(inst), legal);
 }
 
+/* A loop's windows are left for the pipeline, if the copy engine could take them. */
+static void lower_plain_window(Inst *inst, void *context) {
+    Kernel *kernel = context;
+    const Inst *owner = inst->parent->owner;
+    TensorMap map;
+    if (inst->op != OP_LOAD_WINDOW || !owner || owner->op != OP_FOR || !plan_tensor_map(kernel, inst, &map))
+        lower_window(inst, kernel->function);
+}
+
 void legalize(Kernel *kernel) {
+    visit_insts(kernel->function->body, lower_plain_window, kernel);
     visit_insts(kernel->function->body, legalize_inst, kernel);
 }

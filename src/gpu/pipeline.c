@@ -9,11 +9,17 @@
  * To find early addresses, everything in the loop that does not depend on memory is copied to run ahead, with
  * its own carried values; dead code removal then keeps what the copies need.
  *
+ * Windows go by the copy engine where there is one. Two rings of signals then stand in for the barrier: one
+ * tells that a slot is full, the other that every warp has left the iteration before. Warps may drift apart
+ * by most of an iteration, so that one's arithmetic overlaps another's dot.
+ *
  * What cannot be copied asynchronously is loaded one iteration early, into registers that the loop carries.
  */
 #include "gpu/kernel.h"
 
 enum { PREFETCH_REGISTERS = 48 };
+
+typedef enum { BY_COPY_ENGINE, BY_ASYNC_COPY, BY_REGISTERS } Route;
 
 typedef struct {
     Kernel *kernel;
@@ -21,10 +27,12 @@ typedef struct {
 } Pass;
 
 typedef struct {
-    const Kernel *kernel;
+    Kernel *kernel;
     Function *function;
     Inst *loop;
     int stages;
+    Route route;
+    Value *full, *left;   /* The signals. */
     bool *runs_ahead;     /* By value id, for values made in the loop. */
     VECTOR(Inst *) early; /* The instructions that run ahead, in order. */
     VECTOR(Inst *) loads;
@@ -38,7 +46,7 @@ static bool is_early(const Pipeline *pipeline, const Value *value) {
 }
 
 static bool can_run_ahead(const Pipeline *pipeline, const Inst *inst) {
-    bool can = has_flag(inst, PURE) && !inst->block_count && inst->op != OP_DOT;
+    bool can = has_flag(inst, PURE) && !inst->block_count && inst->op != OP_DOT && inst->op != OP_FETCH;
     for (int i = 0; can && i < inst->operands.count; i++)
         can = is_early(pipeline, operand(inst, i));
     return can;
@@ -72,11 +80,14 @@ static uint64_t arguments_of(const Kernel *kernel, const Inst *access) {
     return kernel->facts[pointers_of(access)->id].arguments;
 }
 
-static bool can_load_early(const Kernel *kernel, const Pipeline *pipeline, const Inst *inst,
-                           uint64_t written) {
-    return inst->op == OP_LOAD && !(inst->attributes.flags & FLAG_VOLATILE) &&
-           !(arguments_of(kernel, inst) & written) && is_early(pipeline, operand(inst, 0)) &&
-           is_early(pipeline, operand(inst, 1));
+static bool can_load_early(const Pipeline *pipeline, const Inst *inst, uint64_t written) {
+    bool can = (inst->op == OP_LOAD || inst->op == OP_LOAD_WINDOW) &&
+               !(inst->attributes.flags & FLAG_VOLATILE) &&
+               !(arguments_of(pipeline->kernel, inst) & written) && pipeline->kernel->uses[result(inst)->id];
+    /* What a ring's masked elements should be can be chosen late. */
+    for (int i = 0; can && i < (pipeline->route == BY_ASYNC_COPY ? 2 : inst->operands.count); i++)
+        can = is_early(pipeline, operand(inst, i));
+    return can;
 }
 
 static bool can_copy(const Kernel *kernel, const Inst *load) {
@@ -92,6 +103,34 @@ static int registers_to_load(const Kernel *kernel, const Inst *load) {
     int vector = count_bits(vector_bits(access, UINT32_MAX)),
         bytes = larger(element_bytes(access.type) << vector, 4);
     return larger((element_count(access.type) >> vector) * bytes / 4 >> kernel->thread_bits, 1);
+}
+
+static Route route_of(const Kernel *kernel, const Inst *load) {
+    return load->op == OP_LOAD_WINDOW ? BY_COPY_ENGINE
+           : can_copy(kernel, load)   ? BY_ASYNC_COPY
+                                      : BY_REGISTERS;
+}
+
+static int map_index(Kernel *kernel, const Inst *window) {
+    TensorMap map;
+    return plan_tensor_map(kernel, window, &map) ? add_tensor_map(kernel, &map) : -1;
+}
+
+static Value *signal_at(Builder *builder, Value *signals, Value *slot) {
+    return BUILD(builder, OP_SLOT, signals->type, signals, slot);
+}
+
+static void start_window(Pipeline *pipeline, Builder *builder, int index, const ValueMap *map, Value *exists,
+                         Value *slot) {
+    const Inst *window = pipeline->loads.items[index];
+    Type type = result(window)->type;
+    Value *tile = BUILD(builder, OP_SLOT, type, pipeline->rings.items[index], slot),
+          *signal = signal_at(builder, pipeline->full, slot);
+    Inst *copy =
+        build_inst(builder, OP_COPY_WINDOW, OPERANDS(tile, mapped(map, operand(window, 0)), signal, exists));
+    copy->attributes.immediate = (uint64_t)map_index(pipeline->kernel, window);
+    for (int i = window->operands.count - type.rank; i < window->operands.count; i++)
+        add_operand(pipeline->function, copy, mapped(map, operand(window, i)));
 }
 
 static void start_load(Pipeline *pipeline, Builder *builder, int index, const ValueMap *map, Value *exists,
@@ -150,8 +189,9 @@ static void issue(Pipeline *pipeline, Builder *builder, Value *index, int ahead,
         build_copy(builder, pipeline->early.items[i], &map);
     pipeline->arriving.count = 0;
     for (int i = 0; i < pipeline->loads.count; i++)
-        start_load(pipeline, builder, i, &map, exists, slot);
-    if (slot)
+        (pipeline->route == BY_COPY_ENGINE ? start_window : start_load)(pipeline, builder, i, &map, exists,
+                                                                        slot);
+    if (pipeline->route == BY_ASYNC_COPY)
         build_inst(builder, OP_COMMIT, 0, NULL);
     for (int i = 0; i < pipeline->carried.count; i++)
         carried[i] = mapped(&map, *pipeline->carried.items[i].inputs[1]);
@@ -166,7 +206,7 @@ static void read_from_ring(Function *function, Inst *load, Value *ring, Value *s
     Builder builder = builder_before(function, load);
     Type type = result(load)->type;
     Value *tile = BUILD(&builder, OP_SLOT, type, ring, slot), *value = BUILD(&builder, OP_FETCH, type, tile);
-    if (!is_constant_equal(operand(load, 2), 0))
+    if (load->op == OP_LOAD && !is_constant_equal(operand(load, 2), 0))
         value = BUILD(&builder, OP_SELECT, type, operand(load, 1), value, operand(load, 2));
     replace_value(result(load), value);
 }
@@ -213,17 +253,44 @@ static Inst *issue_point(const Pipeline *pipeline) {
     return body->first;
 }
 
+static Value *build_buffer(Builder *builder, Type type, int slots) {
+    Value *buffer = build_value(builder, OP_BUFFER, type, 0, NULL);
+    buffer->inst->attributes.immediate = (uint64_t)slots;
+    return buffer;
+}
+
+static Value *build_signals(Builder *builder, int slots, int arrivals) {
+    Value *signals = build_buffer(builder, with_axis(scalar_type(U64), 0, 1), slots);
+    build_inst(builder, OP_ARM, OPERANDS(signals))->attributes.immediate = (uint64_t)arrivals;
+    return signals;
+}
+
+/* Returns the phase, which the caller flips each time round the ring. */
+static Value *exchange_signals(Pipeline *pipeline, Builder *top, Builder *issuing, Value *slot) {
+    Builder before = builder_before(pipeline->function, pipeline->loop);
+    Value *phase = add_carried(pipeline->function, pipeline->loop, build_number(&before, 0));
+    Value *left = signal_at(top, pipeline->left, slot);
+    build_inst(top, OP_ARRIVE, OPERANDS(left));
+    build_inst(top, OP_RECEIVE, OPERANDS(signal_at(top, pipeline->full, slot), phase));
+    build_inst(issuing, OP_RECEIVE, OPERANDS(left, phase));
+    return phase;
+}
+
 static void rewrite_with_rings(Pipeline *pipeline) {
     Function *function = pipeline->function;
     Inst *loop = pipeline->loop;
     Block *body = loop->blocks[0];
     int ahead = pipeline->stages - 1, count = pipeline->carried.count;
     Value **carried = initial_values(pipeline);
-    Builder before = builder_before(function, loop);
-    for (int i = 0; i < pipeline->loads.count; i++) {
+    Builder before = builder_before(function, loop), after = builder_before(function, loop->next);
+    for (int i = 0; i < pipeline->loads.count; i++)
         PUSH(function->compiler, pipeline->rings,
-             build_value(&before, OP_BUFFER, result(pipeline->loads.items[i])->type, 0, NULL));
-        pipeline->rings.items[i]->inst->attributes.immediate = (uint64_t)pipeline->stages;
+             build_buffer(&before, result(pipeline->loads.items[i])->type, pipeline->stages));
+    if (pipeline->route == BY_COPY_ENGINE) {
+        pipeline->full = build_signals(&before, pipeline->stages, pipeline->loads.count);
+        pipeline->left =
+            build_signals(&before, pipeline->stages, 1 << (pipeline->kernel->thread_bits - LANE_BITS));
+        build_inst(&before, OP_BARRIER, 0, NULL);
     }
     for (int stage = 0; stage < ahead; stage++)
         issue(pipeline, &before, operand(loop, 0), stage, build_number(&before, stage), carried);
@@ -234,7 +301,9 @@ static void rewrite_with_rings(Pipeline *pipeline) {
         carried[i] = add_carried(function, loop, carried[i]);
     Builder top = builder_before(function, body->first), bottom = builder_before(function, body->last);
     Builder issuing = builder_before(function, issue_point(pipeline));
-    await(pipeline, top, ahead - 1);
+    Value *phase = pipeline->full ? exchange_signals(pipeline, &top, &issuing, reading) : NULL;
+    if (!phase)
+        await(pipeline, top, ahead - 1);
     issue(pipeline, &issuing, body->parameters.items[0], ahead, writing, carried);
     for (int i = 0; i < pipeline->loads.count; i++)
         read_from_ring(function, pipeline->loads.items[i], pipeline->rings.items[i], reading);
@@ -246,7 +315,12 @@ static void rewrite_with_rings(Pipeline *pipeline) {
     add_operand(function, body->last, reading);
     for (int i = 0; i < count; i++)
         add_operand(function, body->last, carried[i]);
-    await(pipeline, builder_before(function, loop->next), 0);
+    await(pipeline, after, 0);
+    if (!phase)
+        return;
+    add_operand(function, body->last, build_binary(&bottom, OP_XOR, phase, build_cast(&bottom, wraps, I32)));
+    build_inst(&after, OP_DISARM, OPERANDS(pipeline->full));
+    build_inst(&after, OP_DISARM, OPERANDS(pipeline->left));
 }
 
 typedef struct {
@@ -260,23 +334,22 @@ typedef struct {
 static void survey(Inst *inst, void *context) {
     Survey *found = context;
     found->has_dot |= inst->op == OP_DOT;
-    if (inst->op == OP_STORE || (inst->op == OP_ATOMIC && !found->kernel->uses[result(inst)->id]))
+    if (inst->op == OP_STORE || inst->op == OP_STORE_WINDOW ||
+        (inst->op == OP_ATOMIC && !found->kernel->uses[result(inst)->id]))
         found->written |= found->kernel->may_alias ? UINT64_MAX : arguments_of(found->kernel, inst);
     else
         found->has_obstacle |= has_flag(inst, WRITES_MEMORY) && inst->op != OP_YIELD && inst->op != OP_ASSUME;
 }
 
 /* Returns whether it found any loads to move. */
-static bool move_loads(Kernel *kernel, Inst *loop, int stages, uint64_t written, bool to_rings) {
-    Pipeline pipeline = {kernel, kernel->function, loop, stages};
+static bool move_loads(Kernel *kernel, Inst *loop, int stages, uint64_t written, Route route) {
+    Pipeline pipeline = {kernel, kernel->function, loop, stages, route};
     find_early(&pipeline);
     int registers = PREFETCH_REGISTERS;
     FOR_EACH_INST (inst, loop->blocks[0]) {
-        if (!can_load_early(kernel, &pipeline, inst, written) || !kernel->uses[result(inst)->id] ||
-            can_copy(kernel, inst) != to_rings)
-            continue;
-        if (!to_rings &&
-            (!is_early(&pipeline, operand(inst, 2)) || (registers -= registers_to_load(kernel, inst)) < 0))
+        if (!can_load_early(&pipeline, inst, written) || route_of(kernel, inst) != route ||
+            (route == BY_COPY_ENGINE && map_index(kernel, inst) < 0) ||
+            (route == BY_REGISTERS && (registers -= registers_to_load(kernel, inst)) < 0))
             continue;
         PUSH(kernel->compiler, pipeline.loads, inst);
         kernel->reordering.loaded |= written ? arguments_of(kernel, inst) : 0;
@@ -284,7 +357,7 @@ static bool move_loads(Kernel *kernel, Inst *loop, int stages, uint64_t written,
     }
     if (!pipeline.loads.count)
         return false;
-    (to_rings ? rewrite_with_rings : rewrite_with_registers)(&pipeline);
+    (route == BY_REGISTERS ? rewrite_with_registers : rewrite_with_rings)(&pipeline);
     refresh_block(kernel->function->body);
     kernel->facts = find_facts(kernel->function);
     kernel->uses = count_uses(kernel->function);
@@ -303,9 +376,10 @@ static void pipeline_loop(Inst *loop, void *context) {
     int stages = smaller(asked, pass->limit);
     if (asked < 2 || found.has_obstacle)
         return;
-    if (stages > 1 && move_loads(pass->kernel, loop, stages, found.written, true))
-        pass->deepest = larger(pass->deepest, stages);
-    move_loads(pass->kernel, loop, 2, found.written, false);
+    for (Route route = BY_COPY_ENGINE; route < BY_REGISTERS && stages > 1; route++)
+        if (move_loads(pass->kernel, loop, stages, found.written, route))
+            pass->deepest = larger(pass->deepest, stages);
+    move_loads(pass->kernel, loop, 2, found.written, BY_REGISTERS);
 }
 
 int pipeline_loops(Kernel *kernel, int stages, int limit) {

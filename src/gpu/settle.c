@@ -45,7 +45,7 @@ static void settle_oldest(Kernel *kernel, Flight *flight, int count, Inst *befor
 
 /* How many of the oldest dots in flight must be over before `inst`. */
 static int needed_by(const Kernel *kernel, const Flight *flight, const Inst *inst) {
-    if (is_control_flow(inst) || inst->op == OP_YIELD || inst->op == OP_AWAIT)
+    if (is_control_flow(inst) || inst->op == OP_YIELD || inst->op == OP_AWAIT || inst->op == OP_ARRIVE)
         return flight->count;
     int read = is_asynchronous(kernel, inst) && accumulates_in_place(kernel, inst) ? 2 : inst->operands.count;
     for (int count = flight->count; count > 0; count--)
@@ -71,7 +71,7 @@ static bool span_iterations(Kernel *kernel, Inst *loop) {
     Flight flight = {0};
     Inst *first_copy = NULL;
     FOR_EACH_INST (inst, loop->blocks[0]) {
-        first_copy = !first_copy && inst->op == OP_COPY_ASYNC ? inst : first_copy;
+        first_copy = !first_copy && is_copy(inst) ? inst : first_copy;
         if (is_control_flow(inst) && contains_flag(inst, COSTLY))
             return false;
         if (!is_asynchronous(kernel, inst))

@@ -138,6 +138,11 @@ enum { VARIADIC = -1 };
     X(COPY_ASYNC,   "copy_async",   3,        backend,     READS_MEMORY | WRITES_MEMORY)                      \
     X(COMMIT,       "commit",       0,        nothing,     WRITES_MEMORY)                                     \
     X(AWAIT,        "await",        VARIADIC, nothing,     WRITES_MEMORY)                                     \
+    X(COPY_WINDOW,  "copy_window",  VARIADIC, nothing,     READS_MEMORY | WRITES_MEMORY)                      \
+    X(ARM,          "arm",          1,        nothing,     WRITES_MEMORY)                                     \
+    X(DISARM,       "disarm",       1,        nothing,     WRITES_MEMORY)                                     \
+    X(ARRIVE,       "arrive",       1,        nothing,     WRITES_MEMORY)                                     \
+    X(RECEIVE,      "receive",      2,        nothing,     WRITES_MEMORY)                                     \
     X(SETTLE,       "settle",       VARIADIC, nothing,     WRITES_MEMORY)
 /* clang-format on */
 

@@ -6,9 +6,13 @@
 
 /* All of the below, in the order that both back ends want. */
 void optimize(Function *function);
+/* The same but for lower_windows, for a back end with a better way to load some of them. */
+void optimize_keeping_windows(Function *function);
 
 /* Turns each window access into a masked access through a tile of pointers. */
 void lower_windows(Function *function);
+/* The same for one instruction, if it is a window access. */
+void lower_window(Inst *inst, void *function);
 /* Folds constants, applies identities, merges equal instructions and does arithmetic before broadcasts. */
 void simplify(Function *function);
 /* Rewrites tiles of pointers as a scalar base plus a tile of offsets, so that a loop which moves the tile

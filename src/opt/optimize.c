@@ -2,6 +2,10 @@
 
 void optimize(Function *function) {
     lower_windows(function);
+    optimize_keeping_windows(function);
+}
+
+void optimize_keeping_windows(Function *function) {
     simplify(function);
     remove_dead_code(function);
     split_pointers(function);

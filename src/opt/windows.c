@@ -34,7 +34,7 @@ static Access spell_out(Builder *builder, const Inst *inst, Type tile) {
     return (Access){build_binary(builder, OP_OFFSET, base, distances), mask};
 }
 
-static void lower_window(Inst *inst, void *function) {
+void lower_window(Inst *inst, void *function) {
     if (inst->op != OP_LOAD_WINDOW && inst->op != OP_STORE_WINDOW)
         return;
     Builder builder = builder_before(function, inst);

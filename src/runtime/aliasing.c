@@ -1,5 +1,6 @@
 /* A GPU kernel is first compiled as if its arguments did not share memory, so that a loop can load ahead of
- * its own stores. A launch for which that could matter gets a second kernel that assumes nothing. */
+ * its own stores. A launch for which that could matter, or whose tensor maps cannot be encoded, gets a second
+ * kernel that assumes nothing. */
 #include "runtime/kernel.h"
 
 static bool is_among(uint64_t parameters, int index) {

@@ -24,6 +24,7 @@ typedef struct {
     uint64_t cubin_size, entry_size, ptx_size;
     int32_t threads, shared_bytes;
     Reordering reordering;
+    TensorMaps tensor_maps;
 } Header;
 
 static size_t storage_size(const Header *header) {
@@ -37,7 +38,8 @@ static Binary unpack(char *storage) {
                           .entry = entry,
                           .threads = header->threads,
                           .shared_bytes = header->shared_bytes,
-                          .reordering = header->reordering};
+                          .reordering = header->reordering,
+                          .tensor_maps = header->tensor_maps};
     return (Binary){program, cubin, header->cubin_size, storage};
 }
 
@@ -47,7 +49,8 @@ bool pack_binary(const GpuProgram *program, const void *cubin, size_t cubin_size
                      .ptx_size = strlen(program->ptx) + 1,
                      .threads = program->threads,
                      .shared_bytes = program->shared_bytes,
-                     .reordering = program->reordering};
+                     .reordering = program->reordering,
+                     .tensor_maps = program->tensor_maps};
     char *storage = malloc(storage_size(&header));
     if (!storage)
         return false;

@@ -70,6 +70,8 @@ static eft_status find_calls(void *library, const char *path) {
                         path, symbols[i].name);
         memcpy((char *)&driver + symbols[i].offset, &call, sizeof call);
     }
+    void *encode = dlsym(library, "cuTensorMapEncodeTiled");
+    memcpy(&driver.cuTensorMapEncodeTiled, &encode, sizeof encode);
     return EFT_OK;
 }
 

@@ -1,4 +1,5 @@
-/* NVIDIA's driver, opened at first use. These are all the calls that eft makes; CUDA 10.2 has every one. */
+/* NVIDIA's driver, opened at first use. These are all the calls that eft makes; CUDA 10.2 has those in the
+ * table. */
 #ifndef EFT_RUNTIME_DRIVER_H
 #define EFT_RUNTIME_DRIVER_H
 
@@ -57,6 +58,11 @@ typedef void *CudaContext, *CudaModule, *CudaFunction, *CudaStream, *CudaEvent, 
     CudaResult(*name) parameters; // NOLINT(bugprone-macro-parentheses)
 typedef struct {
     EFT_DRIVER_CALLS(AS_MEMBER)
+    /* From CUDA 12.0 on; else NULL. */
+    CudaResult (*cuTensorMapEncodeTiled)(void *map, int type, uint32_t rank, void *base,
+                                         const uint64_t *extents, const uint64_t *strides,
+                                         const uint32_t *box, const uint32_t *steps, int interleave,
+                                         int swizzle, int promotion, int fill);
     int version; /* 12040 for CUDA 12.4. */
     int gpu_count;
 } Driver;

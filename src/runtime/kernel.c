@@ -138,7 +138,7 @@ static void generate(Compiler *compiler, void *context) {
     (void)compiler;
     Job *job = context;
     Kernel *kernel = job->kernel;
-    optimize(kernel->function);
+    (is_gpu(kernel->device) ? optimize_keeping_windows : optimize)(kernel->function);
     inspect(kernel, "optimized.ir");
     if (!is_gpu(kernel->device)) {
         kernel->cpu_program = plan_cpu_program(kernel->function);
@@ -149,6 +149,8 @@ static void generate(Compiler *compiler, void *context) {
                           .num_stages = larger(kernel->options.num_stages, 1),
                           .max_registers = kernel->options.max_registers,
                           .may_alias = kernel->options.aliasing == ALIASING_ANY,
+                          .takes_tensor_maps =
+                              driver.cuTensorMapEncodeTiled && kernel->options.aliasing != ALIASING_ANY,
                           .observe = kernel->dump_prefix ? observe : NULL,
                           .context = kernel};
     job->program = compile_for_gpu(kernel->function, &options);

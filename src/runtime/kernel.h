@@ -99,6 +99,11 @@ eft_status load_binary(Kernel *kernel);
  * not NULL, does to its IR. */
 eft_status load_derived_kernel(Kernel *parent, Options options, void (*rewrite)(Function *),
                                Kernel **derived);
+typedef struct {
+    _Alignas(64) char bytes[128];
+} EncodedMap;
+/* False for a tensor that the copy engine cannot describe, such as an empty one. */
+bool encode_tensor_maps(const Kernel *kernel, const CpuArgument *arguments, EncodedMap *encoded);
 bool needs_cautious_kernel(const Kernel *kernel, const CpuArgument *arguments);
 eft_status launch_cautiously(Kernel *kernel, CudaStream stream, const CpuLaunch *launch);
 eft_status launch_in_slices(Kernel *kernel, CudaStream stream, const CpuLaunch *launch);

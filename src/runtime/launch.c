@@ -66,13 +66,17 @@ static eft_status launch_on_gpu(Kernel *kernel, CudaStream stream, const CpuLaun
     const uint32_t *grid = launch->grid;
     if (grid[1] > MAX_GRID_HEIGHT || grid[2] > MAX_GRID_HEIGHT)
         return launch_in_slices(kernel, stream, launch);
-    if (needs_cautious_kernel(kernel, launch->arguments))
+    EncodedMap maps[MAX_TENSOR_MAPS];
+    if (needs_cautious_kernel(kernel, launch->arguments) ||
+        !encode_tensor_maps(kernel, launch->arguments, maps))
         return launch_cautiously(kernel, stream, launch);
     /* The driver reads as many bytes of each as it needs, and every host of a GPU is little-endian. */
-    void *parameters[MAX_ARGUMENTS];
+    void *parameters[MAX_ARGUMENTS + MAX_TENSOR_MAPS];
     for (int i = 0; i < kernel->slot_count; i++)
         parameters[i] = (void *)&launch->arguments[i].bits;
     const GpuProgram *program = &kernel->binary.program;
+    for (int i = 0; i < program->tensor_maps.count; i++)
+        parameters[kernel->slot_count + i] = &maps[i];
     eft_status status;
     CALL_ON_GPU(status, kernel->device,
                 cuLaunchKernel(kernel->entry, grid[0], grid[1], grid[2], (unsigned)program->threads, 1, 1,

@@ -70,7 +70,7 @@ static Scalar *is_within(const Emitter *emitter, const Inst *loop, Scalar *index
 }
 
 static void note_heavy(Inst *inst, void *is_heavy) {
-    *(bool *)is_heavy |= inst->op == OP_DOT || inst->op == OP_AWAIT;
+    *(bool *)is_heavy |= inst->op == OP_DOT || is_copy(inst);
 }
 
 void emit_for(Emitter *emitter, const Inst *loop) {

@@ -153,7 +153,9 @@ void emit_inst(Emitter *emitter, const Inst *inst) {
         [OP_LOAD] = emit_load,       [OP_STORE] = emit_store,    [OP_ATOMIC] = emit_atomic,
         [OP_FOR] = emit_for,         [OP_WHILE] = emit_while,    [OP_IF] = emit_if,
         [OP_CONVERT] = emit_convert, [OP_SHARE] = emit_share,    [OP_FETCH] = emit_fetch,
-        [OP_COPY_ASYNC] = emit_copy, [OP_AWAIT] = emit_await,
+        [OP_COPY_ASYNC] = emit_copy, [OP_AWAIT] = emit_await,    [OP_COPY_WINDOW] = emit_window_copy,
+        [OP_ARM] = emit_arm,         [OP_DISARM] = emit_disarm,  [OP_ARRIVE] = emit_arrive,
+        [OP_RECEIVE] = emit_receive,
     };
     if (emitters[inst->op])
         emitters[inst->op](emitter, inst);
@@ -193,6 +195,8 @@ static void print_header(const Emitter *emitter, const char *entry, int max_regi
     for (int i = 0; i < parameters->count; i++)
         append_format(text, "%s\n\t.param .u%d $a%d", i ? "," : "",
                       8 * element_bytes(parameters->items[i]->type), i);
+    for (int i = 0; i < kernel->tensor_maps.count; i++)
+        append_format(text, ",\n\t.param .align 64 .b8 $m%d[128]", i);
     append_format(text, "\n)\n.reqntid %d\n", 1 << kernel->thread_bits);
     if (max_registers)
         append_format(text, ".maxnreg %d\n", max_registers);
