@@ -94,7 +94,20 @@ static void touch_global(Kernel *kernel, Touched *touched, Inst *inst) {
 
 static void walk_block(Kernel *kernel, Touched *touched, Block *block);
 
-static void walk_control_flow(Kernel *kernel, Touched *touched, const Inst *inst) {
+/* What is written before a loop needs one barrier, not one in each iteration. */
+static void enter_loop(Kernel *kernel, Touched *touched, Inst *loop) {
+    bool is_written = touched->stored && contains_flag(loop, READS_MEMORY);
+    for (int i = 0; i < kernel->allocations.count; i++)
+        is_written |= touched->shared[i] & WRITTEN;
+    FOR_EACH_INST (inst, loop->blocks[0])
+        is_written &= inst->op != OP_AWAIT;
+    if (is_written)
+        add_barrier(kernel, touched, loop);
+}
+
+static void walk_control_flow(Kernel *kernel, Touched *touched, Inst *inst) {
+    if (inst->op != OP_IF)
+        enter_loop(kernel, touched, inst);
     for (bool again = true; again;) {
         Touched other = copy_touched(kernel, touched);
         walk_block(kernel, &other, inst->blocks[0]);

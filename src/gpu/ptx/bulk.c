@@ -45,6 +45,7 @@ void emit_receive(Emitter *emitter, const Inst *inst) {
     perform(code, "@!$x bra L$d", is_over, again);
 }
 
+/* Only the first warp enters, and elects a lane: the assembler then knows that the operands are uniform. */
 void emit_window_copy(Emitter *emitter, const Inst *inst) {
     Code *code = emitter->code;
     use_feature(code, FEATURE_BULK_COPY);
@@ -52,7 +53,12 @@ void emit_window_copy(Emitter *emitter, const Inst *inst) {
     Type type = operand(inst, 0)->type;
     int bytes = element_count(type) * element_bytes(type), boxes = type.shape[type.rank - 1] / map->box[0];
     Scalar *signal = scalar_of(emitter, operand(inst, 2)), *coordinates[MAX_MAP_RANK];
-    Scalar *copies = bitwise(code, OP_AND, scalar_of(emitter, operand(inst, 3)), is_first_thread(emitter));
+    Scalar *passes = with_mask(code, OP_XOR, scalar_of(emitter, operand(inst, 3)), 1),
+           *copies = new_register(code, PRED);
+    int done = new_label(code);
+    perform(code, "$gbra.uni L$d", bitwise(code, OP_OR, passes, is_nonzero(code, emitter->warp)), done);
+    open_region(code);
+    perform(code, "elect.sync _|$x, -1", copies);
     Scalar *name = compute(code, B64, "mov.u64 $r, $sm$d", "$", (int)inst->attributes.immediate);
     name = compute(code, B64, "cvta.param.u64 $r, $x", name);
     for (int place = 0; place < map->rank; place++)
@@ -67,4 +73,6 @@ void emit_window_copy(Emitter *emitter, const Inst *inst) {
             map->rank, coordinates, signal);
         coordinates[0] = plus_number(code, coordinates[0], map->box[0]);
     }
+    close_region(code);
+    place_label(code, done);
 }

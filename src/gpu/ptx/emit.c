@@ -209,8 +209,8 @@ const char *emit_ptx(Kernel *kernel, const char *entry, int max_registers) {
     emitter.thread = compute(&code, B32, "mov.u32 $r, %tid.x");
     emitter.shared_base = compute(&code, B32, "mov.u32 $r, $s", "$shared");
     /* The shuffle shows the assembler that a whole warp agrees, so that it can use uniform registers. */
-    emitter.warpgroup = shuffle_scalar(&code, scalar_type(U32), shifted(&code, emitter.thread, -7), "idx",
-                                       literal(&code, B32, 0));
+    emitter.warp = shuffle_scalar(&code, scalar_type(U32), shifted(&code, emitter.thread, -LANE_BITS), "idx",
+                                  literal(&code, B32, 0));
     load_parameters(&emitter, &kernel->function->body->parameters);
     emit_block(&emitter, kernel->function->body);
     Text text = {compiler};

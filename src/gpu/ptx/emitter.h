@@ -24,7 +24,7 @@ typedef struct {
     Code *code;
     Kernel *kernel;
     Fragment *values; /* By value id. That of a shared tile has one item, its address. */
-    Scalar *thread, *warpgroup, *shared_base;
+    Scalar *thread, *warp, *shared_base;
     const Inst *scratch_user; /* The last instruction that passed anything through its scratch memory. */
 } Emitter;
 

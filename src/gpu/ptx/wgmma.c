@@ -21,10 +21,10 @@ static uint32_t plain_offset(const SharedTile *tile, uint32_t index) {
 
 static Scalar *group_offset(const Emitter *emitter, const SharedTile *tile, const Layout *layout) {
     Code *code = emitter->code;
-    uint32_t columns[MAX_THREAD_BITS - GROUP_THREAD_BITS];
-    for (int i = 0; i < COUNT_OF(columns); i++)
-        columns[i] = plain_offset(tile, layout->threads[GROUP_THREAD_BITS + i]);
-    return through_matrix(code, emitter->warpgroup, columns, COUNT_OF(columns));
+    uint32_t columns[MAX_THREAD_BITS - LANE_BITS] = {0};
+    for (int i = GROUP_THREAD_BITS; i < MAX_THREAD_BITS; i++)
+        columns[i - LANE_BITS] = plain_offset(tile, layout->threads[i]);
+    return through_matrix(code, emitter->warp, columns, COUNT_OF(columns));
 }
 
 static Matrix describe(const Emitter *emitter, const Inst *dot, const DotPlan *plan, int side) {
