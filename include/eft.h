@@ -141,6 +141,47 @@ typedef struct {
     size_t workspace_needed;
 } eft_call;
 
+/* Mamba2's scan, h[t] = exp(dt[t] A) h[t-1] + dt[t] x[t] B[t] and y[t] = (h[t] C[t] + D x[t]) silu(z[t]).
+ * Bi-Mamba2's adds the same scan from the last token to the first. See docs/scans.md. */
+typedef struct {
+    eft_tensor x;    /* (batch, length, heads, head_size) */
+    eft_tensor dt;   /* (batch, length, heads) */
+    eft_tensor A;    /* (heads) */
+    eft_tensor B, C; /* (batch, length, groups, state_size) */
+    /* The rest are optional. */
+    eft_tensor D;                                      /* (heads) or (heads, head_size) */
+    eft_tensor z;                                      /* Like x. */
+    eft_tensor dt_bias;                                /* (heads) */
+    eft_tensor initial_states, reverse_initial_states; /* (batch, heads, head_size, state_size) */
+    /* A packed sequence begins wherever seq_idx changes, and at each entry of cu_seqlens. The latter needs a
+     * batch of 1, and must rise from 0 to the length: otherwise the results are unspecified. */
+    eft_tensor seq_idx;    /* (batch, length) */
+    eft_tensor cu_seqlens; /* (sequences + 1) */
+    /* dt gets its bias, then softplus, then these limits, which are 0 and infinity without has_dt_limit. */
+    int dt_softplus, has_dt_limit;
+    double dt_min, dt_max;
+    int is_bidirectional;
+    int allow_tf32; /* For products in fp32. */
+} eft_scan_inputs;
+
+typedef struct {
+    eft_scan_inputs inputs;
+    /* Outputs. All but y are optional. */
+    eft_tensor y;                                  /* Like x. */
+    eft_tensor final_states, reverse_final_states; /* Like initial_states. */
+    eft_tensor varlen_states; /* (sequences, heads, head_size, state_size): the state that each ends in. */
+} eft_chunk_scan_arguments;
+EFT_API eft_status eft_chunk_scan(eft_call *call, const eft_chunk_scan_arguments *arguments);
+
+typedef struct {
+    eft_scan_inputs inputs;
+    eft_tensor dy, dfinal_states, dreverse_final_states; /* The last two are optional. */
+    /* Outputs, one for each of those inputs that is present. */
+    eft_tensor dx, ddt, dA, dB, dC, dD, dz, ddt_bias, dinitial_states, dreverse_initial_states;
+} eft_chunk_scan_backward_arguments;
+EFT_API eft_status eft_chunk_scan_backward(eft_call *call,
+                                           const eft_chunk_scan_backward_arguments *arguments);
+
 /* y = rms_norm(x * silu(z)) * weight + bias, or with norm_before_gate (rms_norm(x) * weight + bias) *
  * silu(z). Each run of group_size channels is normalised on its own; 0 means all of them. */
 typedef struct {

@@ -95,11 +95,13 @@ static bool run_operator(const Operator *op, const void *arguments, int device_i
         workspace = PyObject_CallFunction(allocate_workspace, "in", device_index, plan.workspace_bytes);
         if (!workspace || !take_address(PyObject_CallMethodNoArgs(workspace, names.data_ptr), &address)) {
             Py_XDECREF(workspace);
+            close_plan(&plan);
             return false;
         }
     }
     eft_status status;
     WITHOUT_GIL(status, run_plan(&plan, address));
+    close_plan(&plan);
     bool is_done = check(status);
     Py_XDECREF(workspace);
     return is_done;

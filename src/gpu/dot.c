@@ -8,7 +8,7 @@
 
 static bool fills_warpgroup(const Kernel *kernel, Type sum) {
     return has_feature(kernel->target, FEATURE_WGMMA) && kernel->thread_bits >= LANE_BITS + 2 &&
-           sum.rank == 2 && sum.shape[0] >= 64 && sum.shape[1] >= 16;
+           sum.shape[sum.rank - 2] >= 64 && sum.shape[sum.rank - 1] >= 16;
 }
 
 /* How many bytes of K one instruction takes, or 0 if tensor cores cannot be used. */
@@ -76,10 +76,10 @@ static Layout warpgroup_layout(const DotPlan *plan, int thread_bits) {
     Layout layout = fragment_layout(plan);
     for (int i = LANE_BITS + 2; i < thread_bits; i++) {
         uint32_t free = ~(layout.registers | held_by(&layout, 0, i));
-        layout.threads[i] =
-            plan->rows & free ? lowest_bit(plan->rows & free) : highest_bit(plan->columns & free);
+        uint32_t whole = (plan->batch[2] | plan->rows) & free;
+        layout.threads[i] = whole ? lowest_bit(whole) : highest_bit(plan->columns & free);
     }
-    return completed(layout, plan->rows | plan->columns);
+    return completed(layout, plan->batch[2] | plan->rows | plan->columns);
 }
 
 Layout accumulator_layout(const Kernel *kernel, const Inst *dot, bool by_rows) {

@@ -17,6 +17,8 @@
 
 /* clang-format off */
 #define EFT_OPERATORS(X)   \
+    X(chunk_scan)          \
+    X(chunk_scan_backward) \
     X(gated_norm)          \
     X(gated_norm_backward)
 /* clang-format on */
@@ -80,20 +82,18 @@ eft_tensor slice_axis(eft_tensor tensor, int axis, int64_t start, int64_t extent
 
 /* Planning (plan.c). */
 
-enum { MAX_STEPS = 24, MAX_PLAN_VALUES = 768 };
-
 struct Plan {
     Device *device;
     CudaStream stream;
     size_t workspace_bytes;
     eft_status status; /* Of the first launch that could not be added. Later ones are ignored. */
-    int step_count, value_count;
+    int step_count, value_count, step_room, value_room;
     struct Step {
         Kernel *kernel;
         uint32_t grid[3];
         int first_value;
-    } steps[MAX_STEPS];
-    CpuArgument values[MAX_PLAN_VALUES];
+    } * steps;
+    CpuArgument *values;
 };
 
 /* A dense, uninitialised tensor in the workspace, as in SCRATCH(plan, EFT_FLOAT32, rows, columns). Its
@@ -112,6 +112,8 @@ typedef struct {
 typedef struct {
     enum {
         PASS_TENSOR,
+        PASS_ADDRESS,
+        PASS_TUPLE,
         PASS_NUMBER,
         PASS_SIZE,
         PASS_REAL,
@@ -133,11 +135,15 @@ typedef struct {
  * TENSOR    None if absent, else a named tuple (data, strides) for common.at. Its dtype; which strides are 1;
  *           whether the address and all other strides are multiples of 16 bytes. If any tensor spans 2^31
  *           elements, the kernel's addresses are computed in 64 bits.
+ * ADDRESS   None if absent, else a bare pointer to aligned scratch, which the kernel must index in 64 bits.
+ * TUPLE     Gathers this many of the arguments that follow. Tuples do not nest.
  * NUMBER    An integer, such as a length or a batch size. Only its sign, and whether it fits int32.
  * SIZE      The same, and which power of two up to 16 divides it: for the mask of a contiguous axis.
  * REAL      An fp32. Nothing.
  * The rest are constexprs: an integer, a bool, a string and a Dtype. */
 #define TENSOR(value) ((Passed){PASS_TENSOR, .tensor = &(value)})
+#define ADDRESS(value) ((Passed){PASS_ADDRESS, .tensor = &(value)})
+#define TUPLE(count) ((Passed){PASS_TUPLE, .integer = (count)})
 #define NUMBER(value) ((Passed){PASS_NUMBER, .integer = (value)})
 #define SIZE(value) ((Passed){PASS_SIZE, .integer = (value)})
 #define REAL(value) ((Passed){PASS_REAL, .real = (value)})
@@ -168,8 +174,10 @@ static inline int block_for(int64_t size, int least, int most) {
 
 /* Running (run.c). */
 
+/* On EFT_OK the caller must close the plan. */
 eft_status make_plan(const Operator *op, const void *arguments, Device *device, CudaStream stream,
                      Plan *plan);
+void close_plan(Plan *plan);
 /* Whether run_plan will have to compile. */
 bool needs_building(const Plan *plan);
 eft_status build_plan(const Plan *plan);

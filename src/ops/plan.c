@@ -60,16 +60,29 @@ static void pass_integer(Plan *plan, Key *key, Dtype dtype, int64_t integer, int
     narrow_integer(dtype, integer, &value->bits);
 }
 
+static void add_pointer(Plan *plan, const eft_tensor *tensor) {
+    int64_t before, span = measure_span(tensor, &before), bytes = dtype_bytes(dtype_of(tensor));
+    uintptr_t address = (uintptr_t)tensor->data, start = address - (uintptr_t)(before * bytes);
+    plan->values[plan->value_count++] = (CpuArgument){address, start, start + (uintptr_t)(span * bytes)};
+}
+
+static void pass_address(Plan *plan, Key *key, const eft_tensor *tensor) {
+    if (!is_present(tensor)) {
+        write_integer(key, DATUM_NONE, 0);
+        return;
+    }
+    add_pointer(plan, tensor);
+    write_argument(key, dtype_of(tensor), true, 0, LEARN_SIXTEEN);
+}
+
 static void pass_tensor(Plan *plan, Key *key, const eft_tensor *tensor, bool is_wide) {
     if (!is_present(tensor)) {
         write_integer(key, DATUM_NONE, 0);
         return;
     }
-    int bytes = dtype_bytes(dtype_of(tensor)), vector = VECTOR_BYTES / bytes;
+    int vector = VECTOR_BYTES / dtype_bytes(dtype_of(tensor));
     bool aligned = is_aligned(tensor, vector);
-    int64_t before, span = measure_span(tensor, &before);
-    uintptr_t address = (uintptr_t)tensor->data, start = address - (uintptr_t)(before * bytes);
-    plan->values[plan->value_count++] = (CpuArgument){address, start, start + (uintptr_t)(span * bytes)};
+    add_pointer(plan, tensor);
     write_tuple(key, 2, true);
     write_string(key, "data", strlen("data"));
     write_argument(key, dtype_of(tensor), true, 0, aligned ? LEARN_SIXTEEN : 0);
@@ -85,6 +98,8 @@ static void pass_tensor(Plan *plan, Key *key, const eft_tensor *tensor, bool is_
 static void pass(Plan *plan, Key *key, Passed passed, bool is_wide) {
     switch (passed.kind) {
     case PASS_TENSOR: pass_tensor(plan, key, passed.tensor, is_wide); break;
+    case PASS_ADDRESS: pass_address(plan, key, passed.tensor); break;
+    case PASS_TUPLE: write_tuple(key, (int)passed.integer, false); break;
     case PASS_NUMBER:
     case PASS_SIZE:
         pass_integer(plan, key, dtype_of_integer(DATUM_INTEGER, passed.integer), passed.integer,
@@ -101,12 +116,29 @@ static void pass(Plan *plan, Key *key, Passed passed, bool is_wide) {
     }
 }
 
+/* Returns `items`, or a larger copy if they lack the room, or NULL if there is no memory for that. */
+static void *with_room(void *items, int *room, int64_t count, size_t item_size) {
+    if (count <= *room)
+        return items;
+    void *grown = count < INT32_MAX / 4 ? realloc(items, (size_t)(4 * count) * item_size) : NULL;
+    *room = grown ? (int)(4 * count) : *room;
+    return grown;
+}
+
+static eft_status grow_plan(Plan *plan, int value_count) {
+    struct Step *steps = with_room(plan->steps, &plan->step_room, plan->step_count + 1, sizeof *steps);
+    plan->steps = steps ? steps : plan->steps;
+    CpuArgument *values =
+        with_room(plan->values, &plan->value_room, plan->value_count + value_count, sizeof *values);
+    plan->values = values ? values : plan->values;
+    return steps && values ? EFT_OK : FAIL_FOR_MEMORY();
+}
+
 static eft_status add_step(Plan *plan, const Launch *launch, const Passed *passed, int count) {
     const int64_t *grid = launch->grid;
     if ((grid[0] | grid[1] | grid[2]) > INT32_MAX)
         return FAIL(EFT_ERROR_ARGUMENT, "the tensors are too large: they need 2^31 programs or more");
-    if (plan->step_count == MAX_STEPS || plan->value_count + count * (1 + EFT_MAX_RANK) > MAX_PLAN_VALUES)
-        return FAIL(EFT_ERROR_INTERNAL, "the plan has no room for %s", launch->kernel);
+    TRY(grow_plan(plan, count * (1 + EFT_MAX_RANK)));
     Options options = DEFAULT_OPTIONS;
     options.num_warps = launch->warps ? launch->warps : options.num_warps;
     options.num_stages = launch->stages ? launch->stages : options.num_stages;
@@ -121,9 +153,12 @@ static eft_status add_step(Plan *plan, const Launch *launch, const Passed *passe
     *step = (struct Step){NULL, {(uint32_t)grid[0], (uint32_t)grid[1], (uint32_t)grid[2]}, plan->value_count};
     Key key;
     open_key(&key);
-    for (int i = 0; i < count; i++)
+    int parameters = count;
+    for (int i = 0; i < count; i++) {
         pass(plan, &key, passed[i], options.is_wide);
-    eft_status status = find_variant(plan->device, launch->kernel, options, &key, count, &step->kernel);
+        parameters -= passed[i].kind == PASS_TUPLE ? (int)passed[i].integer : 0;
+    }
+    eft_status status = find_variant(plan->device, launch->kernel, options, &key, parameters, &step->kernel);
     close_key(&key);
     return status;
 }

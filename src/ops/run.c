@@ -2,14 +2,22 @@
 #include "base/threads.h"
 #include "ops/operator.h"
 
+#include <stdlib.h>
+
 eft_status make_plan(const Operator *op, const void *arguments, Device *device, CudaStream stream,
                      Plan *plan) {
-    plan->device = device, plan->stream = stream;
-    plan->workspace_bytes = 0, plan->step_count = plan->value_count = 0;
-    plan->status = EFT_OK;
+    *plan = (Plan){device, stream};
     TRY(check_fields(op, arguments));
-    TRY(op->plan(plan, arguments));
-    return plan->status;
+    eft_status status = op->plan(plan, arguments);
+    status = status == EFT_OK ? plan->status : status;
+    if (status != EFT_OK)
+        close_plan(plan);
+    return status;
+}
+
+void close_plan(Plan *plan) {
+    free(plan->steps);
+    free(plan->values);
 }
 
 bool needs_building(const Plan *plan) {
@@ -21,7 +29,11 @@ bool needs_building(const Plan *plan) {
 
 static void build_step(void *plan, int64_t index, int worker) {
     (void)worker;
-    build_kernel(((const Plan *)plan)->steps[index].kernel); /* Loading it will repeat any failure. */
+    const struct Step *steps = ((const Plan *)plan)->steps, *first = steps;
+    while (first->kernel != steps[index].kernel)
+        first++;
+    if (first == steps + index)
+        build_kernel(first->kernel); /* Loading it will repeat any failure. */
 }
 
 eft_status build_plan(const Plan *plan) {
@@ -48,20 +60,26 @@ eft_status run_plan(Plan *plan, void *workspace) {
     return EFT_OK;
 }
 
-static eft_status call_operator(const Operator *op, eft_call *call, const void *arguments) {
-    if (!call || !call->device || !arguments)
-        return FAIL(EFT_ERROR_ARGUMENT, "eft_%s needs a call with a device, and arguments", op->name);
-    Plan plan;
-    TRY(make_plan(op, arguments, call->device, call->stream, &plan));
-    size_t needed = call->workspace_needed = plan.workspace_bytes;
+static eft_status follow_plan(const Operator *op, eft_call *call, Plan *plan) {
+    size_t needed = call->workspace_needed = plan->workspace_bytes;
     if (call->is_rehearsal)
-        return build_plan(&plan);
+        return build_plan(plan);
     if (needed && (!call->workspace || call->workspace_bytes < needed || (uintptr_t)call->workspace % 16))
         return FAIL(EFT_ERROR_ARGUMENT,
                     "eft_%s needs a workspace of %zu bytes, aligned to 16, but was given %zu at %p\n"
                     "hint: call it with is_rehearsal set, then allocate workspace_needed bytes",
                     op->name, needed, call->workspace_bytes, call->workspace);
-    return run_plan(&plan, call->workspace);
+    return run_plan(plan, call->workspace);
+}
+
+static eft_status call_operator(const Operator *op, eft_call *call, const void *arguments) {
+    if (!call || !call->device || !arguments)
+        return FAIL(EFT_ERROR_ARGUMENT, "eft_%s needs a call with a device, and arguments", op->name);
+    Plan plan;
+    TRY(make_plan(op, arguments, call->device, call->stream, &plan));
+    eft_status status = follow_plan(op, call, &plan);
+    close_plan(&plan);
+    return status;
 }
 
 #define AS_PUBLIC_FUNCTION(name)                                                     \

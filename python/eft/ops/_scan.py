@@ -1,0 +1,158 @@
+"""The chunked scans of Mamba2 and Bi-Mamba2."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._glue import allows_tf32, gradient, like, operator, sizes
+
+_DIFFERENTIABLE = ("x", "dt", "A", "B", "C", "D", "z", "dt_bias", "initial_states", "reverse_initial_states")
+_INPUTS = (*_DIFFERENTIABLE, "seq_idx", "cu_seqlens", "dt_softplus", "dt_min", "dt_max", "is_bidirectional")
+
+
+def _name_inputs(*inputs: Any) -> dict[str, Any]:
+    return dict(zip(_INPUTS, inputs), has_dt_limit=True, allow_tf32=allows_tf32())
+
+
+def _check_boundaries(cu_seqlens: Tensor, length: int) -> None:
+    """This waits for the device, which a graph capture forbids. The kernels stay in bounds regardless."""
+    if cu_seqlens.is_cuda and torch.cuda.is_current_stream_capturing():
+        return
+    bounds = cu_seqlens.tolist()
+    if not bounds or bounds[0] != 0 or bounds[-1] != length or bounds != sorted(bounds):
+        shown = bounds if len(bounds) <= 16 else f"{str(bounds[:8])[:-1]}, ..., {str(bounds[-4:])[1:]}"
+        raise ValueError(f"cu_seqlens must go from 0 to the length, {length}, and never fall, but is {shown}")
+
+
+@operator()
+def _chunk_scan(
+    run: Any, x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, D: Tensor | None, z: Tensor | None,
+    dt_bias: Tensor | None, initial_states: Tensor | None, reverse_initial_states: Tensor | None,
+    seq_idx: Tensor | None, cu_seqlens: Tensor | None, dt_softplus: bool, dt_min: float, dt_max: float,
+    is_bidirectional: bool, wants_final: bool, wants_varlen: bool, varlen_dtype: torch.dtype,
+) -> tuple[Tensor, Tensor | None, Tensor | None, Tensor | None]:  # fmt: skip
+    batch, length, heads, head_size = sizes("x", x, "batch length heads head_size")
+    state = (heads, head_size, sizes("B", B, "batch length groups state_size")[3])
+    y, final, reverse_final, varlen = like(x), None, None, None
+    if wants_final:
+        final = x.new_empty((batch, *state), dtype=torch.float32)
+        reverse_final = like(final) if is_bidirectional else None
+    if cu_seqlens is not None:
+        (bounds,) = sizes("cu_seqlens", cu_seqlens, "sequences+1")
+        if type(cu_seqlens) is Tensor and not cu_seqlens.is_meta:
+            _check_boundaries(cu_seqlens, length)
+        varlen = x.new_empty((bounds - 1, *state), dtype=varlen_dtype) if wants_varlen else None
+    inputs = _name_inputs(
+        x, dt, A, B, C, D, z, dt_bias, initial_states, reverse_initial_states, seq_idx, cu_seqlens, dt_softplus,
+        dt_min, dt_max, is_bidirectional,
+    )  # fmt: skip
+    run.chunk_scan(
+        **inputs, y=y, final_states=final, reverse_final_states=reverse_final, varlen_states=varlen
+    )
+    return y, final, reverse_final, varlen
+
+
+@operator()
+def _chunk_scan_backward(
+    run: Any, dy: Tensor, dfinal: Tensor | None, dreverse_final: Tensor | None,
+    x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, D: Tensor | None, z: Tensor | None,
+    dt_bias: Tensor | None, initial_states: Tensor | None, reverse_initial_states: Tensor | None,
+    seq_idx: Tensor | None, cu_seqlens: Tensor | None, dt_softplus: bool, dt_min: float, dt_max: float,
+    is_bidirectional: bool,
+) -> tuple[
+    Tensor, Tensor, Tensor, Tensor, Tensor, Tensor | None, Tensor | None, Tensor | None, Tensor | None,
+    Tensor | None,
+]:  # fmt: skip
+    inputs = _name_inputs(
+        x, dt, A, B, C, D, z, dt_bias, initial_states, reverse_initial_states, seq_idx, cu_seqlens, dt_softplus,
+        dt_min, dt_max, is_bidirectional,
+    )  # fmt: skip
+    gradients = {f"d{name}": like(inputs[name]) for name in _DIFFERENTIABLE}
+    run.chunk_scan_backward(
+        **inputs, dy=dy, dfinal_states=dfinal, dreverse_final_states=dreverse_final, **gradients
+    )
+    return tuple(gradients.values())
+
+
+@gradient(_chunk_scan)
+def _(inputs: Any, kept: Any, gradients: Any) -> dict[str, Any]:
+    dy, dfinal, dreverse_final, dvarlen = gradients
+    if dy is None:
+        dy = inputs[0].new_zeros(()).expand_as(inputs[0])
+    found = _chunk_scan_backward(dy, dfinal, dreverse_final, *inputs[: len(_INPUTS)])
+    return dict(zip(_DIFFERENTIABLE, found))
+
+
+def mamba_chunk_scan_combined(
+    x: Tensor,
+    dt: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    chunk_size: int | None = None,
+    D: Tensor | None = None,
+    z: Tensor | None = None,
+    dt_bias: Tensor | None = None,
+    initial_states: Tensor | None = None,
+    seq_idx: Tensor | None = None,
+    cu_seqlens: Tensor | None = None,
+    dt_softplus: bool = False,
+    dt_limit: Sequence[float] = (0.0, math.inf),
+    return_final_states: bool = False,
+    return_varlen_states: bool = False,
+    state_dtype: torch.dtype | None = None,
+) -> Any:
+    """Mamba2's scan: `h[t] = exp(dt[t] A) h[t-1] + dt[t] x[t] B[t]` and `y[t] = (h[t] C[t] + D x[t]) silu(z[t])`.
+
+    Returns y, or a tuple of y and whichever of the final and the varlen states were asked for. `chunk_size`
+    changes no result and is ignored. docs/scans.md has the shapes.
+    """
+    if return_varlen_states and cu_seqlens is None:
+        raise ValueError("return_varlen_states needs cu_seqlens")
+    y, final, _, varlen = _chunk_scan(
+        x, dt, A, B, C, D, z, dt_bias, initial_states, None, seq_idx, cu_seqlens, bool(dt_softplus),
+        float(dt_limit[0]), float(dt_limit[1]), False, bool(return_final_states), bool(return_varlen_states),
+        state_dtype or C.dtype,
+    )  # fmt: skip
+    states = [final] if return_final_states else []
+    if return_varlen_states:
+        states.append(varlen.detach())
+    return (y, *states) if states else y
+
+
+def bimamba_chunk_scan_combined(
+    x: Tensor,
+    dt: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    chunk_size: int | None = None,
+    D: Tensor | None = None,
+    z: Tensor | None = None,
+    dt_bias: Tensor | None = None,
+    dt_softplus: bool = False,
+    dt_limit: Sequence[float] = (0.0, math.inf),
+    return_final_states: bool = False,
+    *,
+    initial_states: Sequence[Tensor | None] | None = None,
+    seq_idx: Tensor | None = None,
+    cu_seqlens: Tensor | None = None,
+) -> Any:
+    """Bi-Mamba2's scan: `(scan(x) + flip(scan(flip(x))) + D x) silu(z)`.
+
+    `initial_states` is a pair: the state before the first token, and the reverse one after the last. Returns
+    y, or y and both final states.
+    """
+    if isinstance(initial_states, Tensor) or (initial_states is not None and len(initial_states) != 2):
+        raise ValueError("initial_states must be a pair, (forward, reverse), either of which may be None")
+    initial, reverse_initial = initial_states or (None, None)
+    y, final, reverse_final, _ = _chunk_scan(
+        x, dt, A, B, C, D, z, dt_bias, initial, reverse_initial, seq_idx, cu_seqlens, bool(dt_softplus),
+        float(dt_limit[0]), float(dt_limit[1]), True, bool(return_final_states), False, torch.float32,
+    )  # fmt: skip
+    return (y, final, reverse_final) if return_final_states else y

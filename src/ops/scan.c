@@ -1,0 +1,192 @@
+/* The chunked scans' arguments, tiles and passes. */
+#include "ops/scan.h"
+
+#include <math.h>
+
+enum { MAX_LENGTH = 1 << 30, LARGE_SHARED_BYTES = 160 * 1024 };
+
+static eft_status choose_tiling(const Plan *plan, const eft_scan_inputs *in, ScanTiling *tiling) {
+    int chunk = 64, width = 64, columns = 128;
+    *tiling = (ScanTiling){.dtype = EFT_FLOAT32, .precision = in->allow_tf32 ? "tf32" : "ieee"};
+    if (is_gpu(plan->device)) {
+        Target target;
+        TRY(choose_device_target(plan->device, &target));
+        bool are_alike = in->x.dtype == in->B.dtype && in->x.dtype == in->C.dtype;
+        bool is_narrow = are_alike && in->x.dtype != EFT_FLOAT32;
+        bool has_tensor_cores =
+            has_feature(&target, in->x.dtype == EFT_FLOAT16 ? FEATURE_MMA_QUADS : FEATURE_MMA);
+        if (is_narrow && has_tensor_cores) {
+            tiling->dtype = in->x.dtype, tiling->precision = "ieee";
+            tiling->has_warpgroups = has_feature(&target, FEATURE_WGMMA);
+            columns = target.shared_bytes < LARGE_SHARED_BYTES ? 64 : 128;
+        } else {
+            chunk = 32, columns = 64;
+            width = target.shared_bytes < LARGE_SHARED_BYTES ? 32 : 64;
+        }
+    }
+    tiling->chunk = chunk;
+    tiling->width = block_for(in->x.shape[3], 16, width);
+    tiling->columns = block_for(in->B.shape[3], 16, columns);
+    return EFT_OK;
+}
+
+static eft_status check_inputs(const eft_scan_inputs *in) {
+    long long batch = in->x.shape[0], heads = in->x.shape[2], groups = in->B.shape[2];
+    if (!groups || heads % groups)
+        return FAIL(EFT_ERROR_ARGUMENT, "B has %lld groups, which do not divide the %lld heads of x", groups,
+                    heads);
+    if (in->x.shape[1] > MAX_LENGTH)
+        return FAIL(EFT_ERROR_ARGUMENT,
+                    "x is longer than 2^30 tokens\nhint: scan it in parts, with initial_states");
+    if (is_present(&in->cu_seqlens) && batch != 1)
+        return FAIL(EFT_ERROR_ARGUMENT, "cu_seqlens needs a batch of 1, but x has %lld rows", batch);
+    if (is_present(&in->cu_seqlens) && !in->cu_seqlens.shape[0])
+        return FAIL(EFT_ERROR_ARGUMENT, "cu_seqlens is empty, but must at least hold its first 0");
+    if (is_present(&in->reverse_initial_states) && !in->is_bidirectional)
+        return FAIL(EFT_ERROR_ARGUMENT, "reverse_initial_states needs is_bidirectional");
+    if (in->has_dt_limit && !(in->dt_min <= in->dt_max))
+        return FAIL(EFT_ERROR_ARGUMENT, "dt_limit must be (least, most), but is (%g, %g)", in->dt_min,
+                    in->dt_max);
+    return EFT_OK;
+}
+
+static int count_column_blocks(const Scan *scan) {
+    return scan->state_size ? (int)divide_up(scan->state_size, scan->tiling.columns) : 1;
+}
+
+static eft_status open_scan(Plan *plan, const eft_scan_inputs *in, Scan *scan) {
+    const int64_t *shape = in->x.shape;
+    *scan = (Scan){plan, {0}, *in, shape[0], shape[1], shape[2], shape[3], in->B.shape[2], in->B.shape[3]};
+    TRY(check_inputs(in));
+    TRY(choose_tiling(plan, in, &scan->tiling));
+    if (!in->has_dt_limit)
+        scan->in.dt_min = 0, scan->in.dt_max = INFINITY;
+    if (in->D.rank == 1)
+        scan->in.D = insert_axis(in->D, 1, scan->head_size);
+    int chunk = scan->tiling.chunk;
+    scan->chunks = divide_up(scan->length, chunk);
+    scan->units = scan->heads * divide_up(scan->head_size, scan->tiling.width);
+    scan->passes = count_column_blocks(scan) * (in->is_bidirectional ? 2 : 1);
+    scan->steps = SCRATCH(plan, EFT_FLOAT32, scan->batch, scan->chunks, scan->heads, 2, chunk);
+    scan->scores = SCRATCH(plan, scan->tiling.dtype, scan->batch, scan->chunks, scan->groups, chunk, chunk);
+    if (is_present(&in->seq_idx) || is_present(&in->cu_seqlens))
+        scan->opens = SCRATCH(plan, EFT_INT32, scan->batch, scan->chunks, chunk);
+    return EFT_OK;
+}
+
+eft_tensor in_order(const Scan *pass, eft_tensor tensor) {
+    if (!pass->is_reversed || !pass->length)
+        return tensor;
+    tensor = slice_axis(tensor, 1, pass->length - 1, pass->length);
+    tensor.strides[1] = -tensor.strides[1];
+    return tensor;
+}
+
+eft_tensor in_columns(const Scan *pass, eft_tensor tensor) {
+    return slice_axis(tensor, 3, pass->first_column, pass->state_size);
+}
+
+Scan view_pass(const Scan *scan, int index) {
+    Scan pass = *scan;
+    eft_scan_inputs *in = &pass.in;
+    pass.is_reversed = index >= count_column_blocks(scan);
+    pass.is_first = index == 0, pass.is_last = index == scan->passes - 1;
+    pass.first_column = (int64_t)(index % count_column_blocks(scan)) * scan->tiling.columns;
+    pass.state_size = least(scan->state_size - pass.first_column, scan->tiling.columns);
+    in->x = in_order(&pass, in->x), in->dt = in_order(&pass, in->dt);
+    in->B = in_columns(&pass, in_order(&pass, in->B));
+    in->C = in_columns(&pass, in_order(&pass, in->C));
+    in->D = pass.is_first ? in->D : (eft_tensor){0};
+    in->z = pass.is_last ? in_order(&pass, in->z) : (eft_tensor){0};
+    in->initial_states = pass.is_reversed ? in->reverse_initial_states : in->initial_states;
+    return pass;
+}
+
+Scan view_rows(const Scan *scan, int64_t first, int64_t count) {
+    Scan rows = *scan;
+    eft_tensor *tensors[] = {&rows.in.x,  &rows.in.dt, &rows.in.B, &rows.in.C, &rows.in.initial_states,
+                             &rows.steps, &rows.opens};
+    for (int i = 0; i < COUNT_OF(tensors); i++)
+        *tensors[i] = slice_axis(*tensors[i], 0, first, count);
+    rows.batch = count;
+    return rows;
+}
+
+eft_tensor add_states(const Scan *scan, int64_t slots, int64_t rows) {
+    return SCRATCH(scan->plan, EFT_FLOAT32, slots, rows, scan->units, scan->tiling.width,
+                   scan->tiling.columns);
+}
+
+#define INPUT(name, ...) \
+    { #name, offsetof(Arguments, inputs.name), __VA_ARGS__ }
+#define STATE_AXES "batch heads head_size state_size"
+#define INPUT_FIELDS                                                                                        \
+    INPUT(x, FIELD_TENSOR, "batch length heads head_size"), INPUT(dt, FIELD_TENSOR, "batch length heads"),  \
+        INPUT(A, FIELD_TENSOR, "heads"), INPUT(B, FIELD_TENSOR, "batch length groups state_size"),          \
+        INPUT(C, FIELD_TENSOR, "batch length groups state_size"),                                           \
+        INPUT(D, FIELD_TENSOR, "heads|heads head_size", OPTIONAL),                                          \
+        INPUT(z, FIELD_TENSOR, "batch length heads head_size", OPTIONAL),                                   \
+        INPUT(dt_bias, FIELD_TENSOR, "heads", OPTIONAL),                                                    \
+        INPUT(initial_states, FIELD_TENSOR, STATE_AXES, OPTIONAL),                                          \
+        INPUT(reverse_initial_states, FIELD_TENSOR, STATE_AXES, OPTIONAL),                                  \
+        INPUT(seq_idx, FIELD_TENSOR, "batch length", OPTIONAL | INDICES),                                   \
+        INPUT(cu_seqlens, FIELD_TENSOR, "sequences+1", OPTIONAL | INDICES), INPUT(dt_softplus, FIELD_FLAG), \
+        INPUT(has_dt_limit, FIELD_FLAG), INPUT(dt_min, FIELD_REAL), INPUT(dt_max, FIELD_REAL),              \
+        INPUT(is_bidirectional, FIELD_FLAG), INPUT(allow_tf32, FIELD_FLAG)
+
+#define Arguments eft_chunk_scan_arguments
+static const Field forward_fields[] = {
+    INPUT_FIELDS,
+    TWIN_FIELD(y, x, WRITTEN),
+    TENSOR_FIELD(final_states, STATE_AXES, OPTIONAL | WRITTEN),
+    TENSOR_FIELD(reverse_final_states, STATE_AXES, OPTIONAL | WRITTEN),
+    TENSOR_FIELD(varlen_states, "sequences heads head_size state_size", OPTIONAL | WRITTEN),
+    {0},
+};
+
+static eft_status plan_forward(Plan *plan, const void *arguments) {
+    const Arguments *a = arguments;
+    const eft_scan_inputs *in = &a->inputs;
+    if (is_present(&a->reverse_final_states) && !in->is_bidirectional)
+        return FAIL(EFT_ERROR_ARGUMENT, "reverse_final_states needs is_bidirectional");
+    if (is_present(&a->varlen_states) &&
+        (!is_present(&in->cu_seqlens) || in->cu_seqlens.shape[0] != a->varlen_states.shape[0] + 1))
+        return FAIL(EFT_ERROR_ARGUMENT,
+                    "varlen_states needs cu_seqlens, with one entry more than it has rows");
+    Scan scan;
+    TRY(open_scan(plan, in, &scan));
+    plan_scan_forward(&scan, a);
+    return EFT_OK;
+}
+DEFINE_OPERATOR(chunk_scan, forward_fields, plan_forward);
+#undef Arguments
+
+#define Arguments eft_chunk_scan_backward_arguments
+static const Field backward_fields[] = {
+    INPUT_FIELDS,
+    TWIN_FIELD(dy, x, 0),
+    TENSOR_FIELD(dfinal_states, STATE_AXES, OPTIONAL),
+    TENSOR_FIELD(dreverse_final_states, STATE_AXES, OPTIONAL),
+    TWIN_FIELD(dx, x, WRITTEN),
+    TWIN_FIELD(ddt, dt, WRITTEN),
+    TWIN_FIELD(dA, A, WRITTEN),
+    TWIN_FIELD(dB, B, WRITTEN),
+    TWIN_FIELD(dC, C, WRITTEN),
+    TWIN_FIELD(dD, D, WRITTEN),
+    TWIN_FIELD(dz, z, WRITTEN),
+    TWIN_FIELD(ddt_bias, dt_bias, WRITTEN),
+    TWIN_FIELD(dinitial_states, initial_states, WRITTEN),
+    TWIN_FIELD(dreverse_initial_states, reverse_initial_states, WRITTEN),
+    {0},
+};
+
+static eft_status plan_backward(Plan *plan, const void *arguments) {
+    const Arguments *a = arguments;
+    if (is_present(&a->dreverse_final_states) && !a->inputs.is_bidirectional)
+        return FAIL(EFT_ERROR_ARGUMENT, "dreverse_final_states needs is_bidirectional");
+    Scan scan;
+    TRY(open_scan(plan, &a->inputs, &scan));
+    plan_scan_backward(&scan, a);
+    return EFT_OK;
+}
+DEFINE_OPERATOR(chunk_scan_backward, backward_fields, plan_backward);

@@ -1,0 +1,69 @@
+/* Mamba2's chunked scans. kernels/scan.py describes the workspaces, and docs/scans.md the method.
+ *
+ * A scan is linear in its directions and in the columns of its state, so it is done in passes that add up:
+ * one for each direction and each block of columns. Most calls are one pass. */
+#ifndef EFT_OPS_SCAN_H
+#define EFT_OPS_SCAN_H
+
+#include "ops/operator.h"
+
+/* As in kernels/scan.py. */
+enum { SCAN_HEADS = 16, SCAN_ROWS = 16 };
+
+typedef struct {
+    int chunk, width, columns; /* Tokens, a head's channels and the state's columns in a tile. */
+    eft_dtype dtype;           /* Of the operands of products. */
+    const char *precision;
+    bool has_warpgroups;
+} ScanTiling;
+
+/* What the launches of a call share. A pass, or some rows of one, is a copy whose tensors are views. */
+typedef struct {
+    Plan *plan;
+    ScanTiling tiling;
+    eft_scan_inputs in;
+    int64_t batch, length, heads, head_size, groups, state_size;
+    int64_t chunks, units; /* Of one row. */
+    int passes;
+    eft_tensor steps, scores, opens;
+
+    bool is_reversed, is_first, is_last;
+    int64_t first_column;
+} Scan;
+
+Scan view_pass(const Scan *scan, int index);
+Scan view_rows(const Scan *scan, int64_t first, int64_t count);
+/* A pass's view of a tensor that is indexed by token, by column, or by both. */
+eft_tensor in_order(const Scan *pass, eft_tensor tensor);
+eft_tensor in_columns(const Scan *pass, eft_tensor tensor);
+
+/* Room for `slots` states of each of `rows` rows. */
+eft_tensor add_states(const Scan *scan, int64_t slots, int64_t rows);
+
+/* Launches that both directions of differentiation need (scan_forward.c). */
+
+void prepare_pass(const Scan *pass, bool needs_scores);
+/* Between a pass's columns of a caller's states and the dense ones that begin at `states`. They do nothing if
+ * the former are absent. */
+void import_states(const Scan *pass, eft_tensor tensor, eft_tensor states);
+void export_states(const Scan *pass, eft_tensor tensor, eft_tensor states);
+/* Fills the first `segments` slots with the state that enters each. `levels` has a float for each unit. */
+void find_entering_states(const Scan *pass, int64_t segments, int64_t chunks_each, eft_tensor states,
+                          eft_tensor levels);
+
+void plan_scan_forward(const Scan *scan, const eft_chunk_scan_arguments *outputs);
+void plan_scan_backward(const Scan *scan, const eft_chunk_scan_backward_arguments *gradients);
+
+/* Runs of arguments that the kernels have in common. */
+#define RULE(scan) \
+    TUPLE(3), NUMBER((scan)->in.dt_softplus != 0), REAL((scan)->in.dt_min), REAL((scan)->in.dt_max)
+#define SIZES(scan) TUPLE(3), NUMBER((scan)->length), NUMBER((scan)->heads), NUMBER((scan)->groups)
+#define TILES(scan)                                                                            \
+    CONSTANT((scan)->head_size), CONSTANT((scan)->state_size), CONSTANT((scan)->tiling.width), \
+        CONSTANT((scan)->tiling.columns), CONSTANT((scan)->tiling.chunk), TEXT((scan)->tiling.precision)
+
+static inline int64_t least(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+#endif

@@ -1,0 +1,161 @@
+/* The scan's gradients. Given the state that enters a chunk and the gradient of the one that leaves it,
+ * chunks are independent, so one program can sum dB and dC over many heads with no atomics. Those trails of
+ * states would take four times the memory of x, so they are made and used up a slab at a time, latest tokens
+ * first. */
+#include "ops/scan.h"
+
+enum { MIB = 1 << 20, MAX_SHARES = 32, MAX_TRIALS = 16 };
+/* Times, in units of what a program takes for a chunk of one unit. */
+enum { START_COST = 3, SLAB_COST = 8 };
+
+typedef struct {
+    int64_t rows, chunks; /* Of a slab. */
+    int64_t count;        /* Slabs along a row. */
+    int64_t shares;       /* Programs among which a group's units are divided. */
+} Slabs;
+
+typedef struct {
+    Slabs slabs;
+    eft_tensor entering, levels, adjoint, trails, flows, key_sums, head_sums, skip_sums;
+    /* A pass's views. */
+    eft_tensor dy, dx, ddt, dB, dC, dfinal, dinitial;
+} Work;
+
+/* How many chunks, of one row each, a slab may hold. */
+static int64_t count_room(const Scan *scan) {
+    const ScanTiling *tiling = &scan->tiling;
+    int64_t share = count_elements(&scan->in.x) * dtype_bytes(dtype_of(&scan->in.x)) * 3 / 10;
+    int64_t floor = (is_gpu(scan->plan->device) ? 64 : 4) * (int64_t)MIB;
+    int64_t each = 2 *
+                   (scan->units * tiling->width * dtype_bytes(dtype_of(&scan->scores)) +
+                    scan->groups * tiling->chunk * (int64_t)sizeof(float)) *
+                   tiling->columns;
+    int64_t room = (share > floor ? share : floor) / each;
+    /* Each slab of a row also has a state that enters it, so shorter ones would save nothing. */
+    while (!room || 2 * room * room < scan->chunks)
+        room++;
+    return room;
+}
+
+static Slabs choose_slabs(const Scan *scan) {
+    int64_t room = count_room(scan), processors = count_processors(scan->plan);
+    int64_t per_group = scan->units / scan->groups, lowest = INT64_MAX;
+    Slabs best = {1, 0, 1, 0};
+    if (!scan->batch || !scan->chunks)
+        return best;
+    bool cuts_rows = room < scan->chunks;
+    int64_t whole = cuts_rows ? scan->chunks : scan->batch;
+    int64_t fewest = divide_up(whole, cuts_rows ? room : room / scan->chunks);
+    for (int64_t count = fewest; count < fewest + least(fewest, MAX_TRIALS); count++) {
+        int64_t size = divide_up(whole, count);
+        Slabs slabs = cuts_rows ? (Slabs){1, size, divide_up(whole, size)} : (Slabs){size, scan->chunks, 1};
+        int64_t places = slabs.rows * slabs.chunks * scan->groups;
+        int64_t most = least(least(per_group, MAX_SHARES), divide_up(3 * processors, places));
+        for (slabs.shares = 1; slabs.shares == 1 || slabs.shares <= most; slabs.shares++) {
+            int64_t program = divide_up(per_group, slabs.shares) + START_COST;
+            int64_t cost =
+                (divide_up(places * slabs.shares, processors) * program + SLAB_COST) * divide_up(whole, size);
+            if (cost < lowest)
+                lowest = cost, best = slabs;
+        }
+    }
+    return best;
+}
+
+static Work add_work(const Scan *scan, const eft_chunk_scan_backward_arguments *gradients) {
+    Plan *plan = scan->plan;
+    const ScanTiling *tiling = &scan->tiling;
+    Slabs slabs = choose_slabs(scan);
+    int64_t places = slabs.rows * slabs.chunks, skips = is_present(&gradients->dD) ? scan->chunks : 0;
+    Work work = {slabs};
+    work.entering = add_states(scan, slabs.count, slabs.rows);
+    work.levels = SCRATCH(plan, EFT_FLOAT32, slabs.count, slabs.rows, scan->units);
+    work.adjoint = add_states(scan, 1, slabs.rows);
+    work.trails = SCRATCH(plan, tiling->dtype, places, scan->units, 2, tiling->width, tiling->columns);
+    work.flows = SCRATCH(plan, EFT_FLOAT32, places, scan->units, 4, tiling->chunk);
+    work.key_sums =
+        SCRATCH(plan, EFT_FLOAT32, places, scan->groups, slabs.shares, 2, tiling->chunk, tiling->columns);
+    work.head_sums = SCRATCH(plan, EFT_FLOAT32, scan->batch, scan->chunks, scan->heads, 2);
+    work.skip_sums = SCRATCH(plan, EFT_FLOAT32, scan->batch, skips, scan->units, tiling->width);
+    return work;
+}
+
+static void run_slab(const Scan *rows, const Work *work, int64_t index) {
+    const eft_scan_inputs *in = &rows->in;
+    const ScanTiling *tiling = &rows->tiling;
+    int64_t first = index * work->slabs.chunks, chunks = least(work->slabs.chunks, rows->chunks - first);
+    int64_t shares = work->slabs.shares;
+    bool is_on_gpu = is_gpu(rows->plan->device);
+    int stripe = is_on_gpu ? smaller(tiling->columns, 64) : tiling->columns;
+    eft_tensor entering = slice_axis(work->entering, 0, index, 1);
+    eft_tensor earlier = rows->is_first ? (eft_tensor){0} : work->dx;
+
+    Launch launch = {"scan.trace_states", {rows->batch * rows->units * (tiling->columns / stripe), 2, 1}};
+    LAUNCH(rows->plan, launch, TENSOR(in->x), TENSOR(in->B), TENSOR(work->dy), TENSOR(in->C),
+           ADDRESS(rows->steps), ADDRESS(rows->opens), ADDRESS(entering),
+           NUMBER(index > 0 || is_present(&in->initial_states)), ADDRESS(work->adjoint),
+           NUMBER(index < work->slabs.count - 1 || is_present(&work->dfinal)), ADDRESS(work->trails),
+           TUPLE(2), NUMBER(first), NUMBER(chunks), SIZES(rows), TILES(rows), CONSTANT(stripe));
+
+    launch = (Launch){"scan.chunk_gradients", {chunks, rows->batch, rows->groups * shares}, .warps = 8};
+    LAUNCH(rows->plan, launch, TENSOR(in->x), TENSOR(in->B), TENSOR(in->C), TENSOR(in->D), TENSOR(work->dy),
+           TENSOR(earlier), TENSOR(work->dx), ADDRESS(rows->steps), ADDRESS(rows->opens),
+           ADDRESS(work->trails), ADDRESS(work->flows), ADDRESS(work->key_sums), ADDRESS(work->skip_sums),
+           TUPLE(2), NUMBER(first), NUMBER(chunks), SIZES(rows), TILES(rows));
+
+    int64_t parts = rows->groups * (tiling->chunk / SCAN_ROWS) + divide_up(rows->heads, SCAN_HEADS);
+    launch = (Launch){"scan.finish_slab", {chunks, rows->batch, parts}};
+    LAUNCH(rows->plan, launch, TENSOR(in->dt), TENSOR(in->A), TENSOR(in->dt_bias), RULE(rows),
+           TENSOR(work->ddt), TENSOR(work->dB), TENSOR(work->dC), ADDRESS(rows->opens), ADDRESS(work->flows),
+           ADDRESS(work->key_sums), ADDRESS(work->head_sums), TUPLE(2), NUMBER(rows->is_reversed),
+           NUMBER(!rows->is_first), NUMBER(shares), TUPLE(2), NUMBER(first), NUMBER(chunks), SIZES(rows),
+           CONSTANT(divide_up(rows->head_size, tiling->width)), CONSTANT(rows->state_size),
+           CONSTANT(tiling->columns), CONSTANT(tiling->chunk));
+}
+
+static void run_rows(const Scan *pass, Work work, int64_t first) {
+    Scan rows = view_rows(pass, first, least(work.slabs.rows, pass->batch - first));
+    eft_tensor *tensors[] = {&work.dy,     &work.dx,       &work.ddt,       &work.dB,       &work.dC,
+                             &work.dfinal, &work.dinitial, &work.head_sums, &work.skip_sums};
+    for (int i = 0; i < COUNT_OF(tensors); i++)
+        *tensors[i] = slice_axis(*tensors[i], 0, first, rows.batch);
+    find_entering_states(&rows, work.slabs.count, work.slabs.chunks, work.entering, work.levels);
+    import_states(&rows, work.dfinal, work.adjoint);
+    for (int64_t index = work.slabs.count - 1; index >= 0; index--)
+        run_slab(&rows, &work, index);
+    export_states(&rows, work.dinitial, work.adjoint);
+}
+
+/* Scans again without the gate, fills dz, and returns the gradient of the ungated output. */
+static eft_tensor remove_gate(const Scan *scan, const eft_chunk_scan_backward_arguments *gradients) {
+    eft_chunk_scan_arguments outputs = {.y = add_scratch(scan->plan, scan->in.x.dtype, 4, scan->in.x.shape)};
+    Scan ungated = *scan;
+    ungated.in.z = (eft_tensor){0};
+    plan_scan_forward(&ungated, &outputs);
+    Launch launch = {"scan.ungate", {scan->chunks, scan->batch, scan->heads}};
+    LAUNCH(scan->plan, launch, TENSOR(scan->in.z), TENSOR(gradients->dy), TENSOR(outputs.y),
+           TENSOR(gradients->dz), NUMBER(scan->length), CONSTANT(scan->head_size),
+           CONSTANT(scan->tiling.width), CONSTANT(scan->tiling.chunk));
+    return outputs.y;
+}
+
+void plan_scan_backward(const Scan *scan, const eft_chunk_scan_backward_arguments *gradients) {
+    eft_tensor dy = is_present(&scan->in.z) ? remove_gate(scan, gradients) : gradients->dy;
+    Work work = add_work(scan, gradients);
+    for (int index = 0; index < scan->passes; index++) {
+        Scan pass = view_pass(scan, index);
+        work.dy = in_order(&pass, dy), work.dx = in_order(&pass, gradients->dx);
+        work.ddt = in_order(&pass, gradients->ddt);
+        work.dB = in_columns(&pass, in_order(&pass, gradients->dB));
+        work.dC = in_columns(&pass, in_order(&pass, gradients->dC));
+        work.dfinal = pass.is_reversed ? gradients->dreverse_final_states : gradients->dfinal_states;
+        work.dinitial = pass.is_reversed ? gradients->dreverse_initial_states : gradients->dinitial_states;
+        prepare_pass(&pass, false);
+        for (int64_t first = 0; first < scan->batch; first += work.slabs.rows)
+            run_rows(&pass, work, first);
+    }
+    Launch launch = {"scan.finish_heads", {scan->heads, 1, 1}};
+    LAUNCH(scan->plan, launch, TENSOR(gradients->dA), TENSOR(gradients->ddt_bias), TENSOR(gradients->dD),
+           ADDRESS(work.head_sums), ADDRESS(work.skip_sums), NUMBER(scan->batch * scan->chunks),
+           CONSTANT(scan->head_size), CONSTANT(scan->tiling.width));
+}

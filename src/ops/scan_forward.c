@@ -1,0 +1,153 @@
+/* The scan itself. A chain is the work of one program from the first token to the last, and there are seldom
+ * just enough of them to fill the device. So time is cut into segments, in one of two ways:
+ *
+ * - A relay, for too many chains. The pieces, ordered by segment, go out in launches that each fill the
+ * device once. No launch is as long as a segment's pieces, so each piece finds its state left by an earlier
+ * one.
+ * - A split, for too few. A cheaper walk first finds the state that enters each segment, and then all run. */
+#include "ops/scan.h"
+
+/* Times, in units of what a program takes for a chunk. */
+enum { START_COST = 3, MAX_RELAY_SEGMENTS = 8, MAX_RELAY_WAVES = 4 };
+static const double SUMMARY_COST = 0.4;
+
+typedef struct {
+    int team; /* Units to a program. */
+    int64_t chains, segments, chunks_each;
+    int64_t pieces_each; /* To a launch. */
+    bool is_split;
+} Schedule;
+
+static Schedule choose_schedule(const Scan *scan) {
+    const ScanTiling *tiling = &scan->tiling;
+    /* Two warpgroups that share B and C halve the traffic that limits one. */
+    int team = tiling->has_warpgroups && tiling->width == 64 && scan->units / scan->groups % 2 == 0 ? 2 : 1;
+    int64_t slots = (int64_t)count_processors(scan->plan) * (is_gpu(scan->plan->device) ? 2 / team : 1);
+    int64_t chains = scan->batch * scan->units / team, waves = divide_up(chains, slots);
+    Schedule best = {team, chains, 1, scan->chunks ? scan->chunks : 1, chains};
+    double lowest = (double)(waves * (scan->chunks + START_COST));
+    bool is_split = chains < slots;
+    int64_t most = !chains || waves > MAX_RELAY_WAVES ? 1
+                   : is_split                         ? 3 * slots / chains
+                                                      : MAX_RELAY_SEGMENTS;
+    for (int64_t count = 2; count <= least(most, scan->chunks); count++) {
+        int64_t each = divide_up(scan->chunks, count), segments = divide_up(scan->chunks, each);
+        double piece =
+            is_split ? (double)each * (1 + SUMMARY_COST) + 3 * START_COST : (double)(each + START_COST);
+        double cost = piece * (double)divide_up(segments * chains, slots);
+        if (cost < lowest) {
+            lowest = cost;
+            best = (Schedule){team, chains, segments, each, is_split ? segments * chains : slots, is_split};
+        }
+    }
+    return best;
+}
+
+void prepare_pass(const Scan *pass, bool needs_scores) {
+    const eft_scan_inputs *in = &pass->in;
+    const ScanTiling *tiling = &pass->tiling;
+    if (is_present(&pass->opens) && !pass->first_column) {
+        Launch launch = {"scan.mark_opens", {pass->chunks, pass->batch, 1}};
+        LAUNCH(pass->plan, launch, ADDRESS(pass->opens), TENSOR(in->seq_idx), TENSOR(in->cu_seqlens),
+               NUMBER(is_present(&in->cu_seqlens) ? in->cu_seqlens.shape[0] : 0), NUMBER(pass->length),
+               NUMBER(pass->is_reversed), CONSTANT(tiling->chunk));
+    }
+    int64_t groups = needs_scores ? pass->groups : 0;
+    Launch launch = {"scan.prepare",
+                     {pass->chunks, pass->batch, groups + divide_up(pass->heads, SCAN_HEADS)}};
+    LAUNCH(pass->plan, launch, TENSOR(in->dt), TENSOR(in->A), TENSOR(in->dt_bias), RULE(pass), TENSOR(in->B),
+           TENSOR(in->C), ADDRESS(pass->opens), ADDRESS(pass->steps), ADDRESS(pass->scores),
+           NUMBER(pass->length), NUMBER(pass->heads), NUMBER(groups), CONSTANT(pass->state_size),
+           CONSTANT(tiling->columns), CONSTANT(tiling->chunk), TEXT(tiling->precision));
+}
+
+static void copy_states(const Scan *pass, eft_tensor tensor, eft_tensor states, bool is_inward) {
+    if (!is_present(&tensor))
+        return;
+    tensor = in_columns(pass, tensor);
+    Launch launch = {"scan.copy_states",
+                     {tensor.shape[0] * pass->units * pass->tiling.width / SCAN_ROWS, 1, 1}};
+    LAUNCH(pass->plan, launch, TENSOR(tensor), ADDRESS(states), NUMBER(pass->units),
+           CONSTANT(pass->head_size), CONSTANT(pass->state_size), CONSTANT(pass->tiling.width),
+           CONSTANT(pass->tiling.columns), FLAG(is_inward));
+}
+
+void import_states(const Scan *pass, eft_tensor tensor, eft_tensor states) {
+    copy_states(pass, tensor, states, true);
+}
+
+void export_states(const Scan *pass, eft_tensor tensor, eft_tensor states) {
+    copy_states(pass, tensor, states, false);
+}
+
+static void summarize(const Scan *pass, int64_t segments, int64_t chunks_each, eft_tensor cu_seqlens,
+                      eft_tensor states, eft_tensor levels) {
+    Launch launch = {"scan.summarize", {pass->batch * pass->units, segments, 1}};
+    LAUNCH(pass->plan, launch, TENSOR(pass->in.x), TENSOR(pass->in.B), ADDRESS(pass->steps),
+           ADDRESS(pass->opens), TENSOR(cu_seqlens), ADDRESS(states),
+           NUMBER(is_present(&pass->in.initial_states)), ADDRESS(levels),
+           NUMBER(chunks_each * pass->tiling.chunk), SIZES(pass), TILES(pass),
+           DTYPE(dtype_of(&pass->scores)));
+}
+
+void find_entering_states(const Scan *pass, int64_t segments, int64_t chunks_each, eft_tensor states,
+                          eft_tensor levels) {
+    import_states(pass, pass->in.initial_states, states);
+    if (segments == 1)
+        return;
+    summarize(pass, segments - 1, chunks_each, (eft_tensor){0}, states, levels);
+    Launch launch = {"scan.join_segments",
+                     {pass->batch * pass->units * pass->tiling.width / SCAN_ROWS, 1, 1}};
+    LAUNCH(pass->plan, launch, ADDRESS(states), ADDRESS(levels), NUMBER(segments),
+           NUMBER(is_present(&pass->in.initial_states)), CONSTANT(pass->tiling.width),
+           CONSTANT(pass->tiling.columns));
+}
+
+static void run_pass(const Scan *pass, const Schedule *schedule, eft_tensor y, eft_tensor final_states,
+                     eft_tensor states, eft_tensor levels) {
+    const eft_scan_inputs *in = &pass->in;
+    int64_t segments = schedule->segments, pieces = segments * schedule->chains;
+    int64_t loads = !is_present(&in->initial_states);
+    int64_t stores = is_present(&final_states) ? segments : schedule->is_split ? 0 : segments - 1;
+    eft_tensor earlier = pass->is_first ? (eft_tensor){0} : y;
+    prepare_pass(pass, true);
+    find_entering_states(pass, schedule->is_split ? segments : 1, schedule->chunks_each, states, levels);
+    for (int64_t first = 0; first < pieces; first += schedule->pieces_each) {
+        Launch launch = {"scan.scan_forward",
+                         {least(schedule->pieces_each, pieces - first), 1, 1},
+                         .warps = 4 * schedule->team,
+                         .stages = 2};
+        LAUNCH(pass->plan, launch, TENSOR(in->x), TENSOR(in->B), TENSOR(in->C), TENSOR(in->D), TENSOR(in->z),
+               TENSOR(earlier), TENSOR(y), ADDRESS(pass->steps), ADDRESS(pass->scores), ADDRESS(pass->opens),
+               ADDRESS(states), NUMBER(loads), NUMBER(stores), TUPLE(4), NUMBER(first),
+               NUMBER(schedule->chains), NUMBER(schedule->chunks_each * pass->tiling.chunk),
+               NUMBER(schedule->is_split ? schedule->chains : 0), SIZES(pass), TILES(pass),
+               CONSTANT(schedule->team));
+    }
+    export_states(pass, final_states, slice_axis(states, 0, schedule->is_split ? segments - 1 : 0, 1));
+}
+
+static void find_varlen_states(const Scan *pass, eft_tensor varlen_states, eft_tensor states) {
+    import_states(pass, pass->in.initial_states, states);
+    summarize(pass, varlen_states.shape[0], 0, pass->in.cu_seqlens, states, (eft_tensor){0});
+    export_states(pass, varlen_states, slice_axis(states, 0, 1, varlen_states.shape[0]));
+}
+
+void plan_scan_forward(const Scan *scan, const eft_chunk_scan_arguments *outputs) {
+    Schedule schedule = choose_schedule(scan);
+    const eft_tensor *varlen_states = &outputs->varlen_states;
+    bool has_states = schedule.segments > 1 || is_present(&scan->in.initial_states) ||
+                      is_present(&scan->in.reverse_initial_states) || is_present(&outputs->final_states) ||
+                      is_present(&outputs->reverse_final_states);
+    int64_t slots = schedule.is_split ? schedule.segments : has_states;
+    eft_tensor states = add_states(scan, slots, scan->batch);
+    eft_tensor levels = SCRATCH(scan->plan, EFT_FLOAT32, slots, scan->batch, scan->units);
+    eft_tensor ends = add_states(scan, is_present(varlen_states) ? varlen_states->shape[0] + 1 : 0, 1);
+    for (int index = 0; index < scan->passes; index++) {
+        Scan pass = view_pass(scan, index);
+        run_pass(&pass, &schedule, in_order(&pass, outputs->y),
+                 pass.is_reversed ? outputs->reverse_final_states : outputs->final_states, states, levels);
+        if (is_present(varlen_states) && !pass.is_reversed)
+            find_varlen_states(&pass, *varlen_states, ends);
+    }
+}
