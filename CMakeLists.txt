@@ -54,6 +54,13 @@ add_custom_command(OUTPUT kernels.c DEPENDS ${operator_kernels} ${embed_kernels}
                    COMMAND ${CMAKE_COMMAND} -DOUTPUT=kernels.c -P ${embed_kernels})
 target_sources(eft PRIVATE ${PROJECT_BINARY_DIR}/kernels.c)
 
+# So does the script that `eft doctor` runs in the user's Python.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/doctor/probe.py)
+file(READ src/doctor/probe.py probe HEX)
+string(REGEX REPLACE "(..)" "0x\\1," probe "${probe}")
+file(CONFIGURE OUTPUT probe.c CONTENT "const char doctor_probe[] = {${probe}0};\n")
+target_sources(eft PRIVATE ${PROJECT_BINARY_DIR}/probe.c)
+
 # The CPU's inner loops are plain C, and vectorise only if errno and floating-point traps may be ignored.
 if(NOT EFT_SANITIZE)
   file(GLOB vector_sources src/cpu/access.c src/cpu/simd/*.c)

@@ -60,6 +60,13 @@ def require_simulator():
 
 
 @pytest.fixture
+def simulator():
+    """The path of its libcuda.so.1."""
+    require_simulator()
+    return SIMULATOR
+
+
+@pytest.fixture
 def cpu():
     return Device("cpu")
 

@@ -7,6 +7,7 @@
 enum { EXIT_MISUSE = 2 };
 
 int run_compile(int count, char **words);
+int run_doctor(int count, char **words);
 int run_cache(int count, char **words);
 int run_enable(int count, char **words);
 int run_disable(int count, char **words);
@@ -16,6 +17,7 @@ typedef struct {
     const char *name;
     const char **value; /* Keeps what it held if the option is not given. */
     bool is_required;
+    bool is_switch; /* Takes no value, and is given its own name as one. */
 } Option;
 
 /* `options` ends at a NULL name. Reports any misuse, and returns an exit status. */

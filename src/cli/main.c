@@ -22,6 +22,12 @@ static const Command commands[] = {
      "  --num-stages N  How deep loops are pipelined (default: 3)\n"
      "  --emit ir|ptx   What to write (default: ptx)\n"
      "  -o OUT          Where to write it (default: standard output)\n"},
+    {"doctor", run_doctor, "Explain what will fail on this machine, or what failed in a pasted text",
+     " [FILE | -] [--json]",
+     "  FILE    An error, or the output of nvidia-smi or collect_env; - is standard input. With\n"
+     "          neither, checks this machine and its active Python, and tests each device\n"
+     "  --json  Print an object with cause, certainty, evidence and fix\n\n"
+     "Exits with 0 if all is well, 1 on a finding or an unknown cause, and 2 on misuse.\n"},
     {"cache", run_cache, "Show or clear the disk cache", " [clear | export FILE | import FILE]",
      "  clear        Remove every kernel and every winner of autotuning\n"
      "  export FILE  Write the winners to a file\n"

@@ -24,7 +24,9 @@ int parse_options(int count, char **words, const Option *options) {
         const Option *option = find_option(options, word);
         if (!option)
             return report_misuse("unexpected %s '%s'", is_option(word) ? "option" : "argument", word);
-        if (!is_option(word))
+        if (option->is_switch && equals)
+            return report_misuse("%s takes no value", option->name);
+        if (!is_option(word) || option->is_switch)
             *option->value = word;
         else if (equals)
             *option->value = equals + 1;

@@ -1,0 +1,138 @@
+/* Runs probe.py in the active Python, as a process of its own, since loading a broken extension can crash. */
+#include "doctor/machine.h"
+
+#include "base/os.h"
+#include "base/text.h"
+#include "doctor/paste.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+extern const char doctor_probe[];
+
+Version parse_version(Compiler *compiler, const char *text) {
+    char *dot;
+    long major = strtol(text, &dot, 10), minor = *dot == '.' ? strtol(dot + 1, NULL, 10) : -1;
+    if (major < 0 || major > 9999 || minor < 0)
+        return (Version){0};
+    return (Version){(int)(100 * major + (minor < 100 ? minor : 99)),
+                     copy_text(compiler, text, strcspn(text, " \n"))};
+}
+
+/* The environment that is activated, else the one that this program is installed in, else PATH's. */
+static Lines list_pythons(Compiler *compiler) {
+    Lines pythons = {0};
+    const char *prefixes[] = {environment("VIRTUAL_ENV"), environment("CONDA_PREFIX")};
+    for (int i = 0; i < COUNT_OF(prefixes); i++)
+        if (prefixes[i])
+            PUSH(compiler, pythons, format(compiler, "%s/bin/python", prefixes[i]));
+    char own[PATH_MAX] = "";
+    const char *slash = readlink("/proc/self/exe", own, sizeof own - 1) > 0 ? strrchr(own, '/') : NULL;
+    if (slash)
+        PUSH(compiler, pythons, format(compiler, "%.*s/python3", (int)(slash - own), own));
+    PUSH(compiler, pythons, "python3");
+    PUSH(compiler, pythons, "python");
+    return pythons;
+}
+
+/* Returns the child, or 0. */
+static pid_t start_probe(Compiler *compiler, const char *capabilities, int output) {
+    Lines pythons = list_pythons(compiler);
+    posix_spawn_file_actions_t actions;
+    if (posix_spawn_file_actions_init(&actions))
+        return 0;
+    pid_t child = 0;
+    if (!posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO) &&
+        !posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0))
+        for (int i = 0; i < pythons.count && !child; i++) {
+            const char *words[] = {pythons.items[i], "-c", doctor_probe, capabilities, NULL};
+            if (posix_spawnp(&child, words[0], &actions, NULL, (char **)words, environ))
+                child = 0;
+        }
+    posix_spawn_file_actions_destroy(&actions);
+    return child;
+}
+
+/* Returns what the probe printed, or NULL if there is no Python. */
+static char *run_probe(Compiler *compiler, const Facts *facts) {
+    Text capabilities = {compiler}, output = {compiler};
+    append(&capabilities, " ");
+    for (int i = 0; i < facts->gpus.count; i++)
+        append_format(&capabilities, "%d ", facts->gpus.items[i].sm);
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC))
+        return NULL;
+    pid_t child = start_probe(compiler, capabilities.bytes, ends[1]);
+    close(ends[1]);
+    append(&output, "\n");
+    char block[4096];
+    for (ssize_t size; (size = read(ends[0], block, sizeof block)) > 0 || (size && errno == EINTR);)
+        append_bytes(&output, block, size > 0 ? (size_t)size : 0);
+    close(ends[0]);
+    while (child && waitpid(child, NULL, 0) < 0 && errno == EINTR)
+        continue;
+    return child ? output.bytes : NULL;
+}
+
+/* An import's error is read like a pasted one, but is its own evidence. */
+static void read_error(Compiler *compiler, const char *error, Facts *facts) {
+    Paste paste = read_paste(compiler, error, strlen(error));
+    read_symptoms(&paste, facts);
+    facts->has_error = true;
+    OBSERVE(compiler, facts, "%s", error);
+}
+
+static void read_answer(Compiler *compiler, const char *key, const char *value, Facts *facts) {
+    const struct {
+        const char *key;
+        Version *version;
+    } versions[] = {{"torch", &facts->torch},
+                    {"torch-cuda", &facts->torch_cuda},
+                    {"triton", &facts->triton},
+                    {"ptxas", &facts->ptxas}};
+    static const struct {
+        const char *key;
+        Symptom symptom;
+    } faults[] = {{"no-binary", SAW_NO_BINARY},
+                  {"no-compiler", SAW_NO_COMPILER},
+                  {"no-headers", SAW_NO_HEADERS},
+                  {"no-libcuda", SAW_NO_LIBCUDA},
+                  {"bad-cache", SAW_BAD_CACHE}};
+    for (int i = 0; i < COUNT_OF(versions); i++)
+        if (!strcmp(key, versions[i].key))
+            *versions[i].version = parse_version(compiler, value);
+    for (int i = 0; i < COUNT_OF(faults); i++)
+        if (!strcmp(key, faults[i].key))
+            facts->symptoms[faults[i].symptom] = value;
+    if (!strcmp(key, "torch-fits"))
+        facts->torch_fits_gpus = true;
+    else if (!strcmp(key, "note"))
+        OBSERVE(compiler, facts, "%s", value);
+    else if (!strcmp(key, "error"))
+        read_error(compiler, value, facts);
+}
+
+void read_python_facts(Compiler *compiler, Facts *facts) {
+    char *output = run_probe(compiler, facts), *rest = NULL;
+    if (!output) {
+        OBSERVE(compiler, facts, "no Python was found, so torch and Triton were not checked");
+        return;
+    }
+    const char *step = "starting";
+    for (char *key = strtok_r(output, "\n", &rest); key; key = strtok_r(NULL, "\n", &rest)) {
+        char *tab = strchr(key, '\t');
+        if (!tab)
+            continue;
+        *tab = '\0';
+        step = strcmp(key, "step") ? step : tab + 1;
+        read_answer(compiler, key, tab + 1, facts);
+    }
+    if (strcmp(step, "done") != 0)
+        read_error(compiler, format(compiler, "Python crashed or hung while %s", step), facts);
+}

@@ -1,0 +1,84 @@
+#include "doctor/releases.h"
+
+#include "base/compiler.h"
+
+static const struct {
+    int branch, cuda;
+} drivers[] = {
+    {340, 605},  {384, 900},  {396, 902},  {410, 1000}, {418, 1001}, {440, 1002}, {450, 1100}, {455, 1101},
+    {460, 1102}, {465, 1103}, {470, 1104}, {495, 1105}, {510, 1106}, {515, 1107}, {520, 1108}, {525, 1200},
+    {530, 1201}, {535, 1202}, {545, 1203}, {550, 1204}, {555, 1205}, {560, 1206}, {565, 1207}, {570, 1208},
+    {575, 1209}, {580, 1300}, {590, 1301}, {595, 1302}, {610, 1303}, {615, 1304}, {620, 1305},
+};
+
+/* A release carries a second ptxas for GPUs from `newer_sm`. */
+static const struct {
+    int triton, first_torch, last_torch, ptxas, newer_sm, newer_ptxas;
+} tritons[] = {
+    {200, 200, 200, 1200},
+    {201, 201, 201, 1201},
+    {202, 202, 202, 1203},
+    {203, 203, 203, 1203},
+    {300, 204, 204, 1204},
+    {301, 205, 205, 1204},
+    {302, 206, 206, 1204},
+    {303, 207, 207, 1204, 100, 1208},
+    {304, 208, 208, 1208},
+    {305, 209, 209, 1208},
+    {306, 210, 211, 1208, 100, 1209},
+    {307, 212, 213, 1208, 100, 1301},
+    {308, 214, 214, 1209, 100, 1303},
+    {309, 215, 215, 1209, 90, 1304},
+};
+
+int cuda_of_driver(int branch) {
+    int cuda = 0;
+    for (int i = 0; i < COUNT_OF(drivers) && drivers[i].branch <= branch; i++)
+        cuda = drivers[i].cuda;
+    return cuda;
+}
+
+int first_driver_for(int cuda) {
+    for (int i = 0; i < COUNT_OF(drivers); i++)
+        if (drivers[i].cuda >= cuda)
+            return drivers[i].branch;
+    return 0;
+}
+
+int first_cuda_for(int sm) {
+    static const struct {
+        int sm, cuda;
+    } targets[] = {{70, 900},  {72, 901},   {75, 1000},  {80, 1100},  {86, 1101},  {87, 1104},  {89, 1108},
+                   {90, 1108}, {100, 1208}, {101, 1208}, {103, 1209}, {110, 1300}, {120, 1208}, {121, 1209}};
+    for (int i = 0; i < COUNT_OF(targets); i++)
+        if (targets[i].sm == sm)
+            return targets[i].cuda;
+    return 0;
+}
+
+int triton_of_torch(int torch) {
+    for (int i = 0; i < COUNT_OF(tritons); i++)
+        if (tritons[i].first_torch <= torch && torch <= tritons[i].last_torch)
+            return tritons[i].triton;
+    return 0;
+}
+
+int bundled_ptxas(int triton, int sm) {
+    for (int i = 0; i < COUNT_OF(tritons); i++)
+        if (tritons[i].triton == triton)
+            return tritons[i].newer_sm && sm >= tritons[i].newer_sm ? tritons[i].newer_ptxas
+                                                                    : tritons[i].ptxas;
+    return 0;
+}
+
+int oldest_sm_for(int triton) {
+    return triton >= 303 ? 80 : 70;
+}
+
+int first_triton_for(int sm) {
+    int cuda = first_cuda_for(sm);
+    for (int i = 0; cuda && i < COUNT_OF(tritons); i++)
+        if (bundled_ptxas(tritons[i].triton, sm) >= cuda)
+            return tritons[i].triton;
+    return 0;
+}
