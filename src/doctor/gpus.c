@@ -111,7 +111,8 @@ static Standing standing_of(const Paste *paste, const Match *name) {
         return FROM_A_TOOL;
     bool works = is_preceded(paste, name->start, 26,
                              "{works|worked|runs|ran|trains|fine|ok}on|{ed|ing}from|replaced") &&
-                 !is_preceded(paste, name->start, 32, "^{not|never|nothing}^");
+                 !is_preceded(paste, name->start, 32, "^{not|never|nothing}^") &&
+                 !is_preceded(paste, name->start, 12, "^{to|with|but|now}^");
     return works ? WORKS_THERE : IN_A_SENTENCE;
 }
 
