@@ -207,6 +207,122 @@ typedef struct {
 EFT_API eft_status eft_gated_norm_backward(eft_call *call,
                                            const eft_gated_norm_backward_arguments *arguments);
 
+/* A depthwise convolution: y[t] = bias + the sum over k of weight[k] * x[t + lookahead - (width - 1) + k],
+ * and then SiLU if asked. It is causal with a lookahead of 0, and centred with width / 2. */
+typedef struct {
+    eft_tensor x;              /* (batch, channels, length); fastest if channels have stride 1 */
+    eft_tensor weight;         /* (channels, width) */
+    eft_tensor bias;           /* (channels); optional */
+    eft_tensor seq_idx;        /* (batch, length) integers; optional. Nothing crosses a change in them. */
+    eft_tensor initial_states; /* (batch, channels, width - 1 - lookahead); optional. What precedes x. */
+    int64_t lookahead;
+    int silu;
+    eft_tensor y; /* Output, like x. */
+} eft_conv1d_arguments;
+EFT_API eft_status eft_conv1d(eft_call *call, const eft_conv1d_arguments *arguments);
+
+typedef struct {
+    eft_tensor x, weight, bias, seq_idx, initial_states;
+    int64_t lookahead;
+    int silu;
+    eft_tensor dy;
+    eft_tensor dx, dweight, dbias, dinitial_states;
+} eft_conv1d_backward_arguments;
+EFT_API eft_status eft_conv1d_backward(eft_call *call, const eft_conv1d_backward_arguments *arguments);
+
+/* The causal convolution of a few more steps. They join conv_state, which holds the latest inputs. */
+typedef struct {
+    eft_tensor x;          /* (batch, channels, length) */
+    eft_tensor conv_state; /* (slots, channels, width - 1 or more), oldest first; updated */
+    eft_tensor weight, bias;
+    /* (batch) integers; optional. The steps so far: the state is then a ring, and x goes in at this index. */
+    eft_tensor cache_seqlens;
+    /* (batch) distinct integers; optional. Each row's slot. A row with no such slot gets zeros. */
+    eft_tensor conv_state_indices;
+    int silu;
+    eft_tensor y; /* Output, like x. */
+} eft_conv1d_update_arguments;
+EFT_API eft_status eft_conv1d_update(eft_call *call, const eft_conv1d_update_arguments *arguments);
+
+/* One step of Mamba's recurrence. With dt = softplus(dt + dt_bias), clamped:
+ * state = exp(dt * A) * state + dt * x * B, and y = (state . C + D * x) * silu(z). */
+typedef struct {
+    eft_tensor x, z;                /* (batch, heads, head_size); z is optional */
+    eft_tensor state;               /* (slots, heads, head_size, state_size); updated */
+    eft_tensor dt;                  /* (batch, heads), or like x */
+    eft_tensor A;                   /* (heads) or (heads, head_size, state_size) */
+    eft_tensor B, C;                /* (batch, groups, state_size) */
+    eft_tensor D, dt_bias;          /* (heads) or (heads, head_size); optional */
+    eft_tensor state_batch_indices; /* As conv_state_indices above. */
+    int dt_softplus;
+    double dt_min, dt_max; /* Both 0 for no limit. */
+    eft_tensor y;          /* Output, like x. */
+} eft_state_update_arguments;
+EFT_API eft_status eft_state_update(eft_call *call, const eft_state_update_arguments *arguments);
+
+/* Mamba1's scan: the same recurrence along a sequence, from a zero state, with u for x and delta for dt. */
+typedef struct {
+    eft_tensor u, delta, z;   /* (batch, channels, length); z is optional */
+    eft_tensor A;             /* (channels, state_size) */
+    eft_tensor B, C;          /* (batch, groups, state_size, length); each has groups of its own */
+    eft_tensor D, delta_bias; /* (channels); optional */
+    int delta_softplus;
+    eft_tensor y;          /* Output, like u. */
+    eft_tensor last_state; /* Output, (batch, channels, state_size); optional */
+} eft_selective_scan_arguments;
+EFT_API eft_status eft_selective_scan(eft_call *call, const eft_selective_scan_arguments *arguments);
+
+typedef struct {
+    eft_tensor u, delta, z, A, B, C, D, delta_bias;
+    int delta_softplus;
+    eft_tensor dy, dlast_state; /* The second is optional. */
+    eft_tensor du, ddelta, dz, dA, dB, dC, dD, ddelta_bias;
+} eft_selective_scan_backward_arguments;
+EFT_API eft_status eft_selective_scan_backward(eft_call *call,
+                                               const eft_selective_scan_backward_arguments *arguments);
+
+/* c = a @ b, summed in fp32. */
+typedef struct {
+    eft_tensor a;   /* (m, k) or (batch, m, k) */
+    eft_tensor b;   /* (k, n) or (batch, k, n), of a's dtype */
+    int allow_tf32; /* Lets a GPU round fp32 operands to 10 bits, and use its tensor cores. */
+    eft_tensor c;   /* Output, (m, n) or (batch, m, n) */
+} eft_matmul_arguments;
+EFT_API eft_status eft_matmul(eft_call *call, const eft_matmul_arguments *arguments);
+
+/* The softmax of each row. */
+typedef struct {
+    eft_tensor x; /* (rows, columns) */
+    eft_tensor y; /* Output, like x. */
+} eft_softmax_arguments;
+EFT_API eft_status eft_softmax(eft_call *call, const eft_softmax_arguments *arguments);
+
+typedef struct {
+    eft_tensor y, dy;
+    eft_tensor dx;
+} eft_softmax_backward_arguments;
+EFT_API eft_status eft_softmax_backward(eft_call *call, const eft_softmax_backward_arguments *arguments);
+
+/* y = softmax(scale * q @ k^T) @ v. If causal, query i sees keys 0 to i. */
+typedef struct {
+    eft_tensor q;    /* (batch, heads, queries, head_size), with a head_size up to 256 */
+    eft_tensor k, v; /* (batch, heads, keys, head_size), of q's dtype */
+    double scale;    /* Usually 1 / sqrt(head_size). */
+    int causal, allow_tf32;
+    eft_tensor y;          /* Output, like q. */
+    eft_tensor log_totals; /* Output for the backward pass, (batch, heads, queries) of fp32; optional */
+} eft_attention_arguments;
+EFT_API eft_status eft_attention(eft_call *call, const eft_attention_arguments *arguments);
+
+typedef struct {
+    eft_tensor q, k, v;
+    double scale;
+    int causal, allow_tf32;
+    eft_tensor y, log_totals, dy;
+    eft_tensor dq, dk, dv;
+} eft_attention_backward_arguments;
+EFT_API eft_status eft_attention_backward(eft_call *call, const eft_attention_backward_arguments *arguments);
+
 #ifdef __cplusplus
 }
 #endif

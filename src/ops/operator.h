@@ -19,6 +19,17 @@
 #define EFT_OPERATORS(X)   \
     X(chunk_scan)          \
     X(chunk_scan_backward) \
+    X(attention)               \
+    X(attention_backward)      \
+    X(conv1d)                  \
+    X(conv1d_backward)         \
+    X(conv1d_update)           \
+    X(matmul)                  \
+    X(selective_scan)          \
+    X(selective_scan_backward) \
+    X(softmax)                 \
+    X(softmax_backward)        \
+    X(state_update)            \
     X(gated_norm)          \
     X(gated_norm_backward)
 /* clang-format on */
@@ -156,7 +167,7 @@ void add_launch(Plan *plan, const Launch *launch, const Passed *passed, int coun
 #define LAUNCH(plan, launch, ...) \
     add_launch(plan, &(launch), (Passed[]){__VA_ARGS__}, COUNT_OF(((Passed[]){__VA_ARGS__})))
 
-/* total = parts.sum(0), in a fixed order, for a `total` of rank 1 or 2. Does nothing if it is absent. */
+/* total = parts.sum(0), in a fixed order, for a `total` of rank 1 to 4. Does nothing if it is absent. */
 void add_sum(Plan *plan, eft_tensor parts, eft_tensor total);
 
 /* How many programs the device runs side by side, counting one to a multiprocessor or thread. */

@@ -169,13 +169,13 @@ void add_launch(Plan *plan, const Launch *launch, const Passed *passed, int coun
 }
 
 void add_sum(Plan *plan, eft_tensor parts, eft_tensor total) {
-    enum { PARTS = 32, COLUMNS = 32 };
+    enum { RANK = 4, PARTS = 32, BLOCK = 32 };
     if (!is_present(&total))
         return;
-    if (total.rank == 1)
+    while (total.rank < RANK)
         parts = insert_axis(parts, 1, 1), total = insert_axis(total, 0, 1);
-    int64_t columns = total.shape[1];
-    Launch launch = {"common.sum_parts", {divide_up(total.shape[0] * columns, COLUMNS), 1, 1}};
-    LAUNCH(plan, launch, TENSOR(parts), TENSOR(total), NUMBER(parts.shape[0]), NUMBER(total.shape[0]),
-           NUMBER(columns), CONSTANT(PARTS), CONSTANT(COLUMNS));
+    const int64_t *shape = total.shape;
+    Launch launch = {"common.sum_parts", {divide_up(count_elements(&total), BLOCK), 1, 1}};
+    LAUNCH(plan, launch, TENSOR(parts), TENSOR(total), NUMBER(parts.shape[0]), NUMBER(shape[0]),
+           NUMBER(shape[1]), NUMBER(shape[2]), NUMBER(shape[3]), CONSTANT(PARTS), CONSTANT(BLOCK));
 }

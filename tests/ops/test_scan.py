@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 from eft import ops
 
-from .checking import compare, error, misaligned
+from .checking import compare
 
 
 def recur(x, dt, A, B, C, state, opens):

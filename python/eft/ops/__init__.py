@@ -1,10 +1,22 @@
 """Built-in operators on torch's tensors, for any NVIDIA GPU and the CPU. docs/ops.md describes them."""
 
+from ._conv import causal_conv1d_fn, causal_conv1d_update, causal_conv1d_varlen_states, centered_conv1d_fn
+from ._dense import attention, matmul, softmax
 from ._norm import rmsnorm_fn
 from ._scan import bimamba_chunk_scan_combined, mamba_chunk_scan_combined
+from ._selective import selective_scan_fn, selective_state_update
 
 __all__ = [
     "bimamba_chunk_scan_combined",
     "mamba_chunk_scan_combined",
+    "attention",
+    "causal_conv1d_fn",
+    "causal_conv1d_update",
+    "causal_conv1d_varlen_states",
+    "centered_conv1d_fn",
+    "matmul",
     "rmsnorm_fn",
+    "selective_scan_fn",
+    "selective_state_update",
+    "softmax",
 ]

@@ -68,6 +68,20 @@ def allows_tf32() -> bool:
     return bool(matmul.allow_tf32 if precision is None else precision == "tf32")
 
 
+def autocast(*tensors: Tensor) -> Sequence[Tensor]:
+    """The operands of a product, in the dtype that torch.autocast gives its own."""
+    if not torch._C._is_any_autocast_enabled():
+        return tensors
+    kind = tensors[0].device.type
+    if hasattr(torch, "get_autocast_dtype"):
+        is_enabled, dtype = torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind)
+    elif kind == "cpu":  # Before torch 2.4.
+        is_enabled, dtype = torch.is_autocast_cpu_enabled(), torch.get_autocast_cpu_dtype()
+    else:
+        is_enabled, dtype = torch.is_autocast_enabled(), torch.get_autocast_gpu_dtype()
+    return [tensor.to(dtype) for tensor in tensors] if is_enabled else tensors
+
+
 def _is_plain(arguments: Sequence[Any]) -> bool:
     if torch._C._is_tracing() or torch._C._len_torch_dispatch_stack():
         return False
@@ -151,6 +165,8 @@ class _Definition:
                 f"eft's {self.name} has no derivative: double backward and gradients of decoding steps "
                 "are not supported"
             )
+        if all(gradient is None for gradient in gradients):
+            return (None,) * (1 + len(self.parameters))
         saved = ctx.saved_tensors
         inputs = [number if tensor is None else tensor for number, tensor in zip(ctx.numbers, saved)]
         found = self.derivative(inputs, saved[len(inputs) :], gradients)
@@ -182,7 +198,7 @@ def operator(mutates: Sequence[str] = ()) -> Callable[[Operator], Operator]:
 def gradient(forward: Operator, keeps: Sequence[int] = ()) -> Callable[[Derivative], Derivative]:
     """Decorates `derivative(inputs, kept, gradients)`, which returns the inputs' gradients by name.
 
-    `kept` holds the outputs whose indices are in `keeps`. The gradient of an unused output is None.
+    `kept` holds the outputs whose indices are in `keeps`. The gradient of an unused output is None, but not all are.
     """
 
     def attach(derivative: Derivative) -> Derivative:

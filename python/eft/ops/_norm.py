@@ -38,8 +38,6 @@ def _gated_norm_backward(
 
 @gradient(_gated_norm)
 def _(inputs: Any, kept: Any, gradients: Any) -> dict[str, Any]:
-    if gradients[0] is None:
-        return {}
     return dict(zip(("x", "weight", "bias", "z"), _gated_norm_backward(gradients[0], *inputs)))
 
 

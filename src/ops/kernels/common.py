@@ -36,11 +36,11 @@ def softplus(x):
 
 
 @eft.jit
-def sum_parts(parts, total, count, rows, columns, PARTS: tl.constexpr, BLOCK: tl.constexpr):
-    element = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    row, column = element // columns, element % columns
+def sum_parts(parts, total, count, n0, n1, n2, n3, PARTS: tl.constexpr, BLOCK: tl.constexpr):
+    flat = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)[None, :]
+    index = (flat // n3 // n2 // n1, flat // n3 // n2 % n1, flat // n3 % n2, flat % n3)
     sums = tl.zeros((PARTS, BLOCK), tl.float32)
     for first in range(0, count, PARTS):
         part = first + tl.arange(0, PARTS)[:, None]
-        sums += read(at(parts, part, row[None, :], column[None, :]), (part < count) & (row < rows)[None, :])
-    tl.store(at(total, row, column), tl.sum(sums, 0), row < rows)
+        sums += read(at(parts, part, *index), (part < count) & (index[0] < n0))
+    tl.store(at(total, *index), tl.sum(sums, 0, keep_dims=True), index[0] < n0)

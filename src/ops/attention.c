@@ -1,0 +1,98 @@
+/* Attention that never stores its scores. */
+#include "ops/operator.h"
+
+enum { MAX_HEAD_SIZE = 256 };
+
+/* A program owns some rows of one side, and walks the other a step at a time. */
+typedef struct {
+    int own, step, warps, stages;
+} Tile;
+
+typedef enum { FORWARD, QUERY_GRADIENT, KEY_GRADIENT } Pass;
+
+static Tile choose_tile(const Plan *plan, Pass pass, const eft_tensor *q) {
+    if (!is_gpu(plan->device))
+        return (Tile){128, 128};
+    int capability = plan->device->capability;
+    if (q->dtype == EFT_FLOAT32 || q->shape[3] > 128 || capability < 75)
+        return (Tile){32, 16, 4, 2};
+    if (capability == 90)
+        return pass == FORWARD ? (Tile){128, 128, 8, 2} : (Tile){128, 64, 8, 3};
+    return (Tile){64, pass == FORWARD ? 64 : 32, 4, 2};
+}
+
+static Launch cover(const char *kernel, const eft_tensor *owned, Tile tile) {
+    const int64_t *shape = owned->shape;
+    return (Launch){kernel, {divide_up(shape[2], tile.own), shape[1], shape[0]}, tile.warps, tile.stages};
+}
+
+static eft_status check_inputs(const eft_tensor *q, const eft_tensor *k, const eft_tensor *v,
+                               const eft_tensor *log_totals) {
+    if (k->dtype != q->dtype || v->dtype != q->dtype)
+        return FAIL(EFT_ERROR_ARGUMENT, "%s must have the dtype of q", k->dtype != q->dtype ? "k" : "v");
+    if (q->shape[3] > MAX_HEAD_SIZE)
+        return FAIL(EFT_ERROR_ARGUMENT, "q has a head_size of %lld, but the most is %d",
+                    (long long)q->shape[3], MAX_HEAD_SIZE);
+    if (is_present(log_totals) && log_totals->dtype != EFT_FLOAT32)
+        return FAIL(EFT_ERROR_ARGUMENT, "log_totals must have dtype float32");
+    return EFT_OK;
+}
+
+#define INPUT_FIELDS                                                                                       \
+    TENSOR_FIELD(q, "batch heads queries head_size", 0), TENSOR_FIELD(k, "batch heads keys head_size", 0), \
+        TWIN_FIELD(v, k, 0), FIELD(scale, FIELD_REAL), FIELD(causal, FIELD_FLAG),                          \
+        FIELD(allow_tf32, FIELD_FLAG)
+
+/* What every kernel begins with. */
+#define INPUTS(a, tile)                                                                               \
+    TENSOR((a)->q), TENSOR((a)->k), TENSOR((a)->v), NUMBER((a)->q.shape[2]), NUMBER((a)->k.shape[2]), \
+        REAL((a)->scale), FLAG((a)->causal), TEXT((a)->allow_tf32 ? "tf32" : "ieee"),                 \
+        CONSTANT((a)->q.shape[3]), CONSTANT((tile).own), CONSTANT((tile).step)
+
+#define Arguments eft_attention_arguments
+static const Field forward_fields[] = {
+    INPUT_FIELDS,
+    TWIN_FIELD(y, q, WRITTEN),
+    TENSOR_FIELD(log_totals, "batch heads queries", OPTIONAL | WRITTEN),
+    {0},
+};
+
+static eft_status plan_forward(Plan *plan, const void *arguments) {
+    const Arguments *a = arguments;
+    TRY(check_inputs(&a->q, &a->k, &a->v, &a->log_totals));
+    Tile tile = choose_tile(plan, FORWARD, &a->q);
+    Launch launch = cover("attention.attention_forward", &a->q, tile);
+    LAUNCH(plan, launch, INPUTS(a, tile), FLAG(a->scale > 0), TENSOR(a->y), TENSOR(a->log_totals));
+    return EFT_OK;
+}
+DEFINE_OPERATOR(attention, forward_fields, plan_forward);
+#undef Arguments
+
+#define Arguments eft_attention_backward_arguments
+static const Field backward_fields[] = {
+    INPUT_FIELDS,
+    TWIN_FIELD(y, q, 0),
+    TENSOR_FIELD(log_totals, "batch heads queries", 0),
+    TWIN_FIELD(dy, q, 0),
+    TWIN_FIELD(dq, q, WRITTEN),
+    TWIN_FIELD(dk, k, WRITTEN),
+    TWIN_FIELD(dv, v, WRITTEN),
+    {0},
+};
+
+/* Both kernels recompute the scores, so that each gradient has one writer and needs no atomics. */
+static eft_status plan_backward(Plan *plan, const void *arguments) {
+    const Arguments *a = arguments;
+    TRY(check_inputs(&a->q, &a->k, &a->v, &a->log_totals));
+    eft_tensor means = SCRATCH(plan, EFT_FLOAT32, a->q.shape[0], a->q.shape[1], a->q.shape[2]);
+    Tile tile = choose_tile(plan, QUERY_GRADIENT, &a->q);
+    Launch launch = cover("attention.attention_query_gradient", &a->q, tile);
+    LAUNCH(plan, launch, INPUTS(a, tile), TENSOR(a->y), TENSOR(a->log_totals), TENSOR(a->dy), TENSOR(means),
+           TENSOR(a->dq));
+    tile = choose_tile(plan, KEY_GRADIENT, &a->q);
+    launch = cover("attention.attention_key_gradient", &a->k, tile);
+    LAUNCH(plan, launch, INPUTS(a, tile), TENSOR(a->log_totals), TENSOR(a->dy), TENSOR(means), TENSOR(a->dk),
+           TENSOR(a->dv));
+    return EFT_OK;
+}
+DEFINE_OPERATOR(attention_backward, backward_fields, plan_backward);
