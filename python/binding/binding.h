@@ -40,6 +40,9 @@ extern Glue glue;
 /* Raises what suits a failure of the runtime. */
 bool check(eft_status status);
 
+/* Runs Python's signal handlers during a launch on the CPU. True if one has raised. */
+bool is_interrupted(void);
+
 /* Sets `status` to the result of a call into the runtime, during which other threads may run. */
 #define WITHOUT_GIL(status, call)                   \
     do {                                            \

@@ -236,13 +236,15 @@ static bool finish(const Launch *launch, Kernel *kernel) {
         WITHOUT_GIL(status, build_kernel(kernel));
         return check(status);
     }
-    CpuLaunch work = {.arguments = launch->arguments.values, .max_threads = launch->cpu_threads};
+    CpuLaunch work = {.arguments = launch->arguments.values,
+                      .max_threads = launch->cpu_threads,
+                      .is_interrupted = is_interrupted};
     CudaStream stream;
     if (!read_grid(launch, work.grid) || !check_writes(launch, kernel) ||
         !choose_stream(&launch->arguments, launch->device, launch->stream, &stream))
         return false;
     WITHOUT_GIL(status, load_and_launch(kernel, stream, &work));
-    return check(status);
+    return !PyErr_Occurred() && check(status);
 }
 
 static bool run_hooks(JitFunction *function, const Call *call) {

@@ -2,6 +2,9 @@
 
 #include "base/threads.h"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 Names names;
 Glue glue;
 
@@ -16,6 +19,17 @@ bool check(eft_status status) {
         PyErr_SetObject((PyObject *)Py_TYPE(error), error);
     Py_XDECREF(error);
     return false;
+}
+
+/* Only the main thread has handlers to run, and any other that asked for the GIL while Python shut down would
+ * be ended in the middle of its launch. */
+bool is_interrupted(void) {
+    if (syscall(SYS_gettid) != getpid())
+        return false;
+    PyGILState_STATE state = PyGILState_Ensure();
+    bool has_raised = PyErr_CheckSignals() != 0;
+    PyGILState_Release(state);
+    return has_raised;
 }
 
 static PyObject *connect_glue(PyObject *Py_UNUSED(module), PyObject *arguments) {

@@ -100,9 +100,10 @@ static bool run_operator(const Operator *op, const void *arguments, int device_i
         }
     }
     eft_status status;
+    plan.is_interrupted = is_interrupted;
     WITHOUT_GIL(status, run_plan(&plan, address));
     close_plan(&plan);
-    bool is_done = check(status);
+    bool is_done = !PyErr_Occurred() && check(status);
     Py_XDECREF(workspace);
     return is_done;
 }

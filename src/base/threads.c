@@ -9,12 +9,14 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { MAX_THREADS = 1024, STACK_BYTES = 8 << 20 };
 
 typedef struct {
-    void (*task)(void *context, int64_t index, int worker);
+    bool (*task)(void *context, int64_t index, int worker);
+    void (*watch)(void *context);
     void *context;
     int64_t count;
     _Atomic int64_t next;
@@ -66,7 +68,8 @@ int thread_count(void) {
 
 static void work_on(Job *job, int worker) {
     for (int64_t index; (index = atomic_fetch_add(&job->next, 1)) < job->count;)
-        job->task(job->context, index, worker);
+        if (!job->task(job->context, index, worker))
+            break;
 }
 
 _Noreturn static void *serve(void *unused) {
@@ -125,23 +128,52 @@ static bool offer(Job *job, int seats) {
     return is_free;
 }
 
-static void withdraw(void) {
+/* With the lock held. False if the time ran out. */
+static bool wait_a_while(void) {
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    long nanoseconds = deadline.tv_nsec + WATCH_MILLISECONDS * 1000000L;
+    deadline = (struct timespec){deadline.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+    return pthread_cond_timedwait(&pool.finished, &pool.lock, &deadline) == 0;
+}
+
+static void withdraw(const Job *job) {
     pthread_mutex_lock(&pool.lock);
     pool.seats = 0;
     while (pool.working)
-        pthread_cond_wait(&pool.finished, &pool.lock);
+        if (!wait_a_while() && job->watch) {
+            pthread_mutex_unlock(&pool.lock);
+            job->watch(job->context);
+            pthread_mutex_lock(&pool.lock);
+        }
     pool.job = NULL;
     pthread_mutex_unlock(&pool.lock);
 }
 
-void parallel_for(int64_t count, int max_threads, void (*task)(void *context, int64_t index, int worker),
-                  void *context) {
+void parallel_while(int64_t count, int max_threads, bool (*task)(void *context, int64_t index, int worker),
+                    void (*watch)(void *context), void *context) {
     int threads = max_threads > 0 ? smaller(max_threads, thread_count()) : thread_count();
     if (count < threads)
         threads = (int)count;
-    Job job = {task, context, count, 0};
+    Job job = {task, watch, context, count, 0};
     bool is_shared = count > 1 && threads > 1 && offer(&job, threads - 1);
     work_on(&job, 0);
     if (is_shared)
-        withdraw();
+        withdraw(&job);
+}
+
+typedef struct {
+    void (*task)(void *context, int64_t index, int worker);
+    void *context;
+} Loop;
+
+static bool run_and_go_on(void *context, int64_t index, int worker) {
+    const Loop *loop = context;
+    loop->task(loop->context, index, worker);
+    return true;
+}
+
+void parallel_for(int64_t count, int max_threads, void (*task)(void *context, int64_t index, int worker),
+                  void *context) {
+    parallel_while(count, max_threads, run_and_go_on, NULL, &(Loop){task, context});
 }

@@ -2,6 +2,7 @@
 #ifndef EFT_BASE_THREADS_H
 #define EFT_BASE_THREADS_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* The most threads that parallel_for uses, the caller among them: EFT_NUM_THREADS, or else the CPUs that the
@@ -16,5 +17,12 @@ int thread_count(void);
  * cannot be had, the caller does more of the work. A task must not unwind out of its call. */
 void parallel_for(int64_t count, int max_threads, void (*task)(void *context, int64_t index, int worker),
                   void *context);
+
+enum { WATCH_MILLISECONDS = 50 };
+
+/* The same, but a thread takes no more indices once its task has returned false. While the caller waits for
+ * the others, it calls `watch`, if that is not NULL, every WATCH_MILLISECONDS. */
+void parallel_while(int64_t count, int max_threads, bool (*task)(void *context, int64_t index, int worker),
+                    void (*watch)(void *context), void *context);
 
 #endif

@@ -8,7 +8,7 @@
 typedef struct {
     const Step *step;
     Worker *worker;
-    const int *places;
+    const Place *places;
     Storage storage;
     Plane tile, other; /* What is loaded or stored, and what a load gives its masked lanes. */
     bool is_store;
@@ -142,15 +142,38 @@ INLINE Fault move_lanes(const Transfer *transfer, Row row, int index) {
     }
 }
 
-INLINE Fault move_tile(const Step *restrict step, Worker *worker, const int *places, bool is_store) {
+INLINE Transfer begin_transfer(const Step *step, Worker *worker, const Place *places, bool is_store) {
     Plane value = plane_of(step, worker, places, ACCESS_VALUE);
-    Transfer transfer = {step,
-                         worker,
-                         places,
-                         storage_of(step, worker),
-                         is_store ? value : plane_of(step, worker, places, ACCESS_RESULT),
-                         value,
-                         is_store};
+    Plane tile = is_store ? value : plane_of(step, worker, places, ACCESS_RESULT);
+    return (Transfer){step, worker, places, storage_of(step, worker), tile, value, is_store};
+}
+
+/* The memory of a dense tile, if that is laid out as the tile is, unmasked, aligned and in bounds. */
+INLINE Loan find_loan(const Transfer *transfer) {
+    const Step *step = transfer->step;
+    int columns = step->axes[0].extent, rows = step->axes[1].extent, bytes = step->access.bytes;
+    if (rows > 1 && (step->axes[1].strides[ACCESS_OFFSETS] || step->axes[1].strides[ACCESS_MASK]))
+        return (Loan){0};
+    Row row = row_at(step, transfer->worker, transfer->places, 0);
+    uintptr_t start = address_of(&row, 0), end = start;
+    Pattern pattern = {0, columns, bytes / step->access.scale};
+    for (int index = 0; index < rows; index++, end += (uintptr_t)columns * bytes) {
+        Row next = row_at(step, transfer->worker, transfer->places, index);
+        if (!next.is_live || address_of(&next, 0) != end || !fits(transfer, &next, pattern))
+            return (Loan){0};
+    }
+    if (start & (uintptr_t)(bytes - 1) || find_lane(&row, 0, false) < columns ||
+        (step->access.is_progression &&
+         !step->access.is_progression(row.offsets, columns, pattern.difference)))
+        return (Loan){0};
+    expect_next(transfer, (Plane){(char *)start, bytes, 0}, columns * rows, 1);
+    return (Loan){(Place)(start - (uintptr_t)transfer->tile.start), start, end};
+}
+
+INLINE Fault move_tile(const Step *restrict step, Worker *worker, const Place *places, bool is_store) {
+    Transfer transfer = begin_transfer(step, worker, places, is_store);
+    if (!is_store && step->access.loan && (worker->loans[step->access.loan] = find_loan(&transfer)).end)
+        return FAULT_NONE;
     const Axis *rows = &step->axes[1];
     bool are_rows_alike = !rows->strides[ACCESS_OFFSETS] && !rows->strides[ACCESS_MASK];
     Pattern pattern = {0};
@@ -169,10 +192,25 @@ INLINE Fault move_tile(const Step *restrict step, Worker *worker, const int *pla
     return FAULT_NONE;
 }
 
-Fault run_load(const Step *step, Worker *worker, const int *places) {
+Fault run_load(const Step *step, Worker *worker, const Place *places) {
     return move_tile(step, worker, places, false);
 }
 
-Fault run_store(const Step *step, Worker *worker, const int *places) {
-    return move_tile(step, worker, places, true);
+Fault run_store(const Step *step, Worker *worker, const Place *places) {
+    /* A store's value is on loan only from its own claim, and is then already there. */
+    return worker->loans[step->loans[ACCESS_VALUE]].end ? FAULT_NONE : move_tile(step, worker, places, true);
+}
+
+/* The value must not be written over anything that is still to be read through another loan. */
+Fault run_claim(const Step *step, Worker *worker, const Place *places) {
+    if (!step->access.loan)
+        return FAULT_NONE;
+    Transfer transfer = begin_transfer(step, worker, places, true);
+    Loan *own = &worker->loans[step->access.loan], loan = find_loan(&transfer);
+    *own = (Loan){0};
+    for (const Loan *other = worker->loans; other < worker->loans + worker->loan_count; other++)
+        if (other->start < loan.end && loan.start < other->end)
+            return FAULT_NONE;
+    *own = loan;
+    return FAULT_NONE;
 }

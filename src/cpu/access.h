@@ -38,7 +38,7 @@ INLINE uint64_t read_offset(const Step *step, const void *place) {
     return step->access.offset_bytes == 4 ? *(const uint32_t *)place : *(const uint64_t *)place;
 }
 
-INLINE Row row_at(const Step *step, const Worker *worker, const int *places, int index) {
+INLINE Row row_at(const Step *step, const Worker *worker, const Place *places, int index) {
     return (Row){step,
                  *(const uint64_t *)row_of(step, worker, places, ACCESS_BASE, index),
                  read_offset(step, row_of(step, worker, places, ACCESS_SHIFT, index)),

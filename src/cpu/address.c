@@ -29,6 +29,8 @@ static Parts split_terms(Planner *planner, Op op, const Value *value, int depth)
     View view = view_of(planner, value);
     if (!varies_along_row(view))
         return (Parts){.per_row = view};
+    if (planner->is_plain)
+        return (Parts){.per_lane = view};
     if (is_op(value, OP_HINT))
         return split_terms(planner, op, operand(value->inst, 0), depth);
     if (!is_op(value, op) || depth == DEEPEST_TERM)
@@ -55,7 +57,8 @@ static bool is_ramp(View view) {
 View plan_comparison(Planner *planner, const Inst *inst) {
     View sides[] = {view_of(planner, operand(inst, 0)), view_of(planner, operand(inst, 1))};
     Type type = sides[0].type;
-    for (int side = 0; side < 2 && !planner->in_combiner && type.dtype == I32 && type.rank; side++) {
+    bool may_be_ramp = !planner->is_plain && !planner->in_combiner && type.dtype == I32 && type.rank;
+    for (int side = 0; side < 2 && may_be_ramp; side++) {
         if (type.shape[first_row_axis(type, 2)] < LONG_RAMP || varies_along_row(sides[!side]))
             continue;
         Parts parts = split_terms(planner, OP_ADD, operand(inst, side), 0);
@@ -85,9 +88,9 @@ static Address split_address(Planner *planner, const Value *pointers) {
     int scale = dtype_bytes(pointers->type.dtype);
     if (!varies_along_row(view))
         return (Address){view};
-    if (is_op(pointers, OP_HINT))
+    if (is_op(pointers, OP_HINT) && !planner->is_plain)
         return split_address(planner, operand(pointers->inst, 0));
-    if (is_op(pointers, OP_OFFSET)) {
+    if (is_op(pointers, OP_OFFSET) && !planner->is_plain) {
         const Value *from = operand(pointers->inst, 0), *offsets = operand(pointers->inst, 1);
         View distance = view_of(planner, offsets);
         if (!varies_along_row(distance)) {
@@ -153,6 +156,8 @@ View plan_access(Planner *planner, const Inst *inst) {
         planner->origins[pointers->id],
         is_ramp(views[ACCESS_OFFSETS]) ? NULL : planner->routines->progression_tests[offset_bytes == 8],
         planner->routines->copies[trailing_zeros(bytes)]};
+    if (inst->op == OP_STORE && !planner->is_plain)
+        claim_for_last_store(planner);
     /* In memory any byte but zero is true, while the routines count on a mask being 0 or 1. */
     View read = views[ACCESS_RESULT];
     return read.buffer ? broadcast_view(emit_cast(planner, read, tile.dtype, 0), tile) : read;

@@ -25,11 +25,11 @@ enum { UNIFORM_FLAGS = FLAG_UNIFORM_A | FLAG_UNIFORM_B | FLAG_UNIFORM_C };
 
 /* The closest match: a flag or a sign counts only where the table has a routine for it. What changes the
  * result outweighs what only saves time. */
-static const MapRoutine *find_routine(const Planner *planner, Op op, unsigned flags, Dtype from, Dtype to) {
+static const MapRoutine *find_in(const Routines *routines, Op op, unsigned flags, Dtype from, Dtype to) {
     const MapRoutine *best = NULL;
     int best_score = -1;
-    for (int i = 0; i < planner->routines->map_count; i++) {
-        const MapRoutine *map = &planner->routines->maps[i];
+    for (int i = 0; i < routines->map_count; i++) {
+        const MapRoutine *map = &routines->maps[i];
         if (map->op != op || (map->flags & ~flags) ||
             (map->from != from && map->from != without_sign(from)) ||
             (map->to != to && map->to != without_sign(to)))
@@ -41,6 +41,11 @@ static const MapRoutine *find_routine(const Planner *planner, Op op, unsigned fl
             best_score = score;
         }
     }
+    return best && !best->routine ? find_in(baseline_routines(), op, flags, from, to) : best;
+}
+
+static const MapRoutine *find_routine(const Planner *planner, Op op, unsigned flags, Dtype from, Dtype to) {
+    const MapRoutine *best = find_in(planner->routines, op, flags, from, to);
     if (!best)
         fail_internal(planner->compiler, planner->inst->span, "the CPU has no routine for %s from %s to %s",
                       op_info[op].text, dtype_info[from].name, dtype_info[to].name);

@@ -52,7 +52,7 @@ DEFINE_UPDATE(16)
 DEFINE_UPDATE(32)
 DEFINE_UPDATE(64)
 
-Fault run_atomic(const Step *step, Worker *worker, const int *places) {
+Fault run_atomic(const Step *step, Worker *worker, const Place *places) {
     Storage storage = storage_of(step, worker);
     AtomicKind kind = (AtomicKind)step->inst->attributes.mode;
     Dtype dtype = result(step->inst)->type.dtype;

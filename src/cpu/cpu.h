@@ -10,6 +10,9 @@ typedef struct CpuProgram CpuProgram;
 /* Plans the execution of optimised IR. The plan lives in the compile's arena, and any number of threads may
  * run it at once. */
 CpuProgram *plan_cpu_program(Function *function);
+/* The answer that tests hold other plans to: whole tiles of pointers and masks, no step moved, fused or done
+ * in place, and the baseline routines. Windows must have been lowered. */
+CpuProgram *plan_plainly(Function *function);
 
 typedef struct {
     uint64_t bits; /* The number, zero-extended, or the address. */
@@ -21,6 +24,8 @@ typedef struct {
     const CpuArgument *arguments; /* One for each parameter of the function. */
     uint32_t grid[3];
     int max_threads; /* 0 for as many as the process may use. */
+    /* May be NULL. The launching thread asks it some 20 times a second, and the launch fails if it agrees. */
+    bool (*is_interrupted)(void);
 } CpuLaunch;
 
 /* Runs the whole grid. On failure returns false and, memory allowing, a message for the caller to free. */

@@ -102,13 +102,6 @@ bool may_overwrite(const Draft *draft, const Buffer *buffer) {
     return true;
 }
 
-static bool touches(const Draft *draft, const Buffer *buffer) {
-    for (int i = 0; i < MAX_OPERANDS; i++)
-        if (draft->buffers[i] == buffer)
-            return true;
-    return false;
-}
-
 /* Makes the step that computed `fresh` write to `variable` instead, if it lies in the straight run of steps
  * that ends here and no later one needs what the variable held. */
 static bool redirect(Planner *planner, const Buffer *fresh, Buffer *variable) {
@@ -129,7 +122,7 @@ static bool redirect(Planner *planner, const Buffer *fresh, Buffer *variable) {
 }
 
 void emit_moves(Planner *planner, const View *to, View *from, int count) {
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < count && !planner->is_plain; i++) {
         View placed = from[i];
         placed.buffer = to[i].buffer;
         bool is_free = is_same_view(&placed, &to[i]);

@@ -129,9 +129,10 @@ static View new_array(Planner *planner, Dtype dtype, int count) {
     return new_view(planner, with_axis(scalar_type(dtype), 0, larger(count, 1)));
 }
 
-CpuProgram *plan_with_routines(Function *function, const Routines *routines) {
+static CpuProgram *plan(Function *function, const Routines *routines, bool is_plain) {
     Compiler *compiler = function->compiler;
-    Planner planner = {compiler, routines, .views = NEW_ARRAY(compiler, View, function->value_count),
+    Planner planner = {compiler, routines, is_plain,
+                       .views = NEW_ARRAY(compiler, View, function->value_count),
                        .origins = find_origins(function)};
     Values parameters = function->body->parameters;
     planner.arguments = new_array(&planner, U64, parameters.count);
@@ -149,6 +150,14 @@ CpuProgram *plan_with_routines(Function *function, const Routines *routines) {
     program->function = function;
     schedule_steps(&planner, program);
     return program;
+}
+
+CpuProgram *plan_with_routines(Function *function, const Routines *routines) {
+    return plan(function, routines, false);
+}
+
+CpuProgram *plan_plainly(Function *function) {
+    return plan(function, baseline_routines(), true);
 }
 
 CpuProgram *plan_cpu_program(Function *function) {

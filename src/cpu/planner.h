@@ -27,6 +27,7 @@ typedef struct {
     int run_number;
     unsigned run_uses;
     bool is_one_strip;
+    int loan; /* And by loans.c. */
 } Buffer;
 
 /* Pointers are seen as u64. */
@@ -48,6 +49,7 @@ typedef VECTOR(Draft *) Drafts;
 typedef struct {
     Compiler *compiler;
     const Routines *routines;
+    bool is_plain;    /* Takes no shortcut. */
     const Inst *inst; /* The one being planned. */
     View *views;      /* By value id. */
     const int *origins;
@@ -64,6 +66,13 @@ static inline View view_of(const Planner *planner, const Value *value) {
 
 static inline Draft *last_draft(const Planner *planner) {
     return planner->drafts.items[planner->drafts.count - 1];
+}
+
+static inline bool touches(const Draft *draft, const Buffer *buffer) {
+    for (int i = 0; i < MAX_OPERANDS; i++)
+        if (draft->buffers[i] == buffer)
+            return true;
+    return false;
 }
 
 static inline bool is_jump(const Step *step) {
@@ -146,10 +155,16 @@ typedef struct {
     int first, end, strip_count;
 } StripRun;
 typedef VECTOR(StripRun) StripRuns;
+/* Whether the operand goes through its whole buffer in order. */
+bool is_sequential(const Draft *draft, int index);
 /* May reorder the steps between two jumps. */
 StripRuns find_strip_runs(Compiler *compiler, Drafts drafts, int entry);
 /* Needs the buffers' lifetimes, and keeps them right. */
 void cut_run(Drafts drafts, StripRun run);
+/* If it may gain, puts a claim and then the step that computes its value before the store (loans.c). */
+void claim_for_last_store(Planner *planner);
+/* Needs the buffers' lifetimes. Returns the number of loans, NO_LOAN among them. */
+int grant_loans(Drafts drafts);
 /* Places the buffers and completes the program (schedule.c). */
 void schedule_steps(Planner *planner, CpuProgram *program);
 _Noreturn void fail_for_space(Planner *planner, Span span);

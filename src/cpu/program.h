@@ -10,7 +10,16 @@
 #include "cpu/cpu.h"
 #include "cpu/lookahead.h"
 
-enum { MAX_OPERANDS = 8, TILE_ALIGNMENT = 64, UNKNOWN_ORIGIN = -1 };
+enum { MAX_OPERANDS = 8, TILE_ALIGNMENT = 64, UNKNOWN_ORIGIN = -1, NO_LOAN = 0 };
+
+/* A distance in bytes from the start of the workspace. */
+typedef ptrdiff_t Place;
+
+/* The user's memory, standing in for a buffer of the workspace (loans.c). All zero if it does not. */
+typedef struct {
+    Place displacement;
+    uintptr_t start, end;
+} Loan;
 
 /* One loop of a step. */
 typedef struct {
@@ -27,6 +36,8 @@ typedef struct {
     const CpuArgument *arguments;
     uintptr_t fault_address;
     uintptr_t *last_addresses; /* By Access.index. */
+    Loan *loans;
+    int loan_count;
     Lookahead lookahead;
 } Worker;
 
@@ -35,7 +46,7 @@ typedef struct Step Step;
 /* Covers step->axes[0], the columns, and step->axes[1], the rows. Operand i starts `places[i]` bytes into the
  * workspace. Operand 0 is the result, if there is one. It overlaps no other, except that an element-wise
  * routine's may be the same as any operand, and a dot's the same as its accumulator. */
-typedef Fault (*Routine)(const Step *step, Worker *worker, const int *places);
+typedef Fault (*Routine)(const Step *step, Worker *worker, const Place *places);
 
 /* Whether `count` integers, one after another, differ by `difference`, wrapping around. */
 typedef bool (*ProgressionTest)(const void *numbers, int count, int difference);
@@ -72,6 +83,7 @@ typedef struct {
     int origin;                     /* The parameter that the pointers derive from, or UNKNOWN_ORIGIN. */
     ProgressionTest is_progression; /* NULL if the offsets are known to be one. */
     Copy copy;
+    int loan; /* The one that a load or a claim may make. */
 } Access;
 
 typedef enum {
@@ -90,8 +102,10 @@ struct Step {
     /* If not zero, this many steps from here take turns, once for each position along their axes[2]. */
     int run_length;
     Routine routine;
-    int places[MAX_OPERANDS];
-    Axis axes[MAX_RANK]; /* Innermost first. */
+    Place places[MAX_OPERANDS];
+    uint8_t loans[MAX_OPERANDS]; /* That displace them. */
+    bool borrows;                /* Whether any does. */
+    Axis axes[MAX_RANK];         /* Innermost first. */
     union {
         int target; /* A step's index. */
         uint64_t constant;
@@ -114,6 +128,7 @@ struct CpuProgram {
     int entry; /* The steps before it depend only on the arguments, and run once for each thread. */
     int workspace_bytes;
     int access_count, last_addresses_place;
+    int loan_count, loans_place;
     int arguments_place; /* Eight bytes for each. */
     int grid_place;      /* Three i32 extents. */
     int program_place;   /* Three i32 ids. */
@@ -138,8 +153,8 @@ typedef struct {
     Op op;
     unsigned flags;
     Dtype from, to;
-    Routine routine;
-    Routine single; /* Quicker for one element; may be NULL. */
+    Routine routine; /* NULL if it is left to the baseline. */
+    Routine single;  /* Quicker for one element; may be NULL. */
 } MapRoutine;
 
 /* The length of a row that is folded is a multiple of this. */
@@ -164,26 +179,28 @@ CpuProgram *plan_with_routines(Function *function, const Routines *routines);
 
 /* The other routines (access.c, atomic.c and routines.c). */
 
-Fault run_load(const Step *step, Worker *worker, const int *places);
-Fault run_store(const Step *step, Worker *worker, const int *places);
-Fault run_atomic(const Step *step, Worker *worker, const int *places);
-Fault run_copy(const Step *step, Worker *worker, const int *places);
-Fault run_constant(const Step *step, Worker *worker, const int *places);
-Fault run_arange(const Step *step, Worker *worker, const int *places);
+Fault run_load(const Step *step, Worker *worker, const Place *places);
+Fault run_store(const Step *step, Worker *worker, const Place *places);
+/* Has the operands of the store that follows it, and lends their memory to the value if it can. */
+Fault run_claim(const Step *step, Worker *worker, const Place *places);
+Fault run_atomic(const Step *step, Worker *worker, const Place *places);
+Fault run_copy(const Step *step, Worker *worker, const Place *places);
+Fault run_constant(const Step *step, Worker *worker, const Place *places);
+Fault run_arange(const Step *step, Worker *worker, const Place *places);
 /* (i1 result, ramp, shift, bound) compares `ramp + shift` with `bound`, all i32. The ramp goes up by one
  * along a row, and the other two stay the same. */
-Fault run_compare_ramp(const Step *step, Worker *worker, const int *places);
+Fault run_compare_ramp(const Step *step, Worker *worker, const Place *places);
 /* (result, source, indices), where the source's stride along the picked axis is in step->gather. */
-Fault run_gather(const Step *step, Worker *worker, const int *places);
+Fault run_gather(const Step *step, Worker *worker, const Place *places);
 /* (u64 result, start, stop, step), widened to 64 bits from the type of the loop's index. */
-Fault run_count_trips(const Step *step, Worker *worker, const int *places);
+Fault run_count_trips(const Step *step, Worker *worker, const Place *places);
 
 /* Where a row of one operand starts. */
-static inline void *row_of(const Step *step, const Worker *worker, const int *places, int index, int row) {
+static inline void *row_of(const Step *step, const Worker *worker, const Place *places, int index, int row) {
     return worker->workspace + (places[index] + row * step->axes[1].strides[index]);
 }
 
-static inline Plane plane_of(const Step *step, const Worker *worker, const int *places, int index) {
+static inline Plane plane_of(const Step *step, const Worker *worker, const Place *places, int index) {
     return (Plane){worker->workspace + places[index], step->axes[0].strides[index],
                    step->axes[1].strides[index]};
 }

@@ -6,25 +6,25 @@
 /* Like the reading of arguments, this counts on a number's low bytes coming first. */
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the CPU back end needs a little-endian machine");
 
-Fault run_copy(const Step *step, Worker *worker, const int *places) {
+Fault run_copy(const Step *step, Worker *worker, const Place *places) {
     Plane to = plane_of(step, worker, places, 0), from = plane_of(step, worker, places, 1);
     step->copy(&to, &from, step->axes[0].extent, step->axes[1].extent);
     return FAULT_NONE;
 }
 
-Fault run_constant(const Step *step, Worker *worker, const int *places) {
+Fault run_constant(const Step *step, Worker *worker, const Place *places) {
     memcpy(worker->workspace + places[0], &step->constant, sizeof step->constant);
     return FAULT_NONE;
 }
 
-Fault run_arange(const Step *step, Worker *worker, const int *places) {
+Fault run_arange(const Step *step, Worker *worker, const Place *places) {
     int32_t *out = row_of(step, worker, places, 0, 0);
     for (int i = 0, count = step->axes[0].extent; i < count; i++)
         out[i] = i;
     return FAULT_NONE;
 }
 
-Fault run_compare_ramp(const Step *step, Worker *worker, const int *places) {
+Fault run_compare_ramp(const Step *step, Worker *worker, const Place *places) {
     for (int row = 0; row < step->axes[1].extent; row++) {
         uint8_t *out = row_of(step, worker, places, 0, row);
         const uint32_t *ramp = row_of(step, worker, places, 1, row),
@@ -55,7 +55,7 @@ static inline void gather_row(const Step *step, char *out, const char *source, c
     }
 }
 
-Fault run_gather(const Step *step, Worker *worker, const int *places) {
+Fault run_gather(const Step *step, Worker *worker, const Place *places) {
     for (int row = 0; row < step->axes[1].extent; row++) {
         char *out = row_of(step, worker, places, 0, row);
         const char *source = row_of(step, worker, places, 1, row);
@@ -71,7 +71,7 @@ Fault run_gather(const Step *step, Worker *worker, const int *places) {
 }
 
 /* Counting first means that an index which would wrap after the last trip ends the loop all the same. */
-Fault run_count_trips(const Step *step, Worker *worker, const int *places) {
+Fault run_count_trips(const Step *step, Worker *worker, const Place *places) {
     uint64_t *numbers[4];
     for (int i = 0; i < 4; i++)
         numbers[i] = row_of(step, worker, places, i, 0);

@@ -1,5 +1,6 @@
 /* Runs a planned program over a grid: the loop over steps, the sharing of programs among threads, and the
  * report of a fault. */
+#include "base/os.h"
 #include "base/threads.h"
 #include "cpu/program.h"
 
@@ -15,11 +16,12 @@ enum {
     THREAD_WORK = 40000,
     BATCH_WORK = 10000,
     RETRIES_PER_YIELD = 64,
+    JUMPS_PER_WATCH = 16,
 };
 
 typedef struct {
     _Alignas(TILE_ALIGNMENT) Worker worker; /* A cache line to itself. */
-    unsigned retries;
+    unsigned retries, jumps;
     /* A thread runs its programs in increasing order and stops at its first fault. */
     Fault fault;
     const Step *faulting_step;
@@ -33,13 +35,51 @@ typedef struct {
     Thread *threads;
     char *workspaces;
     _Atomic int64_t end; /* Programs from here on are not started. A fault lowers it. */
+    _Atomic bool is_interrupted;
+    double next_watch; /* In milliseconds. */
 } Run;
 
+static void stop_at(Run *run, int64_t index) {
+    int64_t end = atomic_load(&run->end);
+    while (index < end && !atomic_compare_exchange_weak(&run->end, &end, index))
+        continue;
+}
+
+/* Only for the launching thread. */
+static void watch_for_interrupt(void *context) {
+    Run *run = context;
+    if (!run->launch->is_interrupted || atomic_load(&run->is_interrupted))
+        return;
+    double now = now_in_milliseconds();
+    if (run->next_watch && now < run->next_watch)
+        return;
+    if (run->next_watch && run->launch->is_interrupted()) {
+        atomic_store(&run->is_interrupted, true);
+        stop_at(run, 0);
+    }
+    run->next_watch = now_in_milliseconds() + WATCH_MILLISECONDS;
+}
+
+/* Every loop and every batch of programs passes through here, so none can outlast an interrupt. */
+static bool may_go_on(Run *run, Thread *thread) {
+    if (++thread->jumps % JUMPS_PER_WATCH)
+        return true;
+    if (thread == run->threads)
+        watch_for_interrupt(run);
+    return !atomic_load(&run->is_interrupted);
+}
+
+static void find_places(const Step *step, const Worker *worker, int strip, Place *places) {
+    for (int i = 0; i < MAX_OPERANDS; i++)
+        places[i] =
+            step->places[i] + strip * step->axes[2].strides[i] + worker->loans[step->loans[i]].displacement;
+}
+
 /* Runs the loops from `axis` inwards. */
-static Fault run_nest(const Step *step, Worker *worker, const int *places, int axis) {
+static Fault run_nest(const Step *step, Worker *worker, const Place *places, int axis) {
     if (axis < 2)
         return step->routine(step, worker, places);
-    int inner[MAX_OPERANDS];
+    Place inner[MAX_OPERANDS];
     Fault fault = FAULT_NONE;
     for (int index = 0; index < step->axes[axis].extent && !fault; index++) {
         for (int i = 0; i < MAX_OPERANDS; i++)
@@ -52,9 +92,8 @@ static Fault run_nest(const Step *step, Worker *worker, const int *places, int a
 static void run_strips(const Step *first, Worker *worker) {
     for (int strip = 0; strip < first->axes[2].extent; strip++)
         for (const Step *step = first; step < first + first->run_length; step++) {
-            int places[MAX_OPERANDS];
-            for (int i = 0; i < MAX_OPERANDS; i++)
-                places[i] = step->places[i] + strip * step->axes[2].strides[i];
+            Place places[MAX_OPERANDS];
+            find_places(step, worker, strip, places);
             step->routine(step, worker, places);
             fetch_ahead(&worker->lookahead);
         }
@@ -80,24 +119,28 @@ static bool run_steps(Run *run, Thread *thread, int first) {
             next = step + step->run_length;
             continue;
         }
+        Place displaced[MAX_OPERANDS];
+        const Place *places = step->borrows ? displaced : step->places;
+        if (step->borrows)
+            find_places(step, worker, 0, displaced);
         if (step->kind == STEP_COMPUTE && step->rank == 2) {
-            step->routine(step, worker, step->places);
+            step->routine(step, worker, places);
             continue;
         }
-        void *tested = worker->workspace + step->places[1];
+        void *tested = worker->workspace + places[1];
         switch (step->kind) {
         case STEP_COMPUTE:
         case STEP_EFFECT:
-            thread->fault = run_nest(step, worker, step->places, step->rank - 1);
+            thread->fault = run_nest(step, worker, places, step->rank - 1);
             thread->faulting_step = step;
             if (thread->fault)
                 return false;
             break;
-        case STEP_JUMP: next = steps + step->target; break;
         case STEP_JUMP_UNLESS: next = *(uint8_t *)tested ? next : steps + step->target; break;
         case STEP_COUNT_DOWN: next = (*(uint64_t *)tested)-- ? next : steps + step->target; break;
+        case STEP_JUMP:
         case STEP_RETRY:
-            if (!may_retry(run, thread))
+            if (!may_go_on(run, thread) || (step->kind == STEP_RETRY && !may_retry(run, thread)))
                 return false;
             next = steps + step->target;
             break;
@@ -111,6 +154,9 @@ static void prepare_workspace(Run *run, Thread *thread, char *workspace) {
     thread->worker = (Worker){workspace, run->launch->arguments};
     thread->worker.last_addresses = (uintptr_t *)(workspace + program->last_addresses_place);
     memset(thread->worker.last_addresses, 0, (size_t)program->access_count * sizeof(uintptr_t));
+    thread->worker.loans = (Loan *)(workspace + program->loans_place);
+    thread->worker.loan_count = program->loan_count;
+    memset(thread->worker.loans, 0, (size_t)program->loan_count * sizeof(Loan));
     uint64_t *arguments = (uint64_t *)(workspace + program->arguments_place);
     for (int i = 0; i < program->function->parameters.count; i++)
         arguments[i] = run->launch->arguments[i].bits;
@@ -126,13 +172,7 @@ static void find_ids(const uint32_t *grid, int64_t index, uint32_t *ids) {
     }
 }
 
-static void stop_at(Run *run, int64_t index) {
-    int64_t end = atomic_load(&run->end);
-    while (index < end && !atomic_compare_exchange_weak(&run->end, &end, index))
-        continue;
-}
-
-static void run_batch(void *context, int64_t batch, int worker) {
+static bool run_batch(void *context, int64_t batch, int worker) {
     Run *run = context;
     Thread *thread = &run->threads[worker];
     if (!thread->worker.workspace)
@@ -147,6 +187,7 @@ static void run_batch(void *context, int64_t batch, int worker) {
             stop_at(run, index);
         }
     }
+    return may_go_on(run, thread) && first < atomic_load(&run->end);
 }
 
 /* Says where an address lies, counted in elements from the argument as the kernel's author would. */
@@ -235,11 +276,13 @@ bool run_cpu_program(const CpuProgram *program, const CpuLaunch *launch, char **
         return refuse(program, "out of memory for the kernel's tiles", "use smaller blocks", message);
     memset(run.threads, 0, (size_t)count * sizeof(Thread));
     run.workspaces = (char *)(run.threads + count);
-    parallel_for((run.program_count - 1) / run.batch_size + 1, count, run_batch, &run);
+    parallel_while((run.program_count - 1) / run.batch_size + 1, count, run_batch, watch_for_interrupt, &run);
 
     const Thread *faulted = first_fault(run.threads, count);
     if (faulted)
         *message = describe_fault(&run, faulted);
     free(run.threads);
+    if (!faulted && atomic_load(&run.is_interrupted))
+        return refuse(program, "the kernel was interrupted", NULL, message);
     return !faulted;
 }

@@ -46,7 +46,7 @@ static bool is_invariant(const Draft *draft) {
 
 static void choose_prologue(const Planner *planner, Fate *fates) {
     planner->arguments.buffer->is_invariant = planner->grid.buffer->is_invariant = true;
-    int budget = INVARIANT_BUDGET;
+    int budget = planner->is_plain ? 0 : INVARIANT_BUDGET;
     for (int index = 0; index < planner->drafts.count; index++) {
         const Draft *draft = planner->drafts.items[index];
         Buffer *out = draft->buffers[0];
@@ -162,7 +162,8 @@ static int place_buffers(Planner *planner, Drafts drafts, Span span) {
         const Draft *draft = drafts.items[index];
         for (int i = 0; i < born[index].count; i++) {
             Buffer *buffer = born[index].items[i];
-            const Buffer *donor = buffer == draft->buffers[0] ? take_operand(draft, &dying[index]) : NULL;
+            bool may_share = buffer == draft->buffers[0] && !planner->is_plain;
+            const Buffer *donor = may_share ? take_operand(draft, &dying[index]) : NULL;
             if (donor)
                 buffer->place = donor->place;
             else
@@ -195,14 +196,18 @@ void schedule_steps(Planner *planner, CpuProgram *program) {
     Drafts drafts = put_in_order(planner, fates, &program->entry);
     for (int index = program->entry; index < drafts.count; index++)
         program->cost += cost_of(drafts.items[index]);
-    StripRuns runs = find_strip_runs(planner->compiler, drafts, program->entry);
+    StripRuns runs =
+        planner->is_plain ? (StripRuns){0} : find_strip_runs(planner->compiler, drafts, program->entry);
     find_lifetimes(planner, drafts, program->entry);
     for (int i = 0; i < runs.count; i++)
         cut_run(drafts, runs.items[i]);
+    program->loan_count = planner->is_plain ? NO_LOAN + 1 : grant_loans(drafts);
     program->workspace_bytes = place_buffers(planner, drafts, program->function->span);
     program->access_count = planner->access_count;
     program->last_addresses_place = program->workspace_bytes;
     program->workspace_bytes += round_up(planner->access_count * (int)sizeof(uintptr_t), TILE_ALIGNMENT);
+    program->loans_place = program->workspace_bytes;
+    program->workspace_bytes += round_up(program->loan_count * (int)sizeof(Loan), TILE_ALIGNMENT);
     program->arguments_place = planner->arguments.buffer->place;
     program->grid_place = planner->grid.buffer->place;
     program->program_place = planner->program_ids.buffer->place;

@@ -15,8 +15,7 @@ static int element_total(const Step *step) {
     return step->axes[0].extent * step->axes[1].extent;
 }
 
-/* Whether the operand goes through its whole buffer in order, so that each strip has its own part. */
-static bool is_sequential(const Draft *draft, int index) {
+bool is_sequential(const Draft *draft, int index) {
     const Axis *columns = &draft->step.axes[0], *rows = &draft->step.axes[1];
     return draft->step.places[index] == 0 &&
            (int64_t)columns->strides[index] * element_total(&draft->step) == draft->buffers[index]->bytes &&

@@ -105,6 +105,7 @@ struct Plan {
         int first_value;
     } * steps;
     CpuArgument *values;
+    bool (*is_interrupted)(void); /* As in CpuLaunch. */
 };
 
 /* A dense, uninitialised tensor in the workspace, as in SCRATCH(plan, EFT_FLOAT32, rows, columns). Its

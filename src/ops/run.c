@@ -54,7 +54,8 @@ eft_status run_plan(Plan *plan, void *workspace) {
                 (CpuArgument){value->bits + shift, value->storage_start + shift, value->storage_end + shift};
     for (const struct Step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
         CpuLaunch launch = {.arguments = plan->values + step->first_value,
-                            .grid = {step->grid[0], step->grid[1], step->grid[2]}};
+                            .grid = {step->grid[0], step->grid[1], step->grid[2]},
+                            .is_interrupted = plan->is_interrupted};
         TRY(launch_kernel(step->kernel, plan->stream, &launch));
     }
     return EFT_OK;

@@ -118,6 +118,7 @@ static void lower(Compiler *compiler, void *context) {
         kernel->dump_prefix =
             keep_text(compiler, format(compiler, "%s/%s-%.8s", folder, kernel->name, kernel->key.text));
     kernel->is_verified = environment_flag("EFT_VERIFY");
+    kernel->is_plain = !is_gpu(kernel->device) && environment_flag("EFT_PLAIN");
     inspect(kernel, "lowered.ir");
 }
 
@@ -138,6 +139,11 @@ static void generate(Compiler *compiler, void *context) {
     (void)compiler;
     Job *job = context;
     Kernel *kernel = job->kernel;
+    if (kernel->is_plain) {
+        lower_windows(kernel->function);
+        kernel->cpu_program = plan_plainly(kernel->function);
+        return;
+    }
     (is_gpu(kernel->device) ? optimize_keeping_windows : optimize)(kernel->function);
     inspect(kernel, "optimized.ir");
     if (!is_gpu(kernel->device)) {

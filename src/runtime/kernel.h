@@ -49,7 +49,7 @@ typedef struct eft_kernel {
     int cpu_threads; /* For eft_launch; 0 for all. */
     Digest key;      /* Of everything that the generated code depends on. */
     /* From the environment when it was lowered, since other threads cannot safely read that. */
-    bool is_verified;
+    bool is_verified, is_plain;
     char *dump_prefix, *ptxas;
 
     pthread_mutex_t lock; /* Held to advance the state. The fields of a state are fixed once it is reached. */

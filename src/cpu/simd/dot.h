@@ -73,7 +73,7 @@ typedef struct {
         __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(Element##D)), may_alias));        \
     DEFINE_PANELS(vector_##D, Element##D, Vector##D, copy)                                         \
     DEFINE_PANELS(scalar_##D, Element##D, Element##D, copy)                                        \
-    TARGET static Fault dot_##D(const Step *step, Worker *worker, const int *places) {             \
+    TARGET static Fault dot_##D(const Step *step, Worker *worker, const Place *places) {           \
         _Alignas(TILE_ALIGNMENT) Element##D panel[PANEL_BYTES / sizeof(Element##D)];               \
         Plane planes[4];                                                                           \
         for (int i = 0; i < 4; i++)                                                                \

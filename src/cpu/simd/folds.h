@@ -3,11 +3,11 @@
 
 #define DEFINE_FOLD(op, combined)                                                            \
     TARGET INLINE void fold_into_##op(float *a, const float *b, int count) {                 \
-        INDEPENDENT for (int i = 0; i < count; i++) {                                        \
+        INDEPENDENT PARTLY_UNROLLED for (int i = 0; i < count; i++) {                        \
             a[i] = combined;                                                                 \
         }                                                                                    \
     }                                                                                        \
-    TARGET static Fault fold_##op(const Step *step, Worker *worker, const int *places) {     \
+    TARGET static Fault fold_##op(const Step *step, Worker *worker, const Place *places) {   \
         for (int row = 0, count = step->axes[0].extent; row < step->axes[1].extent; row++) { \
             const float *in = row_of(step, worker, places, 1, row);                          \
             float partial[FOLD_LANES];                                                       \

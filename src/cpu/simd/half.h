@@ -2,7 +2,7 @@
  * simd/maps.h. */
 #include <immintrin.h>
 
-TARGET static Fault widen_halves(const Step *step, Worker *worker, const int *places) {
+TARGET static Fault widen_halves(const Step *step, Worker *worker, const Place *places) {
     for (int row = 0, count = step->axes[0].extent; row < step->axes[1].extent; row++) {
         float *out = row_of(step, worker, places, 0, row);
         const uint16_t *in = row_of(step, worker, places, 1, row);
@@ -15,7 +15,7 @@ TARGET static Fault widen_halves(const Step *step, Worker *worker, const int *pl
     return FAULT_NONE;
 }
 
-TARGET static Fault narrow_to_halves(const Step *step, Worker *worker, const int *places) {
+TARGET static Fault narrow_to_halves(const Step *step, Worker *worker, const Place *places) {
     for (int row = 0, count = step->axes[0].extent; row < step->axes[1].extent; row++) {
         uint16_t *out = row_of(step, worker, places, 0, row);
         const float *in = row_of(step, worker, places, 1, row);

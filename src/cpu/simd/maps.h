@@ -150,9 +150,21 @@ DEFINE_CHOOSE(U64)
 
 #define UNIFORM_OPERAND(flags) ((flags)&FLAG_UNIFORM_C ? *c : (flags)&FLAG_UNIFORM_B ? *b : *a)
 
+/* The build time goes by the size of the code. So only the simplest loops on 32 bits are unrolled, and what
+ * is seldom used or would hardly gain from wide vectors is left to the baseline. */
+#define IS_BRIEF(op, flags, from, to)                                                \
+    ((from) == (to) && ((from) == F32 || (from) == U32) && !((flags)&FLAG_TO_ODD) && \
+     ((op) == OP_ADD || (op) == OP_SUB || (op) == OP_MUL || (op) == OP_FMA))
+#define IS_FP8(dtype) ((dtype) == F8E4M3 || (dtype) == F8E5M2)
+#define IS_WIDE(dtype) ((dtype) == I64 || (dtype) == U64)
+#define IS_RARE(op, flags, from, to)                                                        \
+    (IS_FP8(from) || IS_FP8(to) || (flags)&FLAG_TOWARD_ZERO ||                              \
+     ((op) == OP_CAST && ((from) == F64 || (to) == F64) && (from) != F32 && (to) != F32) || \
+     (IS_WIDE(from) && ((op) == OP_DIV || (op) == OP_REM || (op) == OP_MUL_HIGH)))
+
 #define DEFINE_MAP(op, flags, from, to, element)                                             \
     TARGET static Fault map_##op##_##flags##_##from##_##to(const Step *step, Worker *worker, \
-                                                           const int *places) {              \
+                                                           const Place *places) {            \
         const Axis rows = step->axes[1];                                                     \
         char *starts[4];                                                                     \
         for (int i = 0; i < 4; i++)                                                          \
@@ -164,6 +176,12 @@ DEFINE_CHOOSE(U64)
             const Element##from *c = (void *)(starts[3] + row * rows.strides[3]);            \
             Element##from same = UNIFORM_OPERAND(flags);                                     \
             (void)same;                                                                      \
+            if (IS_BRIEF(OP_##op, flags, from, to)) {                                        \
+                INDEPENDENT PARTLY_UNROLLED for (ptrdiff_t i = 0; i < count; i++) {          \
+                    out[i] = (Element##to)(element);                                         \
+                }                                                                            \
+                continue;                                                                    \
+            }                                                                                \
             INDEPENDENT for (ptrdiff_t i = 0; i < count; i++) {                              \
                 out[i] = (Element##to)(element);                                             \
             }                                                                                \
@@ -174,7 +192,7 @@ MAPS(DEFINE_MAP)
 
 #define DEFINE_SINGLE(op, flags, from, to, element)                                             \
     TARGET static Fault single_##op##_##flags##_##from##_##to(const Step *step, Worker *worker, \
-                                                              const int *places) {              \
+                                                              const Place *places) {            \
         char *start = worker->workspace;                                                        \
         const Element##from *a = (void *)(start + places[1]), *b = (void *)(start + places[2]); \
         const Element##from *c = (void *)(start + places[3]), same = UNIFORM_OPERAND(flags);    \
@@ -189,8 +207,13 @@ MAPS(DEFINE_SINGLE)
 #include "cpu/simd/half.h"
 #endif
 
-#define AS_MAP_ROUTINE(op, flags, from, to, element) \
-    {OP_##op, flags, from, to, map_##op##_##flags##_##from##_##to, single_##op##_##flags##_##from##_##to},
+#define AS_MAP_ROUTINE(op, flags, from, to, element)                                                     \
+    {OP_##op,                                                                                            \
+     flags,                                                                                              \
+     from,                                                                                               \
+     to,                                                                                                 \
+     VECTOR_BYTES > 16 && IS_RARE(OP_##op, flags, from, to) ? NULL : map_##op##_##flags##_##from##_##to, \
+     single_##op##_##flags##_##from##_##to},
 
 /* Of two that fit equally, the first is taken. */
 static const MapRoutine maps[] = {

@@ -18,8 +18,10 @@
 #ifdef __clang__
 #pragma clang diagnostic ignored "-Wpass-failed"
 #define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#define PARTLY_UNROLLED
 #else
-#define INDEPENDENT _Pragma("GCC ivdep") _Pragma("GCC unroll 4")
+#define INDEPENDENT _Pragma("GCC ivdep")
+#define PARTLY_UNROLLED _Pragma("GCC unroll 4")
 #endif
 
 #include "cpu/simd/maps.h"

@@ -1,0 +1,97 @@
+/* Spares large loads and stores their copy. Where a tile's addresses turn out to be one unmasked run, a load
+ * lends that memory to its buffer, and a store claims it before its value is computed. This file finds the
+ * buffers for which no one could tell the difference; access.c decides each time the access runs. */
+#include "base/bits.h"
+#include "cpu/planner.h"
+
+#include <string.h>
+
+enum { SMALLEST_LOAN = 256 };
+
+/* Whether the operand is all of its buffer, in order, and large enough to gain. */
+static bool fills_buffer(const Draft *draft, int index) {
+    return draft->step.rank == 2 && draft->buffers[index]->bytes >= SMALLEST_LOAN &&
+           is_sequential(draft, index) && draft->step.axes[0].strides[index] == draft->step.access.bytes;
+}
+
+/* The element-wise step that computes the store's value, if it may be put off until just before the store. */
+static int find_producer(Drafts drafts, const Draft *store) {
+    const Buffer *value = store->buffers[ACCESS_VALUE];
+    for (int i = 0; i < MAX_OPERANDS; i++)
+        if (i != ACCESS_VALUE && store->buffers[i] == value)
+            return -1;
+    for (int index = drafts.count - 2; index >= 0; index--) {
+        const Draft *draft = drafts.items[index];
+        if (draft->step.kind != STEP_COMPUTE || draft->buffers[0]->is_variable ||
+            draft->step.inst->parent != store->step.inst->parent)
+            break;
+        if (touches(draft, value))
+            return draft->is_map && draft->buffers[0] == value ? index : -1;
+    }
+    return -1;
+}
+
+void claim_for_last_store(Planner *planner) {
+    Draft *store = last_draft(planner);
+    int index = fills_buffer(store, ACCESS_VALUE) ? find_producer(planner->drafts, store) : -1;
+    if (index < 0)
+        return;
+    Draft *producer = planner->drafts.items[index], *claim = NEW(planner->compiler, Draft);
+    *claim = *store;
+    claim->step.routine = run_claim;
+    PUSH(planner->compiler, planner->drafts, store);
+    Draft **items = planner->drafts.items;
+    int end = planner->drafts.count - 3;
+    memmove(items + index, items + index + 1, (size_t)(end - index) * sizeof producer);
+    items[end] = claim;
+    items[end + 1] = producer;
+}
+
+/* The buffer that the step offers the user's memory to. Integers are always loaded into the workspace: they
+ * become masks and addresses, which another program's stores must not change between two uses. */
+static Buffer *find_borrower(const Draft *draft) {
+    const Step *step = &draft->step;
+    if (step->routine == run_claim)
+        return draft->buffers[ACCESS_VALUE];
+    if (step->routine != run_load || step->inst->attributes.flags & FLAG_VOLATILE)
+        return NULL;
+    Type type = result(step->inst)->type;
+    return is_float(type.dtype) && !type.is_pointer && fills_buffer(draft, ACCESS_RESULT)
+               ? draft->buffers[ACCESS_RESULT]
+               : NULL;
+}
+
+/* A claimed value must be for its store alone. While a loaded one lives, nothing may be stored; a claim in
+ * that time checks for itself. */
+static bool may_borrow(Drafts drafts, const Buffer *buffer, const Step *lender) {
+    if (buffer->is_variable || buffer->is_invariant)
+        return false;
+    if (lender->routine == run_claim)
+        return drafts.items[buffer->last_step]->step.inst == lender->inst;
+    for (int index = buffer->first_step; index <= buffer->last_step; index++) {
+        const Step *step = &drafts.items[index]->step;
+        if (step->kind == STEP_EFFECT && step->routine != run_claim && has_flag(step->inst, WRITES_MEMORY))
+            return false;
+    }
+    return true;
+}
+
+int grant_loans(Drafts drafts) {
+    int count = NO_LOAN + 1;
+    for (int index = 0; index < drafts.count && count <= UINT8_MAX; index++) {
+        Draft *draft = drafts.items[index];
+        Buffer *buffer = find_borrower(draft);
+        if (buffer && may_borrow(drafts, buffer, &draft->step))
+            draft->step.access.loan = buffer->loan = count++;
+    }
+    for (int index = 0; index < drafts.count; index++) {
+        Step *step = &drafts.items[index]->step;
+        for (int i = 0; i < MAX_OPERANDS; i++) {
+            const Buffer *buffer = drafts.items[index]->buffers[i];
+            bool is_offered = buffer && buffer == find_borrower(drafts.items[index]);
+            step->loans[i] = (uint8_t)(buffer && !is_offered ? buffer->loan : NO_LOAN);
+            step->borrows |= step->loans[i] != NO_LOAN;
+        }
+    }
+    return count;
+}

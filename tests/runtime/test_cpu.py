@@ -1,0 +1,105 @@
+"""What is particular to the CPU: work done straight in the arguments' memory, threads and Ctrl-C."""
+
+import os
+import signal
+import threading
+
+import numpy as np
+import pytest
+
+import eft
+import eft.language as tl
+
+BLOCKS = [256, 8192]  # The second is computed in strips.
+
+
+@eft.jit
+def blend(x, y, out, count, BLOCK: tl.constexpr):
+    i = tl.arange(0, BLOCK)
+    tl.store(out + i, (tl.load(x + i, i < count) * 2 + 1) * 3 - tl.load(y + i, i < count), i < count)
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+@pytest.mark.parametrize("shift", [-100, -1, 0, 1, 100])
+@pytest.mark.parametrize("missing", [0, 3])
+def test_a_store_may_overlap_what_was_loaded(block, shift, missing):
+    memory, count = np.arange(2 * block + 400, dtype=np.float32), block - missing
+    x, y, out = (memory[start : start + count] for start in (200, block + 200, 200 + shift))
+    expected = memory.copy()
+    expected[200 + shift :][:count] = (x * 2 + 1) * 3 - y
+    blend[(1,)](x, y, out, count, block)
+    assert (memory == expected).all()
+
+
+@eft.jit
+def shuffle(x, y, total, turns, BLOCK: tl.constexpr):
+    i = tl.arange(0, BLOCK)
+    first = tl.load(x + i)
+    for _ in range(turns):
+        old_x, old_y = tl.load(x + i), tl.load(y + i)
+        new_x = old_y + first
+        tl.store(x + i, new_x)
+        tl.store(y + i, old_x * 2)
+        tl.store(total + i, tl.load(total + i) + new_x)
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+@pytest.mark.parametrize("picks", [(0, 1, 2), (0, 0, 2), (0, 1, 0), (0, 0, 0)])
+def test_values_outlive_stores_to_the_memory_that_they_came_from(block, picks):
+    actual = np.arange(3 * block, dtype=np.float32).reshape(3, block)
+    expected = actual.copy()
+    x, y, total = (expected[pick] for pick in picks)
+    first = x.copy()
+    for _ in range(3):
+        old_x, new_x = x.copy(), y + first
+        x[:] = new_x
+        y[:] = old_x * 2
+        total += new_x
+    shuffle[(1,)](*(actual[pick] for pick in picks), 3, block)
+    assert (actual == expected).all()
+
+
+@eft.jit
+def spin(flag, first):
+    if tl.program_id(0) >= first:
+        while tl.load(flag) == 0:
+            tl.store(flag, 0)
+
+
+@pytest.mark.parametrize("grid, first", [((1,), 0), ((64,), 63), ((2**31 - 1, 2**20), 2**31 - 1)])
+def test_ctrl_c_stops_an_endless_loop_or_grid(grid, first):
+    flag = np.ones(1, np.int32)
+    spin[(1,)](flag, first)
+    flag[0] = 0
+    previous = signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # A shell's background job ignores it.
+    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            spin[grid](flag, first)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    x = np.ones(256, np.float32)
+    blend[(1,)](x, x, x, 256, 256)
+    assert (x == 8).all()
+
+
+THREADS = """
+    import os, numpy as np, eft, eft.language as tl
+
+    @eft.jit
+    def count(total):
+        tl.atomic_add(total, 1)
+
+    {}
+    before, total = len(os.listdir("/proc/self/task")), np.zeros(1, np.int32)
+    count[(100_000,)](total)
+    print(total[0], 1 + len(os.listdir("/proc/self/task")) - before)
+"""
+
+
+def test_threads_follow_the_affinity_unless_they_are_set(simulate):
+    confined = THREADS.format("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])")
+    assert simulate(confined, EFT_NUM_THREADS="") == "100000 1"
+    assert simulate(confined, EFT_NUM_THREADS=3) == "100000 3"
