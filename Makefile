@@ -30,7 +30,8 @@ test-c:
 
 # Each worker holds a copy of torch, so there are at most eight, and they leave no core for its threads.
 test-python: export OMP_NUM_THREADS = 1
-test-python: build .venv/test-packages
+test-python: export EFT_TEST_ASSEMBLERS = $(CURDIR)/.venv/assemblers
+test-python: build .venv/test-packages .venv/assemblers/installed
 	$(BIN)/python -m pytest --numprocesses=$(JOBS) --maxprocesses=8 --dist=loadfile $(PYTEST_ARGS)
 
 lint: build .venv/lint-packages
@@ -58,6 +59,11 @@ build/compile_commands.json: Makefile .venv/pyvenv.cfg
 .venv/test-packages: tests/requirements.txt .venv/pyvenv.cfg
 	$(PIP) -r $<
 	MAMBA_FORCE_BUILD=TRUE MAMBA_SKIP_CUDA_BUILD=TRUE $(PIP) --no-deps --no-build-isolation mamba-ssm==2.3.2.post1
+	touch $@
+
+.venv/assemblers/installed: .venv/pyvenv.cfg
+	$(PIP) --upgrade --target $(@D)/cu11 nvidia-cuda-nvcc-cu11==11.8.89
+	$(PIP) --upgrade --target $(@D)/cu12 nvidia-cuda-nvcc-cu12==12.9.86
 	touch $@
 
 .venv/lint-packages: .ci/linters.txt .venv/pyvenv.cfg

@@ -74,6 +74,11 @@ def test_the_machine_decides(examine, variables, cause, words):
     assert report["cause"] == cause and words in str(report)
 
 
+def test_the_cache_does_not_hide_a_jit_that_is_switched_off(examine):
+    assert examine()["cause"] == "healthy"
+    assert "JIT is switched off" in examine(CUDA_DISABLE_PTX_JIT=1)["explanation"]
+
+
 def test_tritons_chosen_ptxas_counts(examine, tmp_path):
     write_program(tmp_path / "ptxas", "echo release 11.8, V11.8.89")
     assert examine(GPUSIM_DRIVER="11.4", TRITON_PTXAS_PATH=tmp_path / "ptxas")["cause"] == "healthy"

@@ -30,7 +30,9 @@ def multiply(a, b, c, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.conste
 
 @parametrize("mixed", [False, True])
 @parametrize("dtype", [tl.float16, tl.float32], ids=name)
-@parametrize("block, warps, stages", [((128, 128, 64), 8, 3), ((64, 64, 16), 4, 2), ((16, 64, 32), 2, 4)], ids=name)
+@parametrize(
+    "block, warps, stages", [((128, 128, 64), 8, 3), ((64, 64, 16), 4, 2), ((16, 64, 32), 2, 4)], ids=name
+)
 @parametrize("depth", [16, 208])
 def test_matmul_of_windows_that_overhang(memory, block, warps, stages, dtype, depth, mixed):
     a, b, c = memory.small((150, depth)), memory.small((depth, 48)), memory.empty((150, 48))

@@ -16,6 +16,7 @@
     X(ERROR_NO_BINARY_FOR_GPU, 209, "no kernel image is available for execution on the device")           \
     X(ERROR_INVALID_PTX, 218, "a PTX JIT compilation failed")                                             \
     X(ERROR_UNSUPPORTED_PTX_VERSION, 222, "the provided PTX was compiled with an unsupported toolchain.") \
+    X(ERROR_JIT_COMPILATION_DISABLED, 223, "PTX JIT compilation was disabled")                            \
     X(ERROR_INVALID_HANDLE, 400, "invalid resource handle")                                               \
     X(ERROR_NOT_FOUND, 500, "named symbol not found")                                                     \
     X(ERROR_ILLEGAL_ADDRESS, 700, "an illegal memory access was encountered")                             \

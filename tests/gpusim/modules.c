@@ -87,6 +87,8 @@ CUresult cuLinkAddData_v2(CUlinkState link, int kind, void *data, size_t size, c
         return CUDA_ERROR_INVALID_HANDLE;
     if (kind != JIT_INPUT_PTX || link->cubin)
         return CUDA_ERROR_NOT_SUPPORTED;
+    if (getenv("CUDA_DISABLE_PTX_JIT"))
+        return CUDA_ERROR_JIT_COMPILATION_DISABLED;
     Log errors = open_logs(option_count, options, values);
     Program program;
     CUresult status =
