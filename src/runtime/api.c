@@ -73,13 +73,19 @@ eft_status eft_compile(eft_device *device, const char *path, const char *source,
     return status;
 }
 
+static void unload_modules(const Kernel *kernel) {
+    if (!kernel || kernel->state != KERNEL_LOADED)
+        return;
+    driver.cuModuleUnload(kernel->module);
+    unload_modules(kernel->sliced);
+    unload_modules(kernel->cautious);
+}
+
 void eft_kernel_free(eft_kernel *kernel) {
     bool was_pushed;
     if (kernel && kernel->module && enter_gpu(kernel->device, &was_pushed) == EFT_OK) {
         driver.cuCtxSynchronize();
-        driver.cuModuleUnload(kernel->module);
-        if (kernel->sliced && kernel->sliced->state == KERNEL_LOADED)
-            driver.cuModuleUnload(kernel->sliced->module);
+        unload_modules(kernel);
         leave_gpu(was_pushed);
     }
     free_kernel(kernel);

@@ -53,6 +53,19 @@ eft_status eft_gpu_count(int *count) {
     return EFT_OK;
 }
 
+static eft_status fail_for_absent_gpu(int index, int count) {
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    if (!driver.cuInit)
+        return FAIL(EFT_ERROR_DEVICE, "there is no cuda:%d: no NVIDIA driver (libcuda.so.1) was found",
+                    index);
+    const char *why = count ? "fewer GPUs are visible" : "the NVIDIA driver sees no GPU";
+    if (visible)
+        return FAIL(EFT_ERROR_DEVICE,
+                    "there is no cuda:%d: %s\nhint: CUDA_VISIBLE_DEVICES is '%s'; unset it to see every GPU",
+                    index, why, visible);
+    return FAIL(EFT_ERROR_DEVICE, "there is no cuda:%d: %s\nhint: run `eft doctor`", index, why);
+}
+
 eft_status device_at(int index, Device **device) {
     *device = &cpu;
     if (index == CPU_INDEX)
@@ -60,10 +73,7 @@ eft_status device_at(int index, Device **device) {
     int count;
     TRY(eft_gpu_count(&count));
     if (index < 0 || index >= count)
-        return FAIL(EFT_ERROR_DEVICE, "there is no cuda:%d: %s", index,
-                    count           ? "fewer GPUs are visible"
-                    : driver.cuInit ? "the NVIDIA driver sees no GPU\nhint: check CUDA_VISIBLE_DEVICES"
-                                    : "no NVIDIA driver (libcuda.so.1) was found");
+        return fail_for_absent_gpu(index, count);
     *device = &gpus[index];
     if (is_described[index])
         return EFT_OK;

@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import os
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -32,19 +33,23 @@ class Huge:
     """2^31 bytes and more, of which only the pages that are touched cost anything."""
 
     def __init__(self, device):
-        self.host = np.frombuffer(mmap.mmap(-1, SIZE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS), np.uint8)
-        self.argument = self if device.is_gpu else self.host
-        self.__cuda_array_interface__ = self.host.__array_interface__
+        self.bytes = np.frombuffer(mmap.mmap(-1, SIZE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS), np.uint8)
+        self.argument = self if device.is_gpu else self.bytes
+        self.__cuda_array_interface__ = self.bytes.__array_interface__
 
 
 @pytest.fixture
 def huge(device):
     if device.is_gpu and not device.is_simulated:
-        pytest.skip("only the simulator can present host memory as its own")
+        import torch
+
+        tensor = torch.zeros(SIZE, dtype=torch.uint8, device="cuda")
+        yield SimpleNamespace(argument=tensor, bytes=tensor)
+        return
     array = Huge(device)
     if device.is_gpu:
         eft.devices()
-        simulator, address = ctypes.CDLL(os.environ["EFT_LIBCUDA"]), ctypes.c_void_p(array.host.ctypes.data)
+        simulator, address = ctypes.CDLL(os.environ["EFT_LIBCUDA"]), ctypes.c_void_p(array.bytes.ctypes.data)
         assert simulator.gpusim_register(address, ctypes.c_size_t(SIZE), 0) == 0
     yield array
     if device.is_gpu:
@@ -97,7 +102,7 @@ def by_quotient(x, first, stride, end):
 )
 def test_addresses_in_a_huge_array_do_not_wrap(huge, kernel):
     kernel[(4,)](huge.argument, 2047, ROW, 2049 * ROW + 5)
-    assert huge.host.reshape(-1, ROW)[2047:2051, :32].sum(1).tolist() == [16, 16, 5, 0]
+    assert huge.bytes.reshape(-1, ROW)[2047:2051, :32].sum(1).tolist() == [16, 16, 5, 0]
 
 
 def test_other_uses_of_an_offset_still_wrap(device, huge):
@@ -106,7 +111,7 @@ def test_other_uses_of_an_offset_still_wrap(device, huge):
         offset = row * stride
         tl.store(out, offset + tl.load(x + offset).to(tl.int32))
 
-    huge.host[2049 * ROW] = 7
+    huge.bytes[2049 * ROW] = 7
     out = device.put(np.zeros(1, np.int64))
     kernel[(1,)](huge.argument, out, 2049, ROW)
     assert device.get(out)[0] == 2049 * ROW + 7 - 2**32

@@ -43,8 +43,10 @@ def test_the_cpu_needs_no_driver_but_a_broken_one_is_not_hidden(run):
 
 
 def test_a_driver_that_sees_no_gpu_says_so(run):
-    printed = run("print(eft.devices()); attempt(lambda: on('cuda'))", GPUSIM_DEVICES="")
-    assert printed.startswith("['cpu']\nDeviceError there is no cuda:0") and "CUDA_VISIBLE_DEVICES" in printed
+    script = "print(eft.devices()); attempt(lambda: on('cuda'))"
+    printed = run(script, GPUSIM_DEVICES="", CUDA_VISIBLE_DEVICES="")
+    assert printed.startswith("['cpu']\nDeviceError there is no cuda:0")
+    assert "CUDA_VISIBLE_DEVICES is ''" in printed
 
 
 def test_unlike_gpus_each_get_their_own_code(run):
@@ -149,25 +151,43 @@ def test_the_cache_drops_its_oldest_entries_and_nothing_else(run, tmp_path):
     assert len(list(cache.iterdir())) == 2 and (cache / "notes.txt").exists()
 
 
-def test_processes_share_a_cache_while_some_die_in_mid_write(run):
-    # A file that outgrows its limit kills the process that is writing it.
+def test_processes_share_a_cache_while_some_die_in_mid_write(run, tmp_path):
+    # A file that outgrows its limit kills the process that is writing it. The others work meanwhile, and
+    # then want the very kernels that the dead were writing.
     script = """
         import resource, signal
-        def work(index):
-            if index % 3 == 0:
-                signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-                resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-                resource.setrlimit(resource.RLIMIT_FSIZE, (300, 300))
-                doubled("cuda", 1024)
-            for block in 4, 8, 16, 32, 64, 128:
+        death, life = os.pipe()
+        def die_writing(block):
+            signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            resource.setrlimit(resource.RLIMIT_FSIZE, (block, block))
+            doubled("cuda", block)
+        def survive():
+            os.close(life)
+            for block in 4, 8, 16, 32, 64, 128, 256:
                 doubled("cuda", block)
+                if block == 16:
+                    os.read(death, 1)
+        def work(index):
+            survive() if index % 4 else die_writing(32 << index // 4)
             os._exit(0)
         children = [os.fork() or work(index) for index in range(16)]
-        print([os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children], -signal.SIGXFSZ)
-        print(doubled("cuda", 1024).from_disk, doubled("cuda", 128).from_disk)
+        os.close(life)
+        print([os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children])
+        print({doubled("cuda", 4 << shift).from_disk for shift in range(7)})
     """
-    killed = -signal.SIGXFSZ
-    assert run(script) == f"{[0 if index % 3 else killed for index in range(16)]} {killed}\nFalse True"
+    assert run(script) == f"{[-signal.SIGXFSZ, 0, 0, 0] * 4}\n{{True}}"
+    drafts = (tmp_path / "cache").glob("*.kernel.*")
+    assert sorted(draft.stat().st_size for draft in drafts) == [32, 64, 128, 256]
+
+
+def test_a_jit_that_is_switched_off_is_named(run):
+    printed = run("attempt(lambda: doubled('cuda'))", CUDA_DISABLE_PTX_JIT=1)
+    assert (
+        printed.startswith("DeviceError")
+        and "unset CUDA_DISABLE_PTX_JIT" in printed
+        and "EFT_PTXAS" in printed
+    )
 
 
 def test_a_ptxas_can_stand_in_for_the_drivers_jit(run, tmp_path):
