@@ -43,11 +43,14 @@ static eft_status check_inputs(const eft_tensor *q, const eft_tensor *k, const e
         TWIN_FIELD(v, k, 0), FIELD(scale, FIELD_REAL), FIELD(causal, FIELD_FLAG),                          \
         FIELD(allow_tf32, FIELD_FLAG)
 
+#define SHAPE(x) \
+    TUPLE(4), NUMBER((x).shape[0]), NUMBER((x).shape[1]), NUMBER((x).shape[2]), CONSTANT((x).shape[3])
+
 /* What every kernel begins with. */
-#define INPUTS(a, tile)                                                                               \
-    TENSOR((a)->q), TENSOR((a)->k), TENSOR((a)->v), NUMBER((a)->q.shape[2]), NUMBER((a)->k.shape[2]), \
-        REAL((a)->scale), FLAG((a)->causal), TEXT((a)->allow_tf32 ? "tf32" : "ieee"),                 \
-        CONSTANT((a)->q.shape[3]), CONSTANT((tile).own), CONSTANT((tile).step)
+#define INPUTS(a, tile)                                                                             \
+    TENSOR((a)->q), TENSOR((a)->k), TENSOR((a)->v), SHAPE((a)->q), SHAPE((a)->k), REAL((a)->scale), \
+        FLAG((a)->causal), TEXT((a)->allow_tf32 ? "tf32" : "ieee"), CONSTANT((tile).own),           \
+        CONSTANT((tile).step)
 
 #define Arguments eft_attention_arguments
 static const Field forward_fields[] = {

@@ -1,6 +1,8 @@
 /* The matrix product. Its gradients are two more products, of transposed views. */
 #include "ops/operator.h"
 
+enum { BAND = 8 };
+
 typedef struct {
     int m, n, k, warps, stages;
 } Tile;
@@ -56,9 +58,10 @@ static eft_status plan_matmul(Plan *plan, const void *arguments) {
                      {divide_up(m, tile.m) * divide_up(n, tile.n), c.shape[0], 1},
                      tile.warps,
                      tile.stages};
-    LAUNCH(plan, launch, TENSOR(a), TENSOR(b), TENSOR(c), extent(m, a.strides[1], c.strides[1]),
-           extent(n, b.strides[2], c.strides[2]), extent(k, a.strides[2], b.strides[1]),
-           TEXT(given->allow_tf32 ? "tf32" : "ieee"), CONSTANT(tile.m), CONSTANT(tile.n), CONSTANT(tile.k));
+    LAUNCH(plan, launch, TENSOR(a), TENSOR(b), TENSOR(c), NUMBER(c.shape[0]),
+           extent(m, a.strides[1], c.strides[1]), extent(n, b.strides[2], c.strides[2]),
+           extent(k, a.strides[2], b.strides[1]), TEXT(given->allow_tf32 ? "tf32" : "ieee"), CONSTANT(tile.m),
+           CONSTANT(tile.n), CONSTANT(tile.k), CONSTANT(BAND));
     return EFT_OK;
 }
 DEFINE_OPERATOR(matmul, fields, plan_matmul);

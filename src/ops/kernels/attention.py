@@ -1,11 +1,11 @@
 """y = softmax(scale * q @ k.T) @ v, a tile of scores at a time (Dao, "FlashAttention-2", 2023).
 
 A program owns OWN rows of one side, and walks the other in steps of STEP. Most steps lie wholly within the
-sequence and below the diagonal, so each kernel has a loop without masks for those, and one for the EDGE. Axes 1
+sequence and below the diagonal, so each kernel has a loop that masks no scores for those, and one for the EDGE. Axes 1
 and 2 of the grid are the head and the batch. Exponentials are in base 2, which is what a GPU computes.
 """
 
-from common import at
+from common import at, read_tile
 
 import eft
 import eft.language as tl
@@ -19,29 +19,26 @@ def in_head(tensor, *indices):
 
 
 @eft.jit
-def read_rows(tensor, row, rows, SIZE: tl.constexpr, EDGE: tl.constexpr = True):
-    """A head of SIZE channels is padded with zeros to a power of two."""
-    channel = tl.arange(0, max(eft.next_power_of_2(SIZE), 16))[None, :]
-    inside = None if channel.shape[1] == SIZE else channel < SIZE
-    if EDGE:
-        inside = (row < rows)[:, None] if inside is None else (row < rows)[:, None] & inside
-    return tl.load(in_head(tensor, row[:, None], channel), inside)
+def read_rows(tensor, shape, first, ROWS: tl.constexpr):
+    """A head's channels are padded with zeros to a power of two."""
+    corner = (tl.program_id(2), tl.program_id(1), first, 0)
+    return read_tile(tensor, shape, corner, (ROWS, max(eft.next_power_of_2(shape[3]), 16)))
 
 
 @eft.jit
-def write_rows(tensor, row, rows, SIZE: tl.constexpr, values):
+def write_rows(tensor, shape, row, values):
     channel = tl.arange(0, values.shape[1])[None, :]
-    tl.store(in_head(tensor, row[:, None], channel), values, (row < rows)[:, None] & (channel < SIZE))
+    tl.store(in_head(tensor, row[:, None], channel), values, (row < shape[2])[:, None] & (channel < shape[3]))
 
 
 @eft.jit
 def own_queries(keys, CAUSAL: tl.constexpr, OWN: tl.constexpr, STEP: tl.constexpr):
-    """This program's queries, and where its two loops over the keys start and end."""
+    """This program's first query, and where its two loops over the keys start and end."""
     # Later queries see more keys. They go first, so that the short programs fill in the end of the launch.
     first = (tl.num_programs(0) - 1 - tl.program_id(0)) * OWN
     seen_by_all = min(first, keys) if CAUSAL else keys
     seen_by_some = min(first + OWN, keys) if CAUSAL else keys
-    return first + tl.arange(0, OWN), (0, seen_by_all // STEP * STEP, seen_by_some)
+    return first, (0, seen_by_all // STEP * STEP, seen_by_some)
 
 
 @eft.jit
@@ -51,12 +48,13 @@ def is_seen(query, key, keys, CAUSAL: tl.constexpr):
 
 @eft.jit
 def attention_forward(
-    q, k, v, queries, keys, scale,
-    CAUSAL: tl.constexpr, PRECISION: tl.constexpr, SIZE: tl.constexpr, OWN: tl.constexpr, STEP: tl.constexpr,
+    q, k, v, q_shape, k_shape, scale,
+    CAUSAL: tl.constexpr, PRECISION: tl.constexpr, OWN: tl.constexpr, STEP: tl.constexpr,
     POSITIVE: tl.constexpr, y, log_totals,
 ):  # fmt: skip
-    query, bounds = own_queries(keys, CAUSAL, OWN, STEP)
-    q_tile = read_rows(q, query, queries, SIZE)
+    start, bounds = own_queries(k_shape[2], CAUSAL, OWN, STEP)
+    query, queries, keys = start + tl.arange(0, OWN), q_shape[2], k_shape[2]
+    q_tile = read_rows(q, q_shape, start, OWN)
     # `total` and `out` are relative to the largest score so far, and are rescaled whenever that grows.
     peak = tl.full((OWN,), -float("inf"), tl.float32)
     total, out = tl.zeros((OWN,), tl.float32), tl.zeros(q_tile.shape, tl.float32)
@@ -66,7 +64,7 @@ def attention_forward(
     for EDGE in tl.static_range(2):
         for first in range(bounds[EDGE], bounds[EDGE + 1], STEP):
             key = first + tl.arange(0, STEP)
-            scores = tl.dot(q_tile, read_rows(k, key, keys, SIZE, EDGE).T, input_precision=PRECISION)
+            scores = tl.dot(q_tile, read_rows(k, k_shape, first, STEP).T, input_precision=PRECISION)
             if not POSITIVE:
                 scores *= scale * LOG2_E
             if EDGE:
@@ -74,25 +72,26 @@ def attention_forward(
             new_peak = tl.maximum(peak, tl.max(scores, 1) * factor)
             weights, decay = tl.exp2(scores * factor - new_peak[:, None]), tl.exp2(peak - new_peak)
             total = total * decay + tl.sum(weights, 1)
-            v_tile = read_rows(v, key, keys, SIZE, EDGE)
+            v_tile = read_rows(v, k_shape, first, STEP)
             out = tl.dot(weights.to(v_tile.dtype), v_tile, out * decay[:, None], input_precision=PRECISION)
             peak = new_peak
 
-    write_rows(y, query, queries, SIZE, out * tl.where(keys > 0, 1 / total, 0.0)[:, None])
+    write_rows(y, q_shape, query, out * tl.where(keys > 0, 1 / total, 0.0)[:, None])
     if log_totals is not None:
         tl.store(in_head(log_totals, query), peak + tl.log2(total), query < queries)
 
 
 @eft.jit
 def attention_query_gradient(
-    q, k, v, queries, keys, scale,
-    CAUSAL: tl.constexpr, PRECISION: tl.constexpr, SIZE: tl.constexpr, OWN: tl.constexpr, STEP: tl.constexpr,
+    q, k, v, q_shape, k_shape, scale,
+    CAUSAL: tl.constexpr, PRECISION: tl.constexpr, OWN: tl.constexpr, STEP: tl.constexpr,
     y, log_totals, dy, means, dq,
 ):  # fmt: skip
     """dscores = weights * (dweights - mean), where the mean of dweights under the weights is y . dy."""
-    query, bounds = own_queries(keys, CAUSAL, OWN, STEP)
-    q_tile, dy_tile = read_rows(q, query, queries, SIZE), read_rows(dy, query, queries, SIZE)
-    mean = tl.sum(read_rows(y, query, queries, SIZE).to(tl.float32) * dy_tile, 1)
+    start, bounds = own_queries(k_shape[2], CAUSAL, OWN, STEP)
+    query, queries, keys = start + tl.arange(0, OWN), q_shape[2], k_shape[2]
+    q_tile, dy_tile = read_rows(q, q_shape, start, OWN), read_rows(dy, q_shape, start, OWN)
+    mean = tl.sum(read_rows(y, q_shape, start, OWN).to(tl.float32) * dy_tile, 1)
     tl.store(in_head(means, query), mean, query < queries)
     log_total = tl.load(in_head(log_totals, query), query < queries)
     dy_tile, dq_tile = dy_tile.to(q_tile.dtype), tl.zeros(q_tile.shape, tl.float32)
@@ -100,7 +99,7 @@ def attention_query_gradient(
     for EDGE in tl.static_range(2):
         for first in range(bounds[EDGE], bounds[EDGE + 1], STEP):
             key = first + tl.arange(0, STEP)
-            k_tile, v_tile = read_rows(k, key, keys, SIZE, EDGE), read_rows(v, key, keys, SIZE, EDGE)
+            k_tile, v_tile = read_rows(k, k_shape, first, STEP), read_rows(v, k_shape, first, STEP)
             scores = tl.dot(q_tile, k_tile.T, input_precision=PRECISION)
             dweights = tl.dot(dy_tile, v_tile.T, input_precision=PRECISION)
             weights = tl.exp2(scores * (scale * LOG2_E) - log_total[:, None])
@@ -109,27 +108,27 @@ def attention_query_gradient(
             dscores = weights * (dweights - mean[:, None])
             dq_tile = tl.dot(dscores.to(k_tile.dtype), k_tile, dq_tile, input_precision=PRECISION)
 
-    write_rows(dq, query, queries, SIZE, dq_tile * scale)
+    write_rows(dq, q_shape, query, dq_tile * scale)
 
 
 @eft.jit
 def attention_key_gradient(
-    q, k, v, queries, keys, scale,
-    CAUSAL: tl.constexpr, PRECISION: tl.constexpr, SIZE: tl.constexpr, OWN: tl.constexpr, STEP: tl.constexpr,
+    q, k, v, q_shape, k_shape, scale,
+    CAUSAL: tl.constexpr, PRECISION: tl.constexpr, OWN: tl.constexpr, STEP: tl.constexpr,
     log_totals, dy, means, dk, dv,
 ):  # fmt: skip
     """The same, transposed. A query past the end reads as zeros and adds nothing, so the edge is the diagonal."""
     start = tl.program_id(0) * OWN
-    key = start + tl.arange(0, OWN)
-    k_tile, v_tile = read_rows(k, key, keys, SIZE), read_rows(v, key, keys, SIZE)
+    key, queries = start + tl.arange(0, OWN), q_shape[2]
+    k_tile, v_tile = read_rows(k, k_shape, start, OWN), read_rows(v, k_shape, start, OWN)
     dk_tile, dv_tile = tl.zeros(k_tile.shape, tl.float32), tl.zeros(k_tile.shape, tl.float32)
     bounds = ((start + OWN, queries), (start, min(start + OWN, queries))) if CAUSAL else ((0, queries),)
 
     for EDGE in tl.static_range(len(bounds)):
         for first in range(bounds[EDGE][0], bounds[EDGE][1], STEP):
             query = first + tl.arange(0, STEP)
-            q_tile = read_rows(q, query, queries, SIZE)
-            dy_tile = read_rows(dy, query, queries, SIZE).to(q_tile.dtype)
+            q_tile = read_rows(q, q_shape, first, STEP)
+            dy_tile = read_rows(dy, q_shape, first, STEP).to(q_tile.dtype)
             log_total = tl.load(in_head(log_totals, query), query < queries)
             mean = tl.load(in_head(means, query), query < queries)
             scores = tl.dot(k_tile, q_tile.T, input_precision=PRECISION)
@@ -140,5 +139,5 @@ def attention_key_gradient(
             dscores = weights * (tl.dot(v_tile, dy_tile.T, input_precision=PRECISION) - mean[None, :])
             dk_tile = tl.dot(dscores.to(q_tile.dtype), q_tile, dk_tile, input_precision=PRECISION)
 
-    write_rows(dk, key, keys, SIZE, dk_tile * scale)
-    write_rows(dv, key, keys, SIZE, dv_tile)
+    write_rows(dk, k_shape, key, dk_tile * scale)
+    write_rows(dv, k_shape, key, dv_tile)

@@ -20,6 +20,33 @@ def read(address, mask):
 
 
 @eft.jit
+def _swap_last(items):
+    return items[:-2] + (items[-1], items[-2])
+
+
+@eft.jit
+def _read_window(data, shape, strides, corner, TILE: tl.constexpr):
+    AXES: tl.constexpr = tuple([axis for axis in range(len(shape))])
+    window = tl.make_block_ptr(data, shape, strides, corner, (1,) * (len(shape) - 2) + TILE, AXES[::-1])
+    return tl.load(window, boundary_check=AXES, padding_option="zero").reshape(TILE)
+
+
+@eft.jit
+def read_tile(tensor, shape, corner, TILE: tl.constexpr):
+    """The TILE of the last two axes that begins at tensor[corner], with zeros beyond `shape`.
+
+    Hopper's copy engine loads such a window if its last axis is contiguous, so a transposed view is read as it
+    lies in memory. Only a stride of 1 is a constant.
+    """
+    if isinstance(tensor.strides[-2], int) and not isinstance(tensor.strides[-1], int):
+        shape, strides, corner = _swap_last(shape), _swap_last(tensor.strides), _swap_last(corner)
+        tile = _read_window(tensor.data, shape, strides, corner, TILE[::-1]).T
+    else:
+        tile = _read_window(tensor.data, shape, tensor.strides, corner, TILE)
+    return tile
+
+
+@eft.jit
 def silu(x):
     return x * tl.sigmoid(x)
 
