@@ -38,13 +38,19 @@ static bool is_load(const Value *value) {
     return is_op(value, OP_LOAD) || is_op(value, OP_FETCH) || is_prefetched(value);
 }
 
+/* The outputs of a channel are the same registers, so they all get their layout at once. */
 static void assign(Chooser *chooser, Value *value, Layout layout) {
-    Placement *placement = placement_of(chooser->kernel, value);
-    if (!value->type.rank || placement->has_layout)
+    if (!value->type.rank || placement_of(chooser->kernel, value)->has_layout)
         return;
-    placement->has_layout = true;
-    placement->layout = layout;
-    PUSH(chooser->kernel->compiler, chooser->pending, value);
+    int index;
+    const Inst *carrier = find_channel(value, &index);
+    Channel channel = carrier ? channel_of(carrier, index) : (Channel){.outputs = {value}, .output_count = 1};
+    for (int i = 0; i < channel.output_count; i++) {
+        Placement *placement = placement_of(chooser->kernel, channel.outputs[i]);
+        placement->has_layout = true;
+        placement->layout = layout;
+        PUSH(chooser->kernel->compiler, chooser->pending, channel.outputs[i]);
+    }
 }
 
 static void assign_operands(Chooser *chooser, const Inst *inst, int first, Layout layout) {
@@ -57,8 +63,6 @@ static void flood_backwards(Chooser *chooser, const Value *value, Layout layout)
     const Inst *inst = value->inst, *carrier = find_channel(value, &index);
     if (carrier) {
         Channel channel = channel_of(carrier, index);
-        for (int i = 0; i < channel.output_count; i++)
-            assign(chooser, channel.outputs[i], layout);
         assign(chooser, *channel.inputs[0], layout);
         assign(chooser, *channel.inputs[1], layout);
     } else if (is_access(inst)) {

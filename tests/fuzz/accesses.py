@@ -37,8 +37,11 @@ def _within(p, offsets, reach):
     )
 
 
-def _pointers(p, base, shape):
+def _pointers(p, dtype, shape):
     """A tile of pointers into half of an input's reach, and the indices along each axis."""
+    base = source(p, dtype)
+    if p.untidy(0.05):
+        base = f"tl.where({indices.mask(p, ())}, {base}, {source(p, dtype)})"
     if not shape or p.untidy(0.15):
         return f"{base} + {_within(p, indices.index(p, shape), REACH // 2)}", None
     lines = [along(indices.line(p, extent), shape, axis) for axis, extent in enumerate(shape)]
@@ -58,11 +61,11 @@ def _advance(p, statement):
         p.emit(statement)
 
 
-def _moving_pointers(p, base, shape, level):
+def _moving_pointers(p, dtype, shape, level):
     step = p.choice([1, 2, 4, 7, -1, -8]) if p.untidy(0.5) else p.choice([16, 32, 64, 256, -16])
     name = p.name("p")
     with p.at(level):
-        pointers, lines = _pointers(p, base, shape)
+        pointers, lines = _pointers(p, dtype, shape)
         p.emit(f"{name} = {pointers}")
     amount = number(p, step)
     if p.chance(0.1):
@@ -80,13 +83,11 @@ def _literal(p, dtype):
 def load(p, dtype, shape, make_other):
     if 0 < len(shape) < 4 and dtype != "int1" and p.chance(0.25):
         return _load_window(p, dtype, shape)
-    base, level = source(p, dtype), p.outer_level()
-    if p.untidy(0.05):
-        base = f"tl.where({indices.mask(p, ())}, {base}, {source(p, dtype)})"
+    level = p.outer_level()
     if level is not None and p.chance(0.5):
-        pointers, lines = _moving_pointers(p, base, shape, level)
+        pointers, lines = _moving_pointers(p, dtype, shape, level)
     else:
-        pointers, lines = _pointers(p, base, shape)
+        pointers, lines = _pointers(p, dtype, shape)
     if p.chance(0.4):
         return make(f"tl.load({pointers})", dtype, shape)
     mask = indices.mask(p, shape, lines)

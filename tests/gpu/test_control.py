@@ -32,6 +32,26 @@ def test_carried_values_change_places_at_once(memory, dtype, trips):
 
 
 @eft.jit
+def swap_and_turn(source, out, trips, N: tl.constexpr, IN_WHILE: tl.constexpr):
+    a, b = tl.zeros((N, N), tl.int32), tl.load(source + grid2(N, N))
+    if IN_WHILE:
+        while trips > 0:
+            a, b, trips = b, tl.trans(a), trips - 1
+    else:
+        for _ in range(trips):
+            a, b = b, tl.trans(a)
+    tl.store(out + grid2(N, N), b)
+
+
+@parametrize("in_while", [False, True])
+@parametrize("size", [2, 32])
+def test_carried_tiles_that_want_different_layouts_change_places(memory, size, in_while):
+    x, out = memory.random((size, size), tl.int32), memory.empty((size, size), tl.int32)
+    swap_and_turn[(1,)](memory.put(x, tl.int32), out, 6, size, in_while)
+    assert_equal(memory.get(out), x.T)
+
+
+@eft.jit
 def walk(out, start, stop, step):
     count, last = 0, tl.zeros([], tl.int64)
     for i in range(start, stop, step):
