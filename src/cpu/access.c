@@ -152,7 +152,8 @@ INLINE Transfer begin_transfer(const Step *step, Worker *worker, const Place *pl
 INLINE Loan find_loan(const Transfer *transfer) {
     const Step *step = transfer->step;
     int columns = step->axes[0].extent, rows = step->axes[1].extent, bytes = step->access.bytes;
-    if (rows > 1 && (step->axes[1].strides[ACCESS_OFFSETS] || step->axes[1].strides[ACCESS_MASK]))
+    bool do_rows_differ = step->axes[1].strides[ACCESS_OFFSETS] || step->axes[1].strides[ACCESS_MASK];
+    if (!step->access.scale || (rows > 1 && do_rows_differ))
         return (Loan){0};
     Row row = row_at(step, transfer->worker, transfer->places, 0);
     uintptr_t start = address_of(&row, 0), end = start;
