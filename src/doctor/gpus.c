@@ -151,7 +151,7 @@ static void read_capabilities(Census *census, const Paste *paste) {
     static const char as_pair[] = "capability{()|(#)|}{)|}{:|=|is|returns|gives|>|}(#,#)|major=#,minor=#";
     static const char as_target[] =
         "{with cuda capability|gpu name{=|}|^gpu{is|:}{an|a|}|arch{itecture|}{:|is}|(}sm#|"
-        "^cc{=|:}#|backend=cuda,arch=#";
+        "^sm#{card|gpu}^|^cc{=|:}#|backend=cuda,arch=#";
     Standing stated = census->standing == FROM_A_TOOL ? FROM_A_TOOL : IN_A_SENTENCE;
     for (Match found = {0}; find_next(paste, as_version, &found);)
         if (!is_requirement(paste, &found))

@@ -36,7 +36,7 @@ typedef struct {
  *     a|b    is either,                   {a|b|}  the same within a longer pattern, here optional,
  *     #      a whole number,              @       a version with a dot, which gives 1204 for 12.4.99,
  *     *      up to 120 characters,        ~       up to 500,
- *     ^      the edge of a word. */
+ *     ^      the edge of a word,          ?       any one character. */
 bool match_at(const Paste *paste, int at, const char *pattern, Match *match);
 /* Finds the first match that starts at or after match->end, so that a loop visits them all. */
 bool find_next(const Paste *paste, const char *pattern, Match *match);

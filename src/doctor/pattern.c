@@ -96,6 +96,10 @@ static bool match_rest(const Paste *paste, int at, const char *pattern, Match fo
             if (!is_edge(paste, at))
                 return false;
             break;
+        case '?':
+            if (!paste->text[at++])
+                return false;
+            break;
         case '#':
         case '@':
             if (!(at = capture(paste, at, *pattern, &found)))
@@ -127,7 +131,7 @@ static void note_openings(Openings *openings, const char *pattern, int first) {
             for (pattern++; pattern; pattern = next_alternative(pattern))
                 note_openings(openings, pattern, first);
             return;
-        } else if (strchr("#@*~", *pattern)) {
+        } else if (strchr("#@*~?", *pattern)) {
             break;
         } else if (!strchr(" }^", *pattern) && first) {
             openings->follows[first][(unsigned char)*pattern] = true;

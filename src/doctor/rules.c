@@ -150,6 +150,11 @@ static Finding explain_failed_start(const Setup *setup) {
                                       : nothing;
 }
 
+static Finding explain_failed_inductor(const Setup *setup) {
+    return saw(setup, SAW_FAILED_INDUCTOR) && do_versions_differ(setup->facts) ? torch_triton_mismatch(setup)
+                                                                               : nothing;
+}
+
 /* Rules for versions alone. */
 
 static Finding foresee_old_gpu(const Setup *setup) {
@@ -214,7 +219,7 @@ static const struct {
 };
 
 /* Their symptoms follow from many of the above, so they apply only when none of those did. */
-static Rule *const last_resorts[] = {explain_failed_codegen, explain_failed_start};
+static Rule *const last_resorts[] = {explain_failed_codegen, explain_failed_start, explain_failed_inductor};
 
 static Rule *const forecasts[] = {foresee_old_gpu, foresee_new_gpu, foresee_no_binary, foresee_old_driver,
                                   foresee_mismatch};

@@ -89,7 +89,7 @@ static void read_driver(Compiler *compiler, const Paste *paste, Facts *facts) {
     facts->driver_cuda = find_version(compiler, paste,
                                       "driver version:@ cuda version|cuda umd|cuda "
                                       "driver|driver{s|}{only|}{supports|for|is for|reports}{up to|}cuda|"
-                                      "nvidia smi{says|shows|reports}cuda",
+                                      "nvidia smi{says|shows|reports|gives|prints|lists}{:|}cuda",
                                       FIRST_CUDA, LAST_CUDA);
     Match found = {0};
     if (!facts->driver_cuda.number && find_next(paste, "too old (found version #", &found) &&
