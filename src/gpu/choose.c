@@ -189,8 +189,17 @@ static void anchor_accesses(Chooser *chooser) {
     }
 }
 
-/* What is computed from a prefetched tile and nothing else follows the order that the tile arrived in. */
+static int larger_first(const void *left, const void *right) {
+    const Value *a = *(Value *const *)left, *b = *(Value *const *)right;
+    int excess = element_count(b->type) - element_count(a->type);
+    return excess ? excess : a->id - b->id;
+}
+
+/* The largest go first, since a flood passes backwards through a broadcast but not forwards. What is computed
+ * from a prefetched tile and nothing else follows the order that the tile arrived in. */
 static void anchor_leftovers(Chooser *chooser) {
+    if (chooser->tiles.count)
+        qsort(chooser->tiles.items, (size_t)chooser->tiles.count, sizeof(Value *), larger_first);
     for (int i = 0; i < chooser->tiles.count; i++) {
         Value *tile = chooser->tiles.items[i];
         Layout layout = default_layout(tile->type, chooser->kernel->thread_bits);

@@ -81,7 +81,8 @@ static uint32_t first_bits(uint32_t bits, int count) {
     return deposit_bits((uint32_t)low_bits(count), bits);
 }
 
-/* A reader can use ldmatrix if the writer's 16-byte vector is its own word and then its first two lanes. */
+/* A reader can use ldmatrix if the writer's 16-byte vector is its own word and then its first two lanes.
+ * With the sides swapped, a writer can use stmatrix. */
 static uint32_t matrix_row(const Layout *from, const Layout *to, int element_bytes) {
     uint32_t lanes = held_by(to, 0, 2), below = from->registers & to->registers & (to->threads[0] - 1);
     uint32_t word = first_bits(below, places_in(BANK_BYTES, element_bytes));
@@ -89,6 +90,13 @@ static uint32_t matrix_row(const Layout *from, const Layout *to, int element_byt
     return fits && element_bytes << count_bits(word | lanes) == VECTOR_BYTES && element_bytes <= BANK_BYTES
                ? word | lanes
                : 0;
+}
+
+/* A writer can use stmatrix.trans if its last three lanes are the reader's 16-byte vector. */
+static uint32_t matrix_column(const Layout *from, const Layout *to, int element_bytes) {
+    uint32_t lanes = held_by(from, 2, LANE_BITS);
+    bool ascends = from->threads[2] < from->threads[3] && from->threads[3] < from->threads[4];
+    return element_bytes == 2 && ascends && count_bits(lanes & to->registers) == 3 ? lanes : 0;
 }
 
 /* Leaves out some of `bits`, until the offset would have no more than `limit`; returns them. */
@@ -106,12 +114,17 @@ Exchange plan_exchange(const Layout *from, const Layout *to, int element_bytes) 
     Exchange exchange = {{{0}}};
     Packing packing = {.left = to->registers | held_by(to, 0, MAX_THREAD_BITS)};
     uint32_t common = from->registers & to->registers, matrix = matrix_row(from, to, element_bytes);
-    pack(&packing, matrix ? matrix : common, places_in(VECTOR_BYTES, element_bytes));
+    uint32_t rows = matrix ? 0 : matrix_row(to, from, element_bytes);
+    uint32_t columns = matrix || rows ? 0 : matrix_column(from, to, element_bytes);
+    pack(&packing, matrix | rows | columns ? matrix | rows | columns : common,
+         places_in(VECTOR_BYTES, element_bytes));
     exchange.rounds = take_turns(&packing, common, places_in(EXCHANGE_BYTES, element_bytes));
     exchange.rounds |= take_turns(&packing, to->registers, places_in(2 * EXCHANGE_BYTES, element_bytes));
     int row = places_in(ROW_BYTES, element_bytes), together = smaller(row - packing.place, LANE_BITS);
-    uint32_t writers = held_by(from, 0, together),
-             readers = matrix ? held_by(to, 2, LANE_BITS) : held_by(to, 0, together);
+    uint32_t writers = rows      ? held_by(from, 2, LANE_BITS)
+                       : columns ? lowest_bit(from->registers & packing.left) | held_by(from, 0, 2)
+                                 : held_by(from, 0, together);
+    uint32_t readers = matrix ? held_by(to, 2, LANE_BITS) : held_by(to, 0, together);
     pack(&packing, ~(writers | readers), places_in(BANK_BYTES, element_bytes));
     pack(&packing, writers, row);
     pack(&packing, readers, row);
