@@ -7,7 +7,7 @@
 
 #include "ops/operator.h"
 
-/* As in kernels/scan.py. */
+/* What one program of a plain sum or copy takes: heads of dt, or rows of a tile. */
 enum { SCAN_HEADS = 16, SCAN_ROWS = 16 };
 
 typedef struct {

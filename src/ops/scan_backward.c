@@ -16,6 +16,7 @@ typedef struct {
 
 typedef struct {
     Slabs slabs;
+    int skips; /* Gradients of D for each unit. */
     eft_tensor entering, levels, adjoint, trails, flows, key_sums, head_sums, skip_sums;
     /* A pass's views. */
     eft_tensor dy, dx, ddt, dB, dC, dfinal, dinitial;
@@ -66,8 +67,8 @@ static Work add_work(const Scan *scan, const eft_chunk_scan_backward_arguments *
     Plan *plan = scan->plan;
     const ScanTiling *tiling = &scan->tiling;
     Slabs slabs = choose_slabs(scan);
-    int64_t places = slabs.rows * slabs.chunks, skips = is_present(&gradients->dD) ? scan->chunks : 0;
-    Work work = {slabs};
+    int64_t places = slabs.rows * slabs.chunks;
+    Work work = {slabs, gradients->dD.rank == 2 ? tiling->width : 1};
     work.entering = add_states(scan, slabs.count, slabs.rows);
     work.levels = SCRATCH(plan, EFT_FLOAT32, slabs.count, slabs.rows, scan->units);
     work.adjoint = add_states(scan, 1, slabs.rows);
@@ -76,7 +77,7 @@ static Work add_work(const Scan *scan, const eft_chunk_scan_backward_arguments *
     work.key_sums =
         SCRATCH(plan, EFT_FLOAT32, places, scan->groups, slabs.shares, 2, tiling->chunk, tiling->columns);
     work.head_sums = SCRATCH(plan, EFT_FLOAT32, scan->batch, scan->chunks, scan->heads, 2);
-    work.skip_sums = SCRATCH(plan, EFT_FLOAT32, scan->batch, skips, scan->units, tiling->width);
+    work.skip_sums = SCRATCH(plan, EFT_FLOAT32, scan->batch, scan->chunks, scan->units, work.skips);
     return work;
 }
 
@@ -90,27 +91,29 @@ static void run_slab(const Scan *rows, const Work *work, int64_t index) {
     eft_tensor entering = slice_axis(work->entering, 0, index, 1);
     eft_tensor earlier = rows->is_first ? (eft_tensor){0} : work->dx;
 
-    Launch launch = {"scan.trace_states", {rows->batch * rows->units * (tiling->columns / stripe), 2, 1}};
+    Launch launch = {"scan_walks.trace_states",
+                     {rows->batch * rows->units * (tiling->columns / stripe), 2, 1}};
     LAUNCH(rows->plan, launch, TENSOR(in->x), TENSOR(in->B), TENSOR(work->dy), TENSOR(in->C),
            ADDRESS(rows->steps), ADDRESS(rows->opens), ADDRESS(entering),
            NUMBER(index > 0 || is_present(&in->initial_states)), ADDRESS(work->adjoint),
            NUMBER(index < work->slabs.count - 1 || is_present(&work->dfinal)), ADDRESS(work->trails),
            TUPLE(2), NUMBER(first), NUMBER(chunks), SIZES(rows), TILES(rows), CONSTANT(stripe));
 
-    launch = (Launch){"scan.chunk_gradients", {chunks, rows->batch, rows->groups * shares}, .warps = 8};
+    launch =
+        (Launch){"scan_gradients.chunk_gradients", {chunks, rows->batch, rows->groups * shares}, .warps = 8};
     LAUNCH(rows->plan, launch, TENSOR(in->x), TENSOR(in->B), TENSOR(in->C), TENSOR(in->D), TENSOR(work->dy),
            TENSOR(earlier), TENSOR(work->dx), ADDRESS(rows->steps), ADDRESS(rows->opens),
            ADDRESS(work->trails), ADDRESS(work->flows), ADDRESS(work->key_sums), ADDRESS(work->skip_sums),
-           TUPLE(2), NUMBER(first), NUMBER(chunks), SIZES(rows), TILES(rows));
+           TUPLE(2), NUMBER(first), NUMBER(chunks), SIZES(rows), TILES(rows), CONSTANT(work->skips));
 
     int64_t parts = rows->groups * (tiling->chunk / SCAN_ROWS) + divide_up(rows->heads, SCAN_HEADS);
-    launch = (Launch){"scan.finish_slab", {chunks, rows->batch, parts}};
+    launch = (Launch){"scan_steps.finish_slab", {chunks, rows->batch, parts}};
     LAUNCH(rows->plan, launch, TENSOR(in->dt), TENSOR(in->A), TENSOR(in->dt_bias), RULE(rows),
            TENSOR(work->ddt), TENSOR(work->dB), TENSOR(work->dC), ADDRESS(rows->opens), ADDRESS(work->flows),
            ADDRESS(work->key_sums), ADDRESS(work->head_sums), TUPLE(2), NUMBER(rows->is_reversed),
            NUMBER(!rows->is_first), NUMBER(shares), TUPLE(2), NUMBER(first), NUMBER(chunks), SIZES(rows),
            CONSTANT(divide_up(rows->head_size, tiling->width)), CONSTANT(rows->state_size),
-           CONSTANT(tiling->columns), CONSTANT(tiling->chunk));
+           CONSTANT(tiling->columns), CONSTANT(tiling->chunk), CONSTANT(SCAN_HEADS), CONSTANT(SCAN_ROWS));
 }
 
 static void run_rows(const Scan *pass, Work work, int64_t first) {
@@ -132,7 +135,7 @@ static eft_tensor remove_gate(const Scan *scan, const eft_chunk_scan_backward_ar
     Scan ungated = *scan;
     ungated.in.z = (eft_tensor){0};
     plan_scan_forward(&ungated, &outputs);
-    Launch launch = {"scan.ungate", {scan->chunks, scan->batch, scan->heads}};
+    Launch launch = {"scan_gradients.ungate", {scan->chunks, scan->batch, scan->heads}};
     LAUNCH(scan->plan, launch, TENSOR(scan->in.z), TENSOR(gradients->dy), TENSOR(outputs.y),
            TENSOR(gradients->dz), NUMBER(scan->length), CONSTANT(scan->head_size),
            CONSTANT(scan->tiling.width), CONSTANT(scan->tiling.chunk));
@@ -154,8 +157,9 @@ void plan_scan_backward(const Scan *scan, const eft_chunk_scan_backward_argument
         for (int64_t first = 0; first < scan->batch; first += work.slabs.rows)
             run_rows(&pass, work, first);
     }
-    Launch launch = {"scan.finish_heads", {scan->heads, 1, 1}};
+    Launch launch = {"scan_steps.finish_heads", {scan->heads, 1, 1}};
     LAUNCH(scan->plan, launch, TENSOR(gradients->dA), TENSOR(gradients->ddt_bias), TENSOR(gradients->dD),
            ADDRESS(work.head_sums), ADDRESS(work.skip_sums), NUMBER(scan->batch * scan->chunks),
-           CONSTANT(scan->head_size), CONSTANT(scan->tiling.width));
+           CONSTANT(scan->head_size), CONSTANT(divide_up(scan->head_size, scan->tiling.width)),
+           CONSTANT(work.skips));
 }

@@ -47,29 +47,29 @@ void prepare_pass(const Scan *pass, bool needs_scores) {
     const eft_scan_inputs *in = &pass->in;
     const ScanTiling *tiling = &pass->tiling;
     if (is_present(&pass->opens) && !pass->first_column) {
-        Launch launch = {"scan.mark_opens", {pass->chunks, pass->batch, 1}};
+        Launch launch = {"scan_steps.mark_opens", {pass->chunks, pass->batch, 1}};
         LAUNCH(pass->plan, launch, ADDRESS(pass->opens), TENSOR(in->seq_idx), TENSOR(in->cu_seqlens),
                NUMBER(is_present(&in->cu_seqlens) ? in->cu_seqlens.shape[0] : 0), NUMBER(pass->length),
                NUMBER(pass->is_reversed), CONSTANT(tiling->chunk));
     }
     int64_t groups = needs_scores ? pass->groups : 0;
-    Launch launch = {"scan.prepare",
+    Launch launch = {"scan_steps.prepare",
                      {pass->chunks, pass->batch, groups + divide_up(pass->heads, SCAN_HEADS)}};
     LAUNCH(pass->plan, launch, TENSOR(in->dt), TENSOR(in->A), TENSOR(in->dt_bias), RULE(pass), TENSOR(in->B),
            TENSOR(in->C), ADDRESS(pass->opens), ADDRESS(pass->steps), ADDRESS(pass->scores),
            NUMBER(pass->length), NUMBER(pass->heads), NUMBER(groups), CONSTANT(pass->state_size),
-           CONSTANT(tiling->columns), CONSTANT(tiling->chunk), TEXT(tiling->precision));
+           CONSTANT(tiling->columns), CONSTANT(tiling->chunk), TEXT(tiling->precision), CONSTANT(SCAN_HEADS));
 }
 
 static void copy_states(const Scan *pass, eft_tensor tensor, eft_tensor states, bool is_inward) {
     if (!is_present(&tensor))
         return;
     tensor = in_columns(pass, tensor);
-    Launch launch = {"scan.copy_states",
+    Launch launch = {"scan_walks.copy_states",
                      {tensor.shape[0] * pass->units * pass->tiling.width / SCAN_ROWS, 1, 1}};
     LAUNCH(pass->plan, launch, TENSOR(tensor), ADDRESS(states), NUMBER(pass->units),
            CONSTANT(pass->head_size), CONSTANT(pass->state_size), CONSTANT(pass->tiling.width),
-           CONSTANT(pass->tiling.columns), FLAG(is_inward));
+           CONSTANT(pass->tiling.columns), CONSTANT(SCAN_ROWS), FLAG(is_inward));
 }
 
 void import_states(const Scan *pass, eft_tensor tensor, eft_tensor states) {
@@ -82,7 +82,7 @@ void export_states(const Scan *pass, eft_tensor tensor, eft_tensor states) {
 
 static void summarize(const Scan *pass, int64_t segments, int64_t chunks_each, eft_tensor cu_seqlens,
                       eft_tensor states, eft_tensor levels) {
-    Launch launch = {"scan.summarize", {pass->batch * pass->units, segments, 1}};
+    Launch launch = {"scan_walks.summarize", {pass->batch * pass->units, segments, 1}};
     LAUNCH(pass->plan, launch, TENSOR(pass->in.x), TENSOR(pass->in.B), ADDRESS(pass->steps),
            ADDRESS(pass->opens), TENSOR(cu_seqlens), ADDRESS(states),
            NUMBER(is_present(&pass->in.initial_states)), ADDRESS(levels),
@@ -96,11 +96,11 @@ void find_entering_states(const Scan *pass, int64_t segments, int64_t chunks_eac
     if (segments == 1)
         return;
     summarize(pass, segments - 1, chunks_each, (eft_tensor){0}, states, levels);
-    Launch launch = {"scan.join_segments",
+    Launch launch = {"scan_walks.join_segments",
                      {pass->batch * pass->units * pass->tiling.width / SCAN_ROWS, 1, 1}};
     LAUNCH(pass->plan, launch, ADDRESS(states), ADDRESS(levels), NUMBER(segments),
            NUMBER(is_present(&pass->in.initial_states)), CONSTANT(pass->tiling.width),
-           CONSTANT(pass->tiling.columns));
+           CONSTANT(pass->tiling.columns), CONSTANT(SCAN_ROWS));
 }
 
 static void run_pass(const Scan *pass, const Schedule *schedule, eft_tensor y, eft_tensor final_states,
@@ -113,7 +113,7 @@ static void run_pass(const Scan *pass, const Schedule *schedule, eft_tensor y, e
     prepare_pass(pass, true);
     find_entering_states(pass, schedule->is_split ? segments : 1, schedule->chunks_each, states, levels);
     for (int64_t first = 0; first < pieces; first += schedule->pieces_each) {
-        Launch launch = {"scan.scan_forward",
+        Launch launch = {"scan_walks.scan_forward",
                          {least(schedule->pieces_each, pieces - first), 1, 1},
                          .warps = 4 * schedule->team,
                          .stages = 2};
