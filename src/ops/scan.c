@@ -67,7 +67,8 @@ static eft_status open_scan(Plan *plan, const eft_scan_inputs *in, Scan *scan) {
     scan->chunks = divide_up(scan->length, chunk);
     scan->units = scan->heads * divide_up(scan->head_size, scan->tiling.width);
     scan->passes = count_column_blocks(scan) * (in->is_bidirectional ? 2 : 1);
-    scan->steps = SCRATCH(plan, EFT_FLOAT32, scan->batch, scan->chunks, scan->heads, 2, chunk);
+    scan->steps = SCRATCH(plan, EFT_FLOAT32, scan->batch, scan->chunks, scan->heads,
+                          scan->tiling.dtype == EFT_FLOAT32 ? 3 : 2, chunk);
     scan->scores = SCRATCH(plan, scan->tiling.dtype, scan->batch, scan->chunks, scan->groups, chunk, chunk);
     if (is_present(&in->seq_idx) || is_present(&in->cu_seqlens))
         scan->opens = SCRATCH(plan, EFT_INT32, scan->batch, scan->chunks, chunk);

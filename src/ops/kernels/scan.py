@@ -6,7 +6,8 @@ negative strides, and adds up directions and columns through the arguments calle
 
 A unit is WIDTH channels of one head. Workspaces are dense, and padded to whole tiles:
 
-    steps   (batch, chunk, head, 2, CHUNK)   dt, and its level: log2 of the decay since the chunk began
+    steps   (batch, chunk, head, 2 or 3, CHUNK)   dt; its level, log2 of the decay since the chunk began; and
+            for products in fp32, the residue that rounding took from the level
     scores  (batch, chunk, group, CHUNK, CHUNK)   B[s] . C[t] for s <= t, else 0
     opens   (batch, chunk, CHUNK)   whether a packed sequence begins at this token; None if nothing is packed
     states  (..., batch, unit, WIDTH, COLUMNS)
@@ -63,6 +64,11 @@ def dense_at(pointer, index, HEIGHT: tl.constexpr, WIDTH: tl.constexpr):
 
 
 @eft.jit
+def steps_at(steps, index, CHUNK: tl.constexpr, DOT: tl.constexpr):
+    return steps + index * ((3 if DOT == tl.float32 else 2) * CHUNK)
+
+
+@eft.jit
 def channels_of(units, P: tl.constexpr, WIDTH: tl.constexpr):
     """The head of each unit, and its channels."""
     PER_HEAD: tl.constexpr = eft.cdiv(P, WIDTH)
@@ -107,14 +113,27 @@ def is_in_run(opens, chunk, start, end, CHUNK: tl.constexpr):
 
 
 @eft.jit
-def load_steps(steps, heads, chunk, is_live, end, opens, CHUNK: tl.constexpr):
-    """dt and level as (heads, CHUNK), and the level that the run reaches in the chunk as (heads,). `steps`
-    points to the chunk's own."""
-    first = steps + heads * (2 * CHUNK)
-    pointers = first[:, None] + tl.arange(0, CHUNK)[None, :]
-    mask = None if opens is None else is_live[None, :]
-    last = CHUNK - 1 if opens is None else tl.minimum(end - chunk * CHUNK, CHUNK) - 1
-    return tl.load(pointers, mask), tl.load(pointers + CHUNK, mask), tl.load(first + CHUNK + last)
+def last_of_run(opens, chunk, end, CHUNK: tl.constexpr):
+    """Its last token within the chunk, or None if nothing is packed, and steps are padded with zeros."""
+    return None if opens is None else tl.minimum(end - chunk * CHUNK, CHUNK) - 1
+
+
+@eft.jit
+def load_steps(steps, is_live, last, DOT: tl.constexpr):
+    """Given steps_at of some heads, gives dt and, as log2, the decay of a run within the chunk: from its start
+    to each token, from each token to its end, from each token to each, and in all. `last` is its last token.
+
+    Levels can be large, so that rounding spoils their differences. In fp32 their residues make up for that."""
+    CHUNK: tl.constexpr = is_live.shape[0]
+    pointers, mask = steps[:, None] + tl.arange(0, CHUNK)[None, :], None if last is None else is_live[None, :]
+    end = steps + (CHUNK - 1 if last is None else last)
+    dt, since, total = tl.load(pointers, mask), tl.load(pointers + CHUNK, mask), tl.load(end + CHUNK)
+    until, between = total[:, None] - since, since[:, None, :] - since[:, :, None]
+    if DOT == tl.float32:
+        residue = tl.load(pointers + 2 * CHUNK, mask)
+        until += tl.load(end + 2 * CHUNK)[:, None] - residue
+        between += residue[:, None, :] - residue[:, :, None]
+    return dt, since, until, between, total
 
 
 @eft.jit

@@ -1,7 +1,18 @@
 """The gradients within a chunk."""
 
 from common import at, read, silu, silu_slope
-from scan import dense_at, end_of_run, is_in_run, is_in_tile, is_inside, tile_at, wide
+from scan import (
+    dense_at,
+    end_of_run,
+    is_in_run,
+    is_in_tile,
+    is_inside,
+    last_of_run,
+    load_steps,
+    steps_at,
+    tile_at,
+    wide,
+)
 
 import eft
 import eft.language as tl
@@ -49,17 +60,18 @@ def chunk_gradients(
             dout = tl.load(tile_at(dy, batch, chunk, head, channels, CHUNK), has_value).to(DOT)
             state = tl.load(dense_at(trails, (place * units + unit) * 2, WIDTH, COLUMNS), is_first)
             dstate = tl.load(dense_at(trails, (place * units + unit) * 2 + 1, WIDTH, COLUMNS), is_last)
-            own_steps = steps + ((row + chunk) * head_count + head) * (2 * CHUNK)
-            dt, level = tl.load(own_steps + tokens, is_own), tl.load(own_steps + CHUNK + tokens, is_own)
-            total = tl.load(own_steps + CHUNK + last + tl.arange(0, 1))
+            own_steps = steps_at(steps, (row + chunk) * head_count + head + tl.arange(0, 1), CHUNK, DOT)
+            dt, since, until, between, total = load_steps(
+                own_steps, is_live, last_of_run(opens, chunk, end, CHUNK), DOT
+            )
+            dt, since, until = dt.reshape(CHUNK), tl.exp2(since.reshape(CHUNK)), tl.exp2(until.reshape(CHUNK))
             own_flows = flows + (place * units + unit) * (4 * CHUNK) + tokens
 
             dmixing = tl.dot(values, dout.T, None, PRECISION)
             dvalues = tl.dot(b, dstate.T, None, PRECISION)
             through = tl.sum(state.to(tl.float32) * dstate.to(tl.float32)) * tl.exp2(total)
-            decay = tl.where(is_causal, tl.exp2(level[None, :] - level[:, None]), 0)
+            decay = tl.where(is_causal, tl.exp2(between.reshape(CHUNK, CHUNK)), 0)
             mixing = (score * decay).to(DOT)
-            since, until = tl.exp2(level), tl.exp2(total - level)
             dmixing *= decay * dt[:, None]
             dscore += dmixing
             flow = tl.where(tokens[:, None] < tokens[None, :], dmixing * score, 0)

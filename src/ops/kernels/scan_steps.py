@@ -1,12 +1,15 @@
 """The scans' first and last launches: from dt to the workspaces, and from those to the small gradients."""
 
 from common import at, read, softplus
-from scan import dense_at, is_in_tile, sum_within_runs, tile_at, wide
+from scan import dense_at, is_in_tile, steps_at, sum_within_runs, tile_at, wide
 
 import eft
 import eft.language as tl
 
 LOG2_E = tl.constexpr(1.4426950408889634)
+LEAST_RATE = tl.constexpr(
+    -160.0
+)  # A token that leaves nothing. Any lower would only cost levels their digits.
 
 
 @eft.jit
@@ -28,7 +31,7 @@ def mark_opens(opens, seq_idx, cu_seqlens, sequences, length, is_reversed, CHUNK
 
 
 @eft.jit
-def steps_at(dt, batch, chunk, heads, CHUNK: tl.constexpr):
+def tokens_at(dt, batch, chunk, heads, CHUNK: tl.constexpr):
     return at(dt, batch, chunk * CHUNK + tl.arange(0, CHUNK)[None, :], heads[:, None])
 
 
@@ -49,7 +52,7 @@ def activate(raw, rule):
 @eft.jit
 def load_dt(dt, dt_bias, rule, batch, chunk, heads, head_count, length, CHUNK: tl.constexpr):
     mask = (heads < head_count)[:, None] & (tl.arange(0, CHUNK) < length - chunk * CHUNK)[None, :]
-    raw = read(steps_at(dt, batch, chunk, heads, CHUNK), mask)
+    raw = read(tokens_at(dt, batch, chunk, heads, CHUNK), mask)
     if dt_bias is not None:
         raw += load_per_head(dt_bias, heads, head_count)
     step, slope = activate(raw, rule)
@@ -62,23 +65,35 @@ def prepare(
     N: tl.constexpr, COLUMNS: tl.constexpr, CHUNK: tl.constexpr, PRECISION: tl.constexpr, HEADS: tl.constexpr,
 ):  # fmt: skip
     """Fills `scores`, with a program for each group, and `steps`, with the programs after those."""
+    DOT: tl.constexpr = scores.dtype.element_ty
     chunk, batch, part = tl.program_id(0), tl.program_id(1), tl.program_id(2)
     place, tokens = wide(batch) * tl.num_programs(0) + chunk, tl.arange(0, CHUNK)
     if part < groups:
         columns = tl.arange(0, COLUMNS)
         is_there = is_in_tile(tokens < length - chunk * CHUNK, columns, N)
-        b = tl.load(tile_at(B, batch, chunk, part, columns, CHUNK), is_there).to(scores.dtype.element_ty)
-        c = tl.load(tile_at(C, batch, chunk, part, columns, CHUNK), is_there).to(scores.dtype.element_ty)
+        b = tl.load(tile_at(B, batch, chunk, part, columns, CHUNK), is_there).to(DOT)
+        c = tl.load(tile_at(C, batch, chunk, part, columns, CHUNK), is_there).to(DOT)
         score = tl.where(tokens[:, None] <= tokens[None, :], tl.dot(b, c.T, None, PRECISION), 0)
         tl.store(dense_at(scores, place * groups + part, CHUNK, CHUNK), score)
     else:
         heads = (part - groups) * HEADS + tl.arange(0, HEADS)
         step, _, _ = load_dt(dt, dt_bias, rule, batch, chunk, heads, head_count, length, CHUNK)
         restarts = None if opens is None else tl.load(opens + place * CHUNK + tokens) != 0
-        level = sum_within_runs(step * (load_per_head(A, heads, head_count) * LOG2_E), restarts, False)
-        pointers = steps + place * head_count * (2 * CHUNK) + (heads[:, None] * (2 * CHUNK) + tokens[None, :])
-        tl.store(pointers, step, (heads < head_count)[:, None])
-        tl.store(pointers + CHUNK, level, (heads < head_count)[:, None])
+        rates = step * (load_per_head(A, heads, head_count) * LOG2_E)
+        rates = tl.where(rates < LEAST_RATE, LEAST_RATE, rates)
+        pointers = steps_at(steps, place * head_count + heads[:, None], CHUNK, DOT) + tokens[None, :]
+        is_head = (heads < head_count)[:, None]
+        tl.store(pointers, step, is_head)
+        if DOT == tl.float32:
+            whole = tl.floor(rates + 0.5)  # These add up exactly.
+            coarse, fine = (
+                sum_within_runs(whole, restarts, False),
+                sum_within_runs(rates - whole, restarts, False),
+            )
+            tl.store(pointers + CHUNK, coarse + fine, is_head)
+            tl.store(pointers + 2 * CHUNK, coarse - (coarse + fine) + fine, is_head)
+        else:
+            tl.store(pointers + CHUNK, sum_within_runs(rates, restarts, False), is_head)
 
 
 @eft.jit
@@ -124,8 +139,10 @@ def finish_slab(
             arrived += tl.load(own + CHUNK, mask) + tl.load(own + 3 * CHUNK, mask)
             direct += tl.load(own + 2 * CHUNK, mask)
         crossing = sum_within_runs(left, restarts, False) + sum_within_runs(arrived, closes, True)
-        draw = tl.where(mask, (crossing * load_per_head(A, heads, head_count) + direct) * slope, 0)
-        store_or_add(steps_at(ddt, batch, chunk, heads, CHUNK), draw, mask, adds[1])
+        rate = load_per_head(A, heads, head_count)
+        crossing = tl.where(step * (rate * LOG2_E) < LEAST_RATE, 0, crossing)  # There it is only rounding.
+        draw = tl.where(mask, (crossing * rate + direct) * slope, 0)
+        store_or_add(tokens_at(ddt, batch, chunk, heads, CHUNK), draw, mask, adds[1])
         sums = head_sums + whole_place * head_count * 2 + heads * 2
         store_or_add(sums, tl.sum(tl.where(mask, crossing * step, 0), 1), heads < head_count, adds[1])
         store_or_add(sums + 1, tl.sum(draw, 1), heads < head_count, adds[1])

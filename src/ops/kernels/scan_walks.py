@@ -2,7 +2,7 @@
 
 from common import at, read, silu
 from scan import (
-    channels_of, dense_at, end_of_run, is_in_run, is_in_tile, is_inside, is_opened, load_steps, start_of_run,
+    channels_of, dense_at, end_of_run, is_in_run, is_in_tile, is_inside, is_opened, last_of_run, load_steps, start_of_run, steps_at,
     tile_at, tiles_at, wide,
 )  # fmt: skip
 
@@ -64,7 +64,7 @@ def scan_forward(
     if D is not None:
         skip = read(at(D, heads[:, None], channels), has_channel)
 
-    steps += row * head_count * (2 * CHUNK)
+    steps = steps_at(steps, row * head_count + heads, CHUNK, DOT)
     own_scores = dense_at(scores, row * groups + group, CHUNK, CHUNK)
     slot = wide(segment) * segment_stride + chain
     state = tl.load(dense_at(states, slot, UNITS * WIDTH, COLUMNS), segment >= loads)
@@ -83,16 +83,19 @@ def scan_forward(
             values = tl.load(tiles_at(x, batch, chunk, heads, channels, CHUNK), has_value).permute(0, 2, 1)
             has_score = None if opens is None else is_live[:, None]
             score = tl.load(own_scores + wide(chunk) * (groups * CHUNK * CHUNK), has_score)
-            own_steps = steps + wide(chunk) * (head_count * 2 * CHUNK)
-            dt, level, total = load_steps(own_steps, heads, chunk, is_live, end, opens, CHUNK)
+            own_steps, last = (
+                steps_at(steps, wide(chunk) * head_count, CHUNK, DOT),
+                last_of_run(opens, chunk, end, CHUNK),
+            )
+            dt, since, until, between, total = load_steps(own_steps, is_live, last, DOT)
 
             out = tl.dot(operand, c.T, None, PRECISION).reshape(UNITS, WIDTH, CHUNK)
             # Above the diagonal the score is zero, and the limit keeps its factor finite.
-            decay = tl.exp2(tl.minimum(level[:, None, :] - level[:, :, None], 127))
+            decay = tl.exp2(tl.minimum(between, 127))
             mixing = (score.to(tl.float32)[None] * dt[:, :, None] * decay).to(DOT)
-            weighted = weigh(values, dt * tl.exp2(total[:, None] - level), DOT)
+            weighted = weigh(values, dt * tl.exp2(until), DOT)
             state = fade(state, total)
-            out *= tl.exp2(level)[:, None, :]
+            out *= tl.exp2(since)[:, None, :]
             if D is not None:
                 out += values.to(tl.float32) * skip[:, :, None]
             out = tl.dot(values.to(DOT), mixing, out, PRECISION).permute(0, 2, 1)
@@ -123,7 +126,7 @@ def walk(
     heads, channels = channels_of(unit + tl.arange(0, 1), P, WIDTH)
     group = unit // (eft.cdiv(P, WIDTH) * head_count // groups)
     row, left = wide(batch) * tl.cdiv(length, CHUNK), tl.zeros((1,), tl.float32)
-    steps += row * head_count * (2 * CHUNK)
+    steps = steps_at(steps, row * head_count + heads, CHUNK, DOT)
     while start < stop:
         begin = start_of_run(opens, row * CHUNK, start, stop) if ADJOINT else start
         end = stop if ADJOINT else end_of_run(opens, row * CHUNK, start, stop)
@@ -138,9 +141,11 @@ def walk(
             has_value = is_live[None, :, None] & is_inside(channels, P, WIDTH)[:, None, :]
             keys = tl.load(tile_at(B, batch, chunk, group, columns, CHUNK), has_key).to(DOT)
             values = tl.load(tiles_at(x, batch, chunk, heads, channels, CHUNK), has_value).permute(0, 2, 1)
-            own_steps = steps + wide(chunk) * (head_count * 2 * CHUNK)
-            dt, level, total = load_steps(own_steps, heads, chunk, is_live, end, opens, CHUNK)
-            weights = tl.exp2(level) if ADJOINT else dt * tl.exp2(total[:, None] - level)
+            own_steps = steps_at(steps, wide(chunk) * head_count, CHUNK, DOT)
+            dt, since, until, _, total = load_steps(
+                own_steps, is_live, last_of_run(opens, chunk, end, CHUNK), DOT
+            )
+            weights = tl.exp2(since) if ADJOINT else dt * tl.exp2(until)
             state = tl.dot(weigh(values, weights, DOT), keys, fade(state, total), PRECISION)
             if trail is not None:
                 edge = tl.minimum((chunk + 1) * CHUNK, length) if ADJOINT else chunk * CHUNK
