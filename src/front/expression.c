@@ -115,28 +115,6 @@ static Object *evaluate_slice(Front *front, const Node *node) {
     return with_items(front, (struct Object){OBJECT_SLICE}, 3, bounds);
 }
 
-static bool is_whole_slice(Object *index) {
-    return index->kind == OBJECT_SLICE && is_none(index->items[0]) && is_none(index->items[1]) &&
-           is_none(index->items[2]);
-}
-
-static Object *subscript_tensor(Front *front, Value *value, Object *index) {
-    bool several = index->kind == OBJECT_TUPLE;
-    Type type = value->type;
-    for (int axis = 0; axis < (several ? index->count : 1); axis++) {
-        Object *item = several ? index->items[axis] : index;
-        if (!is_none(item) && !is_whole_slice(item))
-            reject(front,
-                   "pick elements with tl.where and tl.sum, tl.gather or tl.split, or load them on their own",
-                   "a tensor can be indexed only with `:` and None, not with %s", describe(front, item));
-        if (is_none(item) && type.rank == MAX_RANK)
-            reject(front, NULL, "a block has at most %d axes", MAX_RANK);
-        if (is_none(item)) /* Triton lets a `:` stand for an axis that a scalar lacks. */
-            type = with_axis(type, axis < type.rank ? axis : type.rank, 1);
-    }
-    return make_tensor(front, build_reshape(&front->builder, value, type));
-}
-
 static Object *evaluate_subscript(Front *front, const Node *node) {
     Object *subject = evaluate(front, node->a), *index = evaluate(front, node->b);
     point_at(front, node);

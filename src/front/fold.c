@@ -184,6 +184,18 @@ static Integer slice_bound(Front *front, Object *bound, int count, bool backward
     return place < 0 ? -backwards : place >= count ? count - backwards : place;
 }
 
+Slice resolve_slice(Front *front, Object *slice, int length) {
+    Integer step = is_none(slice->items[2]) ? 1 : index_of(front, slice->items[2]);
+    if (!step)
+        reject(front, NULL, "the step of a slice cannot be zero");
+    bool backwards = step < 0;
+    Integer start = slice_bound(front, slice->items[0], length, backwards, backwards ? length - 1 : 0);
+    Integer stop = slice_bound(front, slice->items[1], length, backwards, backwards ? -1 : length);
+    Integer distance = backwards ? start - stop : stop - start;
+    int count = distance > 0 ? (int)((distance - 1) / (backwards ? -step : step) + 1) : 0;
+    return (Slice){(int)start, count, count > 1 ? (int)step : 1};
+}
+
 Object *subscript_tuple(Front *front, Object *tuple, Object *index) {
     if (index->kind != OBJECT_SLICE) {
         Integer place = index_of(front, index) + (index->integer < 0 ? tuple->count : 0);
@@ -191,17 +203,10 @@ Object *subscript_tuple(Front *front, Object *tuple, Object *index) {
             reject(front, NULL, "index %s is outside %s", spell(front, index), describe(front, tuple));
         return tuple->items[place];
     }
-    Integer step = is_none(index->items[2]) ? 1 : index_of(front, index->items[2]);
-    if (!step)
-        reject(front, NULL, "the step of a slice cannot be zero");
-    bool backwards = step < 0;
-    Integer start =
-        slice_bound(front, index->items[0], tuple->count, backwards, backwards ? tuple->count - 1 : 0);
-    Integer stop =
-        slice_bound(front, index->items[1], tuple->count, backwards, backwards ? -1 : tuple->count);
+    Slice slice = resolve_slice(front, index, tuple->count);
     Objects items = {0};
-    for (Integer i = start; backwards ? i > stop : i < stop; i += step)
-        PUSH(front->compiler, items, tuple->items[i]);
+    for (int i = 0; i < slice.count; i++)
+        PUSH(front->compiler, items, tuple->items[slice.first + i * slice.step]);
     return make_tuple(front, items.count, items.items);
 }
 

@@ -70,6 +70,10 @@ Front *open_front(Compiler *compiler, Host *host, const char *name, Span span);
 Object *find_attribute(Front *front, Object *subject, const char *name);
 Object *get_attribute(Front *front, Object *subject, const char *name);
 
+/* subscript.c */
+
+Object *subscript_tensor(Front *front, Value *tile, Object *index);
+
 /* statement.c */
 
 void run_block(Front *front, const Node *first);

@@ -116,6 +116,11 @@ Datum to_datum(Front *front, Object *object);
 bool truth_of(Front *front, Object *object);
 Object *fold_unary(Front *front, Operator op, Object *a);
 Object *fold_binary(Front *front, Operator op, Object *a, Object *b);
+/* The positions that a slice takes from `length` items. */
+typedef struct {
+    int first, count, step;
+} Slice;
+Slice resolve_slice(Front *front, Object *slice, int length);
 Object *subscript_tuple(Front *front, Object *tuple, Object *index);
 /* The items of a tuple, or of a range with constexpr bounds. */
 Objects items_of(Front *front, Object *iterable);

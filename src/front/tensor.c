@@ -152,17 +152,14 @@ void check_shape(Front *front, Type type) {
     int bits = 0;
     for (int axis = 0; axis < type.rank; axis++) {
         int extent = type.shape[axis];
-        if (extent < 1 || !is_power_of_two((uint64_t)extent))
-            reject(front,
-                   extent < 1 ? NULL
-                              : format(front->compiler, "use %llu and mask the extra elements",
-                                       2ull * highest_bit((uint32_t)extent)),
-                   "every extent of a block must be a power of two, but this one is %d", extent);
-        bits += trailing_zeros((uint64_t)extent);
+        if (extent < 1)
+            reject(front, NULL, "every extent of a block must be positive, but this one is %d", extent);
+        bits += trailing_zeros(highest_bit(2 * (uint32_t)extent - 1));
     }
     if (bits > MAX_TILE_BITS)
         reject(front, "use smaller blocks and loop over them",
-               "a block of shape %s has more than %d elements", spell_shape(front, type), 1 << MAX_TILE_BITS);
+               "a block of shape %s has more than %d elements, with each extent rounded up to a power of two",
+               spell_shape(front, type), 1 << MAX_TILE_BITS);
 }
 
 static Type with_rank(Type type, int rank) {

@@ -86,6 +86,7 @@ GpuProgram compile_for_gpu(const Function *function, const GpuOptions *options) 
         fail_at(compiler, function->span,
                 (Diagnostic){.message = format(compiler, "num_warps is %d", options->num_warps),
                              .hint = "use 1, 2, 4, 8, 16 or 32"});
+    function = with_padded_tiles(function);
     /* Whatever does not fit is scheduled again: with shallower pipelines, then with dots in pieces. */
     Kernel kernel;
     for (int stage_limit = 16, thrift = 0;; stage_limit--) {

@@ -2,17 +2,6 @@
 #include "gpu/kernel.h"
 #include "opt/opt.h"
 
-static void require_powers_of_two(const Kernel *kernel, const Inst *inst) {
-    for (int i = 0; i < inst->results.count; i++)
-        if (!is_power_of_two((uint64_t)element_count(inst->results.items[i]->type)))
-            fail_at(
-                kernel->compiler, inst->span,
-                (Diagnostic){.message = format(kernel->compiler,
-                                               "a GPU tile's extents must be powers of two, but this is %s",
-                                               type_text(kernel->compiler, inst->results.items[i]->type)),
-                             .hint = "round each extent up and mask the extra elements"});
-}
-
 /* Where the new axis lands in registers the condition is constant, and no instruction is left. */
 static Value *join_by_select(Builder *builder, const Inst *join) {
     Type type = result(join)->type, half = type;
@@ -64,7 +53,6 @@ static Value *legal_dot(const Kernel *kernel, Builder *builder, const Inst *dot)
 
 static void legalize_inst(Inst *inst, void *context) {
     Kernel *kernel = context;
-    require_powers_of_two(kernel, inst);
     Builder builder = builder_before(kernel->function, inst);
     Value *legal = inst->op == OP_JOIN  ? join_by_select(&builder, inst)
                    : inst->op == OP_DOT ? legal_dot(kernel, &builder, inst)

@@ -28,6 +28,9 @@ void remove_dead_code(Function *function);
 /* Not part of `optimize`: computes addresses and their masks in 64 bits, for arrays too large for 32. */
 void widen_addresses(Function *function);
 
+/* An optimised function whose extents are all powers of two: this one, or else a padded copy. */
+const Function *with_padded_tiles(const Function *function);
+
 /* The bits that an element-wise op gives for constant operands; false if it is left to run time. */
 bool fold_constants(const Inst *inst, uint64_t *bits);
 

@@ -117,7 +117,7 @@ def _positions(shape, axis):
 
 def flip(x, dim=None):
     dim = ir.axis(-1 if dim is None else dim, len(x.shape))
-    return tl.gather(x, ir.broadcast(_positions(x.shape, dim) ^ (x.shape[dim] - 1), x.shape), dim)
+    return tl.gather(x, ir.broadcast(x.shape[dim] - 1 - _positions(x.shape, dim), x.shape), dim)
 
 
 def swizzle2d(i, j, size_i, size_j, size_g):

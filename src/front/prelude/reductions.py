@@ -150,7 +150,10 @@ def histogram(input, num_bins, mask=None):
     count = input.shape[0]
     width = count if count * num_bins <= 1 << 14 else ((1 << 14) // num_bins or 1)
     counts = tl.zeros([num_bins], tl.int32)
-    for row in tl.range(tl.to_tensor(count // width)):
-        part = tl.gather(input, row * width + tl.arange(0, width), 0)
-        counts += sum((part[:, None] == tl.arange(0, num_bins)[None, :]).to(tl.int32), 0)
+    for row in tl.range(tl.cdiv(count, width)):
+        places = row * width + tl.arange(0, width)
+        matches = tl.gather(input, places, 0)[:, None] == tl.arange(0, num_bins)[None, :]
+        if count % width:
+            matches &= places[:, None] < count
+        counts += sum(matches.to(tl.int32), 0)
     return counts

@@ -1,4 +1,4 @@
-"""Bitonic sorting. In each step an element meets the one whose index differs from its own in a single bit."""
+"""Bitonic sorting. In each step an element meets the one whose index differs from its own in certain bits."""
 
 import ir
 import tl
@@ -9,29 +9,41 @@ def _goes_before(a, b):
     return (a < b) | ((a == a) & (b != b)) if a.dtype.is_floating() else a < b
 
 
-def _merge(x, dim, length, descending):
-    """Sorts each bitonic run of `length` elements. `descending` may differ from run to run."""
+def _exchange(x, dim, pattern, descending):
+    """Puts in order each pair whose indices differ by `pattern`. An element with no partner stays."""
+    extent = x.shape[dim]
     positions = tl._positions(x.shape, dim)
-    distance = length // 2
-    while distance:
-        partner = tl.gather(x, tl.broadcast_to(positions ^ distance, x.shape), dim)
-        wants_larger = ((positions & distance) != 0) ^ descending
-        x = tl.where(tl.where(wants_larger, _goes_before(x, partner), _goes_before(partner, x)), partner, x)
-        distance //= 2
+    partners = positions ^ pattern
+    if extent & (extent - 1):
+        partners = tl.where(partners < extent, partners, positions)
+    partner = tl.gather(x, tl.broadcast_to(partners, x.shape), dim)
+    wants_larger = (partners < positions) ^ (descending != 0)
+    return tl.where(tl.where(wants_larger, _goes_before(x, partner), _goes_before(partner, x)), partner, x)
+
+
+def _merge(x, dim, length, descending):
+    """Sorts each bitonic run of `length` elements."""
+    while length > 1:
+        length //= 2
+        x = _exchange(x, dim, length, descending)
     return x
 
 
 def bitonic_merge(x, dim=None, descending=False):
     dim = ir.axis(-1 if dim is None else dim, len(x.shape))
-    return _merge(ir.number(x, "tl.bitonic_merge"), dim, x.shape[dim], descending != 0)
+    extent = x.shape[dim]
+    if extent & (extent - 1):
+        return sort(x, dim, descending)
+    return _merge(ir.number(x, "tl.bitonic_merge"), dim, extent, descending)
 
 
 def sort(x, dim=None, descending=False):
+    """Two sorted runs first meet mirrored, so every step sorts the same way, and any extent will do."""
     x = ir.number(x, "tl.sort")
     dim = ir.axis(-1 if dim is None else dim, len(x.shape))
-    length = 2
-    while length <= x.shape[dim]:
-        x = _merge(x, dim, length, ((tl._positions(x.shape, dim) & length) != 0) ^ (descending != 0))
+    length = 1
+    while length < x.shape[dim]:
+        x = _merge(_exchange(x, dim, 2 * length - 1, descending), dim, length, descending)
         length *= 2
     return x
 
