@@ -119,6 +119,12 @@ def last_of_run(opens, chunk, end, CHUNK: tl.constexpr):
 
 
 @eft.jit
+def vanish(level):
+    """A decay this strong counts for nothing, and would lead to subnormals, which are slow on a CPU."""
+    return tl.where(level < -64, -float("inf"), level)
+
+
+@eft.jit
 def load_steps(steps, is_live, last, DOT: tl.constexpr):
     """Given steps_at of some heads, gives dt and, as log2, the decay of a run within the chunk: from its start
     to each token, from each token to its end, from each token to each, and in all. `last` is its last token.
@@ -133,6 +139,7 @@ def load_steps(steps, is_live, last, DOT: tl.constexpr):
         residue = tl.load(pointers + 2 * CHUNK, mask)
         until += tl.load(end + 2 * CHUNK)[:, None] - residue
         between += residue[:, None, :] - residue[:, :, None]
+        since, until, between, total = [vanish(level) for level in (since, until, between, total)]
     return dt, since, until, between, total
 
 
