@@ -17,7 +17,7 @@ class Row:
     small_sizes: tuple[int, ...]
     peers: tuple[str, ...] = EVERYONE
     passes: str = "forward"  # Or "backward", or "both".
-    clock: str = "device"  # Or "wall", "launch" or "compile"; see README.md.
+    clock: str = "device"  # Or "wall", "launch", "first" or "compile"; see README.md.
     needs: str = ""  # A package without which the row is left out.
 
 
@@ -58,6 +58,7 @@ ROWS = [
     Row("launch-60-autotuned", "wide_launch", (), (), COMPILERS, clock="launch"),
     *scan_rows("mamba", "mamba_ssm"),
     *scan_rows("bimamba", "ssd"),
+    Row("first-step-mamba", "mamba", (4, 8192, 80), (2, 256, 2), COMPILERS, "both", "first", "mamba_ssm"),
     Row("to-ptx-matmul", "matmul", (256,), (256,), COMPILERS, clock="compile"),
     Row("to-ptx-attention", "attention", ATTENTION[1], ATTENTION[1], COMPILERS, "both", "compile"),
     Row("to-ptx-mamba", "mamba", (2, 512, 8), (2, 512, 8), COMPILERS, "both", "compile", "mamba_ssm"),

@@ -11,6 +11,7 @@ import select
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
@@ -21,6 +22,7 @@ from rows import PEERS, ROWS, Row
 
 HERE = Path(__file__).resolve().parent
 FORMAT_VERSION = 1
+CACHES = "EFT_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"
 MOST_JOBS = 12  # Each holds up to 4 GiB of the GPU's memory.
 
 
@@ -49,15 +51,26 @@ class Worker:
             self.environment["TRITON_CACHE_AUTOTUNING"] = "0"  # Its winners are made up.
         self.start()
 
-    def start(self) -> None:
-        pipe = subprocess.PIPE
-        self.process = subprocess.Popen(
-            self.command, env=self.environment, stdin=pipe, stdout=pipe, bufsize=0
-        )
+    def start(self, **variables: str) -> None:
+        pipe, environment = subprocess.PIPE, {**self.environment, **variables}
+        self.process = subprocess.Popen(self.command, env=environment, stdin=pipe, stdout=pipe, bufsize=0)
 
     def stop(self) -> None:
-        self.process.kill()
-        self.process.communicate()
+        if self.process.returncode is None:
+            self.process.kill()
+            self.process.communicate()
+
+    def ask_afresh(self, row: Row) -> dict[str, Any]:
+        """Asks a new process with empty caches, then another that finds what the first one left."""
+        with tempfile.TemporaryDirectory() as folder:
+            results = []
+            for _ in range(2):
+                self.stop()
+                self.start(**{name: os.path.join(folder, name) for name in CACHES})
+                results.append(self.ask(row))
+            self.stop()
+        first, second = results
+        return second if "failure" in second else {**first, "second_process_seconds": second["seconds"]}
 
     def ask(self, row: Row) -> dict[str, Any]:
         if self.process.returncode is not None:
@@ -82,7 +95,7 @@ def warm_triton(rows: list[Row], options: argparse.Namespace) -> None:
     """
 
     def warm(peer: str, index: int, count: int) -> None:
-        own = [row for row in rows if peer in row.peers and row.clock != "compile"]
+        own = [row for row in rows if peer in row.peers and row.clock not in ("compile", "first")]
         if not own or peer not in options.peers:
             return
         worker, first = Worker(peer, options, (index, count)), index * len(own) // count
@@ -105,6 +118,8 @@ def cell(result: dict[str, Any] | None) -> str:
     if not result or "failure" in result:
         return "FAILED" if result else ""
     seconds = result["seconds"]
+    if "second_process_seconds" in result:
+        return f"{seconds:.2f} s, then {result['second_process_seconds']:.2f} s   "
     duration = f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
     return (
         f"{duration} {result['rate']:6.{0 if result['rate'] >= 100 else 1}f} {result['unit']:7}"
@@ -122,7 +137,8 @@ def run_rows(rows: list[Row], workers: dict[str, Worker], path: Path | None) -> 
     table = []
     print_line("", [f"{peer:^27}" for peer in workers], "eft's speed / Triton's")
     for row in rows:
-        results = {peer: worker.ask(row) for peer, worker in workers.items() if peer in row.peers}
+        ask = Worker.ask_afresh if row.clock == "first" else Worker.ask
+        results = {peer: ask(worker, row) for peer, worker in workers.items() if peer in row.peers}
         ours, theirs = (results.get(peer, {}).get("seconds") for peer in ("eft", "triton"))
         speedup = ours and theirs and theirs / ours
         table.append({"name": row.name, "clock": row.clock, "speedup": speedup, "results": results})

@@ -44,6 +44,9 @@ def load(folder: Path, name: str) -> ModuleType:
     if not ends:
         raise LookupError(f"{path} does not define {name}")
     del tree.body[ends[0] + 1 :]
+    used = {name} | {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    # triton-cpu's copy has spare kernels whose configs Triton itself refuses.
+    tree.body = [each for each in tree.body if not is_definition(each) or each.name in used]
     module = sys.modules[f"tutorial_{name}"] = ModuleType(f"tutorial_{name}")
     module.__file__ = str(path)
     exec(compile(tree, str(path), "exec"), vars(module))

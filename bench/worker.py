@@ -48,7 +48,7 @@ def measure(row: Row, options: argparse.Namespace) -> dict[str, Any]:
     first_call, error = time.perf_counter() - start, trial.error()
     if error > problem.tolerance:
         return {"failure": f"wrong result: the relative error is {error:.2g}, above {problem.tolerance:g}"}
-    seconds = getattr(clocks, row.clock)(trial.call)
+    seconds = first_call if row.clock == "first" else getattr(clocks, row.clock)(trial.call)
     result = {"seconds": seconds, "error": error, "first_call_seconds": first_call}
     if problem.work:
         result.update(rate=problem.work[row.passes] / seconds, unit=problem.unit)

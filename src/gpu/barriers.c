@@ -6,11 +6,12 @@
 
 #include <string.h>
 
-enum { READ = 1, WRITTEN = 2 };
+enum { READ = 1, WRITTEN = 2, ARGUMENT_BITS = 64 };
 
 typedef struct {
     uint64_t loaded, stored, accumulated; /* A bit for each argument. Atomics that nobody reads commute. */
     uint8_t *shared;                      /* By allocation index. */
+    const Value *only_through[ARGUMENT_BITS]; /* For an argument: the private pointers of all its accesses. */
 } Touched;
 
 static Touched copy_touched(const Kernel *kernel, const Touched *touched) {
@@ -20,10 +21,23 @@ static Touched copy_touched(const Kernel *kernel, const Touched *touched) {
     return copy;
 }
 
+static uint64_t touched_arguments(const Touched *touched) {
+    return touched->loaded | touched->stored | touched->accumulated;
+}
+
+/* Returns whether an argument ceased to be private. */
+static bool note_pointers(Touched *touched, int argument, const Value *pointers) {
+    const Value **only = &touched->only_through[argument], *before = *only;
+    *only = !(touched_arguments(touched) >> argument & 1) || before == pointers ? pointers : NULL;
+    return before && !*only;
+}
+
 /* Returns whether `into` grew. */
 static bool merge(const Kernel *kernel, Touched *into, const Touched *from) {
     bool grew = from->loaded & ~into->loaded || from->stored & ~into->stored ||
                 from->accumulated & ~into->accumulated;
+    for (int i = 0; i < ARGUMENT_BITS; i++)
+        grew |= touched_arguments(from) >> i & 1 && note_pointers(into, i, from->only_through[i]);
     into->loaded |= from->loaded, into->stored |= from->stored, into->accumulated |= from->accumulated;
     for (int i = 0; i < kernel->allocations.count; i++) {
         grew |= (from->shared[i] & ~into->shared[i]) != 0;
@@ -78,17 +92,37 @@ static void touch_shared(Kernel *kernel, Touched *touched, Inst *inst) {
     touched->shared[made->allocation->index] |= made->is_shared ? WRITTEN : READ;
 }
 
+/* The pointers of a load or store, if no address is known to two threads. A thread needs no barrier to follow
+ * itself, so a tile can be updated in place without one. */
+static const Value *private_pointers(Kernel *kernel, const Inst *inst) {
+    const Value *pointers = pointers_of(inst);
+    bool is_private =
+        (inst->op == OP_LOAD || inst->op == OP_STORE) && pointers->type.rank &&
+        count_bits(threads_holding(layout_of(kernel, pointers), UINT32_MAX)) == kernel->thread_bits &&
+        are_all_apart(&kernel->facts[pointers->id], pointers->type);
+    return is_private ? pointers : NULL;
+}
+
 static void touch_global(Kernel *kernel, Touched *touched, Inst *inst) {
     uint64_t arguments = kernel->facts[pointers_of(inst)->id].arguments;
+    const Value *pointers = private_pointers(kernel, inst);
     bool loads = inst->op == OP_LOAD || is_copy(inst), is_atomic = inst->op == OP_ATOMIC;
     bool accumulates = is_atomic && inst->attributes.mode == ATOMIC_ADD && !kernel->uses[result(inst)->id];
     uint64_t in_the_way =
         touched->stored | (loads ? 0 : touched->loaded) | (accumulates ? 0 : touched->accumulated);
+    for (int i = 0; pointers && i < ARGUMENT_BITS; i++)
+        in_the_way &= ~((uint64_t)(touched->only_through[i] == pointers) << i);
     /* A scalar atomic that releases speaks for all that the program did before it. */
     bool releases = is_atomic && !result(inst)->type.rank && inst->attributes.immediate & ORDER_RELEASE;
-    if (releases ? touched->loaded | touched->stored | touched->accumulated : in_the_way & arguments)
+    if (releases ? touched_arguments(touched) : in_the_way & arguments)
         add_barrier(kernel, touched, inst);
     touch_shared(kernel, touched, inst);
+    /* A result that one thread hands to the others has passed a barrier by then. */
+    if (inst->results.count && placement_of(kernel, result(inst))->allocation)
+        return;
+    for (int i = 0; i < ARGUMENT_BITS; i++)
+        if (arguments >> i & 1)
+            note_pointers(touched, i, pointers);
     *(loads ? &touched->loaded : accumulates ? &touched->accumulated : &touched->stored) |= arguments;
 }
 
@@ -134,6 +168,10 @@ static void walk_block(Kernel *kernel, Touched *touched, Block *block) {
             touch_shared(kernel, touched, inst);
         }
     }
+    /* The next iteration's pointers go by the same names. */
+    for (int i = 0; i < ARGUMENT_BITS; i++)
+        if (touched->only_through[i] && defining_block(touched->only_through[i]) == block)
+            touched->only_through[i] = NULL;
 }
 
 void insert_barriers(Kernel *kernel) {

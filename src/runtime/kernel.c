@@ -16,7 +16,6 @@ typedef struct {
     void *context;
     const Kernel *parent;
     void (*rewrite)(Function *);
-    GpuProgram program;
 } Job;
 
 static void dump(const Kernel *kernel, const char *suffix, const char *text) {
@@ -159,8 +158,8 @@ static void generate(Compiler *compiler, void *context) {
                               driver.cuTensorMapEncodeTiled && kernel->options.aliasing != ALIASING_ANY,
                           .observe = kernel->dump_prefix ? observe : NULL,
                           .context = kernel};
-    job->program = compile_for_gpu(kernel->function, &options);
-    dump(kernel, "ptx", job->program.ptx);
+    kernel->draft = compile_for_gpu(kernel->function, &options);
+    dump(kernel, "ptx", kernel->draft.ptx);
 }
 
 static eft_status build(Kernel *kernel) {
@@ -170,9 +169,10 @@ static eft_status build(Kernel *kernel) {
     kernel->is_from_disk = !kernel->dump_prefix && read_cached_binary(&kernel->key, &kernel->binary);
     if (kernel->is_from_disk)
         return EFT_OK;
-    TRY(run_stage(&kernel->compiler, generate, &job));
-    TRY(kernel->ptxas ? assemble_with_ptxas(kernel, &job.program, &kernel->binary)
-                      : assemble_with_driver(&job.program, &kernel->binary));
+    if (!kernel->draft.ptx)
+        TRY(run_stage(&kernel->compiler, generate, &job));
+    TRY(kernel->ptxas ? assemble_with_ptxas(kernel, &kernel->draft, &kernel->binary)
+                      : assemble_with_driver(&kernel->draft, &kernel->binary));
     write_cached_binary(&kernel->key, &kernel->binary);
     return EFT_OK;
 }
@@ -233,6 +233,23 @@ static void finish_building(Kernel *kernel, eft_status status) {
         kernel->function = NULL;
     }
     kernel->state = status == EFT_OK ? KERNEL_BUILT : KERNEL_FAILED;
+}
+
+int count_instructions(Kernel *kernel) {
+    if (!is_gpu(kernel->device))
+        return 0;
+    pthread_mutex_lock(&kernel->lock);
+    if (kernel->state == KERNEL_LOWERED && !kernel->draft.ptx) {
+        eft_status status = run_stage(&kernel->compiler, generate, &(Job){kernel});
+        if (status != EFT_OK)
+            finish_building(kernel, status);
+    }
+    const char *ptx = kernel->state == KERNEL_LOWERED ? kernel->draft.ptx : kernel->binary.program.ptx;
+    int count = 0;
+    for (; ptx && *ptx; ptx++)
+        count += *ptx == ';';
+    pthread_mutex_unlock(&kernel->lock);
+    return count;
 }
 
 eft_status build_kernel(Kernel *kernel) {

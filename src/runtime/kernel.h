@@ -57,6 +57,7 @@ typedef struct eft_kernel {
     /* KERNEL_LOWERED. A GPU's kernel gives these up once built. */
     Compiler compiler;
     Function *function;
+    GpuProgram draft; /* Once generated. */
     /* KERNEL_FAILED */
     eft_status failure;
     char *failure_message;
@@ -78,6 +79,8 @@ typedef void RequestMaker(Compiler *compiler, FrontRequest *request, void *conte
 /* On EFT_OK the caller owns a lowered *kernel. */
 eft_status create_kernel(Device *device, Options options, RequestMaker *make_request, void *context,
                          Kernel **kernel);
+/* Of one GPU thread, found without assembling. 0 on the CPU, and for a kernel that cannot be built. */
+int count_instructions(Kernel *kernel);
 /* Each does what is left to do, so it is cheap to repeat. A kernel that cannot be built fails every time. */
 eft_status build_kernel(Kernel *kernel);
 eft_status load_kernel(Kernel *kernel);

@@ -3,7 +3,7 @@
 
 #include "base/bits.h"
 
-enum { PROMOTE_128_BYTES = 2 };
+enum { PROMOTE_128_BYTES = 2, STRIDE_BITS = 40 };
 
 static int64_t evaluate(const Kernel *kernel, const CpuArgument *arguments, HostNumber number) {
     if (number.parameter < 0)
@@ -23,6 +23,9 @@ static bool encode(const Kernel *kernel, const CpuArgument *arguments, const Ten
         extents[i] = (uint64_t)evaluate(kernel, arguments, map->extents[i]);
         strides[i] = (uint64_t)evaluate(kernel, arguments, map->strides[i]) * (uint64_t)map->element_bytes;
         box[i] = (uint32_t)map->box[i];
+        /* The driver would refuse these too, but tools report each refusal as an error. */
+        if (extents[i] - 1 > UINT32_MAX || strides[i] >> STRIDE_BITS)
+            return false;
     }
     int swizzle = trailing_zeros((uint64_t)map->box[0] * (uint64_t)map->element_bytes / 16);
     return !driver.cuTensorMapEncodeTiled(encoded,

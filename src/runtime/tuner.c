@@ -17,6 +17,33 @@ static const double ENOUGH_MILLISECONDS = 250;
 /* The resolution of a GPU's events. */
 static const double TICK_MILLISECONDS = 0.001;
 
+/* Code that is long in itself, and several times as long as most rivals', gives each thread more than its
+ * registers hold. It takes seconds to assemble and then spills. */
+enum { LONG_CODE = 2500, TIMES_LONGER = 3 };
+
+static void measure_candidate(void *context, int64_t index, int worker) {
+    (void)worker;
+    Candidate *candidate = &((Race *)context)->candidates[index];
+    candidate->instructions = candidate->kernel ? count_instructions(candidate->kernel) : 0;
+}
+
+static bool is_hopeless(const Race *race, int instructions) {
+    int rivals = 0, far_shorter = 0;
+    for (int i = 0; i < race->count; i++) {
+        int length = race->candidates[i].instructions;
+        rivals += length > 0;
+        far_shorter += length > 0 && length < instructions / TIMES_LONGER;
+    }
+    return instructions > LONG_CODE && far_shorter > 1 && 2 * far_shorter >= rivals - 1;
+}
+
+static void drop_hopeless(Race *race) {
+    parallel_for(race->count, 0, measure_candidate, race);
+    for (int i = 0; i < race->count; i++)
+        if (is_hopeless(race, race->candidates[i].instructions))
+            race->candidates[i].kernel = NULL;
+}
+
 static void build_candidate(void *context, int64_t index, int worker) {
     (void)worker;
     Kernel *kernel = ((Race *)context)->candidates[index].kernel;
@@ -25,6 +52,8 @@ static void build_candidate(void *context, int64_t index, int worker) {
 }
 
 static eft_status prepare_candidates(Race *race) {
+    if (!race->is_thorough)
+        drop_hopeless(race);
     parallel_for(race->count, 0, build_candidate, race);
     for (Candidate *candidate = race->candidates; candidate < race->candidates + race->count; candidate++) {
         candidate->milliseconds = INFINITY;

@@ -1,7 +1,7 @@
 /* Chooses the quickest of several kernels that do the same work.
  *
- * Assembling them is most of the cost, so all are built at once. Timing them is a race in heats: all run a
- * few times, and only those near the lead run again. */
+ * Assembling them is most of the cost, so the hopeless ones are left out and the rest are built at once.
+ * Timing them is a race in heats: all run a few times, and only those near the lead run again. */
 #ifndef EFT_RUNTIME_TUNER_H
 #define EFT_RUNTIME_TUNER_H
 
@@ -12,6 +12,7 @@
 typedef struct {
     Kernel *kernel;      /* Lowered, or NULL if it has already dropped out. */
     double milliseconds; /* Its best time so far. Infinite if it cannot run. */
+    int instructions;
 } Candidate;
 
 typedef struct Race {
@@ -21,7 +22,7 @@ typedef struct Race {
     int count;
     Region *regions; /* What the candidates write. It is put back after every launch. */
     int region_count;
-    bool is_thorough; /* Every candidate runs every heat. */
+    bool is_thorough; /* Every candidate is built, and runs every heat. */
     /* Launches a candidate once, between begin_lap and end_lap. A failure ends the race. */
     eft_status (*run_lap)(struct Race *race, int candidate, Stopwatch *watch, int lap);
 } Race;

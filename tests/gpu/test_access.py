@@ -265,3 +265,21 @@ def test_every_lane_of_a_row_may_load_the_same_element(memory, shape):
     x, out = memory.random((shape[0], 1)), memory.empty(shape)
     repeat_along_rows[(1,)](memory.put(x), out, 1000, *shape)
     assert_equal(memory.get(out), x)
+
+
+@eft.jit
+def count_visits(data, rounds, STEP: tl.constexpr, SHARERS: tl.constexpr, N: tl.constexpr):
+    for i in range(rounds):
+        pointers = data + tl.program_id(0) * 2 * N + i * STEP + tl.arange(0, N) % (N // SHARERS)
+        tl.store(pointers, tl.load(pointers) + 1)
+
+
+@parametrize("step, sharers", [(0, 1), (160, 1), (0, 4)])
+def test_updates_in_place_through_the_same_pointers(memory, launched, step, sharers):
+    data, expected = memory.put(np.zeros((2, 1024))), np.zeros((2, 1024))
+    for i in range(3):
+        expected[:, i * step : i * step + 512 // sharers] += 1
+    count_visits[(2,)](data, 3, step, sharers, 512)
+    assert_equal(memory.get(data), expected)
+    if memory.device.is_gpu and (step, sharers) == (0, 1):
+        assert "bar.sync" not in launched[-1].asm["ptx"]

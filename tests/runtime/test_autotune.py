@@ -42,6 +42,17 @@ def test_the_quickest_config_wins(device):
     np.testing.assert_allclose(device.get(x), 3**0.5, 1e-5)
 
 
+@pytest.mark.parametrize("mode", ["fast", "full"])
+def test_a_far_longer_kernel_is_assembled_only_in_a_full_race(gpu, monkeypatch, tmp_path, mode):
+    monkeypatch.setenv("EFT_AUTOTUNE", mode)
+    candidates = [eft.Config({"BLOCK": size}, num_warps=1) for size in (32, 64, 128, 32768)]
+    kernel, x = tuned(increment, candidates), gpu.put(np.arange(101, dtype=np.int32))
+    kernel[blocks](x, 101)
+    assert gpu.get(x).tolist() == list(range(1, 102))
+    was_timed = [np.isfinite(kernel.configs_timings[config][0]) for config in candidates]
+    assert was_timed == [True, True, True, mode == "full"]
+
+
 def test_tuning_leaves_arguments_as_one_launch_would(device):
     x, out = device.put(np.arange(100, dtype=np.int32)), device.put(np.array([7], np.int32))
     tuned(increment)[blocks](x, 100)

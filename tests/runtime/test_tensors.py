@@ -1,5 +1,7 @@
 """torch's tensors as arguments."""
 
+from pathlib import Path
+
 import pytest
 
 import eft
@@ -96,3 +98,19 @@ def test_launches_follow_the_current_stream_into_a_graph():
     for _ in range(3):
         graph.replay()
     assert x.tolist() == [3] * 100
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="torch has no GPU")
+def test_a_million_launches_grow_memory_by_nothing():
+    kernel = eft.autotune([eft.Config({"BLOCK": 32}), eft.Config({"BLOCK": 64})], [])(fresh(increment))
+    x = torch.zeros(100, device="cuda")
+
+    def resident_pages_after(launches):
+        for _ in range(launches):
+            kernel[blocks](x, 100)
+        torch.cuda.synchronize()
+        return int(Path("/proc/self/statm").read_text().split()[1])
+
+    before = resident_pages_after(50_000)
+    assert resident_pages_after(1_000_000) - before < 16  # A byte for each launch would be 244.
+    assert x.tolist() == [1_050_000] * 100
