@@ -63,7 +63,7 @@ target_sources(eft PRIVATE ${PROJECT_BINARY_DIR}/probe.c)
 
 # The CPU's inner loops are plain C, and vectorise only if errno and floating-point traps may be ignored.
 if(NOT EFT_SANITIZE)
-  file(GLOB vector_sources src/cpu/access.c src/cpu/simd/*.c)
+  file(GLOB vector_sources src/cpu/access.c src/cpu/routines.c src/cpu/run.c src/cpu/simd/*.c)
   set_source_files_properties(${vector_sources} PROPERTIES COMPILE_OPTIONS
                               "-O2;-g1;-ftree-vectorize;-fno-math-errno;-fno-trapping-math")
 endif()

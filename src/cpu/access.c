@@ -45,12 +45,12 @@ INLINE Pattern find_pattern(const Row *row) {
 }
 
 /* Whether the row follows the pattern inside the storage. Comparing the ends rules out offsets that wrap. */
-INLINE bool fits(const Transfer *transfer, const Row *row, Pattern pattern) {
-    const Access *access = &transfer->step->access;
+INLINE bool fits(Storage storage, const Row *row, Pattern pattern) {
+    const Access *access = &row->step->access;
     uintptr_t first = address_of(row, pattern.first), last = address_of(row, pattern.end - 1);
     return last - first == (uintptr_t)((int64_t)pattern.difference * access->scale) *
                                (uintptr_t)(pattern.end - 1 - pattern.first) &&
-           holds(transfer->storage, first, access->bytes) && holds(transfer->storage, last, access->bytes);
+           holds(storage, first, access->bytes) && holds(storage, last, access->bytes);
 }
 
 /* Gives a rectangle of a load's lanes the value for masked ones. */
@@ -62,17 +62,13 @@ INLINE void fill(const Transfer *transfer, int left, int right, int top, int row
 }
 
 /* See lookahead.h. */
-INLINE void expect_next(const Transfer *transfer, Plane memory, int columns, int rows) {
-    const Access *access = &transfer->step->access;
-    uintptr_t start = (uintptr_t)memory.start, *last = &transfer->worker->last_addresses[access->index];
+INLINE void expect_next(const Access *access, Worker *worker, Plane memory, int columns, int rows) {
+    uintptr_t start = (uintptr_t)memory.start, *last = &worker->last_addresses[access->index];
     bool is_turned = memory.column_stride != access->bytes;
     Area area = {2 * start - *last, is_turned ? memory.column_stride : memory.row_stride,
                  (uintptr_t)(is_turned ? rows : columns) * access->bytes, is_turned ? columns : rows};
-    if (*last && start != *last && (!is_turned || memory.row_stride == access->bytes)) {
-        expect_area(&transfer->worker->lookahead, area);
-        /* Translating the address of a new page takes longest, so that is begun earlier still. */
-        __builtin_prefetch((const void *)(start + 4 * (start - *last)));
-    }
+    if (*last && start != *last && (!is_turned || memory.row_stride == access->bytes))
+        expect_area(&worker->lookahead, access->index, area);
     *last = start;
 }
 
@@ -101,7 +97,7 @@ INLINE int move_rectangle(const Transfer *transfer, const Row *first, Pattern pa
         Row row = row_at(step, transfer->worker, transfer->places, top + rows);
         uintptr_t distance = address_of(&row, pattern.first) - start;
         spacing = rows == 1 ? distance : spacing;
-        if (!row.is_live || distance != spacing * rows || !fits(transfer, &row, pattern))
+        if (!row.is_live || distance != spacing * rows || !fits(transfer->storage, &row, pattern))
             break;
     }
     Plane memory = {(char *)start, (ptrdiff_t)pattern.difference * step->access.scale,
@@ -109,7 +105,7 @@ INLINE int move_rectangle(const Transfer *transfer, const Row *first, Pattern pa
     Plane tile = moved(transfer->tile, pattern.first, top);
     copy_across(transfer, tile, memory, pattern.end - pattern.first, rows);
     if (rows == step->axes[1].extent && step->rank == 2)
-        expect_next(transfer, memory, pattern.end - pattern.first, rows);
+        expect_next(&step->access, transfer->worker, memory, pattern.end - pattern.first, rows);
     fill(transfer, 0, pattern.first, top, rows);
     fill(transfer, pattern.end, step->axes[0].extent, top, rows);
     return rows;
@@ -142,39 +138,12 @@ INLINE Fault move_lanes(const Transfer *transfer, Row row, int index) {
     }
 }
 
-INLINE Transfer begin_transfer(const Step *step, Worker *worker, const Place *places, bool is_store) {
+/* Kept out of line, so that the short cuts below do not pay for its frame. */
+__attribute__((noinline)) static Fault move_tile(const Step *restrict step, Worker *worker,
+                                                 const Place *places, bool is_store) {
     Plane value = plane_of(step, worker, places, ACCESS_VALUE);
     Plane tile = is_store ? value : plane_of(step, worker, places, ACCESS_RESULT);
-    return (Transfer){step, worker, places, storage_of(step, worker), tile, value, is_store};
-}
-
-/* The memory of a dense tile, if that is laid out as the tile is, unmasked, aligned and in bounds. */
-INLINE Loan find_loan(const Transfer *transfer) {
-    const Step *step = transfer->step;
-    int columns = step->axes[0].extent, rows = step->axes[1].extent, bytes = step->access.bytes;
-    bool do_rows_differ = step->axes[1].strides[ACCESS_OFFSETS] || step->axes[1].strides[ACCESS_MASK];
-    if (!step->access.scale || (rows > 1 && do_rows_differ))
-        return (Loan){0};
-    Row row = row_at(step, transfer->worker, transfer->places, 0);
-    uintptr_t start = address_of(&row, 0), end = start;
-    Pattern pattern = {0, columns, bytes / step->access.scale};
-    for (int index = 0; index < rows; index++, end += (uintptr_t)columns * bytes) {
-        Row next = row_at(step, transfer->worker, transfer->places, index);
-        if (!next.is_live || address_of(&next, 0) != end || !fits(transfer, &next, pattern))
-            return (Loan){0};
-    }
-    if (start & (uintptr_t)(bytes - 1) || find_lane(&row, 0, false) < columns ||
-        (step->access.is_progression &&
-         !step->access.is_progression(row.offsets, columns, pattern.difference)))
-        return (Loan){0};
-    expect_next(transfer, (Plane){(char *)start, bytes, 0}, columns * rows, 1);
-    return (Loan){(Place)(start - (uintptr_t)transfer->tile.start), start, end};
-}
-
-INLINE Fault move_tile(const Step *restrict step, Worker *worker, const Place *places, bool is_store) {
-    Transfer transfer = begin_transfer(step, worker, places, is_store);
-    if (!is_store && step->access.loan && (worker->loans[step->access.loan] = find_loan(&transfer)).end)
-        return FAULT_NONE;
+    Transfer transfer = {step, worker, places, storage_of(step, worker), tile, value, is_store};
     const Axis *rows = &step->axes[1];
     bool are_rows_alike = !rows->strides[ACCESS_OFFSETS] && !rows->strides[ACCESS_MASK];
     Pattern pattern = {0};
@@ -185,7 +154,7 @@ INLINE Fault move_tile(const Step *restrict step, Worker *worker, const Place *p
         done = 1;
         if (!row.is_live || (pattern.is_regular && pattern.first == pattern.end))
             fill(&transfer, 0, step->axes[0].extent, index, 1);
-        else if (pattern.is_regular && fits(&transfer, &row, pattern))
+        else if (pattern.is_regular && fits(transfer.storage, &row, pattern))
             done = move_rectangle(&transfer, &row, pattern, index, are_rows_alike ? rows->extent - index : 1);
         else if (move_lanes(&transfer, row, index))
             return FAULT_OUT_OF_BOUNDS;
@@ -193,25 +162,64 @@ INLINE Fault move_tile(const Step *restrict step, Worker *worker, const Place *p
     return FAULT_NONE;
 }
 
+/* False if it is anything but one unmasked element of four bytes, in bounds. */
+INLINE bool move_word(const Step *step, Worker *worker, const Place *places, bool is_store) {
+    if (step->axes[0].extent > 1 || step->axes[1].extent > 1 || step->access.bytes != 4)
+        return false;
+    Row row = row_at(step, worker, places, 0);
+    void *memory = (void *)address_of(&row, 0);
+    void *word = row_of(step, worker, places, is_store ? ACCESS_VALUE : ACCESS_RESULT, 0);
+    if (!is_lane_live(&row, 0) || !holds(storage_of(step, worker), (uintptr_t)memory, 4))
+        return false;
+    memcpy(is_store ? memory : word, is_store ? word : memory, 4);
+    return true;
+}
+
+/* Lends the memory to a dense operand, if it is laid out as that is, unmasked, aligned and in bounds. */
+INLINE bool lend(const Step *restrict step, Worker *worker, const Place *places, int borrower) {
+    const Access *access = &step->access;
+    int columns = step->axes[0].extent, rows = step->axes[1].extent;
+    Loan *loan = &worker->loans[access->loan];
+    *loan = (Loan){0};
+    Storage storage = storage_of(step, worker);
+    Row row = row_at(step, worker, places, 0);
+    uintptr_t start = address_of(&row, 0), length = (uintptr_t)columns * access->bytes;
+    Pattern pattern = {0, columns, access->scale == 1 ? access->bytes : 1};
+    if (!row.is_live || start & (uintptr_t)(access->bytes - 1) || !fits(storage, &row, pattern))
+        return false;
+    for (int index = 1; index < rows; index++) {
+        Row next = row_at(step, worker, places, index);
+        if (!next.is_live || address_of(&next, 0) != start + index * length || !fits(storage, &next, pattern))
+            return false;
+    }
+    if (find_lane(&row, 0, false) < columns ||
+        (access->is_progression && !access->is_progression(row.offsets, columns, pattern.difference)))
+        return false;
+    expect_next(access, worker, (Plane){(char *)start, access->bytes, 0}, columns * rows, 1);
+    *loan = (Loan){(Place)(start - (uintptr_t)(worker->workspace + places[borrower])), start,
+                   start + rows * length};
+    return true;
+}
+
 Fault run_load(const Step *step, Worker *worker, const Place *places) {
-    return move_tile(step, worker, places, false);
+    bool is_done = step->access.loan ? lend(step, worker, places, ACCESS_RESULT)
+                                     : move_word(step, worker, places, false);
+    return is_done ? FAULT_NONE : move_tile(step, worker, places, false);
 }
 
 Fault run_store(const Step *step, Worker *worker, const Place *places) {
     /* A store's value is on loan only from its own claim, and is then already there. */
-    return worker->loans[step->loans[ACCESS_VALUE]].end ? FAULT_NONE : move_tile(step, worker, places, true);
+    bool is_done = worker->loans[step->loans[ACCESS_VALUE]].end || move_word(step, worker, places, true);
+    return is_done ? FAULT_NONE : move_tile(step, worker, places, true);
 }
 
 /* The value must not be written over anything that is still to be read through another loan. */
 Fault run_claim(const Step *step, Worker *worker, const Place *places) {
-    if (!step->access.loan)
+    Loan *own = &worker->loans[step->access.loan];
+    if (!step->access.loan || !lend(step, worker, places, ACCESS_VALUE))
         return FAULT_NONE;
-    Transfer transfer = begin_transfer(step, worker, places, true);
-    Loan *own = &worker->loans[step->access.loan], loan = find_loan(&transfer);
-    *own = (Loan){0};
     for (const Loan *other = worker->loans; other < worker->loans + worker->loan_count; other++)
-        if (other->start < loan.end && loan.start < other->end)
-            return FAULT_NONE;
-    *own = loan;
+        if (other != own && other->start < own->end && own->start < other->end)
+            *own = (Loan){0};
     return FAULT_NONE;
 }

@@ -103,6 +103,7 @@ static View emit_map(Planner *planner, Op op, unsigned flags, Dtype dtype, const
     emit_nest(planner, STEP_COMPUTE, element_count(varying) == 1 && map->single ? map->single : map->routine,
               views, 1 + count, INT_MAX);
     last_draft(planner)->is_map = true;
+    last_draft(planner)->map = map;
     return broadcast_view(out, shape);
 }
 

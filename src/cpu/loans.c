@@ -8,9 +8,17 @@
 
 enum { SMALLEST_LOAN = 256 };
 
+/* Whether the access's lanes may have an address each, in the same pattern in every row. */
+static bool may_be_one_run(const Step *step) {
+    const Axis *columns = &step->axes[0], *rows = &step->axes[1];
+    return step->rank == 2 && columns->strides[ACCESS_OFFSETS] && !rows->strides[ACCESS_OFFSETS] &&
+           !rows->strides[ACCESS_MASK];
+}
+
 /* Whether the operand is all of its buffer, in order, and large enough to gain. */
 static bool fills_buffer(const Draft *draft, int index) {
-    return draft->step.rank == 2 && draft->buffers[index]->bytes >= SMALLEST_LOAN &&
+    const Buffer *buffer = draft->buffers[index];
+    return may_be_one_run(&draft->step) && buffer && buffer->bytes >= SMALLEST_LOAN &&
            is_sequential(draft, index) && draft->step.axes[0].strides[index] == draft->step.access.bytes;
 }
 
@@ -90,7 +98,7 @@ int grant_loans(Drafts drafts) {
             const Buffer *buffer = drafts.items[index]->buffers[i];
             bool is_offered = buffer && buffer == find_borrower(drafts.items[index]);
             step->loans[i] = (uint8_t)(buffer && !is_offered ? buffer->loan : NO_LOAN);
-            step->borrows |= step->loans[i] != NO_LOAN;
+            step->borrowers |= (unsigned)(step->loans[i] != NO_LOAN) << i;
         }
     }
     return count;

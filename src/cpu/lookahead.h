@@ -16,43 +16,46 @@ typedef struct {
     int rows;
 } Area;
 
-/* A queue, which starts zeroed. */
+/* Starts zeroed. Areas take turns, since the first lines of each matter most: they start the processor's own
+ * prefetcher. */
 typedef struct {
-    unsigned first, end;
-    uintptr_t done; /* Of the first area's first row. */
+    unsigned pending, turn; /* A bit for each area that has lines left; the area whose turn is next. */
     Area areas[LOOKAHEAD_AREAS];
+    uintptr_t done[LOOKAHEAD_AREAS]; /* Of its first row. */
 } Lookahead;
 
-/* If the queue is full the oldest guess goes, having most likely been overtaken. */
-static inline void expect_area(Lookahead *lookahead, Area area) {
-    if (lookahead->end - lookahead->first == LOOKAHEAD_AREAS) {
-        lookahead->first++;
-        lookahead->done = 0;
-    }
-    lookahead->areas[lookahead->end++ % LOOKAHEAD_AREAS] = area;
+/* What is left of the access's last guess has been overtaken. */
+static inline void expect_area(Lookahead *lookahead, int access, Area area) {
+    int slot = access % LOOKAHEAD_AREAS;
+    lookahead->areas[slot] = area;
+    lookahead->done[slot] = 0;
+    lookahead->pending |= 1u << slot;
 }
 
 static inline bool is_expecting(const Lookahead *lookahead) {
-    return lookahead->first != lookahead->end;
+    return lookahead->pending;
 }
 
 static inline void fetch_ahead(Lookahead *lookahead) {
     if (!is_expecting(lookahead))
         return;
-    Area *area = &lookahead->areas[lookahead->first % LOOKAHEAD_AREAS];
-    uintptr_t done = lookahead->done;
+    unsigned later = lookahead->pending >> lookahead->turn << lookahead->turn;
+    int slot = __builtin_ctz(later ? later : lookahead->pending);
+    lookahead->turn = (unsigned)slot + 1;
+    Area *area = &lookahead->areas[slot];
+    uintptr_t done = lookahead->done[slot];
     for (int line = 0; line < LINES_PER_TURN; line++) {
         __builtin_prefetch((const void *)(area->start + done), 0, 2);
         if ((done += CACHE_LINE) < area->length)
             continue;
         done = 0;
-        area->start += area->spacing;
         if (--area->rows == 0) {
-            lookahead->first++;
+            lookahead->pending &= ~(1u << slot);
             break;
         }
+        area->start += area->spacing;
     }
-    lookahead->done = done;
+    lookahead->done[slot] = done;
 }
 
 #endif

@@ -19,8 +19,8 @@ typedef struct {
     bool is_variable; /* Written again after it has been read, as a loop's carried values are. */
     bool is_arange;
     /* The rest is found by schedule_steps. */
-    bool is_read, is_invariant;
-    int writer_count;
+    bool is_invariant;
+    int read_count, writer_count, writer; /* The last is the index of the first draft that writes it. */
     int first_step, last_step;
     int place;
     /* And by strips.c. */
@@ -43,6 +43,7 @@ typedef struct {
     Step step;
     Buffer *buffers[MAX_OPERANDS];
     bool is_map, is_dot;
+    const MapRoutine *map; /* NULL for a chain, which otherwise counts as a map. */
 } Draft;
 typedef VECTOR(Draft *) Drafts;
 
@@ -150,6 +151,11 @@ void plan_reduce(Planner *planner, const Inst *inst);
 void plan_scan(Planner *planner, const Inst *inst);
 /* By value id, the parameter that a pointer derives from, or UNKNOWN_ORIGIN (origins.c). */
 const int *find_origins(const Function *function);
+/* By draft, whether a jump goes there (schedule.c). */
+const bool *find_targets(Compiler *compiler, Drafts drafts);
+typedef enum { IN_BODY, IN_PROLOGUE, DROPPED } Fate;
+/* Needs the buffers' counts of reads and writers. Drops the steps that become part of others (chains.c). */
+void link_chains(const Planner *planner, Fate *fates);
 /* Steps `first` to `end`, less one, which take turns on each strip of their tiles (strips.c). */
 typedef struct {
     int first, end, strip_count;

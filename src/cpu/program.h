@@ -86,6 +86,29 @@ typedef struct {
     int loan; /* The one that a load or a claim may make. */
 } Access;
 
+/* What a link of a chain does to the value so far, `x`, given one of the step's operands, `y`. */
+typedef enum {
+    LINK_ADD,
+    LINK_SUBTRACT,
+    LINK_SUBTRACT_FROM,
+    LINK_MULTIPLY,
+    LINK_DIVIDE,
+    LINK_DIVIDE_INTO,
+    LINK_KEEP, /* x where the next operand, a mask, is true, and elsewhere y, which is uniform. */
+    LINK_SQUARE,
+    LINK_UNIFORM = 8, /* Added to the kind if y is the same all along a row. */
+} LinkKind;
+
+/* Several ops on fp32 in one step, starting from operand 1 (chains.c). Rows are multiples of CHAIN_LANES. */
+enum { MAX_LINKS = 12, CHAIN_LANES = 64 };
+typedef struct {
+    uint8_t kind, operand;
+} Link;
+typedef struct {
+    int length;
+    Link links[MAX_LINKS];
+} Chain;
+
 typedef enum {
     STEP_COMPUTE,     /* Calls the routine, which only writes the result. */
     STEP_EFFECT,      /* Calls the routine, which may also fault or touch the user's memory. */
@@ -104,13 +127,14 @@ struct Step {
     Routine routine;
     Place places[MAX_OPERANDS];
     uint8_t loans[MAX_OPERANDS]; /* That displace them. */
-    bool borrows;                /* Whether any does. */
+    unsigned borrowers;          /* A bit for each that has one. */
     Axis axes[MAX_RANK];         /* Innermost first. */
     union {
         int target; /* A step's index. */
         uint64_t constant;
         Access access;
         Copy copy;
+        Chain chain;
         struct {
             bool holds_below, counts_equal_as_below;
         } ramp;
@@ -163,6 +187,7 @@ enum { FOLD_LANES = 32 };
 typedef struct {
     const MapRoutine *maps;
     int map_count;
+    Routine chain;
     Copy copies[4];            /* By the logarithm of the element size. */
     Routine dots[DTYPE_COUNT]; /* (result, a, b, c). The result and c are dense along the columns. */
     Routine folds[OP_MAX + 1]; /* (one result for each row, dense rows) of fp32, where the op has one. */

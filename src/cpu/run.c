@@ -1,5 +1,6 @@
 /* Runs a planned program over a grid: the loop over steps, the sharing of programs among threads, and the
  * report of a fault. */
+#include "base/bits.h"
 #include "base/os.h"
 #include "base/threads.h"
 #include "cpu/program.h"
@@ -69,10 +70,12 @@ static bool may_go_on(Run *run, Thread *thread) {
     return !atomic_load(&run->is_interrupted);
 }
 
-static void find_places(const Step *step, const Worker *worker, int strip, Place *places) {
-    for (int i = 0; i < MAX_OPERANDS; i++)
-        places[i] =
-            step->places[i] + strip * step->axes[2].strides[i] + worker->loans[step->loans[i]].displacement;
+static inline const Place *displace(const Step *step, const Worker *worker, Place *places) {
+    for (unsigned left = step->borrowers; left; left &= left - 1) {
+        int i = trailing_zeros(left);
+        places[i] += worker->loans[step->loans[i]].displacement;
+    }
+    return places;
 }
 
 /* Runs the loops from `axis` inwards. */
@@ -93,8 +96,9 @@ static void run_strips(const Step *first, Worker *worker) {
     for (int strip = 0; strip < first->axes[2].extent; strip++)
         for (const Step *step = first; step < first + first->run_length; step++) {
             Place places[MAX_OPERANDS];
-            find_places(step, worker, strip, places);
-            step->routine(step, worker, places);
+            for (int i = 0; i < MAX_OPERANDS; i++)
+                places[i] = step->places[i] + strip * step->axes[2].strides[i];
+            step->routine(step, worker, displace(step, worker, places));
             fetch_ahead(&worker->lookahead);
         }
 }
@@ -120,9 +124,9 @@ static bool run_steps(Run *run, Thread *thread, int first) {
             continue;
         }
         Place displaced[MAX_OPERANDS];
-        const Place *places = step->borrows ? displaced : step->places;
-        if (step->borrows)
-            find_places(step, worker, 0, displaced);
+        const Place *places = step->places;
+        if (step->borrowers)
+            places = displace(step, worker, memcpy(displaced, places, sizeof displaced));
         if (step->kind == STEP_COMPUTE && step->rank == 2) {
             step->routine(step, worker, places);
             continue;
@@ -131,7 +135,8 @@ static bool run_steps(Run *run, Thread *thread, int first) {
         switch (step->kind) {
         case STEP_COMPUTE:
         case STEP_EFFECT:
-            thread->fault = run_nest(step, worker, places, step->rank - 1);
+            thread->fault = step->rank == 2 ? step->routine(step, worker, places)
+                                            : run_nest(step, worker, places, step->rank - 1);
             thread->faulting_step = step;
             if (thread->fault)
                 return false;

@@ -10,8 +10,6 @@ enum { MAX_INVARIANT_BYTES = 4096, INVARIANT_BUDGET = 256 * 1024 };
 /* Guesses for the cost of a program, which only decides how it is spread over threads. */
 enum { STEP_NANOSECONDS = 5, ELEMENTS_PER_NANOSECOND = 4, DOT_DEPTH_PER_ELEMENT = 8, TRIPS_PER_LOOP = 16 };
 
-typedef enum { IN_BODY, IN_PROLOGUE, DROPPED } Fate;
-
 void fail_for_space(Planner *planner, Span span) {
     fail_at(planner->compiler, span,
             (Diagnostic){FAILURE_RESOURCES,
@@ -20,20 +18,30 @@ void fail_for_space(Planner *planner, Span span) {
                          "use smaller blocks"});
 }
 
+const bool *find_targets(Compiler *compiler, Drafts drafts) {
+    bool *is_target = NEW_ARRAY(compiler, bool, drafts.count);
+    for (int index = 0; index < drafts.count; index++)
+        if (is_jump(&drafts.items[index]->step))
+            is_target[drafts.items[index]->step.target] = true;
+    return is_target;
+}
+
 /* Walking backwards meets every reader before the writer, except for variables. */
 static void drop_unread(const Planner *planner, Fate *fates) {
     for (int index = planner->drafts.count - 1; index >= 0; index--) {
         const Draft *draft = planner->drafts.items[index];
         Buffer *out = draft->buffers[0];
-        if (draft->step.kind == STEP_COMPUTE && !out->is_read && !out->is_variable) {
+        if (draft->step.kind == STEP_COMPUTE && !out->read_count && !out->is_variable) {
             fates[index] = DROPPED;
             continue;
         }
-        if (out)
+        if (out) {
             out->writer_count++;
+            out->writer = index;
+        }
         for (int i = 1; i < MAX_OPERANDS; i++)
             if (draft->buffers[i])
-                draft->buffers[i]->is_read = true;
+                draft->buffers[i]->read_count++;
     }
 }
 
@@ -182,6 +190,8 @@ static double cost_of(const Draft *draft) {
     double elements = 1, trips = 1;
     for (int axis = 0; axis < step->rank; axis++)
         elements *= step->axes[axis].extent;
+    if (draft->is_map && !draft->map)
+        elements *= step->chain.length;
     if (draft->is_dot)
         elements *= 1 + (double)step->depth / DOT_DEPTH_PER_ELEMENT;
     for (const Inst *inst = step->inst; inst; inst = inst->parent->owner)
@@ -193,6 +203,8 @@ void schedule_steps(Planner *planner, CpuProgram *program) {
     Fate *fates = NEW_ARRAY(planner->compiler, Fate, planner->drafts.count);
     drop_unread(planner, fates);
     choose_prologue(planner, fates);
+    if (!planner->is_plain)
+        link_chains(planner, fates);
     Drafts drafts = put_in_order(planner, fates, &program->entry);
     for (int index = program->entry; index < drafts.count; index++)
         program->cost += cost_of(drafts.items[index]);

@@ -87,10 +87,7 @@ static StripRun gather_run(Drafts drafts, const bool *is_target, int first) {
 }
 
 StripRuns find_strip_runs(Compiler *compiler, Drafts drafts, int entry) {
-    bool *is_target = NEW_ARRAY(compiler, bool, drafts.count);
-    for (int index = entry; index < drafts.count; index++)
-        if (is_jump(&drafts.items[index]->step))
-            is_target[drafts.items[index]->step.target] = true;
+    const bool *is_target = find_targets(compiler, drafts);
     StripRuns runs = {0};
     for (int index = entry; index < drafts.count;) {
         StripRun run = gather_run(drafts, is_target, index);

@@ -4,7 +4,7 @@
  * the result beside it stays in registers while the panel is summed into it, so that a load from `b` feeds
  * several rows and a load from `a` several vectors. Every element is summed in the order of its terms. */
 
-enum { BLOCK_ROWS = 6, PANEL_BYTES = 16384 };
+enum { BLOCK_ROWS = 6, PANEL_BYTES = 32768 };
 
 /* What is left to do of one panel: rows of `out` = `c` + `a` times the panel. */
 typedef struct {

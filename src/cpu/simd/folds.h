@@ -1,26 +1,49 @@
-/* The commonest reductions in one step, as part of the template in simd/template.h. There are FOLD_LANES
- * partial results whatever the size of a vector, so every instruction set rounds alike. */
+/* The commonest reductions in one step, as part of the template in simd/template.h. */
 
-#define DEFINE_FOLD(op, combined)                                                            \
-    TARGET INLINE void fold_into_##op(float *a, const float *b, int count) {                 \
-        INDEPENDENT PARTLY_UNROLLED for (int i = 0; i < count; i++) {                        \
-            a[i] = combined;                                                                 \
-        }                                                                                    \
-    }                                                                                        \
+TARGET INLINE void add_into(float *a, const float *b, int count) {
+    INDEPENDENT PARTLY_UNROLLED for (int i = 0; i < count; i++) {
+        a[i] += b[i];
+    }
+}
+
+/* There are FOLD_LANES partial sums whatever the size of a vector, so every instruction set rounds alike. */
+TARGET INLINE float sum_of(const float *in, int count) {
+    float partial[FOLD_LANES];
+    memcpy(partial, in, sizeof partial);
+    for (int done = FOLD_LANES; done < count; done += FOLD_LANES)
+        add_into(partial, in + done, FOLD_LANES);
+    UNROLLED for (int half = FOLD_LANES / 2; half; half /= 2) {
+        add_into(partial, partial + half, half);
+    }
+    return partial[0];
+}
+
+/* Turns a float's bits into an integer of the same order, with -0 below +0, or back. */
+INLINE int32_t flip_if_negative(int32_t bits) {
+    return bits ^ (bits >> 31 & INT32_MAX);
+}
+
+/* The maximum, or with `sign` set the minimum. Comparing integers keeps the latency of one step out of the
+ * next. A NaN counts as the least integer, which is itself a NaN. */
+TARGET INLINE float extremum_of(const float *in, int count, uint32_t sign) {
+    int32_t best = INT32_MIN;
+    for (int i = 0; i < count; i++) {
+        int32_t rank = flip_if_negative((int32_t)(bits_of_float(in[i]) ^ sign));
+        int32_t number = in[i] == in[i] ? -1 : 0;
+        rank = (rank & number) | (INT32_MIN & ~number);
+        best = rank > best ? rank : best;
+    }
+    return float_of_bits((uint32_t)flip_if_negative(best) ^ sign);
+}
+
+#define DEFINE_FOLD(op, folded)                                                              \
     TARGET static Fault fold_##op(const Step *step, Worker *worker, const Place *places) {   \
         for (int row = 0, count = step->axes[0].extent; row < step->axes[1].extent; row++) { \
             const float *in = row_of(step, worker, places, 1, row);                          \
-            float partial[FOLD_LANES];                                                       \
-            memcpy(partial, in, sizeof partial);                                             \
-            for (int done = FOLD_LANES; done < count; done += FOLD_LANES)                    \
-                fold_into_##op(partial, in + done, FOLD_LANES);                              \
-            UNROLLED for (int half = FOLD_LANES / 2; half; half /= 2) {                      \
-                fold_into_##op(partial, partial + half, half);                               \
-            }                                                                                \
-            *(float *)row_of(step, worker, places, 0, row) = partial[0];                     \
+            *(float *)row_of(step, worker, places, 0, row) = folded;                         \
         }                                                                                    \
         return FAULT_NONE;                                                                   \
     }
-DEFINE_FOLD(ADD, a[i] + b[i])
-DEFINE_FOLD(MIN, min_float(a[i], b[i], false))
-DEFINE_FOLD(MAX, max_float(a[i], b[i], false))
+DEFINE_FOLD(ADD, sum_of(in, count))
+DEFINE_FOLD(MIN, extremum_of(in, count, 1u << 31))
+DEFINE_FOLD(MAX, extremum_of(in, count, 0))

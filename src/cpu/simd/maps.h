@@ -93,6 +93,7 @@ typedef double ElementF64;
     X(SUB,      FLAG_UNIFORM_A,     F32,  F32, same - b[i])                                \
     X(SUB,      FLAG_UNIFORM_B,     F32,  F32, a[i] - same)                                \
     X(MUL,      FLAG_UNIFORM_B,     F32,  F32, a[i] * same)                                \
+    X(DIV,      FLAG_UNIFORM_A,     F32,  F32, same / b[i])                                \
     X(DIV,      FLAG_UNIFORM_B,     F32,  F32, a[i] / same)                                \
     X(FMA,      FLAG_UNIFORM_C,     F32,  F32, fmaf(a[i], b[i], same))                     \
     X(SELECT,   FLAG_UNIFORM_B,     U32,  U32, choose_U32(((const uint8_t *)c)[i], a[i], same)) \
@@ -167,8 +168,9 @@ DEFINE_CHOOSE(U64)
                                                            const Place *places) {            \
         const Axis rows = step->axes[1];                                                     \
         char *starts[4];                                                                     \
-        for (int i = 0; i < 4; i++)                                                          \
-            starts[i] = worker->workspace + places[i];                                       \
+        UNROLLED for (int i = 0; i < 4; i++) {                                               \
+            starts[i] = worker->workspace + read_place(places, i);                           \
+        }                                                                                    \
         for (ptrdiff_t row = 0, count = step->axes[0].extent; row < rows.extent; row++) {    \
             Element##to *out = (void *)(starts[0] + row * rows.strides[0]);                  \
             const Element##from *a = (void *)(starts[1] + row * rows.strides[1]);            \

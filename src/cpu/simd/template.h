@@ -24,8 +24,15 @@
 #define PARTLY_UNROLLED _Pragma("GCC unroll 4")
 #endif
 
+/* Places were often written just now, one by one. A vector load of several could not be served from those
+ * stores, and would wait for them and for every cache miss before them. */
+INLINE Place read_place(const Place *places, int index) {
+    return ((const volatile Place *)places)[index];
+}
+
 #include "cpu/simd/maps.h"
 
+#include "cpu/simd/chains.h"
 #include "cpu/simd/copies.h"
 #include "cpu/simd/folds.h"
 
@@ -34,6 +41,7 @@
 static const Routines routines = {
     .maps = maps,
     .map_count = COUNT_OF(maps),
+    .chain = run_chain,
     .copies = {copy_1, copy_2, copy_4, copy_8},
     .dots = {[F32] = dot_F32,
              [F64] = dot_F64,
