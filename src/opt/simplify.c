@@ -71,6 +71,8 @@ static Value *simplify_elementwise(Builder *builder, Inst *inst) {
         inst->operands.items[0] = operand(inst, 1);
         inst->operands.items[1] = constant;
     }
+    if (inst->op == OP_REM && !is_float(result(inst)->type.dtype) && is_constant_equal(operand(inst, 1), 1))
+        return build_constant(builder, result(inst)->type, 0);
     Value *same = apply_identity(inst);
     return same ? same : postpone_broadcast(builder, inst);
 }
