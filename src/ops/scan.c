@@ -17,8 +17,8 @@ static eft_status choose_tiling(const Plan *plan, const eft_scan_inputs *in, Sca
             has_feature(&target, in->x.dtype == EFT_FLOAT16 ? FEATURE_MMA_QUADS : FEATURE_MMA);
         if (is_narrow && has_tensor_cores) {
             tiling->dtype = in->x.dtype, tiling->precision = "ieee";
-            tiling->has_warpgroups = has_feature(&target, FEATURE_WGMMA);
-            columns = target.shared_bytes < LARGE_SHARED_BYTES ? 64 : 128;
+            tiling->has_pairs = target.shared_bytes >= LARGE_SHARED_BYTES;
+            columns = tiling->has_pairs ? 128 : 64;
         } else {
             chunk = 32, columns = 64;
             width = target.shared_bytes < LARGE_SHARED_BYTES ? 32 : 64;

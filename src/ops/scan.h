@@ -14,7 +14,7 @@ typedef struct {
     int chunk, width, columns; /* Tokens, a head's channels and the state's columns in a tile. */
     eft_dtype dtype;           /* Of the operands of products. */
     const char *precision;
-    bool has_warpgroups;
+    bool has_pairs; /* Whether there is room for a program of the forward pass to take two units. */
 } ScanTiling;
 
 /* What the launches of a call share. A pass, or some rows of one, is a copy whose tensors are views. */

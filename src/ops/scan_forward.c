@@ -20,8 +20,8 @@ typedef struct {
 
 static Schedule choose_schedule(const Scan *scan) {
     const ScanTiling *tiling = &scan->tiling;
-    /* Two warpgroups that share B and C halve the traffic that limits one. */
-    int team = tiling->has_warpgroups && tiling->width == 64 && scan->units / scan->groups % 2 == 0 ? 2 : 1;
+    /* Two units that share B and C halve the traffic that limits one. */
+    int team = tiling->has_pairs && tiling->width == 64 && scan->units / scan->groups % 2 == 0 ? 2 : 1;
     int64_t slots = (int64_t)count_processors(scan->plan) * (is_gpu(scan->plan->device) ? 2 / team : 1);
     int64_t chains = scan->batch * scan->units / team, waves = divide_up(chains, slots);
     Schedule best = {team, chains, 1, scan->chunks ? scan->chunks : 1, chains};
