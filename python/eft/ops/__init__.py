@@ -2,18 +2,20 @@
 
 from ._conv import causal_conv1d_fn, causal_conv1d_update, causal_conv1d_varlen_states, centered_conv1d_fn
 from ._dense import attention, matmul, softmax
+from ._mixer import mamba_split_conv1d_scan_combined
 from ._norm import rmsnorm_fn
 from ._scan import bimamba_chunk_scan_combined, mamba_chunk_scan_combined
 from ._selective import selective_scan_fn, selective_state_update
 
 __all__ = [
-    "bimamba_chunk_scan_combined",
-    "mamba_chunk_scan_combined",
     "attention",
+    "bimamba_chunk_scan_combined",
     "causal_conv1d_fn",
     "causal_conv1d_update",
     "causal_conv1d_varlen_states",
     "centered_conv1d_fn",
+    "mamba_chunk_scan_combined",
+    "mamba_split_conv1d_scan_combined",
     "matmul",
     "rmsnorm_fn",
     "selective_scan_fn",

@@ -78,8 +78,13 @@ def latest_inputs(
     earlier = x.new_zeros((*x.shape[:2], steps)) if initial_states is None else initial_states.to(x.dtype)
     if not steps:
         return earlier
-    latest = torch.cat([earlier, x[..., -steps:]], -1)[..., -steps:]
-    if seq_idx is None or x.shape[-1] == 0:
+    return in_last_sequence(torch.cat([earlier, x[..., -steps:]], -1)[..., -steps:], seq_idx)
+
+
+def in_last_sequence(latest: Tensor, seq_idx: Tensor | None) -> Tensor:
+    """Clears those of a row's latest steps that belong to an earlier sequence."""
+    steps = latest.shape[2]
+    if seq_idx is None or seq_idx.shape[1] == 0 or steps == 0:
         return latest
     owners = torch.cat([seq_idx[:, :1].expand(-1, steps), seq_idx[:, -steps:]], -1)[:, -steps:]
     is_cut_off = (owners != owners[:, -1:]).flip(-1).cumsum(-1).flip(-1) > 0
@@ -108,7 +113,8 @@ def causal_conv1d_fn(
         return y, final_states
     if final_states_out.shape != final_states.shape:
         raise ValueError(
-            f"final_states_out must have shape {tuple(final_states.shape)}, not {tuple(final_states_out.shape)}"
+            f"final_states_out must have shape {tuple(final_states.shape)}, "
+            f"not {tuple(final_states_out.shape)}"
         )
     return y, final_states_out.copy_(final_states)
 

@@ -83,7 +83,8 @@ def _attention(
 
 @operator()
 def _attention_backward(
-    run: Any, dy: Tensor, y: Tensor, log_totals: Tensor, q: Tensor, k: Tensor, v: Tensor, scale: float, causal: bool
+    run: Any, dy: Tensor, y: Tensor, log_totals: Tensor, q: Tensor, k: Tensor, v: Tensor,
+    scale: float, causal: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:  # fmt: skip
     dq, dk, dv = like(q), like(k), like(v)
     run.attention_backward(

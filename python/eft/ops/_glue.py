@@ -131,7 +131,8 @@ class _Definition:
         annotations = self.function.__annotations__
         parameters = []
         for index, name in enumerate(self.parameters):
-            kind = _SCHEMA_TYPES.get(annotations[name], annotations[name])
+            annotation: str = annotations[name]
+            kind = _SCHEMA_TYPES.get(annotation, annotation)
             if name in mutates:
                 kind = kind.replace("Tensor", f"Tensor(a{index}!)")
             parameters.append(f"{kind} {name}")
@@ -187,7 +188,7 @@ def operator(mutates: Sequence[str] = ()) -> Callable[[Operator], Operator]:
         def call(*arguments: Any) -> tuple[Any, ...]:
             if _is_compiling() or not _is_plain(arguments):
                 return _open_gaps(custom_op(*arguments))
-            return apply(compute, *arguments) if _needs_gradient(arguments) else compute(*arguments)  # type: ignore[no-any-return]
+            return apply(compute, *arguments) if _needs_gradient(arguments) else compute(*arguments)
 
         vars(call)["definition"] = definition
         return call
@@ -198,7 +199,7 @@ def operator(mutates: Sequence[str] = ()) -> Callable[[Operator], Operator]:
 def gradient(forward: Operator, keeps: Sequence[int] = ()) -> Callable[[Derivative], Derivative]:
     """Decorates `derivative(inputs, kept, gradients)`, which returns the inputs' gradients by name.
 
-    `kept` holds the outputs whose indices are in `keeps`. The gradient of an unused output is None, but not all are.
+    `kept` holds the outputs whose indices are in `keeps`. An unused output's gradient is None.
     """
 
     def attach(derivative: Derivative) -> Derivative:

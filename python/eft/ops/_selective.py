@@ -41,7 +41,7 @@ def selective_state_update(
 ) -> Tensor:
     """Advances `state`, (batch, heads, head_size, state_size), by one step in place, and returns the output.
 
-    A state of (batch, channels, state_size) is Mamba1's: the other arguments then have no axis of heads either.
+    A state of (batch, channels, state_size) is Mamba1's: then no argument has an axis of heads.
     """
     has_heads = state.dim() != 3
     if not has_heads:
@@ -71,8 +71,8 @@ def _selective_scan(
 
 @operator()
 def _selective_scan_backward(
-    run: Any, dy: Tensor, dlast_state: Tensor | None, u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor,
-    D: Tensor | None, z: Tensor | None, delta_bias: Tensor | None, delta_softplus: bool,
+    run: Any, dy: Tensor, dlast_state: Tensor | None, u: Tensor, delta: Tensor, A: Tensor, B: Tensor,
+    C: Tensor, D: Tensor | None, z: Tensor | None, delta_bias: Tensor | None, delta_softplus: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor | None, Tensor | None, Tensor | None]:  # fmt: skip
     du, ddelta, dA, dB, dC, dD, dz, ddelta_bias = map(like, (u, delta, A, B, C, D, z, delta_bias))
     run.selective_scan_backward(
@@ -91,7 +91,7 @@ def _(inputs: Any, kept: Any, gradients: Any) -> dict[str, Any]:
 
 
 def with_groups(tensor: Tensor, u: Tensor) -> Tensor:
-    """B or C as (batch, groups, state_size, length). One that is fixed in time has a group for each channel."""
+    """B or C as (batch, groups, state_size, length). One fixed in time has a group for each channel."""
     if tensor.dim() == 2:
         return tensor[None, :, :, None].expand(u.shape[0], -1, -1, u.shape[-1])
     return tensor.unsqueeze(1) if tensor.dim() == 3 else tensor

@@ -1,8 +1,8 @@
 """y = softmax(scale * q @ k.T) @ v, a tile of scores at a time (Dao, "FlashAttention-2", 2023).
 
 A program owns OWN rows of one side, and walks the other in steps of STEP. Most steps lie wholly within the
-sequence and below the diagonal, so each kernel has a loop that masks no scores for those, and one for the EDGE. Axes 1
-and 2 of the grid are the head and the batch. Exponentials are in base 2, which is what a GPU computes.
+sequence and below the diagonal, so only those at the EDGE mask their scores. Axes 1 and 2 of the grid are the
+head and the batch. Exponentials are in base 2, which is what a GPU computes.
 """
 
 from common import at, read_tile
@@ -117,7 +117,7 @@ def attention_key_gradient(
     CAUSAL: tl.constexpr, PRECISION: tl.constexpr, OWN: tl.constexpr, STEP: tl.constexpr,
     log_totals, dy, means, dk, dv,
 ):  # fmt: skip
-    """The same, transposed. A query past the end reads as zeros and adds nothing, so the edge is the diagonal."""
+    """The same, transposed. A query past the end reads as zeros, so the only edge is the diagonal."""
     start = tl.program_id(0) * OWN
     key, queries = start + tl.arange(0, OWN), q_shape[2]
     k_tile, v_tile = read_rows(k, k_shape, start, OWN), read_rows(v, k_shape, start, OWN)

@@ -78,7 +78,7 @@ def conv_filter_gradient(
     BEHIND: tl.constexpr, AHEAD: tl.constexpr, SILU: tl.constexpr,
     STEPS: tl.constexpr, BLOCK: tl.constexpr, CHANNEL_LAST: tl.constexpr,
 ):  # fmt: skip
-    """Leaves this tile's part of each tap's gradient and then of the bias's, and takes dy back through SiLU."""
+    """Leaves this tile's part of each tap's gradient, then of the bias's, and takes dy through SiLU."""
     row, channel, step = locate(length, STEPS, BLOCK, CHANNEL_LAST)
     inside = (step < length) & (channel < channels)
     window = read_window(x, seq_idx, initial, row, channel, step, channels, length, BEHIND, AHEAD)

@@ -11,7 +11,7 @@ def matmul(
     a, b, c, batch, m, n, k,
     PRECISION: tl.constexpr, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, BAND: tl.constexpr,
 ):  # fmt: skip
-    # Programs go down a band of tiles before they move right, so those that run together share what they load.
+    # Programs go down a band of tiles before they move right, so those that run together share their loads.
     band_size = BAND * tl.cdiv(n, N)
     band, place = tl.program_id(0) // band_size, tl.program_id(0) % band_size
     height = min(tl.cdiv(m, M) - band * BAND, BAND)

@@ -1,4 +1,4 @@
-"""h[t] = exp(dt[t] A) h[t - 1] + dt[t] x[t] B[t] and y[t] = h[t] . C[t], with a decay for each element of h."""
+"""h[t] = exp(dt[t] A) h[t - 1] + dt[t] x[t] B[t] and y[t] = h[t] . C[t], with a decay per element of h."""
 
 from common import at, read, silu, silu_slope, softplus
 
@@ -9,7 +9,8 @@ import eft.language as tl
 @eft.jit
 def state_update(
     state, x, dt, A, B, C, D, z, dt_bias, indices, y, slots, heads_per_group, head_size, state_size,
-    dt_min, dt_max, SOFTPLUS: tl.constexpr, ONE_DECAY: tl.constexpr, BLOCK: tl.constexpr, COLUMNS: tl.constexpr,
+    dt_min, dt_max, SOFTPLUS: tl.constexpr, ONE_DECAY: tl.constexpr, BLOCK: tl.constexpr,
+    COLUMNS: tl.constexpr,
 ):  # fmt: skip
     row, head = tl.program_id(0), tl.program_id(1)
     channel = tl.program_id(2) * BLOCK + tl.arange(0, BLOCK)[:, None]

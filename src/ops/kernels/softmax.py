@@ -1,4 +1,4 @@
-"""The softmax of each row. If WHOLE, a row fits the tile; otherwise a first pass over it gathers its totals."""
+"""The softmax of each row. If WHOLE, a row fits the tile; otherwise a first pass gathers its totals."""
 
 from common import at, read
 

@@ -1,0 +1,89 @@
+"""Trains layers in two gloo processes, and prints how far each method ends from one process's result.
+
+Usage: python two_processes.py FILE, where they meet.
+"""
+
+import copy
+import sys
+
+import torch
+import torch.distributed as dist
+from checking import error
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+from torch.nn.parallel import DistributedDataParallel
+
+from eft.nn import BiMamba2, Mamba2
+
+SIZES = {"d_model": 32, "d_state": 16, "headdim": 16}
+
+
+def train(model, u):
+    for _ in range(2):
+        model(u).sin().mean().backward()
+        with torch.no_grad():
+            for parameter in model.parameters():
+                parameter -= parameter.grad
+                parameter.grad = None
+
+
+def shard_layers(model):
+    mesh = dist.init_device_mesh("cpu", (2,))
+    for module in *model, model:
+        fully_shard(module, mesh=mesh)
+    return model
+
+
+def data_parallel(wrap):
+    model, u = torch.nn.Sequential(Mamba2(**SIZES), BiMamba2(**SIZES)), torch.randn(4, 20, 32)
+    wrapped, before = wrap(copy.deepcopy(model)), model(u).detach()
+    train(model, u)
+    train(wrapped, u.chunk(2)[dist.get_rank()])
+    return error(wrapped(u) - before, model(u) - before)
+
+
+def share_of(tensor, sections, axis=0):
+    return torch.cat([part.chunk(2, axis)[dist.get_rank()] for part in tensor.split(sections, axis)], axis)
+
+
+def tensor_parallel(by_sequence):
+    whole = Mamba2(**SIZES, ngroups=2)
+    part = Mamba2(**SIZES, ngroups=2, process_group=dist.group.WORLD, sequence_parallel=by_sequence)
+    sections = {"in_proj": [64, 64, 32, 32, 4], "conv1d": [64, 32, 32]}
+
+    def shares(values):
+        return {
+            name: share_of(value, sections.get(name.split(".")[0], 64), int(name == "out_proj.weight"))
+            for (name, _), value in zip(whole.named_parameters(), values)
+        }
+
+    def own_rows(rows):
+        return share_of(rows, len(rows)) if by_sequence else rows
+
+    part.load_state_dict(shares(whole.parameters()))
+    u, dy = torch.randn(20, 32, requires_grad=True), torch.randn(20, 32)
+    given = own_rows(u).detach().requires_grad_()
+    y, found_y = whole(u, seqlen=20), part(given, seqlen=20)
+    du, *gradients = torch.autograd.grad(y, [u, *whole.parameters()], dy)
+    found = found_y, *torch.autograd.grad(found_y, [given, *part.parameters()], own_rows(dy))
+    return max(map(error, found, [own_rows(y), own_rows(du), *shares(gradients).values()]))
+
+
+def work(rank):
+    dist.init_process_group("gloo", f"file://{sys.argv[1]}", rank=rank, world_size=2)
+    torch.manual_seed(0)
+    errors = {
+        "ddp": data_parallel(DistributedDataParallel),
+        "fsdp": data_parallel(lambda model: FullyShardedDataParallel(model, device_id=torch.device("cpu"))),
+        "fully_shard": data_parallel(shard_layers),
+        "tensor_parallel": tensor_parallel(False),
+        "sequence_parallel": tensor_parallel(True),
+    }
+    for name, value in errors.items():
+        dist.all_reduce(total := torch.tensor(value))
+        if rank == 0:
+            print(name, total.item(), flush=True)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    torch.multiprocessing.start_processes(work, nprocs=2, start_method="fork")
