@@ -1,8 +1,12 @@
 """eft runs Triton programs unchanged, on NVIDIA GPUs and on the CPU. Its API goes by Triton's names."""
 
+from importlib import import_module
+from types import ModuleType
+
 from . import language, runtime, testing, tools
 from .device import devices, to_device
 from .dropin import install
+from .dropin.routing import accelerate
 from .language.sizes import cdiv, next_power_of_2
 from .runtime.autotuner import Config, autotune, heuristics
 from .runtime.errors import CompilationError, EftError, OutOfResources
@@ -19,6 +23,7 @@ __all__ = [
     "KernelInterface",
     "OutOfResources",
     "TensorWrapper",
+    "accelerate",
     "autotune",
     "cdiv",
     "constexpr_function",
@@ -35,3 +40,10 @@ __all__ = [
     "to_device",
     "tools",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`eft.nn` and `eft.ops` need torch, so they are imported when first used."""
+    if name not in ("nn", "ops"):
+        raise AttributeError(f"module 'eft' has no attribute {name!r}")
+    return import_module(f"eft.{name}")

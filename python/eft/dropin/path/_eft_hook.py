@@ -8,13 +8,16 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Callable, Iterator, Sequence
     from importlib.machinery import ModuleSpec
     from importlib.metadata import Distribution, DistributionFinder
     from types import ModuleType
 
-# Libraries choose code paths by this number, and some refuse the releases between 3.4 and this one.
-TRITON_VERSION = "3.7.1"
+# Libraries choose code paths by these numbers, and some refuse Triton's releases between 3.4 and this one.
+VERSIONS = {"triton": "3.7.1", "causal_conv1d": "1.5.2"}
+
+# Mamba's CUDA extensions, for which the folder beside this one has stand-ins.
+_EXTENSIONS = ("causal_conv1d", "causal_conv1d_cuda", "selective_scan_cuda")
 
 # These parts of `triton`, and all below them, are eft's own modules under a second name.
 _SHARED = ("language", "runtime", "testing", "tools")
@@ -36,14 +39,16 @@ def activate() -> None:
 
 
 class Hook:
-    """Finds `triton` and its metadata, and watches for the modules that need adapting."""
+    """Finds `triton`, the extensions and their metadata, and watches for the modules that need adapting."""
 
     @classmethod
     def find_spec(
         cls, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
         if name in _ADAPTERS:
-            return _watched_spec(name, path)
+            return watched_spec(cls, name, path, _adapt)
+        if name in _EXTENSIONS:
+            return _extension_spec(name)
         top, _, rest = name.partition(".")
         if top != "triton":
             return None
@@ -70,38 +75,61 @@ class Hook:
     @staticmethod
     def find_distributions(context: "DistributionFinder.Context") -> "Iterator[Distribution]":
         # Installers name the folders to search, and must see what is really there.
-        if context.path is sys.path and (context.name or "triton").lower() == "triton":
-            yield _distribution()
+        for name in VERSIONS if context.path is sys.path else ():
+            if (context.name or name).lower().replace("-", "_") == name and not _is_kept(name):
+                yield _distribution(name)
 
 
-def _distribution() -> "Distribution":
+def _is_kept(name: str) -> bool:
+    """Whether this is an installed extension that the user prefers to eft's."""
+    return (
+        name in _EXTENSIONS
+        and os.environ.get("EFT_KEEP_EXTENSIONS") == "1"
+        and bool(_later_spec(Hook, name, None))
+    )
+
+
+def _extension_spec(name: str) -> "ModuleSpec | None":
+    from importlib.machinery import PathFinder
+
+    folder = os.path.join(os.path.dirname(os.path.dirname(__file__)), "extensions")
+    return None if _is_kept(name) else PathFinder.find_spec(name, [folder])
+
+
+def _distribution(name: str) -> "Distribution":
     from importlib.metadata import PathDistribution
     from pathlib import Path
 
     files = {
-        "METADATA": f"Metadata-Version: 2.1\nName: triton\nVersion: {TRITON_VERSION}\nSummary: eft\n",
-        "top_level.txt": "triton\n",
+        "METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {VERSIONS[name]}\nSummary: eft\n",
+        "top_level.txt": f"{name}\n",
     }
 
-    class Triton(PathDistribution):
+    class StandIn(PathDistribution):
         def read_text(self, filename: "str | os.PathLike[str]") -> "str | None":
             return files.get(str(filename))
 
-    return Triton(Path(__file__).with_name("triton"))
+    return StandIn(Path(__file__).with_name(name))
 
 
-def _watched_spec(name: str, path: "Sequence[str] | None") -> "ModuleSpec | None":
-    """The spec that the finders after this one give, with `_adapt` added to its loading."""
-    later = sys.meta_path[sys.meta_path.index(Hook) + 1 :]
-    specs = (finder.find_spec(name, path) for finder in later if hasattr(finder, "find_spec"))
-    spec = next(filter(None, specs), None)
+def _later_spec(finder: type, name: str, path: "Sequence[str] | None") -> "ModuleSpec | None":
+    later = sys.meta_path[sys.meta_path.index(finder) + 1 :]  # type: ignore[arg-type]
+    specs = (other.find_spec(name, path) for other in later if hasattr(other, "find_spec"))
+    return next(filter(None, specs), None)
+
+
+def watched_spec(
+    finder: type, name: str, path: "Sequence[str] | None", adapt: "Callable[[ModuleType], None]"
+) -> "ModuleSpec | None":
+    """The spec that the finders after this one give, with `adapt` added to its loading."""
+    spec = _later_spec(finder, name, path)
     if spec is not None and spec.loader is not None:
         load = spec.loader.exec_module
 
         def load_and_adapt(module: "ModuleType") -> None:
             load(module)
             if module.__name__ == name:  # A loader may serve many modules.
-                _adapt(module)
+                adapt(module)
 
         spec.loader.exec_module = load_and_adapt  # type: ignore[method-assign]
     return spec

@@ -13,7 +13,7 @@ from . import backends, compiler, errors  # noqa: F401
 from .compiler import compile  # noqa: F401
 from .errors import TritonError  # noqa: F401
 
-__version__ = _eft_hook.TRITON_VERSION
+__version__ = _eft_hook.VERSIONS["triton"]
 __eft_version__ = eft.__version__
 
 # Needed only if some other sitecustomize, put ahead of ours on PYTHONPATH, kept that one from running.

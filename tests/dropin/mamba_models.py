@@ -1,0 +1,160 @@
+"""Runs published Mamba models as a user would, and prints each check's name and relative error.
+
+Usage: python -m eft mamba_models.py mamba_ssm|bimamba DEVICE, or python mamba_models.py transformers DEVICE
+"""
+
+import collections
+import contextlib
+import copy
+import io
+import sys
+
+import torch
+
+import eft
+from eft.ops import _glue
+
+DEVICE = sys.argv[2]
+torch.manual_seed(0)
+torch.backends.cudnn.allow_tf32 = False
+
+
+def report(name, found, expected):
+    assert len(found) == len(expected)
+    errors = [(a.double() - b.double()).norm() / b.double().norm() for a, b in zip(found, expected)]
+    print(name, torch.stack(errors).max().item(), flush=True)
+
+
+@contextlib.contextmanager
+def running(*operators):
+    """Fails unless all these operators of the C library run."""
+    calls, originals = collections.Counter(), dict(vars(_glue.native))
+    for name, function in originals.items():
+        setattr(
+            _glue.native, name, lambda name=name, run=function, **given: (calls.update([name]), run(**given))
+        )
+    yield
+    vars(_glue.native).update(originals)
+    assert set(operators) <= set(calls), calls
+
+
+def results(layer, u):
+    """The output, and the gradients of the input and of each parameter that is used, by name."""
+    u = u.detach().requires_grad_()
+    with contextlib.redirect_stdout(io.StringIO()):  # Bi-Mamba2 prints a shape.
+        y = layer(u)
+    y.backward(y.detach().sin())
+    gradients = [value.grad for _, value in sorted(layer.named_parameters()) if value.grad is not None]
+    layer.zero_grad(set_to_none=True)
+    return [y, u.grad, *gradients]
+
+
+def exchange_weights(original, kind, **options):
+    ours = kind(**options).to(DEVICE)
+    ours.load_state_dict(original.state_dict())
+    original.load_state_dict(ours.state_dict())
+    return ours
+
+
+def check_mamba_ssm():
+    from mamba_ssm import Mamba2
+
+    options = dict(d_model=256, d_state=64, d_conv=4, expand=2, headdim=128)
+    layer, u = Mamba2(**options, layer_idx=0).to(DEVICE), torch.randn(2, 512, 256, device=DEVICE)
+    expected = results(exchange_weights(layer, eft.nn.Mamba2, **options), u)
+    with running("conv1d", "conv1d_backward"):
+        report("mamba2", results(layer, u), expected)
+    check_mamba1()
+
+    from mamba_ssm.ops.triton.ssd_combined import mamba_chunk_scan_combined
+    from mamba_ssm.utils.generation import InferenceParams
+
+    globals()["imported_earlier"] = mamba_chunk_scan_combined
+    eft.accelerate()
+    assert globals()["imported_earlier"] is eft.ops.mamba_chunk_scan_combined
+    with running("chunk_scan", "chunk_scan_backward", "gated_norm"):
+        report("accelerated", results(layer, u), expected)
+    inference = InferenceParams(512, 2)
+    with running("chunk_scan", "conv1d_update", "state_update", "gated_norm"), torch.no_grad():
+        layer(u[:, :70], inference_params=inference)
+        inference.seqlen_offset = 70
+        report("decoding", [layer(u[:, 70:71], inference_params=inference)], [expected[0][:, 70:71]])
+
+
+def check_mamba1():
+    """Its fused path and its plain one, against its own reference in torch."""
+    from mamba_ssm.modules import mamba_simple
+    from mamba_ssm.ops import selective_scan_interface as interface
+
+    layer, u = mamba_simple.Mamba(16).to(DEVICE), torch.randn(2, 21, 16, device=DEVICE)
+    with running("selective_scan", "selective_scan_backward", "conv1d_backward"):
+        fused = results(layer, u)
+    layer.use_fast_path = False
+    plain = results(layer, u)
+    mamba_simple.selective_scan_fn, mamba_simple.causal_conv1d_fn = interface.selective_scan_ref, None
+    report("mamba1", fused + plain, 2 * results(layer, u))
+
+    u, delta = torch.rand(2, 2, 6, 9, device=DEVICE)
+    A, B, C = (-torch.rand(6, 4, device=DEVICE).requires_grad_() for _ in range(3))
+
+    def with_fixed_B_and_C(scan):
+        y, last_state = scan(u, delta, A, B, C, return_last_state=True)
+        return y, last_state, *torch.autograd.grad(y.sum(), (A, B, C))
+
+    report("fixed", *map(with_fixed_B_and_C, (interface.selective_scan_fn, interface.selective_scan_ref)))
+
+
+def check_bimamba():
+    """The example of its README. The published kernels give wrong values, so only a mended copy's count."""
+    from ssd.modules import BiMamba2
+
+    options = dict(d_model=32, d_state=64, d_conv=7, expand=2, use_mem_eff_path=False)
+    layer, u = BiMamba2(**options).to(DEVICE), torch.randn(2, 64, 32, device=DEVICE)
+    expected = results(exchange_weights(layer, eft.nn.BiMamba2, **options), u)
+    report("unchanged", results(layer, u), expected)
+    eft.accelerate()
+    with running("chunk_scan", "chunk_scan_backward", "gated_norm"):
+        report("accelerated", results(layer, u), expected)
+
+
+def check_transformers():
+    sys.modules["mamba_ssm"] = None  # As if it were not installed.
+    from transformers import Mamba2Config, Mamba2ForCausalLM
+
+    sizes = dict(hidden_size=64, num_heads=8, head_dim=16, state_size=16, n_groups=1, chunk_size=16)
+    config = Mamba2Config(**sizes, vocab_size=50, num_hidden_layers=2, pad_token_id=0, eos_token_id=None)
+    model = Mamba2ForCausalLM(config).to(DEVICE)
+    for (
+        parameter
+    ) in model.parameters():  # The convolution's bias starts at 0, where padding would do no harm.
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    tokens = torch.randint(1, 50, (2, 70), device=DEVICE)
+    tokens[0, :9] = 0
+    mask = (tokens != 0).long()
+
+    def train(model):
+        out = model.train()(
+            tokens, attention_mask=mask, labels=tokens.masked_fill(mask == 0, -100), use_cache=False
+        )
+        return [out.logits[mask == 1], *torch.autograd.grad(out.loss, list(model.parameters()))]
+
+    def generate(model):
+        options = dict(max_new_tokens=6, do_sample=False, output_logits=True, return_dict_in_generate=True)
+        return model.eval().generate(tokens, attention_mask=mask, **options).logits
+
+    trained, generated = train(model), generate(model)
+    stack = copy.deepcopy(model)
+    for block in stack.backbone.layers:
+        ours = eft.nn.Mamba2(64, d_state=16, headdim=16, device=DEVICE)
+        ours.load_state_dict(block.mixer.state_dict())
+        block.mixer.forward = lambda hidden_states, *_, layer=ours, **__: layer(hidden_states)
+    report("layers", [stack(tokens[1:], use_cache=False).logits], [model(tokens[1:], use_cache=False).logits])
+
+    eft.accelerate()
+    with running("conv1d_backward", "chunk_scan_backward"):
+        report("training", train(model), trained)
+    with running("conv1d", "chunk_scan", "conv1d_update", "state_update"):
+        report("generating", generate(model), generated)
+
+
+globals()[f"check_{sys.argv[1]}"]()
