@@ -14,6 +14,7 @@ import references
 import torch
 import torch.nn.functional as F
 import tutorials
+from rows import BUILT_IN
 from torch import Tensor
 
 
@@ -128,6 +129,8 @@ def scan(
 
 
 def mamba(setting: Setting, *sizes: int) -> Problem:
+    if setting.peer == BUILT_IN:
+        return scan(setting, importlib.import_module(BUILT_IN).mamba_chunk_scan_combined, False, *sizes)
     # mamba_ssm imports this extension whether or not it was built. Only Mamba1 calls it.
     sys.modules.setdefault("selective_scan_cuda", ModuleType("selective_scan_cuda"))
     from mamba_ssm.ops.triton.ssd_combined import mamba_chunk_scan_combined
@@ -136,6 +139,8 @@ def mamba(setting: Setting, *sizes: int) -> Problem:
 
 
 def bimamba(setting: Setting, *sizes: int) -> Problem:
+    if setting.peer == BUILT_IN:
+        return scan(setting, importlib.import_module(BUILT_IN).bimamba_chunk_scan_combined, True, *sizes)
     from ssd.bi.ssd_combined import bimamba_chunk_scan_combined
 
     return scan(setting, bimamba_chunk_scan_combined, True, *sizes)

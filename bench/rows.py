@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 COMPILERS = ("eft", "triton")
 EVERYONE = (*COMPILERS, "torch")
-PEERS = (*COMPILERS, "triton-mma", "torch")
+BUILT_IN = "eft.ops"
+SCANNERS = (*COMPILERS, BUILT_IN)
+PEERS = (*COMPILERS, "triton-mma", "torch", BUILT_IN)
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,7 @@ class Row:
     peers: tuple[str, ...] = EVERYONE
     passes: str = "forward"  # Or "backward", or "both".
     clock: str = "device"  # Or "wall", "launch", "first" or "compile"; see README.md.
-    needs: str = ""  # A package without which the row is left out.
+    needs: str = ""  # A package without which only eft.ops runs the row.
 
 
 def scan_rows(name: str, package: str) -> list[Row]:
@@ -29,7 +31,7 @@ def scan_rows(name: str, package: str) -> list[Row]:
             name,
             sizes,
             (2, 256, 2),
-            COMPILERS,
+            SCANNERS,
             passes,
             "wall" if shape == "small" else "device",
             package,
@@ -49,7 +51,7 @@ ROWS = [
     Row("layer-norm-forward", "layer_norm", *LAYER_NORM),
     Row("layer-norm-backward", "layer_norm", *LAYER_NORM, passes="backward"),
     *(
-        Row(f"matmul-{size}", "matmul", (size,), (small,), PEERS)
+        Row(f"matmul-{size}", "matmul", (size,), (small,), (*EVERYONE, "triton-mma"))
         for size, small in [(500, 51), (4096, 128), (8192, 256)]
     ),
     Row("attention-forward", "attention", *ATTENTION),
@@ -58,7 +60,7 @@ ROWS = [
     Row("launch-60-autotuned", "wide_launch", (), (), COMPILERS, clock="launch"),
     *scan_rows("mamba", "mamba_ssm"),
     *scan_rows("bimamba", "ssd"),
-    Row("first-step-mamba", "mamba", (4, 8192, 80), (2, 256, 2), COMPILERS, "both", "first", "mamba_ssm"),
+    Row("first-step-mamba", "mamba", (4, 8192, 80), (2, 256, 2), SCANNERS, "both", "first", "mamba_ssm"),
     Row("to-ptx-matmul", "matmul", (256,), (256,), COMPILERS, clock="compile"),
     Row("to-ptx-attention", "attention", ATTENTION[1], ATTENTION[1], COMPILERS, "both", "compile"),
     Row("to-ptx-mamba", "mamba", (2, 512, 8), (2, 512, 8), COMPILERS, "both", "compile", "mamba_ssm"),

@@ -14,11 +14,12 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from rows import PEERS, ROWS, Row
+from rows import BUILT_IN, PEERS, ROWS, Row
 
 HERE = Path(__file__).resolve().parent
 FORMAT_VERSION = 1
@@ -41,7 +42,7 @@ class Worker:
         self.command += ["--small"] * options.small + ["--tutorials", str(options.tutorials)] * bool(
             options.tutorials
         )
-        if peer == "eft" and not find_spec("eft"):
+        if peer in ("eft", BUILT_IN) and not find_spec("eft"):
             path = [str(HERE.parent / "python"), os.environ.get("PYTHONPATH")]
             self.environment["PYTHONPATH"] = os.pathsep.join(filter(None, path))
         if peer == "triton-mma":
@@ -121,6 +122,8 @@ def cell(result: dict[str, Any] | None) -> str:
     if "second_process_seconds" in result:
         return f"{seconds:.2f} s, then {result['second_process_seconds']:.2f} s   "
     duration = f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
+    if "peak_bytes" in result:
+        return f"{duration} {result['peak_bytes'] / 2**20:6.0f} {'MiB':7}"
     return (
         f"{duration} {result['rate']:6.{0 if result['rate'] >= 100 else 1}f} {result['unit']:7}"
         if "rate" in result
@@ -142,9 +145,10 @@ def run_rows(rows: list[Row], workers: dict[str, Worker], path: Path | None) -> 
         ours, theirs = (results.get(peer, {}).get("seconds") for peer in ("eft", "triton"))
         speedup = ours and theirs and theirs / ours
         table.append({"name": row.name, "clock": row.clock, "speedup": speedup, "results": results})
-        print_line(
-            row.name, [cell(results.get(peer)) for peer in workers], f"{speedup:.2f}" if speedup else ""
-        )
+        ratios = f"{speedup:.2f}" if speedup else ""
+        if theirs and (built_in := results.get(BUILT_IN, {}).get("seconds")):
+            ratios += f" ({BUILT_IN} {theirs / built_in:.2f})"
+        print_line(row.name, [cell(results.get(peer)) for peer in workers], ratios)
         if path:
             path.write_text(
                 json.dumps({"version": FORMAT_VERSION, "arguments": sys.argv[1:], "rows": table}, indent=1)
@@ -205,8 +209,12 @@ def main() -> int:
     ]
     missing = {row.needs for row in chosen if row.needs and not find_spec(row.needs)}
     if missing:
-        print(f"Leaving out the rows that need {' or '.join(sorted(missing))}.", file=sys.stderr)
-    rows = [row for row in chosen if row.needs not in missing and set(row.peers) & set(options.peers)]
+        print(f"Only {BUILT_IN} runs the rows that need {' or '.join(sorted(missing))}.", file=sys.stderr)
+        chosen = [
+            replace(row, peers=tuple({BUILT_IN} & set(row.peers))) if row.needs in missing else row
+            for row in chosen
+        ]
+    rows = [row for row in chosen if set(row.peers) & set(options.peers)]
     if not rows or not find_spec("torch"):
         sys.exit("The benchmarks need torch." if rows else "No row is left to run; --list shows them all.")
     if options.list:

@@ -10,6 +10,7 @@ import statistics
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ import clocks
 import problems
 import torch
 from checking import Trial
-from rows import ROWS, Row
+from rows import BUILT_IN, ROWS, Row
 
 
 def prepare(row: Row, options: argparse.Namespace) -> problems.Problem:
@@ -38,6 +39,14 @@ def measure_compiling(row: Row, problem: problems.Problem, peer: str) -> dict[st
     return {"seconds": statistics.median(times.values()), "kernels": times}
 
 
+def measure_memory(call: Callable[[], object]) -> int:
+    """The most that a call holds at once beyond its inputs, results included."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    call()
+    return torch.cuda.max_memory_allocated() - before
+
+
 def measure(row: Row, options: argparse.Namespace) -> dict[str, Any]:
     problem = prepare(row, options)
     if row.clock == "compile":
@@ -50,6 +59,8 @@ def measure(row: Row, options: argparse.Namespace) -> dict[str, Any]:
         return {"failure": f"wrong result: the relative error is {error:.2g}, above {problem.tolerance:g}"}
     seconds = first_call if row.clock == "first" else getattr(clocks, row.clock)(trial.call)
     result = {"seconds": seconds, "error": error, "first_call_seconds": first_call}
+    if BUILT_IN in row.peers and options.device == "cuda":
+        result["peak_bytes"] = measure_memory(trial.call)
     if problem.work:
         result.update(rate=problem.work[row.passes] / seconds, unit=problem.unit)
     return result
@@ -84,7 +95,11 @@ def adjust_triton_tuner(share: list[int] | None) -> None:
 def introduce(options: argparse.Namespace) -> dict[str, Any]:
     """Makes sure that `import triton` gives the compiler that this peer stands for."""
     version = torch.__version__
-    if options.peer != "torch":
+    if options.peer == BUILT_IN:
+        import eft
+
+        version = eft.__version__
+    elif options.peer != "torch":
         import triton
 
         if triton.jit.__module__.startswith("eft.") != (options.peer == "eft"):

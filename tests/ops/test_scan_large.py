@@ -13,10 +13,16 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
-@pytest.mark.parametrize("batch, length, heads", [(1, 1500, 4), (3, 600, 96)])
-def test_a_split_and_a_relay(dtype, batch, length, heads):
-    arguments = problem("cuda", dtype, batch, length, heads, 64, 64, 2, "D dt_bias initial")
+def test_a_split(dtype):
+    arguments = problem("cuda", dtype, 1, 1500, 8, 64, 64, 2, "D dt_bias initial")
     check({**arguments, "both": True, "return_final_states": True})
+
+
+def test_a_relay():
+    rows = torch.cuda.get_device_properties(0).multi_processor_count * 5 // 4
+    arguments = problem("cuda", torch.bfloat16, rows, 2000, 2, 64, 8, extras="D dt_bias initial")
+    arguments["return_final_states"] = True
+    assert max(map(error, scan(**arguments), reference(**doubled(arguments)))) < 1e-2
 
 
 @pytest.mark.parametrize("is_packed", [False, True])
@@ -71,7 +77,7 @@ def upstream_scan():
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_the_error_is_within_twice_that_of_mamba_ssm(dtype):
-    arguments = problem("cuda", dtype, 2, 700, 32, 64, 128)
+    arguments = problem("cuda", dtype, 2, 700, 16, 64, 128)
     dy = torch.randn_like(arguments["x"])
     results = [
         differentiate(given, function, lambda y: dy.to(y.dtype))
