@@ -12,6 +12,7 @@ import multiprocessing
 import os
 import platform
 import re
+import resource
 import statistics
 import sys
 import time
@@ -65,10 +66,10 @@ def ops_matmul(setting: Setting, size: int) -> Problem:
 def mamba2_layer(peer: str, width: int) -> torch.nn.Module:
     if peer == "eft":
         return importlib.import_module("eft.nn").Mamba2(width)
-    sys.modules["mamba_ssm"] = None  # Leaves transformers its torch path.
+    sys.modules["mamba_ssm"] = sys.modules["kernels"] = None  # Leaves transformers its torch path.
+    os.environ["TRANSFORMERS_VERBOSITY"] = "error"
     from transformers.models.mamba2 import modeling_mamba2
 
-    modeling_mamba2.logger.setLevel("ERROR")
     config = modeling_mamba2.Mamba2Config(hidden_size=width, num_heads=width // 32, n_groups=1)
     return modeling_mamba2.Mamba2Mixer(config, 0)
 
@@ -109,8 +110,8 @@ ROWS = [
 ]
 
 
-def resident_mebibytes(field: str) -> float:
-    return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+def resident_mebibytes() -> float:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
 
 
 def lap(call: Callable[[], object], options: argparse.Namespace) -> float:
@@ -121,8 +122,10 @@ def lap(call: Callable[[], object], options: argparse.Namespace) -> float:
 
 
 def check(trial: Trial, found: object) -> None:
-    trial.call = lambda: found
+    trial.call, threads = lambda: found, torch.get_num_threads()
+    torch.set_num_threads(len(os.sched_getaffinity(0)))
     error = trial.error()
+    torch.set_num_threads(threads)
     if error > trial.problem.tolerance:
         raise ArithmeticError(f"the relative error is {error:.2g}, above {trial.problem.tolerance:g}")
 
@@ -138,11 +141,11 @@ def measure(row: Row, peer: str, threads: int, options: argparse.Namespace) -> F
     setting = Setting(peer, "cpu", options.tutorials)
     problem = row.problem(setting, *(row.small_sizes if options.small else row.sizes))
 
-    before = resident_mebibytes("VmRSS")
+    before = resident_mebibytes()
     trial, found = Trial(problem, row.passes), []
     call = trial.call
     first = lap(lambda: found.append(call()), options)
-    peak = resident_mebibytes("VmHWM") - before
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024 - before
     check(trial, found.pop())
     if peer == "interpreter":  # It compiles nothing, and takes seconds.
         return Figure(first, peak)
