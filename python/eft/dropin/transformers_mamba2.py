@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import types
+import warnings
 from typing import Any
 
 from torch import Tensor
@@ -30,7 +31,10 @@ def route(module: types.ModuleType) -> None:
         if "Mamba2RMSNormGated" in names:
             module.Mamba2RMSNormGated.forward = _normalize
     elif hasattr(names.get("Mamba2Mixer"), "cuda_kernels_forward"):
-        _route_kernel_method(module.Mamba2Mixer)
+        if "apply_mask_to_padding_states" in names:
+            _route_kernel_method(module.Mamba2Mixer)
+        else:  # Before this function came, the method forgot the convolution's state after a prompt.
+            warnings.warn("eft.accelerate() needs transformers 4.48 or newer, and leaves this one alone", stacklevel=1)
 
 
 def _route_kernel_method(mixer: Any) -> None:

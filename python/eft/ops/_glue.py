@@ -43,7 +43,8 @@ def _allocate_workspace(device: int, size: int) -> Tensor:
 native = types.SimpleNamespace(**_core.connect_operators(DTYPES, _allocate_workspace))
 _idle = types.SimpleNamespace(**dict.fromkeys(vars(native), lambda **_: None))
 _library = torch.library.Library("eft", "DEF")
-_is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
+_is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None) or torch._utils.is_compiling
+_NAMES_PRECISIONS = hasattr(torch.backends, "fp32_precision")  # From torch 2.9.
 
 
 def like(tensor: Tensor | None) -> Any:
@@ -64,8 +65,7 @@ def sizes(name: str, tensor: Tensor, axes: str) -> Any:
 def allows_tf32() -> bool:
     """fp32 products follow torch's setting for its own."""
     matmul = torch.backends.cuda.matmul
-    precision = getattr(matmul, "fp32_precision", None)
-    return bool(matmul.allow_tf32 if precision is None else precision == "tf32")
+    return bool(matmul.fp32_precision == "tf32" if _NAMES_PRECISIONS else matmul.allow_tf32)
 
 
 def autocast(*tensors: Tensor) -> Sequence[Tensor]:
