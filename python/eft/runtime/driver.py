@@ -60,6 +60,10 @@ class CpuDriver(Driver):
     def get_current_device(self) -> int:
         return CPU
 
+    def get_device_properties(self, device: int | None) -> dict[str, Any]:
+        """Programs also count through `torch.cpu.device_count()`, and so ask for device 0."""
+        return super().get_device_properties(None)
+
     def get_current_target(self) -> GPUTarget:
         # Programs compare `arch` with the numbers of GPU generations; 0 is below them all.
         return GPUTarget("cpu", 0, self.get_device_properties(CPU)["warpSize"])
