@@ -22,7 +22,7 @@
     X(describe_argument) X(dtype) X(fn) X(get_device) X(grid) X(is_cpu) X(is_cuda) X(keys) X(kwargs)        \
     X(maxnreg) X(name) X(nbytes) X(num_cpu_threads) X(num_ctas) X(num_stages) X(num_warps) X(padding)       \
     X(pre_hook) X(run) X(shape) X(stream) X(stride) X(strides) X(torch) X(untyped_storage) X(value)         \
-    X(values) X(warmup)
+    X(values) X(warmup) X(debug)
 /* clang-format on */
 #define AS_NAME(name) PyObject *name; // NOLINT(bugprone-macro-parentheses)
 typedef struct {
@@ -167,6 +167,9 @@ bool parse_type_name(PyObject *name, Type *type);
 bool choose_device(const Arguments *arguments, PyObject *function, Device **device);
 /* Also waits for any array whose producer used another stream. */
 bool choose_stream(const Arguments *arguments, Device *device, PyObject *requested, CudaStream *stream);
+
+/* Launches a kernel that has a monitor, and passes on what it printed or warned of (monitored.c). */
+bool launch_and_report(Kernel *kernel, CudaStream stream, const CpuLaunch *launch, const Origin *origins);
 
 /* Compiled kernels (host.c, compiled.c). */
 

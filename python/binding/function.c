@@ -15,7 +15,7 @@ typedef struct {
     PyObject *compiled;  /* A dict from the bytes of a key to a CompiledKernel. */
     PyObject *objects;   /* See Arguments. */
     PyObject *captures;  /* A list of (dict or cell, name, value): the globals that were compiled in. */
-    PyObject *pre_run_hooks;
+    PyObject *pre_run_hooks, *debug;
     Declaration *parameters;
     int count;
 } JitFunction;
@@ -65,6 +65,10 @@ static bool bind_keyword(Launch *launch, PyObject *name, PyObject *value) {
             return option || fail_for_call(launch, PyExc_TypeError, "got two values for", name);
         *place = value;
         return true;
+    }
+    if (name == names.debug) {
+        launch->options.is_debug = value == Py_None ? launch->options.is_debug : PyObject_IsTrue(value);
+        return launch->options.is_debug >= 0;
     }
     if (name == names.stream) {
         launch->stream = value == Py_None ? NULL : value;
@@ -243,6 +247,8 @@ static bool finish(const Launch *launch, Kernel *kernel) {
     if (!read_grid(launch, work.grid) || !check_writes(launch, kernel) ||
         !choose_stream(&launch->arguments, launch->device, launch->stream, &stream))
         return false;
+    if (kernel->monitor)
+        return launch_and_report(kernel, stream, &work, launch->arguments.origins);
     WITHOUT_GIL(status, load_and_launch(kernel, stream, &work));
     return !PyErr_Occurred() && check(status);
 }
@@ -259,6 +265,7 @@ PyObject *run_jit(PyObject *stage, Call *call) {
         return PyErr_Format(PyExc_TypeError, "a subclass of JITFunction must call its __init__");
     Launch launch; /* Too large to clear. */
     launch.function = function, launch.call = call, launch.options = DEFAULT_OPTIONS;
+    launch.options.is_debug = function->debug == Py_True;
     launch.cpu_threads = 0, launch.stream = NULL;
     Arguments *arguments = &launch.arguments;
     arguments->objects = function->objects, arguments->held = NULL, arguments->count = 0,
@@ -304,6 +311,7 @@ static int clear_function(PyObject *self) {
     Py_CLEAR(function->objects);
     Py_CLEAR(function->captures);
     Py_CLEAR(function->pre_run_hooks);
+    Py_CLEAR(function->debug);
     PyMem_Free(function->parameters);
     function->parameters = NULL;
     return 0;
@@ -336,6 +344,7 @@ static int traverse_function(PyObject *self, visitproc visit, void *arg) {
     Py_VISIT(function->objects);
     Py_VISIT(function->captures);
     Py_VISIT(function->pre_run_hooks);
+    Py_VISIT(function->debug);
     return 0;
 }
 
@@ -349,6 +358,7 @@ static PyMemberDef members[] = {
     {"_compiled", T_OBJECT_EX, offsetof(JitFunction, compiled), READONLY},
     {"_captures", T_OBJECT_EX, offsetof(JitFunction, captures), READONLY},
     {"pre_run_hooks", T_OBJECT_EX, offsetof(JitFunction, pre_run_hooks)},
+    {"debug", T_OBJECT, offsetof(JitFunction, debug)},
     {NULL},
 };
 

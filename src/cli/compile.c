@@ -128,6 +128,7 @@ static Function *lower(Compiler *compiler, Job *job) {
 static void compile(Compiler *compiler, void *context) {
     Job *job = context;
     Function *function = lower(compiler, job);
+    remove_reports(function);
     optimize(function);
     if (job->emits_ir) {
         job->output = print_function(function);

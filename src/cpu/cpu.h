@@ -23,7 +23,8 @@ typedef struct {
 typedef struct {
     const CpuArgument *arguments; /* One for each parameter of the function. */
     uint32_t grid[3];
-    int max_threads; /* 0 for as many as the process may use. */
+    int max_threads;  /* 0 for as many as the process may use. */
+    bool finds_races; /* Two programs that store different values to one address are a fault. */
     /* May be NULL. The launching thread asks it some 20 times a second, and the launch fails if it agrees. */
     bool (*is_interrupted)(void);
 } CpuLaunch;

@@ -149,8 +149,6 @@ void plan_if(Planner *planner, const Inst *inst);
 /* combine.c */
 void plan_reduce(Planner *planner, const Inst *inst);
 void plan_scan(Planner *planner, const Inst *inst);
-/* By value id, the parameter that a pointer derives from, or UNKNOWN_ORIGIN (origins.c). */
-const int *find_origins(const Function *function);
 /* By draft, whether a jump goes there (schedule.c). */
 const bool *find_targets(Compiler *compiler, Drafts drafts);
 typedef enum { IN_BODY, IN_PROLOGUE, DROPPED } Fate;

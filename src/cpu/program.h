@@ -9,8 +9,9 @@
 
 #include "cpu/cpu.h"
 #include "cpu/lookahead.h"
+#include "ir/origins.h"
 
-enum { MAX_OPERANDS = 8, TILE_ALIGNMENT = 64, UNKNOWN_ORIGIN = -1, NO_LOAN = 0 };
+enum { MAX_OPERANDS = 8, TILE_ALIGNMENT = 64, NO_LOAN = 0 };
 
 /* A distance in bytes from the start of the workspace. */
 typedef ptrdiff_t Place;
@@ -28,7 +29,22 @@ typedef struct {
 } Axis;
 
 /* Why a program stopped. */
-typedef enum { FAULT_NONE, FAULT_OUT_OF_BOUNDS, FAULT_MISALIGNED, FAULT_ZERO_STEP } Fault;
+typedef enum {
+    FAULT_NONE,
+    FAULT_OUT_OF_BOUNDS,
+    FAULT_MISALIGNED,
+    FAULT_ZERO_STEP,
+    FAULT_RACE,
+    FAULT_NO_MEMORY
+} Fault;
+
+typedef struct Races Races;
+
+/* The earlier store of a race. */
+typedef struct {
+    int64_t program;
+    const Inst *store;
+} Rival;
 
 /* What one thread runs programs with. */
 typedef struct {
@@ -39,6 +55,9 @@ typedef struct {
     Loan *loans;
     int loan_count;
     Lookahead lookahead;
+    Races *races;    /* NULL unless the launch finds them. */
+    int64_t program; /* The index of the one running. */
+    Rival rival;
 } Worker;
 
 typedef struct Step Step;
@@ -219,6 +238,11 @@ Fault run_compare_ramp(const Step *step, Worker *worker, const Place *places);
 Fault run_gather(const Step *step, Worker *worker, const Place *places);
 /* (u64 result, start, stop, step), widened to 64 bits from the type of the loop's index. */
 Fault run_count_trips(const Step *step, Worker *worker, const Place *places);
+
+/* races.c. The first gives NULL if there is no memory, and the last stands in for the step's routine. */
+Races *open_races(void);
+void close_races(Races *races);
+Fault run_watching_races(const Step *step, Worker *worker, const Place *places);
 
 /* Where a row of one operand starts. */
 static inline void *row_of(const Step *step, const Worker *worker, const Place *places, int index, int row) {

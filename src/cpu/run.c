@@ -35,6 +35,7 @@ typedef struct {
     int64_t program_count, batch_size;
     Thread *threads;
     char *workspaces;
+    Races *races;
     _Atomic int64_t end; /* Programs from here on are not started. A fault lowers it. */
     _Atomic bool is_interrupted;
     double next_watch; /* In milliseconds. */
@@ -81,7 +82,7 @@ static inline const Place *displace(const Step *step, const Worker *worker, Plac
 /* Runs the loops from `axis` inwards. */
 static Fault run_nest(const Step *step, Worker *worker, const Place *places, int axis) {
     if (axis < 2)
-        return step->routine(step, worker, places);
+        return (worker->races ? run_watching_races : step->routine)(step, worker, places);
     Place inner[MAX_OPERANDS];
     Fault fault = FAULT_NONE;
     for (int index = 0; index < step->axes[axis].extent && !fault; index++) {
@@ -156,7 +157,7 @@ static bool run_steps(Run *run, Thread *thread, int first) {
 
 static void prepare_workspace(Run *run, Thread *thread, char *workspace) {
     const CpuProgram *program = run->program;
-    thread->worker = (Worker){workspace, run->launch->arguments};
+    thread->worker = (Worker){workspace, run->launch->arguments, .races = run->races};
     thread->worker.last_addresses = (uintptr_t *)(workspace + program->last_addresses_place);
     memset(thread->worker.last_addresses, 0, (size_t)program->access_count * sizeof(uintptr_t));
     thread->worker.loans = (Loan *)(workspace + program->loans_place);
@@ -187,6 +188,7 @@ static bool run_batch(void *context, int64_t batch, int worker) {
     for (int64_t index = first; index - first < run->batch_size && index < atomic_load(&run->end); index++) {
         if (index == first || ++ids[0] == run->launch->grid[0])
             find_ids(run->launch->grid, index, ids);
+        thread->worker.program = index;
         if (!run_steps(run, thread, run->program->entry)) {
             thread->faulting_program = index;
             stop_at(run, index);
@@ -218,7 +220,7 @@ static char *describe_fault(const Run *run, const Thread *thread) {
     const Inst *inst = thread->faulting_step->inst;
     uint32_t ids[3];
     find_ids(run->launch->grid, thread->faulting_program, ids);
-    char program[64], address[384], message[512];
+    char program[64], address[384], message[640];
     snprintf(program, sizeof program, "program (%" PRIu32 ", %" PRIu32 ", %" PRIu32 ")", ids[0], ids[1],
              ids[2]);
     const char *hint;
@@ -229,6 +231,17 @@ static char *describe_fault(const Run *run, const Thread *thread) {
         snprintf(message, sizeof message, "misaligned atomic: %s uses address 0x%" PRIxPTR, program,
                  thread->worker.fault_address);
         hint = "an atomic needs an address that is a multiple of its element's size";
+    } else if (thread->fault == FAULT_NO_MEMORY) {
+        snprintf(message, sizeof message, "out of memory while looking for races");
+        hint = "check the kernel on smaller tensors";
+    } else if (thread->fault == FAULT_RACE) {
+        find_ids(run->launch->grid, thread->worker.rival.program, ids);
+        describe_address(address, sizeof address, run, thread);
+        snprintf(message, sizeof message,
+                 "race: %s, and program (%" PRIu32 ", %" PRIu32 ", %" PRIu32
+                 ") on line %d, store different values to %s",
+                 program, ids[0], ids[1], ids[2], span_line(thread->worker.rival.store->span), address);
+        hint = "give each program its own elements, mask the store to one program, or use an atomic";
     } else {
         describe_address(address, sizeof address, run, thread);
         snprintf(message, sizeof message, "out-of-bounds %s: %s %s %s", op_info[inst->op].text, program,
@@ -277,8 +290,10 @@ bool run_cpu_program(const CpuProgram *program, const CpuLaunch *launch, char **
 
     int count = choose_thread_count(&run);
     run.threads = aligned_alloc(TILE_ALIGNMENT, (size_t)count * (sizeof(Thread) + program->workspace_bytes));
-    if (!run.threads)
+    if (!run.threads || (launch->finds_races && !(run.races = open_races()))) {
+        free(run.threads);
         return refuse(program, "out of memory for the kernel's tiles", "use smaller blocks", message);
+    }
     memset(run.threads, 0, (size_t)count * sizeof(Thread));
     run.workspaces = (char *)(run.threads + count);
     parallel_while((run.program_count - 1) / run.batch_size + 1, count, run_batch, watch_for_interrupt, &run);
@@ -286,6 +301,7 @@ bool run_cpu_program(const CpuProgram *program, const CpuLaunch *launch, char **
     const Thread *faulted = first_fault(run.threads, count);
     if (faulted)
         *message = describe_fault(&run, faulted);
+    close_races(run.races);
     free(run.threads);
     if (!faulted && atomic_load(&run.is_interrupted))
         return refuse(program, "the kernel was interrupted", NULL, message);

@@ -42,8 +42,8 @@ PRELUDE_FILES(AS_DECLARATION)
 #define AS_FILE(file, shelf) {shelf, prelude_##file},
 static const PreludeFile files[] = {PRELUDE_FILES(AS_FILE)};
 
-static const Builtin *const tables[] = {memory_builtins,  shape_builtins,  compute_builtins,
-                                        combine_builtins, window_builtins, python_builtins, string_builtins};
+static const Builtin *const tables[] = {memory_builtins, shape_builtins,  compute_builtins, combine_builtins,
+                                        window_builtins, python_builtins, debug_builtins,   string_builtins};
 
 typedef struct {
     const char *name;

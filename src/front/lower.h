@@ -95,6 +95,11 @@ bool is_unchanged(Object *before, Object *after);
 /* The i1 scalar that a run-time condition stands for. */
 Value *to_condition(Front *front, Object *object);
 
+/* builtin/debug.c */
+
+/* `message` may be None. */
+void build_assertion(Front *front, Object *condition, Object *message);
+
 /* branch.c and loop.c */
 
 /* `if condition: then... else: otherwise...`; errors in merging point at `node`. */

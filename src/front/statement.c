@@ -100,16 +100,20 @@ static void run_return(Front *front, const Node *node) {
     *hidden_slot(front, frame->variables, SLOT_RETURNED) = make_bool(true);
 }
 
-/* In a kernel this is a device assertion, which only Triton's debug mode checks. The prelude uses it for its
+/* In a kernel this is a device assertion, which counts only in debug mode. The prelude uses it for its
  * errors, with a message or a (message, hint). */
 static void run_assert(Front *front, const Node *node) {
     Object *condition = evaluate(front, node->a);
-    if (!front->frame->keeps_constants || truth_of(front, condition))
+    if ((front->frame->keeps_constants || !is_tensor(condition)) && truth_of(front, condition))
         return;
-    Object *message =
-        node->b ? evaluate(front, node->b) : make_text(front, OBJECT_STRING, "assertion failed");
-    bool has_hint = message->kind == OBJECT_TUPLE && message->count == 2;
+    Object *message = node->b ? evaluate(front, node->b) : &none_object;
     point_at(front, node);
+    if (!front->frame->keeps_constants) {
+        build_assertion(front, condition, message);
+        return;
+    }
+    message = node->b ? message : make_text(front, OBJECT_STRING, "assertion failed");
+    bool has_hint = message->kind == OBJECT_TUPLE && message->count == 2;
     reject(front, has_hint ? spell(front, message->items[1]) : NULL, "%s",
            spell(front, has_hint ? message->items[0] : message));
 }

@@ -6,6 +6,10 @@ Builder builder_before(Function *function, Inst *inst) {
     return (Builder){function, inst->parent, inst, inst->span};
 }
 
+Builder builder_after(Function *function, const Value *value) {
+    return builder_before(function, value->inst ? value->inst->next : value->block->first);
+}
+
 Builder builder_at_end(Function *function, Block *block, Span span) {
     return (Builder){function, block, NULL, span};
 }
@@ -109,7 +113,10 @@ Inst *build_copy(Builder *builder, const Inst *inst, ValueMap *map) {
 
 Function *copy_function(const Function *function) {
     Function *copy = new_function(function->compiler, function->name, function->span);
-    copy->parameters = function->parameters;
+    for (int i = 0; i < function->parameters.count; i++)
+        PUSH(copy->compiler, copy->parameters, function->parameters.items[i]);
+    for (int i = 0; i < function->texts.count; i++)
+        PUSH(copy->compiler, copy->texts, function->texts.items[i]);
     copy_block(copy, function->body, copy->body, &(ValueMap){0});
     return copy;
 }

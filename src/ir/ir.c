@@ -165,6 +165,16 @@ const Inst *find_channel(const Value *output, int *index) {
     return inst && is_control_flow(inst) && *index >= 0 ? inst : NULL;
 }
 
+int add_channel_beside(Function *function, Inst *inst, int index, Type type) {
+    Channel old = channel_of(inst, index);
+    Value *inputs[] = {*old.inputs[0], *old.inputs[1]};
+    for (int i = 1; i < old.output_count; i++)
+        add_parameter(function, inst->blocks[i - 1], type);
+    add_operand(function, inst->op == OP_IF ? inst->blocks[0]->last : inst, inputs[0]);
+    add_operand(function, inst->blocks[inst->block_count - 1]->last, inputs[1]);
+    return add_result(function, inst, type)->index;
+}
+
 Value *add_carried(Function *function, Inst *loop, Value *initial) {
     add_operand(function, loop, initial);
     add_result(function, loop, initial->type);

@@ -60,6 +60,7 @@ typedef struct {
     Span span;
     Block *body;
     VECTOR(Parameter) parameters; /* Beside body->parameters. */
+    VECTOR(const char *) texts;   /* Of prints and assertions. */
     int value_count;
 } Function;
 
@@ -81,6 +82,10 @@ static inline Value *operand(const Inst *inst, int index) {
 }
 static inline Value *result(const Inst *inst) {
     return inst->results.items[0];
+}
+/* Of a load, store or atomic. */
+static inline Value **mask_of(const Inst *access) {
+    return &access->operands.items[access->op == OP_LOAD ? 1 : 2];
 }
 static inline Block *defining_block(const Value *value) {
     return value->inst ? value->inst->parent : value->block;
@@ -136,6 +141,9 @@ static inline bool is_control_flow(const Inst *inst) {
 Channel channel_of(const Inst *inst, int index);
 /* The instruction and index of the channel that has this output, or NULL. */
 const Inst *find_channel(const Value *output, int *index);
+/* Adds a channel, and returns its index. Its inputs are those of channel `index` until the caller sets them.
+ */
+int add_channel_beside(Function *function, Inst *inst, int index, Type type);
 /* Carries one more value round a `for`. Returns its parameter; the caller adds to the yield. */
 Value *add_carried(Function *function, Inst *loop, Value *initial);
 
@@ -149,6 +157,8 @@ typedef struct {
 } Builder;
 
 Builder builder_before(Function *function, Inst *inst);
+/* Just after the value is defined. */
+Builder builder_after(Function *function, const Value *value);
 Builder builder_at_end(Function *function, Block *block, Span span);
 Inst *build_inst(Builder *builder, Op op, int operand_count, Value *const *operands);
 Value *build_value(Builder *builder, Op op, Type type, int operand_count, Value *const *operands);

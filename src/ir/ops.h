@@ -118,6 +118,10 @@ enum { VARIADIC = -1 };
     /* `immediate` an Ordering plus a Scope. On floats: ADD, MIN, MAX, and on their bits EXCHANGE and CAS. */ \
     X(ATOMIC,       "atomic",       VARIADIC, atomic,      READS_MEMORY | WRITES_MEMORY)                      \
     X(BARRIER,      "barrier",      0,        nothing,     WRITES_MEMORY)                                     \
+    /* ([tile]) and (i1 tile), with the function's text `immediate`. A `mode` of 1 prints in hexadecimal. */  \
+    /* No back end sees either: opt/reports.h lowers them, or they are removed. */                            \
+    X(PRINT,        "print",        VARIADIC, nothing,     WRITES_MEMORY)                                     \
+    X(ASSERT,       "assert",       1,        nothing,     WRITES_MEMORY)                                     \
                                                                                                               \
     /* (start, stop, step, carried...). The block takes (index, carried...) and yields the carried. The */    \
     /* index counts down if the step is negative. `immediate` is the loop's own num_stages, or 0. */          \

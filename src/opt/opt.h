@@ -27,6 +27,12 @@ void remove_dead_code(Function *function);
 
 /* Not part of `optimize`: computes addresses and their masks in 64 bits, for arrays too large for 32. */
 void widen_addresses(Function *function);
+/* Adds what a pointer would be if its offsets, shifts included, were computed in 64 bits. `twins` starts
+ * zeroed, and spares later calls the work of earlier ones. */
+Value *without_wrapping(Function *function, ValueMap *twins, Value *value);
+
+/* Drops prints and assertions. See opt/reports.h for the alternative. */
+void remove_reports(Function *function);
 
 /* An optimised function whose extents are all powers of two: this one, or else a padded copy. */
 const Function *with_padded_tiles(const Function *function);

@@ -173,7 +173,7 @@ static void pad_inst(Inst *inst, void *context) {
     else if (!is_ragged(logical))
         return;
     else if (inst->op == OP_LOAD || inst->op == OP_STORE || inst->op == OP_ATOMIC)
-        pad_access(&builder, &operands[inst->op == OP_LOAD ? 1 : 2], logical);
+        pad_access(&builder, mask_of(inst), logical);
     else if (inst->op == OP_REDUCE || inst->op == OP_SCAN)
         pad_combination(&builder, inst, logical);
     else if (inst->op == OP_GATHER)

@@ -7,6 +7,7 @@
 typedef struct {
     Function *function;
     ValueMap twins; /* From an integer to its value without wrapping, as i64. A mask seen maps to itself. */
+    bool only_adds; /* Nothing that the kernel does may change. */
 } Widener;
 
 static Value *widen(Widener *widener, Value *value);
@@ -55,24 +56,16 @@ static void widen_mask(Widener *widener, Value *mask) {
 /* Passes the twin along beside the old value. Its outputs come first, since a loop's input depends on them.
  */
 static void widen_channel(Widener *widener, Inst *inst, int index) {
-    Function *function = widener->function;
-    Channel old = channel_of(inst, index);
-    Value *inputs[] = {*old.inputs[0], *old.inputs[1]};
-    Type type = with_dtype(inputs[0]->type, I64);
-    int added = inst->results.count;
-    set_twin(widener, old.outputs[0], add_result(function, inst, type));
-    for (int i = 1; i < old.output_count; i++)
-        set_twin(widener, old.outputs[i], add_parameter(function, inst->blocks[i - 1], type));
-    add_operand(function, inst->op == OP_IF ? inst->blocks[0]->last : inst, inputs[0]);
-    add_operand(function, inst->blocks[inst->block_count - 1]->last, inputs[1]);
+    Type type = inst->results.items[index]->type;
+    int added =
+        add_channel_beside(widener->function, inst, index, type.is_pointer ? type : with_dtype(type, I64));
+    Channel old = channel_of(inst, index), new = channel_of(inst, added);
+    for (int i = 0; i < old.output_count; i++)
+        set_twin(widener, old.outputs[i], new.outputs[i]);
     for (int i = 0; i < 2; i++) {
-        Value *twin = widen(widener, inputs[i]);
+        Value *twin = widen(widener, *channel_of(inst, added).inputs[i]);
         *channel_of(inst, added).inputs[i] = twin;
     }
-}
-
-static Builder builder_after(Widener *widener, const Value *value) {
-    return builder_before(widener->function, value->inst ? value->inst->next : value->block->first);
 }
 
 /* The index itself becomes 64 bits wide, and its old users see it cut to 32. */
@@ -82,7 +75,7 @@ static Value *widen_loop_index(Widener *widener, Inst *loop, Value *old) {
         index = add_parameter(widener->function, old->block, scalar_type(I64));
         old->block->parameters.items[index->index = 0] = index;
         old->block->parameters.count--;
-        Builder builder = builder_after(widener, index);
+        Builder builder = builder_after(widener->function, index);
         Value *cut = build_cast(&builder, index, I32);
         set_twin(widener, cut, index);
         replace_value(old, cut);
@@ -96,6 +89,19 @@ static bool is_arithmetic(const Inst *inst) {
     return (inst->op >= OP_ADD && inst->op <= OP_MAX) || inst->op == OP_SELECT || keeps_elements(inst);
 }
 
+static Value *widen_pointer(Widener *widener, Value *pointer) {
+    const Inst *inst = pointer->inst;
+    if (!inst || (!has_flag(inst, ELEMENTWISE) && !has_flag(inst, VIEW)) ||
+        !operand(inst, inst->op == OP_SELECT)->type.is_pointer)
+        return set_twin(widener, pointer, pointer);
+    Builder builder = builder_after(widener->function, pointer);
+    Inst *copy = build_copy(&builder, inst, NULL);
+    set_twin(widener, pointer, result(copy));
+    bool has_narrow_offsets = inst->op == OP_OFFSET && !is_index(operand(inst, 1));
+    widen_operands(widener, copy, inst->op == OP_SELECT, copy->operands.count - has_narrow_offsets);
+    return result(copy);
+}
+
 static Value *widen(Widener *widener, Value *value) {
     if (known_twin(widener, value))
         return known_twin(widener, value);
@@ -105,17 +111,19 @@ static Value *widen(Widener *widener, Value *value) {
         widen_channel(widener, inst ? inst : owner, index);
         return known_twin(widener, value);
     }
-    if (owner && owner->op == OP_FOR)
+    if (value->type.is_pointer)
+        return widen_pointer(widener, value);
+    if (owner && owner->op == OP_FOR && !widener->only_adds)
         return widen_loop_index(widener, owner, value);
     if (inst && inst->op == OP_CAST && value->type.dtype == I64 && is_index(operand(inst, 0)))
         return set_twin(widener, value, widen(widener, operand(inst, 0)));
-    Builder builder = builder_after(widener, value);
-    if (!inst || !is_arithmetic(inst))
+    Builder builder = builder_after(widener->function, value);
+    if (!inst || !(is_arithmetic(inst) || (widener->only_adds && inst->op == OP_SHL)))
         return set_twin(widener, value, build_cast(&builder, value, I64));
     Inst *copy = build_copy(&builder, inst, NULL);
     result(copy)->type.dtype = I64;
     set_twin(widener, value, result(copy));
-    if (inst->op == OP_SELECT)
+    if (inst->op == OP_SELECT && !widener->only_adds)
         widen_mask(widener, operand(inst, 0));
     widen_operands(widener, copy, inst->op == OP_SELECT, copy->operands.count);
     return result(copy);
@@ -125,7 +133,7 @@ static void widen_accesses(Inst *inst, void *widener) {
     if (inst->op == OP_OFFSET && is_index(operand(inst, 1)))
         widen_operands(widener, inst, 1, 2);
     else if (inst->op == OP_LOAD || inst->op == OP_STORE || inst->op == OP_ATOMIC)
-        widen_mask(widener, operand(inst, inst->op == OP_LOAD ? 1 : 2));
+        widen_mask(widener, *mask_of(inst));
 }
 
 static bool feeds_address(const Widener *widener, const Value *value) {
@@ -147,4 +155,11 @@ void widen_addresses(Function *function) {
     visit_insts(function->body, widen_accesses, &widener);
     visit_insts(function->body, widen_guards, &widener);
     refresh_block(function->body);
+}
+
+Value *without_wrapping(Function *function, ValueMap *twins, Value *value) {
+    Widener widener = {function, *twins, true};
+    Value *twin = widen(&widener, value);
+    *twins = widener.twins;
+    return twin;
 }

@@ -1,5 +1,5 @@
 /* The kernels of the public API, which come from a file's text and a signature. */
-#include "runtime/kernel.h"
+#include "runtime/monitor.h"
 #include "runtime/signature.h"
 #include "runtime/specialization.h"
 #include "runtime/stopwatch.h"
@@ -79,6 +79,8 @@ static void unload_modules(const Kernel *kernel) {
     driver.cuModuleUnload(kernel->module);
     unload_modules(kernel->sliced);
     unload_modules(kernel->cautious);
+    for (int i = 0; kernel->monitor && i < COUNT_OF(kernel->monitor->companions); i++)
+        unload_modules(kernel->monitor->companions[i]);
 }
 
 void eft_kernel_free(eft_kernel *kernel) {

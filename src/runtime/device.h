@@ -17,6 +17,7 @@ typedef struct eft_device {
     int registers, shared_bytes; /* The most that a block may use. */
     int l2_bytes, memory_kilohertz, memory_bus_bits;
     _Atomic(CudaContext) context; /* Retained at first use, since that costs time and memory. */
+    _Atomic(void *) spare_log;    /* Of any device: memory that monitored launches take turns with. */
 } Device;
 
 static inline bool is_gpu(const Device *device) {

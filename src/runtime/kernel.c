@@ -5,6 +5,7 @@
 #include "base/os.h"
 #include "ir/text.h"
 #include "opt/opt.h"
+#include "runtime/monitor.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,6 +17,7 @@ typedef struct {
     void *context;
     const Kernel *parent;
     void (*rewrite)(Function *);
+    int gap_levels;
 } Job;
 
 static void dump(const Kernel *kernel, const char *suffix, const char *text) {
@@ -109,6 +111,8 @@ static void lower(Compiler *compiler, void *context) {
     kernel->function = lower_kernel(compiler, &request);
     if (kernel->options.is_wide)
         widen_addresses(kernel->function);
+    kernel->monitor = open_monitor(kernel->function, kernel->options.is_debug);
+    remove_reports(kernel->function);
     kernel->ptxas = keep_text(compiler, environment("EFT_PTXAS"));
     describe_function(compiler, kernel);
 
@@ -121,6 +125,17 @@ static void lower(Compiler *compiler, void *context) {
     inspect(kernel, "lowered.ir");
 }
 
+static void inherit(Compiler *compiler, Kernel *kernel, const Kernel *parent) {
+    kernel->ptxas = keep_text(compiler, parent->ptxas);
+    describe_function(compiler, kernel);
+    if (parent->dump_prefix)
+        kernel->dump_prefix =
+            keep_text(compiler, format(compiler, "%s-%.8s", parent->dump_prefix, kernel->key.text));
+    kernel->is_verified = parent->is_verified;
+    kernel->is_plain = parent->is_plain;
+    inspect(kernel, "lowered.ir");
+}
+
 static void derive(Compiler *compiler, void *context) {
     Job *job = context;
     Kernel *kernel = job->kernel;
@@ -129,9 +144,13 @@ static void derive(Compiler *compiler, void *context) {
     kernel->function = parse_function(compiler, source);
     if (job->rewrite)
         job->rewrite(kernel->function);
-    kernel->ptxas = keep_text(compiler, job->parent->ptxas);
-    describe_function(compiler, kernel);
-    kernel->is_verified = job->parent->is_verified;
+    inherit(compiler, kernel, job->parent);
+}
+
+static void accompany(Compiler *compiler, void *context) {
+    Job *job = context;
+    instrument(job->kernel, job->parent->monitor, job->gap_levels);
+    inherit(compiler, job->kernel, job->parent);
 }
 
 static void generate(Compiler *compiler, void *context) {
@@ -212,15 +231,28 @@ eft_status create_kernel(Device *device, Options options, RequestMaker *make_req
                         (Job){.make_request = make_request, .context = context}, kernel);
 }
 
+static eft_status load_child(Kernel *parent, Options options, void (*stage)(Compiler *, void *), Job job,
+                             Kernel **child) {
+    if (is_gpu(parent->device))
+        TRY(check_not_forked());
+    job.parent = parent;
+    pthread_mutex_lock(&parent->lock);
+    eft_status status =
+        *child ? EFT_OK : start_kernel((Kernel){parent->device, options, parent->target}, stage, job, child);
+    pthread_mutex_unlock(&parent->lock);
+    return status == EFT_OK ? load_kernel(*child) : status;
+}
+
 eft_status load_derived_kernel(Kernel *parent, Options options, void (*rewrite)(Function *),
                                Kernel **derived) {
-    TRY(check_not_forked());
-    pthread_mutex_lock(&parent->lock);
-    eft_status status = *derived ? EFT_OK
-                                 : start_kernel((Kernel){parent->device, options, parent->target}, derive,
-                                                (Job){.parent = parent, .rewrite = rewrite}, derived);
-    pthread_mutex_unlock(&parent->lock);
-    return status == EFT_OK ? load_kernel(*derived) : status;
+    return load_child(parent, options, derive, (Job){.rewrite = rewrite}, derived);
+}
+
+eft_status load_companion(Kernel *parent, int gap_levels, Kernel **companion) {
+    Kernel **place = &parent->monitor->companions[gap_levels];
+    TRY(load_child(parent, parent->options, accompany, (Job){.gap_levels = gap_levels}, place));
+    *companion = *place;
+    return EFT_OK;
 }
 
 static void finish_building(Kernel *kernel, eft_status status) {
@@ -228,7 +260,7 @@ static void finish_building(Kernel *kernel, eft_status status) {
         kernel->failure = status;
         kernel->failure_message = strdup(eft_last_error());
     }
-    if (!kernel->cpu_program) {
+    if (!kernel->cpu_program && !kernel->monitor && !kernel->companion) {
         compiler_free(&kernel->compiler);
         kernel->function = NULL;
     }
@@ -289,6 +321,8 @@ eft_status load_kernel(Kernel *kernel) {
 void free_kernel(Kernel *kernel) {
     if (!kernel)
         return;
+    for (int i = 0; kernel->monitor && i < COUNT_OF(kernel->monitor->companions); i++)
+        free_kernel(kernel->monitor->companions[i]);
     compiler_free(&kernel->compiler);
     free_kernel(kernel->sliced);
     free_kernel(kernel->cautious);

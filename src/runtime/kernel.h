@@ -24,6 +24,7 @@ typedef struct {
     int num_warps, num_stages;
     int max_registers; /* 0 for no limit. */
     int is_wide;       /* Addresses are computed in 64 bits. */
+    int is_debug;      /* Assertions are checked. */
     Aliasing aliasing;
 } Options;
 #define DEFAULT_OPTIONS ((Options){.num_warps = 4, .num_stages = 3})
@@ -38,6 +39,9 @@ typedef struct {
 
 typedef enum { KERNEL_LOWERED, KERNEL_FAILED, KERNEL_BUILT, KERNEL_LOADED } KernelState;
 
+typedef struct Monitor Monitor;
+typedef struct Companion Companion;
+
 typedef struct eft_kernel {
     Device *device;
     Options options;
@@ -51,6 +55,9 @@ typedef struct eft_kernel {
     /* From the environment when it was lowered, since other threads cannot safely read that. */
     bool is_verified, is_plain;
     char *dump_prefix, *ptxas;
+    /* Usually NULL; see monitor.h. Either keeps the arena alive. */
+    Monitor *monitor;
+    Companion *companion;
 
     pthread_mutex_t lock; /* Held to advance the state. The fields of a state are fixed once it is reached. */
     _Atomic KernelState state;

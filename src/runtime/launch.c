@@ -1,5 +1,5 @@
 /* From PTX to a running kernel: assembling, loading and launching. */
-#include "runtime/kernel.h"
+#include "runtime/monitor.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -94,7 +94,7 @@ static eft_status launch_on_cpu(const Kernel *kernel, const CpuLaunch *launch) {
     return status;
 }
 
-eft_status launch_kernel(Kernel *kernel, CudaStream stream, const CpuLaunch *launch) {
+eft_status launch_unmonitored(Kernel *kernel, CudaStream stream, const CpuLaunch *launch) {
     const uint32_t *grid = launch->grid;
     if ((grid[0] | grid[1] | grid[2]) > INT32_MAX)
         return FAIL(EFT_ERROR_ARGUMENT, "the grid of %s has an extent of 2^31 or more", kernel->name);

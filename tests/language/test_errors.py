@@ -102,7 +102,7 @@ FAULTS = {
     "inconsistent(n)": "returns int32 on one path and fp32 on another",
     "tl.reduce(i, 0, loads)": "only scalar arithmetic",
     "tl.reduce(x, 0, widens)": "does not match the input",
-    "print(x)": "printing from a running kernel is not supported",
+    "tl.device_print(x)": "the first argument must be a string",
     "tl.inline_asm_elementwise('add.sat.f32 $0, $1, $1;', '=f,f', [x], x.dtype, True, 1)": "'add.sat.f32 $0",
 }
 

@@ -58,9 +58,8 @@ CASES = {
     "tl.histogram(tl.arange(0, 700) % 30, 30)": np.bincount(np.arange(700) % 30).astype(np.int32),
     "tl.dot(x, x.T, input_precision='ieee')": X @ X.T,
     "tl.dot(1 / x, x.T + 1, input_precision='ieee')": (1 / X) @ (X.T + 1),
-    "tl.load(tl.make_block_ptr(x_ptr, (5, 12), (12, 1), (3, 2), (3, 5), (1, 0)), boundary_check=(0,))": np.pad(
-        X[3:, 2:7], ((0, 1), (0, 0))
-    ),
+    "p = tl.make_block_ptr(x_ptr, (5, 12), (12, 1), (3, 2), (3, 5), (1, 0))\n"
+    "tl.load(p, boundary_check=(0,))": np.pad(X[3:, 2:7], ((0, 1), (0, 0))),
 }
 INDICES = ["3", "-1, 4", "1:4", ":, 8:24", "::2, ::-5", "None, 2, 3:, None", ":, -3"]
 CASES |= {f"x[{index}]": eval(f"X[{index}]") for index in INDICES}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -140,6 +141,25 @@ def written_span(value: Any) -> tuple[int, int]:
     view = memoryview(value)
     start = _core.buffer_address(view)
     return start, start + view.nbytes
+
+
+def geometry(value: Any) -> tuple[int, tuple[int, ...], tuple[int, ...]] | None:
+    """For the checker: an element's size, the shape, and the strides in elements; or None."""
+    if isinstance(value, TensorWrapper):
+        return geometry(value.base)
+    if hasattr(value, "stride") and hasattr(value, "itemsize"):
+        return value.itemsize, tuple(value.shape), tuple(value.stride())
+    interface = getattr(value, "__cuda_array_interface__", None) or getattr(value, "__array_interface__", {})
+    if not interface:
+        return None
+    size, shape, strides = int(interface["typestr"][2:]), interface["shape"], interface.get("strides")
+    if strides is None:
+        return size, tuple(shape), tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return (
+        None
+        if any(each % size for each in strides)
+        else (size, tuple(shape), tuple(each // size for each in strides))
+    )
 
 
 def clear(value: Any) -> None:

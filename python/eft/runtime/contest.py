@@ -88,7 +88,8 @@ class Contest:
         gpu = _core.device_properties(self._rehearsal.device)["name"]
         identities = [kernel._identity() for kernel in kernels if kernel]
         code = [(identity["arch"], identity["ir"]) for identity in identities]
-        return repr((__version__, mode, gpu, self.key, self.configs, code))
+        checked = os.environ.get("EFT_CHECK")  # It distorts the times.
+        return repr((__version__, mode, gpu, self.key, self.configs, code, checked))
 
     def _check_conflicts(self) -> None:
         for config in self.configs:

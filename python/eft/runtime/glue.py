@@ -16,11 +16,11 @@ from ..language.core import constexpr, dtype, pointer_type
 from ..tools.tensor_descriptor import TensorDescriptor
 from . import driver, errors
 from .arrays import describe as describe_argument  # noqa: F401
-from .arrays import dtype_number  # noqa: F401
+from .arrays import dtype_number, geometry  # noqa: F401
 
 # Triton's launch options that ask for nothing that eft can act on.
 _IGNORED_OPTIONS = frozenset(
-    "debug enable_fp_fusion enable_reflect_ftz enable_warp_specialization extern_libs instrumentation_mode "
+    "enable_fp_fusion enable_reflect_ftz enable_warp_specialization extern_libs instrumentation_mode "
     "launch_pdl num_buffers_warp_spec num_consumer_groups num_ctas reg_dec_producer reg_inc_consumer "
     "sanitize_overflow kpack matrix_instr_nonkdim waves_per_eu".split()
 )

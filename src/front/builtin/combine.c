@@ -21,7 +21,7 @@ static void check_scalar_code(Front *front, const Block *block) {
     FOR_EACH_INST (inst, block) {
         for (int i = 0; i < inst->block_count && inst->op == OP_IF; i++)
             check_scalar_code(front, inst->blocks[i]);
-        if (inst->op == OP_ASSUME) {
+        if (inst->op == OP_ASSUME || inst->op == OP_ASSERT) {
             erase_inst(inst);
             continue;
         }

@@ -246,14 +246,3 @@ def _experimental_make_tensor_descriptor(base, shape, strides, block_shape):
 
 def expect_zero(x, mask):
     return x
-
-
-def device_assert(cond, msg="", mask=None):
-    """Triton, too, checks these only in its debug mode."""
-
-
-def device_print(prefix, *args, hex=False):
-    ir.fail(
-        "printing from a running kernel is not supported",
-        "store the values to a tensor and print that; tl.static_print shows types and constexprs",
-    )

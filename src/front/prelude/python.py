@@ -73,4 +73,7 @@ def reversed(items):
 
 
 def print(*values):
-    tl.device_print("", *values)
+    if values and isinstance(values[0], str):
+        tl.device_print(*values)
+    else:
+        tl.device_print("", *values)

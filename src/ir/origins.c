@@ -2,7 +2,7 @@
  * storage and a fault can name it. A pointer made from an integer, or that may come from either of two
  * parameters, has no known origin. Origins only ever move from unset to one parameter to unknown, so
  * repeating the walk until nothing changes settles the values that loops carry. */
-#include "cpu/planner.h"
+#include "ir/origins.h"
 
 enum { UNSET = -2 };
 

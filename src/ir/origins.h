@@ -1,0 +1,12 @@
+/* Which argument each pointer comes from. */
+#ifndef EFT_IR_ORIGINS_H
+#define EFT_IR_ORIGINS_H
+
+#include "ir/ir.h"
+
+enum { UNKNOWN_ORIGIN = -1 };
+
+/* By value id, the parameter that a pointer derives from, or UNKNOWN_ORIGIN. */
+const int *find_origins(const Function *function);
+
+#endif

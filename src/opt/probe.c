@@ -1,0 +1,48 @@
+/* Most kernels find their addresses from the grid and their scalar arguments alone. Their checks can then run
+ * as a small kernel of their own, a probe, ahead of the real one. That one keeps its speed and its exact
+ * results, runs only if nothing is wrong, and needs no second probe for the same sizes. */
+#include "opt/opt.h"
+#include "opt/reports.h"
+
+static void note_observer(Inst *inst, void *is_found) {
+    *(bool *)is_found |=
+        has_flag(inst, ELEMENTWISE) && operand(inst, 0)->type.is_pointer && !result(inst)->type.is_pointer;
+}
+
+bool observes_addresses(const Function *function) {
+    bool is_found = false;
+    visit_insts(function->body, note_observer, &is_found);
+    return is_found;
+}
+
+static void remove_idle_effect(Inst *inst, void *context) {
+    (void)context;
+    if (inst->op == OP_BARRIER || inst->op == OP_ASSUME)
+        erase_inst(inst);
+}
+
+/* Whatever gives a value becomes a plain load, and so stays only if a check needs it. */
+static void remove_effect(Inst *access) {
+    if (access->op == OP_STORE) {
+        erase_inst(access);
+        return;
+    }
+    if (access->op == OP_ATOMIC) {
+        Value *value = operand(access, 1);
+        access->operands.items[1] = operand(access, 2);
+        access->operands.items[2] = value;
+    }
+    access->op = OP_LOAD;
+    access->operands.count = 3;
+    access->attributes = (Attributes){0};
+}
+
+Function *make_probe(const Reporter *reporter) {
+    Reporter probe = {copy_function(reporter->function), reporter->argument_count};
+    Insts accesses = find_user_accesses(&probe);
+    for (int i = 0; i < accesses.count; i++)
+        remove_effect(accesses.items[i]);
+    visit_insts(probe.function->body, remove_idle_effect, NULL);
+    remove_dead_code(probe.function);
+    return find_user_accesses(&probe).count ? NULL : probe.function;
+}

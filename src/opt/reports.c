@@ -1,0 +1,257 @@
+/* Lowers prints and assertions to writes to the log that opt/reports.h describes. */
+#include "opt/reports.h"
+
+#include "ir/origins.h"
+#include "opt/opt.h"
+
+typedef struct {
+    Op op;
+    bool is_found;
+} Search;
+
+static void note_op(Inst *inst, void *context) {
+    Search *search = context;
+    search->is_found |= inst->op == search->op;
+}
+
+bool contains_op(const Function *function, Op op) {
+    Search search = {op};
+    visit_insts(function->body, note_op, &search);
+    return search.is_found;
+}
+
+static Value *build_word(Builder *builder, uint64_t number) {
+    return build_constant(builder, scalar_type(U64), number);
+}
+
+static Value *build_true(Builder *builder, Type shape) {
+    return build_integer(builder, with_dtype(shape, I1), 1);
+}
+
+/* Zero-extended. */
+static Value *build_bits(Builder *builder, Value *value) {
+    static const Dtype by_size[] = {[1] = U8, [2] = U16, [4] = U32, [8] = U64};
+    if (value->type.is_pointer || value->type.dtype != I1)
+        value =
+            BUILD(builder, OP_BITCAST, with_dtype(value->type, by_size[element_bytes(value->type)]), value);
+    return build_cast(builder, value, U64);
+}
+
+static Value *build_indices(Builder *builder, Type shape) {
+    Value *indices = build_integer(builder, with_dtype(shape, I32), 0);
+    for (int axis = shape.rank - 1, stride = 1; axis >= 0; stride *= shape.shape[axis--]) {
+        Value *along = build_binary(builder, OP_MUL, build_positions(builder, shape, axis),
+                                    build_integer(builder, scalar_type(I32), stride));
+        indices = build_binary(builder, OP_ADD, indices, along);
+    }
+    return indices;
+}
+
+static Value *build_reduction(Builder *builder, Op op, Value *tile) {
+    Function *function = builder->function;
+    while (tile->type.rank) {
+        tile = BUILD(builder, OP_REDUCE, without_axis(tile->type, 0), tile);
+        Builder inner = builder_at_end(function, add_block(function, tile->inst), builder->span);
+        Value *a = add_parameter(function, inner.block, element_type(tile->type));
+        Value *both = build_binary(&inner, op, a, add_parameter(function, inner.block, a->type));
+        build_inst(&inner, OP_YIELD, OPERANDS(both));
+    }
+    return tile;
+}
+
+Value *build_first_true(Builder *builder, Value *tile) {
+    Value *indices = build_indices(builder, tile->type);
+    Value *none = build_integer(builder, indices->type, element_count(tile->type));
+    return build_reduction(builder, OP_MIN, BUILD(builder, OP_SELECT, none->type, tile, indices, none));
+}
+
+Value *build_element(Builder *builder, Value *tile, Value *index) {
+    Value *is_chosen = build_binary(builder, OP_EQ, build_indices(builder, tile->type), index);
+    Value *bits = build_bits(builder, tile), *zeros = build_integer(builder, bits->type, 0);
+    return build_reduction(builder, OP_OR, BUILD(builder, OP_SELECT, bits->type, is_chosen, bits, zeros));
+}
+
+static Builder build_if(Builder *builder, Value *condition) {
+    Inst *branch = build_inst(builder, OP_IF, OPERANDS(condition));
+    for (int arm = 0; arm < 2; arm++) {
+        Builder inner =
+            builder_at_end(builder->function, add_block(builder->function, branch), builder->span);
+        build_inst(&inner, OP_YIELD, 0, NULL);
+    }
+    return builder_before(builder->function, branch->blocks[0]->last);
+}
+
+Builder build_if_found(Builder *builder, Value *first, Type tile) {
+    Value *count = build_integer(builder, first->type, element_count(tile));
+    return build_if(builder, build_binary(builder, OP_LT, first, count));
+}
+
+static Value *word_at(Builder *builder, Value *words, int index) {
+    return build_binary(builder, OP_OFFSET, words, build_word(builder, (uint64_t)index));
+}
+
+static void build_store(Builder *builder, Value *pointers, Value *words) {
+    build_inst(builder, OP_STORE, OPERANDS(pointers, words, build_true(builder, words->type)));
+}
+
+static Value *update_log(const Reporter *reporter, Builder *builder, int index, AtomicKind kind,
+                         Value *word) {
+    Value *place = word_at(builder, reporter->log, index);
+    Value *old = BUILD(builder, OP_ATOMIC, word->type, place, word, build_true(builder, word->type));
+    old->inst->attributes.mode = kind;
+    return old;
+}
+
+/* Returns a pointer to the record. */
+static Value *open_record(Reporter *reporter, Builder *builder, Site site, int region, Value *start) {
+    Value *record = build_binary(builder, OP_OFFSET, word_at(builder, reporter->log, region), start);
+    build_store(builder, word_at(builder, record, RECORD_SITE),
+                build_word(builder, (uint64_t)reporter->sites.count));
+    build_store(builder, word_at(builder, record, RECORD_PROGRAM), reporter->program);
+    PUSH(reporter->function->compiler, reporter->sites, site);
+    return record;
+}
+
+void build_fault(Reporter *reporter, Builder *builder, Site site, int count, Value *const *details) {
+    Value *lowest = update_log(reporter, builder, LOG_FAULTING_PROGRAM, ATOMIC_MIN, reporter->program);
+    Builder inner = build_if(builder, build_binary(builder, OP_LT, reporter->program, lowest));
+    Value *turn = update_log(reporter, &inner, LOG_FAULT_COUNT, ATOMIC_ADD, build_word(&inner, 1));
+    turn = build_binary(&inner, OP_AND, turn, build_word(&inner, FAULT_RING - 1));
+    Value *record = open_record(reporter, &inner, site, LOG_FAULTS,
+                                build_binary(&inner, OP_MUL, turn, build_word(&inner, FAULT_WORDS)));
+    for (int i = 0; i < count; i++)
+        build_store(&inner, word_at(&inner, record, RECORD_BODY + i), build_cast(&inner, details[i], U64));
+}
+
+static Site site_of(const Function *function, const Inst *inst) {
+    return (Site){inst->op, inst->span, inst->operands.count ? operand(inst, 0)->type : (Type){DTYPE_COUNT},
+                  function->texts.items[inst->attributes.immediate], inst->attributes.mode != 0};
+}
+
+/* The record that crosses the end of the room is cut short, so that the host can tell where to stop. */
+static void lower_print(Reporter *reporter, Builder *builder, const Inst *print) {
+    Site site = site_of(reporter->function, print);
+    Value *length = build_word(builder, RECORD_BODY + (uint64_t)element_count(site.type));
+    Value *start = update_log(reporter, builder, LOG_PRINTED_WORDS, ATOMIC_ADD, length);
+    Builder inner = build_if(
+        builder, build_binary(builder, OP_LE, start, build_word(builder, PRINTED_WORDS - RECORD_BODY)));
+    Value *record = open_record(reporter, &inner, site, LOG_PRINTS, start);
+    if (!print->operands.count)
+        return;
+    Value *end = build_binary(&inner, OP_ADD, start, length);
+    inner = build_if(&inner, build_binary(&inner, OP_LE, end, build_word(&inner, PRINTED_WORDS)));
+    Value *places = build_binary(&inner, OP_OFFSET, word_at(&inner, record, RECORD_BODY),
+                                 build_indices(&inner, site.type));
+    build_store(&inner, places, build_bits(&inner, operand(print, 0)));
+}
+
+static void lower_assertion(Reporter *reporter, Builder *builder, const Inst *assertion) {
+    Value *holds = operand(assertion, 0);
+    Value *first =
+        build_first_true(builder, build_binary(builder, OP_XOR, holds, build_true(builder, holds->type)));
+    Builder inner = build_if_found(builder, first, holds->type);
+    build_fault(reporter, &inner, site_of(reporter->function, assertion), OPERANDS(first));
+}
+
+static void lower_print_in(Inst *inst, void *reporter) {
+    Builder builder = builder_before(((Reporter *)reporter)->function, inst);
+    if (inst->op == OP_PRINT)
+        lower_print(reporter, &builder, inst);
+}
+
+static void lower_assertion_in(Inst *inst, void *reporter) {
+    Builder builder = builder_before(((Reporter *)reporter)->function, inst);
+    if (inst->op == OP_ASSERT)
+        lower_assertion(reporter, &builder, inst);
+}
+
+static void remove_report(Inst *inst, void *context) {
+    (void)context;
+    if (inst->op == OP_PRINT || inst->op == OP_ASSERT)
+        erase_inst(inst);
+}
+
+void remove_reports(Function *function) {
+    visit_insts(function->body, remove_report, NULL);
+}
+
+typedef struct {
+    const Reporter *reporter;
+    const int *origins;
+    Insts found;
+} Collector;
+
+static void collect_access(Inst *inst, void *context) {
+    Collector *collector = context;
+    if ((inst->op == OP_LOAD || inst->op == OP_STORE || inst->op == OP_ATOMIC) &&
+        collector->origins[operand(inst, 0)->id] < collector->reporter->argument_count)
+        PUSH(collector->reporter->function->compiler, collector->found, inst);
+}
+
+Insts find_user_accesses(const Reporter *reporter) {
+    Collector collector = {reporter, find_origins(reporter->function)};
+    visit_insts(reporter->function->body, collect_access, &collector);
+    return collector.found;
+}
+
+static Value *read_faulting_program(const Reporter *reporter, Builder *builder) {
+    Value *place = word_at(builder, reporter->log, LOG_FAULTING_PROGRAM), *zero = build_word(builder, 0);
+    Value *program = BUILD(builder, OP_LOAD, zero->type, place, build_true(builder, zero->type), zero);
+    program->inst->attributes.flags = FLAG_VOLATILE;
+    return program;
+}
+
+/* An assertion often guards an access, so a program that has failed one touches no more memory. Lower
+ * programs go on, or what they then computed from missing loads could be reported in its place. */
+static void stop_accesses_after_faults(const Reporter *reporter) {
+    Insts accesses = find_user_accesses(reporter);
+    for (int i = 0; i < accesses.count; i++) {
+        Builder builder = builder_before(reporter->function, accesses.items[i]);
+        Value *goes_on =
+            build_binary(&builder, OP_LT, reporter->program, read_faulting_program(reporter, &builder));
+        Value **mask = mask_of(accesses.items[i]);
+        *mask = build_binary(&builder, OP_AND, *mask, goes_on);
+    }
+}
+
+static void leave_loop(Inst *loop, void *reporter) {
+    if (loop->op != OP_WHILE)
+        return;
+    Inst *test = loop->blocks[0]->last;
+    Builder builder = builder_before(((Reporter *)reporter)->function, test);
+    Value *faulting = read_faulting_program(reporter, &builder);
+    Value *is_well = build_binary(&builder, OP_EQ, faulting, build_word(&builder, NO_PROGRAM));
+    test->operands.items[0] = build_binary(&builder, OP_AND, operand(test, 0), is_well);
+}
+
+void leave_loops_after_faults(const Reporter *reporter) {
+    visit_insts(reporter->function->body, leave_loop, (void *)reporter);
+}
+
+static Value *build_grid_op(Builder *builder, Op op, int axis) {
+    Value *value = build_value(builder, op, scalar_type(I32), 0, NULL);
+    value->inst->attributes.immediate = (uint64_t)axis;
+    return build_cast(builder, value, U64);
+}
+
+Reporter lower_reports(Function *function, bool checks_assertions) {
+    Reporter reporter = {function, function->parameters.count};
+    reporter.log = add_argument(function, pointer_type(U64), (Parameter){"log", sizeof(uint64_t)});
+    reporter.footprints =
+        add_argument(function, pointer_type(U64), (Parameter){"footprints", sizeof(uint64_t)});
+    Builder top = builder_before(function, function->body->first);
+    reporter.program = build_grid_op(&top, OP_PROGRAM_ID, 2);
+    for (int axis = 1; axis >= 0; axis--) {
+        Value *earlier =
+            build_binary(&top, OP_MUL, reporter.program, build_grid_op(&top, OP_NUM_PROGRAMS, axis));
+        reporter.program = build_binary(&top, OP_ADD, earlier, build_grid_op(&top, OP_PROGRAM_ID, axis));
+    }
+    visit_insts(function->body, lower_print_in, &reporter);
+    if (checks_assertions && contains_op(function, OP_ASSERT)) {
+        visit_insts(function->body, lower_assertion_in, &reporter);
+        lower_windows(function);
+        stop_accesses_after_faults(&reporter);
+    }
+    remove_reports(function);
+    return reporter;
+}

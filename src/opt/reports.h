@@ -1,0 +1,92 @@
+/* How a running kernel talks to its host: prints, failed assertions and the checker's findings.
+ *
+ * All three are lowered to ordinary stores and atomics on a log, an array of u64 that the kernel gets as one
+ * more argument. So no back end knows of them, and nothing traps. The host reads the log after the launch. */
+#ifndef EFT_OPT_REPORTS_H
+#define EFT_OPT_REPORTS_H
+
+#include "ir/ir.h"
+
+/* Programs are numbered with axis 0 varying fastest. */
+#define NO_PROGRAM UINT64_MAX
+
+/* A record is a site's index and a program, then a printed tile's bits or the rest of a fault. */
+enum { RECORD_SITE, RECORD_PROGRAM, RECORD_BODY };
+enum {
+    FAULT_ELEMENT = RECORD_BODY, /* The row-major index of the first that is wrong. */
+    FAULT_ORIGIN,                /* The last three are an access's. */
+    FAULT_ADDRESS,
+    FAULT_UNWRAPPED_ADDRESS,
+    FAULT_WORDS,
+};
+
+/* A program records a fault only if no lower one has, so the ring seldom goes round. */
+enum { FAULT_RING = 1 << 13, PRINTED_WORDS = 1 << 20 };
+enum {
+    LOG_FAULTING_PROGRAM, /* The lowest; starts as NO_PROGRAM. */
+    LOG_FAULT_COUNT,
+    LOG_PRINTED_WORDS, /* Also counts those that found no room. */
+    LOG_FAULTS,
+    LOG_PRINTS = LOG_FAULTS + FAULT_RING * FAULT_WORDS,
+    LOG_WORDS = LOG_PRINTS + PRINTED_WORDS,
+};
+
+/* An instruction that may report. */
+typedef struct {
+    Op op;
+    Span span;
+    Type type;            /* Of its first operand; a print with none has DTYPE_COUNT. */
+    const char *text;     /* Of a print or an assertion. */
+    bool is_hexadecimal;  /* Of a print. */
+    bool is_masked;       /* Of an access... */
+    unsigned masked_axes; /* ...and a bit for each axis that its mask may vary along. */
+} Site;
+
+typedef struct {
+    Function *function;
+    int argument_count; /* The user's. The log and the footprints come next. */
+    Value *log, *footprints, *program;
+    VECTOR(Site) sites;
+    const Inst *unchecked; /* Some access whose pointer may have been made from an integer. */
+} Reporter;
+
+/* The bytes that a tensor covers, as a row of the table `footprints`. An address is inside if its distance
+ * from `start` is below limits[0], the remainder of that by periods[0] is below limits[1], and so on. The
+ * table has a row for each argument, then one for pointers that come from none. */
+enum { MAX_GAP_LEVELS = 3 };
+typedef struct {
+    uint64_t start, limits[MAX_GAP_LEVELS + 1], periods[MAX_GAP_LEVELS];
+} Footprint;
+
+/* reports.c */
+
+bool contains_op(const Function *function, Op op);
+/* Adds the two arguments, and lowers prints and, if asked, assertions. */
+Reporter lower_reports(Function *function, bool checks_assertions);
+/* The least row-major index at which a tile of i1 is true, or else its element count. */
+Value *build_first_true(Builder *builder, Value *tile);
+/* Opens an `if` for when `first` is an element of the site's tile, and returns a builder inside it. */
+Builder build_if_found(Builder *builder, Value *first, Type tile);
+/* `details` are the scalars from FAULT_ELEMENT on. */
+void build_fault(Reporter *reporter, Builder *builder, Site site, int count, Value *const *details);
+/* The element of a tile at a row-major index, as u64. */
+Value *build_element(Builder *builder, Value *tile, Value *index);
+/* The loads, stores and atomics that are the user's. */
+typedef VECTOR(Inst *) Insts;
+Insts find_user_accesses(const Reporter *reporter);
+/* Ends every `while` once a program has faulted, since what it waits for may never come. */
+void leave_loops_after_faults(const Reporter *reporter);
+
+/* bounds.c */
+
+/* Makes each access of an optimised function test its addresses, and report in place of going wrong. */
+void check_accesses(Reporter *reporter, int gap_levels);
+
+/* probe.c */
+
+/* Whether anything depends on where the arguments lie in memory. Ask before adding checks. */
+bool observes_addresses(const Function *function);
+/* A copy that keeps only the checks, or NULL if they depend on what is in the arguments' memory. */
+Function *make_probe(const Reporter *reporter);
+
+#endif
