@@ -136,8 +136,9 @@ static bool run_steps(Run *run, Thread *thread, int first) {
         switch (step->kind) {
         case STEP_COMPUTE:
         case STEP_EFFECT:
-            thread->fault = step->rank == 2 ? step->routine(step, worker, places)
-                                            : run_nest(step, worker, places, step->rank - 1);
+            thread->fault = step->rank == 2 && !worker->races
+                                ? step->routine(step, worker, places)
+                                : run_nest(step, worker, places, step->rank - 1);
             thread->faulting_step = step;
             if (thread->fault)
                 return false;
