@@ -10,7 +10,6 @@ import importlib
 import os
 import statistics
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 import clocks
@@ -24,23 +23,14 @@ SHAPES = {
     "softmax": [(4096, 781), (4096, 4096), (16384, 4096)],
     "matmul": [(512, 512), (2048, 2048), (4096, 4096), (8192, 8192)],
 }
-Operation = Callable[..., torch.Tensor]
 
 
-def load_afresh(name: str, folder: Path | None) -> Operation:
-    """New functions have no compiled kernels. A tuner is made to keep its first winner for every size."""
-    tutorials.load.cache_clear()
+def measure(name: str, folder: Path | None, x: torch.Tensor) -> list[float]:
+    """With sizes seen before, then with new ones: multiples of 16 off the first axis need no other kernel."""
+    tutorials.load.cache_clear()  # New functions have no compiled kernels.
     sys.modules.pop(f"kernels.{name}", None)
     module = tutorials.load(folder, name) if folder else importlib.import_module(f"kernels.{name}")
-    for each in vars(module).values():
-        if isinstance(each, triton.runtime.Autotuner):
-            each.keys = []
-    operation: Operation = tutorials.operation(folder, name) if folder else getattr(module, name)
-    return operation
-
-
-def measure(name: str, operation: Operation, x: torch.Tensor, is_new: bool) -> float:
-    """A size is made new by taking a multiple of 16 off the first axis, which needs no other kernel."""
+    operation = tutorials.operation(folder, name) if folder else getattr(module, name)
 
     def call(cut: int) -> float:
         part = x[: len(x) - cut]
@@ -48,7 +38,11 @@ def measure(name: str, operation: Operation, x: torch.Tensor, is_new: bool) -> f
         return clocks.once(lambda: operation(*arguments))[1]
 
     call(0)
-    return statistics.median(call(16 * (index + 1) * is_new) for index in range(CALLS))
+    for tuner in vars(module).values():
+        if isinstance(tuner, triton.runtime.Autotuner) and tuner.cache:
+            tuner.configs, tuner.keys = [tuner.best_config], []
+    call(0)
+    return [statistics.median(call(step * (index + 1)) for index in range(CALLS)) for step in (0, 16)]
 
 
 def main() -> None:
@@ -60,15 +54,12 @@ def main() -> None:
     for name, shapes in SHAPES.items():
         for shape in shapes[: 1 if options.device == "cpu" else None]:
             x = torch.randn(shape, device=options.device, dtype=torch.half if name == "matmul" else None)
-            cells = []
-            for is_new in False, True:
-                os.environ["EFT_CHECK"] = "0"
-                plain = measure(name, load_afresh(name, options.tutorials), x, is_new)
-                os.environ["EFT_CHECK"] = "1"
-                checked = measure(name, load_afresh(name, options.tutorials), x, is_new)
-                cells += [] if is_new else [f"{plain * 1e6:9.0f} us"]
-                cells += [f"{checked * 1e6:13.0f} us {checked / plain:6.2f}x"]
-            print(f"{name + ' ' + 'x'.join(map(str, shape)):24}" + "".join(cells), flush=True)
+            os.environ["EFT_CHECK"] = "0"
+            plain = measure(name, options.tutorials, x)
+            os.environ["EFT_CHECK"] = "1"
+            checked = measure(name, options.tutorials, x)
+            cells = "".join(f"{b * 1e6:13.0f} us {b / a:6.2f}x" for a, b in zip(plain, checked))
+            print(f"{name + ' ' + 'x'.join(map(str, shape)):24}{plain[0] * 1e6:9.0f} us{cells}", flush=True)
 
 
 if __name__ == "__main__":

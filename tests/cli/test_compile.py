@@ -142,7 +142,7 @@ def test_a_faulty_signature_is_explained(attempt, signature, explanation):
 
 
 def test_a_faulty_kernel_gets_file_line_caret_and_hint_and_no_output(attempt, tmp_path):
-    result = attempt("widen", "*fp16,*fp32,i32,100", "-o", "kernel.ptx")
+    result = attempt("widen", "*fp16,*fp32,i32,2000000", "-o", "kernel.ptx")
     place, source, caret, hint = result.stderr.splitlines()
     line = int(re.match(rf"{re.escape(str(KERNELS))}:(\d+): error: ", place)[1])
     assert source.strip() == KERNELS.read_text().splitlines()[line - 1].strip()
