@@ -1,8 +1,8 @@
 /* Run-time `if`. Each arm runs on its own copy of the variables, and those that end up different become the
  * results of the IF.
  *
- * The IR has no return. Whether a function has returned, and what, are two more variables that merge in the
- * same way; what follows a possible return runs under an IF on the first of them. */
+ * The IR has no `return`, `break` or `continue`. Whether one has happened, and what was returned, are hidden
+ * variables that merge in the same way; what follows a possible one runs under an IF on them. */
 #include "front/lower.h"
 
 typedef struct {
@@ -104,13 +104,10 @@ static Object *merge_variable(Front *front, const Branch *branch, int slot) {
     return make_text(front, OBJECT_UNBOUND, clash);
 }
 
-static void merge_returns(Front *front, const Branch *branch) {
-    Object *flags[2], *results[2];
-    for (int arm = 0; arm < 2; arm++) {
-        Object *flag = *hidden_slot(front, branch->after[arm], SLOT_RETURNED);
-        flags[arm] = flag ? flag : make_bool(false);
+static void merge_results(Front *front, const Branch *branch) {
+    Object *results[2];
+    for (int arm = 0; arm < 2; arm++)
         results[arm] = *hidden_slot(front, branch->after[arm], SLOT_RESULT);
-    }
     if (!results[0] && !results[1])
         return;
     /* Where a path runs off the end, Triton leaves the value undefined. Here it is zero. */
@@ -123,24 +120,46 @@ static void merge_returns(Front *front, const Branch *branch) {
                "the function returns %s on one path and %s on another", spell(front, results[0]),
                spell(front, results[1]));
     *hidden_slot(front, branch->before, SLOT_RESULT) = outcome;
-    *hidden_slot(front, branch->before, SLOT_RETURNED) = flags[0] == make_bool(true) && !results[1]
-                                                             ? make_tensor(front, operand(branch->inst, 0))
-                                                             : merge(front, branch, flags[0], flags[1]);
+}
+
+static Object *merge_flag(Front *front, const Branch *branch, Object *a, Object *b) {
+    if (a == b)
+        return a;
+    if (a == make_bool(true) && !b)
+        return make_tensor(front, operand(branch->inst, 0));
+    return merge(front, branch, a ? a : make_bool(false), b ? b : make_bool(false));
+}
+
+/* Flags that were set together stay one object, so that an arm that knows one knows the other. */
+static void merge_flags(Front *front, const Branch *branch) {
+    Object **a = hidden_slot(front, branch->after[0], 0), **b = hidden_slot(front, branch->after[1], 0);
+    Object **merged = hidden_slot(front, branch->before, 0);
+    for (int flag = SLOT_RETURNED; flag < HIDDEN_SLOTS; flag++) {
+        bool repeats = flag > SLOT_RETURNED && a[flag] == a[flag - 1] && b[flag] == b[flag - 1];
+        merged[flag] = repeats ? merged[flag - 1] : merge_flag(front, branch, a[flag], b[flag]);
+    }
+}
+
+/* Whether nothing will look at the value that this arm leaves in a slot. */
+static bool is_dead(Front *front, Object **arm, int slot) {
+    LoopScope *loop = front->frame->loop;
+    if (*hidden_slot(front, arm, SLOT_RETURNED) == make_bool(true))
+        return true;
+    if (*hidden_slot(front, arm, SLOT_LEFT_BODY) != make_bool(true) || is_bound(loop->entry[slot]))
+        return false;
+    return loop->drops_names = true;
 }
 
 static void merge_arms(Front *front, const Branch *branch) {
-    bool returned[2];
-    for (int arm = 0; arm < 2; arm++)
-        returned[arm] = *hidden_slot(front, branch->after[arm], SLOT_RETURNED) == make_bool(true);
-    merge_returns(front, branch);
-    if (returned[0] && returned[1])
-        return;
+    merge_results(front, branch);
+    merge_flags(front, branch);
     for (int slot = 0; slot < front->frame->callable->definition->names.count; slot++) {
-        Object *survivor = branch->after[returned[0]][slot];
-        if (!returned[0] && !returned[1])
+        bool dead[] = {is_dead(front, branch->after[0], slot), is_dead(front, branch->after[1], slot)};
+        Object *survivor = branch->after[dead[0]][slot];
+        if (!dead[0] && !dead[1])
             branch->before[slot] = merge_variable(front, branch, slot);
-        else if (survivor != branch->before[slot])
-            branch->before[slot] = merge_one_sided(front, branch, returned[0], survivor);
+        else if (dead[0] != dead[1] && survivor != branch->before[slot])
+            branch->before[slot] = merge_one_sided(front, branch, dead[0], survivor);
     }
 }
 
@@ -152,15 +171,18 @@ void lower_if(Front *front, const Node *node, Value *condition, const Node *then
     merge_arms(front, &branch);
 }
 
-void lower_unless_returned(Front *front, const Node *rest) {
+void lower_unless_left(Front *front, const Node *rest) {
     point_at(front, rest);
-    Branch branch = open_branch(front, (*hidden_slot(front, front->frame->variables, SLOT_RETURNED))->value);
+    Object *has_left = *hidden_slot(front, front->frame->variables, SLOT_LEFT_BODY);
+    Branch branch = open_branch(front, has_left->value);
     open_arm(front, &branch);
-    *hidden_slot(front, front->frame->variables, SLOT_RETURNED) = make_bool(true);
+    for (int flag = SLOT_RETURNED; flag < HIDDEN_SLOTS; flag++)
+        if (*hidden_slot(front, front->frame->variables, flag) == has_left)
+            *hidden_slot(front, front->frame->variables, flag) = make_bool(true);
     close_arm(front, &branch);
     open_arm(front, &branch);
-    *hidden_slot(front, front->frame->variables, SLOT_RETURNED) = NULL;
-    *hidden_slot(front, front->frame->variables, SLOT_RESULT) = NULL;
+    for (int slot = 0; slot < HIDDEN_SLOTS; slot++)
+        *hidden_slot(front, front->frame->variables, slot) = NULL;
     run_block(front, rest);
     close_arm(front, &branch);
     merge_arms(front, &branch);

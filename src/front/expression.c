@@ -150,6 +150,24 @@ static Object *evaluate_operator(Front *front, const Node *node) {
     return b ? apply_binary(front, node->op, a, b) : apply_unary(front, node->op, a);
 }
 
+/* `a < b < c` is `a < b and b < c`, with `b` evaluated once. */
+static Object *evaluate_comparison(Front *front, const Node *node) {
+    Object *left = evaluate(front, node->a), *outcome = make_bool(true);
+    for (const Node *link = node->b; link; link = link->next) {
+        Object *right = evaluate(front, link->a);
+        point_at(front, link);
+        Object *holds = apply_binary(front, link->op, left, right);
+        if (link->is_negated)
+            holds = apply_unary(front, OPERATOR_NOT, holds);
+        if (is_tensor(holds))
+            outcome = is_tensor(outcome) ? apply_binary(front, OPERATOR_AND, outcome, holds) : holds;
+        else if (!truth_of(front, holds))
+            return is_tensor(outcome) ? apply_binary(front, OPERATOR_AND, outcome, holds) : holds;
+        left = right;
+    }
+    return outcome;
+}
+
 static Object *evaluate_conditional(Front *front, const Node *node) {
     Object *condition = evaluate(front, node->a);
     point_at(front, node->a);
@@ -185,6 +203,7 @@ static Object *evaluate_node(Front *front, const Node *node) {
     case NODE_CALL: return evaluate_call(front, node);
     case NODE_UNARY:
     case NODE_BINARY: return evaluate_operator(front, node);
+    case NODE_COMPARISON: return evaluate_comparison(front, node);
     case NODE_CONDITIONAL: return evaluate_conditional(front, node);
     case NODE_ATTRIBUTE: {
         Object *subject = evaluate(front, node->a);

@@ -14,18 +14,18 @@ typedef struct {
     int operand_start, parameter_start; /* Where the carried values begin. */
 } Loop;
 
-static void mark_targets(Loop *loop, const Node *target) {
+static void mark_targets(bool *marks, const Node *target) {
     for (; target; target = target->next)
         if (target->kind == NODE_NAME)
-            loop->is_carried[target->slot] = true;
+            marks[target->slot] = true;
         else if (target->kind == NODE_TUPLE)
-            mark_targets(loop, target->a);
+            mark_targets(marks, target->a);
 }
 
 static void mark_assigned(Loop *loop, const Node *statement) {
     for (; statement; statement = statement->next) {
         if ((statement->kind == NODE_ASSIGN && !statement->is_constexpr) || statement->kind == NODE_FOR)
-            mark_targets(loop, statement->a);
+            mark_targets(loop->is_carried, statement->a);
         if (statement->kind == NODE_IF)
             mark_assigned(loop, statement->b);
         mark_assigned(loop, statement->c);
@@ -158,6 +158,15 @@ static bool undo_for_constants(Front *front, const Loop *loop) {
     return true;
 }
 
+/* What a name holds once the loop that it was born in has ended. */
+static Object *lost_with_loop(Front *front, Span loop) {
+    return make_text(front, OBJECT_UNBOUND,
+                     format(front->compiler,
+                            "it belongs to the loop on line %d; to keep a value, assign it to a variable "
+                            "that exists before the loop",
+                            span_line(loop)));
+}
+
 /* Returns false if the loop must be lowered again. */
 static bool close_loop(Front *front, const Loop *loop) {
     if (undo_for_constants(front, loop))
@@ -172,12 +181,7 @@ static bool close_loop(Front *front, const Loop *loop) {
                    "'%s' is %s before this loop but %s at the end of its body", slot_name(front, slot),
                    spell(front, before[slot]), spell(front, after[slot]));
     Value **outcomes = close_channels(front, loop, yields).items;
-    Object *lost =
-        make_text(front, OBJECT_UNBOUND,
-                  format(front->compiler,
-                         "it belongs to the loop on line %d; to keep a value, assign it to a variable "
-                         "that exists before the loop",
-                         span_line(loop->inst->span)));
+    Object *lost = lost_with_loop(front, loop->inst->span);
     for (int slot = 0; slot < loop->slot_count; slot++) {
         bool survives =
             loop->is_carried[slot] ? is_bound(after[slot]) : is_unchanged(before[slot], after[slot]);
@@ -189,6 +193,7 @@ static bool close_loop(Front *front, const Loop *loop) {
     front->frame->variables = before;
     front->frame->loop_depth--;
     front->builder = loop->outside;
+    add_exits(front, loop->inst, after);
     return true;
 }
 
@@ -216,19 +221,56 @@ static bool unrolls(const Front *front, Object *iterable) {
            is_integer(iterable->items[1]) && is_integer(iterable->items[2]);
 }
 
-static bool has_returned(const Front *front) {
-    return *hidden_slot(front, front->frame->variables, SLOT_RETURNED) == make_bool(true);
+/* For the loop `node`, as the variables stand before it. Its own variables do not count as bound. */
+static LoopScope open_scope(Front *front, const Node *node) {
+    int count = front->frame->callable->definition->names.count;
+    LoopScope scope = {copy_variables(front, front->frame->variables)};
+    bool *is_target = NEW_ARRAY(front->compiler, bool, count);
+    mark_targets(is_target, node->kind == NODE_FOR ? node->a : NULL);
+    for (int slot = 0; slot < count; slot++)
+        scope.entry[slot] = is_target[slot] ? NULL : scope.entry[slot];
+    return scope;
+}
+
+static void run_body(Front *front, const Node *node, LoopScope *scope) {
+    LoopScope *outer = front->frame->loop;
+    front->frame->loop = scope;
+    run_block(front, node->c);
+    front->frame->loop = outer;
+}
+
+/* One copy of an unrolled body. Returns false if the loop is sure to end with it. */
+static bool run_unrolled(Front *front, const Node *node, LoopScope *scope) {
+    run_body(front, node, scope);
+    Object **variables = front->frame->variables, **hidden = hidden_slot(front, variables, 0);
+    hidden[SLOT_LEFT_BODY] = hidden[SLOT_LEFT_LOOP];
+    if (scope->drops_names) {
+        point_at(front, node);
+        Object *lost = lost_with_loop(front, front->builder.span);
+        for (int slot = 0; slot < front->frame->callable->definition->names.count; slot++)
+            if (is_bound(variables[slot]) && !is_bound(scope->entry[slot]))
+                variables[slot] = lost;
+    }
+    return hidden[SLOT_LEFT_LOOP] != make_bool(true);
+}
+
+static void close_unrolled(Front *front) {
+    Object **hidden = hidden_slot(front, front->frame->variables, 0);
+    hidden[SLOT_LEFT_BODY] = hidden[SLOT_LEFT_LOOP] = hidden[SLOT_RETURNED];
 }
 
 void lower_for(Front *front, const Node *node) {
     Object *iterable = evaluate(front, node->b);
     point_at(front, node->b);
+    LoopScope scope = open_scope(front, node);
     if (unrolls(front, iterable)) {
         Objects items = items_of(front, iterable);
-        for (int i = 0; i < items.count && !has_returned(front); i++) {
+        for (int i = 0; i < items.count; i++) {
             assign(front, node->a, items.items[i]);
-            run_block(front, node->c);
+            if (!run_unrolled(front, node, &scope))
+                break;
         }
+        close_unrolled(front);
         return;
     }
     Value *bounds[3];
@@ -244,14 +286,16 @@ void lower_for(Front *front, const Node *node) {
         Value *index = add_parameter(front->builder.function, body, bounds[0]->type);
         enter_block(front, &loop, body);
         assign(front, node->a, make_tensor(front, index));
-        run_block(front, node->c);
+        run_body(front, node, &scope);
     } while (!close_loop(front, &loop));
 }
 
 void lower_while(Front *front, const Node *node) {
+    LoopScope scope = open_scope(front, node);
     if (front->frame->keeps_constants) {
-        while (!has_returned(front) && truth_of(front, evaluate(front, node->a)))
-            run_block(front, node->c);
+        for (bool goes_on = true; goes_on && truth_of(front, evaluate(front, node->a));)
+            goes_on = run_unrolled(front, node, &scope);
+        close_unrolled(front);
         return;
     }
     point_at(front, node);
@@ -264,6 +308,6 @@ void lower_while(Front *front, const Node *node) {
         Value *condition = to_condition(front, test);
         build_inst(&front->builder, OP_YIELD, 1, &condition);
         enter_block(front, &loop, add_block(front->builder.function, loop.inst));
-        run_block(front, node->c);
+        run_body(front, node, &scope);
     } while (!close_loop(front, &loop));
 }

@@ -22,8 +22,15 @@ struct Callable {
     Object **globals; /* Those met so far, by slot. */
 };
 
-/* Beyond a function's own slots: what it has returned, and whether it has (NULL, True or a run-time i1). */
-enum { SLOT_RESULT, SLOT_RETURNED, HIDDEN_SLOTS };
+/* Beyond a function's own slots: what it has returned, then three flags, each NULL, True or a run-time i1.
+ * `continue` sets the last of them, `break` the last two, and `return` all three. */
+enum { SLOT_RESULT, SLOT_RETURNED, SLOT_LEFT_LOOP, SLOT_LEFT_BODY, HIDDEN_SLOTS };
+
+/* The innermost loop, unrolled or not, as `break` and `continue` see it. */
+typedef struct {
+    Object **entry;   /* The variables on the way in. Only those bound here matter to a path that leaves. */
+    bool drops_names; /* Whether the others have lost their values on some such path. */
+} LoopScope;
 
 /* One inlined call. */
 typedef struct {
@@ -31,6 +38,7 @@ typedef struct {
     Object **variables; /* By slot; NULL until assigned. */
     const Span *call;   /* NULL in the kernel itself. */
     int loop_depth;     /* Of run-time loops. */
+    LoopScope *loop;
     /* In the prelude and in constexpr functions, assigning or returning a number leaves it a constexpr, loops
      * over constexprs run at compile time, and `assert` is checked. */
     bool keeps_constants;
@@ -104,11 +112,17 @@ void build_assertion(Front *front, Object *condition, Object *message);
 
 /* `if condition: then... else: otherwise...`; errors in merging point at `node`. */
 void lower_if(Front *front, const Node *node, Value *condition, const Node *then, const Node *otherwise);
-/* Runs `rest` only where the function has not yet returned. */
-void lower_unless_returned(Front *front, const Node *rest);
+/* Runs `rest` only where no `return`, `break` or `continue` has skipped it. */
+void lower_unless_left(Front *front, const Node *rest);
 Object *lower_conditional(Front *front, const Node *node, Value *condition);
 void lower_for(Front *front, const Node *node);
 void lower_while(Front *front, const Node *node);
+
+/* exits.c */
+
+/* Makes a finished FOR or WHILE obey the flags in `body`, the variables at the end of its body, and sets
+ * those of the current variables to match. */
+void add_exits(Front *front, Inst *loop, Object **body);
 
 /* call.c */
 

@@ -229,34 +229,39 @@ static Node *parse_unary(Parser *parser) {
     return make_operation(parser, op, start, parse_binary(parser, precedence), NULL);
 }
 
-/* `a < b < c` becomes `a < b and b < c`, which is the same as long as `b` calls nothing. */
-static Node *chain_comparison(Parser *parser, Node *earlier, Node *middle, Node *later) {
-    if (middle->kind == NODE_NAME || middle->kind == NODE_ATTRIBUTE || middle->kind == NODE_INTEGER)
-        return make_operation(parser, OPERATOR_BOTH, earlier->offset, earlier, later);
-    return make_unsupported(parser, earlier->offset, "this chained comparison is not supported",
-                            "write (a < b) & (b < c)");
+/* OPERATOR_COUNT unless an operator that binds at least this tightly comes next. */
+static Operator peek_infix(const Parser *parser, int precedence) {
+    Operator op = at(parser, "not") ? OPERATOR_IN : peek_operator(parser);
+    bool binds = op != OPERATOR_COUNT && op != OPERATOR_INVERT && operator_info[op].precedence >= precedence;
+    return binds ? op : OPERATOR_COUNT;
+}
+
+static Node *parse_comparison(Parser *parser, uint32_t start, Node *first) {
+    int precedence = operator_info[OPERATOR_EQ].precedence;
+    NodeList links = {0};
+    for (Operator op; (op = peek_infix(parser, precedence)) != OPERATOR_COUNT;) {
+        bool is_negated = consume(parser, "not");
+        expect(parser, operator_info[op].text);
+        is_negated |= op == OPERATOR_IS && consume(parser, "not");
+        add_node(&links, make_node(parser, NODE_LINK, start, parse_binary(parser, precedence + 1), NULL));
+        links.last->op = op;
+        links.last->is_negated = is_negated;
+    }
+    return make_node(parser, NODE_COMPARISON, start, first, links.first);
 }
 
 static Node *parse_binary(Parser *parser, int precedence) {
     descend(parser);
     uint32_t start = here(parser);
-    Node *left = parse_unary(parser), *compared = NULL;
-    for (;;) {
-        bool negated = at(parser, "not");
-        Operator op = negated ? OPERATOR_IN : peek_operator(parser);
-        if (op == OPERATOR_COUNT || op == OPERATOR_INVERT || operator_info[op].precedence < precedence)
-            break;
+    Node *left = parse_unary(parser);
+    for (Operator op; (op = peek_infix(parser, precedence)) != OPERATOR_COUNT;) {
+        if (operator_info[op].precedence == operator_info[OPERATOR_EQ].precedence) {
+            left = parse_comparison(parser, start, left);
+            continue;
+        }
         advance(parser);
-        if (negated)
-            expect(parser, "in");
-        negated |= op == OPERATOR_IS && consume(parser, "not");
-        bool compares = operator_info[op].precedence == operator_info[OPERATOR_EQ].precedence;
         Node *right = parse_binary(parser, operator_info[op].precedence + (op != OPERATOR_POWER));
-        Node *node = make_operation(parser, op, start, compares && compared ? compared : left, right);
-        if (negated)
-            node = make_operation(parser, OPERATOR_NOT, start, node, NULL);
-        left = compares && compared ? chain_comparison(parser, left, compared, node) : node;
-        compared = compares ? right : NULL;
+        left = make_operation(parser, op, start, left, right);
     }
     parser->depth--;
     return left;

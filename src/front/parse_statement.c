@@ -125,14 +125,13 @@ static Node *parse_assignment(Parser *parser) {
 }
 
 static void refuse_foreign_keywords(const Parser *parser) {
-    static const char *const keywords[] = {"break", "continue", "class",  "with",     "raise", "del",
-                                           "yield", "await",    "global", "nonlocal", "async"};
+    static const char *const keywords[] = {"class", "with",   "raise",    "del",  "yield",
+                                           "await", "global", "nonlocal", "async"};
     for (int i = 0; i < COUNT_OF(keywords); i++)
         if (at(parser, keywords[i]))
             fail_parsing(parser,
                          format(parser->lexer.compiler, "`%s` is not supported in a kernel", keywords[i]),
-                         i < 2 ? "put the rest of the body under an `if`, or use `while` with a flag"
-                               : "do this in the host's code, outside the kernel");
+                         "do this in the host's code, outside the kernel");
 }
 
 static Node *parse_small_statement(Parser *parser) {
@@ -140,6 +139,10 @@ static Node *parse_small_statement(Parser *parser) {
     refuse_foreign_keywords(parser);
     if (consume(parser, "pass") || consume(parser, "..."))
         return make_node(parser, NODE_PASS, start, NULL, NULL);
+    if (consume(parser, "break"))
+        return make_node(parser, NODE_BREAK, start, NULL, NULL);
+    if (consume(parser, "continue"))
+        return make_node(parser, NODE_CONTINUE, start, NULL, NULL);
     if (consume(parser, "return")) {
         Node *value = at_line_end(parser) || at(parser, ";") ? NULL : parse_expressions(parser);
         return make_node(parser, NODE_RETURN, start, value, NULL);

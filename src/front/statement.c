@@ -87,17 +87,28 @@ static void run_expression(Front *front, const Node *node) {
         *variable = outcome;
 }
 
+/* Sets one of the hidden flags, and those that follow from it. */
+static void leave(Front *front, int first_flag) {
+    for (int flag = first_flag; flag < HIDDEN_SLOTS; flag++)
+        *hidden_slot(front, front->frame->variables, flag) = make_bool(true);
+}
+
+static void run_jump(Front *front, const Node *node) {
+    point_at(front, node);
+    if (!front->frame->loop)
+        reject(front, "use `return` to leave the function", "`%s` is outside any loop",
+               node->kind == NODE_BREAK ? "break" : "continue");
+    leave(front, node->kind == NODE_BREAK ? SLOT_LEFT_LOOP : SLOT_LEFT_BODY);
+}
+
 static void run_return(Front *front, const Node *node) {
     Object *value = node->a                  ? evaluate(front, node->a)
                     : node->kind == NODE_END ? &implicit_none
                                              : &none_object;
     Frame *frame = front->frame;
     point_at(front, node);
-    if (frame->loop_depth)
-        reject(front, "set a flag and test it after the loop",
-               "`return` inside a run-time loop is not supported");
     *hidden_slot(front, frame->variables, SLOT_RESULT) = frame->keeps_constants ? value : decay(front, value);
-    *hidden_slot(front, frame->variables, SLOT_RETURNED) = make_bool(true);
+    leave(front, SLOT_RETURNED);
 }
 
 /* In a kernel this is a device assertion, which counts only in debug mode. The prelude uses it for its
@@ -118,10 +129,11 @@ static void run_assert(Front *front, const Node *node) {
            spell(front, has_hint ? message->items[0] : message));
 }
 
-static bool ends_in_return(const Node *statement) {
+static bool ends_in_exit(const Node *statement) {
     while (statement->next)
         statement = statement->next;
-    return statement->kind == NODE_RETURN;
+    return statement->kind == NODE_RETURN || statement->kind == NODE_BREAK ||
+           statement->kind == NODE_CONTINUE;
 }
 
 /* Returns the statement to go on with. */
@@ -132,7 +144,7 @@ static const Node *run_if(Front *front, const Node *node) {
         run_block(front, truth_of(front, condition) ? node->b : node->c);
         return node->next;
     }
-    bool guards_rest = !node->c && ends_in_return(node->b);
+    bool guards_rest = !node->c && ends_in_exit(node->b);
     lower_if(front, node, to_condition(front, condition), node->b, guards_rest ? node->next : node->c);
     return guards_rest ? NULL : node->next;
 }
@@ -142,6 +154,8 @@ static const Node *run_statement(Front *front, const Node *node) {
     case NODE_PASS: break;
     case NODE_EXPRESSION: run_expression(front, node->a); break;
     case NODE_ASSIGN: run_assignment(front, node); break;
+    case NODE_BREAK:
+    case NODE_CONTINUE: run_jump(front, node); break;
     case NODE_END:
     case NODE_RETURN: run_return(front, node); break;
     case NODE_ASSERT: run_assert(front, node); break;
@@ -161,13 +175,13 @@ static const Node *run_statement(Front *front, const Node *node) {
 
 void run_block(Front *front, const Node *first) {
     for (const Node *node = first; node;) {
-        Object *returned = *hidden_slot(front, front->frame->variables, SLOT_RETURNED);
-        if (returned && !is_tensor(returned))
+        Object *has_left = *hidden_slot(front, front->frame->variables, SLOT_LEFT_BODY);
+        if (has_left && !is_tensor(has_left))
             return;
         enter(front, node);
-        if (returned)
-            lower_unless_returned(front, node);
-        node = returned ? NULL : run_statement(front, node);
+        if (has_left)
+            lower_unless_left(front, node);
+        node = has_left ? NULL : run_statement(front, node);
         front->depth--;
     }
 }

@@ -72,10 +72,14 @@ typedef enum {
     NODE_KEYWORD,       /* text=a */
     NODE_UNARY,         /* op a */
     NODE_BINARY,        /* a op b */
+    NODE_COMPARISON,    /* a b..., where each of b is a link */
+    NODE_LINK,          /* op a; is_negated */
     NODE_CONDITIONAL,   /* b if a else c */
     NODE_NAMED,         /* a := b */
 
     NODE_PASS,
+    NODE_BREAK,
+    NODE_CONTINUE,
     NODE_EXPRESSION, /* a */
     NODE_ASSIGN,     /* a... = b; is_constexpr. `x += y` is written out as `x = x + y` */
     NODE_RETURN,     /* return a, which is optional */
@@ -94,7 +98,7 @@ typedef struct Node {
     Operator op;
     uint32_t offset, length;
     int slot; /* Numbers the distinct names of one definition or module from 0. */
-    bool is_constexpr;
+    bool is_constexpr, is_negated;
     struct Node *a, *b, *c, *next;
     union {
         const char *text;

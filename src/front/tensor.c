@@ -320,8 +320,11 @@ Object *apply_unary(Front *front, Operator op, Object *a) {
     Type element = element_type(value->type);
     if (op == OPERATOR_ADD)
         return a;
-    if (op == OPERATOR_SUB)
-        return make_tensor(front, combine(front, OP_SUB, build_constant(&front->builder, element, 0), value));
+    if (op == OPERATOR_SUB) { /* Only -0.0 gives a zero the other sign. */
+        uint64_t zero = is_float(element.dtype) ? encode_float(element.dtype, -0.0) : 0;
+        return make_tensor(front,
+                           combine(front, OP_SUB, build_constant(&front->builder, element, zero), value));
+    }
     if (op == OPERATOR_NOT ? element.dtype != I1 : is_float(element.dtype))
         reject(front, op == OPERATOR_NOT ? "compare it: x == 0" : NULL, "`%s` cannot take %s",
                operator_info[op].text, describe(front, a));

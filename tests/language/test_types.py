@@ -95,9 +95,8 @@ def test_extremes_skip_nan_unless_asked(device):
     check(device, "tl.clamp(a, 1.5, 2.5)", float32([1.5, 1.5, 1.5, 2.5]), a=a)
 
 
-def test_negation_subtracts_from_zero(device):
-    assert not np.signbit(run(device, "-x", float32([0]), x=float32([0])))
-    assert not np.signbit(run(device, "-0.0", float32(0)))
+def test_negation_flips_the_sign_of_a_zero(device):
+    assert np.signbit(run(device, "-x", float32([0, 0]), x=float32([0, -0.0]))).tolist() == [True, False]
 
 
 def test_where_discards_an_infinity(device):
