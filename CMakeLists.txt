@@ -89,6 +89,8 @@ if(NOT SKBUILD)
   add_executable(eft_demo examples/demo.c)
   target_compile_definitions(eft_demo PRIVATE DEMO_KERNELS="${PROJECT_SOURCE_DIR}/examples/kernels.py")
   target_link_libraries(eft_demo PRIVATE eft_shared m)
+  add_executable(eft_mamba2 examples/mamba2.c)
+  target_link_libraries(eft_mamba2 PRIVATE eft_shared m)
 endif()
 
 if(EFT_TESTS)

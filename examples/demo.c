@@ -1,4 +1,4 @@
-/* Compiles the kernels of kernels.py, runs them, and checks them against double precision.
+/* Runs the kernels of kernels.py and the two built-in scans, and checks them against double precision.
  *
  *     eft_demo [DEVICE]        cpu, cuda or cuda:N; the best device by default
  */
@@ -14,7 +14,8 @@
 enum { MAX_INPUTS = 3, MAX_ARGUMENTS = 8 };
 enum { COUNT = 1 << 22, ROWS = 2048, COLUMNS = 1000, SIZE = 500, HEADS = 8, LENGTH = 512, WIDTH = 64 };
 
-/* A kernel takes its inputs, then an fp32 output of the same size as each, then `numbers`. */
+/* A kernel takes its inputs, then an fp32 output of the same size as each, then `numbers`. A scan is built
+ * in, and has no name. */
 typedef struct {
     const char *title, *name, *signature;
     uint32_t grid[3];
@@ -69,6 +70,34 @@ static void attention(float *const *inputs, double *out) {
     }
 }
 
+enum { X, DT, A, B, C, SCAN_INPUTS };
+
+/* Adds one direction of the recurrence to `out`, a token at a time. */
+static void recur(float *const *inputs, double *out, int first, int stride) {
+    for (int head = 0; head < HEADS; head++) {
+        double state[WIDTH][WIDTH] = {{0}};
+        for (int token = first; token >= 0 && token < LENGTH; token += stride) {
+            int row = token * HEADS + head;
+            double dt = log1p(exp((double)inputs[DT][row])), decay = exp(dt * inputs[A][head]);
+            for (int i = 0; i < WIDTH; i++)
+                for (int j = 0; j < WIDTH; j++) {
+                    state[i][j] =
+                        decay * state[i][j] + dt * inputs[X][row * WIDTH + i] * inputs[B][token * WIDTH + j];
+                    out[row * WIDTH + i] += state[i][j] * inputs[C][token * WIDTH + j];
+                }
+        }
+    }
+}
+
+static void mamba(float *const *inputs, double *out) {
+    recur(inputs, out, 0, 1);
+}
+
+static void bimamba(float *const *inputs, double *out) {
+    recur(inputs, out, 0, 1);
+    recur(inputs, out, LENGTH - 1, -1);
+}
+
 /* clang-format off */
 static const Demo demos[] = {
     {"add, 4M", "add", "*fp32:16,*fp32:16,*fp32:16,i32:16,1024",
@@ -88,6 +117,10 @@ static const Demo demos[] = {
      .has_half_inputs = true, .number_count = 2, .numbers = {{.integer = LENGTH}, {.real = 0.125}},
      .reference = attention, .tolerance = 1e-3, .work = 4.0 * HEADS * LENGTH * LENGTH * WIDTH,
      .unit = "GFLOP/s"},
+    {"Mamba2, 8 x 512 x 64", .elements = HEADS * LENGTH * WIDTH,
+     .reference = mamba, .tolerance = 3e-3, .work = 4.0 * HEADS * LENGTH * WIDTH * WIDTH, .unit = "GFLOP/s"},
+    {"Bi-Mamba2, 8 x 512 x 64", .elements = HEADS * LENGTH * WIDTH,
+     .reference = bimamba, .tolerance = 3e-3, .work = 8.0 * HEADS * LENGTH * WIDTH * WIDTH, .unit = "GFLOP/s"},
 };
 /* clang-format on */
 
@@ -159,6 +192,13 @@ static double measure_error(const Demo *demo, eft_device *device, float *const *
     return sqrt(error / norm);
 }
 
+static bool report(const Demo *demo, double compile_milliseconds, double milliseconds, double error) {
+    bool is_right = error <= demo->tolerance;
+    printf("%-24s %7.1f ms %9.3f ms %9.1f %-7s %8.1e  %s\n", demo->title, compile_milliseconds, milliseconds,
+           demo->work / milliseconds / 1e6, demo->unit, error, is_right ? "ok" : "WRONG");
+    return is_right;
+}
+
 static bool run_demo(const Demo *demo, eft_device *device, const char *source) {
     float *inputs[MAX_INPUTS];
     void *arrays[MAX_INPUTS + 1];
@@ -184,15 +224,62 @@ static bool run_demo(const Demo *demo, eft_device *device, const char *source) {
     if (repeats > 1)
         check(eft_time(kernel, NULL, demo->grid, arguments, count, repeats, &milliseconds));
 
-    bool is_right = error <= demo->tolerance;
-    printf("%-24s %7.1f ms %9.3f ms %9.1f %-7s %8.1e  %s\n", demo->title, compile_milliseconds, milliseconds,
-           demo->work / milliseconds / 1e6, demo->unit, error, is_right ? "ok" : "WRONG");
     eft_kernel_free(kernel);
     for (int i = 0; i <= demo->input_count; i++)
         eft_free(device, arrays[i]);
     for (int i = 0; i < demo->input_count; i++)
         free(inputs[i]);
-    return is_right;
+    return report(demo, compile_milliseconds, milliseconds, error);
+}
+
+/* The mean wall time of as many calls as take about a tenth of a second. */
+static double time_scan(eft_call *call, const eft_chunk_scan_arguments *arguments) {
+    double start = now_in_milliseconds();
+    int count = 0;
+    for (; count < 25 && now_in_milliseconds() < start + 100; count++)
+        check(eft_chunk_scan(call, arguments));
+    check(eft_synchronize(call->device));
+    return (now_in_milliseconds() - start) / count;
+}
+
+static bool run_scan(const Demo *demo, eft_device *device) {
+    eft_chunk_scan_arguments arguments = {.inputs.dt_softplus = 1,
+                                          .inputs.is_bidirectional = demo->reference == bimamba};
+    eft_scan_inputs *in = &arguments.inputs;
+    in->x = eft_dense(NULL, EFT_FLOAT16, 4, (int64_t[]){1, LENGTH, HEADS, WIDTH});
+    in->B = in->C = eft_dense(NULL, EFT_FLOAT16, 4, (int64_t[]){1, LENGTH, 1, WIDTH});
+    in->dt = eft_dense(NULL, EFT_FLOAT32, 3, in->x.shape);
+    in->A = eft_dense(NULL, EFT_FLOAT32, 1, (int64_t[]){HEADS});
+    eft_tensor *tensors[SCAN_INPUTS] = {
+        [X] = &in->x, [DT] = &in->dt, [A] = &in->A, [B] = &in->B, [C] = &in->C};
+    float *inputs[SCAN_INPUTS];
+    for (int i = 0; i < SCAN_INPUTS; i++) {
+        size_t count = (size_t)(tensors[i]->shape[0] * tensors[i]->strides[0]);
+        inputs[i] = random_numbers(count);
+        for (size_t head = 0; i == A && head < count; head++)
+            inputs[A][head] = -fabsf(inputs[A][head]) / 16; /* Slow decays, so that states reach far. */
+        tensors[i]->data = upload(device, inputs[i], count, tensors[i]->dtype == EFT_FLOAT16);
+    }
+    arguments.y = eft_dense(NULL, EFT_FLOAT32, 4, in->x.shape);
+    check(eft_allocate(device, demo->elements * sizeof(float), &arguments.y.data));
+
+    eft_call call = {device, .is_rehearsal = 1};
+    double start = now_in_milliseconds();
+    check(eft_chunk_scan(&call, &arguments));
+    double compile_milliseconds = now_in_milliseconds() - start;
+    call = (eft_call){device, .workspace_bytes = call.workspace_needed};
+    check(eft_allocate(device, call.workspace_bytes, &call.workspace));
+    check(eft_chunk_scan(&call, &arguments));
+    double error = measure_error(demo, device, inputs, arguments.y.data),
+           milliseconds = time_scan(&call, &arguments);
+
+    eft_free(device, call.workspace);
+    eft_free(device, arguments.y.data);
+    for (int i = 0; i < SCAN_INPUTS; i++) {
+        eft_free(device, tensors[i]->data);
+        free(inputs[i]);
+    }
+    return report(demo, compile_milliseconds, milliseconds, error);
 }
 
 int main(int argc, char **argv) {
@@ -207,6 +294,6 @@ int main(int argc, char **argv) {
            "compile", "run", "speed", "error");
     bool is_right = true;
     for (size_t i = 0; i < sizeof demos / sizeof demos[0]; i++)
-        is_right &= run_demo(&demos[i], device, source);
+        is_right &= demos[i].name ? run_demo(&demos[i], device, source) : run_scan(&demos[i], device);
     return is_right ? EXIT_SUCCESS : EXIT_FAILURE;
 }

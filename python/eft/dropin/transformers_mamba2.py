@@ -34,7 +34,9 @@ def route(module: types.ModuleType) -> None:
         if "apply_mask_to_padding_states" in names:
             _route_kernel_method(module.Mamba2Mixer)
         else:  # Before this function came, the method forgot the convolution's state after a prompt.
-            warnings.warn("eft.accelerate() needs transformers 4.48 or newer, and leaves this one alone", stacklevel=1)
+            warnings.warn(
+                "eft.accelerate() needs transformers 4.48 or newer, and leaves this one alone", stacklevel=1
+            )
 
 
 def _route_kernel_method(mixer: Any) -> None:
