@@ -8,7 +8,7 @@ C_FILES = $(shell find include src python tests examples -name '*.[ch]')
 MAKEFLAGS += --no-print-directory
 
 .NOTPARALLEL:
-.PHONY: demo build test test-c test-python lint bench clean
+.PHONY: demo build test test-c test-threads test-aarch64 test-python lint bench wheel clean
 
 demo:
 	cmake -S . -B build-demo --log-level=WARNING
@@ -21,12 +21,24 @@ build: build/compile_commands.json
 
 # The tests of the command then run its sanitised build.
 test: export EFT_TEST_PROGRAM = build-sanitize/bin/eft
-test: test-c test-python
+test: test-c test-threads test-python
 
 test-c:
 	cmake -S . -B build-sanitize -DEFT_TESTS=ON -DEFT_SANITIZE=ON -DCMAKE_BUILD_TYPE=Debug
 	cmake --build build-sanitize --parallel $(JOBS)
 	cd build-sanitize && ctest --output-on-failure
+
+# ThreadSanitizer, on the examples and the tests of threads. Its older versions need addresses not to be random.
+test-threads:
+	cmake -S . -B build-threads -DEFT_TESTS=ON -DEFT_SANITIZE=thread -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS_DEBUG=-g1
+	cmake --build build-threads --parallel $(JOBS) --target eft_tests eft_shared eft_static eft_program
+	cd build-threads && $$(setarch -R true && echo setarch -R) ctest --output-on-failure -R 'examples|threads'
+
+# Not part of `test`. cmake/aarch64.cmake lists what it needs.
+test-aarch64:
+	cmake -S . -B build-aarch64 -DEFT_TESTS=ON -DCMAKE_TOOLCHAIN_FILE=cmake/aarch64.cmake
+	cmake --build build-aarch64 --parallel $(JOBS) --target eft_tests gpusim_selftest
+	cd build-aarch64 && ctest --output-on-failure
 
 # Each worker holds a copy of torch, so there are at most eight, and they leave no core for its threads.
 test-python: export OMP_NUM_THREADS = 1
@@ -44,8 +56,21 @@ lint: build .venv/lint-packages
 bench: build .venv/test-packages
 	PYTHONPATH=python $(BIN)/python bench/run.py $(BENCH_ARGS)
 
+# A wheel for $(PYTHON) in dist/ that runs on glibc 2.28 and newer. zig is a clang that can link for any glibc.
+wheel: MACHINE = $(shell uname -m)
+wheel:
+	rm -rf build-wheel
+	$(PYTHON) -m venv build-wheel
+	build-wheel/bin/pip install --quiet ziglang==0.15.2 auditwheel patchelf
+	printf '#!/bin/sh\nexec "%s" -m ziglang cc -target $(MACHINE)-linux-gnu.2.28 -g0 "$$@"\n' \
+		"$(CURDIR)/build-wheel/bin/python" >build-wheel/cc
+	chmod +x build-wheel/cc
+	CC="$(CURDIR)/build-wheel/cc" build-wheel/bin/pip wheel --wheel-dir build-wheel .
+	PATH="$(CURDIR)/build-wheel/bin:$$PATH" auditwheel repair --plat manylinux_2_28_$(MACHINE) --only-plat \
+		--wheel-dir dist build-wheel/*.whl
+
 clean:
-	rm -rf build build-demo build-sanitize dist python/eft/_core.*so
+	rm -rf build build-aarch64 build-demo build-sanitize build-threads build-wheel dist python/eft/_core.*so
 
 build/compile_commands.json: Makefile .venv/pyvenv.cfg
 	cmake -S . -B build -DEFT_TESTS=ON -DEFT_PYTHON=$(BIN)/python

@@ -1,7 +1,8 @@
 /* eft compiles kernels written in Triton's language and runs them on NVIDIA GPUs and on the CPU.
  *
  * Any thread may call any function, and several may launch one kernel at once. A function that can fail
- * returns a status; eft_last_error then says why. The library never prints or exits. */
+ * returns a status; eft_last_error then says why. No pointer may be NULL unless its comment says so. The
+ * library never prints or exits. docs/c-api.md is the guide. */
 #ifndef EFT_H
 #define EFT_H
 
@@ -94,6 +95,34 @@ EFT_API eft_status eft_launch(eft_kernel *kernel, void *stream, const uint32_t g
 EFT_API eft_status eft_time(eft_kernel *kernel, void *stream, const uint32_t grid[3],
                             const eft_value *arguments, int argument_count, int repeats,
                             double *milliseconds);
+
+/* One way to compile and launch a kernel. */
+typedef struct {
+    const char *signature, *options;
+    uint32_t grid[3];
+} eft_config;
+
+/* Some of a device's memory. */
+typedef struct {
+    void *start;
+    size_t bytes;
+} eft_span;
+
+typedef struct {
+    const char *path, *source, *name; /* As for eft_compile. */
+    const eft_config *configs;        /* Their signatures list the same run-time arguments. */
+    int config_count;
+    void *stream; /* As for eft_launch, but it must not be under capture. */
+    const eft_value *arguments;
+    int argument_count;
+    const eft_span *restored; /* Put back after each trial. List what the kernel both reads and writes. */
+    int restored_count;
+} eft_tuning;
+
+/* Compiles the configs in parallel, times them, and gives the index and the kernel of the quickest, which the
+ * caller then owns and launches. One that fails a tl.static_assert or does not fit the device is skipped.
+ * The winner is kept on disk, so the same configs with the same numbers as arguments are timed only once. */
+EFT_API eft_status eft_tune(eft_device *device, const eft_tuning *tuning, int *winner, eft_kernel **kernel);
 
 /* Waits for the device first. Takes NULL. */
 EFT_API void eft_kernel_free(eft_kernel *kernel);

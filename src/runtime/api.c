@@ -53,23 +53,28 @@ static void make_request(Compiler *compiler, FrontRequest *request, void *contex
     *request = (FrontRequest){host, kernel, entries.items, entries.count};
 }
 
-eft_status eft_compile(eft_device *device, const char *path, const char *source, const char *name,
-                       const char *signature, const char *options, eft_kernel **kernel) {
+eft_status lower_source(Device *device, const char *path, const char *source, const char *name,
+                        const char *signature, const char *options, Kernel **kernel) {
     *kernel = NULL;
     if (!device || !source || !name || !signature)
-        return FAIL(EFT_ERROR_ARGUMENT, "eft_compile needs a device, a source, a name and a signature");
+        return FAIL(EFT_ERROR_ARGUMENT, "compiling needs a device, a source, a name and a signature");
     Options parsed = DEFAULT_OPTIONS;
     int cpu_threads = 0;
     TRY(parse_options(options ? options : "", &parsed, &cpu_threads));
-    Kernel *made;
     TRY(create_kernel(device, parsed, make_request,
-                      &(Order){path ? path : "<source>", source, name, signature}, &made));
-    made->cpu_threads = cpu_threads;
-    eft_status status = load_kernel(made);
-    if (status == EFT_OK)
-        *kernel = made;
-    else
-        free_kernel(made);
+                      &(Order){path ? path : "<source>", source, name, signature}, kernel));
+    (*kernel)->cpu_threads = cpu_threads;
+    return EFT_OK;
+}
+
+eft_status eft_compile(eft_device *device, const char *path, const char *source, const char *name,
+                       const char *signature, const char *options, eft_kernel **kernel) {
+    TRY(lower_source(device, path, source, name, signature, options, kernel));
+    eft_status status = load_kernel(*kernel);
+    if (status != EFT_OK) {
+        free_kernel(*kernel);
+        *kernel = NULL;
+    }
     return status;
 }
 

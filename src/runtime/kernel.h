@@ -99,6 +99,9 @@ eft_status launch_kernel(Kernel *kernel, CudaStream stream, const CpuLaunch *lau
 
 /* Between the files that implement the above. */
 
+/* The first half of eft_compile, which leaves the kernel lowered. */
+eft_status lower_source(Device *device, const char *path, const char *source, const char *name,
+                        const char *signature, const char *options, Kernel **kernel);
 /* Sets `is_written` in the slot of each parameter. */
 void find_written_parameters(const Function *function, Slot *slots);
 /* In the GPU's context. */
