@@ -21,7 +21,8 @@ int main() {
     const uint32_t grid[] = {1, 1, 1};
     int x = 0;
     eft_value argument = {&x};
-    if (eft_device_get("cpu", &device) || eft_compile(device, nullptr, source, "f", "*i32", nullptr, &kernel) ||
+    if (eft_device_get("cpu", &device) ||
+        eft_compile(device, nullptr, source, "f", "*i32", nullptr, &kernel) ||
         eft_launch(kernel, nullptr, grid, &argument, 1))
         std::puts(eft_last_error());
     std::printf("%d %s", x, eft_version());
