@@ -71,7 +71,7 @@ Value *build_element(Builder *builder, Value *tile, Value *index) {
     return build_reduction(builder, OP_OR, BUILD(builder, OP_SELECT, bits->type, is_chosen, bits, zeros));
 }
 
-static Builder build_if(Builder *builder, Value *condition) {
+Builder build_if(Builder *builder, Value *condition) {
     Inst *branch = build_inst(builder, OP_IF, OPERANDS(condition));
     for (int arm = 0; arm < 2; arm++) {
         Builder inner =

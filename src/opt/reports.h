@@ -5,6 +5,7 @@
 #ifndef EFT_OPT_REPORTS_H
 #define EFT_OPT_REPORTS_H
 
+#include "base/map.h"
 #include "ir/ir.h"
 
 /* Programs are numbered with axis 0 varying fastest. */
@@ -65,6 +66,8 @@ bool contains_op(const Function *function, Op op);
 Reporter lower_reports(Function *function, bool checks_assertions);
 /* The least row-major index at which a tile of i1 is true, or else its element count. */
 Value *build_first_true(Builder *builder, Value *tile);
+/* Opens an `if`, and returns a builder at the end of its first arm. */
+Builder build_if(Builder *builder, Value *condition);
 /* Opens an `if` for when `first` is an element of the site's tile, and returns a builder inside it. */
 Builder build_if_found(Builder *builder, Value *first, Type tile);
 /* `details` are the scalars from FAULT_ELEMENT on. */
@@ -76,6 +79,21 @@ typedef VECTOR(Inst *) Insts;
 Insts find_user_accesses(const Reporter *reporter);
 /* Ends every `while` once a program has faulted, since what it waits for may never come. */
 void leave_loops_after_faults(const Reporter *reporter);
+
+/* hull.c */
+
+/* Where the i1 `holds` is true, every element lies from `low` to `high`, both i64, and no arithmetic that it
+ * came from has wrapped. */
+typedef struct {
+    Value *low, *high, *holds;
+} Hull;
+typedef struct {
+    Function *function;
+    Inst *user; /* What the hull is wanted before. Users must come in program order. */
+    ValueMap twins;
+    Map known;
+} Hulls;
+Hull find_hull(Hulls *hulls, Value *value);
 
 /* bounds.c */
 
