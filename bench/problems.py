@@ -16,6 +16,7 @@ import torch.nn.functional as F
 import tutorials
 from rows import BUILT_IN
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,9 @@ class Setting:
     def operation(self, name: str, vendor: Callable[..., Tensor]) -> Callable[..., Tensor]:
         if self.peer == "torch":
             return vendor
+        if self.peer == BUILT_IN:
+            built_in = getattr(importlib.import_module(BUILT_IN), name)
+            return functools.partial(built_in, causal=True) if name == "attention" else built_in
         if self.tutorials:
             return tutorials.operation(self.tutorials, name)
         return getattr(importlib.import_module(f"kernels.{name}"), name)
@@ -74,11 +78,16 @@ def matmul(setting: Setting, size: int) -> Problem:
     return Problem(function, torch.matmul, inputs, 1e-3, {"forward": 2e-12 * size**3}, "TFLOP/s")
 
 
+def vendor_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """cuDNN's where it has one, though torch might not choose it."""
+    order = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
+    with sdpa_kernel(order, set_priority=True):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+
 def attention(setting: Setting, batch: int, heads: int, length: int, width: int) -> Problem:
     inputs = [setting.random(batch, heads, length, width, dtype=torch.float16) for _ in range(3)]
-    function = setting.operation(
-        "attention", functools.partial(F.scaled_dot_product_attention, is_causal=True)
-    )
+    function = setting.operation("attention", vendor_attention)
     forward = 2e-12 * batch * heads * length**2 * width  # Two products, each over half the square.
     work = {"forward": forward, "backward": 2.5 * forward}
     return Problem(function, references.attention, inputs, 5e-3, work, "TFLOP/s", batched=3, batch_axes=2)

@@ -47,15 +47,15 @@ LAYER_NORM = (16384, 4096), (70, 200)
 
 ROWS = [
     Row("add", "add", (1 << 27,), (5000,)),
-    Row("softmax", "softmax", (16384, 4096), (64, 200)),
+    Row("softmax", "softmax", (16384, 4096), (64, 200), (*EVERYONE, BUILT_IN)),
     Row("layer-norm-forward", "layer_norm", *LAYER_NORM),
     Row("layer-norm-backward", "layer_norm", *LAYER_NORM, passes="backward"),
     *(
-        Row(f"matmul-{size}", "matmul", (size,), (small,), (*EVERYONE, "triton-mma"))
+        Row(f"matmul-{size}", "matmul", (size,), (small,), PEERS)
         for size, small in [(500, 51), (4096, 128), (8192, 256)]
     ),
-    Row("attention-forward", "attention", *ATTENTION),
-    Row("attention-backward", "attention", *ATTENTION, passes="backward"),
+    Row("attention-forward", "attention", *ATTENTION, (*EVERYONE, BUILT_IN)),
+    Row("attention-backward", "attention", *ATTENTION, (*EVERYONE, BUILT_IN), "backward"),
     Row("launch-5", "narrow_launch", (), (), clock="launch"),
     Row("launch-60-autotuned", "wide_launch", (), (), COMPILERS, clock="launch"),
     *scan_rows("mamba", "mamba_ssm"),

@@ -59,7 +59,7 @@ def measure(row: Row, options: argparse.Namespace) -> dict[str, Any]:
         return {"failure": f"wrong result: the relative error is {error:.2g}, above {problem.tolerance:g}"}
     seconds = first_call if row.clock == "first" else getattr(clocks, row.clock)(trial.call)
     result = {"seconds": seconds, "error": error, "first_call_seconds": first_call}
-    if BUILT_IN in row.peers and options.device == "cuda":
+    if row.needs and options.device == "cuda":
         result["peak_bytes"] = measure_memory(trial.call)
     if problem.work:
         result.update(rate=problem.work[row.passes] / seconds, unit=problem.unit)

@@ -19,10 +19,15 @@ torch.manual_seed(0)
 torch.backends.cudnn.allow_tf32 = False
 
 
-def report(name, found, expected):
+def errors(found, expected):
     assert len(found) == len(expected)
-    errors = [(a.double() - b.double()).norm() / b.double().norm() for a, b in zip(found, expected)]
-    print(name, torch.stack(errors).max().item(), flush=True)
+    return torch.stack(
+        [(a.double() - b.double()).norm() / b.double().norm() for a, b in zip(found, expected)]
+    )
+
+
+def report(name, found, expected):
+    print(name, errors(found, expected).max().item(), flush=True)
 
 
 @contextlib.contextmanager
@@ -65,6 +70,7 @@ def check_mamba_ssm():
     with running("conv1d", "conv1d_backward"):
         report("mamba2", results(layer, u), expected)
     check_mamba1()
+    report_error_ratio(copy.deepcopy(layer).bfloat16(), u[:, :300].bfloat16(), **options)
 
     from mamba_ssm.ops.triton.ssd_combined import mamba_chunk_scan_combined
     from mamba_ssm.utils.generation import InferenceParams
@@ -79,6 +85,14 @@ def check_mamba_ssm():
         layer(u[:, :70], inference_params=inference)
         inference.seqlen_offset = 70
         report("decoding", [layer(u[:, 70:71], inference_params=inference)], [expected[0][:, 70:71]])
+
+
+def report_error_ratio(layer, u, **options):
+    """Of eft's error in bf16 to mamba_ssm's, on whichever result is worst for eft."""
+    exact = eft.nn.Mamba2(**options).to(DEVICE)
+    exact.load_state_dict(layer.state_dict())
+    expected, ours = results(exact, u.float()), results(exact.bfloat16(), u)
+    print("error_ratio", (errors(ours, expected) / errors(results(layer, u), expected)).max().item())
 
 
 def check_mamba1():

@@ -27,6 +27,7 @@ def test_mamba_ssm(python, monkeypatch, place):
         pytest.skip("mamba_ssm is not installed")
     errors = check(python, monkeypatch, "mamba_ssm", place, "-m", "eft")
     assert_close(errors, "mamba2", "mamba1", "fixed", "accelerated", "decoding")
+    assert errors["error_ratio"] < 2
 
 
 def test_bimamba(python, monkeypatch, place):

@@ -233,6 +233,21 @@ def test_a_stack_of_24_bimamba2_layers(best, dtype, tolerance):
     assert worst(by_name(found), by_name(expected)) < tolerance
 
 
+@both_layers
+def test_new_lengths_and_batches_soon_compile_nothing(where, kind, tmp_path, monkeypatch):
+    layer = kind(d_model=24, d_state=8, headdim=8, d_conv=5, device=where)  # Sizes that no other test has.
+
+    def kernels_built(*shapes):
+        monkeypatch.setenv("EFT_DUMP", str(folder := tmp_path / str(shapes)))
+        folder.mkdir()
+        for shape in shapes:
+            layer(torch.randn(*shape, 24, device=where)).square().sum().backward()
+        return sorted(file.name for file in folder.iterdir())
+
+    assert kernels_built((1, 1), (2, 16), (2, 130), (1, 131))
+    assert kernels_built((3, 7), (1, 64), (2, 99), (4, 33), (1, 200)) == []
+
+
 def test_bad_sizes_are_named():
     for kind, options, name in [
         (Mamba2, {"headdim": 48}, "headdim"),
