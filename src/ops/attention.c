@@ -5,7 +5,7 @@ enum { MAX_HEAD_SIZE = 256 };
 
 /* A program owns some rows of one side, and walks the other a step at a time. */
 typedef struct {
-    int own, step, warps, stages;
+    int own, step, warps, stages, max_registers;
 } Tile;
 
 typedef enum { FORWARD, QUERY_GRADIENT, KEY_GRADIENT } Pass;
@@ -16,14 +16,22 @@ static Tile choose_tile(const Plan *plan, Pass pass, const eft_tensor *q) {
     int capability = plan->device->capability;
     if (q->dtype == EFT_FLOAT32 || q->shape[3] > 128 || capability < 75)
         return (Tile){32, 16, 4, 2};
+    /* Where two programs share a multiprocessor, one's exponentials overlap the other's products. */
+    static const Tile hopper[] = {[FORWARD] = {128, 64, 8, 2, 128},
+                                  [QUERY_GRADIENT] = {128, 64, 8, 3},
+                                  [KEY_GRADIENT] = {64, 64, 4, 2}};
     if (capability == 90)
-        return pass == FORWARD ? (Tile){128, 128, 8, 2} : (Tile){128, 64, 8, 3};
+        return hopper[pass];
     return (Tile){64, pass == FORWARD ? 64 : 32, 4, 2};
 }
 
 static Launch cover(const char *kernel, const eft_tensor *owned, Tile tile) {
     const int64_t *shape = owned->shape;
-    return (Launch){kernel, {divide_up(shape[2], tile.own), shape[1], shape[0]}, tile.warps, tile.stages};
+    return (Launch){kernel,
+                    {divide_up(shape[2], tile.own), shape[1], shape[0]},
+                    tile.warps,
+                    tile.stages,
+                    tile.max_registers};
 }
 
 static eft_status check_inputs(const eft_tensor *q, const eft_tensor *k, const eft_tensor *v,

@@ -1,31 +1,39 @@
 /* Depthwise convolutions along a sequence. */
 #include "ops/operator.h"
 
-enum { MAX_WIDTH = 64, MAX_STATE = 4096 };
+enum { MAX_WIDTH = 64, MAX_STATE = 4096, MAX_SPAN_TILES = 32 };
 
 typedef struct {
     int steps, channels;
+    int64_t span; /* The steps of a program, a whole number of tiles. */
 } Tile;
 
 static bool is_channel_last(const eft_tensor *x) {
     return x->strides[1] == 1;
 }
 
+/* A span is as long as leaves every processor several programs. */
 static Tile choose_tile(const Plan *plan, const eft_tensor *x) {
+    Tile tile = is_channel_last(x) ? (Tile){32, 128} : (Tile){256, 16};
     if (is_gpu(plan->device))
-        return is_channel_last(x) ? (Tile){32, 64} : (Tile){256, 8};
-    return is_channel_last(x) ? (Tile){32, 128} : (Tile){256, 16};
+        tile = is_channel_last(x) ? (Tile){8, 128} : (Tile){256, 4};
+    int64_t tiles = x->shape[0] * divide_up(x->shape[1], tile.channels) * divide_up(x->shape[2], tile.steps);
+    tile.span = tile.steps * block_for(tiles / 32 / count_processors(plan), 1, MAX_SPAN_TILES);
+    return tile;
 }
 
-/* Over all of `target`, which is (batch, channels, length). */
+/* Of `target`, which is (batch, channels, length). */
+static int64_t count_spans(const eft_tensor *target, Tile tile) {
+    return target->shape[0] * divide_up(target->shape[2], tile.span);
+}
+
 static Launch cover(const char *kernel, const eft_tensor *target, Tile tile) {
-    const int64_t *shape = target->shape;
-    return (Launch){kernel,
-                    {shape[0] * divide_up(shape[2], tile.steps), divide_up(shape[1], tile.channels), 1}};
+    return (Launch){kernel, {count_spans(target, tile) * divide_up(target->shape[1], tile.channels), 1, 1}};
 }
 
 /* A tile's last axis is the one that is contiguous in x. */
-#define TILE(tile, x) CONSTANT((tile).steps), CONSTANT((tile).channels), FLAG(is_channel_last(x))
+#define TILE(tile, x) \
+    NUMBER((tile).span), CONSTANT((tile).steps), CONSTANT((tile).channels), FLAG(is_channel_last(x))
 
 static eft_status check_window(const eft_tensor *weight, int64_t lookahead,
                                const eft_tensor *initial_states) {
@@ -103,7 +111,7 @@ static eft_status plan_backward(Plan *plan, const void *arguments) {
     if (a->silu)
         dsums = is_channel_last(&a->x) ? swap_axes(SCRATCH(plan, a->dy.dtype, batch, length, channels), 1, 2)
                                        : SCRATCH(plan, a->dy.dtype, batch, channels, length);
-    eft_tensor parts = SCRATCH(plan, EFT_FLOAT32, launch.grid[0], width + 1, channels);
+    eft_tensor parts = SCRATCH(plan, EFT_FLOAT32, count_spans(&a->x, tile), width + 1, channels);
     LAUNCH(plan, launch, TENSOR(a->x), TENSOR(a->weight), TENSOR(a->bias), TENSOR(a->seq_idx),
            TENSOR(a->initial_states), TENSOR(a->dy), TENSOR(dsums), TENSOR(parts), SIZE(channels),
            NUMBER(length), CONSTANT(behind), CONSTANT(a->lookahead), FLAG(a->silu), TILE(tile, &a->x));

@@ -1,8 +1,6 @@
 /* The matrix product. Its gradients are two more products, of transposed views. */
 #include "ops/operator.h"
 
-enum { BAND = 8 };
-
 typedef struct {
     int m, n, k, warps, stages;
 } Tile;
@@ -25,6 +23,13 @@ static Tile choose_tile(const Plan *plan, const eft_tensor *c, bool is_fp32, boo
             4 * batch * divide_up(m, tile->m) * divide_up(n, tile->n) < 3 * count_processors(plan)))
         tile++;
     return (Tile){tile->m, tile->n, capability == 90 && !is_fp32 ? tile->k : 32, tile->warps, tile->stages};
+}
+
+/* A program of Hopper's largest tile has a multiprocessor to itself. Those stay, and take equal shares. */
+static int64_t count_programs(const Plan *plan, const eft_tensor *c, Tile tile) {
+    int64_t tiles = divide_up(c->shape[1], tile.m) * divide_up(c->shape[2], tile.n);
+    bool stays = tile.warps == 8 && c->shape[0] == 1 && tiles;
+    return stays ? divide_up(tiles, divide_up(tiles, count_processors(plan))) : tiles;
 }
 
 #define Arguments eft_matmul_arguments
@@ -54,14 +59,12 @@ static eft_status plan_matmul(Plan *plan, const void *arguments) {
     eft_tensor c = batched(given->c, 1), a = batched(given->a, c.shape[0]), b = batched(given->b, c.shape[0]);
     int64_t m = c.shape[1], n = c.shape[2], k = a.shape[2];
     Tile tile = choose_tile(plan, &c, a.dtype == EFT_FLOAT32, given->allow_tf32);
-    Launch launch = {"matmul.matmul",
-                     {divide_up(m, tile.m) * divide_up(n, tile.n), c.shape[0], 1},
-                     tile.warps,
-                     tile.stages};
+    Launch launch = {
+        "matmul.matmul", {count_programs(plan, &c, tile), c.shape[0], 1}, tile.warps, tile.stages};
     LAUNCH(plan, launch, TENSOR(a), TENSOR(b), TENSOR(c), NUMBER(c.shape[0]),
            extent(m, a.strides[1], c.strides[1]), extent(n, b.strides[2], c.strides[2]),
            extent(k, a.strides[2], b.strides[1]), TEXT(given->allow_tf32 ? "tf32" : "ieee"), CONSTANT(tile.m),
-           CONSTANT(tile.n), CONSTANT(tile.k), CONSTANT(BAND));
+           CONSTANT(tile.n), CONSTANT(tile.k));
     return EFT_OK;
 }
 DEFINE_OPERATOR(matmul, fields, plan_matmul);

@@ -36,6 +36,14 @@ def test_causal_with_states(where, dtype, length, channel_last):
     )
 
 
+@pytest.mark.parametrize("channel_last", [False, True])
+def test_enough_rows_that_programs_take_several_tiles(best, channel_last):
+    x = torch.randn(4000 if best == "cuda" else 150, 301, 16, device=best).mT
+    weight, bias = torch.randn(16, 4, device=best), torch.randn(16, device=best)
+    x = x if channel_last else x.contiguous()
+    compare(ops.causal_conv1d_fn, causal, x=x, weight=weight, bias=bias, activation="silu")
+
+
 @pytest.mark.parametrize(("batch", "width"), [(3, 1), (3, 7), (0, 3)])
 def test_other_widths_and_no_rows(where, batch, width):
     x, weight = torch.randn(batch, 5, 40, device=where), torch.randn(5, width, device=where)

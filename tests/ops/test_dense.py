@@ -55,6 +55,20 @@ def test_attention_at_any_length(where, causal, dtype, queries, keys, size, scal
     compare(ops.attention, attention, q=q, k=k, v=v, causal=causal, scale=scale)
 
 
+def test_operands_that_repeat_or_are_transposed(where):
+    """Hopper's copy engine takes strides of 0, and reads a transposed view as it lies."""
+    a, b = torch.randn(1, 80, 136, device=where).half().mT, torch.randn(3, 80, 72, device=where).half()
+    compare(ops.matmul, lambda a, b: a @ b, a=a, b=b)
+
+    def sharing_keys(function):
+        return lambda q, k, v: function(q, k.expand_as(q), v.mT.expand_as(q), causal=True)
+
+    q, k, v = (
+        torch.randn(shape, device=where).half() for shape in [(2, 2, 136, 32), (2, 1, 136, 32), (32, 136)]
+    )
+    compare(sharing_keys(ops.attention), sharing_keys(attention), q=q, k=k, v=v)
+
+
 @pytest.mark.parametrize("size", [128, 256])
 def test_large_tiles(best, size):
     q, k, v = torch.randn(3, 2, 2, 400, size, device=best).half()

@@ -1,7 +1,7 @@
 """y = softmax(scale * q @ k.T) @ v, a tile of scores at a time (Dao, "FlashAttention-2", 2023).
 
 A program owns OWN rows of one side, and walks the other in steps of STEP. Most steps lie wholly within the
-sequence and below the diagonal, so only those at the EDGE mask their scores. Axes 1 and 2 of the grid are the
+sequence and below the diagonal, so only those at the edge mask their scores. Axes 1 and 2 of the grid are the
 head and the batch. Exponentials are in base 2, which is what a GPU computes.
 """
 
@@ -33,17 +33,17 @@ def write_rows(tensor, shape, row, values):
 
 @eft.jit
 def own_queries(keys, CAUSAL: tl.constexpr, OWN: tl.constexpr, STEP: tl.constexpr):
-    """This program's first query, and where its two loops over the keys start and end."""
+    """This program's first query; the first step whose keys some of its queries do not see; and the end."""
     # Later queries see more keys. They go first, so that the short programs fill in the end of the launch.
     first = (tl.num_programs(0) - 1 - tl.program_id(0)) * OWN
     seen_by_all = min(first, keys) if CAUSAL else keys
     seen_by_some = min(first + OWN, keys) if CAUSAL else keys
-    return first, (0, seen_by_all // STEP * STEP, seen_by_some)
+    return first, seen_by_all // STEP * STEP, seen_by_some
 
 
 @eft.jit
 def is_seen(query, key, keys, CAUSAL: tl.constexpr):
-    return key <= tl.minimum(query, keys - 1) if CAUSAL else key < keys
+    return key[None, :] <= tl.minimum(query, keys - 1)[:, None] if CAUSAL else key[None, :] < keys
 
 
 @eft.jit
@@ -52,7 +52,7 @@ def attention_forward(
     CAUSAL: tl.constexpr, PRECISION: tl.constexpr, OWN: tl.constexpr, STEP: tl.constexpr,
     POSITIVE: tl.constexpr, y, log_totals,
 ):  # fmt: skip
-    start, bounds = own_queries(k_shape[2], CAUSAL, OWN, STEP)
+    start, edge, end = own_queries(k_shape[2], CAUSAL, OWN, STEP)
     query, queries, keys = start + tl.arange(0, OWN), q_shape[2], k_shape[2]
     q_tile = read_rows(q, q_shape, start, OWN)
     # `total` and `out` are relative to the largest score so far, and are rescaled whenever that grows.
@@ -61,20 +61,18 @@ def attention_forward(
     # A positive scale keeps the order of the scores, so it can wait and join the subtraction below.
     factor = scale * LOG2_E if POSITIVE else 1.0
 
-    for EDGE in tl.static_range(2):
-        for first in range(bounds[EDGE], bounds[EDGE + 1], STEP):
-            key = first + tl.arange(0, STEP)
-            scores = tl.dot(q_tile, read_rows(k, k_shape, first, STEP).T, input_precision=PRECISION)
-            if not POSITIVE:
-                scores *= scale * LOG2_E
-            if EDGE:
-                scores = tl.where(is_seen(query[:, None], key[None, :], keys, CAUSAL), scores, -float("inf"))
-            new_peak = tl.maximum(peak, tl.max(scores, 1) * factor)
-            weights, decay = tl.exp2(scores * factor - new_peak[:, None]), tl.exp2(peak - new_peak)
-            total = total * decay + tl.sum(weights, 1)
-            v_tile = read_rows(v, k_shape, first, STEP)
-            out = tl.dot(weights.to(v_tile.dtype), v_tile, out * decay[:, None], input_precision=PRECISION)
-            peak = new_peak
+    for first in range(0, end, STEP):
+        scores = tl.dot(q_tile, read_rows(k, k_shape, first, STEP).T, input_precision=PRECISION)
+        if not POSITIVE:
+            scores *= scale * LOG2_E
+        if first >= edge:
+            scores = tl.where(is_seen(query, first + tl.arange(0, STEP), keys, CAUSAL), scores, -float("inf"))
+        new_peak = tl.maximum(peak, tl.max(scores, 1) * factor)
+        weights, decay = tl.exp2(scores * factor - new_peak[:, None]), tl.exp2(peak - new_peak)
+        total = total * decay + tl.sum(weights, 1)
+        v_tile = read_rows(v, k_shape, first, STEP)
+        out = tl.dot(weights.to(v_tile.dtype), v_tile, out * decay[:, None], input_precision=PRECISION)
+        peak = new_peak
 
     write_rows(y, q_shape, query, out * tl.where(keys > 0, 1 / total, 0.0)[:, None])
     if log_totals is not None:
@@ -88,7 +86,7 @@ def attention_query_gradient(
     y, log_totals, dy, means, dq,
 ):  # fmt: skip
     """dscores = weights * (dweights - mean), where the mean of dweights under the weights is y . dy."""
-    start, bounds = own_queries(k_shape[2], CAUSAL, OWN, STEP)
+    start, edge, end = own_queries(k_shape[2], CAUSAL, OWN, STEP)
     query, queries, keys = start + tl.arange(0, OWN), q_shape[2], k_shape[2]
     q_tile, dy_tile = read_rows(q, q_shape, start, OWN), read_rows(dy, q_shape, start, OWN)
     mean = tl.sum(read_rows(y, q_shape, start, OWN).to(tl.float32) * dy_tile, 1)
@@ -96,17 +94,15 @@ def attention_query_gradient(
     log_total = tl.load(in_head(log_totals, query), query < queries)
     dy_tile, dq_tile = dy_tile.to(q_tile.dtype), tl.zeros(q_tile.shape, tl.float32)
 
-    for EDGE in tl.static_range(2):
-        for first in range(bounds[EDGE], bounds[EDGE + 1], STEP):
-            key = first + tl.arange(0, STEP)
-            k_tile, v_tile = read_rows(k, k_shape, first, STEP), read_rows(v, k_shape, first, STEP)
-            scores = tl.dot(q_tile, k_tile.T, input_precision=PRECISION)
-            dweights = tl.dot(dy_tile, v_tile.T, input_precision=PRECISION)
-            weights = tl.exp2(scores * (scale * LOG2_E) - log_total[:, None])
-            if EDGE:
-                weights = tl.where(is_seen(query[:, None], key[None, :], keys, CAUSAL), weights, 0.0)
-            dscores = weights * (dweights - mean[:, None])
-            dq_tile = tl.dot(dscores.to(k_tile.dtype), k_tile, dq_tile, input_precision=PRECISION)
+    for first in range(0, end, STEP):
+        k_tile, v_tile = read_rows(k, k_shape, first, STEP), read_rows(v, k_shape, first, STEP)
+        scores = tl.dot(q_tile, k_tile.T, input_precision=PRECISION)
+        dweights = tl.dot(dy_tile, v_tile.T, input_precision=PRECISION)
+        weights = tl.exp2(scores * (scale * LOG2_E) - log_total[:, None])
+        if first >= edge:
+            weights = tl.where(is_seen(query, first + tl.arange(0, STEP), keys, CAUSAL), weights, 0.0)
+        dscores = weights * (dweights - mean[:, None])
+        dq_tile = tl.dot(dscores.to(k_tile.dtype), k_tile, dq_tile, input_precision=PRECISION)
 
     write_rows(dq, q_shape, query, dq_tile * scale)
 
@@ -122,22 +118,21 @@ def attention_key_gradient(
     key, queries = start + tl.arange(0, OWN), q_shape[2]
     k_tile, v_tile = read_rows(k, k_shape, start, OWN), read_rows(v, k_shape, start, OWN)
     dk_tile, dv_tile = tl.zeros(k_tile.shape, tl.float32), tl.zeros(k_tile.shape, tl.float32)
-    bounds = ((start + OWN, queries), (start, min(start + OWN, queries))) if CAUSAL else ((0, queries),)
 
-    for EDGE in tl.static_range(len(bounds)):
-        for first in range(bounds[EDGE][0], bounds[EDGE][1], STEP):
-            query = first + tl.arange(0, STEP)
-            q_tile = read_rows(q, q_shape, first, STEP)
-            dy_tile = read_rows(dy, q_shape, first, STEP).to(q_tile.dtype)
-            log_total = tl.load(in_head(log_totals, query), query < queries)
-            mean = tl.load(in_head(means, query), query < queries)
-            scores = tl.dot(k_tile, q_tile.T, input_precision=PRECISION)
-            weights = tl.exp2(scores * (scale * LOG2_E) - log_total[None, :])
-            if EDGE:
-                weights = tl.where(key[:, None] <= query[None, :], weights, 0.0)
-            dv_tile = tl.dot(weights.to(dy_tile.dtype), dy_tile, dv_tile, input_precision=PRECISION)
-            dscores = weights * (tl.dot(v_tile, dy_tile.T, input_precision=PRECISION) - mean[None, :])
-            dk_tile = tl.dot(dscores.to(q_tile.dtype), q_tile, dk_tile, input_precision=PRECISION)
+    for first in range(start if CAUSAL else 0, queries, STEP):
+        query = first + tl.arange(0, STEP)
+        q_tile = read_rows(q, q_shape, first, STEP)
+        dy_tile = read_rows(dy, q_shape, first, STEP).to(q_tile.dtype)
+        log_total = tl.load(in_head(log_totals, query), query < queries)
+        mean = tl.load(in_head(means, query), query < queries)
+        scores = tl.dot(k_tile, q_tile.T, input_precision=PRECISION)
+        dweights = tl.dot(v_tile, dy_tile.T, input_precision=PRECISION)
+        weights = tl.exp2(scores * (scale * LOG2_E) - log_total[None, :])
+        if CAUSAL and first < start + OWN:
+            weights = tl.where(key[:, None] <= query[None, :], weights, 0.0)
+        dv_tile = tl.dot(weights.to(dy_tile.dtype), dy_tile, dv_tile, input_precision=PRECISION)
+        dscores = weights * (dweights - mean[None, :])
+        dk_tile = tl.dot(dscores.to(q_tile.dtype), q_tile, dk_tile, input_precision=PRECISION)
 
     write_rows(dk, k_shape, key, dk_tile * scale)
     write_rows(dv, k_shape, key, dv_tile)

@@ -1,6 +1,7 @@
 """Depthwise convolutions. A window reaches BEHIND steps back and AHEAD steps on.
 
-Each tap is a load of the same tile, shifted; the cache serves all but the first.
+A program reads the filter for a block of channels, and walks a span of steps a tile at a time. Each tap is a
+load of the same tile, shifted; the cache serves all but the first.
 """
 
 from common import at, read, silu, silu_slope
@@ -10,16 +11,16 @@ import eft.language as tl
 
 
 @eft.jit
-def locate(length, STEPS: tl.constexpr, BLOCK: tl.constexpr, CHANNEL_LAST: tl.constexpr):
-    """This program's row of the batch, its channels and its steps."""
-    tiles = tl.cdiv(length, STEPS)
-    channel = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
-    step = tl.program_id(0) % tiles * STEPS + tl.arange(0, STEPS)
+def locate(channels, length, span, STEPS: tl.constexpr, BLOCK: tl.constexpr, CHANNEL_LAST: tl.constexpr):
+    """This program's row of the batch, its channels, the steps of a tile, and the ends of its span."""
+    blocks, spans = tl.cdiv(channels, BLOCK), tl.cdiv(length, span)
+    channel, step = tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK), tl.arange(0, STEPS)
     if CHANNEL_LAST:
         channel, step = channel[None, :], step[:, None]
     else:
         channel, step = channel[:, None], step[None, :]
-    return tl.program_id(0) // tiles, channel, step
+    start = tl.program_id(0) // blocks % spans * span
+    return tl.program_id(0) // blocks // spans, channel, step, start, start + min(span, length - start)
 
 
 @eft.jit
@@ -51,12 +52,16 @@ def read_window(x, seq_idx, initial, row, channel, step, channels, length, BEHIN
 
 
 @eft.jit
-def apply_filter(window, weight, bias, channel, channels):
-    sums = window[0] * read(at(weight, channel, 0), channel < channels)
+def read_filter(weight, bias, channel, channels, WIDTH: tl.constexpr):
+    taps = [read(at(weight, channel, tap), channel < channels) for tap in range(WIDTH)]
+    return taps, None if bias is None else read(at(bias, channel), channel < channels)
+
+
+@eft.jit
+def apply_filter(window, taps, offset):
+    sums = window[0] * taps[0] if offset is None else window[0] * taps[0] + offset
     for tap in tl.static_range(1, len(window)):
-        sums += window[tap] * read(at(weight, channel, tap), channel < channels)
-    if bias is not None:
-        sums += read(at(bias, channel), channel < channels)
+        sums += window[tap] * taps[tap]
     return sums
 
 
@@ -64,49 +69,59 @@ def apply_filter(window, weight, bias, channel, channels):
 def conv_forward(
     x, weight, bias, seq_idx, initial, y, channels, length,
     BEHIND: tl.constexpr, AHEAD: tl.constexpr, SILU: tl.constexpr,
-    STEPS: tl.constexpr, BLOCK: tl.constexpr, CHANNEL_LAST: tl.constexpr,
+    span, STEPS: tl.constexpr, BLOCK: tl.constexpr, CHANNEL_LAST: tl.constexpr,
 ):  # fmt: skip
-    row, channel, step = locate(length, STEPS, BLOCK, CHANNEL_LAST)
-    window = read_window(x, seq_idx, initial, row, channel, step, channels, length, BEHIND, AHEAD)
-    sums = apply_filter(window, weight, bias, channel, channels)
-    tl.store(at(y, row, channel, step), silu(sums) if SILU else sums, (step < length) & (channel < channels))
+    row, channel, tile, start, end = locate(channels, length, span, STEPS, BLOCK, CHANNEL_LAST)
+    taps, offset = read_filter(weight, bias, channel, channels, BEHIND + 1 + AHEAD)
+    for first in range(start, end, STEPS):
+        step = first + tile
+        window = read_window(x, seq_idx, initial, row, channel, step, channels, length, BEHIND, AHEAD)
+        sums, inside = apply_filter(window, taps, offset), (step < length) & (channel < channels)
+        tl.store(at(y, row, channel, step), silu(sums) if SILU else sums, inside)
 
 
 @eft.jit
 def conv_filter_gradient(
     x, weight, bias, seq_idx, initial, dy, dsums, parts, channels, length,
     BEHIND: tl.constexpr, AHEAD: tl.constexpr, SILU: tl.constexpr,
-    STEPS: tl.constexpr, BLOCK: tl.constexpr, CHANNEL_LAST: tl.constexpr,
+    span, STEPS: tl.constexpr, BLOCK: tl.constexpr, CHANNEL_LAST: tl.constexpr,
 ):  # fmt: skip
-    """Leaves this tile's part of each tap's gradient, then of the bias's, and takes dy through SiLU."""
-    row, channel, step = locate(length, STEPS, BLOCK, CHANNEL_LAST)
-    inside = (step < length) & (channel < channels)
-    window = read_window(x, seq_idx, initial, row, channel, step, channels, length, BEHIND, AHEAD)
-    gradient = read(at(dy, row, channel, step), inside)
-    if SILU:
-        gradient *= silu_slope(apply_filter(window, weight, bias, channel, channels))
-        tl.store(at(dsums, row, channel, step), gradient, inside)
-    for tap in tl.static_range(len(window) + 1):
-        terms = gradient * window[tap] if tap < len(window) else gradient
-        part = tl.sum(terms, 0 if CHANNEL_LAST else 1, keep_dims=True)
-        tl.store(at(parts, tl.program_id(0), tap, channel), part, channel < channels)
+    """Leaves this span's part of each tap's gradient, then of the bias's, and takes dy through SiLU."""
+    row, channel, tile, start, end = locate(channels, length, span, STEPS, BLOCK, CHANNEL_LAST)
+    taps, offset = read_filter(weight, bias, channel, channels, BEHIND + 1 + AHEAD)
+    totals = [tl.zeros((channel + tile).shape, tl.float32) for _ in range(len(taps) + 1)]
+    for first in range(start, end, STEPS):
+        step = first + tile
+        inside = (step < length) & (channel < channels)
+        window = read_window(x, seq_idx, initial, row, channel, step, channels, length, BEHIND, AHEAD)
+        gradient = read(at(dy, row, channel, step), inside)
+        if SILU:
+            gradient *= silu_slope(apply_filter(window, taps, offset))
+            tl.store(at(dsums, row, channel, step), gradient, inside)
+        totals = [total + gradient * values for total, values in zip(totals, window + (1.0,))]
+    for tap in tl.static_range(len(totals)):
+        part = tl.sum(totals[tap], 0 if CHANNEL_LAST else 1, keep_dims=True)
+        tl.store(
+            at(parts, tl.program_id(0) // tl.cdiv(channels, BLOCK), tap, channel), part, channel < channels
+        )
 
 
 @eft.jit
 def conv_input_gradient(
     dsums, weight, seq_idx, dx, FIRST: tl.constexpr, count, channels, length,
     BEHIND: tl.constexpr, AHEAD: tl.constexpr,
-    STEPS: tl.constexpr, BLOCK: tl.constexpr, CHANNEL_LAST: tl.constexpr,
+    span, STEPS: tl.constexpr, BLOCK: tl.constexpr, CHANNEL_LAST: tl.constexpr,
 ):  # fmt: skip
     """The filter, mirrored, for `count` steps from FIRST. Negative steps are the initial states."""
-    row, channel, index = locate(count, STEPS, BLOCK, CHANNEL_LAST)
-    step = FIRST + index
-    window = ()
-    for shift in tl.static_range(BEHIND, -AHEAD - 1, -1):
-        wanted = connected(seq_idx, row, step, length, shift) & (step + shift >= 0)
-        window = window + (read(at(dsums, row, channel, step + shift), wanted & (channel < channels)),)
-    sums = apply_filter(window, weight, None, channel, channels)
-    tl.store(at(dx, row, channel, index), sums, (index < count) & (channel < channels))
+    row, channel, tile, start, end = locate(channels, count, span, STEPS, BLOCK, CHANNEL_LAST)
+    taps, _ = read_filter(weight, None, channel, channels, BEHIND + 1 + AHEAD)
+    for first in range(start, end, STEPS):
+        index, step, window = first + tile, FIRST + first + tile, ()
+        for shift in tl.static_range(BEHIND, -AHEAD - 1, -1):
+            wanted = connected(seq_idx, row, step, length, shift) & (step + shift >= 0)
+            window = window + (read(at(dsums, row, channel, step + shift), wanted & (channel < channels)),)
+        sums = apply_filter(window, taps, None)
+        tl.store(at(dx, row, channel, index), sums, (index < count) & (channel < channels))
 
 
 @eft.jit
@@ -122,6 +137,7 @@ def conv_update(
     # Step t, which is negative for an earlier input, is in column (origin + t) % KEPT.
     RING: tl.constexpr = max(KEPT, 1)
     origin = RING if seen is None else (tl.load(at(seen, row)) % RING + RING).to(tl.int32) % RING + RING
+    taps, offset = read_filter(weight, bias, channel, channels, WIDTH)
 
     for step in range(length):
         window = ()
@@ -130,7 +146,7 @@ def conv_update(
             values = read(at(x, row, channel, source), live & (source >= 0))
             values += read(at(state, slot, channel, (origin + source) % RING), live & (source < 0))
             window = window + (values,)
-        sums = tl.where(live, apply_filter(window, weight, bias, channel, channels), 0.0)
+        sums = tl.where(live, apply_filter(window, taps, offset), 0.0)
         tl.store(at(y, row, channel, step), silu(sums) if SILU else sums, channel < channels)
 
     column, channel = tl.arange(0, COLUMNS)[None, :], channel[:, None]
