@@ -218,7 +218,8 @@ static void place_ring(Inst *copy, void *kernel) {
     Placement *placement = placement_of(kernel, ring);
     if (copy->op == OP_COPY_WINDOW) {
         placement->layout = default_layout(ring->type, ((Kernel *)kernel)->thread_bits);
-        placement->swizzle = row_swizzle(ring->type, axis_bits(ring->type, ring->type.rank - 1));
+        placement->swizzle = row_swizzle(
+            ring->type, ((Kernel *)kernel)->tensor_maps.items[copy->attributes.immediate].columns);
         return;
     }
     placement->layout = access_layout(kernel, copy, NULL);

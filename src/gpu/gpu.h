@@ -33,7 +33,9 @@ typedef struct {
 /* A tensor for the copy engine, innermost axis first. A box is swizzled by the length of its rows. */
 typedef struct {
     int rank, element_bytes, box[MAX_MAP_RANK];
+    uint32_t columns; /* The tile's index bits along the innermost axis. */
     HostNumber base, extents[MAX_MAP_RANK], strides[MAX_MAP_RANK];
+    HostNumber moduli[MAX_MAP_RANK]; /* The map serves only if each is a multiple of its extent. */
 } TensorMap;
 
 typedef struct {

@@ -12,9 +12,10 @@
  *     await buffers...              waits for all but the last `immediate` groups, then for all threads
  *     copy_window s, base, signal, condition, offsets...
  *                                   starts to load by tensor map `immediate`, and arrives at the signal
- *     arm signals, disarm signals   a buffer of mbarriers, each to expect `immediate` arrivals in a phase
+ *     arm signals, disarm signals   a buffer of mbarriers, each to expect `immediate` arrivals in a phase;
+ *                                   `mode` also shows the copy engine earlier stores to global memory
  *     arrive signal                 once for each warp
- *     receive signal, parity        waits for that phase to end
+ *     receive signal, parity        waits for that phase to end; with `immediate`, only the warp that copies
  *     settle tiles...               waits for all but the last `immediate` warpgroup dots, which read these
  *
  * The first two operands of a dot may be shared tiles. */
@@ -46,6 +47,7 @@ typedef struct {
     bool may_alias, may_use_tensor_maps;
     int thrift; /* How hard to save shared memory: 1 shares operands where they are used, and more halves
                    dots. */
+    uint64_t changing; /* The arguments whose memory may be written, and seen to be, while it runs. */
     Reordering reordering;
     TensorMaps tensor_maps;
     const Facts *facts;
@@ -105,8 +107,16 @@ bool is_prefetched(const Value *value);
 /* Under any permutes and reshapes. */
 Value *viewed_value(const Value *value);
 
-/* Bulk copies (tensor_map.c). */
+/* Bulk copies (tensor_map.c, strided.c). */
 
+enum { BOX_ROW_BYTES = 128, LARGEST_BOX = 256, STRIDED_RANK = 4 };
+
+bool find_on_host(const Kernel *kernel, const Value *value, HostNumber *number);
+bool plan_strided_map(const Kernel *kernel, const Inst *load, TensorMap *map);
+/* Gives the offsets in that map, outermost first, for the load's mapped operands. Returns its first pointer.
+ */
+Value *locate_strided(const Kernel *kernel, Builder *builder, const Inst *load, const ValueMap *map,
+                      Value **offsets);
 bool plan_tensor_map(const Kernel *kernel, const Inst *window, TensorMap *map);
 /* Returns its index, or -1 if the kernel has too many. */
 int add_tensor_map(Kernel *kernel, const TensorMap *map);

@@ -85,7 +85,8 @@ static bool can_load_early(const Pipeline *pipeline, const Inst *inst, uint64_t 
                !(inst->attributes.flags & FLAG_VOLATILE) &&
                !(arguments_of(pipeline->kernel, inst) & written) && pipeline->kernel->uses[result(inst)->id];
     /* What a ring's masked elements should be can be chosen late. */
-    for (int i = 0; can && i < (pipeline->route == BY_ASYNC_COPY ? 2 : inst->operands.count); i++)
+    for (int i = 0;
+         can && i < (inst->op == OP_LOAD && pipeline->route != BY_REGISTERS ? 2 : inst->operands.count); i++)
         can = is_early(pipeline, operand(inst, i));
     return can;
 }
@@ -105,15 +106,20 @@ static int registers_to_load(const Kernel *kernel, const Inst *load) {
     return larger((element_count(access.type) >> vector) * bytes / 4 >> kernel->thread_bits, 1);
 }
 
-static Route route_of(const Kernel *kernel, const Inst *load) {
-    return load->op == OP_LOAD_WINDOW ? BY_COPY_ENGINE
-           : can_copy(kernel, load)   ? BY_ASYNC_COPY
-                                      : BY_REGISTERS;
+static int map_index(Kernel *kernel, const Inst *load) {
+    TensorMap map;
+    return (load->op == OP_LOAD ? plan_strided_map : plan_tensor_map)(kernel, load, &map)
+               ? add_tensor_map(kernel, &map)
+               : -1;
 }
 
-static int map_index(Kernel *kernel, const Inst *window) {
-    TensorMap map;
-    return plan_tensor_map(kernel, window, &map) ? add_tensor_map(kernel, &map) : -1;
+static bool can_take(Kernel *kernel, const Inst *load, Route route) {
+    Type type = result(load)->type;
+    if (route != BY_COPY_ENGINE)
+        return load->op == OP_LOAD && can_copy(kernel, load) == (route == BY_ASYNC_COPY);
+    bool pays = load->op == OP_LOAD_WINDOW ||
+                (is_constant_equal(operand(load, 1), 1) && element_count(type) * element_bytes(type) >= 8192);
+    return kernel->may_use_tensor_maps && pays && map_index(kernel, load) >= 0;
 }
 
 static Value *signal_at(Builder *builder, Value *signals, Value *slot) {
@@ -126,11 +132,16 @@ static void start_window(Pipeline *pipeline, Builder *builder, int index, const 
     Type type = result(window)->type;
     Value *tile = BUILD(builder, OP_SLOT, type, pipeline->rings.items[index], slot),
           *signal = signal_at(builder, pipeline->full, slot);
-    Inst *copy =
-        build_inst(builder, OP_COPY_WINDOW, OPERANDS(tile, mapped(map, operand(window, 0)), signal, exists));
+    Value *offsets[MAX_MAP_RANK], *base = mapped(map, operand(window, 0));
+    int rank = window->op == OP_LOAD ? STRIDED_RANK : type.rank;
+    if (window->op == OP_LOAD)
+        base = locate_strided(pipeline->kernel, builder, window, map, offsets);
+    for (int i = 0; window->op != OP_LOAD && i < rank; i++)
+        offsets[i] = mapped(map, operand(window, window->operands.count - rank + i));
+    Inst *copy = build_inst(builder, OP_COPY_WINDOW, OPERANDS(tile, base, signal, exists));
     copy->attributes.immediate = (uint64_t)map_index(pipeline->kernel, window);
-    for (int i = window->operands.count - type.rank; i < window->operands.count; i++)
-        add_operand(pipeline->function, copy, mapped(map, operand(window, i)));
+    for (int i = 0; i < rank; i++)
+        add_operand(pipeline->function, copy, offsets[i]);
 }
 
 static void start_load(Pipeline *pipeline, Builder *builder, int index, const ValueMap *map, Value *exists,
@@ -272,7 +283,7 @@ static Value *exchange_signals(Pipeline *pipeline, Builder *top, Builder *issuin
     Value *left = signal_at(top, pipeline->left, slot);
     build_inst(top, OP_ARRIVE, OPERANDS(left));
     build_inst(top, OP_RECEIVE, OPERANDS(signal_at(top, pipeline->full, slot), phase));
-    build_inst(issuing, OP_RECEIVE, OPERANDS(left, phase));
+    build_inst(issuing, OP_RECEIVE, OPERANDS(left, phase))->attributes.immediate = true;
     return phase;
 }
 
@@ -290,6 +301,9 @@ static void rewrite_with_rings(Pipeline *pipeline) {
         pipeline->full = build_signals(&before, pipeline->stages, pipeline->loads.count);
         pipeline->left =
             build_signals(&before, pipeline->stages, 1 << (pipeline->kernel->thread_bits - LANE_BITS));
+        for (int i = 0; i < pipeline->loads.count; i++)
+            loop->previous->attributes.mode |=
+                (arguments_of(pipeline->kernel, pipeline->loads.items[i]) & pipeline->kernel->changing) != 0;
         build_inst(&before, OP_BARRIER, 0, NULL);
     }
     for (int stage = 0; stage < ahead; stage++)
@@ -347,8 +361,7 @@ static bool move_loads(Kernel *kernel, Inst *loop, int stages, uint64_t written,
     find_early(&pipeline);
     int registers = PREFETCH_REGISTERS;
     FOR_EACH_INST (inst, loop->blocks[0]) {
-        if (!can_load_early(&pipeline, inst, written) || route_of(kernel, inst) != route ||
-            (route == BY_COPY_ENGINE && map_index(kernel, inst) < 0) ||
+        if (!can_load_early(&pipeline, inst, written) || !can_take(kernel, inst, route) ||
             (route == BY_REGISTERS && (registers -= registers_to_load(kernel, inst)) < 0))
             continue;
         PUSH(kernel->compiler, pipeline.loads, inst);
@@ -370,11 +383,10 @@ static void pipeline_loop(Inst *loop, void *context) {
     if (loop->op != OP_FOR)
         return;
     visit_insts(loop->blocks[0], survey, &found);
-    int asked = loop->attributes.immediate ? (int)loop->attributes.immediate
-                : found.has_dot            ? pass->default_stages
-                                           : 1;
-    int stages = smaller(asked, pass->limit);
-    if (asked < 2 || found.has_obstacle)
+    int asked = loop->attributes.immediate ? (int)loop->attributes.immediate : pass->default_stages;
+    /* Unasked, only dots are worth the shared memory and the barriers of a ring. */
+    int stages = loop->attributes.immediate || found.has_dot ? smaller(asked, pass->limit) : 1;
+    if (asked < 2 || found.has_obstacle || (!loop->attributes.immediate && !found.has_dot))
         return;
     for (Route route = BY_COPY_ENGINE; route < BY_REGISTERS && stages > 1; route++)
         if (move_loads(pass->kernel, loop, stages, found.written, route))
@@ -385,6 +397,9 @@ static void pipeline_loop(Inst *loop, void *context) {
 int pipeline_loops(Kernel *kernel, int stages, int limit) {
     Pass pass = {kernel, stages, limit, 1};
     kernel->uses = count_uses(kernel->function);
+    Survey whole = {kernel};
+    visit_insts(kernel->function->body, survey, &whole);
+    kernel->changing = whole.has_obstacle ? UINT64_MAX : whole.written;
     visit_insts(kernel->function->body, pipeline_loop, &pass);
     return pass.deepest;
 }

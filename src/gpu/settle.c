@@ -67,6 +67,25 @@ static bool can_span_iterations(Kernel *kernel, const Inst *dot, const Inst *loo
            is_steady(operand(dot, 0), loop) && is_steady(operand(dot, 1), loop);
 }
 
+/* Where the copy engine alone fills slots, its signal serves for the barrier, once it follows the settle. */
+static void free_slot(Kernel *kernel, Inst *first_copy, int pending) {
+    Inst *arrive = NULL, *receive = NULL;
+    bool needs_barrier = false;
+    FOR_EACH_INST (inst, first_copy->parent) {
+        arrive = inst->op == OP_ARRIVE ? inst : arrive;
+        receive = inst->op == OP_RECEIVE ? inst : receive;
+        needs_barrier |= inst->op == OP_COPY_ASYNC;
+    }
+    if (needs_barrier || !arrive || !receive) {
+        Builder builder = builder_before(kernel->function, insert_settle(kernel, first_copy, pending)->next);
+        build_inst(&builder, OP_BARRIER, 0, NULL);
+        return;
+    }
+    insert_settle(kernel, receive, pending);
+    erase_inst(arrive);
+    insert_inst(receive->parent, receive, arrive);
+}
+
 static bool span_iterations(Kernel *kernel, Inst *loop) {
     Flight flight = {0};
     Inst *first_copy = NULL;
@@ -82,9 +101,7 @@ static bool span_iterations(Kernel *kernel, Inst *loop) {
     }
     if (!first_copy || !flight.count)
         return false;
-    insert_settle(kernel, first_copy, flight.count);
-    Builder builder = builder_before(kernel->function, first_copy);
-    build_inst(&builder, OP_BARRIER, 0, NULL);
+    free_slot(kernel, first_copy, flight.count);
     Inst *last = insert_settle(kernel, loop->next, 0);
     for (int i = 0; i < 2 * flight.count; i++) {
         Value *tile = viewed_value(operand(flight.items[i / 2], i % 2));

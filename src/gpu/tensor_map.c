@@ -4,9 +4,7 @@
 
 #include <string.h>
 
-enum { ROW_BYTES = 128, LARGEST_BOX = 256 };
-
-static bool find_on_host(const Kernel *kernel, const Value *value, HostNumber *number) {
+bool find_on_host(const Kernel *kernel, const Value *value, HostNumber *number) {
     while (is_op(value, OP_HINT) || (is_op(value, OP_CAST) && operand(value->inst, 0)->type.dtype == I32))
         value = operand(value->inst, 0);
     uint64_t bits;
@@ -34,13 +32,14 @@ bool plan_tensor_map(const Kernel *kernel, const Inst *window, TensorMap *map) {
         window->attributes.immediate != low_bits(rank) || !is_constant_equal(operand(window, 1), 0) ||
         !is_constant_equal(strides[last], 1))
         return false;
-    map->rank = rank, map->element_bytes = bytes;
+    map->rank = rank, map->element_bytes = bytes, map->columns = axis_bits(type, last);
     bool fits = type.shape[last] * bytes >= VECTOR_BYTES && element_count(type) / type.shape[last] >= 8 &&
                 find_on_host(kernel, operand(window, 0), &map->base) &&
                 is_aligned(kernel, operand(window, 0), 1) && is_aligned(kernel, offsets[last], bytes);
     for (int axis = 0; axis < rank; axis++) {
         int place = last - axis;
-        map->box[place] = place ? type.shape[axis] : smaller(type.shape[axis], ROW_BYTES / bytes);
+        map->moduli[place].parameter = -1;
+        map->box[place] = place ? type.shape[axis] : smaller(type.shape[axis], BOX_ROW_BYTES / bytes);
         fits &= map->box[place] <= LARGEST_BOX && find_on_host(kernel, extents[axis], &map->extents[place]) &&
                 find_on_host(kernel, strides[axis], &map->strides[place]) &&
                 (!place || is_aligned(kernel, strides[axis], bytes));

@@ -39,5 +39,7 @@ const Function *with_padded_tiles(const Function *function);
 
 /* The bits that an element-wise op gives for constant operands; false if it is left to run time. */
 bool fold_constants(const Inst *inst, uint64_t *bits);
+/* The same for a comparison whose sides can only ever be in one order. */
+bool decide_comparison(const Inst *inst, uint64_t *bits);
 
 #endif

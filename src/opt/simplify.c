@@ -64,7 +64,7 @@ static Value *postpone_broadcast(Builder *builder, const Inst *inst) {
 
 static Value *simplify_elementwise(Builder *builder, Inst *inst) {
     uint64_t bits;
-    if (fold_constants(inst, &bits))
+    if (fold_constants(inst, &bits) || decide_comparison(inst, &bits))
         return build_constant(builder, result(inst)->type, bits);
     if (has_flag(inst, COMMUTES) && is_constant(operand(inst, 0), &bits)) {
         Value *constant = operand(inst, 0);

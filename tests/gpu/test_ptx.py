@@ -2,12 +2,14 @@
 
 import re
 
+import numpy as np
 import pytest
 
+import eft
 import eft.language as tl
 
 from . import test_access, test_dot, test_matmul, test_reduce
-from .harness import PTXAS, Memory, assemble, target_of
+from .harness import PTXAS, Memory, assemble, assert_equal, target_of
 
 KERNELS = {
     "copy": lambda memory: test_access.test_copy(memory, tl.float32, 4112, 2048, 4, 0),
@@ -50,3 +52,21 @@ def test_ptxas_neither_spills_nor_serialises(ptx_of, kernel):
     remarks = assemble(ptx)
     assert "Performance Loss" not in remarks
     assert " 0 bytes spill stores" in remarks or target_of(ptx)[0] < 80
+
+
+@eft.jit
+def sum_blocks(source, out, START: tl.constexpr, COUNT: tl.constexpr):
+    total = tl.zeros([512], tl.float32)
+    for first in range(START, COUNT, 512):
+        i = first + tl.arange(0, 512)
+        total += tl.load(source + i, (i >= 0) & (i < COUNT))
+    tl.store(out + tl.arange(0, 512), total)
+
+
+@pytest.mark.parametrize("start, count, is_masked", [(0, 2048, False), (0, 2047, True), (-1, 2047, True)])
+def test_a_mask_is_dropped_only_if_ranges_prove_it_true(gpu, launched, start, count, is_masked):
+    memory = Memory(gpu)
+    x, out = memory.small(count), memory.empty(512)
+    sum_blocks[(1,)](memory.put(x), out, start, count)
+    assert_equal(memory.get(out), np.pad(x, (-start, 2048 + start - count)).reshape(4, 512).sum(0))
+    assert bool(re.search(r"@%p\d+ ld\.global", launched[-1].asm["ptx"])) == is_masked

@@ -149,9 +149,11 @@ static void run_load(Step *step) {
     shared_tick(step);
     FOR_EACH_BIT (lane, step->mask) {
         const Copy copy = plan_copy(step, lane);
+        bool is_outside = true;
         for (uint32_t offset = 0, present; offset < copy.size; offset += CHUNK) {
             uint32_t words[CHUNK / 4];
             const uint8_t *source = locate(step, lane, &copy, offset, &present);
+            is_outside &= !source;
             memset(words, copy.map.fills_with_nan ? POISON : 0, CHUNK);
             if (source)
                 memcpy(words, source, present);
@@ -160,6 +162,8 @@ static void run_load(Step *step) {
             shared_begin_copy(step, lane, swizzled((uint32_t)copy.shared + offset, copy.map.span, 0),
                               (const uint8_t *)words, CHUNK);
         }
+        if (is_outside) /* Seen on an H200: a box that lies wholly outside touches the tensor's base. */
+            global_bytes(step, lane, copy.map.address, 1, 1);
         const int mbarrier = instruction->count ? instruction->count + 2 : 3;
         complete_on_mbarrier(step, lane, step->in[mbarrier][lane] + (uint64_t)instruction->mbarrier_offset,
                              (uint32_t)copy.shared - SHARED_BASE, copy.size);

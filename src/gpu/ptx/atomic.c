@@ -1,5 +1,5 @@
-/* Atomics. Where a thread has many, each is relaxed, and one fence on either side orders them all. What the target
- * has no instruction for is a loop of compare-and-swap on the word that holds the element. */
+/* Atomics. Where a thread has many, each is relaxed, and one fence on either side orders them all. What the
+ * target has no instruction for is a loop of compare-and-swap on the word that holds the element. */
 #include "gpu/ptx/emitter.h"
 
 typedef struct {
@@ -102,7 +102,8 @@ static Scalar *update_by_swapping(Code *code, const Update *update) {
 
 static const char *qualifiers(Code *code, Ordering ordering, Scope scope) {
     const char *const orderings[] = {"", ".acquire", ".release", ".acq_rel"};
-    return format(code->compiler, "%s%s", orderings[ordering], scope == SCOPE_SYSTEM && use_feature(code, FEATURE_ATOMIC_SCOPES) ? ".sys" : "");
+    return format(code->compiler, "%s%s", orderings[ordering],
+                  scope == SCOPE_SYSTEM && use_feature(code, FEATURE_ATOMIC_SCOPES) ? ".sys" : "");
 }
 
 void emit_atomic(Emitter *emitter, const Inst *inst) {

@@ -11,14 +11,14 @@ static int signal_count(const Inst *inst) {
     return (int)operand(inst, 0)->inst->attributes.immediate;
 }
 
-/* The fence also orders whatever threads wrote before the copies that follow. */
+/* A fence that covers global memory costs a trip to L2. */
 void emit_arm(Emitter *emitter, const Inst *inst) {
     Code *code = emitter->code;
     for (int i = 0; i < signal_count(inst); i++)
         perform(code, "$gmbarrier.init.shared::cta.b64 $a, $d", is_first_thread(emitter),
                 plus_number(code, scalar_of(emitter, operand(inst, 0)), (int64_t)i * SIGNAL_BYTES),
                 (int)inst->attributes.immediate);
-    perform(code, "fence.proxy.async");
+    perform(code, "fence.proxy.async$s", inst->attributes.mode ? "" : ".shared::cta");
 }
 
 void emit_disarm(Emitter *emitter, const Inst *inst) {
@@ -38,11 +38,16 @@ void emit_arrive(Emitter *emitter, const Inst *inst) {
 void emit_receive(Emitter *emitter, const Inst *inst) {
     Code *code = emitter->code;
     Scalar *is_over = new_register(code, PRED);
-    int again = new_label(code);
+    int again = new_label(code), done = new_label(code);
+    if (inst->attributes.immediate)
+        perform(code, "$gbra.uni L$d", is_nonzero(code, emitter->warp), done);
+    open_region(code);
     place_label(code, again);
     perform(code, "mbarrier.try_wait.parity.shared::cta.b64 $x, $a, $i", is_over,
             scalar_of(emitter, operand(inst, 0)), scalar_of(emitter, operand(inst, 1)));
     perform(code, "@!$x bra L$d", is_over, again);
+    close_region(code);
+    place_label(code, done);
 }
 
 /* Only the first warp enters, and elects a lane: the assembler then knows that the operands are uniform. */
@@ -51,7 +56,8 @@ void emit_window_copy(Emitter *emitter, const Inst *inst) {
     use_feature(code, FEATURE_BULK_COPY);
     const TensorMap *map = &emitter->kernel->tensor_maps.items[inst->attributes.immediate];
     Type type = operand(inst, 0)->type;
-    int bytes = element_count(type) * element_bytes(type), boxes = type.shape[type.rank - 1] / map->box[0];
+    int bytes = element_count(type) * element_bytes(type),
+        boxes = (1 << count_bits(map->columns)) / map->box[0];
     Scalar *signal = scalar_of(emitter, operand(inst, 2)), *coordinates[MAX_MAP_RANK];
     Scalar *passes = with_mask(code, OP_XOR, scalar_of(emitter, operand(inst, 3)), 1),
            *copies = new_register(code, PRED);

@@ -1,0 +1,288 @@
+/* Lets the copy engine load through a tile of pointers whose rows are contiguous and evenly spaced.
+ *
+ * A tensor map is made on the host, which knows the stride but neither where the tile starts nor where its
+ * mask ends. So the map describes one tile, and two more axes slide that tile over all of memory:
+ *
+ *     address = argument + column + row * stride + low * 16 + high * 2^34      modulo 2^64
+ *
+ * A mask that keeps the first n rows becomes a start at row `rows - n`: the engine gives zeros for what hangs
+ * over the end, and the slide makes up for the rows that were skipped. Columns likewise.
+ *
+ * Hopper's engine touches only the elements that it loads, and the map's base if there are none. Later ones
+ * read ahead within a map's extents, so they cannot be told such a tale. */
+#include "gpu/kernel.h"
+
+#include <string.h>
+
+enum { LOW_BITS = 34, MAX_DEPTH = 24, MAX_CONDITIONS = 8 };
+
+/* How much one position along an axis adds: `scale`, times `factor` if there is one. */
+typedef struct {
+    int64_t scale;
+    const Value *factor;
+    const Value *modulus; /* It holds only if this is a multiple of the axis's extent. */
+} Slope;
+
+/* `low < high`, or `low <= high`, which holds for the first positions of one axis. Else a uniform one. */
+typedef struct {
+    Value *test;
+    int place; /* 0 for columns, 1 for rows, -1 if uniform. */
+} Condition;
+
+typedef struct {
+    Value *argument;
+    uint32_t axes[2]; /* Index bits: columns, which are contiguous, then rows. */
+    Slope slopes[2];
+    Condition conditions[MAX_CONDITIONS];
+    int condition_count;
+} Strided;
+
+static bool is_made_of_positions(const Value *value, int depth) {
+    const Inst *inst = value->inst;
+    if (!value->type.rank || is_op(value, OP_ARANGE))
+        return true;
+    bool is_made = inst && depth > 0 && has_flag(inst, ELEMENTWISE | VIEW);
+    for (int i = 0; is_made && i < inst->operands.count; i++)
+        is_made = is_made_of_positions(operand(inst, i), depth - 1);
+    return is_made;
+}
+
+static Value *first_element(Builder *builder, Value *value) {
+    const Inst *inst = value->inst;
+    if (!value->type.rank)
+        return value;
+    if (inst->op == OP_ARANGE)
+        return build_integer(builder, scalar_type(I32), 0);
+    if (has_flag(inst, VIEW) || inst->op == OP_HINT)
+        return first_element(builder, operand(inst, 0));
+    Value *operands[3];
+    for (int i = 0; i < inst->operands.count; i++)
+        operands[i] = first_element(builder, operand(inst, i));
+    Value *first = build_value(builder, inst->op, element_type(value->type), inst->operands.count, operands);
+    first->inst->attributes = inst->attributes;
+    return first;
+}
+
+/* What index bits become under a view; false if that reorders or drops only some of them. */
+static bool bits_before_view(const Inst *view, uint32_t *bits) {
+    uint32_t before = 0;
+    FOR_EACH_BIT (bit, *bits) {
+        if (source_index(view, bit) <= before && before)
+            return false;
+        before |= source_index(view, bit);
+    }
+    bool is_whole = !before || count_bits(before) == count_bits(*bits);
+    *bits = before;
+    return is_whole;
+}
+
+static bool has_constant_slope(const Facts *facts, uint32_t bits, Slope *slope) {
+    *slope = (Slope){bits ? (int64_t)facts->steps[trailing_zeros(bits)] : 0};
+    FOR_EACH_BIT (bit, bits)
+        if (!(facts->known & bit) ||
+            facts->steps[trailing_zeros(bit)] != (uint64_t)slope->scale * extract_bits(bit, bits))
+            return false;
+    return slope->scale > INT32_MIN && slope->scale < INT32_MAX;
+}
+
+static bool find_slope(const Kernel *kernel, const Value *value, uint32_t bits, Slope *slope);
+
+static bool find_slope_of_sum(const Kernel *kernel, const Inst *sum, uint32_t bits, Slope *slope) {
+    Slope second;
+    if (!find_slope(kernel, operand(sum, 0), bits, slope) ||
+        !find_slope(kernel, operand(sum, 1), bits, &second))
+        return false;
+    second.scale *= sum->op == OP_OFFSET ? dtype_bytes(result(sum)->type.dtype) : 1;
+    bool is_single = !slope->scale || !second.scale;
+    *slope = slope->scale ? *slope : second;
+    return is_single;
+}
+
+static bool find_slope_of_product(const Kernel *kernel, const Inst *product, uint32_t bits, Slope *slope) {
+    int uniform = uniform_source(operand(product, 1)) != NULL;
+    const Value *factor = uniform_source(operand(product, uniform));
+    uint64_t constant;
+    if (!factor || !find_slope(kernel, operand(product, !uniform), bits, slope))
+        return false;
+    if (is_constant(factor, &constant))
+        return constant < INT32_MAX && (slope->scale *= (int64_t)constant) < INT32_MAX;
+    bool is_first = !slope->factor;
+    slope->factor = factor;
+    return is_first;
+}
+
+/* A whole aligned block of positions, modulo a multiple of the block, is again such a block. A modulus that
+ * is not even known to be a multiple of 16 is not worth the bet. */
+static bool find_slope_of_remainder(const Kernel *kernel, const Inst *remainder, uint32_t bits,
+                                    Slope *slope) {
+    const Facts *dividend = &kernel->facts[operand(remainder, 0)->id];
+    const Value *modulus = uniform_source(operand(remainder, 1));
+    bool is_block = has_constant_slope(dividend, bits, slope) && slope->scale == 1 &&
+                    dividend->not_negative && alignment_without(dividend, bits) >= count_bits(bits);
+    slope->modulus = modulus;
+    return is_block && modulus && kernel->facts[modulus->id].alignment >= trailing_zeros(VECTOR_BYTES);
+}
+
+static bool find_slope(const Kernel *kernel, const Value *value, uint32_t bits, Slope *slope) {
+    const Inst *inst = value->inst;
+    if (has_constant_slope(&kernel->facts[value->id], bits, slope))
+        return true;
+    if (has_flag(inst, VIEW))
+        return bits_before_view(inst, &bits) && find_slope(kernel, operand(inst, 0), bits, slope);
+    if (!value->type.is_pointer && value->type.dtype != I32 && value->type.dtype != I64)
+        return false;
+    switch (inst->op) {
+    case OP_ADD:
+    case OP_OFFSET: return find_slope_of_sum(kernel, inst, bits, slope);
+    case OP_MUL: return find_slope_of_product(kernel, inst, bits, slope);
+    case OP_REM: return find_slope_of_remainder(kernel, inst, bits, slope);
+    case OP_HINT: return find_slope(kernel, operand(inst, 0), bits, slope);
+    case OP_CAST:
+        return operand(inst, 0)->type.dtype == I32 && find_slope(kernel, operand(inst, 0), bits, slope);
+    default: return false;
+    }
+}
+
+static bool rises_by(const Kernel *kernel, const Value *value, uint32_t bits, int scale) {
+    Slope slope;
+    return has_constant_slope(&kernel->facts[value->id], bits, &slope) && slope.scale == scale;
+}
+
+/* `columns` and `rows` are where those axes have got to under the views so far. */
+static bool add_conditions(const Kernel *kernel, Strided *strided, Value *mask, uint32_t columns,
+                           uint32_t rows) {
+    const Inst *inst = mask->inst;
+    int place = -1;
+    if (index_bits(mask->type) & ~constant_bits(&kernel->facts[mask->id])) {
+        if (has_flag(inst, VIEW))
+            return bits_before_view(inst, &columns) && bits_before_view(inst, &rows) &&
+                   add_conditions(kernel, strided, operand(inst, 0), columns, rows);
+        if (inst->op == OP_AND)
+            return add_conditions(kernel, strided, operand(inst, 0), columns, rows) &&
+                   add_conditions(kernel, strided, operand(inst, 1), columns, rows);
+        if ((inst->op != OP_LT && inst->op != OP_LE) || operand(inst, 0)->type.is_pointer ||
+            (operand(inst, 0)->type.dtype != I32 && operand(inst, 0)->type.dtype != I64))
+            return false;
+        place = rises_by(kernel, operand(inst, 0), columns, 0);
+        if (!rises_by(kernel, operand(inst, 0), place ? rows : columns, 1) ||
+            !rises_by(kernel, operand(inst, 0), place ? columns : rows, 0) ||
+            !rises_by(kernel, operand(inst, 1), columns | rows, 0))
+            return false;
+    }
+    if (strided->condition_count == MAX_CONDITIONS)
+        return false;
+    strided->conditions[strided->condition_count++] = (Condition){mask, place};
+    return true;
+}
+
+static Value *aligned_argument(const Kernel *kernel, uint64_t arguments) {
+    const Values *parameters = &kernel->function->body->parameters;
+    for (int i = 0; i < parameters->count; i++) {
+        const Facts *facts = &kernel->facts[parameters->items[i]->id];
+        if (facts->arguments == arguments && facts->alignment >= trailing_zeros(VECTOR_BYTES))
+            return parameters->items[i];
+    }
+    return NULL;
+}
+
+/* The columns are what the tile's widest vectors run along, so every row and every end is aligned. */
+static bool recognise(const Kernel *kernel, const Inst *load, Strided *strided) {
+    Access access = access_of(kernel, load);
+    uint32_t vector = vector_bits(access, UINT32_MAX), all = index_bits(access.type);
+    if (access.type.rank != 2 || element_bytes(access.type) << count_bits(vector) != VECTOR_BYTES)
+        return false;
+    uint32_t columns = axis_bits(access.type, (vector & axis_bits(access.type, 1)) != 0);
+    *strided = (Strided){aligned_argument(kernel, access.pointers->arguments), {columns, all ^ columns}};
+    return strided->argument && !(vector & ~columns) && is_made_of_positions(operand(load, 0), MAX_DEPTH) &&
+           is_made_of_positions(operand(load, 1), MAX_DEPTH) &&
+           find_slope(kernel, operand(load, 0), columns, &strided->slopes[0]) &&
+           strided->slopes[0].scale == element_bytes(access.type) && !strided->slopes[0].factor &&
+           find_slope(kernel, operand(load, 0), all ^ columns, &strided->slopes[1]) &&
+           strided->slopes[1].scale > 0 &&
+           add_conditions(kernel, strided, operand(load, 1), columns, all ^ columns);
+}
+
+static HostNumber fixed(int64_t constant) {
+    return (HostNumber){-1, constant};
+}
+
+bool plan_strided_map(const Kernel *kernel, const Inst *load, TensorMap *map) {
+    Strided strided;
+    memset(map, 0, sizeof *map);
+    if (!has_feature(kernel->target, FEATURE_WGMMA) || !recognise(kernel, load, &strided))
+        return false;
+    int bytes = element_bytes(result(load)->type), columns = 1 << count_bits(strided.axes[0]),
+        rows = 1 << count_bits(strided.axes[1]);
+    const Slope *down = &strided.slopes[1];
+    *map = (TensorMap){STRIDED_RANK,
+                       bytes,
+                       {smaller(columns, BOX_ROW_BYTES / bytes), rows, 1, 1},
+                       strided.axes[0],
+                       {strided.argument->index},
+                       {fixed(columns), fixed(rows), fixed(INT32_MAX), fixed(INT32_MAX)},
+                       {fixed(1), fixed(down->scale / bytes), fixed(VECTOR_BYTES / bytes),
+                        fixed(((int64_t)1 << LOW_BITS) / bytes)}};
+    bool fits =
+        rows >= 8 && rows <= LARGEST_BOX && down->scale % bytes == 0 &&
+        (!down->factor || (down->scale == bytes && find_on_host(kernel, down->factor, &map->strides[1])));
+    for (int place = 0; place < map->rank; place++) {
+        const Value *modulus = place < 2 ? strided.slopes[place].modulus : NULL;
+        map->moduli[place] = fixed(0);
+        fits &= !modulus || find_on_host(kernel, modulus, &map->moduli[place]);
+    }
+    return fits;
+}
+
+static Value *wide(Builder *builder, int64_t number) {
+    return build_integer(builder, scalar_type(I64), number);
+}
+
+static Value *first_wide(Builder *builder, Value *tile) {
+    return build_cast(builder, first_element(builder, tile), I64);
+}
+
+/* How many of the last positions along an axis the mask leaves out. */
+static Value *count_masked(Builder *builder, const Strided *strided, int place, const ValueMap *map) {
+    Value *extent = wide(builder, 1 << count_bits(strided->axes[place])), *kept = extent;
+    for (int i = 0; i < strided->condition_count; i++) {
+        Value *test = mapped(map, strided->conditions[i].test);
+        if (strided->conditions[i].place == place) {
+            Value *low = first_wide(builder, operand(test->inst, 0)),
+                  *high = first_wide(builder, operand(test->inst, 1));
+            low = build_binary(builder, OP_SUB, low, wide(builder, test->inst->op == OP_LE));
+            high = build_binary(builder, OP_MIN, high, build_binary(builder, OP_ADD, low, kept));
+            kept = build_binary(builder, OP_SUB, build_binary(builder, OP_MAX, high, low), low);
+        } else if (strided->conditions[i].place < 0 && place == 1) {
+            kept =
+                BUILD(builder, OP_SELECT, kept->type, first_element(builder, test), kept, wide(builder, 0));
+        }
+    }
+    return build_binary(builder, OP_SUB, extent, kept);
+}
+
+static Value *bit_field(Builder *builder, Value *number, int first, int end) {
+    number = build_binary(builder, OP_SHR, number, wide(builder, first));
+    return build_cast(
+        builder, build_binary(builder, OP_AND, number, wide(builder, (int64_t)low_bits(end - first))), I32);
+}
+
+Value *locate_strided(const Kernel *kernel, Builder *builder, const Inst *load, const ValueMap *map,
+                      Value **offsets) {
+    Strided strided;
+    recognise(kernel, load, &strided);
+    Value *first = first_element(builder, mapped(map, operand(load, 0)));
+    Value *address = build_binary(builder, OP_SUB, BUILD(builder, OP_BITCAST, scalar_type(I64), first),
+                                  BUILD(builder, OP_BITCAST, scalar_type(I64), strided.argument));
+    for (int place = 0; place < 2; place++) {
+        const Slope *slope = &strided.slopes[place];
+        Value *skipped = count_masked(builder, &strided, place, map), *step = wide(builder, slope->scale);
+        if (slope->factor)
+            step = build_binary(builder, OP_MUL, step,
+                                build_cast(builder, mapped(map, (Value *)slope->factor), I64));
+        address = build_binary(builder, OP_SUB, address, build_binary(builder, OP_MUL, skipped, step));
+        offsets[3 - place] = build_cast(builder, skipped, I32);
+    }
+    offsets[0] = bit_field(builder, address, LOW_BITS, 64);
+    offsets[1] = bit_field(builder, address, trailing_zeros(VECTOR_BYTES), LOW_BITS);
+    return first;
+}

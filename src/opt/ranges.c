@@ -1,0 +1,87 @@
+/* Decides comparisons from the least and greatest values of their sides. Where sizes are constexprs, this
+ * finds the masks that are true everywhere, and their accesses then need no predicates. */
+#include "base/bits.h"
+#include "opt/opt.h"
+
+enum { SEARCH_DEPTH = 8 };
+
+/* Both ends are within i32, so nothing wrapped on the way and no product here can. */
+typedef struct {
+    bool is_known;
+    int64_t low, high;
+} Range;
+
+static Range between(int64_t a, int64_t b) {
+    Range range = {true, a < b ? a : b, a < b ? b : a};
+    return range.low >= INT32_MIN && range.high <= INT32_MAX ? range : (Range){0};
+}
+
+static Range hull(Range a, Range b) {
+    return a.is_known && b.is_known
+               ? between(a.low < b.low ? a.low : b.low, a.high > b.high ? a.high : b.high)
+               : (Range){0};
+}
+
+static Range range_of(const Value *value, int depth);
+
+static Range range_of_index(const Inst *loop, int depth) {
+    Range start = range_of(operand(loop, 0), depth), stop = range_of(operand(loop, 1), depth),
+          step = range_of(operand(loop, 2), depth);
+    if (!start.is_known || !stop.is_known || step.low <= 0 || stop.high <= start.low)
+        return (Range){0};
+    int64_t last = stop.high - 1;
+    if (start.low == start.high && step.low == step.high)
+        last -= (last - start.low) % step.low;
+    return between(start.low, last);
+}
+
+static Range range_of_arithmetic(Op op, Range a, Range b) {
+    if (op == OP_AND && b.is_known && b.low >= 0)
+        return between(0, b.high);
+    if (op == OP_REM && b.low > 0)
+        return between(a.is_known && a.low >= 0 ? 0 : 1 - b.high, b.high - 1);
+    if (!a.is_known || !b.is_known)
+        return (Range){0};
+    switch (op) {
+    case OP_ADD: return between(a.low + b.low, a.high + b.high);
+    case OP_SUB: return between(a.low - b.high, a.high - b.low);
+    case OP_MUL:
+        return hull(between(a.low * b.low, a.high * b.high), between(a.low * b.high, a.high * b.low));
+    case OP_DIV: return b.low > 0 && b.low == b.high ? between(a.low / b.low, a.high / b.low) : (Range){0};
+    case OP_MIN:
+    case OP_MAX: return hull(a, b);
+    default: return (Range){0};
+    }
+}
+
+static Range range_of(const Value *value, int depth) {
+    const Inst *inst = value->inst;
+    Type type = value->type;
+    uint64_t bits;
+    if (type.is_pointer || (type.dtype != I32 && type.dtype != I64) || depth-- == 0)
+        return (Range){0};
+    if (is_constant(value, &bits))
+        return between(sign_extend(bits, dtype_info[type.dtype].bits),
+                       sign_extend(bits, dtype_info[type.dtype].bits));
+    if (!inst) {
+        const Inst *owner = value->block->owner;
+        return owner && owner->op == OP_FOR && value->index == 0 ? range_of_index(owner, depth) : (Range){0};
+    }
+    if (inst->op == OP_ARANGE)
+        return between(0, type.shape[0] - 1);
+    if (has_flag(inst, VIEW) || inst->op == OP_CAST || inst->op == OP_HINT)
+        return range_of(operand(inst, 0), depth);
+    if (!has_flag(inst, ELEMENTWISE) || inst->operands.count != 2)
+        return (Range){0};
+    return range_of_arithmetic(inst->op, range_of(operand(inst, 0), depth),
+                               range_of(operand(inst, 1), depth));
+}
+
+bool decide_comparison(const Inst *inst, uint64_t *bits) {
+    if (inst->op != OP_LT && inst->op != OP_LE)
+        return false;
+    Range a = range_of(operand(inst, 0), SEARCH_DEPTH), b = range_of(operand(inst, 1), SEARCH_DEPTH);
+    int slack = inst->op == OP_LE;
+    *bits = a.high < b.low + slack;
+    return a.is_known && b.is_known && (*bits || a.low >= b.high + slack);
+}
