@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 enum { MAX_WARPS = 32, MAX_STAGES = 16 };
 
@@ -91,7 +92,7 @@ static int parse_job(int count, char **words, Job *job) {
     return parse_target(target, driver, &job->gpu.target);
 }
 
-static const char *read_file(Compiler *compiler, const char *path) {
+static const char *read_text(Compiler *compiler, const char *path) {
     Text text = {compiler};
     append(&text, "");
     FILE *file = fopen(path, "rb");
@@ -109,6 +110,15 @@ static const char *read_file(Compiler *compiler, const char *path) {
     return text.bytes;
 }
 
+static const Source *read_import(Compiler *compiler, const char *path) {
+    struct stat status;
+    if (stat(path, &status) || !S_ISREG(status.st_mode))
+        return NULL;
+    Source *source = NEW(compiler, Source);
+    *source = (Source){path, read_text(compiler, path), 1};
+    return source;
+}
+
 /* Standard output may be carrying the PTX. */
 static void print_to_stderr(Host *host, const char *line) {
     (void)host;
@@ -116,8 +126,8 @@ static void print_to_stderr(Host *host, const char *line) {
 }
 
 static Function *lower(Compiler *compiler, Job *job) {
-    job->file.text = read_file(compiler, job->file.path);
-    Host *host = open_file_host(compiler, &job->file);
+    job->file.text = read_text(compiler, job->file.path);
+    Host *host = open_file_host(compiler, &job->file, read_import);
     host->print = print_to_stderr;
     Datum kernel = find_file_function(host, job->kernel);
     Datum signature = parse_signature(compiler, job->signature, host, kernel);

@@ -110,13 +110,6 @@ static Object *descriptor_attribute(Front *front, Object *descriptor, const char
     return make_method(front, find_member(front, "descriptor", name), descriptor);
 }
 
-static Object *tuple_attribute(Object *tuple, const char *name) {
-    for (int i = 0; tuple->names && i < tuple->count; i++)
-        if (is(name, tuple->names[i]))
-            return tuple->items[i];
-    return NULL;
-}
-
 static Object *own_attribute(Front *front, Object *subject, const char *name) {
     switch (subject->kind) {
     case OBJECT_BOOL:
@@ -128,7 +121,7 @@ static Object *own_attribute(Front *front, Object *subject, const char *name) {
     case OBJECT_TENSOR: return tensor_attribute(front, subject, name);
     case OBJECT_STRING: return make_method(front, find_member(front, "str", name), subject);
     case OBJECT_TYPE: return type_attribute(front, *subject->type, name);
-    case OBJECT_TUPLE: return tuple_attribute(subject, name);
+    case OBJECT_TUPLE: return find_field(subject, name);
     case OBJECT_DESCRIPTOR: return descriptor_attribute(front, subject, name);
     case OBJECT_BLOCK_POINTER:
         return tensor_attribute(

@@ -87,7 +87,8 @@ static Object **bind_arguments(Front *front, Object *callee, Arguments arguments
     const Formal *formals = definition->formals.items;
     int count = definition->formals.count, positional = definition->positional_count, next = 0;
     Object **values = NEW_ARRAY(front->compiler, Object *, count);
-    Objects extra = {0};
+    Objects extra = {0}, meta = {0};
+    Names meta_names = {0};
     for (int i = 0; i < arguments.values.count; i++) {
         const char *keyword = arguments.keywords ? arguments.keywords[i] : NULL;
         if (!keyword && next == positional) {
@@ -98,6 +99,11 @@ static Object **bind_arguments(Front *front, Object *callee, Arguments arguments
             continue;
         }
         int place = keyword ? find_formal(definition, keyword) : next++;
+        if (place < 0 && definition->has_meta) {
+            PUSH(front->compiler, meta, arguments.values.items[i]);
+            PUSH(front->compiler, meta_names, keyword);
+            continue;
+        }
         /* Old releases let the library's starred shapes and orders be given by name. */
         if (place < 0 || (formals[place].is_starred && !callee->callable->prelude))
             reject_call(front, callee, format(front->compiler, "has no parameter '%s'", keyword));
@@ -106,6 +112,9 @@ static Object **bind_arguments(Front *front, Object *callee, Arguments arguments
         Object *value = arguments.values.items[i];
         values[place] = formals[place].is_starred ? as_tuple(front, value) : value;
     }
+    if (definition->has_meta)
+        values[count - 1] = with_items(front, (struct Object){OBJECT_TUPLE, .names = meta_names.items},
+                                       meta.count, meta.items);
     for (int i = 0; i < count; i++)
         if (!values[i])
             values[i] = formals[i].is_starred ? make_tuple(front, extra.count, extra.items)
@@ -173,13 +182,28 @@ Object *call_object(Front *front, Object *callee, Arguments arguments) {
     return run_function(front, callable, values, call);
 }
 
+static void spread_keywords(Front *front, const Node *node, Objects *values, Names *keywords) {
+    Object *meta = evaluate(front, node->a);
+    point_at(front, node);
+    if (meta->kind != OBJECT_TUPLE || (meta->count && !meta->names))
+        reject(front, "pass each argument by name", "** needs a named tuple or a ** parameter, not %s",
+               describe(front, meta));
+    for (int i = 0; i < meta->count; i++) {
+        PUSH(front->compiler, *values, meta->items[i]);
+        PUSH(front->compiler, *keywords, meta->names[i]);
+    }
+}
+
 Object *evaluate_call(Front *front, const Node *node) {
     Object *callee = evaluate(front, node->a);
     Objects values = {0};
     Names keywords = {0};
     for (const Node *argument = node->b; argument; argument = argument->next) {
         bool is_keyword = argument->kind == NODE_KEYWORD;
-        evaluate_into(front, is_keyword ? argument->a : argument, &values);
+        if (is_keyword && !argument->text)
+            spread_keywords(front, argument, &values, &keywords);
+        else
+            evaluate_into(front, is_keyword ? argument->a : argument, &values);
         while (keywords.count < values.count)
             PUSH(front->compiler, keywords, is_keyword ? argument->text : NULL);
     }

@@ -1,6 +1,8 @@
-/* A host for programs with no Python at hand. It lists the statements of one file that bind a name, and works
- * out a binding's value only when asked, by the front end's own evaluation of constexprs. */
+/* A host for programs with no Python at hand. It lists the statements of a file that bind a name, and works
+ * out a binding's value only when asked, by the front end's own evaluation of constexprs. Another file is
+ * read only when something that it exports is needed. */
 #include "base/text.h"
+#include "front/imports.h"
 #include "front/lower.h"
 
 #include <limits.h>
@@ -16,102 +18,188 @@ typedef struct Guard {
     const struct Guard *outer;
 } Guard;
 
-/* Also the `object` of a function, or of a module that only Python could import. */
+typedef struct Module Module;
+
+/* Also the `object` of a function, and with no statement, of a module. */
 typedef struct {
+    Module *module;
     const Node *statement, *target;
     const Guard *guard;
     int position; /* How many bindings come before it. */
-    bool is_known;
+    bool is_known, is_pending;
     Datum value;
 } Binding;
+
+struct Module {
+    const Definition *syntax;
+    VECTOR(Binding *) bindings;
+};
 
 typedef struct {
     Host host;
     Compiler *compiler;
-    const Definition *module;
-    VECTOR(Binding *) bindings;
-    int chain; /* How many answers are waiting for another. */
+    FileReader *read;
+    Module *main;
+    Map modules; /* By path. */
+    int chain;   /* How many answers are waiting for another. */
 } FileHost;
 
-static void add_targets(FileHost *file, const Node *statement, const Node *target, const Guard *guard) {
+static void add_targets(Compiler *compiler, Module *module, const Node *statement, const Node *target,
+                        const Guard *guard) {
     for (; target; target = target->next) {
         if (target->kind == NODE_TUPLE)
-            add_targets(file, statement, target->a, guard);
+            add_targets(compiler, module, statement, target->a, guard);
         if (target->kind != NODE_NAME)
             continue;
-        Binding *binding = NEW(file->compiler, Binding);
-        *binding = (Binding){statement, target, guard, file->bindings.count};
-        PUSH(file->compiler, file->bindings, binding);
+        Binding *binding = NEW(compiler, Binding);
+        *binding = (Binding){module, statement, target, guard, module->bindings.count};
+        PUSH(compiler, module->bindings, binding);
     }
 }
 
-static void add_bindings(FileHost *file, const Node *statement, const Guard *guard) {
+static void add_bindings(Compiler *compiler, Module *module, const Node *statement, const Guard *guard) {
     for (; statement; statement = statement->next) {
         if (statement->kind == NODE_ASSIGN || statement->kind == NODE_IMPORT || statement->kind == NODE_DEF)
-            add_targets(file, statement, statement->a, guard);
+            add_targets(compiler, module, statement, statement->a, guard);
         if (statement->kind == NODE_TRY)
-            add_bindings(file, statement->c, guard);
+            add_bindings(compiler, module, statement->c, guard);
         if (statement->kind != NODE_IF && statement->kind != NODE_FOR && statement->kind != NODE_WHILE)
             continue;
-        Guard *arms = NEW_ARRAY(file->compiler, Guard, 2);
+        Guard *arms = NEW_ARRAY(compiler, Guard, 2);
         for (int arm = 0; arm < 2; arm++)
-            arms[arm] = (Guard){statement, !arm, file->bindings.count, guard};
+            arms[arm] = (Guard){statement, !arm, module->bindings.count, guard};
         if (statement->kind == NODE_FOR)
-            add_targets(file, statement, statement->a, arms);
+            add_targets(compiler, module, statement, statement->a, arms);
         if (statement->kind == NODE_IF)
-            add_bindings(file, statement->b, &arms[0]);
-        add_bindings(file, statement->c, &arms[1]);
+            add_bindings(compiler, module, statement->b, &arms[0]);
+        add_bindings(compiler, module, statement->c, &arms[1]);
     }
+}
+
+static Module *open_module(FileHost *file, const Source *source) {
+    Compiler *compiler = file->compiler;
+    Module *module = *map_place(compiler, &file->modules, source->path, strlen(source->path));
+    if (module)
+        return module;
+    module = NEW(compiler, Module);
+    module->syntax = parse_module(compiler, source, INT_MAX);
+    add_bindings(compiler, module, module->syntax->body, NULL);
+    return *map_place(compiler, &file->modules, source->path, strlen(source->path)) = module;
+}
+
+static Module *import_module(FileHost *file, const Module *importer, const char *name) {
+    const Source *source =
+        file->read ? locate_module(file->compiler, file->read, importer->syntax->source->path, name) : NULL;
+    return source ? open_module(file, source) : NULL;
 }
 
 static Front *open_scratch_front(FileHost *file) {
     return open_front(file->compiler, &file->host, "module", (Span){0});
 }
 
-/* With the names as they stood after `position` bindings. */
-static Object *evaluate_at(Front *front, const Definition *scope, int position, const Node *node) {
+/* With the names as they stood in `module` after `position` bindings. */
+static Object *evaluate_at(Front *front, Module *module, int position, const Definition *scope,
+                           const Node *node) {
     Binding *place = NEW(front->compiler, Binding);
-    place->position = position;
+    *place = (Binding){module, .position = position};
     Callable *callable = NEW(front->compiler, Callable);
     *callable = (Callable){.definition = scope, .datum.object = place};
     front->builder.span = (Span){scope->source, node->offset, node->length};
     return evaluate_constant(front, callable, node);
 }
 
-static bool is_reached(FileHost *file, const Guard *guard) {
-    if (!guard || !is_reached(file, guard->outer))
+static bool is_reached(FileHost *file, Module *module, const Guard *guard) {
+    if (!guard || !is_reached(file, module, guard->outer))
         return !guard;
     Front *front = open_scratch_front(file);
     if (guard->statement->kind != NODE_IF)
-        fail_at(file->compiler, (Span){file->module->source, guard->statement->offset},
+        fail_at(file->compiler, (Span){module->syntax->source, guard->statement->offset},
                 (Diagnostic){.message = "it is assigned in a loop, which only Python can run"});
-    return truth_of(front, evaluate_at(front, file->module, guard->position, guard->statement->a)) ==
-           guard->wanted;
+    Object *condition = evaluate_at(front, module, guard->position, module->syntax, guard->statement->a);
+    return truth_of(front, condition) == guard->wanted;
 }
 
-static Binding *find_binding(FileHost *file, const char *name, int end) {
+static Binding *find_binding(FileHost *file, Module *module, const char *name, int end);
+
+/* What `from ... import *` gives by this name. */
+static Binding *find_starred(FileHost *file, Binding *star, const char *name) {
+    Module *other = *name == '_' ? NULL : import_module(file, star->module, star->statement->text);
+    if (!other || file->chain > MAX_CHAIN)
+        return NULL;
+    star->is_pending = true;
+    file->chain++;
+    Binding *found = find_binding(file, other, name, other->bindings.count);
+    file->chain--;
+    star->is_pending = false;
+    return found;
+}
+
+/* An import that is still being followed has not happened yet, as in Python. */
+static Binding *find_binding(FileHost *file, Module *module, const char *name, int end) {
     for (int i = end - 1; i >= 0; i--) {
-        Binding *binding = file->bindings.items[i];
-        if (!strcmp(binding->target->text, name) && is_reached(file, binding->guard))
-            return binding;
+        Binding *binding = module->bindings.items[i];
+        if (binding->is_pending)
+            continue;
+        Binding *found = !strcmp(binding->target->text, "*")    ? find_starred(file, binding, name)
+                         : !strcmp(binding->target->text, name) ? binding
+                                                                : NULL;
+        if (found && is_reached(file, module, binding->guard))
+            return found;
     }
     return NULL;
 }
 
+static Datum value_of(FileHost *file, Binding *binding);
+
+static const char *member_path(Compiler *compiler, const char *module, const char *name) {
+    return format(compiler, "%s%s%s", module, module[strspn(module, ".")] ? "." : "", name);
+}
+
+static bool find_module(FileHost *file, const Module *importer, const char *name, Datum *datum) {
+    Binding *handle = NEW(file->compiler, Binding);
+    handle->module = import_module(file, importer, name);
+    *datum = (Datum){DATUM_OBJECT, .text = format(file->compiler, "the module %s", name), .object = handle};
+    return handle->module;
+}
+
+/* A name that the module binds, or else a module of the package that it heads. */
+static bool find_export(FileHost *file, Module *module, const char *name, Datum *datum) {
+    Binding *binding = find_binding(file, module, name, module->bindings.count);
+    if (binding)
+        *datum = value_of(file, binding);
+    return binding || (import_module(file, module, ".") == module &&
+                       find_module(file, module, member_path(file->compiler, ".", name), datum));
+}
+
 static Datum import_value(FileHost *file, Binding *binding) {
+    Compiler *compiler = file->compiler;
     const Node *node = binding->statement;
-    const char *dot = node->text[strspn(node->text, ".")] ? "." : "";
-    const char *path =
-        node->b ? format(file->compiler, "%s%s%s", node->text, dot, node->b->text) : node->text;
+    const char *path = node->b ? member_path(compiler, node->text, node->b->text) : node->text;
     size_t length = strcspn(path, ".");
-    const char *root = copy_text(file->compiler, path, length);
-    if (!strcmp(root, "triton") || !strcmp(root, "eft"))
-        return (Datum){DATUM_LIBRARY, .text = format(file->compiler, "triton%s", path + length)};
-    return (Datum){strcmp(root, "math") ? DATUM_OBJECT : DATUM_LIBRARY, .text = path, .object = binding};
+    const char *root = copy_text(compiler, path, length);
+    root = strcmp(root, "eft") ? root : "triton";
+    if (is_library_root(root))
+        return (Datum){DATUM_LIBRARY, .text = format(compiler, "%s%s", root, path + length)};
+    Module *owner = node->b ? import_module(file, binding->module, node->text) : NULL;
+    Datum datum;
+    binding->is_pending = true;
+    bool is_found =
+        file->chain++ <= MAX_CHAIN && ((owner && find_export(file, owner, node->b->text, &datum)) ||
+                                       find_module(file, binding->module, path, &datum));
+    file->chain--;
+    binding->is_pending = false;
+    if (!is_found)
+        fail_at(
+            compiler, (Span){binding->module->syntax->source, node->offset},
+            (Diagnostic){.message = format(compiler,
+                                           "%s is outside this file%s, and only Python can import it; copy "
+                                           "what the kernel needs into the file, or launch it from Python",
+                                           path, file->read ? ", its folder and its package" : "")});
+    return datum;
 }
 
 static Datum function_value(FileHost *file, Binding *binding) {
-    Span span = {file->module->source, binding->statement->offset};
+    Span span = {binding->module->syntax->source, binding->statement->offset};
     const char *text = span.source->text + span.offset;
     while (text > span.source->text && (text[-1] == ' ' || text[-1] == '\t'))
         text--;
@@ -132,11 +220,12 @@ static Object *part_for(const Node *target, const Node *pattern, Object *value) 
 }
 
 static Datum assigned_value(FileHost *file, const Binding *binding) {
+    Module *module = binding->module;
     int first = binding->position;
-    while (first && file->bindings.items[first - 1]->statement == binding->statement)
+    while (first && module->bindings.items[first - 1]->statement == binding->statement)
         first--;
     Front *front = open_scratch_front(file);
-    Object *value = evaluate_at(front, file->module, first, binding->statement->b), *part = NULL;
+    Object *value = evaluate_at(front, module, first, module->syntax, binding->statement->b), *part = NULL;
     for (const Node *pattern = binding->statement->a; pattern && !part; pattern = pattern->next)
         part = part_for(binding->target, pattern, value);
     if (!part)
@@ -165,11 +254,12 @@ static void answer_global(Inquiry *inquiry, const Binding *asker) {
     FileHost *file = inquiry->file;
     const char *name = inquiry->question->name;
     /* A function sees the names as they stand once the whole file has run. */
-    Binding *binding = find_binding(file, name, asker->statement ? file->bindings.count : asker->position);
+    Binding *binding = find_binding(file, asker->module, name,
+                                    asker->statement ? asker->module->bindings.count : asker->position);
     if (binding)
         *inquiry->answer = value_of(file, binding);
     else if (!strcmp(name, "__name__"))
-        *inquiry->answer = (Datum){DATUM_STRING, .text = file->module->source->path};
+        *inquiry->answer = (Datum){DATUM_STRING, .text = asker->module->syntax->source->path};
     else
         inquiry->outcome = ANSWER_MISSING;
 }
@@ -181,8 +271,8 @@ static void answer_default(Inquiry *inquiry, const Binding *function) {
         Formal formal = definition->formals.items[i];
         if (!formal.fallback || strcmp(formal.name, inquiry->question->name) != 0)
             continue;
-        *inquiry->answer =
-            to_datum(front, evaluate_at(front, definition, function->position, formal.fallback));
+        *inquiry->answer = to_datum(
+            front, evaluate_at(front, function->module, function->position, definition, formal.fallback));
         return;
     }
     inquiry->outcome = ANSWER_MISSING;
@@ -192,36 +282,32 @@ static void inquire(Compiler *compiler, void *context) {
     Inquiry *inquiry = context;
     const Question *question = inquiry->question;
     const Binding *subject = question->subject;
-    const char *problem = NULL;
     if (inquiry->file->chain > MAX_CHAIN)
-        problem = "too many of the file's constants depend on each other";
-    else if (question->kind == ASK_GLOBAL)
+        fail_at(compiler, (Span){0},
+                (Diagnostic){.message = "too many of the file's constants depend on each other"});
+    if (question->kind == ASK_GLOBAL)
         answer_global(inquiry, subject);
     else if (question->kind == ASK_DEFAULT)
         answer_default(inquiry, subject);
-    else
-        problem = format(compiler,
-                         "%s is outside this file, and only Python can import it; copy what the kernel needs "
-                         "into the file, or launch it from Python",
-                         subject->value.text);
-    if (problem) {
-        *inquiry->answer = (Datum){.text = problem};
-        inquiry->outcome = ANSWER_FAILED;
-    }
+    else if (question->kind == ASK_CALL ||
+             !find_export(inquiry->file, subject->module, question->name, inquiry->answer))
+        inquiry->outcome = ANSWER_MISSING;
 }
 
 static void explain_failure(Compiler *compiler, void *context) {
     Inquiry *inquiry = context;
-    inquiry->answer->text = format(compiler, "cannot work out '%s' (line %d): %s", inquiry->question->name,
-                                   span_line(compiler->failure_span), inquiry->answer->text);
+    Span span = compiler->failure_span;
+    const char *place = span.source ? format(compiler, " (%s:%d)", span.source->path, span_line(span)) : "";
+    inquiry->answer->text =
+        format(compiler, "cannot work out '%s'%s: %s", inquiry->question->name, place, inquiry->answer->text);
 }
 
 static Answer ask_file(Host *host, Compiler *compiler, const Question *question, Datum *answer) {
     FileHost *file = (FileHost *)host;
     Inquiry inquiry = {file, question, answer, ANSWER_FOUND};
-    file->chain++;
+    int chain = file->chain++;
     bool answered = run_protected(file->compiler, inquire, &inquiry);
-    file->chain--;
+    file->chain = chain;
     (void)compiler;
     if (answered)
         return inquiry.outcome;
@@ -231,25 +317,26 @@ static Answer ask_file(Host *host, Compiler *compiler, const Question *question,
     return ANSWER_FAILED;
 }
 
-Host *open_file_host(Compiler *compiler, const Source *source) {
+Host *open_file_host(Compiler *compiler, const Source *source, FileReader *read) {
     FileHost *file = NEW(compiler, FileHost);
-    *file = (FileHost){{ask_file}, compiler, parse_module(compiler, source, INT_MAX)};
-    add_bindings(file, file->module->body, NULL);
+    *file = (FileHost){{ask_file}, compiler, read};
+    file->main = open_module(file, source);
     return &file->host;
 }
 
 Datum find_file_function(Host *file_host, const char *name) {
     FileHost *file = (FileHost *)file_host;
-    Binding *binding = find_binding(file, name, file->bindings.count);
+    Module *module = file->main;
+    Binding *binding = find_binding(file, module, name, module->bindings.count);
     if (binding && value_of(file, binding).kind == DATUM_FUNCTION)
         return binding->value;
     Text hint = {file->compiler};
-    for (int i = 0; i < file->bindings.count; i++)
-        if (file->bindings.items[i]->statement->kind == NODE_DEF)
+    for (int i = 0; i < module->bindings.count; i++)
+        if (module->bindings.items[i]->statement->kind == NODE_DEF)
             append_format(&hint, "%s%s", hint.length ? ", " : "it defines ",
-                          file->bindings.items[i]->target->text);
+                          module->bindings.items[i]->target->text);
     fail_at(file->compiler, (Span){0},
             (Diagnostic){.message = format(file->compiler, "%s has no function '%s'",
-                                           file->module->source->path, name),
+                                           module->syntax->source->path, name),
                          .hint = hint.bytes});
 }

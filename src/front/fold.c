@@ -196,7 +196,21 @@ Slice resolve_slice(Front *front, Object *slice, int length) {
     return (Slice){(int)start, count, count > 1 ? (int)step : 1};
 }
 
+Object *find_field(Object *tuple, const char *name) {
+    for (int i = 0; tuple->names && i < tuple->count; i++)
+        if (!strcmp(name, tuple->names[i]))
+            return tuple->items[i];
+    return NULL;
+}
+
 Object *subscript_tuple(Front *front, Object *tuple, Object *index) {
+    if (index->kind == OBJECT_STRING) {
+        Object *item = find_field(tuple, index->text);
+        if (!item)
+            reject(front, "pass it as a keyword, or give it in every Config",
+                   "there is no meta-parameter '%s'", index->text);
+        return item;
+    }
     if (index->kind != OBJECT_SLICE) {
         Integer place = index_of(front, index) + (index->integer < 0 ? tuple->count : 0);
         if (place < 0 || place >= tuple->count)

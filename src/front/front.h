@@ -82,8 +82,11 @@ Function *lower_kernel(Compiler *compiler, const FrontRequest *request);
  * offer them without a list of its own. */
 void list_library(void (*visit)(const char *name, void *context), void *context);
 
-/* A host that answers from one file's own imports, constants and defs, and skips the rest. */
-Host *open_file_host(Compiler *compiler, const Source *file);
+/* The file at `path`, or NULL if there is none. */
+typedef const Source *FileReader(Compiler *compiler, const char *path);
+/* A host that answers from a file's imports, constants and defs, and skips the rest. Given `read`, it follows
+ * imports into the file's own folder and package. */
+Host *open_file_host(Compiler *compiler, const Source *file, FileReader *read);
 /* Fails, listing the file's functions, if there is none of this name. */
 Datum find_file_function(Host *file_host, const char *name);
 

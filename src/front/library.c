@@ -16,25 +16,27 @@ struct PreludeFile {
 };
 
 /* clang-format off */
-/*    file         shelf */
-#define PRELUDE_FILES(X)             \
-    X(core,        "tl")             \
-    X(reductions,  "tl")             \
-    X(sorting,     "tl")             \
-    X(philox,      "tl")             \
-    X(elementary,  "tl.math")        \
-    X(libdevice,   "libdevice")      \
-    X(conversions, "libdevice")      \
-    X(special,     "libdevice")      \
-    X(numerics,    "numerics")       \
-    X(descriptor,  "descriptor")     \
-    X(ptx,         "ptx")            \
-    X(target,      "tl.target_info") \
-    X(cuda,        "tl.extra.cuda")  \
-    X(sizes,       "triton")         \
-    X(python,      "builtins")       \
-    X(python_int,  "int")            \
-    X(python_math, "math")
+/*    file              shelf */
+#define PRELUDE_FILES(X)                      \
+    X(core,             "tl")                 \
+    X(reductions,       "tl")                 \
+    X(sorting,          "tl")                 \
+    X(philox,           "tl")                 \
+    X(elementary,       "tl.math")            \
+    X(libdevice,        "libdevice")          \
+    X(conversions,      "libdevice")          \
+    X(special,          "libdevice")          \
+    X(numerics,         "numerics")           \
+    X(descriptor,       "descriptor")         \
+    X(ptx,              "ptx")                \
+    X(ptx_instructions, "ptx")                \
+    X(target,           "tl.target_info")     \
+    X(cuda,             "tl.extra.cuda")      \
+    X(sizes,            "triton")             \
+    X(python,           "builtins")           \
+    X(python_int,       "int")                \
+    X(python_math,      "math")               \
+    X(python_version,   "packaging.version")
 /* clang-format on */
 
 #define AS_DECLARATION(file, shelf) extern const char prelude_##file[];
@@ -69,6 +71,7 @@ static const struct {
     const char *meaning; /* NULL if it is the path itself. */
 } landmarks[] = {
     {"triton.language", OBJECT_NAMESPACE, "tl"},
+    {"packaging.version", OBJECT_NAMESPACE},
     {"tl.core", OBJECT_NAMESPACE, "tl"},
     {"tl.standard", OBJECT_NAMESPACE, "tl"},
     {"tl.random", OBJECT_NAMESPACE, "tl"},
@@ -165,10 +168,14 @@ Object *find_member(Front *front, const char *space, const char *name) {
     return found || !namespace.shelves[1] ? found : find_on_shelf(front, namespace.shelves[1], name);
 }
 
+bool is_library_root(const char *name) {
+    return !strcmp(name, "triton") || !strcmp(name, "math") || !strcmp(name, "packaging");
+}
+
 Object *find_library(Front *front, const char *path) {
     const char *dot = strrchr(path, '.');
     if (!dot) {
-        bool is_root = !strcmp(path, "tl") || !strcmp(path, "triton") || !strcmp(path, "math");
+        bool is_root = !strcmp(path, "tl") || is_library_root(path);
         return is_root ? make_text(front, OBJECT_NAMESPACE, path) : find_member(front, "builtins", path);
     }
     Object *owner = find_library(front, copy_text(front->compiler, path, (size_t)(dot - path)));

@@ -142,6 +142,8 @@ Object *run_function(Front *front, Callable *callable, Object *const *values, co
 
 /* library.c */
 
+/* Whether the library stands in for the Python package of this name. */
+bool is_library_root(const char *name);
 /* By its dotted name, as "tl.math.exp". These three give NULL if there is none. */
 Object *find_library(Front *front, const char *path);
 Object *find_member(Front *front, const char *space, const char *name);

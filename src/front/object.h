@@ -121,6 +121,8 @@ typedef struct {
     int first, count, step;
 } Slice;
 Slice resolve_slice(Front *front, Object *slice, int length);
+/* NULL unless the tuple is a named one, with this name among its own. */
+Object *find_field(Object *tuple, const char *name);
 Object *subscript_tuple(Front *front, Object *tuple, Object *index);
 /* The items of a tuple, or of a range with constexpr bounds. */
 Objects items_of(Front *front, Object *iterable);

@@ -141,10 +141,8 @@ static Node *parse_index(Parser *parser) {
 
 static Node *parse_argument(Parser *parser) {
     uint32_t start = here(parser);
-    if (consume(parser, "**")) {
-        parse_expression(parser);
-        return make_unsupported(parser, start, "** arguments are not supported", "pass each one by name");
-    }
+    if (consume(parser, "**"))
+        return make_node(parser, NODE_KEYWORD, start, parse_expression(parser), NULL);
     Node *node = parse_item(parser);
     if (node->kind == NODE_NAME && consume(parser, "="))
         return with_text(make_node(parser, NODE_KEYWORD, start, parse_expression(parser), NULL), node->text);

@@ -77,6 +77,14 @@ static Node *parse_import(Parser *parser) {
 static Node *parse_from_import(Parser *parser) {
     const char *path = parse_module_path(parser);
     expect(parser, "import");
+    uint32_t start = here(parser);
+    if (consume(parser, "*")) {
+        Node *node =
+            make_node(parser, NODE_IMPORT, start, make_node(parser, NODE_NAME, start, NULL, NULL), NULL);
+        node->text = path;
+        node->a->text = "*";
+        return node;
+    }
     bool bracketed = consume(parser, "(");
     NodeList bindings = {0};
     do {
@@ -287,15 +295,14 @@ static Node *parse_statement(Parser *parser) {
 static void parse_formals(Parser *parser, Definition *definition) {
     bool after_star = false;
     do {
-        if (at(parser, "**"))
-            fail_parsing(parser, "** parameters are not supported", "declare each parameter by name");
         bool starred = consume(parser, "*");
-        after_star |= starred;
+        definition->has_meta |= consume(parser, "**");
+        after_star |= starred || definition->has_meta;
         if (consume(parser, "/") || !at_kind(parser, TOKEN_NAME))
             continue;
         const Node *name = parse_name(parser);
         Formal formal = {name->text, name->slot, .is_starred = starred};
-        formal.is_constexpr = consume(parser, ":") && parse_annotation(parser);
+        formal.is_constexpr = (consume(parser, ":") && parse_annotation(parser)) || definition->has_meta;
         formal.fallback = consume(parser, "=") ? parse_expression(parser) : NULL;
         PUSH(parser->lexer.compiler, definition->formals, formal);
         definition->positional_count += !after_star;

@@ -67,7 +67,9 @@ void assign(Front *front, const Node *target, Object *value) {
 static void run_assignment(Front *front, const Node *node) {
     Object *value = evaluate(front, node->b);
     point_at(front, node);
-    if (!node->is_constexpr && !front->frame->keeps_constants) {
+    /* A function that takes **META predates tl.constexpr, and sizes its blocks by plain assignments. */
+    if (!node->is_constexpr && !front->frame->keeps_constants &&
+        !front->frame->callable->definition->has_meta) {
         if (value->kind == OBJECT_STRING)
             reject(front, "write `name: tl.constexpr = ...`", "a string cannot be a run-time value");
         value = decay(front, value);

@@ -69,7 +69,7 @@ typedef enum {
     NODE_COMPREHENSION, /* [a for b->a in b->b if c] */
     NODE_STARRED,       /* *a */
     NODE_CALL,          /* a(b...) */
-    NODE_KEYWORD,       /* text=a */
+    NODE_KEYWORD,       /* text=a, or **a if there is no text */
     NODE_UNARY,         /* op a */
     NODE_BINARY,        /* a op b */
     NODE_COMPARISON,    /* a b..., where each of b is a link */
@@ -89,7 +89,7 @@ typedef enum {
     NODE_WHILE,      /* while a: c... */
     NODE_FOR,        /* for a in b: c... */
     NODE_TRY,        /* try: c..., without its handlers */
-    NODE_IMPORT,     /* Binds the name a to the module `text`, or to its member b->text. */
+    NODE_IMPORT,     /* Binds the name a, which may be `*`, to the module `text` or its member b->text. */
     NODE_DEF,        /* Binds the name a. Only its extent is known, from its first decorator on. */
 } NodeKind;
 
@@ -125,6 +125,7 @@ typedef struct {
     const Node *body;     /* A function's always ends in a NODE_END. */
     Names names;          /* By slot. */
     bool is_constexpr_function;
+    bool has_meta; /* Its last formal is `**META`, which holds a named tuple. */
 } Definition;
 
 /* Reads the one `def` that `source` starts with, after any decorators. */

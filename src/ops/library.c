@@ -6,44 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A host for the whole folder. Each file has a file host of its own; this one follows imports between them,
- * and remembers which of them can answer for each function. */
-
-typedef struct {
-    Host host;
-    Map file_hosts; /* By a file's name. */
-    Map owners;     /* By a function's object. */
-} Folder;
-
-static Host **owner_of(Compiler *compiler, Folder *folder, void *object) {
-    return (Host **)map_place(compiler, &folder->owners, &object, sizeof object);
-}
-
-/* False if `path` does not begin with the name of one of the files. */
-static bool import_function(Compiler *compiler, Folder *folder, const char *path, Datum *function) {
-    size_t length = strcspn(path, ".");
+static const Source *read_kernel_file(Compiler *compiler, const char *path) {
+    (void)compiler;
     const KernelFile *file = kernel_files;
-    while (file->name && (strlen(file->name) != length || strncmp(file->name, path, length) != 0))
+    while (file->name && strcmp(file->source.path, path) != 0)
         file++;
-    if (!file->name || !path[length])
-        return false;
-    Host **host = (Host **)map_place(compiler, &folder->file_hosts, path, length);
-    if (!*host)
-        *host = open_file_host(compiler, &file->source);
-    *function = find_file_function(*host, path + length + 1);
-    *owner_of(compiler, folder, function->object) = *host;
-    return true;
-}
-
-static Answer ask_folder(Host *host, Compiler *compiler, const Question *question, Datum *answer) {
-    Folder *folder = (Folder *)host;
-    Host *owner = *owner_of(compiler, folder, question->subject);
-    Answer outcome = owner->ask(owner, compiler, question, answer);
-    if (outcome != ANSWER_FOUND || (answer->kind != DATUM_OBJECT && answer->kind != DATUM_FUNCTION))
-        return outcome;
-    if (answer->kind == DATUM_FUNCTION || !import_function(compiler, folder, answer->text, answer))
-        *owner_of(compiler, folder, answer->object) = owner;
-    return outcome;
+    return file->name ? &file->source : NULL;
 }
 
 typedef struct {
@@ -54,15 +22,19 @@ typedef struct {
 
 static void make_request(Compiler *compiler, FrontRequest *request, void *context) {
     const Order *order = context;
-    Folder *folder = NEW(compiler, Folder);
-    folder->host.ask = ask_folder;
-    Datum kernel, *arguments = NEW_ARRAY(compiler, Datum, order->count);
-    if (!import_function(compiler, folder, order->name, &kernel))
+    size_t length = strcspn(order->name, ".");
+    const KernelFile *file = kernel_files;
+    while (file->name && (strlen(file->name) != length || strncmp(file->name, order->name, length) != 0))
+        file++;
+    if (!file->name || !order->name[length])
         fail_internal(compiler, (Span){0}, "there is no built-in kernel %s", order->name);
+    Host *host = open_file_host(compiler, &file->source, read_kernel_file);
+    Datum kernel = find_file_function(host, order->name + length + 1);
+    Datum *arguments = NEW_ARRAY(compiler, Datum, order->count);
     KeyReader reader = {compiler, order->key->bytes};
     for (int i = 0; i < order->count; i++)
         arguments[i] = read_datum(&reader);
-    *request = (FrontRequest){&folder->host, kernel, arguments, order->count};
+    *request = (FrontRequest){host, kernel, arguments, order->count};
 }
 
 /* The variants. Lists only ever grow at the head, so they need no lock, and a fork cannot catch one held. */

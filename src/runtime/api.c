@@ -47,7 +47,7 @@ static void make_request(Compiler *compiler, FrontRequest *request, void *contex
     const Order *order = context;
     Source *file = NEW(compiler, Source); /* A fault on the CPU quotes it long after this call. */
     *file = (Source){format(compiler, "%s", order->path), format(compiler, "%s", order->source), 1};
-    Host *host = open_file_host(compiler, file);
+    Host *host = open_file_host(compiler, file, NULL);
     Datum kernel = find_file_function(host, format(compiler, "%s", order->name));
     Datum entries = parse_signature(compiler, order->signature, host, kernel);
     *request = (FrontRequest){host, kernel, entries.items, entries.count};

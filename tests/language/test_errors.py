@@ -103,7 +103,7 @@ FAULTS = {
     "tl.reduce(i, 0, loads)": "only scalar arithmetic",
     "tl.reduce(x, 0, widens)": "does not match the input",
     "tl.device_print(x)": "the first argument must be a string",
-    "tl.inline_asm_elementwise('add.sat.f32 $0, $1, $1;', '=f,f', [x], x.dtype, True, 1)": "'add.sat.f32 $0",
+    "tl.inline_asm_elementwise('add.rm.f32 $0, $1, $1;', '=f,f', [x], x.dtype, True, 1)": "'add.rm.f32 $0",
 }
 
 

@@ -89,8 +89,8 @@ def test_names_have_the_values_that_python_would_give(tmp_path, body, printed, n
 @pytest.mark.parametrize(
     "body, explanation",
     [
-        ("show(DEVICE)", "cannot work out 'DEVICE' (line 17): torch is outside this file"),
-        ("show(FAST)", "cannot work out 'FAST' (line 23)"),
+        ("show(DEVICE)", "cannot work out 'DEVICE' (module.py:17): torch is outside this file"),
+        ("show(FAST)", "cannot work out 'FAST' (module.py:23)"),
         ("show(TOTAL)", "it is assigned in a loop"),
         ("sibling.helper(pointer)", " .sibling is outside this file"),
         ("show(Skipped)", "'Skipped' is not defined"),
@@ -102,3 +102,66 @@ def test_what_needs_python_is_explained(tmp_path, body, explanation):
     assert done.returncode == 1
     line = MODULE.splitlines().index("    BODY") + 1
     assert done.stderr.startswith(f"module.py:{line}: error: ") and explanation in done.stderr
+
+
+PACKAGE = {
+    "pkg/__init__.py": "from . import sizes\nfrom .sizes import *",
+    "pkg/sizes.py": "from pkg.ops.main import LOCAL\nWIDTH = 2 * LOCAL\n_HIDDEN = 1",
+    "pkg/ops/__init__.py": "from ..ops import *",
+    "pkg/ops/loop.py": "from .loop import itself\nfrom elsewhere import FLAG",
+    "pkg/ops/helpers.py": """
+        import triton
+        from packaging import version
+        LOCAL = 100
+        if version.parse(triton.__version__) >= version.parse("3.0.0"):
+            @triton.jit
+            def shift(x, by=LOCAL):
+                return x + by + LOCAL + missing if by < 0 else x + by + LOCAL
+    """,
+}
+
+
+def compile_in_package(folder, imports, body, start):
+    main = f"import triton.language as tl\n{imports}\nLOCAL = 4\ndef kernel(p):\n    {body}\n"
+    for name, text in {**PACKAGE, "pkg/ops/main.py": main}.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(textwrap.dedent(text))
+    path = os.path.relpath("pkg/ops/main.py", start)
+    command = [PROGRAM, "compile", path, "kernel", "--signature", "*i32", "--emit", "ir"]
+    return subprocess.run(command, cwd=folder / start, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("start", [".", "pkg/ops"])
+@pytest.mark.parametrize(
+    "imports, value, expected",
+    [
+        ("from helpers import shift", "shift(LOCAL)", 204),
+        ("from . import helpers as h", "h.shift(h.LOCAL, 17)", 217),
+        ("from ..sizes import WIDTH", "WIDTH + 300", 308),
+        ("import pkg.ops.helpers", "pkg.ops.helpers.shift(pkg.sizes.WIDTH)", 208),
+        ("from pkg import *", "WIDTH + 500", 508),
+    ],
+)
+def test_imports_are_followed_within_the_package(tmp_path, imports, value, expected, start):
+    done = compile_in_package(tmp_path, imports, f"tl.store(p, {value})", start)
+    assert done.returncode == 0 and f" {expected}" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize(
+    "imports, body, explanation",
+    [
+        (
+            "from .helpers import shift",
+            "shift(1, -1)",
+            "pkg/ops/helpers.py:8: error: 'missing' is not defined",
+        ),
+        ("from .loop import itself", "itself", "is outside this file"),
+        ("from .loop import FLAG", "1 if FLAG else 2", "(pkg/ops/loop.py:2): elsewhere.FLAG is outside"),
+        ("from pkg import *\nfrom . import *", "_HIDDEN", "'_HIDDEN' is not defined"),
+        ("from . import *", "absent", "'absent' is not defined"),
+        ("from . import helpers", "helpers.loop", "has no attribute 'loop'"),
+    ],
+)
+def test_faults_in_other_files_are_placed(tmp_path, imports, body, explanation):
+    done = compile_in_package(tmp_path, imports, body, ".")
+    assert done.returncode == 1 and explanation in done.stderr, done.stderr

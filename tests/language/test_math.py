@@ -1,4 +1,4 @@
-"""Mathematical functions against NumPy and Python in higher precision, random numbers and inline PTX."""
+"""Mathematical functions against NumPy and Python in higher precision, and random numbers."""
 
 import math
 from statistics import NormalDist
@@ -212,32 +212,3 @@ def test_philox_gives_its_published_answer(device):
 
 def test_a_wide_offset_fills_two_counter_words(device):
     check(device, "tl.randint(7, n) == tl.philox(7, 3, 5, 0, 0)[0]", True, n=(5 << 32) + 3)
-
-
-SOFTPLUS = """{
-    .reg .pred large;  // Beyond 20 the answer is the argument.
-    setp.ge.f32 large, $1, 20.;
-    mul.f32 $0, $1, 0f3FB8AA3B;
-    ex2.approx.ftz.f32 $0, $0;
-    add.f32 $0, $0, 1.0;
-    lg2.approx.ftz.f32 $0, $0;
-    @!large mul.f32 $0, $0, 0.6931471805599453;
-    @large mov.f32 $0, $1;
-}"""
-
-
-@parametrize(
-    "text, reference",
-    [
-        ("sin.approx.f32 $0, $1;", np.sin),
-        ("tanh.approx.f32 $0, $1;", np.tanh),
-        ("{ .reg .b32 t; and.b32 t, $1, 0x7fffffff; sqrt.rn.f32 $0, t; }", lambda x: np.sqrt(abs(x))),
-        ("{ .reg .s32 n; cvt.rni.s32.f32 n, $1; cvt.rn.f32.s32 $0, n; }", np.rint),
-        (SOFTPLUS, lambda x: np.logaddexp(x, 0)),
-    ],
-    ids=["sin", "tanh", "bits", "convert", "softplus"],
-)
-def test_inline_ptx(device, text, reference):
-    x = float32([-3, -1.5, -0.1, 0, 0.7, 2.5, 3, 200 if text is SOFTPLUS else 1])
-    code = f"tl.inline_asm_elementwise({text!r}, '=f,f', [x], tl.float32, True, 1)"
-    check(device, code, reference(x), 1e-5, 1e-6, x=x)

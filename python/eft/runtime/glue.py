@@ -21,8 +21,8 @@ from .arrays import dtype_number, geometry  # noqa: F401
 # Triton's launch options that ask for nothing that eft can act on.
 _IGNORED_OPTIONS = frozenset(
     "enable_fp_fusion enable_reflect_ftz enable_warp_specialization extern_libs instrumentation_mode "
-    "launch_pdl num_buffers_warp_spec num_consumer_groups num_ctas reg_dec_producer reg_inc_consumer "
-    "sanitize_overflow kpack matrix_instr_nonkdim waves_per_eu".split()
+    "launch_cooperative_grid launch_pdl num_buffers_warp_spec num_consumer_groups num_ctas "
+    "reg_dec_producer reg_inc_consumer sanitize_overflow kpack matrix_instr_nonkdim waves_per_eu".split()
 )
 
 _ERRORS: dict[int, type[Exception]] = {  # By eft_status.
@@ -172,8 +172,14 @@ def _look_up(scope: Any, name: str) -> tuple[Any, ...]:
         return ()
 
 
+def _as_python_has(name: str) -> str:
+    """Python folds look-alike letters in a name, such as the micro sign and mu, into one."""
+    return name if name.isascii() else import_module("unicodedata").normalize("NFKC", name)
+
+
 def find_global(kernel: Any, function: Any, name: str) -> tuple[Any, ...]:
     """Also notes on the `kernel` being compiled that it depends on this global."""
+    name = _as_python_has(name)
     cells = dict(zip(function.fn.__code__.co_freevars, function.fn.__closure__ or ()))
     scope = cells.get(name, function.__globals__)
     found = _look_up(scope, name)
@@ -209,13 +215,13 @@ def _is_same_constant(old: Any, new: Any) -> bool:
 
 
 def find_default(function: Any, name: str) -> tuple[Any, ...]:
-    parameter = function.signature.parameters.get(name)
+    parameter = function.signature.parameters.get(_as_python_has(name))
     return () if parameter is None or parameter.default is parameter.empty else (parameter.default,)
 
 
 def find_attribute(subject: Any, name: str) -> tuple[Any, ...]:
     try:
-        return (getattr(subject, name),)
+        return (getattr(subject, _as_python_has(name)),)
     except AttributeError:
         return ()
 

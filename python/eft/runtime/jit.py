@@ -5,14 +5,16 @@ from __future__ import annotations
 import functools
 import inspect
 import re
+import sys
 import textwrap
+from collections import namedtuple
 from collections.abc import Callable, Iterable
 from types import SimpleNamespace
 from typing import Any, Generic, NoReturn, TypeVar
 
-from .. import _core
+from .. import _core, language
 from ..language.core import constexpr, dtype, pointer_type
-from . import arrays, driver, glue
+from . import arrays, driver, glue, source
 from .memory import TensorWrapper, reinterpret
 
 __all__ = [
@@ -73,6 +75,7 @@ class KernelParam:
         given = param.annotation
         self.annotation = "" if given is param.empty else getattr(given, "__name__", str(given))
         self.is_constexpr = "constexpr" in self.annotation or "constexpr" in str(given)
+        self.is_constexpr |= param.kind is param.VAR_KEYWORD
         self.annotation_type = given.name if isinstance(given, dtype) else _type_named(self.annotation)
 
     def _declaration(self) -> tuple[Any, ...]:
@@ -93,12 +96,7 @@ def _type_named(annotation: str) -> str:
 
 def _read_source(fn: Callable[..., Any]) -> tuple[list[str], int, int]:
     """The function's lines, the number of the first, and how many come before its `def`."""
-    try:
-        lines, first = inspect.getsourcelines(fn)
-    except OSError as error:
-        raise ValueError(
-            f"@jit cannot find the source of {fn.__name__}; define it in a file or a notebook cell"
-        ) from error
+    lines, first = source.read_source(fn)
     for index, line in enumerate(lines):
         if re.match(r"\s*def\s", line):
             return lines, first, index
@@ -203,6 +201,26 @@ class JITFunction(_core.FunctionStage, KernelInterface[T]):
         )
 
 
+class _MetaFunction(JITFunction[T]):
+    """Triton 1.0's form: a last parameter `**META` takes the keywords that name no other, as constexprs."""
+
+    def run(self, *args: Any, grid: Any, warmup: Any, **kwargs: Any) -> Any:
+        *declared, name = self.arg_names
+        meta = {key: kwargs[key] for key in sorted(kwargs) if key not in (*declared, "stream")}
+        kept = {key: value for key, value in kwargs.items() if key not in meta or key in _META_OPTIONS}
+        kept[name] = _meta_type(*meta)(*meta.values())
+        flattened = (lambda bound: grid({**meta, **bound})) if callable(grid) else grid
+        return super().run(*args, grid=flattened, warmup=warmup, **kept)
+
+
+_META_OPTIONS = "num_warps", "num_stages", "maxnreg", "num_cpu_threads"
+
+
+@functools.cache
+def _meta_type(*names: str) -> Any:
+    return namedtuple("META", names)
+
+
 def _find_function(module: str, qualified_name: str) -> Any:
     from importlib import import_module
 
@@ -284,9 +302,19 @@ class CompiledKernel(_core.Kernel):
         return launch
 
 
-def jit(fn: Callable[..., Any] | None = None, **options: Any) -> Any:
-    """Makes a function a kernel, or a helper that kernels call. The options are those of `JITFunction`."""
-    return functools.partial(jit, **options) if fn is None else JITFunction(fn, **options)
+def jit(fn: Callable[..., Any] | str | None = None, **options: Any) -> Any:
+    """Makes a function a kernel, or a helper that kernels call. The options are those of `JITFunction`.
+
+    `fn` may be text, which is run with the caller's globals and `tl`. Its last `def` is the kernel.
+    """
+    if fn is None:
+        return functools.partial(jit, **options)
+    if isinstance(fn, str):
+        fn = source.run_text(fn, {"tl": language, **sys._getframe(1).f_globals})
+        if isinstance(fn, KernelInterface):
+            return fn
+    takes_meta = inspect.isfunction(fn) and inspect.unwrap(fn).__code__.co_flags & inspect.CO_VARKEYWORDS
+    return (_MetaFunction if takes_meta else JITFunction)(fn, **options)
 
 
 class ConstexprFunction:

@@ -110,8 +110,6 @@ static void widen_block(Front *front, const Block *block, ValueMap *map, Type sh
 
 static Object *map_elementwise(Front *front, Call call) {
     Function *function = front->builder.function;
-    if (expect_integer(front, call.arguments[2], "pack") != 1)
-        reject(front, "write the function for one element", "tl.map_elementwise supports only pack=1");
     Values inputs = broadcast_all(front, call.arguments[1]), outputs = {0};
     Block *block = add_block(function, new_inst(function, OP_REDUCE, front->builder.span));
     ValueMap map = {0};
@@ -129,6 +127,6 @@ static Object *map_elementwise(Front *front, Call call) {
 const Builtin combine_builtins[] = {
     {"ir.reduce", "input, axis, combine_fn", combine, OP_REDUCE},
     {"tl.associative_scan", "input, axis, combine_fn, reverse=False", combine, OP_SCAN},
-    {"tl.map_elementwise", "scalar_fn, *args, pack=1", map_elementwise},
+    {"ir.map_elementwise", "scalar_fn, inputs", map_elementwise},
     {0},
 };

@@ -188,11 +188,15 @@ def dot(
     return ir.dot(input, other, acc, input_precision, allow_tf32, out_dtype)
 
 
+def _from_e2m1(nibbles):
+    bits = (nibbles & 7).to(tl.uint16) << 9 | (nibbles & 8).to(tl.uint16) << 12
+    return bits.to(tl.float16, bitcast=True).to(tl.float32) * 2**14
+
+
 def _unpack_e2m1(x, axis):
     """Each byte holds two numbers of four bits, the low one first."""
     nibbles = interleave(x & 15, x >> 4) if axis == -1 else trans(interleave(trans(x & 15), trans(x >> 4)))
-    bits = (nibbles & 7).to(tl.uint16) << 9 | (nibbles & 8).to(tl.uint16) << 12
-    return bits.to(tl.float16, bitcast=True).to(tl.float32) * 2**14
+    return _from_e2m1(nibbles)
 
 
 def _rescale(x, scale, format, k_pack):
@@ -234,10 +238,22 @@ def dot_scaled(
 
 
 def inline_asm_elementwise(asm, constraints, args, dtype, is_pure, pack):
-    assert pack == 1, ("inline PTX is supported only with pack=1", "write it for one element, or with tl")
     several = isinstance(dtype, tuple)
-    outputs = ptx.run(asm, [tl.to_tensor(each) for each in args], dtype if several else (dtype,))
+    outputs = ptx.run(
+        asm, [tl.to_tensor(each) for each in args], dtype if several else (dtype,), pack, is_pure
+    )
     return outputs if several else outputs[0]
+
+
+def map_elementwise(scalar_fn, *args, pack=1):
+    if pack == 1:
+        return ir.map_elementwise(scalar_fn, args)
+    model, parts = ptx.model_of(args, pack), ()
+    for x in args:
+        parts += ptx.deal(tl.broadcast(model, x)[1], pack)
+    parts = ir.map_elementwise(scalar_fn, parts)
+    outputs = [ptx.collect(parts[first : first + pack], model.shape) for first in range(0, len(parts), pack)]
+    return outputs if len(outputs) > 1 else outputs[0]
 
 
 def _experimental_make_tensor_descriptor(base, shape, strides, block_shape):

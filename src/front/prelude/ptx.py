@@ -1,41 +1,53 @@
 """Inline PTX, translated into the language, so that it runs on every device, the CPU included.
 
-Only scalar arithmetic is understood. The registers are a list of (name, bits), newest first."""
+This file reads the text and keeps the registers, as a list of (name, bits), newest first. ptx_instructions.py
+says what each instruction computes."""
 
 import ir
-import libdevice
 import tl
+from ptx_instructions import perform
 
 HINT = "write this with the functions of tl; docs/language.md lists the instructions that are supported"
-TYPES = ("pred", "b16", "b32", "b64", "u16", "u32", "u64", "s16", "s32", "s64", "f16", "bf16", "f32", "f64")
-COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
-# These leave the result as the language's own operation has it, to within the instruction's accuracy.
-HARMLESS = ("rn", "approx", "full", "ftz", "lo")
 
 
-def dtype_named(name):
-    if name == "pred" or name == "bf16":
-        return tl.int1 if name == "pred" else tl.bfloat16
-    return tl.dtype(name.replace("b", "u").replace("s", "i").replace("f", "fp"))
+def width_of(dtype):
+    return 64 if dtype.is_ptr() else dtype.primitive_bitwidth
 
 
 def to_bits(x):
-    width = 64 if x.dtype.is_ptr() else x.dtype.primitive_bitwidth
-    return x.to(tl.get_int_dtype(width, False), bitcast=True)
+    return x.to(tl.get_int_dtype(width_of(x.dtype), False), bitcast=True)
 
 
 def from_bits(bits, dtype):
-    return bits.to(tl.get_int_dtype(dtype.primitive_bitwidth, False)).to(dtype, bitcast=True)
+    return bits.to(tl.get_int_dtype(width_of(dtype), False)).to(dtype, bitcast=True)
 
 
-def find(registers, name):
-    for each, bits in registers:
+def fuse(parts, width):
+    """One register of fields that are each `width` bits wide, the lowest first."""
+    whole = tl.get_int_dtype(width * len(parts), False)
+    bits = to_bits(parts[0]).to(whole)
+    for place in range(1, len(parts)):
+        bits = bits | to_bits(parts[place]).to(whole) << place * width
+    return bits
+
+
+def fields(bits, width, count):
+    whole = bits.to(tl.get_int_dtype(width * count, False))
+    return [whole >> place * width & (1 << width) - 1 if count > 1 else whole for place in range(count)]
+
+
+def find(pairs, name):
+    for each, value in pairs:
         if each == name:
-            return bits
+            return value
     return None
 
 
 def read(registers, word, dtype):
+    if isinstance(word, tuple):
+        width = width_of(dtype) // len(word)
+        parts = [read(registers, each, tl.get_int_dtype(width, False)) for each in word]
+        return from_bits(fuse(parts, width), dtype)
     bits = find(registers, word)
     if bits is not None:
         return from_bits(bits, dtype)
@@ -45,100 +57,101 @@ def read(registers, word, dtype):
         if word.startswith(prefix):
             number = from_bits(tl.full((), int(prefix.join(word.split(prefix)[1:]), 16), tl.uint64), exact)
             return number.to(dtype) if dtype.is_floating() else from_bits(to_bits(number), dtype)
-    return tl.full((), float(word) if dtype.is_floating() else int(word.replace("U", ""), 0), dtype)
+    return tl.full((), float(word) if dtype.is_floating() else integer_named(word), dtype)
 
 
-def compare(test, a, b):
-    outcomes = (a == b, (a < b) | (a > b), a < b, a <= b, a > b, a >= b)
-    return find(zip(COMPARISONS, outcomes), test)
+def integer_named(word):
+    word = word.replace("U", "")
+    return int(word.replace("0b", ""), 2) if word.startswith("0b") else int(word, 0)
 
 
-def convert(a, dtype, modifiers):
-    for name, rounding in (("rni", "rint"), ("rzi", "trunc"), ("rmi", "floor"), ("rpi", "ceil")):
-        if name in modifiers:
-            a = ir.apply(rounding, a if a.dtype == tl.float64 else a.to(tl.float32))
-    narrows = a.dtype.is_floating() and dtype.is_int() and dtype.int_bitwidth < 32
-    return (
-        tl.clamp(a, dtype.get_int_min_value(), dtype.get_int_max_value()).to(dtype)
-        if narrows
-        else a.to(dtype)
-    )
+def write(registers, word, bits, guard):
+    if isinstance(word, tuple):
+        for name, part in zip(word, fields(bits, width_of(bits.dtype) // len(word), len(word))):
+            registers = write(registers, name, part, guard)
+        return registers
+    old = find(registers, word)
+    return ((word, bits if guard is None or old is None else tl.where(guard, bits, old)),) + registers
 
 
-def unary(opcode, a, is_precise):
-    if opcode == "mov" or opcode == "not":
-        return a if opcode == "mov" else ~a
-    if opcode == "neg":
-        return a * -1 if a.dtype.is_floating() else -a
-    if opcode == "abs" or opcode == "popc" or opcode == "clz":
-        return tl.abs(a) if opcode == "abs" else getattr(libdevice, opcode)(a)
-    wide = a if a.dtype == tl.float64 else a.to(tl.float32)
-    if opcode == "rcp":
-        return binary("div", tl.full((), 1, wide.dtype), wide, is_precise).to(a.dtype)
-    if opcode == "sqrt" or opcode == "rsqrt":
-        return ir.apply(opcode, wide, precise=is_precise and opcode == "sqrt").to(a.dtype)
-    if opcode == "tanh":
-        return libdevice.tanh(wide).to(a.dtype)
-    op = find((("ex2", "exp2"), ("lg2", "fast_log2"), ("sin", "fast_sin"), ("cos", "fast_cos")), opcode)
-    return None if op is None else ir.apply(op, a.to(tl.float32)).to(a.dtype)
+def split_statement(statement):
+    """Its words, with each vector operand as a tuple. Braces in front of it only open or close a scope."""
+    words, vector = (), None
+    for word in statement.replace(",", " ").replace("{", " { ").replace("}", " } ").split():
+        if word == "{" and words:
+            vector = ()
+        elif word == "}" and vector is not None:
+            words, vector = words + (vector,), None
+        elif vector is not None:
+            vector += (word,)
+        elif word not in ("{", "}"):
+            words += (word,)
+    return words
 
 
-def binary(opcode, a, b, is_precise):
-    if opcode in ("add", "sub", "mul", "div", "rem", "min", "max"):
-        return ir.apply(opcode, a, b, precise=is_precise and opcode == "div" and a.dtype.is_floating())
-    if opcode in ("and", "or", "xor", "shl", "shr") and a.dtype.is_int():
-        return ir.apply(opcode, a, b)
-    return None
+def execute(statement, registers):
+    words, guard = split_statement(statement), None
+    if not words or words[0].startswith(".reg") or words[0].startswith("griddepcontrol."):
+        return registers
+    if words[0].startswith("@"):
+        guard = read(registers, words[0].replace("@", "").replace("!", ""), tl.int1) ^ ("!" in words[0])
+        words = words[1:]
+    value = perform(words[0], words[1:], registers, guard) if len(words) > 2 else None
+    assert value is not None, (f"the PTX instruction '{' '.join(statement.split())}' is not supported", HINT)
+    return write(registers, words[1], to_bits(value), guard) if isinstance(value, tl.tensor) else registers
 
 
-def compute(instruction, words, registers):
-    """The value that one instruction writes, or None if it is not supported."""
-    opcode, suffixes = instruction.split(".")[0], instruction.split(".")[1:]
-    dtypes = [dtype_named(each) for each in suffixes if each in TYPES]
-    modifiers = [each for each in suffixes if each not in TYPES and each not in HARMLESS]
-    if not dtypes:
-        return None
-    if opcode == "selp" and len(words) == 3:
-        return tl.where(
-            read(registers, words[2], tl.int1), *[read(registers, w, dtypes[0]) for w in words[:2]]
-        )
-    inputs = [read(registers, word, dtypes[-1]) for word in words]
-    if opcode == "setp" and len(inputs) == 2 and len(modifiers) == 1:
-        return compare(modifiers[0], *inputs)
-    if opcode == "cvt" and len(inputs) == 1 and modifiers in ((), ("rni",), ("rzi",), ("rmi",), ("rpi",)):
-        return convert(inputs[0], dtypes[0], modifiers)
-    if opcode == "mul" and len(inputs) == 2 and modifiers == ("hi",):
-        return libdevice.mulhi(*inputs)
-    if modifiers or len(inputs) not in (1, 2, 3):
-        return None
-    if len(inputs) == 3:
-        return tl.fma(*inputs) if opcode == "fma" or opcode == "mad" else None
-    return (unary if len(inputs) == 1 else binary)(opcode, *inputs, "rn" in suffixes)
+def deal(x, pack):
+    """`pack` blocks, which take the elements of `x` in turn."""
+    if pack == 1:
+        return (x,)
+    even, odd = tl.split(ir.reshape(x, (x.numel // 2, 2)) if x.numel > 1 else tl.join(x, x))
+    pairs = zip(deal(even, pack // 2), deal(odd, pack // 2))
+    return sum(pairs, ())
 
 
-def execute(words, registers):
-    guard = words[0] if words[0].startswith("@") else None
-    words = words[1:] if guard else words
-    value = compute(words[0], words[2:], registers) if len(words) > 1 else None
-    assert value is not None, (f"the PTX instruction '{' '.join(words)}' is not supported", HINT)
-    bits, old = to_bits(value), find(registers, words[1])
-    if guard and old is not None:
-        is_set = read(registers, guard.replace("@", "").replace("!", ""), tl.int1)
-        bits = tl.where(is_set ^ ("!" in guard), bits, old)
-    return ((words[1], bits),) + registers
+def collect(parts, shape):
+    """Undoes `deal`."""
+    count = tl.full(shape, 0, tl.int1).numel
+    if len(parts) == 1 or count == 1:
+        return ir.reshape(parts[0], shape)
+    half = (count // 2,)
+    return ir.reshape(tl.join(collect(parts[::2], half), collect(parts[1::2], half)), shape)
 
 
-def run(text, inputs, dtypes):
-    registers = [(f"${len(dtypes) + i}", to_bits(x)) for i, x in enumerate(inputs)]
-    text = " ".join([line.split("//")[0] for line in text.split("\n")])
-    for statement in text.replace(",", " ").replace("{", " { ").replace("}", " } ").split(";"):
-        words = statement.split()
-        while words and words[0] in ("{", "}"):
-            words = words[1:]
-        assert "{" not in words, (f"vector operands are not supported, as in '{' '.join(words)}'", HINT)
-        if words and not words[0].startswith(".reg"):
-            registers = execute(words, registers)
-    outputs = [read(registers, f"${i}", dtype) for i, dtype in enumerate(dtypes)]
+def sharing(dtype, pack):
+    """How many elements of this dtype go into one register."""
+    return 1 if dtype == tl.int1 else max(1, min(pack, 32 // width_of(dtype)))
+
+
+def model_of(inputs, pack):
+    """A block in the shape that the inputs broadcast to."""
+    model = tl.full((), 0, tl.int1)
     for x in inputs:
-        outputs = [tl.broadcast(output, x)[0] for output in outputs]
+        model = tl.broadcast(model, x)[0]
+    assert pack > 0 and pack & pack - 1 == 0, f"pack must be a power of two, not {pack}"
+    assert model.numel % pack == 0 or pack % model.numel == 0, f"shape {model.shape} has no packs of {pack}"
+    return model
+
+
+def run(text, inputs, dtypes, pack, is_pure):
+    model = model_of(inputs, pack)
+    number, registers = sum([pack // sharing(dtype, pack) for dtype in dtypes]), ()
+    for x in inputs:
+        parts, count = deal(tl.broadcast(model, x)[1], pack), sharing(x.dtype, pack)
+        for first in range(0, pack, count):
+            registers += ((f"${number}", fuse(parts[first : first + count], width_of(x.dtype))),)
+            number += 1
+    for statement in " ".join([line.split("//")[0] for line in text.split("\n")]).split(";"):
+        registers = execute(statement, registers)
+    number, outputs, packed = 0, (), deal(model, pack)[0]
+    for dtype in dtypes:
+        parts, count = (), sharing(dtype, pack)
+        for _ in range(0, pack, count):
+            # Text that is there for its effect must still declare an output, but need not write it.
+            word = f"${number}" if is_pure or find(registers, f"${number}") is not None else "0"
+            bits = read(registers, word, tl.get_int_dtype(width_of(dtype) * count, False))
+            parts += fields(tl.broadcast(packed, bits)[1], width_of(dtype), count)
+            number += 1
+        outputs += (collect([from_bits(part, dtype) for part in parts], model.shape),)
     return outputs

@@ -1,5 +1,7 @@
 """The functions of `triton` itself that a kernel may call. On constexprs they give constexprs."""
 
+__version__ = "3.7.1"  # As under the drop-in.
+
 
 def cdiv(x, y):
     return (x + y - 1) // y
