@@ -14,7 +14,7 @@ import eft
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # On these pages each example is a whole program. Elsewhere one may use names that it does not define.
-WHOLE = {"README.md", "cpu.md", "python-api.md", "runtime.md"}
+WHOLE = {"README.md", "cpu.md", "layers.md", "ops.md", "python-api.md", "runtime.md"}
 
 
 def examples(language, pages):

@@ -133,6 +133,14 @@ def test_packed_prompts_continue_as_a_batch(best):
     assert error(layer(u[0, 12:, None], inference_params=inference), torch.cat(expected)) < 1e-4
 
 
+@pytest.mark.parametrize("offsets", [[0, 5, 20], [1, 12], [0, 8, 4, 12]])
+def test_malformed_offsets_raise(best, offsets):
+    layer, u = make(Mamba2, best, layer_idx=0), torch.randn(1, 12, 32, device=best)
+    for inference in None, SimpleNamespace(seqlen_offset=0, key_value_memory_dict={}):
+        with pytest.raises(ValueError, match="cu_seqlens"):
+            layer(u, cu_seqlens=torch.tensor(offsets, device=best), inference_params=inference)
+
+
 @both_layers
 def test_compiles_to_one_graph_for_all_lengths(best, kind):
     torch.compiler.reset()

@@ -152,5 +152,6 @@ def causal_conv1d_varlen_states(x: Tensor, cu_seqlens: Tensor, state_len: int) -
     sizes("x", x, "length channels")
     sizes("cu_seqlens", cu_seqlens, "sequences+1")
     steps = cu_seqlens[1:, None].long() + torch.arange(-state_len, 0, device=cu_seqlens.device)
-    is_outside = steps < cu_seqlens[:-1, None]
-    return x[steps.clamp_min(0)].masked_fill(is_outside[..., None], 0).transpose(1, 2)
+    # An index out of range would be a fault on a GPU, before the scan could report the offsets as malformed.
+    is_outside, last = steps < cu_seqlens[:-1, None], x.shape[0] - 1
+    return x[steps.clamp(0, last)].masked_fill(is_outside[..., None], 0).transpose(1, 2)
