@@ -46,6 +46,7 @@ typedef enum {
 /* A tensor is by default required, only read, and of a float dtype. */
 enum { OPTIONAL = 1, WRITTEN = 2, INDICES = 4 /* int32 or int64 */ };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that the tables give. */
 typedef struct {
     const char *name;
     size_t offset;
