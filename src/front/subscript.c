@@ -30,6 +30,15 @@ static Value *take_slice(Front *front, Value *tile, int axis, Object *slice) {
                 range.step);
 }
 
+static void assert_within(Front *front, Value *index, int extent) {
+    Builder *builder = &front->builder;
+    Value *limit = build_integer(builder, scalar_type(U64), extent);
+    Value *shifted = build_binary(builder, OP_ADD, build_cast(builder, index, U64), limit);
+    Value *holds = build_binary(builder, OP_LT, shifted, build_binary(builder, OP_ADD, limit, limit));
+    const char *message = format(front->compiler, "the index is outside an extent of %d", extent);
+    build_assertion(front, make_tensor(front, holds), make_text(front, OBJECT_STRING, message));
+}
+
 /* A gather's indices wrap around, which gives negative ones their meaning. */
 static Value *take_position(Front *front, Value *tile, int axis, Object *index) {
     int extent = tile->type.shape[axis];
@@ -40,6 +49,8 @@ static Value *take_position(Front *front, Value *tile, int axis, Object *index) 
                describe(front, index));
     if (!is_tensor(index) && (index->integer < -extent || index->integer >= extent))
         reject(front, NULL, "index %s is outside an extent of %d", spell(front, index), extent);
+    if (is_tensor(index))
+        assert_within(front, index->value, extent);
     Value *picked = pick(front, tile, axis, to_dtype(front, index, I32), 1, 1);
     return build_reshape(&front->builder, picked, without_axis(picked->type, axis));
 }

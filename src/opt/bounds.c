@@ -11,11 +11,10 @@ enum { FOOTPRINT_WORDS = sizeof(Footprint) / sizeof(uint64_t) };
 typedef struct {
     Reporter *reporter;
     Function *function;
-    int gap_levels;
+    int gap_levels, band_elements;
     const int *origins;
     Hulls hulls; /* Its user is the access being checked. */
     ValueMap shadows;
-    Map remade;
     Value **fields; /* Of the table, each loaded once at the top. */
 } Checker;
 
@@ -138,43 +137,57 @@ static Value *is_surely_inside(Checker *checker, Builder *builder, Value *pointe
     return build_binary(builder, OP_AND, hull.holds, is_dense);
 }
 
-/* Computes a tile's index arithmetic again where the builder is, so that it costs nothing elsewhere. */
-static Value *remake(Checker *checker, Builder *builder, Value *tile, int depth) {
-    const Inst *inst = tile->inst;
-    if (!depth || !tile->type.rank || !inst || !has_flag(inst, PURE) || has_flag(inst, COSTLY))
-        return tile;
-    const void *key[] = {tile, builder->block};
-    Value **copy =
-        (Value **)map_place(checker->function->compiler, &checker->remade, (const void *)key, sizeof key);
-    if (*copy)
-        return *copy;
-    Value *operands[3];
-    for (int i = 0; i < inst->operands.count; i++)
-        operands[i] = remake(checker, builder, operand(inst, i), depth - 1);
-    *copy = build_value(builder, inst->op, tile->type, inst->operands.count, operands);
-    (*copy)->inst->attributes = inst->attributes;
-    return *copy;
-}
-
-/* Returns whether all are right. */
-static Value *check_each_element(Checker *checker, Builder *builder, const Inst *access, Value *origin) {
-    enum { DEEPEST_TERM = 4, DEEPEST_REMAKE = 16 };
-    Value *pointers = operand(access, 0), *mask = *mask_of(access);
+/* Returns whether all its elements are right, or NULL if the band cannot be made. */
+static Value *check_band(Checker *checker, Band *band, const Inst *access, Value *start) {
+    enum { DEEPEST_TERM = 4 };
+    Builder *builder = &band->builder;
+    Value *pointers = operand(access, 0), *mask = *mask_of(access), *origin = origin_of(checker, pointers);
+    Value *unwrapped = without_wrapping(checker->function, &checker->hulls.twins, pointers);
     Site site = {access->op, access->span, pointers->type, .is_masked = !is_constant_equal(mask, 1),
                  .masked_axes = varying_axes(mask, DEEPEST_TERM)};
-    Value *unwrapped = without_wrapping(checker->function, &checker->hulls.twins, pointers);
-    unwrapped = remake(checker, builder, unwrapped, DEEPEST_REMAKE);
-    pointers = remake(checker, builder, pointers, DEEPEST_REMAKE);
-    mask = remake(checker, builder, mask, DEEPEST_REMAKE);
+    if (!(pointers = remake(band, pointers)) || !(unwrapped = remake(band, unwrapped)) ||
+        !(mask = remake(band, mask)) || !(origin = remake(band, origin)))
+        return NULL;
     Value *is_wrong = is_outside(checker, builder, pointers, origin, checker->gap_levels);
     is_wrong = build_binary(builder, OP_OR, is_wrong, build_binary(builder, OP_NE, pointers, unwrapped));
-    Value *first = build_first_true(builder, build_binary(builder, OP_AND, is_wrong, mask));
+    is_wrong = build_binary(builder, OP_AND, is_wrong, mask);
+    Value *details[] = {origin, pointers, unwrapped};
+    return report_if_any(checker->reporter, builder, site, start, is_wrong,
+                         (Values){details, COUNT_OF(details)});
+}
 
-    Builder inner = build_if_found(builder, first, pointers->type);
-    Value *row = uniform_source(origin) ? uniform_source(origin) : build_element(&inner, origin, first);
-    Value *address = build_element(&inner, pointers, first), *meant = build_element(&inner, unwrapped, first);
-    build_fault(checker->reporter, &inner, site, OPERANDS(first, row, address, meant));
-    return build_binary(builder, OP_EQ, first, build_integer(builder, first->type, element_count(site.type)));
+static Value *build_count(Builder *builder, int count) {
+    return build_integer(builder, scalar_type(I32), count);
+}
+
+/* The same for a whole access, by a loop over bands along its first axis that has any length. */
+static Value *check_in_bands(Checker *checker, Builder *builder, const Inst *access) {
+    Function *function = checker->function;
+    Type type = operand(access, 0)->type;
+    Band band = {.rows = 1};
+    if (element_count(type) <= checker->band_elements)
+        return NULL;
+    while (type.shape[band.axis] == 1)
+        band.axis++;
+    int extent = type.shape[band.axis], width = element_count(type) / extent;
+    while (extent % (2 * band.rows) == 0 && 2 * band.rows * width <= checker->band_elements)
+        band.rows *= 2;
+    Value *bounds[] = {build_count(builder, 0), build_count(builder, extent),
+                       build_count(builder, band.rows)};
+    Value *yes = build_integer(builder, scalar_type(I1), 1);
+    Inst *loop = build_inst(builder, OP_FOR, COUNT_OF(bounds), bounds);
+    band.builder = builder_at_end(function, add_block(function, loop), builder->span);
+    band.first_row = add_parameter(function, loop->blocks[0], scalar_type(I32));
+    Value *was_right = add_carried(function, loop, yes);
+    Value *start = build_binary(&band.builder, OP_MUL, band.first_row, build_count(&band.builder, width));
+    Value *is_right = check_band(checker, &band, access, start);
+    if (!is_right) {
+        erase_inst(loop);
+        return NULL;
+    }
+    is_right = build_binary(&band.builder, OP_AND, was_right, is_right);
+    build_inst(&band.builder, OP_YIELD, OPERANDS(is_right));
+    return result(loop);
 }
 
 static void check_access(Checker *checker, Inst *access) {
@@ -187,14 +200,16 @@ static void check_access(Checker *checker, Inst *access) {
     Inst *branch = build_if(&builder, is_sure).block->owner;
     Builder unsure = builder_before(checker->function, branch->blocks[1]->last);
     add_operand(checker->function, branch->blocks[0]->last, is_sure);
-    add_operand(checker->function, unsure.before, check_each_element(checker, &unsure, access, origin));
+    Value *verdict = check_in_bands(checker, &unsure, access);
+    verdict = verdict ? verdict : check_band(checker, &(Band){unsure}, access, build_count(&unsure, 0));
+    add_operand(checker->function, unsure.before, verdict);
     Value *is_right = add_result(checker->function, branch, is_sure->type);
     *mask_of(access) = build_binary(&builder, OP_AND, *mask_of(access), is_right);
 }
 
-void check_accesses(Reporter *reporter, int gap_levels) {
+void check_accesses(Reporter *reporter, int gap_levels, int band_elements) {
     Function *function = reporter->function;
-    Checker checker = {reporter, function, gap_levels, find_origins(function), {function}};
+    Checker checker = {reporter, function, gap_levels, band_elements, find_origins(function), {function}};
     checker.fields = NEW_ARRAY(function->compiler, Value *, (reporter->argument_count + 1) * FOOTPRINT_WORDS);
     Insts accesses = find_user_accesses(reporter);
     for (int i = 0; i < accesses.count; i++)

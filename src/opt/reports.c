@@ -1,6 +1,7 @@
 /* Lowers prints and assertions to writes to the log that opt/reports.h describes. */
 #include "opt/reports.h"
 
+#include "base/bits.h"
 #include "ir/origins.h"
 #include "opt/opt.h"
 
@@ -47,28 +48,19 @@ static Value *build_indices(Builder *builder, Type shape) {
     return indices;
 }
 
-static Value *build_reduction(Builder *builder, Op op, Value *tile) {
+/* One reduction is the least code, but flattening a padded tile would cost more than it saves. */
+static Value *build_minimum(Builder *builder, Value *tile) {
     Function *function = builder->function;
+    if (tile->type.rank && is_power_of_two((uint64_t)element_count(tile->type)))
+        tile = build_reshape(builder, tile, with_axis((Type){0}, 0, element_count(tile->type)));
     while (tile->type.rank) {
         tile = BUILD(builder, OP_REDUCE, without_axis(tile->type, 0), tile);
         Builder inner = builder_at_end(function, add_block(function, tile->inst), builder->span);
         Value *a = add_parameter(function, inner.block, element_type(tile->type));
-        Value *both = build_binary(&inner, op, a, add_parameter(function, inner.block, a->type));
-        build_inst(&inner, OP_YIELD, OPERANDS(both));
+        Value *least = build_binary(&inner, OP_MIN, a, add_parameter(function, inner.block, a->type));
+        build_inst(&inner, OP_YIELD, OPERANDS(least));
     }
     return tile;
-}
-
-Value *build_first_true(Builder *builder, Value *tile) {
-    Value *indices = build_indices(builder, tile->type);
-    Value *none = build_integer(builder, indices->type, element_count(tile->type));
-    return build_reduction(builder, OP_MIN, BUILD(builder, OP_SELECT, none->type, tile, indices, none));
-}
-
-Value *build_element(Builder *builder, Value *tile, Value *index) {
-    Value *is_chosen = build_binary(builder, OP_EQ, build_indices(builder, tile->type), index);
-    Value *bits = build_bits(builder, tile), *zeros = build_integer(builder, bits->type, 0);
-    return build_reduction(builder, OP_OR, BUILD(builder, OP_SELECT, bits->type, is_chosen, bits, zeros));
 }
 
 Builder build_if(Builder *builder, Value *condition) {
@@ -79,11 +71,6 @@ Builder build_if(Builder *builder, Value *condition) {
         build_inst(&inner, OP_YIELD, 0, NULL);
     }
     return builder_before(builder->function, branch->blocks[0]->last);
-}
-
-Builder build_if_found(Builder *builder, Value *first, Type tile) {
-    Value *count = build_integer(builder, first->type, element_count(tile));
-    return build_if(builder, build_binary(builder, OP_LT, first, count));
 }
 
 static Value *word_at(Builder *builder, Value *words, int index) {
@@ -112,15 +99,41 @@ static Value *open_record(Reporter *reporter, Builder *builder, Site site, int r
     return record;
 }
 
-void build_fault(Reporter *reporter, Builder *builder, Site site, int count, Value *const *details) {
+/* Leaves the builder where the rest of the record is to be written, and returns a pointer to it. */
+static Value *open_fault(Reporter *reporter, Builder *builder, Site site) {
     Value *lowest = update_log(reporter, builder, LOG_FAULTING_PROGRAM, ATOMIC_MIN, reporter->program);
-    Builder inner = build_if(builder, build_binary(builder, OP_LT, reporter->program, lowest));
-    Value *turn = update_log(reporter, &inner, LOG_FAULT_COUNT, ATOMIC_ADD, build_word(&inner, 1));
-    turn = build_binary(&inner, OP_AND, turn, build_word(&inner, FAULT_RING - 1));
-    Value *record = open_record(reporter, &inner, site, LOG_FAULTS,
-                                build_binary(&inner, OP_MUL, turn, build_word(&inner, FAULT_WORDS)));
-    for (int i = 0; i < count; i++)
-        build_store(&inner, word_at(&inner, record, RECORD_BODY + i), build_cast(&inner, details[i], U64));
+    *builder = build_if(builder, build_binary(builder, OP_LT, reporter->program, lowest));
+    Value *turn = update_log(reporter, builder, LOG_FAULT_COUNT, ATOMIC_ADD, build_word(builder, 1));
+    turn = build_binary(builder, OP_AND, turn, build_word(builder, FAULT_RING - 1));
+    return open_record(reporter, builder, site, LOG_FAULTS,
+                       build_binary(builder, OP_MUL, turn, build_word(builder, FAULT_WORDS)));
+}
+
+static void store_chosen(Builder *builder, Value *place, Value *tile, Value *is_chosen) {
+    if (uniform_source(tile)) {
+        build_store(builder, place, build_bits(builder, uniform_source(tile)));
+        return;
+    }
+    Value *bits = build_bits(builder, tile);
+    build_inst(builder, OP_STORE, OPERANDS(build_broadcast(builder, place, bits->type), bits, is_chosen));
+}
+
+Value *report_if_any(Reporter *reporter, Builder *builder, Site site, Value *start, Value *is_wrong,
+                     Values details) {
+    Type shape = is_wrong->type;
+    Value *count = build_integer(builder, scalar_type(I32), element_count(shape));
+    Value *indices = build_indices(builder, shape), *counts = build_broadcast(builder, count, shape);
+    Value *first =
+        build_minimum(builder, BUILD(builder, OP_SELECT, indices->type, is_wrong, indices, counts));
+
+    Builder inner = build_if(builder, build_binary(builder, OP_LT, first, count));
+    Value *record = open_fault(reporter, &inner, site);
+    Value *element = build_bits(&inner, build_binary(&inner, OP_ADD, start, first));
+    build_store(&inner, word_at(&inner, record, FAULT_ELEMENT), element);
+    Value *is_first = build_binary(&inner, OP_EQ, indices, first);
+    for (int i = 0; i < details.count; i++)
+        store_chosen(&inner, word_at(&inner, record, FAULT_ORIGIN + i), details.items[i], is_first);
+    return build_binary(builder, OP_EQ, first, count);
 }
 
 static Site site_of(const Function *function, const Inst *inst) {
@@ -129,7 +142,11 @@ static Site site_of(const Function *function, const Inst *inst) {
 }
 
 /* The record that crosses the end of the room is cut short, so that the host can tell where to stop. */
-static void lower_print(Reporter *reporter, Builder *builder, const Inst *print) {
+static void lower_print(Inst *print, void *context) {
+    Reporter *reporter = context;
+    if (print->op != OP_PRINT)
+        return;
+    Builder outer = builder_before(reporter->function, print), *builder = &outer;
     Site site = site_of(reporter->function, print);
     Value *length = build_word(builder, RECORD_BODY + (uint64_t)element_count(site.type));
     Value *start = update_log(reporter, builder, LOG_PRINTED_WORDS, ATOMIC_ADD, length);
@@ -145,24 +162,15 @@ static void lower_print(Reporter *reporter, Builder *builder, const Inst *print)
     build_store(&inner, places, build_bits(&inner, operand(print, 0)));
 }
 
-static void lower_assertion(Reporter *reporter, Builder *builder, const Inst *assertion) {
+static void lower_assertion(Inst *assertion, void *context) {
+    Reporter *reporter = context;
+    if (assertion->op != OP_ASSERT)
+        return;
+    Builder builder = builder_before(reporter->function, assertion);
     Value *holds = operand(assertion, 0);
-    Value *first =
-        build_first_true(builder, build_binary(builder, OP_XOR, holds, build_true(builder, holds->type)));
-    Builder inner = build_if_found(builder, first, holds->type);
-    build_fault(reporter, &inner, site_of(reporter->function, assertion), OPERANDS(first));
-}
-
-static void lower_print_in(Inst *inst, void *reporter) {
-    Builder builder = builder_before(((Reporter *)reporter)->function, inst);
-    if (inst->op == OP_PRINT)
-        lower_print(reporter, &builder, inst);
-}
-
-static void lower_assertion_in(Inst *inst, void *reporter) {
-    Builder builder = builder_before(((Reporter *)reporter)->function, inst);
-    if (inst->op == OP_ASSERT)
-        lower_assertion(reporter, &builder, inst);
+    Value *fails = build_binary(&builder, OP_XOR, holds, build_true(&builder, holds->type));
+    report_if_any(reporter, &builder, site_of(reporter->function, assertion),
+                  build_integer(&builder, scalar_type(I32), 0), fails, (Values){0});
 }
 
 static void remove_report(Inst *inst, void *context) {
@@ -246,9 +254,9 @@ Reporter lower_reports(Function *function, bool checks_assertions) {
             build_binary(&top, OP_MUL, reporter.program, build_grid_op(&top, OP_NUM_PROGRAMS, axis));
         reporter.program = build_binary(&top, OP_ADD, earlier, build_grid_op(&top, OP_PROGRAM_ID, axis));
     }
-    visit_insts(function->body, lower_print_in, &reporter);
+    visit_insts(function->body, lower_print, &reporter);
     if (checks_assertions && contains_op(function, OP_ASSERT)) {
-        visit_insts(function->body, lower_assertion_in, &reporter);
+        visit_insts(function->body, lower_assertion, &reporter);
         lower_windows(function);
         stop_accesses_after_faults(&reporter);
     }

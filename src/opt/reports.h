@@ -64,16 +64,13 @@ typedef struct {
 bool contains_op(const Function *function, Op op);
 /* Adds the two arguments, and lowers prints and, if asked, assertions. */
 Reporter lower_reports(Function *function, bool checks_assertions);
-/* The least row-major index at which a tile of i1 is true, or else its element count. */
-Value *build_first_true(Builder *builder, Value *tile);
 /* Opens an `if`, and returns a builder at the end of its first arm. */
 Builder build_if(Builder *builder, Value *condition);
-/* Opens an `if` for when `first` is an element of the site's tile, and returns a builder inside it. */
-Builder build_if_found(Builder *builder, Value *first, Type tile);
-/* `details` are the scalars from FAULT_ELEMENT on. */
-void build_fault(Reporter *reporter, Builder *builder, Site site, int count, Value *const *details);
-/* The element of a tile at a row-major index, as u64. */
-Value *build_element(Builder *builder, Value *tile, Value *index);
+/* Records a fault for the first true element of `is_wrong`, with that element of each tile of `details`, from
+ * FAULT_ORIGIN on. The tiles are the part of the site's that begins at the row-major index `start`. Returns
+ * an i1 scalar: whether there was no fault. */
+Value *report_if_any(Reporter *reporter, Builder *builder, Site site, Value *start, Value *is_wrong,
+                     Values details);
 /* The loads, stores and atomics that are the user's. */
 typedef VECTOR(Inst *) Insts;
 Insts find_user_accesses(const Reporter *reporter);
@@ -95,10 +92,22 @@ typedef struct {
 } Hulls;
 Hull find_hull(Hulls *hulls, Value *value);
 
+/* remake.c */
+
+typedef struct {
+    Builder builder;
+    Value *first_row; /* An i32 scalar; NULL for whole tiles. */
+    int axis, rows;   /* The band has `rows` positions along this axis. */
+    Map copies;
+} Band;
+/* NULL if a band is wanted of a tile that depends on more than index arithmetic. */
+Value *remake(Band *band, Value *tile);
+
 /* bounds.c */
 
-/* Makes each access of an optimised function test its addresses, and report in place of going wrong. */
-void check_accesses(Reporter *reporter, int gap_levels);
+/* Makes each access of an optimised function test its addresses, and report in place of going wrong.
+ * Where it can, it takes about `band_elements` at a time. */
+void check_accesses(Reporter *reporter, int gap_levels, int band_elements);
 
 /* probe.c */
 

@@ -20,14 +20,15 @@ Monitor *open_monitor(const Function *function, bool is_debug) {
     return monitor;
 }
 
-/* A probe holds little but addresses, and enough warps keep those in registers. */
-static int warps_for_probe(const Reporter *reporter) {
-    enum { ELEMENTS_PER_WARP = 256, MOST_WARPS = 16 };
-    int warps = 1;
-    for (int i = 0; i < reporter->sites.count; i++)
-        while (warps < MOST_WARPS && warps * ELEMENTS_PER_WARP < element_count(reporter->sites.items[i].type))
-            warps *= 2;
-    return warps;
+/* A warp's worth on a GPU, and a share of the cache on the CPU. */
+enum { GPU_BAND = 128, CPU_BAND = 4096, MOST_PROBE_WARPS = 16 };
+
+/* A probe mostly runs scalar code, so one warp is quickest, unless some tile could not be cut into bands. */
+static void fit_warps(Inst *inst, void *context) {
+    int *warps = context;
+    while (inst->results.count && *warps < MOST_PROBE_WARPS &&
+           *warps * 2 * GPU_BAND < element_count(result(inst)->type))
+        *warps *= 2;
 }
 
 void instrument(Kernel *kernel, const Monitor *monitor, int gap_levels) {
@@ -40,13 +41,15 @@ void instrument(Kernel *kernel, const Monitor *monitor, int gap_levels) {
     Companion *companion = kernel->companion = NEW(&kernel->compiler, Companion);
     companion->reporter = lower_reports(function, monitor->checks_assertions);
     if (monitor->checks_accesses)
-        check_accesses(&companion->reporter, gap_levels);
+        check_accesses(&companion->reporter, gap_levels, is_gpu(kernel->device) ? GPU_BAND : CPU_BAND);
     Function *probe = may_probe ? make_probe(&companion->reporter) : NULL;
     companion->is_probe = probe;
-    if (probe)
-        kernel->options.num_warps = warps_for_probe(&companion->reporter);
-    else if (monitor->checks_accesses || monitor->checks_assertions)
+    if (probe) {
+        kernel->options = (Options){.num_warps = 1};
+        visit_insts(probe->body, fit_warps, &kernel->options.num_warps);
+    } else if (monitor->checks_accesses || monitor->checks_assertions) {
         leave_loops_after_faults(&companion->reporter);
+    }
     kernel->function = probe ? probe : function;
     companion->uses = count_uses(kernel->function);
 }

@@ -129,3 +129,18 @@ def test_when_assertions_count(device, monkeypatch, variable, decorator, launch,
         except KernelFault as fault:
             failures.append(str(fault).splitlines()[1].strip())
     assert failures == (['assert n > 0, "n must be positive"', "assert FINE"] if is_checked else [])
+
+
+@eft.jit(debug=True)
+def pick(out, index):
+    tl.store(out, tl.arange(0, 6)[index])
+
+
+def test_a_run_time_index_is_asserted_to_be_inside_its_tile(device):
+    out = device.put(np.zeros(1, np.int32))
+    for index in 5, -6:
+        pick[(1,)](out, index)
+        assert device.get(out) == range(6)[index]
+    for index in 6, -7, 1 << 32:
+        with pytest.raises(KernelFault, match="outside an extent of 6"):
+            pick[(1,)](out, index)
