@@ -257,14 +257,14 @@ def test_every_warp_reads_a_scalar_before_it_is_replaced(memory):
 @eft.jit
 def repeat_along_rows(source, out, width, M: tl.constexpr, N: tl.constexpr):
     pointers = tl.broadcast_to(source + tl.arange(0, M)[:, None], (M, N))
-    tl.store(out + grid2(M, N), tl.load(pointers, tl.arange(0, N)[None, :] < width))
+    tl.store(out + grid2(M, N), tl.load(pointers, tl.arange(0, N)[None, :] < width) * 2)
 
 
 @pytest.mark.parametrize("shape", [(1, 128), (4, 64), (128, 1)], ids=name)
 def test_every_lane_of_a_row_may_load_the_same_element(memory, shape):
     x, out = memory.random((shape[0], 1)), memory.empty(shape)
     repeat_along_rows[(1,)](memory.put(x), out, 1000, *shape)
-    assert_equal(memory.get(out), x)
+    assert_equal(memory.get(out), 2 * x)
 
 
 @eft.jit
