@@ -5,6 +5,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* AddressSanitizer sees only whole chunks, unless it is told which of their bytes have been handed out. */
+#ifdef EFT_SANITIZE
+#include <sanitizer/asan_interface.h>
+enum { GAP_BYTES = 16 };
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(start, size) ((void)0)
+enum { GAP_BYTES = 0 };
+#endif
+
 enum { CHUNK_BYTES = 64 * 1024, ALIGNMENT = 16 };
 
 struct Chunk {
@@ -62,13 +72,15 @@ static char *add_chunk(Compiler *compiler, size_t size) {
 void *allocate(Compiler *compiler, size_t size) {
     if (size > CHUNK_BYTES / 4)
         return add_chunk(compiler, size);
-    size = (size + ALIGNMENT - 1) & ~(size_t)(ALIGNMENT - 1);
-    if (!compiler->next || (size_t)(compiler->end - compiler->next) < size) {
+    size_t taken = (size + GAP_BYTES + ALIGNMENT - 1) & ~(size_t)(ALIGNMENT - 1);
+    if (!compiler->next || (size_t)(compiler->end - compiler->next) < taken) {
         compiler->next = add_chunk(compiler, CHUNK_BYTES);
         compiler->end = compiler->next + CHUNK_BYTES;
+        ASAN_POISON_MEMORY_REGION(compiler->next, CHUNK_BYTES);
     }
-    compiler->next += size;
-    return compiler->next - size;
+    ASAN_UNPOISON_MEMORY_REGION(compiler->next, size);
+    compiler->next += taken;
+    return compiler->next - taken;
 }
 
 void *make_room(Compiler *compiler, void *items, int count, int *capacity, size_t item_size) {

@@ -293,7 +293,7 @@ bool run_cpu_program(const CpuProgram *program, const CpuLaunch *launch, char **
     run.threads = aligned_alloc(TILE_ALIGNMENT, (size_t)count * (sizeof(Thread) + program->workspace_bytes));
     if (!run.threads || (launch->finds_races && !(run.races = open_races()))) {
         free(run.threads);
-        return refuse(program, "out of memory for the kernel's tiles", "use smaller blocks", message);
+        return false;
     }
     memset(run.threads, 0, (size_t)count * sizeof(Thread));
     run.workspaces = (char *)(run.threads + count);

@@ -121,10 +121,15 @@ static bool write_entry(const Digest *key, const char *suffix, const char *stora
     return is_written;
 }
 
+static bool has_size(const Header *header, size_t size) {
+    return size > sizeof *header && header->cubin_size < size && header->entry_size < size &&
+           header->ptx_size < size && storage_size(header) == size;
+}
+
 bool read_cached_binary(const Digest *key, Binary *binary) {
     size_t size = 0;
     char *storage = read_entry(key, KERNEL_SUFFIX, &size);
-    if (storage && size > sizeof(Header) && storage_size((const Header *)storage) == size) {
+    if (storage && has_size((const Header *)storage, size)) {
         *binary = unpack(storage);
         return true;
     }

@@ -1,5 +1,6 @@
 """Whole machines, simulated: their drivers, their GPUs and their disks."""
 
+import hashlib
 import os
 import signal
 import stat
@@ -122,15 +123,25 @@ def test_the_cache_is_private_and_keyed_on_the_driver(run, tmp_path):
     assert [stat.S_IMODE(path.stat().st_mode) for path in paths] == [0o700, 0o600, 0o600]
 
 
-@pytest.mark.parametrize(
-    "damage",
-    [lambda data: b"", lambda data: data[:-1], lambda data: data[:200] + bytes([data[200] ^ 1]) + data[201:]],
-    ids=["emptied", "truncated", "flipped"],
-)
+def with_sizes_that_wrap(data, key):
+    """Two of the three sizes after the checksum gain 2^63, and the checksum is made to match."""
+    body = data[64:71] + b"\x80" + data[72:87] + b"\x80" + data[88:]
+    return hashlib.sha256(key.encode() + body).hexdigest().encode() + body
+
+
+DAMAGES = {
+    "emptied": lambda data, key: b"",
+    "truncated": lambda data, key: data[:-1],
+    "flipped": lambda data, key: data[:200] + bytes([data[200] ^ 1]) + data[201:],
+    "sizes that wrap": with_sizes_that_wrap,
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
 def test_a_damaged_entry_is_a_miss_and_is_mended(run, tmp_path, damage):
     run(FROM_DISK)
     (entry,) = (tmp_path / "cache").iterdir()
-    entry.write_bytes(damage(entry.read_bytes()))
+    entry.write_bytes(DAMAGES[damage](entry.read_bytes(), entry.stem))
     assert [run(FROM_DISK), run(FROM_DISK)] == ["False", "True"]
 
 

@@ -1,0 +1,11 @@
+# Without libFuzzer the targets are only compiled, so that they keep up with the library.
+foreach(name source ir cache doctor)
+  if(EFT_FUZZ)
+    add_executable(fuzz_${name} ${name}.c)
+    set_target_properties(fuzz_${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(fuzz_${name} OBJECT ${name}.c)
+  endif()
+  target_link_libraries(fuzz_${name} PRIVATE eft)
+endforeach()
