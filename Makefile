@@ -62,8 +62,8 @@ wheel:
 	rm -rf build-wheel
 	$(PYTHON) -m venv build-wheel
 	build-wheel/bin/pip install --quiet ziglang==0.15.2 auditwheel patchelf
-	printf '#!/bin/sh\nexec "%s" -m ziglang cc -target $(MACHINE)-linux-gnu.2.28 -g0 "$$@"\n' \
-		"$(CURDIR)/build-wheel/bin/python" >build-wheel/cc
+	printf '#!/bin/sh\nexec "%s" cc -target $(MACHINE)-linux-gnu.2.28 -g0 "$$@"\n' \
+		"$(CURDIR)"/build-wheel/lib/*/site-packages/ziglang/zig >build-wheel/cc
 	chmod +x build-wheel/cc
 	CC="$(CURDIR)/build-wheel/cc" build-wheel/bin/pip wheel --wheel-dir build-wheel .
 	PATH="$(CURDIR)/build-wheel/bin:$$PATH" auditwheel repair --plat manylinux_2_28_$(MACHINE) --only-plat \

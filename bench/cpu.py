@@ -151,6 +151,9 @@ def measure(row: Row, peer: str, threads: int, options: argparse.Namespace) -> F
     check(trial, found.pop())
     if peer == "interpreter":
         return Figure(first, peak)
+    warming = first
+    while warming < options.seconds:  # Until the threads have settled on their cores.
+        warming += lap(call, options)
     laps = [lap(call, options) for _ in range(3)]
     while sum(laps) < options.seconds:
         laps.append(lap(call, options))

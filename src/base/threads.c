@@ -3,6 +3,7 @@
 #include "base/threads.h"
 
 #include "base/bits.h"
+#include "base/os.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -14,20 +15,26 @@
 
 enum { MAX_THREADS = 1024, STACK_BYTES = 8 << 20 };
 
+/* Waking a thread takes tens of microseconds, and may put it on the core of the one that woke it. So a thread
+ * that runs out of work stays awake this long, giving way to any other that wants its core. */
+static const double LINGER_MILLISECONDS = 0.5;
+
 typedef struct {
     bool (*task)(void *context, int64_t index, int worker);
     void (*watch)(void *context);
     void *context;
     int64_t count;
     _Atomic int64_t next;
+    int home; /* The caller's CPU. */
 } Job;
 
-/* Guarded by `lock`. */
+/* Written under `lock`. */
 typedef struct {
     pthread_mutex_t lock;
     pthread_cond_t offered, finished;
     Job *job;
-    int threads, seats, seats_taken, working;
+    int threads, seats_taken;
+    _Atomic int empty_seats, working;
 } Pool;
 
 #define EMPTY_POOL \
@@ -43,11 +50,9 @@ static void forget_threads(void) {
 }
 
 static long usable_cpus(void) {
-#ifdef CPU_COUNT
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
         return CPU_COUNT(&allowed);
-#endif
     return sysconf(_SC_NPROCESSORS_ONLN);
 }
 
@@ -72,20 +77,43 @@ static void work_on(Job *job, int worker) {
             break;
 }
 
+/* Waits a moment, without the lock, while the count is or is not zero. */
+static void linger(_Atomic int *count, bool while_zero) {
+    double deadline = now_in_milliseconds() + LINGER_MILLISECONDS;
+    while (!atomic_load(count) == while_zero && now_in_milliseconds() < deadline)
+        sched_yield();
+}
+
+/* In a virtual machine Linux often prefers the waker's core to an idle one, and takes milliseconds to mend
+ * that. */
+static void move_away_from(int cpu) {
+    cpu_set_t allowed, others;
+    if (cpu < 0 || sched_getcpu() != cpu || sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+        return;
+    others = allowed;
+    CPU_CLR(cpu, &others);
+    if (sched_setaffinity(0, sizeof others, &others) == 0)
+        sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 _Noreturn static void *serve(void *unused) {
     (void)unused;
-    pthread_mutex_lock(&pool.lock);
     for (;;) {
-        while (pool.seats_taken >= pool.seats)
+        linger(&pool.empty_seats, true);
+        pthread_mutex_lock(&pool.lock);
+        while (!pool.empty_seats)
             pthread_cond_wait(&pool.offered, &pool.lock);
         Job *job = pool.job;
         int worker = ++pool.seats_taken;
+        pool.empty_seats--;
         pool.working++;
         pthread_mutex_unlock(&pool.lock);
+        move_away_from(job->home);
         work_on(job, worker);
         pthread_mutex_lock(&pool.lock);
         if (--pool.working == 0)
             pthread_cond_signal(&pool.finished);
+        pthread_mutex_unlock(&pool.lock);
     }
 }
 
@@ -119,7 +147,8 @@ static bool offer(Job *job, int seats) {
         if (pool.threads < seats)
             start_threads(seats);
         pool.job = job;
-        pool.seats = seats;
+        job->home = sched_getcpu();
+        pool.empty_seats = seats;
         pool.seats_taken = 0;
     }
     pthread_mutex_unlock(&pool.lock);
@@ -139,7 +168,10 @@ static bool wait_a_while(void) {
 
 static void withdraw(const Job *job) {
     pthread_mutex_lock(&pool.lock);
-    pool.seats = 0;
+    pool.empty_seats = 0;
+    pthread_mutex_unlock(&pool.lock);
+    linger(&pool.working, false);
+    pthread_mutex_lock(&pool.lock);
     while (pool.working)
         if (!wait_a_while() && job->watch) {
             pthread_mutex_unlock(&pool.lock);

@@ -29,6 +29,9 @@ typedef struct {
     bool (*is_interrupted)(void);
 } CpuLaunch;
 
+/* The time of a launch on one thread, within a few times either way. */
+double guess_nanoseconds(const CpuProgram *program, const CpuLaunch *launch);
+
 /* Runs the whole grid. On failure returns false and, memory allowing, a message for the caller to free. */
 bool run_cpu_program(const CpuProgram *program, const CpuLaunch *launch, char **message);
 

@@ -44,6 +44,14 @@ static inline void fetch_ahead(Lookahead *lookahead) {
     lookahead->turn = (unsigned)slot + 1;
     Area *area = &lookahead->areas[slot];
     uintptr_t done = lookahead->done[slot];
+    if (done + LINES_PER_TURN * CACHE_LINE < area->length) {
+        const char *next = (const char *)(area->start + done);
+#pragma GCC unroll 8
+        for (int line = 0; line < LINES_PER_TURN; line++)
+            __builtin_prefetch(next + line * CACHE_LINE, 0, 2);
+        lookahead->done[slot] += LINES_PER_TURN * CACHE_LINE;
+        return;
+    }
     for (int line = 0; line < LINES_PER_TURN; line++) {
         __builtin_prefetch((const void *)(area->start + done), 0, 2);
         if ((done += CACHE_LINE) < area->length)

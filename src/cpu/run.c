@@ -267,6 +267,10 @@ static bool refuse(const CpuProgram *program, const char *problem, const char *h
     return false;
 }
 
+double guess_nanoseconds(const CpuProgram *program, const CpuLaunch *launch) {
+    return program->cost * launch->grid[0] * launch->grid[1] * launch->grid[2];
+}
+
 /* Programs that may wait for each other get all the threads there are, however cheap they look. */
 static int choose_thread_count(const Run *run) {
     int limit = run->launch->max_threads;

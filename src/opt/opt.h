@@ -37,6 +37,11 @@ void remove_reports(Function *function);
 /* An optimised function whose extents are all powers of two: this one, or else a padded copy. */
 const Function *with_padded_tiles(const Function *function);
 
+/* Nor are these. By parameter, whether it is an integer that bounds a loop or a mask. */
+const bool *find_sizes(Function *function);
+/* Rewrites optimised IR for these values of those parameters, which it then ignores. */
+void fix_sizes(Function *function, const bool *is_size, const uint64_t *bits);
+
 /* The bits that an element-wise op gives for constant operands; false if it is left to run time. */
 bool fold_constants(const Inst *inst, uint64_t *bits);
 /* The same for a comparison whose sides can only ever be in one order. */

@@ -165,6 +165,7 @@ static void generate(Compiler *compiler, void *context) {
     (is_gpu(kernel->device) ? optimize_keeping_windows : optimize)(kernel->function);
     inspect(kernel, "optimized.ir");
     if (!is_gpu(kernel->device)) {
+        kernel->is_size = find_sizes(kernel->function);
         kernel->cpu_program = plan_cpu_program(kernel->function);
         return;
     }
@@ -324,6 +325,7 @@ void free_kernel(Kernel *kernel) {
     for (int i = 0; kernel->monitor && i < COUNT_OF(kernel->monitor->companions); i++)
         free_kernel(kernel->monitor->companions[i]);
     compiler_free(&kernel->compiler);
+    free_tailored(kernel);
     free_kernel(kernel->sliced);
     free_kernel(kernel->cautious);
     free(kernel->name);

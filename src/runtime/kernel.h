@@ -42,6 +42,10 @@ typedef enum { KERNEL_LOWERED, KERNEL_FAILED, KERNEL_BUILT, KERNEL_LOADED } Kern
 typedef struct Monitor Monitor;
 typedef struct Companion Companion;
 
+/* A plan for the CPU that is made for some sizes (tailor.c). */
+typedef struct Tailored Tailored;
+enum { MAX_TAILORED = 8 };
+
 typedef struct eft_kernel {
     Device *device;
     Options options;
@@ -70,6 +74,8 @@ typedef struct eft_kernel {
     char *failure_message;
     /* KERNEL_BUILT */
     CpuProgram *cpu_program;
+    const bool *is_size;                        /* By parameter. NULL if the kernel is not to be tailored. */
+    _Atomic(Tailored *) tailored[MAX_TAILORED]; /* Each is filled once, without the lock. */
     Binary binary;
     bool is_from_disk;
     /* KERNEL_LOADED */
@@ -102,6 +108,8 @@ eft_status launch_kernel(Kernel *kernel, CudaStream stream, const CpuLaunch *lau
 /* The first half of eft_compile, which leaves the kernel lowered. */
 eft_status lower_source(Device *device, const char *path, const char *source, const char *name,
                         const char *signature, const char *options, Kernel **kernel);
+const CpuProgram *choose_cpu_program(Kernel *kernel, const CpuLaunch *launch);
+void free_tailored(Kernel *kernel);
 /* Sets `is_written` in the slot of each parameter. */
 void find_written_parameters(const Function *function, Slot *slots);
 /* In the GPU's context. */

@@ -85,9 +85,9 @@ static eft_status launch_on_gpu(Kernel *kernel, CudaStream stream, const CpuLaun
     return status;
 }
 
-static eft_status launch_on_cpu(const Kernel *kernel, const CpuLaunch *launch) {
+static eft_status launch_on_cpu(Kernel *kernel, const CpuLaunch *launch) {
     char *message = NULL;
-    if (run_cpu_program(kernel->cpu_program, launch, &message))
+    if (run_cpu_program(choose_cpu_program(kernel, launch), launch, &message))
         return EFT_OK;
     eft_status status = message ? FAIL(EFT_ERROR_FAULT, "%s", message) : FAIL_FOR_MEMORY();
     free(message);

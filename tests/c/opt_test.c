@@ -160,6 +160,51 @@ TEST(optimizing_changes_no_result_of_a_random_program) {
     }
 }
 
+TEST(fixing_sizes_changes_no_result_of_a_random_program) {
+    for (int round = 0; round < 200; round++) {
+        Function *general = random_program(test);
+        optimize(general);
+        int64_t out[RANDOM_OUTPUT_COUNT * RANDOM_TILE_LENGTH], expected[COUNT_OF(out)];
+        CpuLaunch launch = random_launch(test, ARRAY(out));
+        uint64_t *bits = NEW_ARRAY(test->compiler, uint64_t, general->parameters.count);
+        for (int i = 0; i < general->parameters.count; i++)
+            bits[i] = launch.arguments[i].bits;
+        Function *fixed = copy_function(general);
+        fix_sizes(fixed, find_sizes(general), bits);
+        verify_function(fixed);
+        run_program(test, plan_cpu_program(general), launch);
+        memcpy(expected, out, sizeof out);
+        memset(out, 0, sizeof out);
+        run_program(test, plan_cpu_program(fixed), launch);
+        CHECK(!memcmp(out, expected, sizeof out));
+    }
+}
+
+TEST(fixing_sizes_drops_a_loop_of_one_trip_and_a_mask_that_is_full) {
+    static const struct {
+        int size;
+        bool has_loop, has_mask;
+    } cases[] = {{8, false, false}, {7, false, true}, {9, true, true},
+                 {24, true, false}, {23, true, true}, {0, true, true}};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        Function *function =
+            parse_ir(test, "%s",
+                     "function f(%p: *i32, %size: i32, %seed: i32) {\n %zero = constant 0 : i32\n %step = "
+                     "constant 8 : i32\n"
+                     "%lanes = arange : i32[8]\n %sizes = broadcast %size : i32[8]\n %seeds = broadcast "
+                     "%seed : i32[8]\n"
+                     "%ps = broadcast %p : *i32[8]\n for %zero, %size, %step (%first: i32) {\n"
+                     "%firsts = broadcast %first : i32[8]\n %i = add %firsts, %lanes : i32[8]\n %mask = lt "
+                     "%i, %sizes : i1[8]\n"
+                     "%at = offset %ps, %i : *i32[8]\n store %at, %seeds, %mask\n yield }\n yield }");
+        const bool *is_size = find_sizes(function);
+        CHECK(!is_size[0] && is_size[1] && !is_size[2]);
+        fix_sizes(function, is_size, (uint64_t[]){0, (uint64_t)cases[i].size, 0});
+        CHECK_EQ(strstr(print_function(function), "for ") != NULL, cases[i].has_loop);
+        CHECK_EQ(strstr(print_function(function), "lt ") != NULL, cases[i].has_mask);
+    }
+}
+
 /* What the target computes at run time is the standard for what is folded. */
 static void check_folding(Test *test, Op op, Dtype from, Dtype to) {
     Function *function = new_function(test->compiler, "f", (Span){0});

@@ -60,6 +60,48 @@ def test_values_outlive_stores_to_the_memory_that_they_came_from(block, picks):
 
 
 @eft.jit
+def centre(x, out, width, stride, BLOCK: tl.constexpr):
+    row, total = tl.program_id(0) * stride, tl.zeros([BLOCK], tl.float32)
+    for first in range(0, width, BLOCK):
+        column = first + tl.arange(0, BLOCK)
+        total += tl.load(x + row + column, column < width, 0.0)
+    for first in range(0, width, BLOCK):
+        column = first + tl.arange(0, BLOCK)
+        tl.store(
+            out + row + column,
+            tl.load(x + row + column, column < width) - tl.sum(total) / width,
+            column < width,
+        )
+
+
+def test_long_launches_of_many_sizes_give_the_bits_of_short_ones():
+    x = np.random.default_rng(0).random((2000, 1024), np.float32)
+    for width in [
+        256,
+        512,
+        16,
+        240,
+        272,
+        768,
+        1008,
+        32,
+        48,
+        64,
+        80,
+        256,
+    ]:  # More than are given plans of their own.
+        long, short = np.zeros_like(x), np.zeros_like(x[:1])
+        centre[(len(x),)](x, long, width, 1024, 256)
+        centre[(1,)](x, short, width, 1024, 256)
+        assert (long[:1] == short).all() and not long[:, width:].any()
+        np.testing.assert_allclose(
+            long[:, :width], x[:, :width] - x[:, :width].mean(1, keepdims=True), atol=1e-6
+        )
+    with pytest.raises(eft.EftError, match=r"(?s)test_cpu.py:\d+.*out-of-bounds load: program \(2000,"):
+        centre[(len(x) + 1,)](x, long, 256, 1024, 256)
+
+
+@eft.jit
 def spin(flag, first):
     if tl.program_id(0) >= first:
         while tl.load(flag) == 0:

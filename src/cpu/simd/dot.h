@@ -6,6 +6,15 @@
 
 enum { BLOCK_ROWS = 6, PANEL_BYTES = 32768 };
 
+/* With 29 of 32 registers needed, gcc spills a sum unless each is made to be updated where it is. */
+#if VECTOR_BYTES == 64 && defined __OPTIMIZE__ && !defined __clang__
+#define KEEP_IN_REGISTER(sum)        \
+    if (sizeof(sum) == VECTOR_BYTES) \
+    __asm__ volatile("" : "+v"(sum))
+#else
+#define KEEP_IN_REGISTER(sum) (void)(sum)
+#endif
+
 /* What is left to do of one panel: rows of `out` = `c` + `a` times the panel. */
 typedef struct {
     Plane out, a, c;
@@ -27,14 +36,20 @@ typedef struct {
         }                                                                                             \
         const char *a = element_of(&product->a, 0, top);                                              \
         const Lanes *b = product->panel, *end = b + product->depth * vectors;                         \
+        const Plane strides = product->a;                                                             \
         do {                                                                                          \
+            Lanes terms[BLOCK_VECTORS];                                                               \
+            UNROLLED for (int j = 0; j < vectors; j++) {                                              \
+                terms[j] = b[j];                                                                      \
+            }                                                                                         \
             UNROLLED for (int i = 0; i < rows; i++) {                                                 \
-                Element factor = *(const Element *)(a + i * product->a.row_stride);                   \
+                Element factor = *(const Element *)(a + i * strides.row_stride);                      \
                 UNROLLED for (int j = 0; j < vectors; j++) {                                          \
-                    sums[i][j] += factor * b[j];                                                      \
+                    sums[i][j] += factor * terms[j];                                                  \
+                    KEEP_IN_REGISTER(sums[i][j]);                                                     \
                 }                                                                                     \
             }                                                                                         \
-            a += product->a.column_stride;                                                            \
+            a += strides.column_stride;                                                               \
         } while ((b += vectors) != end);                                                              \
         UNROLLED for (int i = 0; i < rows; i++) {                                                     \
             void *out = element_of(&product->out, 0, top + i);                                        \

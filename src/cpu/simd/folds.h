@@ -6,13 +6,14 @@ TARGET INLINE void add_into(float *a, const float *b, int count) {
     }
 }
 
-/* There are FOLD_LANES partial sums whatever the size of a vector, so every instruction set rounds alike. */
-TARGET INLINE float sum_of(const float *in, int count) {
-    float partial[FOLD_LANES];
-    memcpy(partial, in, sizeof partial);
-    for (int done = FOLD_LANES; done < count; done += FOLD_LANES)
-        add_into(partial, in + done, FOLD_LANES);
-    UNROLLED for (int half = FOLD_LANES / 2; half; half /= 2) {
+/* The number of partial sums does not depend on the size of a vector, so every instruction set rounds alike.
+ */
+TARGET INLINE float sum_of(const float *in, int count, int lanes) {
+    float partial[2 * FOLD_LANES];
+    memcpy(partial, in, (size_t)lanes * sizeof(float));
+    for (int done = lanes; done < count; done += lanes)
+        add_into(partial, in + done, lanes);
+    UNROLLED for (int half = lanes / 2; half; half /= 2) {
         add_into(partial, partial + half, half);
     }
     return partial[0];
@@ -44,6 +45,6 @@ TARGET INLINE float extremum_of(const float *in, int count, uint32_t sign) {
         }                                                                                    \
         return FAULT_NONE;                                                                   \
     }
-DEFINE_FOLD(ADD, sum_of(in, count))
+DEFINE_FOLD(ADD, count % (2 * FOLD_LANES) ? sum_of(in, count, FOLD_LANES) : sum_of(in, count, 2 * FOLD_LANES))
 DEFINE_FOLD(MIN, extremum_of(in, count, 1u << 31))
 DEFINE_FOLD(MAX, extremum_of(in, count, 0))
