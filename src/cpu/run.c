@@ -16,6 +16,7 @@ enum {
     /* In nanoseconds: the work that pays for waking a thread, and for asking the pool for more. */
     THREAD_WORK = 40000,
     BATCH_WORK = 10000,
+    BATCHES_PER_THREAD = 16, /* Enough to even out programs of unequal lengths. */
     RETRIES_PER_YIELD = 64,
     JUMPS_PER_WATCH = 16,
 };
@@ -62,7 +63,7 @@ static void watch_for_interrupt(void *context) {
     run->next_watch = now_in_milliseconds() + WATCH_MILLISECONDS;
 }
 
-/* Every loop and every batch of programs passes through here, so none can outlast an interrupt. */
+/* Every loop and every program passes through here, so none can outlast an interrupt. */
 static bool may_go_on(Run *run, Thread *thread) {
     if (++thread->jumps % JUMPS_PER_WATCH)
         return true;
@@ -190,12 +191,12 @@ static bool run_batch(void *context, int64_t batch, int worker) {
         if (index == first || ++ids[0] == run->launch->grid[0])
             find_ids(run->launch->grid, index, ids);
         thread->worker.program = index;
-        if (!run_steps(run, thread, run->program->entry)) {
+        if (!may_go_on(run, thread) || !run_steps(run, thread, run->program->entry)) {
             thread->faulting_program = index;
             stop_at(run, index);
         }
     }
-    return may_go_on(run, thread) && first < atomic_load(&run->end);
+    return first < atomic_load(&run->end);
 }
 
 /* Says where an address lies, counted in elements from the argument as the kernel's author would. */
@@ -282,6 +283,13 @@ static int choose_thread_count(const Run *run) {
     return wanted >= limit ? limit : wanted >= 1 ? (int)wanted : 1;
 }
 
+/* Neighbouring programs tend to share pages, so long batches keep threads from contending for them. */
+static int64_t choose_batch_size(const Run *run, int threads) {
+    int64_t least = (int64_t)(BATCH_WORK / run->program->cost) + 1;
+    int64_t share = run->program_count / threads / BATCHES_PER_THREAD;
+    return run->program->may_wait ? 1 : share > least ? share : least;
+}
+
 bool run_cpu_program(const CpuProgram *program, const CpuLaunch *launch, char **message) {
     *message = NULL;
     Run run = {program, launch};
@@ -291,9 +299,8 @@ bool run_cpu_program(const CpuProgram *program, const CpuLaunch *launch, char **
     if (run.program_count == 0)
         return true;
     atomic_init(&run.end, run.program_count);
-    run.batch_size = program->may_wait ? 1 : (int64_t)(BATCH_WORK / program->cost) + 1;
-
     int count = choose_thread_count(&run);
+    run.batch_size = choose_batch_size(&run, count);
     run.threads = aligned_alloc(TILE_ALIGNMENT, (size_t)count * (sizeof(Thread) + program->workspace_bytes));
     if (!run.threads || (launch->finds_races && !(run.races = open_races()))) {
         free(run.threads);
