@@ -140,6 +140,12 @@ static void read_placement(const Paste *paste, Facts *facts) {
         contains(paste, "device{=|(|:|(type=}cpu|{are|is|still|stay|stays|left}on{the|}cpu|cpu tensors");
 }
 
+/* `nvidia-smi -q` lists the faults that a GPU has not had. */
+static bool is_clean_record(const Paste *paste, const Match *word) {
+    Match unused;
+    return match_at(paste, word->start, "error:{0|n/a}^|failure occurred:{no|n/a}^", &unused);
+}
+
 static void read_trouble(const Paste *paste, Facts *facts) {
     static const char harmless[] = "operation scheduled before its operands";
     static const char error[] =
@@ -147,13 +153,14 @@ static void read_trouble(const Paste *paste, Facts *facts) {
     Match unused;
     facts->has_harmless_noise = contains(paste, harmless);
     for (Match found = {0}; !facts->has_error && find_next(paste, error, &found);)
-        facts->has_error = !match_at(paste, found.end, harmless, &unused);
+        facts->has_error = !match_at(paste, found.end, harmless, &unused) && !is_clean_record(paste, &found);
     static const char complaint[] =
         "^{fail{s|ed|ing|ure}|crash{es|ed|ing|}|hang{s|ing}|dies|nan{s|}|killed|garbage|"
         "wrong{result|value|output|answer|number}{s|}|{not|t}work{ing|}|fehler}^";
     for (Match found = {0}; !facts->has_complaint && find_next(paste, complaint, &found);)
         facts->has_complaint =
-            !is_preceded(paste, found.start, 12, "^{no|not|nothing|never|without|will|anything}^");
+            !is_preceded(paste, found.start, 12, "^{no|not|nothing|never|without|will|anything}^") &&
+            !is_clean_record(paste, &found);
     facts->has_triton_frames =
         contains(paste, "/triton/|triton{error|{.|/}{compiler|runtime}}|ptxas{fatal|error}|llvm");
 }

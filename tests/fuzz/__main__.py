@@ -5,6 +5,7 @@ import collections
 import multiprocessing
 import os
 import random
+import re
 import sys
 import tempfile
 import time
@@ -54,18 +55,23 @@ def verdicts(make, seeds, ways_of):
                     break
 
 
+def _gist(failure):
+    """Shrinking must not turn one error into another, such as that of a name that it left undefined."""
+    way, kind, message = failure
+    return way, kind, re.findall(r"error: (\D*)", message)[:1]
+
+
 def report(seed, failure, ways):
     p, latest = generate(seed), [failure]
     ways = [way for way in ways if failure[0] in (way, None)]
 
     def still_fails():
         found = list(verdicts(lambda _: p, [seed], lambda _: ways))[0][2]
-        is_same = bool(found) and found[:2] == failure[:2]
+        is_same = bool(found) and _gist(found) == _gist(failure)
         latest[:] = [found] if is_same else latest
         return is_same
 
-    if failure[0] != "plain":
-        shrink(p, still_fails)
+    shrink(p, still_fails)
     source, arguments = describe(p)
     print(f"{source}# grid {p.grid}, {p.options}\n# {arguments}\n# {latest[0][2]}\n", flush=True)
 

@@ -124,7 +124,7 @@ def _descriptor(p, tensor, name, extents, strides, shape):
 def _corner(p, dtype, shape, is_descriptor):
     units = [max(extent // p.choice([1, 2, 4, 16]), 1) for extent in shape]
     if is_descriptor or p.is_tidy:
-        units[-1] = max(units[-1], 128 // bits(dtype))
+        units[-1] = math.lcm(units[-1], 128 // bits(dtype))
     corner = [indices.start(p, unit) if p.chance(0.7) else constant(0) for unit in units]
     return [value if value.dtype == "int32" and value.bound < 4096 else constant(0) for value in corner]
 
@@ -140,7 +140,7 @@ def _block_pointer(p, base, extents, strides, corner, shape):
 
 
 def _load_window(p, dtype, shape):
-    is_descriptor = shape[-1] * bits(dtype) >= 128 and p.chance(0.55)
+    is_descriptor = shape[-1] * bits(dtype) % 128 == 0 and p.chance(0.55)
     extents = [max(extent * p.randint(1, 4) - p.choice([0, 0, 1, 5, 16]), 1) for extent in shape]
     strides, size = _window_layout(p, dtype, extents, is_descriptor)
     if size >= REACH // 2:
@@ -183,14 +183,16 @@ def _places(p, shape):
         at, extent = positions(shape, axis), shape[axis]
         if p.untidy(0.25):
             turned = f"({at} + {number(p, p.choice([1, 4, 16]))}) % {number(p, extent)}"
-            at = at.becomes("(" + p.choice([f"{extent - 1} - {at}", f"{at} ^ {extent // 4}", turned]) + ")")
+            at = at.becomes(
+                "(" + p.choice([f"{extent - 1} - {at}", f"{at} ^ {(extent & -extent) // 4}", turned]) + ")"
+            )
         terms.append(combine("*", at, number(p, stride)))
     return total(terms), size
 
 
 def _store_window(p, value):
     dtype, shape, programs = value.dtype, value.shape, math.prod(p.grid)
-    is_descriptor = shape[-1] * bits(dtype) >= 128 and p.chance(0.6)
+    is_descriptor = shape[-1] * bits(dtype) % 128 == 0 and p.chance(0.6)
     whole = [shape[0] * programs, *shape[1:]]
     extents = [max(extent - p.choice([0, 0, 1, 3]), 1) for extent in whole]
     strides, size = _window_layout(p, dtype, whole, is_descriptor)

@@ -176,6 +176,13 @@ def _leave(p):
     p.emit(f"if program == {number(p, p.randint(1, 3))}:", body=[Statement("return")])
 
 
+def _jump(p):
+    """A `continue` would skip the step of a `while`."""
+    is_counted = [scope for scope in p.scopes if scope.is_loop][-1].scalars[0].text.startswith("k")
+    jump = p.weighted({"break": 2, "continue": 2 * is_counted, "return": 0.5})
+    p.emit(f"if {indices.mask(p, ())}:", body=[Statement(jump)])
+
+
 def _statement(p):
     depth, in_loop = len(p.scopes) - 1, p.outer_level() is not None
     nests = (3, 0.6, 0.25, 0)[depth] * (p.trips() <= 9)
@@ -195,6 +202,7 @@ def _statement(p):
                 _show: 2,
                 _show_index: 0.5,
                 accesses.relay: 0.3 * in_loop,
+                _jump: 0.7 * in_loop,
             }
         )
     else:

@@ -2,7 +2,7 @@
 
 import math
 
-from .program import INTEGERS, TABLE_LIMIT, Tensor, bits, limits, make
+from .program import INTEGERS, TABLE_LIMIT, Tensor, bits, is_power_of_two, limits, make
 
 
 def constant(number):
@@ -181,7 +181,7 @@ def line(p, extent):
         return _moving(p, extent, level)
     first = p.choice([1, 4, 16]) if p.untidy(0.1) else 0
     value = make(f"tl.arange({first}, {first + extent})", "int32", (extent,), first, first + extent - 1)
-    if p.chance(0.1):
+    if p.chance(0.1) and is_power_of_two(extent):
         value = combine("+", value, start(p, extent))
         value = (
             value.becomes(f"tl.max_contiguous(tl.multiple_of({value}, {extent}), {extent})")

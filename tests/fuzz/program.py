@@ -31,6 +31,10 @@ def bits(dtype):
     return 8 if dtype in FP8 else int(dtype.lstrip("buintfloa"))
 
 
+def is_power_of_two(number):
+    return number & (number - 1) == 0
+
+
 def limits(dtype):
     """Of an integer dtype, or of the floats in a tensor."""
     if dtype in EXACT:
@@ -130,6 +134,11 @@ class Program(random.Random):
         self.options = {"num_warps": self.choice([1, 2, 4, 4, 4, 8]), "num_stages": self.randint(1, 5)}
         sizes = self.weighted({(1, 2, 4, 8, 16): 3, (4, 8, 16, 32): 4, (16, 32, 64): 5, (16, 64, 64, 128): 2})
         self.extents = self.choices(sizes, k=3)
+        self.is_ragged = self.chance(0.25)
+        if self.is_ragged:  # Some extents are not powers of two.
+            self.extents = [
+                max(n - self.choice([0, 1, 3, n // 4, n // 4, n // 2 - 1]), 1) for n in self.extents
+            ]
         self.largest = max(self.extents) ** 2 if self.chance(0.5) else 4096
         self.dtypes = ["float32", self.choice(["float16", "bfloat16", "int32"]), *self.sample(DTYPES, 2)]
         self.is_tidy = self.chance(0.45)  # Mostly aligned and contiguous, as the fast paths need.

@@ -244,7 +244,7 @@ def _multiplied(p, dtype, shape, depth):
 def _reshaped(p, dtype, shape, depth):
     extents, left = [], math.prod(shape)
     for _ in range(p.randint(0, 2)):
-        extents.append(min(p.choice([*p.extents, 2]), left))
+        extents.append(math.gcd(p.choice([*p.extents, 2]), left))
         left //= extents[-1]
     extents.insert(p.randint(0, len(extents)), left)
     value = tile(p, dtype, tuple(extents), depth)
@@ -262,7 +262,7 @@ def _broadcast(p, dtype, shape, depth):
 
 
 def _joined(p, dtype, shape, depth):
-    axis = shape.index(max(shape)) if p.chance(0.5) or shape[-1] == 1 else len(shape) - 1
+    axis = p.choice([axis for axis, extent in enumerate(shape) if extent % 2 == 0])
     half = (*shape[:axis], shape[axis] // 2, *shape[axis + 1 :])
     a, b = tile(p, dtype, half, depth), tile(p, dtype, half, depth - 1)
     order = list(range(len(shape)))
@@ -282,6 +282,23 @@ def _gathered(p, dtype, shape, depth):
     value = tile(p, dtype, (*shape[:axis], extent, *shape[axis + 1 :]), depth)
     at = indices.cast(indices.index(p, shape), "int32") if p.chance(0.5) else tile(p, "int32", shape, 0)
     return value.becomes(f"tl.gather({value}, {at} & {extent - 1}, {axis})", shape=shape)
+
+
+def _sliced(p, dtype, shape, depth):
+    axis, step = p.randrange(len(shape)), p.choice([1, 1, 2, -1])
+    span = (shape[axis] - 1) * abs(step) + 1
+    whole = 1 << (span - 1).bit_length() + p.chance(0.5)
+    low = p.randint(0, whole - span)
+    value = tile(p, dtype, (*shape[:axis], whole, *shape[axis + 1 :]), depth)
+    bounds = f"{low}:{low + span}" if step > 0 else f"{low + span - 1}:{low - 1 if low else ''}"
+    return value.becomes(f"{value}[{':, ' * axis}{bounds}:{step}]", shape=shape)
+
+
+def _picked(p, dtype, shape, depth):
+    axis, extent = p.randint(0, len(shape)), p.choice([2, 3, 4, 8])
+    value = tile(p, dtype, (*shape[:axis], extent, *shape[axis:]), depth)
+    at = p.randrange(-extent, extent) if p.chance(0.5) else f"program % {extent}"
+    return value.becomes(f"{value}[{':, ' * axis}{at}]", shape=shape)
 
 
 def _reordered(p, dtype, shape, depth):
@@ -339,8 +356,14 @@ def tile(p, dtype, shape, depth):
             {_scanned: 1.5, _reshaped: 1.2, _permuted: 1.5 * (rank > 1), _broadcast: 0.6, _gathered: 0.8}
         )
         ways.update(
-            {_joined: 0.8 * (size > 1), _split: 0.8 * (size < p.largest), _reordered: 0.4 * (size <= 1024)}
+            {
+                _joined: 0.8 * (size % 2 == 0),
+                _split: 0.8 * (size < p.largest),
+                _reordered: 0.4 * (size <= 1024),
+            }
         )
+    if depth > 0 and rank < 4 and size <= 1024:
+        ways.update({_sliced: 0.6 * bool(rank), _picked: 0.5})
     value = p.weighted(ways)(p, dtype, shape, depth - 1)
     value = bind(p, convert(p, value, dtype))
     p.used.add(value.text)
