@@ -8,7 +8,7 @@ C_FILES = $(shell find include src python tests examples -name '*.[ch]')
 MAKEFLAGS += --no-print-directory
 
 .NOTPARALLEL:
-.PHONY: demo build test test-c test-threads test-aarch64 test-python lint bench wheel clean
+.PHONY: demo build test test-c test-threads test-aarch64 test-python fuzz lint bench wheel clean
 
 demo:
 	cmake -S . -B build-demo --log-level=WARNING
@@ -45,6 +45,15 @@ test-python: export OMP_NUM_THREADS = 1
 test-python: export EFT_TEST_ASSEMBLERS = $(CURDIR)/.venv/assemblers
 test-python: build .venv/test-packages .venv/assemblers/installed
 	$(BIN)/python -m pytest --numprocesses=$(JOBS) --maxprocesses=8 --dist=loadfile $(PYTEST_ARGS)
+
+# Not part of `test`. Needs clang and its libFuzzer; a failing input is left in build-fuzz/.
+FUZZ_SECONDS ?= 1200
+fuzz: build
+	cmake -S . -B build-fuzz -DCMAKE_C_COMPILER=clang -DEFT_TESTS=ON -DEFT_SANITIZE=ON -DEFT_FUZZ=ON -DCMAKE_C_FLAGS_RELEASE="-O1 -g"
+	cmake --build build-fuzz --parallel $(JOBS) --target fuzz_source fuzz_ir fuzz_cache fuzz_doctor
+	PYTHONPATH=python:tests $(BIN)/python -m fuzz.corpus build-fuzz/corpus
+	cd build-fuzz && for name in source ir cache doctor; do \
+	    ./fuzz_$$name corpus/$$name -dict=corpus/words -max_len=4096 -timeout=20 -max_total_time=$(FUZZ_SECONDS) || exit; done
 
 lint: build .venv/lint-packages
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)

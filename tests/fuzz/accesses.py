@@ -88,7 +88,7 @@ def load(p, dtype, shape, make_other):
         pointers, lines = _moving_pointers(p, dtype, shape, level)
     else:
         pointers, lines = _pointers(p, dtype, shape)
-    if p.chance(0.4):
+    if p.chance(0.7 if p.is_heavy else 0.4):
         return make(f"tl.load({pointers})", dtype, shape)
     mask = indices.mask(p, shape, lines)
     other = p.weighted({"": 3, f", {_literal(p, dtype)}": 4, None: 1})

@@ -214,7 +214,7 @@ def generate(seed):
     """The finished program, with its statements in `body`."""
     p = Program(seed)
     p.emit("program = tl.program_id(0) + tl.program_id(1) * tl.num_programs(0)")
-    for _ in range(p.randint(1, 3)):
-        _statement(p)
+    for _ in range(1 if p.is_heavy else p.randint(1, 3)):
+        (_for if p.is_heavy else _statement)(p)
     p.body = _close(p)
     return p

@@ -58,7 +58,7 @@ def main(folder):
         command = [PROGRAM, "compile", path, name, "--signature", signature, "--emit", "ir"]
         write(folder / f"ir/{index}", subprocess.run(command, capture_output=True, text=True).stdout)
     words = [*keyword.kwlist, *(f"tl.{name}" for name in dir(tl) if not name.startswith("_"))]
-    write(folder / "source.dict", "".join(f'"{word}"\n' for word in words))
+    write(folder / "words", "".join(f'"{word}"\n' for word in words))
 
     texts = [path.read_text() for path in sorted((ROOT / "tests/doctor/cases").glob("*.txt"))]
     for index, text in enumerate(texts + (ROOT / "tests/doctor/wordings.txt").read_text().split("\n== ")):

@@ -190,6 +190,8 @@ def line(p, extent):
         )
     elif p.chance(0.7):
         value = combine("+", start(p), value)
+    if p.is_heavy and p.chance(0.15):
+        value = combine("%", value, number(p, 16 * p.randint(1, 12)))
     while p.untidy(0.45):
         value = twist(p, value)
     value = named(p, value)

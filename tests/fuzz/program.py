@@ -143,6 +143,11 @@ class Program(random.Random):
         self.dtypes = ["float32", self.choice(["float16", "bfloat16", "int32"]), *self.sample(DTYPES, 2)]
         self.is_tidy = self.chance(0.45)  # Mostly aligned and contiguous, as the fast paths need.
         self.has_fp8_dots = self.chance(0.1)
+        self.is_heavy = self.chance(0.15)
+        if self.is_heavy:  # Loops over large matrices, for the copy engine and warpgroups.
+            self.extents, self.largest, self.is_tidy = [64, 64, self.choice([32, 64, 128])], 8192, True
+            self.options["num_warps"] = self.choice([4, 4, 8])
+            self.dtypes[2:] = self.dtypes[:2]
         self.exact = {**EXACT, "float32": 4096} if self.has_fp8_dots else EXACT
 
     def chance(self, probability):
@@ -155,7 +160,8 @@ class Program(random.Random):
         return self.choices(list(weights), list(weights.values()))[0]
 
     def shape(self, rank=None):
-        rank = self.weighted({0: 1, 1: 5, 2: 12, 3: 3, 4: 0.5}) if rank is None else rank
+        if rank is None:
+            rank = self.weighted({0: 1, 1: 5, 2: 60 if self.is_heavy else 12, 3: 3, 4: 0.5})
         shape = self.choices(self.extents, k=rank)
         while math.prod(shape) > self.largest:
             axis = self.randrange(rank)
