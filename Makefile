@@ -79,7 +79,7 @@ wheel:
 		--wheel-dir dist build-wheel/*.whl
 
 clean:
-	rm -rf build build-aarch64 build-demo build-sanitize build-threads build-wheel dist python/eft/_core.*so
+	rm -rf build build-aarch64 build-demo build-fuzz build-sanitize build-threads build-wheel dist python/eft/_core.*so
 
 build/compile_commands.json: Makefile .venv/pyvenv.cfg
 	cmake -S . -B build -DEFT_TESTS=ON -DEFT_PYTHON=$(BIN)/python

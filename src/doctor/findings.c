@@ -3,6 +3,9 @@
 #include "base/text.h"
 #include "doctor/releases.h"
 
+#include <ctype.h>
+#include <string.h>
+
 #define RUN_WITH_EFT " Run the program with `python -m eft`."
 #define SAY(...) format(setup->compiler, __VA_ARGS__)
 
@@ -288,18 +291,30 @@ static const struct {
      "Move every argument to the GPU."},
     {SAW_ILLEGAL_ACCESS,
      "A kernel reached outside its tensors, as from a missing mask or a 32-bit offset that wrapped.",
-     "Run it with `python -m eft` on CPU tensors, where eft names the line of the access."},
+     "Run it with `EFT_CHECK=1 python -m eft`, which names the line of the access."},
     {SAW_MISSING_INTERNALS,
      "This Triton is the one that torch asks for, so another package expects a different one.",
      "Update the package in the traceback's last frame, or reinstall Triton if two copies were mixed."},
 };
 
+/* eft's own errors end with a hint wherever it knows the fix. */
+static Finding unusable_device(const Setup *setup) {
+    static const char mark[] = "\nhint: ";
+    const char *fault = setup->facts->eft_fault, *hint = strstr(fault, mark);
+    const char *with_eft = "eft cannot use the device until then.";
+    if (!hint)
+        return (Finding){CAUSE_UNKNOWN, fault,
+                         "Check the driver's installation, then run `eft doctor` again.", with_eft,
+                         "Does `nvidia-smi` work, and what does it show?"};
+    const char *fix = hint + strlen(mark);
+    return (Finding){CAUSE_UNKNOWN, SAY("%.*s", (int)(hint - fault), fault),
+                     SAY("%c%s.", toupper(*fix), fix + 1), with_eft};
+}
+
 Finding unknown(const Setup *setup) {
     const Facts *facts = setup->facts;
     if (facts->eft_fault)
-        return (Finding){
-            CAUSE_UNKNOWN, facts->eft_fault, "Follow the hint above, then run `eft doctor` again.",
-            "eft cannot use this device until then.", "Does `nvidia-smi` work, and what does it show?"};
+        return unusable_device(setup);
     Finding finding = {CAUSE_UNKNOWN, "This shows no cause that eft doctor knows.",
                        "Run `eft doctor` with no file on the machine that fails.",
                        "Running the program with `python -m eft` tells whether Triton is at fault.",

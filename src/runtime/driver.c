@@ -17,9 +17,9 @@ static bool is_forked;           /* Set while the child has only one thread. */
 
 #define OR_PTXAS "or name a ptxas that is no newer than the driver in EFT_PTXAS"
 #define AFTER_FORK "use the \"spawn\" start method, or keep to the CPU in forked processes"
-#define AFTER_FAULT                                                                                         \
-    "this or an earlier kernel faulted, and the GPU stays unusable until the process ends; run the kernel " \
-    "on CPU tensors, where eft names the line of an access out of bounds"
+#define AFTER_FAULT                                                                                    \
+    "this or an earlier kernel faulted, and the GPU stays unusable until the process ends; run again " \
+    "with EFT_CHECK=1, which names the line of an access out of bounds"
 
 static const struct {
     CudaResult result;

@@ -76,7 +76,7 @@ def test_the_machine_decides(examine, variables, cause, words):
 
 def test_the_cache_does_not_hide_a_jit_that_is_switched_off(examine):
     assert examine()["cause"] == "healthy"
-    assert "JIT is switched off" in examine(CUDA_DISABLE_PTX_JIT=1)["explanation"]
+    assert "JIT is switched off" in examine(CUDA_DISABLE_PTX_JIT=1)["fix"]
 
 
 def test_tritons_chosen_ptxas_counts(examine, tmp_path):

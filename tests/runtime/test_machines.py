@@ -92,7 +92,7 @@ def test_a_fault_and_a_full_gpu_are_explained(run):
     """
     printed = run(script)
     assert "OutOfMemory cannot allocate GPU memory" in printed
-    assert "KernelFault" in printed and "run the kernel on CPU tensors" in printed
+    assert "KernelFault" in printed and "EFT_CHECK=1" in printed
 
 
 def test_tuning_survives_a_nearly_full_gpu(run):
