@@ -30,6 +30,7 @@ const char *choose_target(int capability, int driver_version, Target *target);
     X(MMA,                80,     70)  \
     X(ASYNC_COPY,         80,     70)  \
     X(NARROWING_PAIRS,    80,     70)  \
+    X(BFLOAT_FMA,         80,     70)  \
     X(MAX_NAN,            80,     70)  \
     X(FP8_CONVERSION,     89,     81)  \
     X(STMATRIX,           90,     78)  \

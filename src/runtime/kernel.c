@@ -192,7 +192,7 @@ static eft_status build(Kernel *kernel) {
     if (!kernel->draft.ptx)
         TRY(run_stage(&kernel->compiler, generate, &job));
     TRY(kernel->ptxas ? assemble_with_ptxas(kernel, &kernel->draft, &kernel->binary)
-                      : assemble_with_driver(&kernel->draft, &kernel->binary));
+                      : assemble_with_driver(kernel));
     write_cached_binary(&kernel->key, &kernel->binary);
     return EFT_OK;
 }

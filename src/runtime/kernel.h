@@ -113,7 +113,7 @@ void free_tailored(Kernel *kernel);
 /* Sets `is_written` in the slot of each parameter. */
 void find_written_parameters(const Function *function, Slot *slots);
 /* In the GPU's context. */
-eft_status assemble_with_driver(const GpuProgram *program, Binary *binary);
+eft_status assemble_with_driver(Kernel *kernel);
 eft_status assemble_with_ptxas(const Kernel *kernel, const GpuProgram *program, Binary *binary);
 eft_status load_binary(Kernel *kernel);
 /* Makes sure that `*derived` is a loaded kernel like `parent`, but for its options and for what `rewrite`, if

@@ -7,10 +7,10 @@
 
 enum { JIT_ERROR_LOG = 5, JIT_ERROR_LOG_SIZE = 6, JIT_INPUT_PTX = 1 };
 enum { FUNCTION_MAX_THREADS = 0, FUNCTION_LOCAL_BYTES = 3, FUNCTION_REGISTERS = 4, FUNCTION_MAX_SHARED = 8 };
-enum { SHARED_BYTES_WITHOUT_ASKING = 48 * 1024 };
+enum { SHARED_BYTES_WITHOUT_ASKING = 48 * 1024, THREADS_THAT_ALWAYS_FIT = 256 };
 
 /* cuModuleLoadData would assemble PTX too, but under a lock; the linker runs on many threads at once. */
-eft_status assemble_with_driver(const GpuProgram *program, Binary *binary) {
+static eft_status link_ptx(const GpuProgram *program, const char *ptx, Binary *binary) {
     char log[4096] = "", action[sizeof log + 256];
     int options[] = {JIT_ERROR_LOG, JIT_ERROR_LOG_SIZE};
     void *values[] = {log, (void *)(sizeof log - 1)}, *cubin = NULL;
@@ -18,8 +18,8 @@ eft_status assemble_with_driver(const GpuProgram *program, Binary *binary) {
     CudaLinker linker;
     TRY(check_driver(driver.cuLinkCreate(COUNT_OF(options), options, values, &linker),
                      "start the driver's assembler"));
-    CudaResult result = driver.cuLinkAddData(linker, JIT_INPUT_PTX, program->ptx, strlen(program->ptx) + 1,
-                                             program->entry, 0, NULL, NULL);
+    CudaResult result =
+        driver.cuLinkAddData(linker, JIT_INPUT_PTX, ptx, strlen(ptx) + 1, program->entry, 0, NULL, NULL);
     if (!result)
         result = driver.cuLinkComplete(linker, &cubin, &size);
     bool is_packed = !result && pack_binary(program, cubin, size, binary);
@@ -28,6 +28,22 @@ eft_status assemble_with_driver(const GpuProgram *program, Binary *binary) {
         return is_packed ? EFT_OK : FAIL_FOR_MEMORY();
     snprintf(action, sizeof action, *log ? "assemble %.200s (%s)" : "assemble %.200s%s", program->entry, log);
     return check_driver(result, action);
+}
+
+/* Told the number of threads, the linker's assembler spends every register that one program could have, and
+ * fewer programs run at once. So it is told only if the threads do not fit otherwise. */
+eft_status assemble_with_driver(Kernel *kernel) {
+    const GpuProgram *program = &kernel->draft;
+    char *untold = strdup(program->ptx), *directive = untold ? strstr(untold, "\n.reqntid") : NULL;
+    if (directive)
+        directive[1] = directive[2] = '/';
+    eft_status status = untold ? link_ptx(program, untold, &kernel->binary) : FAIL_FOR_MEMORY();
+    free(untold);
+    if (status != EFT_OK || program->threads <= THREADS_THAT_ALWAYS_FIT || load_binary(kernel) == EFT_OK)
+        return status;
+    free(kernel->binary.storage);
+    kernel->binary = (Binary){0};
+    return link_ptx(program, program->ptx, &kernel->binary);
 }
 
 static eft_status prepare_entry(Kernel *kernel) {
@@ -52,12 +68,15 @@ static eft_status prepare_entry(Kernel *kernel) {
 }
 
 eft_status load_binary(Kernel *kernel) {
+    if (kernel->module)
+        return EFT_OK;
     bool was_pushed;
     TRY(enter_gpu(kernel->device, &was_pushed));
     eft_status status =
         check_driver(driver.cuModuleLoadData(&kernel->module, kernel->binary.cubin), "load a kernel");
     if (status == EFT_OK && (status = prepare_entry(kernel)) != EFT_OK)
         driver.cuModuleUnload(kernel->module);
+    kernel->module = status == EFT_OK ? kernel->module : NULL;
     leave_gpu(was_pushed);
     return status;
 }

@@ -294,3 +294,27 @@ def test_bitcast(memory, dtype, signed):
     x, out = memory.random(N, dtype), memory.empty(N, dtype)
     flip_sign_bit[(1,)](memory.put(x, dtype), out, tl.core.get_int_dtype(dtype.primitive_bitwidth, signed), N)
     assert_equal(memory.get(out), -x)
+
+
+@eft.jit
+def divide(x, y, quotients, remainders, DIVISOR: tl.constexpr):
+    i = tl.program_id(0) * 256 + tl.arange(0, 256)
+    a = tl.load(x + i)
+    b = tl.load(y + i) if DIVISOR is None else tl.full([256], DIVISOR, a.dtype)
+    tl.store(quotients + i, a // b)
+    tl.store(remainders + i, a % b)
+
+
+@parametrize("divisor", [None, 1, 7, 64, 2**62 + 1])
+@parametrize("dtype", [tl.int64, tl.uint64], ids=name)
+def test_wide_division_at_every_magnitude(memory, dtype, divisor):
+    a, b = (
+        memory.random(4096, dtype) >> memory.rng.integers(0, 64, 4096).astype(storage(dtype)) for _ in "ab"
+    )
+    b[:64] = (np.uint64(1) << np.arange(64, dtype=np.uint64)).astype(b.dtype)
+    b = np.where(b == 0, b.dtype.type(3), b) if divisor is None else np.full_like(b, divisor)
+    a[::4], a[1::8] = np.iinfo(a.dtype).max, (a - np.fmod(a, b))[1::8]
+    quotients, remainders = memory.empty(4096, dtype), memory.empty(4096, dtype)
+    divide[(16,)](memory.put(a, dtype), memory.put(b, dtype), quotients, remainders, divisor)
+    assert_equal(memory.get(remainders), np.fmod(a, b))
+    assert_equal(memory.get(quotients), (a - np.fmod(a, b)) // b)

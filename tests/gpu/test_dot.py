@@ -105,7 +105,11 @@ def batched_dot(a, b, c, B: tl.constexpr, M: tl.constexpr, N: tl.constexpr, K: t
 
 
 @parametrize("format", ["fp16", "tf32", "ieee", "int8"])
-@parametrize("shape, warps", [((1, 32, 32, 32), 4), ((2, 64, 16, 32), 4), ((4, 64, 64, 64), 8), ((8, 16, 16, 32), 2)], ids=name)
+@parametrize(
+    "shape, warps",
+    [((1, 32, 32, 32), 4), ((2, 64, 16, 32), 4), ((4, 64, 64, 64), 8), ((8, 16, 16, 32), 2)],
+    ids=name,
+)
 def test_batches(memory, format, shape, warps):
     (batch, m, n, k), (dtype, precision, _) = shape, FORMATS[format]
     a, b = memory.small((batch, m, k)), memory.small((batch, k, n))

@@ -8,7 +8,7 @@ import pytest
 import eft
 import eft.language as tl
 
-from . import test_access, test_dot, test_matmul, test_reduce
+from . import test_access, test_arithmetic, test_dot, test_matmul, test_reduce
 from .harness import PTXAS, Memory, assemble, assert_equal, target_of
 
 KERNELS = {
@@ -70,3 +70,8 @@ def test_a_mask_is_dropped_only_if_ranges_prove_it_true(gpu, launched, start, co
     sum_blocks[(1,)](memory.put(x), out, start, count)
     assert_equal(memory.get(out), np.pad(x, (-start, 2048 + start - count)).reshape(4, 512).sum(0))
     assert bool(re.search(r"@%p\d+ ld\.global", launched[-1].asm["ptx"])) == is_masked
+
+
+def test_wide_division_calls_no_routine(gpu, launched):
+    test_arithmetic.test_wide_division_at_every_magnitude(Memory(gpu), tl.int64, None)
+    assert not re.search(r"\b(div|rem)\.", launched[-1].asm["ptx"])

@@ -140,7 +140,7 @@ def softmax(source, out, rows, columns, N: tl.constexpr):
         tl.store(out + row * columns + i, weights / tl.sum(weights, 0), i < columns)
 
 
-@parametrize("columns, warps", [(1, 4), (781, 4), (4096, 8)])
+@parametrize("columns, warps", [(1, 4), (781, 4), (4096, 8), (50000, 32)])
 def test_softmax(memory, columns, warps):
     x, out = memory.random((7, columns)), memory.empty((7, columns))
     softmax[(2,)](memory.put(x), out, 7, columns, eft.next_power_of_2(columns), num_warps=warps)

@@ -161,10 +161,15 @@ def cosh(x):
 
 
 def tanh(x):
-    p, n = numerics.split_exp(2 * numerics.limited(tl.abs(numerics.real(x, "tanh")), 20.0))
+    size = tl.abs(numerics.real(x, "tanh"))
+    if x.dtype == tl.float32:  # Activations are full of it, so it has a short form of its own.
+        near = numerics.fma(size * x * x, numerics.polynomial(x * x, numerics.TANH_32), size)
+        far = 1 - 2 / (tl.exp2(size * (2 * numerics.LOG2E)) + 1)
+        return numerics.with_sign(tl.where(size < 0.75, near, far), x)
+    p, n = numerics.split_exp(2 * numerics.limited(size, 20.0))
     power = numerics.power_of_two(n, x.dtype)
     e = numerics.fma(p, power, power - 1)
-    return numerics.with_sign(tl.where(tl.abs(x) > numerics.pick(x, 8, 19), 1 - 2 / (e + 2), e / (e + 2)), x)
+    return numerics.with_sign(tl.where(size > 19, 1 - 2 / (e + 2), e / (e + 2)), x)
 
 
 def asinh(x):

@@ -23,6 +23,27 @@ static Scalar *compare_integers(Code *code, Op op, Dtype dtype, Scalar *a, Scala
                    op == OP_NE ? !is_equal : (op != OP_EQ && is_less) || (op != OP_LT && is_equal));
 }
 
+/* The least or greatest that a position can be in any thread; else the scalar itself. */
+static Scalar *extreme_of(Code *code, Scalar *a, bool is_greatest) {
+    const Scalar *base = a->sum && !a->sum->stride ? a->sum->base : a;
+    if (a->is_constant || !base->limit || constant_term(a) >= 1 << 30)
+        return a;
+    return literal(code, B32, constant_term(a) + (is_greatest ? base->limit - 1 : 0));
+}
+
+/* Where a constant cuts a tile, most of a thread's registers lie wholly on one side. */
+static Scalar *compare_positions(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b) {
+    if (op == OP_LT || op == OP_LE) {
+        Scalar *at_worst =
+            compare_integers(code, op, dtype, extreme_of(code, a, true), extreme_of(code, b, false));
+        Scalar *at_best =
+            compare_integers(code, op, dtype, extreme_of(code, a, false), extreme_of(code, b, true));
+        if (is_literal(at_worst, 1) || is_literal(at_best, 0))
+            return at_worst;
+    }
+    return compare_integers(code, op, dtype, a, b);
+}
+
 /* PTX clamps a count of 32 bits, so a wider one must be clamped before it is cut. */
 static Scalar *shift(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *count) {
     if (count->class == B64)
@@ -37,6 +58,8 @@ static Scalar *shift(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *count) {
 
 static Scalar *integer_op(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b) {
     const char *type = computing_type(dtype);
+    if ((op == OP_DIV || op == OP_REM) && a->class == B64)
+        return divide_wide(code, op, dtype, a, b);
     switch (op) {
     case OP_ADD: return plus(code, a, b);
     case OP_SUB:
@@ -140,10 +163,29 @@ static Scalar *float_op(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *
     }
 }
 
-static bool is_native(Code *code, Op op, Dtype dtype) {
-    bool is_basic = op == OP_ADD || op == OP_SUB || op == OP_MUL || op == OP_FMA;
-    return dtype == F16 ? is_basic && use_feature(code, FEATURE_HALF_ARITHMETIC)
-                        : dtype != BF16 && dtype != I1 && !is_fp8(dtype);
+bool can_calculate_halves(Code *code, Op op, Dtype dtype) {
+    return (op == OP_ADD || op == OP_SUB || op == OP_MUL || op == OP_FMA) &&
+           (dtype == F16 || dtype == BF16) &&
+           use_feature(code, dtype == F16 ? FEATURE_HALF_ARITHMETIC : FEATURE_BFLOAT_FMA);
+}
+
+static Scalar *bfloats(Code *code, Class class, double number) {
+    return literal(code, class, encode_float(BF16, number) * 0x10001);
+}
+
+/* Before sm_90, bf16 has only the fused multiply-add. */
+Scalar *calculate_halves(Code *code, Op op, Dtype dtype, Scalar *const *operands) {
+    Scalar *a = operands[0], *b = operands[1];
+    Class class = a->class;
+    const char *type =
+        format(code->compiler, "%s%s", dtype == F16 ? "f16" : "bf16", class == B32 ? "x2" : "");
+    if (dtype == F16 && op != OP_FMA)
+        return compute(code, class, "$s.$s $r, $x, $x", op_info[op].text, type, a, b);
+    if (op == OP_ADD || op == OP_SUB)
+        return compute(code, class, "fma.rn.$s $r, $x, $x, $x", type, b,
+                       bfloats(code, class, op == OP_ADD ? 1 : -1), a);
+    return compute(code, class, "fma.rn.$s $r, $x, $x, $x", type, a, b,
+                   op == OP_FMA ? operands[2] : bfloats(code, class, -0.0));
 }
 
 static Scalar *calculate_wider(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *const *operands) {
@@ -162,12 +204,14 @@ Scalar *calculate(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *const 
         return either_of(code, operands[0], operands[1], operands[2]);
     if (op == OP_AND || op == OP_OR || op == OP_XOR)
         return bitwise(code, op, operands[0], operands[1]);
-    if (!is_native(code, op, dtype))
+    if (can_calculate_halves(code, op, dtype))
+        return calculate_halves(code, op, dtype, operands);
+    if (dtype == I1 || (is_float(dtype) && dtype_bytes(dtype) < 4))
         return calculate_wider(code, op, flags, dtype, operands);
     if (is_float(dtype))
         return float_op(code, op, flags, dtype, operands);
     if (compares(op))
-        return compare_integers(code, op, dtype, operands[0], operands[1]);
+        return compare_positions(code, op, dtype, operands[0], operands[1]);
     return normalized(code, integer_op(code, op, dtype, operands[0], operands[op_info[op].operand_count > 1]),
                       dtype);
 }

@@ -29,6 +29,7 @@ typedef struct Scalar {
     bool is_constant, is_variable, is_needed;
     int number;
     uint64_t bits;           /* Of a constant. */
+    uint32_t limit;          /* If not 0, it is below this and not negative. */
     const struct Sum *sum;   /* It is this. */
     struct Scalar *word;     /* It was unpacked from this... */
     int part;                /* ...at this place. */
@@ -108,7 +109,7 @@ Scalar *indexed(Code *code, Scalar *address, Scalar *index, Dtype dtype, int siz
 Scalar *through_matrix(Code *code, Scalar *number, const uint32_t *columns, int count);
 
 /* The language's numbers. An i1 is a predicate; fp16 and bf16 take 16 bits; other narrow types are kept
- * extended to 32. (arithmetic.c, cast.c, words.c) */
+ * extended to 32. (arithmetic.c, cast.c, division.c, words.c) */
 
 Class class_of(Type type);
 /* As "s32" or "f64": the type that PTX computes this dtype in. */
@@ -118,6 +119,11 @@ Scalar *typed_literal(Code *code, Type type, uint64_t bits);
 Scalar *normalized(Code *code, Scalar *word, Dtype dtype);
 /* Any element-wise op but a cast or an offset, on operands of this dtype. */
 Scalar *calculate(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *const *operands);
+/* Whether the target has the op on 16-bit floats, and that op: on single ones, or on words that hold two. */
+bool can_calculate_halves(Code *code, Op op, Dtype dtype);
+Scalar *calculate_halves(Code *code, Op op, Dtype dtype, Scalar *const *operands);
+/* OP_DIV or OP_REM, on 64-bit integers. */
+Scalar *divide_wide(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b);
 Scalar *cast_scalar(Code *code, Scalar *scalar, Dtype from, Dtype to, unsigned flags);
 
 /* Memory and shuffles move words: 64 bits for elements of that size, else 32 bits of packed elements. */

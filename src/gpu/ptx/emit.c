@@ -52,9 +52,28 @@ static bool widens_evenly(const Emitter *emitter, const Inst *inst) {
     return facts->known == index_bits(result(inst)->type) && reach >> facts->alignment == 0;
 }
 
+/* Returns whether the target could do it two elements at a time. */
+static bool emit_in_pairs(Emitter *emitter, const Inst *inst, Fragment *made) {
+    Code *code = emitter->code;
+    if (!made->layout.registers || !can_calculate_halves(code, inst->op, made->type.dtype))
+        return false;
+    for (int i = 0; i < register_count(&made->layout); i += 2) {
+        Scalar *words[3] = {0};
+        for (int j = 0; j < inst->operands.count; j++)
+            words[j] =
+                pack_words(code, made->type, 2, &fragment_of(emitter, operand(inst, j))->items[i]).items[0];
+        Words pair = {1, 4, {calculate_halves(code, inst->op, made->type.dtype, words)}};
+        for (int j = 0; j < 2; j++)
+            made->items[i + j] = unpack_element(code, made->type, &pair, j);
+    }
+    return true;
+}
+
 static void emit_elementwise(Emitter *emitter, const Inst *inst) {
     Code *code = emitter->code;
     Fragment *made = define_value(emitter, result(inst));
+    if (emit_in_pairs(emitter, inst, made))
+        return;
     /* A bound that is a multiple of the vector's length gives one comparison for the whole vector. */
     bool is_bound = inst->op == OP_LT || inst->op == OP_LE, is_even = widens_evenly(emitter, inst);
     int same = is_bound ? register_of(&made->layout, constant_bits(facts_of(emitter, result(inst)))) : 0;
@@ -93,6 +112,7 @@ static void emit_view(Emitter *emitter, const Inst *view) {
 static void emit_arange(Emitter *emitter, const Inst *inst) {
     Fragment *made = define_value(emitter, result(inst));
     Scalar *first = first_index(emitter, &made->layout);
+    first->limit = held_by(&made->layout, 0, MAX_THREAD_BITS) + 1;
     FOR_EACH_SUBSET (index, made->layout.registers)
         *item_at(made, index) = plus_number(emitter->code, first, index);
 }
