@@ -1,4 +1,4 @@
-/* The routines for x86-64 processors with AVX2 and FMA, all of which also have F16C. */
+/* The routines for x86-64 processors with AVX2, FMA and F16C. */
 #include "cpu/program.h"
 
 #ifdef __x86_64__
@@ -7,11 +7,12 @@
 #define BLOCK_VECTORS 2
 #define HAS_F16C
 #include "cpu/simd/template.h"
+#include "cpu/simd/x86.h"
 #endif
 
 const Routines *avx2_routines(void) {
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+    if (processor_has(bit_FMA | bit_F16C, bit_AVX2, SAVES_AVX))
         return &routines;
 #endif
     return NULL;

@@ -7,12 +7,13 @@
 #define BLOCK_VECTORS 4
 #define HAS_F16C
 #include "cpu/simd/template.h"
+#include "cpu/simd/x86.h"
 #endif
 
 const Routines *avx512_routines(void) {
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-        __builtin_cpu_supports("avx512vl"))
+    if (processor_has(bit_FMA | bit_F16C, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL,
+                      SAVES_AVX512))
         return &routines;
 #endif
     return NULL;
