@@ -112,6 +112,13 @@ const CpuProgram *choose_cpu_program(Kernel *kernel, const CpuLaunch *launch);
 void free_tailored(Kernel *kernel);
 /* Sets `is_written` in the slot of each parameter. */
 void find_written_parameters(const Function *function, Slot *slots);
+typedef struct {
+    char name[24];
+} Architecture;
+/* As in "sm_90a". A cubin is for the GPU itself, whichever target its PTX is for. */
+Architecture architecture_for(const Device *device, const GpuProgram *program);
+/* False if the driver has no such way in, or for any fault, which its linker can then explain. */
+bool assemble_directly(const Device *device, const GpuProgram *program, Binary *binary);
 /* In the GPU's context. */
 eft_status assemble_with_driver(Kernel *kernel);
 eft_status assemble_with_ptxas(const Kernel *kernel, const GpuProgram *program, Binary *binary);

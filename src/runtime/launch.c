@@ -34,6 +34,8 @@ static eft_status link_ptx(const GpuProgram *program, const char *ptx, Binary *b
  * fewer programs run at once. So it is told only if the threads do not fit otherwise. */
 eft_status assemble_with_driver(Kernel *kernel) {
     const GpuProgram *program = &kernel->draft;
+    if (assemble_directly(kernel->device, program, &kernel->binary))
+        return EFT_OK;
     char *untold = strdup(program->ptx), *directive = untold ? strstr(untold, "\n.reqntid") : NULL;
     if (directive)
         directive[1] = directive[2] = '/';

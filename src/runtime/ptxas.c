@@ -38,12 +38,9 @@ static eft_status assemble_files(const Kernel *kernel, const GpuProgram *program
     if (!replace_file(files[INPUT], &(Piece){program->ptx, strlen(program->ptx)}, 1))
         return FAIL(EFT_ERROR_DEVICE, "cannot write %s\nhint: set TMPDIR to a folder with room",
                     files[INPUT]);
-    /* A cubin is for the GPU itself, whichever target its PTX is for. */
-    char own_target[32], architecture[32];
-    snprintf(own_target, sizeof own_target, ".target sm_%da", kernel->device->capability);
-    snprintf(architecture, sizeof architecture, "sm_%d%s", kernel->device->capability,
-             strstr(program->ptx, own_target) ? "a" : "");
-    char *const words[] = {kernel->ptxas, "-arch", architecture, "-o", files[OUTPUT], files[INPUT], NULL};
+    Architecture architecture = architecture_for(kernel->device, program);
+    char *const words[] = {kernel->ptxas, "-arch", architecture.name, "-o", files[OUTPUT],
+                           files[INPUT],  NULL};
     bool has_succeeded;
     TRY(run_program(words, files[LOG], &has_succeeded));
     size_t size;

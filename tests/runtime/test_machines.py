@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import signal
 import stat
 import subprocess
@@ -212,6 +213,38 @@ def test_a_ptxas_can_stand_in_for_the_drivers_jit(run, tmp_path):
     script = "attempt(lambda: doubled('cuda', 64))"
     assert run(script, EFT_PTXAS=ptxas).endswith("cannot assemble double:\ntoo old")
     assert run(script, EFT_PTXAS=tmp_path / "absent").startswith("DeviceError cannot run")
+
+
+# The simulator loads text, so this passes the PTX through.
+JIT_LIBRARY = r"""
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+int nvPTXCompilerCreate(char **ptx, size_t size, const char *text) { return !(*ptx = strndup(text, size)); }
+int nvPTXCompilerCompile(char *ptx, int count, const char **options) {
+    printf("%d %s\n", count, options[0]);
+    fflush(stdout);
+    return getenv("REFUSE") != NULL;
+}
+int nvPTXCompilerGetCompiledProgramSize(char *ptx, size_t *size) { return !(*size = strlen(ptx) + 1); }
+int nvPTXCompilerGetCompiledProgram(char *ptx, char *cubin) { return !strcpy(cubin, ptx); }
+int nvPTXCompilerDestroy(char **ptx) { return free(*ptx), 0; }
+"""
+
+
+def test_the_jit_beside_the_driver_assembles_and_else_the_linker(run, simulator, tmp_path):
+    library = tmp_path / "libnvidia-ptxjitcompiler.so.1"
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=JIT_LIBRARY.encode(), check=True
+    )
+    machine = {
+        "EFT_LIBCUDA": shutil.copy(simulator, tmp_path),
+        "GPUSIM_DEVICES": "sm_86",
+        "EFT_TARGET": "sm_70",
+    }
+    assert run("doubled('cuda')", **machine) == "1 --gpu-name=sm_86"
+    assert run("doubled('cuda', 64)", **machine, REFUSE=1) == "1 --gpu-name=sm_86"
+    assert run("doubled('cuda', 128)", LD_LIBRARY_PATH=tmp_path) == ""
 
 
 def test_the_command_shows_clears_and_carries_the_cache(run, tmp_path):
