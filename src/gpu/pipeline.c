@@ -16,6 +16,7 @@
  * What cannot be copied asynchronously is loaded one iteration early, into registers that the loop carries.
  */
 #include "gpu/kernel.h"
+#include "opt/opt.h"
 
 enum { PREFETCH_REGISTERS = 48 };
 
@@ -385,7 +386,9 @@ static void pipeline_loop(Inst *loop, void *context) {
     visit_insts(loop->blocks[0], survey, &found);
     int asked = loop->attributes.immediate ? (int)loop->attributes.immediate : pass->default_stages;
     /* Unasked, only dots are worth the shared memory and the barriers of a ring. */
-    int stages = loop->attributes.immediate || found.has_dot ? smaller(asked, pass->limit) : 1;
+    int stages = loop->attributes.immediate || found.has_dot
+                     ? smaller(smaller(asked, pass->limit), count_trips(loop))
+                     : 1;
     if (asked < 2 || found.has_obstacle || (!loop->attributes.immediate && !found.has_dot))
         return;
     for (Route route = BY_COPY_ENGINE; route < BY_REGISTERS && stages > 1; route++)

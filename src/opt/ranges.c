@@ -3,6 +3,8 @@
 #include "base/bits.h"
 #include "opt/opt.h"
 
+#include <limits.h>
+
 enum { SEARCH_DEPTH = 8 };
 
 /* Both ends are within i32, so nothing wrapped on the way and no product here can. */
@@ -84,4 +86,15 @@ bool decide_comparison(const Inst *inst, uint64_t *bits) {
     int slack = inst->op == OP_LE;
     *bits = a.high < b.low + slack;
     return a.is_known && b.is_known && (*bits || a.low >= b.high + slack);
+}
+
+int count_trips(const Inst *loop) {
+    int64_t bounds[3];
+    for (int i = 0; i < 3; i++) {
+        Range range = range_of(operand(loop, i), 1);
+        if (!range.is_known || range.low != range.high || range.low < (i == 2))
+            return INT_MAX;
+        bounds[i] = range.low;
+    }
+    return bounds[1] <= bounds[0] ? 0 : (int)((bounds[1] - bounds[0] + bounds[2] - 1) / bounds[2]);
 }

@@ -62,6 +62,20 @@ static Value *postpone_broadcast(Builder *builder, const Inst *inst) {
     return build_broadcast(builder, value, type);
 }
 
+/* An i64 that was only just widened, as program ids often are, is far cheaper to divide in 32 bits. */
+static Value *divide_before_widening(Builder *builder, const Inst *inst) {
+    Value *dividend = operand(inst, 0);
+    uint64_t divisor;
+    if ((inst->op != OP_DIV && inst->op != OP_REM) || dividend->type.dtype != I64 ||
+        !is_op(dividend, OP_CAST) || operand(dividend->inst, 0)->type.dtype != I32 ||
+        !is_constant(operand(inst, 1), &divisor) || divisor > INT32_MAX)
+        return NULL;
+    Value *narrow = operand(dividend->inst, 0);
+    return build_cast(builder,
+                      build_binary(builder, inst->op, narrow, build_constant(builder, narrow->type, divisor)),
+                      I64);
+}
+
 static Value *simplify_elementwise(Builder *builder, Inst *inst) {
     uint64_t bits;
     if (fold_constants(inst, &bits) || decide_comparison(inst, &bits))
@@ -74,6 +88,7 @@ static Value *simplify_elementwise(Builder *builder, Inst *inst) {
     if (inst->op == OP_REM && !is_float(result(inst)->type.dtype) && is_constant_equal(operand(inst, 1), 1))
         return build_constant(builder, result(inst)->type, 0);
     Value *same = apply_identity(inst);
+    same = same ? same : divide_before_widening(builder, inst);
     return same ? same : postpone_broadcast(builder, inst);
 }
 
@@ -133,11 +148,26 @@ static void inline_arm(Inst *branch, Block *arm) {
             insert_inst(branch->parent, branch, inst);
 }
 
+/* A loop over the blocks of a size that one block covers is common, and hides its body from every pass. */
+static void inline_loop(Inst *loop, bool runs) {
+    Block *body = loop->blocks[0];
+    for (int i = 0; i < body->parameters.count; i++)
+        replace_value(runs || !i ? body->parameters.items[i] : loop->results.items[i - 1],
+                      operand(loop, i ? i + 2 : 0));
+    if (runs)
+        inline_arm(loop, body);
+}
+
 /* Returns whether the instruction's results have been replaced. */
 static bool simplify_inst(Simplifier *simplifier, Inst *inst) {
     uint64_t condition;
     if (inst->op == OP_IF && is_constant(operand(inst, 0), &condition)) {
         inline_arm(inst, inst->blocks[!condition]);
+        return true;
+    }
+    int trips = inst->op == OP_FOR ? count_trips(inst) : 2;
+    if (trips < 2) {
+        inline_loop(inst, trips);
         return true;
     }
     if (!has_flag(inst, PURE) || inst->block_count)

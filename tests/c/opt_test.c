@@ -31,6 +31,15 @@ TEST(simplify_knows_that_an_integer_has_no_remainder_by_one) {
                "%y = constant 0 : i32\n store %p, %y, %yes");
 }
 
+TEST(simplify_opens_loops_that_run_once_or_never) {
+    check_pass(test, simplify, "%p: *i32, %yes: i1, %x: i32",
+               "%a = constant 3 : i32\n %b = constant 8 : i32\n"
+               "%y = for %a, %b, %b, %x : i32 (%i: i32, %s: i32) {\n %t = mul %s, %i : i32\n yield %t }\n"
+               "%z = for %b, %a, %a, %y : i32 (%j: i32, %u: i32) {\n store %p, %j, %yes\n yield %j }\n"
+               "store %p, %z, %yes",
+               "%a = constant 3 : i32\n %t = mul %x, %a : i32\n store %p, %t, %yes");
+}
+
 TEST(simplify_leaves_float_identities_alone) {
     const char *body = "%zero = constant 0 : fp32\n %y = add %x, %zero : fp32\n %z = mul %y, %zero : fp32\n"
                        "store %p, %z, %yes";
@@ -185,7 +194,7 @@ TEST(fixing_sizes_drops_a_loop_of_one_trip_and_a_mask_that_is_full) {
         int size;
         bool has_loop, has_mask;
     } cases[] = {{8, false, false}, {7, false, true}, {9, true, true},
-                 {24, true, false}, {23, true, true}, {0, true, true}};
+                 {24, true, false}, {23, true, true}, {0, false, false}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
         Function *function =
             parse_ir(test, "%s",

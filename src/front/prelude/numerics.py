@@ -38,6 +38,12 @@ ERFCX_64 = (
 
 # The Chebyshev interpolant of (tanh(x) / x - 1) / x^2 in x^2, for |x| <= 3/4.
 TANH_32 = (-0.333333321, 0.133331796, -0.0539358536, 0.0216153189, -0.00793380762, 0.00190950245)
+
+# The same of (f - log(1 + f)) / f^2 in f, for 1 + f within a factor of sqrt(2) of 1.
+LOG_32 = (
+    0.499999976, -0.3333333, 0.250007812, -0.200012345, 0.166266456, -0.14204856,
+    0.131275557, -0.127226728, 0.0767364148,
+)
 # fmt: on
 
 
@@ -155,16 +161,21 @@ def exp2(x):
 def split_log(x):
     """(n, f, c) such that log(x) = n ln(2) + f - c, where f is exact and c is small.
 
-    With s = f / (2 + f), log(1 + f) = 2 atanh(s), and 2s = f - sf."""
+    For fp64: with s = f / (2 + f), log(1 + f) = 2 atanh(s), and 2s = f - sf."""
     m, n = decompose(x, math.sqrt(0.5))
     f = m - 1
+    if x.dtype == tl.float32:
+        return n.to(x.dtype), f, f * f * polynomial(f, LOG_32)
     s = f / (2 + f)
-    rest = s * s * polynomial(s * s, [2 / (2 * k + 3) for k in range(pick(x, 4, 10))])
+    rest = s * s * polynomial(s * s, [2 / (2 * k + 3) for k in range(10)])
     return n.to(x.dtype), f, s * (f - rest)
 
 
 def finish_log(x, logarithm):
-    edge = tl.where(x == 0, -math.inf, tl.where(x < 0, math.nan, x))
+    if x.dtype == tl.float32:  # Scaled, so that a negative subnormal is not taken for zero.
+        edge = ir.apply("fast_log2", x * 2.0**23)
+    else:
+        edge = tl.where(x == 0, -math.inf, tl.where(x < 0, math.nan, x))
     return tl.where((x > 0) & (x < math.inf), logarithm, edge)
 
 
