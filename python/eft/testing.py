@@ -119,6 +119,39 @@ def _quantile(ordered: list[float], fraction: float) -> float:
     return neighbours[0] + between * (neighbours[-1] - neighbours[0])
 
 
+# The performance models that libraries give to `autotune` import the next four. Their figures are Triton's,
+# which are those of an A100's multiprocessors; a model needs them only to rank configs.
+
+
+def nvsmi(attrs: Sequence[str]) -> list[int]:
+    """What nvidia-smi reports of the first GPU, such as "clocks.max.sm"."""
+    import subprocess
+
+    query = ["nvidia-smi", "--id=0", f"--query-gpu={','.join(attrs)}", "--format=csv,noheader,nounits"]
+    return [int(field) for field in subprocess.check_output(query, text=True).split(",")]
+
+
+def get_dram_gbps(device: int | None = None) -> float:
+    facts = _properties(device)
+    return float(2 * facts["mem_clock_rate"] * facts["mem_bus_width"] / 8e6)
+
+
+def get_max_tensorcore_tflops(dtype: Any, clock_rate: float, device: int | None = None) -> float:
+    """`clock_rate` is in kHz."""
+    speedup = 8 if _properties(device)["capability"] >= 80 else 4
+    return speedup * get_max_simd_tflops(dtype, clock_rate, device)
+
+
+def get_max_simd_tflops(dtype: Any, clock_rate: float, device: int | None = None) -> float:
+    flops_per_cycle = _properties(device)["multiprocessor_count"] * 128 * 4 / dtype.itemsize
+    return float(flops_per_cycle * clock_rate * 1e-9)
+
+
+def _properties(device: int | None) -> dict[str, Any]:
+    active = driver.active
+    return dict(active.get_device_properties(active.get_current_device() if device is None else device))
+
+
 def assert_close(x: Any, y: Any, atol: Any = None, rtol: Any = None, err_msg: str = "") -> None:
     """Compares arrays, tensors or numbers. A tolerance may be a function of x's dtype. Needs NumPy."""
     import numpy

@@ -75,3 +75,13 @@ def test_assert_close_uses_its_tolerance():
     testing.assert_close(numpy.ones(3), 1.005)
     with pytest.raises(AssertionError):
         testing.assert_close(numpy.ones(3), 1.005, atol=1e-3)
+
+
+def test_peak_rates_are_those_on_an_a100s_data_sheet(monkeypatch):
+    a100 = {"capability": 80, "multiprocessor_count": 108, "mem_clock_rate": 1215000, "mem_bus_width": 5120}
+    monkeypatch.setattr(testing._core, "device_properties", lambda device: a100)
+    half, single = numpy.dtype("float16"), numpy.dtype("float32")
+    assert testing.get_dram_gbps() == pytest.approx(1555, 0.01)
+    assert testing.get_max_simd_tflops(single, 1410000) == pytest.approx(19.5, 0.01)
+    assert testing.get_max_tensorcore_tflops(half, 1410000) == pytest.approx(312, 0.01)
+    assert testing.get_max_tensorcore_tflops(single, 1410000) == pytest.approx(156, 0.01)

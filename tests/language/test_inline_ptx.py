@@ -105,6 +105,16 @@ def test_small_floats_round_to_even_and_saturate(device):
     check(device, assembly(there_and_back("e4m3"), "x", "tl.float16", 2), e4m3, x=x)
 
 
+def test_exponents_of_block_scales(device):
+    x, expected = float32([1, 1.01, 0.3, 0, np.inf, np.nan]), uint8([127, 128, 126, 0, 254, 255])
+    check(device, assembly("cvt.rp.satfinite.ue8m0x2.f32 $0, 0.0, $1;", "x", "tl.uint8"), expected, x=x)
+
+
+def test_extremes_of_magnitudes(device):
+    a, b, expected = float32([-3, 1, -1, np.nan]), float32([2, -4, -2, 1]), float32([-3, -4, 2, np.nan])
+    check(device, assembly("max.NaN.xorsign.abs.f32 $0, $1, $2;", "a, b", "tl.float32"), expected, a=a, b=b)
+
+
 def test_rounding_to_tf32(device):
     x, expected = float32([1 + 2**-11, -1 - 2**-12]), float32([1 + 2**-10, -1])
     check(device, assembly("cvt.rna.tf32.f32 $0, $1;", "x", "tl.float32"), expected, x=x)

@@ -224,6 +224,16 @@ def test_a_subclass_can_fill_the_cache():
     assert x.tolist() == [1] * 4 + [0] * 4
 
 
+def test_a_subclass_can_time_configs_itself():
+    class Searcher(Autotuner):
+        def run(self, *args, **kwargs):
+            return [self._bench(*args, config=config, **kwargs) for config in self.configs]
+
+    function, x = fresh(increment), np.zeros(8)
+    times = Searcher(function, function.arg_names, configs(), ["count"], None, None)[(1,)](x, 8)
+    assert np.shape(times) == (3, 3) and np.all(np.isfinite(times)) and not x.any()
+
+
 def test_warmup_compiles_every_config_and_runs_none():
     x = np.zeros(8)
     assert len({kernel.hash for kernel in tuned(increment).warmup(x, 8, grid=(1,))}) == 3 and not x.any()

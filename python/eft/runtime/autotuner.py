@@ -154,6 +154,11 @@ class Autotuner(_core.TunerStage, KernelInterface[Any]):
         for name in self.reset_to_zero:
             arrays.clear(arguments[name])
 
+    def _bench(self, *args: Any, config: Config, **kwargs: Any) -> list[float]:
+        """For subclasses that search by themselves: a config's milliseconds, as three quantiles."""
+        with _racing:
+            return [Contest(self, [config], (), args, kwargs).time_first()] * 3
+
     def _tune(self, key: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Config:
         with _racing:
             if key in self.cache:

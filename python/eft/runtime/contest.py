@@ -81,6 +81,11 @@ class Contest:
         _core.remember_winner(contest, winner)
         return self.configs[winner]
 
+    def time_first(self) -> float:
+        """Infinite if that config cannot run."""
+        self._check_conflicts()
+        return self._race((self._lower(0),), False)[0] if self._loads(0) else math.inf
+
     def _describe(self, mode: str, kernels: tuple[Any, ...]) -> str:
         """Leaves out the driver, so that a winner can be carried to another machine with the same GPU."""
         from .. import __version__

@@ -193,6 +193,12 @@ def _from_e2m1(nibbles):
     return bits.to(tl.float16, bitcast=True).to(tl.float32) * 2**14
 
 
+def _from_exponent(field):
+    """A bare exponent, with 255 for NaN."""
+    bits = field.to(tl.uint8).to(tl.int32)
+    return (bits << 23 | tl.where((bits == 0) | (bits == 255), 1 << 22, 0)).to(tl.float32, bitcast=True)
+
+
 def _unpack_e2m1(x, axis):
     """Each byte holds two numbers of four bits, the low one first."""
     nibbles = interleave(x & 15, x >> 4) if axis == -1 else trans(interleave(trans(x & 15), trans(x >> 4)))
@@ -210,10 +216,7 @@ def _rescale(x, scale, format, k_pack):
             x = x.to(dtype, bitcast=True).to(tl.float32)
     if scale is None:
         return x
-    if scale.dtype.is_int():  # A bare exponent, with 255 for NaN.
-        bits = scale.to(tl.uint8).to(tl.int32)
-        bits = bits << 23 | tl.where((bits == 0) | (bits == 255), 1 << 22, 0)
-        scale = bits.to(tl.float32, bitcast=True)
+    scale = _from_exponent(scale) if scale.dtype.is_int() else scale
     groups = ir.reshape(x, scale.shape + (x.shape[-1] // scale.shape[-1],))
     return ir.reshape(groups * expand_dims(scale.to(tl.float32), -1), x.shape)
 

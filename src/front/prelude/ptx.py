@@ -93,6 +93,9 @@ def execute(statement, registers):
     words, guard = split_statement(statement), None
     if not words or words[0].startswith(".reg") or words[0].startswith("griddepcontrol."):
         return registers
+    if words == ("bar.sync", "0"):
+        tl.debug_barrier()
+        return registers
     if words[0].startswith("@"):
         guard = read(registers, words[0].replace("@", "").replace("!", ""), tl.int1) ^ ("!" in words[0])
         words = words[1:]

@@ -7,7 +7,7 @@ from ptx import fields, find, from_bits, fuse, integer_named, read, to_bits, wid
 
 TYPES = "pred b8 b16 b32 b64 u8 u16 u32 u64 s8 s16 s32 s64 f16 bf16 tf32 f32 f64".split()
 # These hold two numbers in one register.
-PAIRS = ("f16x2", "bf16x2", "e4m3x2", "e5m2x2", "e2m1x2")
+PAIRS = ("f16x2", "bf16x2", "e4m3x2", "e5m2x2", "e2m1x2", "ue8m0x2")
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 # These leave the result as the language's own operation has it, to within the instruction's accuracy.
 HARMLESS = ("rn", "approx", "full", "ftz", "lo", "global", "nc", "ca", "cg", "cs", "wb")
@@ -21,6 +21,8 @@ def dtype_named(name):
 
 
 def read_pair(registers, word, name):
+    if name == "ue8m0x2":
+        return [tl._from_exponent(half) for half in fields(read(registers, word, tl.uint16), 8, 2)]
     if name == "e2m1x2":
         return [tl._from_e2m1(half) for half in fields(read(registers, word, tl.uint8), 4, 2)]
     dtype = dtype_named(name.replace("x2", ""))
@@ -41,7 +43,16 @@ def to_e2m1(a):
     return (7 - sum([each.to(tl.uint32) for each in below]) | (to_bits(a) >> 31 & (a == a)) << 3).to(tl.uint8)
 
 
+def to_exponent(a, modifiers):
+    """The exponent field alone, rounded up or toward zero. 255 is NaN."""
+    bits = to_bits(tl.abs(a.to(tl.float32)))
+    field = tl.where(bits > 1 << 22, bits + (1 << 23) - 1 >> 23, 0) if "rp" in modifiers else bits >> 23
+    return tl.where(a == a, tl.minimum(field, 254) if "satfinite" in modifiers else field, 255).to(tl.uint8)
+
+
 def convert(a, name, modifiers):
+    if name == "ue8m0":
+        return to_exponent(a, modifiers)
     dtype = dtype_named(name)
     if name == "tf32":
         rounded = from_bits(to_bits(a) + 0x1000 & 0xFFFFE000, dtype)
@@ -123,6 +134,15 @@ def ternary(opcode, a, b, c):
     return permute_bytes(a, b, c) if opcode == "prmt" else extract_field(a, b, c) if opcode == "bfe" else None
 
 
+def extremum(opcode, modifiers, a, b):
+    rest = [each for each in modifiers if each != "NaN"]
+    if rest not in ((), ("xorsign", "abs")):
+        return None
+    value = ir.apply(opcode, *[tl.abs(x) if rest else x for x in (a, b)], propagate_nan="NaN" in modifiers)
+    sign = (to_bits(a) ^ to_bits(b)) & 1 << width_of(a.dtype) - 1
+    return from_bits(to_bits(value) | sign, a.dtype) if rest else value
+
+
 def compute(opcode, modifiers, inputs, is_precise):
     if opcode == "setp" and len(inputs) == 2 and len(modifiers) == 1:
         return compare(modifiers[0], *inputs)
@@ -134,6 +154,8 @@ def compute(opcode, modifiers, inputs, is_precise):
     if opcode == "shf" and len(inputs) == 3 and len(modifiers) == 2:
         count = inputs[2] & 31 if modifiers[1] == "wrap" else tl.where(inputs[2] < 32, inputs[2], 32)
         return (fuse(inputs[:2], 32) >> (32 - count if modifiers[0] == "l" else count)).to(tl.uint32)
+    if opcode in ("min", "max") and len(inputs) == 2 and modifiers:
+        return extremum(opcode, modifiers, *inputs)
     if modifiers == ("sat",) and inputs[0].dtype.is_floating():
         value = compute(opcode, (), inputs, is_precise)
         return None if value is None else tl.clamp(value, 0.0, 1.0).to(value.dtype)
