@@ -56,9 +56,12 @@ def combine(op, a, b):
     a, b = cast(a, dtype), cast(b, dtype)
     text = f"tl.{op}({a}, {b})" if op.isalpha() else f"({a} {op} {b})"
     value = make(text, dtype, joint_shape(a, b), *_extremes(op, a, b))
-    if not value.shape and (value.low, value.high) == limits(dtype) and not op.isalpha():
-        return value.becomes(f"(tl.cast({a}, tl.{dtype}) {op} {b})")  # A constexpr would not wrap.
-    return value
+    if op.isalpha() or (value.low, value.high) != limits(dtype):
+        return value
+    if not value.shape:
+        text = f"(tl.cast({a}, tl.{dtype}) {op} {b})"  # A constexpr would not wrap.
+    # The language lets `//` and `%` trust a sum or product of natural numbers to be one. A difference is not.
+    return value.becomes(f"({text} - 64)" if op in ("+", "*", "<<") else text)
 
 
 def _unit(p):
