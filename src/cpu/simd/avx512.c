@@ -2,7 +2,12 @@
 #include "cpu/program.h"
 
 #ifdef __x86_64__
-#define TARGET __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,fma,f16c")))
+#if defined __clang__ && __clang_major__ >= 18 && __clang_major__ < 22
+#define FULL_WIDTH ",evex512" /* These versions may otherwise use only half of each register. */
+#else
+#define FULL_WIDTH
+#endif
+#define TARGET __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,fma,f16c" FULL_WIDTH)))
 #define VECTOR_BYTES 64
 #define BLOCK_VECTORS 4
 #define HAS_F16C

@@ -20,21 +20,20 @@ TARGET INLINE float sum_of(const float *in, int count, int lanes) {
 }
 
 /* Turns a float's bits into an integer of the same order, with -0 below +0, or back. */
-INLINE int32_t flip_if_negative(int32_t bits) {
-    return bits ^ (bits >> 31 & INT32_MAX);
+INLINE uint32_t flip_if_negative(uint32_t bits) {
+    return bits ^ (uint32_t)((int32_t)bits >> 31) >> 1;
 }
 
 /* The maximum, or with `sign` set the minimum. Comparing integers keeps the latency of one step out of the
- * next. A NaN counts as the least integer, which is itself a NaN. */
+ * next. They are shifted so that infinity is the greatest, and the NaNs beyond it wrap round to the least. */
 TARGET INLINE float extremum_of(const float *in, int count, uint32_t sign) {
+    const uint32_t shift = INT32_MAX - bits_of_float(INFINITY);
     int32_t best = INT32_MIN;
     for (int i = 0; i < count; i++) {
-        int32_t rank = flip_if_negative((int32_t)(bits_of_float(in[i]) ^ sign));
-        int32_t number = in[i] == in[i] ? -1 : 0;
-        rank = (rank & number) | (INT32_MIN & ~number);
+        int32_t rank = (int32_t)(flip_if_negative(bits_of_float(in[i]) ^ sign) + shift);
         best = rank > best ? rank : best;
     }
-    return float_of_bits((uint32_t)flip_if_negative(best) ^ sign);
+    return float_of_bits(flip_if_negative((uint32_t)best - shift) ^ sign);
 }
 
 #define DEFINE_FOLD(op, folded)                                                              \
