@@ -197,7 +197,7 @@ Value *build_elementwise(Front *front, Op op, unsigned flags, int count, Value *
         type = common_shape(front, type, operands[i]->type);
     Dtype dtype = type.dtype;
     bool widens = is_fp8(dtype) && !type.is_pointer; /* The IR has no arithmetic on fp8. */
-    Value *inputs[3];
+    Value *inputs[3] = {operands[0]};
     for (int i = 0; i < count; i++)
         inputs[i] =
             broadcast_to(front, widens ? build_cast(&front->builder, operands[i], F32) : operands[i], type);

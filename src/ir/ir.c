@@ -106,9 +106,10 @@ bool contains_flag(const Inst *inst, unsigned flags) {
 bool is_constant(const Value *value, uint64_t *bits) {
     while (value->inst && has_flag(value->inst, VIEW))
         value = operand(value->inst, 0);
-    if (is_op(value, OP_CONSTANT))
-        *bits = value->inst->attributes.immediate;
-    return is_op(value, OP_CONSTANT);
+    if (!value->inst || value->inst->op != OP_CONSTANT)
+        return false;
+    *bits = value->inst->attributes.immediate;
+    return true;
 }
 
 bool is_constant_equal(const Value *value, uint64_t bits) {

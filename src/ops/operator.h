@@ -176,7 +176,7 @@ void add_sum(Plan *plan, eft_tensor parts, eft_tensor total);
 int count_processors(const Plan *plan);
 
 static inline int64_t divide_up(int64_t size, int64_t block) {
-    return (size + block - 1) / block;
+    return block ? (size + block - 1) / block : 0;
 }
 /* The least power of two that holds `size`, but within these two. */
 static inline int block_for(int64_t size, int least, int most) {

@@ -36,7 +36,7 @@ static Value *copy_along(Band *band, const Inst *inst, int axis, int depth) {
     if (inst->op == OP_ARANGE && axis != WHOLE)
         return build_binary(&band->builder, OP_ADD, build_positions(&band->builder, type, 0),
                             band->first_row);
-    Value *operands[3];
+    Value *operands[3] = {0};
     for (int i = 0; i < inst->operands.count; i++)
         if (!(operands[i] = remake_along(band, operand(inst, i), operand_axis(inst, axis), depth + 1)))
             return NULL;

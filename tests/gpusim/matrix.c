@@ -167,6 +167,7 @@ void multiply_add(Row *results, Factor a, Factor b, const uint64_t *const *in, i
         unpack(addends, in[i / run], i % run, instruction->type);
         uint64_t *out = results[i / run];
         for (int lane = 0, shift = i % run * 16; lane < LANES; lane++) {
+            // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): every row was summed above.
             double product = products[i / 2 * 8 + lane / 4][lane % 4 * 2 + i % 2];
             out[lane] |= encode_sum(addends[lane] + product, instruction) << shift;
         }
