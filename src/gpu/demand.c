@@ -25,7 +25,7 @@ bool is_remade(Kernel *kernel, const Value *value) {
 }
 
 bool find_home(Kernel *kernel, const Value *value, Layout *layout) {
-    if (is_renaming(value) || is_op(value, OP_SPLIT)) {
+    if (is_renaming(value) || is_op(value, OP_SPLIT) || is_op(value, OP_JOIN)) {
         if (!find_home(kernel, operand(value->inst, 0), layout) || !operand(value->inst, 0)->type.rank)
             return false;
         *layout = layout_after_view(value->inst, *layout);

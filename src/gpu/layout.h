@@ -50,7 +50,7 @@ Layout with_registers(Layout layout, uint32_t bits);
 Layout with_bits_moved(Layout layout, uint32_t from, uint32_t to);
 /* What the operand of a view or split needs, for the result to be free in `layout`. */
 Layout layout_before_view(const Inst *view, Layout layout);
-/* The reverse, for a reshape, a permute or a split. */
+/* The reverse, for a reshape, a permute, a split or a join. */
 Layout layout_after_view(const Inst *view, Layout layout);
 
 /* Global memory (coalesce.c). `mask` may be NULL. */

@@ -7,8 +7,7 @@ enum { GROUP_THREAD_BITS = 7, MAX_COLUMN_BITS = 8, DESCRIPTOR_UNIT = 16 };
 typedef struct {
     SharedTile tile;
     bool is_transposed; /* Its rows run across K. */
-    Scalar *start;      /* The lower word, for this warpgroup's first element. */
-    uint32_t form;      /* The upper word. */
+    Scalar *start;      /* The descriptor of this warpgroup's first element. */
 } Matrix;
 
 /* In descriptor units, and before swizzling, which the hardware applies to the finished address. */
@@ -38,20 +37,20 @@ static Matrix describe(const Emitter *emitter, const Inst *dot, const DotPlan *p
     uint32_t next_row_piece =
         nth_bit(along, trailing_zeros(row * DESCRIPTOR_UNIT / (uint32_t)element_bytes(tile->type)));
     uint32_t leading = matrix.is_transposed && next_row_piece ? plain_offset(tile, next_row_piece) : 1;
-    matrix.form = 8 * row | (uint32_t)(4 - trailing_zeros(row)) << 30;
+    uint32_t form = 8 * row | (uint32_t)(4 - trailing_zeros(row)) << 30;
     Scalar *base = without_constant(code, tile->address);
     uint64_t displacement = constant_term(tile->address) / DESCRIPTOR_UNIT;
     Layout layout = dot_operand_layout(plan, side, layout_of(emitter->kernel, result(dot)));
     Scalar *start =
         plus(code, compute(code, B32, "bfe.u32 $r, $x, 4, 14", base), group_offset(emitter, tile, &layout));
+    start = compute(code, B64, "mov.b64 $r, {$x, $x}", start, literal(code, B32, form));
     matrix.start = plus_number(code, start, (int64_t)(displacement + (leading << 16)));
     return matrix;
 }
 
+/* One wide addition costs the assembler less than a narrow one and a copy of the upper word. */
 static Scalar *descriptor_at(Code *code, const Matrix *matrix, uint32_t index) {
-    return compute(code, B64, "mov.b64 $r, {$x, $x}",
-                   plus_number(code, matrix->start, plain_offset(&matrix->tile, index)),
-                   literal(code, B32, matrix->form));
+    return plus_number(code, matrix->start, plain_offset(&matrix->tile, index));
 }
 
 static const char *operand_type(Dtype dtype) {
