@@ -127,6 +127,8 @@ typedef struct {
         PASS_TENSOR,
         PASS_ADDRESS,
         PASS_TUPLE,
+        PASS_RECORD,
+        PASS_NAME,
         PASS_NUMBER,
         PASS_SIZE,
         PASS_REAL,
@@ -150,6 +152,7 @@ typedef struct {
  *           elements, the kernel's addresses are computed in 64 bits.
  * ADDRESS   None if absent, else a bare pointer to aligned scratch, which the kernel must index in 64 bits.
  * TUPLE     Gathers this many of the arguments that follow. Tuples do not nest.
+ * RECORD    The same for a named tuple, of this many MEMBERs.
  * NUMBER    An integer, such as a length or a batch size. Only its sign, and whether it fits int32.
  * SIZE      The same, and which power of two up to 16 divides it: for the mask of a contiguous axis.
  * REAL      An fp32. Nothing.
@@ -157,6 +160,8 @@ typedef struct {
 #define TENSOR(value) ((Passed){PASS_TENSOR, .tensor = &(value)})
 #define ADDRESS(value) ((Passed){PASS_ADDRESS, .tensor = &(value)})
 #define TUPLE(count) ((Passed){PASS_TUPLE, .integer = (count)})
+#define RECORD(count) ((Passed){PASS_RECORD, .integer = (count)})
+#define MEMBER(name, passed) ((Passed){PASS_NAME, .text = #name}), passed
 #define NUMBER(value) ((Passed){PASS_NUMBER, .integer = (value)})
 #define SIZE(value) ((Passed){PASS_SIZE, .integer = (value)})
 #define REAL(value) ((Passed){PASS_REAL, .real = (value)})

@@ -99,7 +99,8 @@ static void pass(Plan *plan, Key *key, Passed passed, bool is_wide) {
     switch (passed.kind) {
     case PASS_TENSOR: pass_tensor(plan, key, passed.tensor, is_wide); break;
     case PASS_ADDRESS: pass_address(plan, key, passed.tensor); break;
-    case PASS_TUPLE: write_tuple(key, (int)passed.integer, false); break;
+    case PASS_TUPLE:
+    case PASS_RECORD: write_tuple(key, (int)passed.integer, passed.kind == PASS_RECORD); break;
     case PASS_NUMBER:
     case PASS_SIZE:
         pass_integer(plan, key, dtype_of_integer(DATUM_INTEGER, passed.integer), passed.integer,
@@ -111,6 +112,7 @@ static void pass(Plan *plan, Key *key, Passed passed, bool is_wide) {
         break;
     case PASS_CONSTANT: write_integer(key, DATUM_INTEGER, passed.integer); break;
     case PASS_FLAG: write_integer(key, DATUM_BOOL, passed.integer); break;
+    case PASS_NAME:
     case PASS_TEXT: write_string(key, passed.text, strlen(passed.text)); break;
     case PASS_DTYPE: write_type(key, scalar_type((Dtype)passed.integer)); break;
     }
@@ -156,7 +158,8 @@ static eft_status add_step(Plan *plan, const Launch *launch, const Passed *passe
     int parameters = count;
     for (int i = 0; i < count; i++) {
         pass(plan, &key, passed[i], options.is_wide);
-        parameters -= passed[i].kind == PASS_TUPLE ? (int)passed[i].integer : 0;
+        bool gathers = passed[i].kind == PASS_TUPLE || passed[i].kind == PASS_RECORD;
+        parameters -= gathers ? (int)passed[i].integer : passed[i].kind == PASS_NAME;
     }
     eft_status status = find_variant(plan->device, launch->kernel, options, &key, parameters, &step->kernel);
     close_key(&key);

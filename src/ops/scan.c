@@ -5,6 +5,10 @@
 
 enum { MAX_LENGTH = 1 << 30, LARGE_SHARED_BYTES = 160 * 1024 };
 
+static bool is_packed(const eft_scan_inputs *in) {
+    return is_present(&in->seq_idx) || is_present(&in->cu_seqlens);
+}
+
 static eft_status choose_tiling(const Plan *plan, const eft_scan_inputs *in, ScanTiling *tiling) {
     int chunk = 64, width = 64, columns = 128;
     *tiling = (ScanTiling){.dtype = EFT_FLOAT32, .precision = in->allow_tf32 ? "tf32" : "ieee"};
@@ -18,6 +22,7 @@ static eft_status choose_tiling(const Plan *plan, const eft_scan_inputs *in, Sca
         if (is_narrow && has_tensor_cores) {
             tiling->dtype = in->x.dtype, tiling->precision = "ieee";
             tiling->has_pairs = target.shared_bytes >= LARGE_SHARED_BYTES;
+            tiling->has_windows = has_feature(&target, FEATURE_WGMMA) && !is_packed(in);
             columns = tiling->has_pairs ? 128 : 64;
         } else {
             chunk = 32, columns = 64;
@@ -61,26 +66,17 @@ static eft_status open_scan(Plan *plan, const eft_scan_inputs *in, Scan *scan) {
     TRY(choose_tiling(plan, in, &scan->tiling));
     if (!in->has_dt_limit)
         scan->in.dt_min = 0, scan->in.dt_max = INFINITY;
-    if (in->D.rank == 1)
-        scan->in.D = insert_axis(in->D, 1, scan->head_size);
     int chunk = scan->tiling.chunk;
     scan->chunks = divide_up(scan->length, chunk);
-    scan->units = scan->heads * divide_up(scan->head_size, scan->tiling.width);
+    scan->units_per_head = divide_up(scan->head_size, scan->tiling.width);
+    scan->units = scan->heads * scan->units_per_head;
     scan->passes = count_column_blocks(scan) * (in->is_bidirectional ? 2 : 1);
     scan->steps = SCRATCH(plan, EFT_FLOAT32, scan->batch, scan->chunks, scan->heads,
-                          scan->tiling.dtype == EFT_FLOAT32 ? 3 : 2, chunk);
+                          scan->tiling.dtype == EFT_FLOAT32 ? 4 : 3, chunk);
     scan->scores = SCRATCH(plan, scan->tiling.dtype, scan->batch, scan->chunks, scan->groups, chunk, chunk);
-    if (is_present(&in->seq_idx) || is_present(&in->cu_seqlens))
+    if (is_packed(in))
         scan->opens = SCRATCH(plan, EFT_INT32, scan->batch, scan->chunks, chunk);
     return EFT_OK;
-}
-
-eft_tensor in_order(const Scan *pass, eft_tensor tensor) {
-    if (!pass->is_reversed || !pass->length)
-        return tensor;
-    tensor = slice_axis(tensor, 1, pass->length - 1, pass->length);
-    tensor.strides[1] = -tensor.strides[1];
-    return tensor;
 }
 
 eft_tensor in_columns(const Scan *pass, eft_tensor tensor) {
@@ -94,11 +90,10 @@ Scan view_pass(const Scan *scan, int index) {
     pass.is_first = index == 0, pass.is_last = index == scan->passes - 1;
     pass.first_column = (int64_t)(index % count_column_blocks(scan)) * scan->tiling.columns;
     pass.state_size = least(scan->state_size - pass.first_column, scan->tiling.columns);
-    in->x = in_order(&pass, in->x), in->dt = in_order(&pass, in->dt);
-    in->B = in_columns(&pass, in_order(&pass, in->B));
-    in->C = in_columns(&pass, in_order(&pass, in->C));
+    in->B = in_columns(&pass, in->B);
+    in->C = in_columns(&pass, in->C);
     in->D = pass.is_first ? in->D : (eft_tensor){0};
-    in->z = pass.is_last ? in_order(&pass, in->z) : (eft_tensor){0};
+    in->z = pass.is_last ? in->z : (eft_tensor){0};
     in->initial_states = pass.is_reversed ? in->reverse_initial_states : in->initial_states;
     return pass;
 }

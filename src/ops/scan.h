@@ -14,7 +14,8 @@ typedef struct {
     int chunk, width, columns; /* Tokens, a head's channels and the state's columns in a tile. */
     eft_dtype dtype;           /* Of the operands of products. */
     const char *precision;
-    bool has_pairs; /* Whether there is room for a program of the forward pass to take two units. */
+    bool has_pairs;   /* Whether there is room for a program of the forward pass to take two units. */
+    bool has_windows; /* Whether to leave loads to a copy engine. */
 } ScanTiling;
 
 /* What the launches of a call share. A pass, or some rows of one, is a copy whose tensors are views. */
@@ -24,6 +25,7 @@ typedef struct {
     eft_scan_inputs in;
     int64_t batch, length, heads, head_size, groups, state_size;
     int64_t chunks, units; /* Of one row. */
+    int64_t units_per_head;
     int passes;
     eft_tensor steps, scores, opens;
 
@@ -33,8 +35,7 @@ typedef struct {
 
 Scan view_pass(const Scan *scan, int index);
 Scan view_rows(const Scan *scan, int64_t first, int64_t count);
-/* A pass's view of a tensor that is indexed by token, by column, or by both. */
-eft_tensor in_order(const Scan *pass, eft_tensor tensor);
+/* A pass's view of a tensor whose last axis is the state's columns. */
 eft_tensor in_columns(const Scan *pass, eft_tensor tensor);
 
 /* Room for `slots` states of each of `rows` rows. */
@@ -57,10 +58,27 @@ void plan_scan_backward(const Scan *scan, const eft_chunk_scan_backward_argument
 /* Runs of arguments that the kernels have in common. */
 #define RULE(scan) \
     TUPLE(3), NUMBER((scan)->in.dt_softplus != 0), REAL((scan)->in.dt_min), REAL((scan)->in.dt_max)
-#define SIZES(scan) TUPLE(3), NUMBER((scan)->length), NUMBER((scan)->heads), NUMBER((scan)->groups)
-#define TILES(scan)                                                                            \
-    CONSTANT((scan)->head_size), CONSTANT((scan)->state_size), CONSTANT((scan)->tiling.width), \
-        CONSTANT((scan)->tiling.columns), CONSTANT((scan)->tiling.chunk), TEXT((scan)->tiling.precision)
+/* clang-format off */
+#define SCAN(scan) RECORD(18),                                   \
+    MEMBER(batch,     NUMBER((scan)->batch)),                    \
+    MEMBER(length,    NUMBER((scan)->length)),                   \
+    MEMBER(chunks,    NUMBER((scan)->chunks)),                   \
+    MEMBER(heads,     NUMBER((scan)->heads)),                    \
+    MEMBER(units,     NUMBER((scan)->units)),                    \
+    MEMBER(groups,    NUMBER((scan)->groups)),                   \
+    MEMBER(steps,     ADDRESS((scan)->steps)),                   \
+    MEMBER(opens,     ADDRESS((scan)->opens)),                   \
+    MEMBER(P,         CONSTANT((scan)->head_size)),              \
+    MEMBER(N,         CONSTANT((scan)->state_size)),             \
+    MEMBER(PER_HEAD,  CONSTANT((scan)->units_per_head)),         \
+    MEMBER(WIDTH,     CONSTANT((scan)->tiling.width)),           \
+    MEMBER(COLUMNS,   CONSTANT((scan)->tiling.columns)),         \
+    MEMBER(CHUNK,     CONSTANT((scan)->tiling.chunk)),           \
+    MEMBER(DOT,       DTYPE(dtype_of(&(scan)->scores))),         \
+    MEMBER(PRECISION, TEXT((scan)->tiling.precision)),           \
+    MEMBER(WINDOWS,   FLAG((scan)->tiling.has_windows)),         \
+    MEMBER(REVERSED,  FLAG((scan)->is_reversed))
+/* clang-format on */
 
 static inline int64_t least(int64_t a, int64_t b) {
     return a < b ? a : b;

@@ -4,6 +4,7 @@
  * first. */
 #include "ops/scan.h"
 
+enum { HALVES = 2, QUARTERS = 4, STRANDS = 16 }; /* As in kernels/scan_gradients.py. */
 enum { MIB = 1 << 20, MAX_SHARES = 32, MAX_TRIALS = 16 };
 /* Times, in units of what a program takes for a chunk of one unit. */
 enum { START_COST = 3, SLAB_COST = 8 };
@@ -16,8 +17,8 @@ typedef struct {
 
 typedef struct {
     Slabs slabs;
-    int skips; /* Gradients of D for each unit. */
-    eft_tensor entering, levels, adjoint, trails, flows, key_sums, head_sums, skip_sums;
+    eft_tensor entering, levels, adjoint, trails, key_sums, head_sums, skip_sums;
+    eft_tensor by_token, arriving, through;
     /* A pass's views. */
     eft_tensor dy, dx, ddt, dB, dC, dfinal, dinitial;
 } Work;
@@ -44,6 +45,7 @@ static Slabs choose_slabs(const Scan *scan) {
     Slabs best = {1, 0, 1, 0};
     if (!scan->batch || !scan->chunks)
         return best;
+    int stragglers = is_present(&scan->opens); /* A chunk with a boundary takes twice as long. */
     bool cuts_rows = room < scan->chunks;
     int64_t whole = cuts_rows ? scan->chunks : scan->batch;
     int64_t fewest = divide_up(whole, cuts_rows ? room : room / scan->chunks);
@@ -55,7 +57,8 @@ static Slabs choose_slabs(const Scan *scan) {
         for (slabs.shares = 1; slabs.shares == 1 || slabs.shares <= most; slabs.shares++) {
             int64_t program = divide_up(per_group, slabs.shares) + START_COST;
             int64_t cost =
-                (divide_up(places * slabs.shares, processors) * program + SLAB_COST) * divide_up(whole, size);
+                ((divide_up(places * slabs.shares, processors) + stragglers) * program + SLAB_COST) *
+                divide_up(whole, size);
             if (cost < lowest)
                 lowest = cost, best = slabs;
         }
@@ -63,23 +66,30 @@ static Slabs choose_slabs(const Scan *scan) {
     return best;
 }
 
-static Work add_work(const Scan *scan, const eft_chunk_scan_backward_arguments *gradients) {
+static Work add_work(const Scan *scan) {
     Plan *plan = scan->plan;
     const ScanTiling *tiling = &scan->tiling;
     Slabs slabs = choose_slabs(scan);
     int64_t places = slabs.rows * slabs.chunks;
-    Work work = {slabs, gradients->dD.rank == 2 ? tiling->width : 1};
+    Work work = {slabs};
     work.entering = add_states(scan, slabs.count, slabs.rows);
     work.levels = SCRATCH(plan, EFT_FLOAT32, slabs.count, slabs.rows, scan->units);
     work.adjoint = add_states(scan, 1, slabs.rows);
     work.trails = SCRATCH(plan, tiling->dtype, places, scan->units, 2, tiling->width, tiling->columns);
-    work.flows = SCRATCH(plan, EFT_FLOAT32, places, scan->units, 4, tiling->chunk);
+    work.by_token = SCRATCH(plan, EFT_FLOAT32, places, scan->units, HALVES, tiling->chunk, 4);
+    work.arriving = SCRATCH(plan, EFT_FLOAT32, places, scan->units, QUARTERS, tiling->chunk);
+    work.through = SCRATCH(plan, EFT_FLOAT32, places, scan->units, STRANDS);
     work.key_sums =
         SCRATCH(plan, EFT_FLOAT32, places, scan->groups, slabs.shares, 2, tiling->chunk, tiling->columns);
-    work.head_sums = SCRATCH(plan, EFT_FLOAT32, scan->batch, scan->chunks, scan->heads, 2);
-    work.skip_sums = SCRATCH(plan, EFT_FLOAT32, scan->batch, scan->chunks, scan->units, work.skips);
+    work.head_sums = SCRATCH(plan, EFT_FLOAT32, scan->batch, scan->chunks, scan->heads, 4);
+    if (scan->in.D.rank == 2)
+        work.skip_sums = SCRATCH(plan, EFT_FLOAT32, scan->batch, scan->chunks, scan->units, tiling->width);
     return work;
 }
+
+#define FLOWS(work)                                                                                      \
+    RECORD(3), MEMBER(by_token, ADDRESS((work)->by_token)), MEMBER(arriving, ADDRESS((work)->arriving)), \
+        MEMBER(through, ADDRESS((work)->through))
 
 static void run_slab(const Scan *rows, const Work *work, int64_t index) {
     const eft_scan_inputs *in = &rows->in;
@@ -93,27 +103,24 @@ static void run_slab(const Scan *rows, const Work *work, int64_t index) {
 
     Launch launch = {"scan_walks.trace_states",
                      {rows->batch * rows->units * (tiling->columns / stripe), 2, 1}};
-    LAUNCH(rows->plan, launch, TENSOR(in->x), TENSOR(in->B), TENSOR(work->dy), TENSOR(in->C),
-           ADDRESS(rows->steps), ADDRESS(rows->opens), ADDRESS(entering),
-           NUMBER(index > 0 || is_present(&in->initial_states)), ADDRESS(work->adjoint),
+    LAUNCH(rows->plan, launch, SCAN(rows), TENSOR(in->x), TENSOR(in->B), TENSOR(work->dy), TENSOR(in->C),
+           ADDRESS(entering), NUMBER(index > 0 || is_present(&in->initial_states)), ADDRESS(work->adjoint),
            NUMBER(index < work->slabs.count - 1 || is_present(&work->dfinal)), ADDRESS(work->trails),
-           TUPLE(2), NUMBER(first), NUMBER(chunks), SIZES(rows), TILES(rows), CONSTANT(stripe));
+           TUPLE(2), NUMBER(first), NUMBER(chunks), CONSTANT(stripe));
 
     launch =
         (Launch){"scan_gradients.chunk_gradients", {chunks, rows->batch, rows->groups * shares}, .warps = 8};
-    LAUNCH(rows->plan, launch, TENSOR(in->x), TENSOR(in->B), TENSOR(in->C), TENSOR(in->D), TENSOR(work->dy),
-           TENSOR(earlier), TENSOR(work->dx), ADDRESS(rows->steps), ADDRESS(rows->opens),
-           ADDRESS(work->trails), ADDRESS(work->flows), ADDRESS(work->key_sums), ADDRESS(work->skip_sums),
-           TUPLE(2), NUMBER(first), NUMBER(chunks), SIZES(rows), TILES(rows), CONSTANT(work->skips));
+    LAUNCH(rows->plan, launch, SCAN(rows), TENSOR(in->x), TENSOR(in->B), TENSOR(in->C), TENSOR(in->D),
+           TENSOR(work->dy), TENSOR(earlier), TENSOR(work->dx), ADDRESS(work->trails), FLOWS(work),
+           ADDRESS(work->key_sums), ADDRESS(work->skip_sums), TUPLE(2), NUMBER(first), NUMBER(chunks));
 
     int64_t parts = rows->groups * (tiling->chunk / SCAN_ROWS) + divide_up(rows->heads, SCAN_HEADS);
-    launch = (Launch){"scan_steps.finish_slab", {chunks, rows->batch, parts}};
-    LAUNCH(rows->plan, launch, TENSOR(in->dt), TENSOR(in->A), TENSOR(in->dt_bias), RULE(rows),
-           TENSOR(work->ddt), TENSOR(work->dB), TENSOR(work->dC), ADDRESS(rows->opens), ADDRESS(work->flows),
-           ADDRESS(work->key_sums), ADDRESS(work->head_sums), TUPLE(2), NUMBER(rows->is_reversed),
-           NUMBER(!rows->is_first), NUMBER(shares), TUPLE(2), NUMBER(first), NUMBER(chunks), SIZES(rows),
-           CONSTANT(divide_up(rows->head_size, tiling->width)), CONSTANT(rows->state_size),
-           CONSTANT(tiling->columns), CONSTANT(tiling->chunk), CONSTANT(SCAN_HEADS), CONSTANT(SCAN_ROWS));
+    launch = (Launch){"scan_gradients.finish_slab", {chunks, rows->batch, parts}};
+    LAUNCH(rows->plan, launch, SCAN(rows), TENSOR(in->dt), TENSOR(in->A), TENSOR(in->dt_bias), RULE(rows),
+           TENSOR(work->ddt), TENSOR(work->dB), TENSOR(work->dC), FLOWS(work), ADDRESS(work->key_sums),
+           ADDRESS(work->head_sums), TUPLE(2), NUMBER(rows->is_reversed), NUMBER(!rows->is_first),
+           NUMBER(shares), TUPLE(2), NUMBER(first), NUMBER(chunks), CONSTANT(SCAN_HEADS),
+           CONSTANT(SCAN_ROWS));
 }
 
 static void run_rows(const Scan *pass, Work work, int64_t first) {
@@ -135,31 +142,30 @@ static eft_tensor remove_gate(const Scan *scan, const eft_chunk_scan_backward_ar
     Scan ungated = *scan;
     ungated.in.z = (eft_tensor){0};
     plan_scan_forward(&ungated, &outputs);
-    Launch launch = {"scan_gradients.ungate", {scan->chunks, scan->batch, scan->heads}};
-    LAUNCH(scan->plan, launch, TENSOR(scan->in.z), TENSOR(gradients->dy), TENSOR(outputs.y),
-           TENSOR(gradients->dz), NUMBER(scan->length), CONSTANT(scan->head_size),
-           CONSTANT(scan->tiling.width), CONSTANT(scan->tiling.chunk));
+    Launch launch = {"scan_gradients.ungate", {scan->chunks * scan->units, scan->batch, 1}};
+    LAUNCH(scan->plan, launch, SCAN(scan), TENSOR(scan->in.z), TENSOR(gradients->dy), TENSOR(outputs.y),
+           TENSOR(gradients->dz));
     return outputs.y;
 }
 
 void plan_scan_backward(const Scan *scan, const eft_chunk_scan_backward_arguments *gradients) {
     eft_tensor dy = is_present(&scan->in.z) ? remove_gate(scan, gradients) : gradients->dy;
-    Work work = add_work(scan, gradients);
+    Work work = add_work(scan);
+    work.dy = dy, work.dx = gradients->dx, work.ddt = gradients->ddt;
+    eft_tensor skip_sums = work.skip_sums;
     for (int index = 0; index < scan->passes; index++) {
         Scan pass = view_pass(scan, index);
-        work.dy = in_order(&pass, dy), work.dx = in_order(&pass, gradients->dx);
-        work.ddt = in_order(&pass, gradients->ddt);
-        work.dB = in_columns(&pass, in_order(&pass, gradients->dB));
-        work.dC = in_columns(&pass, in_order(&pass, gradients->dC));
+        work.dB = in_columns(&pass, gradients->dB);
+        work.dC = in_columns(&pass, gradients->dC);
         work.dfinal = pass.is_reversed ? gradients->dreverse_final_states : gradients->dfinal_states;
         work.dinitial = pass.is_reversed ? gradients->dreverse_initial_states : gradients->dinitial_states;
+        if (!pass.is_first) /* D acts once. */
+            work.skip_sums = (eft_tensor){0};
         prepare_pass(&pass, false);
         for (int64_t first = 0; first < scan->batch; first += work.slabs.rows)
             run_rows(&pass, work, first);
     }
-    Launch launch = {"scan_steps.finish_heads", {scan->heads, 1, 1}};
-    LAUNCH(scan->plan, launch, TENSOR(gradients->dA), TENSOR(gradients->ddt_bias), TENSOR(gradients->dD),
-           ADDRESS(work.head_sums), ADDRESS(work.skip_sums), NUMBER(scan->batch * scan->chunks),
-           CONSTANT(scan->head_size), CONSTANT(divide_up(scan->head_size, scan->tiling.width)),
-           CONSTANT(work.skips));
+    Launch launch = {"scan_gradients.finish_heads", {scan->heads, 1, 1}};
+    LAUNCH(scan->plan, launch, SCAN(scan), TENSOR(gradients->dA), TENSOR(gradients->ddt_bias),
+           TENSOR(gradients->dD), ADDRESS(work.head_sums), ADDRESS(skip_sums));
 }

@@ -21,7 +21,9 @@ typedef struct {
 static Schedule choose_schedule(const Scan *scan) {
     const ScanTiling *tiling = &scan->tiling;
     /* Two units that share B and C halve the traffic that limits one. */
-    int team = tiling->has_pairs && tiling->width == 64 && scan->units / scan->groups % 2 == 0 ? 2 : 1;
+    bool can_pair = tiling->has_pairs && tiling->width == 64 && scan->units_per_head == 1 &&
+                    scan->heads / scan->groups % 2 == 0;
+    int team = can_pair ? 2 : 1;
     int64_t slots = (int64_t)count_processors(scan->plan) * (is_gpu(scan->plan->device) ? 2 / team : 1);
     int64_t chains = scan->batch * scan->units / team, waves = divide_up(chains, slots);
     Schedule best = {team, chains, 1, scan->chunks ? scan->chunks : 1, chains};
@@ -33,7 +35,7 @@ static Schedule choose_schedule(const Scan *scan) {
     for (int64_t count = 2; count <= least(most, scan->chunks); count++) {
         int64_t each = divide_up(scan->chunks, count), segments = divide_up(scan->chunks, each);
         double piece =
-            is_split ? (double)each * (1 + SUMMARY_COST) + 3 * START_COST : (double)(each + START_COST);
+            is_split ? (double)each * (1 + SUMMARY_COST) + 4 * START_COST : (double)(each + START_COST);
         double cost = piece * (double)divide_up(segments * chains, slots);
         if (cost < lowest) {
             lowest = cost;
@@ -45,20 +47,16 @@ static Schedule choose_schedule(const Scan *scan) {
 
 void prepare_pass(const Scan *pass, bool needs_scores) {
     const eft_scan_inputs *in = &pass->in;
-    const ScanTiling *tiling = &pass->tiling;
     if (is_present(&pass->opens) && !pass->first_column) {
         Launch launch = {"scan_steps.mark_opens", {pass->chunks, pass->batch, 1}};
-        LAUNCH(pass->plan, launch, ADDRESS(pass->opens), TENSOR(in->seq_idx), TENSOR(in->cu_seqlens),
-               NUMBER(is_present(&in->cu_seqlens) ? in->cu_seqlens.shape[0] : 0), NUMBER(pass->length),
-               NUMBER(pass->is_reversed), CONSTANT(tiling->chunk));
+        LAUNCH(pass->plan, launch, SCAN(pass), TENSOR(in->seq_idx), TENSOR(in->cu_seqlens),
+               NUMBER(is_present(&in->cu_seqlens) ? in->cu_seqlens.shape[0] : 0));
     }
     int64_t groups = needs_scores ? pass->groups : 0;
     Launch launch = {"scan_steps.prepare",
                      {pass->chunks, pass->batch, groups + divide_up(pass->heads, SCAN_HEADS)}};
-    LAUNCH(pass->plan, launch, TENSOR(in->dt), TENSOR(in->A), TENSOR(in->dt_bias), RULE(pass), TENSOR(in->B),
-           TENSOR(in->C), ADDRESS(pass->opens), ADDRESS(pass->steps), ADDRESS(pass->scores),
-           NUMBER(pass->length), NUMBER(pass->heads), NUMBER(groups), CONSTANT(pass->state_size),
-           CONSTANT(tiling->columns), CONSTANT(tiling->chunk), TEXT(tiling->precision), CONSTANT(SCAN_HEADS));
+    LAUNCH(pass->plan, launch, SCAN(pass), TENSOR(in->dt), TENSOR(in->A), TENSOR(in->dt_bias), RULE(pass),
+           TENSOR(in->B), TENSOR(in->C), ADDRESS(pass->scores), NUMBER(groups), CONSTANT(SCAN_HEADS));
 }
 
 static void copy_states(const Scan *pass, eft_tensor tensor, eft_tensor states, bool is_inward) {
@@ -67,9 +65,8 @@ static void copy_states(const Scan *pass, eft_tensor tensor, eft_tensor states, 
     tensor = in_columns(pass, tensor);
     Launch launch = {"scan_walks.copy_states",
                      {tensor.shape[0] * pass->units * pass->tiling.width / SCAN_ROWS, 1, 1}};
-    LAUNCH(pass->plan, launch, TENSOR(tensor), ADDRESS(states), NUMBER(pass->units),
-           CONSTANT(pass->head_size), CONSTANT(pass->state_size), CONSTANT(pass->tiling.width),
-           CONSTANT(pass->tiling.columns), CONSTANT(SCAN_ROWS), FLAG(is_inward));
+    LAUNCH(pass->plan, launch, SCAN(pass), TENSOR(tensor), ADDRESS(states), CONSTANT(SCAN_ROWS),
+           FLAG(is_inward));
 }
 
 void import_states(const Scan *pass, eft_tensor tensor, eft_tensor states) {
@@ -83,11 +80,9 @@ void export_states(const Scan *pass, eft_tensor tensor, eft_tensor states) {
 static void summarize(const Scan *pass, int64_t segments, int64_t chunks_each, eft_tensor cu_seqlens,
                       eft_tensor states, eft_tensor levels) {
     Launch launch = {"scan_walks.summarize", {pass->batch * pass->units, segments, 1}};
-    LAUNCH(pass->plan, launch, TENSOR(pass->in.x), TENSOR(pass->in.B), ADDRESS(pass->steps),
-           ADDRESS(pass->opens), TENSOR(cu_seqlens), ADDRESS(states),
-           NUMBER(is_present(&pass->in.initial_states)), ADDRESS(levels),
-           NUMBER(chunks_each * pass->tiling.chunk), SIZES(pass), TILES(pass),
-           DTYPE(dtype_of(&pass->scores)));
+    LAUNCH(pass->plan, launch, SCAN(pass), TENSOR(pass->in.x), TENSOR(pass->in.B), TENSOR(cu_seqlens),
+           ADDRESS(states), NUMBER(is_present(&pass->in.initial_states)), ADDRESS(levels),
+           NUMBER(chunks_each * pass->tiling.chunk));
 }
 
 void find_entering_states(const Scan *pass, int64_t segments, int64_t chunks_each, eft_tensor states,
@@ -117,12 +112,11 @@ static void run_pass(const Scan *pass, const Schedule *schedule, eft_tensor y, e
                          {least(schedule->pieces_each, pieces - first), 1, 1},
                          .warps = 4 * schedule->team,
                          .stages = 2};
-        LAUNCH(pass->plan, launch, TENSOR(in->x), TENSOR(in->B), TENSOR(in->C), TENSOR(in->D), TENSOR(in->z),
-               TENSOR(earlier), TENSOR(y), ADDRESS(pass->steps), ADDRESS(pass->scores), ADDRESS(pass->opens),
-               ADDRESS(states), NUMBER(loads), NUMBER(stores), TUPLE(4), NUMBER(first),
-               NUMBER(schedule->chains), NUMBER(schedule->chunks_each * pass->tiling.chunk),
-               NUMBER(schedule->is_split ? schedule->chains : 0), SIZES(pass), TILES(pass),
-               CONSTANT(schedule->team));
+        LAUNCH(pass->plan, launch, SCAN(pass), TENSOR(in->x), TENSOR(in->B), TENSOR(in->C), TENSOR(in->D),
+               TENSOR(in->z), TENSOR(earlier), TENSOR(y), ADDRESS(pass->scores), ADDRESS(states),
+               NUMBER(loads), NUMBER(stores), TUPLE(4), NUMBER(first), NUMBER(schedule->chains),
+               NUMBER(schedule->chunks_each * pass->tiling.chunk),
+               NUMBER(schedule->is_split ? schedule->chains : 0), CONSTANT(schedule->team));
     }
     export_states(pass, final_states, slice_axis(states, 0, schedule->is_split ? segments - 1 : 0, 1));
 }
@@ -145,7 +139,7 @@ void plan_scan_forward(const Scan *scan, const eft_chunk_scan_arguments *outputs
     eft_tensor ends = add_states(scan, is_present(varlen_states) ? varlen_states->shape[0] + 1 : 0, 1);
     for (int index = 0; index < scan->passes; index++) {
         Scan pass = view_pass(scan, index);
-        run_pass(&pass, &schedule, in_order(&pass, outputs->y),
+        run_pass(&pass, &schedule, outputs->y,
                  pass.is_reversed ? outputs->reverse_final_states : outputs->final_states, states, levels);
         if (is_present(varlen_states) && !pass.is_reversed)
             find_varlen_states(&pass, *varlen_states, ends);

@@ -32,7 +32,7 @@ Operator = Callable[..., tuple[Any, ...]]
 Derivative = Callable[[Any, Sequence[Any], Sequence[Any]], dict[str, Any]]
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.int32, torch.int64)
-_PLAIN_TYPES = frozenset([Tensor, torch.nn.Parameter, int, float, bool, type(None)])
+_PLAIN_TYPES = frozenset([Tensor, torch.nn.Parameter, torch.dtype, int, float, bool, type(None)])
 _SCHEMA_TYPES = {"Tensor": "Tensor", "Tensor | None": "Tensor?", "int": "SymInt", "torch.dtype": "ScalarType"}
 
 

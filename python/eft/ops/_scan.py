@@ -16,7 +16,8 @@ _INPUTS = (*_DIFFERENTIABLE, "seq_idx", "cu_seqlens", "dt_softplus", "dt_min", "
 
 
 def _name_inputs(*inputs: Any) -> dict[str, Any]:
-    return dict(zip(_INPUTS, inputs), has_dt_limit=True, allow_tf32=allows_tf32())
+    is_narrow = inputs[0].dtype != torch.float32  # Then TF32 loses nothing that y would keep.
+    return dict(zip(_INPUTS, inputs), has_dt_limit=True, allow_tf32=is_narrow or allows_tf32())
 
 
 def _check_boundaries(cu_seqlens: Tensor, length: int) -> None:

@@ -1,25 +1,55 @@
-"""What the kernels of Mamba2's scans share. docs/scans.md derives the formulas, and scan*.c plan the launches.
+"""What the kernels of Mamba2's scans share. docs/scans.md has the formulas; scan*.c plan the launches.
 
-A caller's tensor has the axes (batch, time, head or group, channel), or the first three. Every
-kernel works in one direction of time, on at most COLUMNS of the state's columns. The host reverses time with
-negative strides, and adds up directions and columns through the arguments called `earlier`.
+A caller's tensor has the axes (batch, time, head or group, channel), or the first three. A unit is WIDTH
+channels of one head. Every kernel works in one direction of time, on at most COLUMNS of the state's columns;
+the arguments called `earlier` add up directions and columns. The record `scan`, from SCAN in scan.h, has the
+sizes and tiles of such a pass. Workspaces are dense, and padded to whole tiles:
 
-A unit is WIDTH channels of one head. Workspaces are dense, and padded to whole tiles:
-
-    steps   (batch, chunk, head, 2 or 3, CHUNK)   dt; its level, log2 of the decay since the chunk began; and
-            for products in fp32, the residue that rounding took from the level
-    scores  (batch, chunk, group, CHUNK, CHUNK)   B[s] . C[t] for s <= t, else 0
-    opens   (batch, chunk, CHUNK)   whether a packed sequence begins at this token; None if nothing is packed
+    steps   (batch, chunk, head, 3 or 4, CHUNK)  dt; the level, log2 of the decay since the chunk began; the
+                                                 gain, dt decayed to the chunk's end; and for products in
+                                                 fp32, the residue that rounding took from the level
+    scores  (batch, chunk, group, CHUNK, CHUNK)  B[s] . C[t], or 0 if t comes before s
+    opens   (batch, chunk, CHUNK)                whether a packed sequence begins here; None if none is packed
     states  (..., batch, unit, WIDTH, COLUMNS)
+
+If REVERSED, chunks and `opens` count from the last token, but a tile still has its tokens in the order of
+memory, which is all that a copy engine can do.
 
 A run is a stretch of one sequence. Runs that share a chunk take it in turn, each loading only its own tokens,
 since a mask on a product would let a NaN through.
 """
 
+from common import at, read
+
 import eft
 import eft.language as tl
 
 SEARCH = tl.constexpr(512)  # Tokens looked at at once for the end of a run.
+
+
+# Time.
+
+
+@eft.jit
+def turned(scan, token):
+    """From a token's place in a tile to its turn in the chunk, or back."""
+    return scan.CHUNK - 1 - token if scan.REVERSED else token
+
+
+@eft.jit
+def turns(scan):
+    return turned(scan, tl.arange(0, scan.CHUNK))
+
+
+@eft.jit
+def first_token(scan, chunk):
+    """Where a chunk's tile begins in a caller's tensor, which may be before the tensor does."""
+    return scan.length - (chunk + 1) * scan.CHUNK if scan.REVERSED else chunk * scan.CHUNK
+
+
+@eft.jit
+def is_in_row(scan, chunk):
+    return turns(scan) < scan.length - chunk * scan.CHUNK
 
 
 # Addresses.
@@ -31,30 +61,76 @@ def wide(index):
 
 
 @eft.jit
-def is_inside(index, SIZE: tl.constexpr, BLOCK: tl.constexpr):
-    return tl.full(index.shape, True, tl.int1) if SIZE > 0 and SIZE % BLOCK == 0 else index < SIZE
+def place_of(scan, batch, chunk):
+    return wide(batch) * scan.chunks + chunk
+
+
+@eft.jit
+def is_inside(index, SIZE: tl.constexpr):
+    """Whether each of an aligned block of indices is below SIZE."""
+    return tl.full(index.shape, True, tl.int1) if SIZE > 0 and SIZE % index.shape[0] == 0 else index < SIZE
 
 
 @eft.jit
 def is_in_tile(is_live, channels, SIZE: tl.constexpr):
-    return is_live[:, None] & is_inside(channels, SIZE, channels.shape[0])[None, :]
+    return is_live[:, None] & is_inside(channels, SIZE)[None, :]
 
 
 @eft.jit
-def tile_at(tensor, batch, chunk, head, channels, CHUNK: tl.constexpr):
-    """(CHUNK, channels) of one head or group."""
+def tile_at(scan, tensor, batch, chunk, head, channels, HEADS: tl.constexpr = None):
+    """(CHUNK, channels) of one head or group, or (HEADS, CHUNK, channels) from that one on."""
     by_row, by_token, by_head, by_channel = tensor.strides
-    first = tensor.data + (batch * by_row + chunk * (CHUNK * by_token) + head * by_head)
-    return first + (tl.arange(0, CHUNK)[:, None] * by_token + channels[None, :] * by_channel)
+    offsets = tl.arange(0, scan.CHUNK)[:, None] * by_token + channels[None, :] * by_channel
+    if HEADS is not None:
+        offsets = tl.arange(0, HEADS)[:, None, None] * by_head + offsets[None]
+    return tensor.data + (batch * by_row + first_token(scan, chunk) * by_token + head * by_head) + offsets
 
 
 @eft.jit
-def tiles_at(tensor, batch, chunk, heads, channels, CHUNK: tl.constexpr):
-    """(units, CHUNK, WIDTH), given each unit's head and channels."""
-    by_row, by_token, by_head, by_channel = tensor.strides
-    first = tensor.data + (batch * by_row + chunk * (CHUNK * by_token))
-    within = heads[:, None] * by_head + channels * by_channel
-    return first + (tl.arange(0, CHUNK)[None, :, None] * by_token + within[:, None, :])
+def load_tile(
+    scan, tensor, batch, chunk, head, channel, is_live, SIZE: tl.constexpr, BLOCK: tl.constexpr,
+    HEADS: tl.constexpr = None,
+):  # fmt: skip
+    """The same, BLOCK channels from `channel` on. With WINDOWS, every token of the row is live."""
+    channels = channel + tl.arange(0, BLOCK)
+    pointers = tile_at(scan, tensor, batch, chunk, head, channels, HEADS)
+    if scan.WINDOWS:
+        by_row, by_token, by_head, by_channel = tensor.strides
+        window = tl.make_block_ptr(
+            tensor.data,
+            shape=(scan.batch, scan.heads, scan.length, SIZE),
+            strides=(by_row, by_head, by_token, by_channel),
+            offsets=(batch, head, first_token(scan, chunk), channel),
+            block_shape=(1, HEADS or 1, scan.CHUNK, BLOCK),
+            order=(3, 2, 1, 0),
+        )
+        return tl.load(window, boundary_check=(0, 1, 2, 3), padding_option="zero").reshape(pointers.shape)
+    else:
+        return tl.load(pointers, is_in_tile(is_live, channels, SIZE))
+
+
+@eft.jit
+def load_values(scan, tensor, batch, chunk, unit, is_live, UNITS: tl.constexpr = None):
+    """Several UNITS must be whole heads."""
+    head, channel = locate_unit(scan, unit)
+    return load_tile(scan, tensor, batch, chunk, head, channel, is_live, scan.P, scan.WIDTH, UNITS)
+
+
+@eft.jit
+def load_keys(scan, tensor, batch, chunk, unit, column, is_live, BLOCK: tl.constexpr):
+    group = unit // (scan.units // scan.groups)
+    return load_tile(scan, tensor, batch, chunk, group, column, is_live, scan.N, BLOCK).to(scan.DOT)
+
+
+@eft.jit
+def load_skip(D, heads, channels, has_channel):
+    return read(at(D, heads, channels), has_channel) if len(D.strides) == 2 else read(at(D, heads), True)
+
+
+@eft.jit
+def locate_unit(scan, unit):
+    """Its head and its first channel."""
+    return unit // scan.PER_HEAD, unit % scan.PER_HEAD * scan.WIDTH
 
 
 @eft.jit
@@ -64,58 +140,64 @@ def dense_at(pointer, index, HEIGHT: tl.constexpr, WIDTH: tl.constexpr):
 
 
 @eft.jit
-def steps_at(steps, index, CHUNK: tl.constexpr, DOT: tl.constexpr):
-    return steps + index * ((3 if DOT == tl.float32 else 2) * CHUNK)
-
-
-@eft.jit
-def channels_of(units, P: tl.constexpr, WIDTH: tl.constexpr):
-    """The head of each unit, and its channels."""
-    PER_HEAD: tl.constexpr = eft.cdiv(P, WIDTH)
-    return units // PER_HEAD, (units % PER_HEAD * WIDTH)[:, None] + tl.arange(0, WIDTH)[None, :]
+def trail_order(scan, COLUMNS: tl.constexpr):
+    """A trail swaps columns so that those which a thread holds of a product lie together in memory."""
+    columns = tl.arange(0, COLUMNS)
+    if COLUMNS >= 32 and scan.DOT != tl.float32:
+        columns = columns.reshape(COLUMNS // 32, 4, 4, 2).permute(0, 2, 1, 3).reshape(COLUMNS)
+    return columns
 
 
 # Runs.
 
 
 @eft.jit
-def is_opened(opens, row, token):
-    return False if opens is None else tl.load(opens + row + token) != 0
+def opens_at(scan, batch):
+    return scan.opens + place_of(scan, batch, 0) * scan.CHUNK
 
 
 @eft.jit
-def end_of_run(opens, row, start, stop):
-    if opens is not None:
+def is_opened(scan, batch, token):
+    return False if scan.opens is None else tl.load(opens_at(scan, batch) + token) != 0
+
+
+@eft.jit
+def end_of_run(scan, batch, start, stop):
+    if scan.opens is not None:
         first = start + 1
         while first < stop:
             tokens = first + tl.arange(0, SEARCH)
-            stop = tl.min(tl.where(tl.load(opens + row + tokens, tokens < stop) != 0, tokens, stop))
+            stop = tl.min(tl.where(tl.load(opens_at(scan, batch) + tokens, tokens < stop) != 0, tokens, stop))
             first += SEARCH
     return stop
 
 
 @eft.jit
-def start_of_run(opens, row, start, stop):
-    if opens is not None:
+def start_of_run(scan, batch, start, stop):
+    if scan.opens is not None:
         last = stop - 1
         while last > start:
             tokens = last - tl.arange(0, SEARCH)
-            start = tl.max(tl.where(tl.load(opens + row + tokens, tokens > start) != 0, tokens, start))
+            is_open = tl.load(opens_at(scan, batch) + tokens, tokens > start) != 0
+            start = tl.max(tl.where(is_open, tokens, start))
             last -= SEARCH
     return start
 
 
 @eft.jit
-def is_in_run(opens, chunk, start, end, CHUNK: tl.constexpr):
-    tokens = tl.arange(0, CHUNK)
-    is_early = tokens < end - chunk * CHUNK
-    return is_early if opens is None else is_early & (tokens >= start - chunk * CHUNK)
+def is_in_run(scan, chunk, start, end):
+    is_early = turns(scan) < end - chunk * scan.CHUNK
+    return is_early if scan.opens is None else is_early & (turns(scan) >= start - chunk * scan.CHUNK)
+
+
+# Steps.
 
 
 @eft.jit
-def last_of_run(opens, chunk, end, CHUNK: tl.constexpr):
-    """Its last token within the chunk, or None if nothing is packed, and steps are padded with zeros."""
-    return None if opens is None else tl.minimum(end - chunk * CHUNK, CHUNK) - 1
+def steps_at(scan, batch, chunk, heads):
+    SIZE: tl.constexpr = (4 if scan.DOT == tl.float32 else 3) * scan.CHUNK
+    stride = scan.heads * SIZE
+    return scan.steps + place_of(scan, batch, 0) * stride + heads * SIZE + wide(chunk) * stride
 
 
 @eft.jit
@@ -125,34 +207,20 @@ def vanish(level):
 
 
 @eft.jit
-def load_steps(steps, is_live, last, DOT: tl.constexpr):
-    """Given steps_at of some heads, gives dt and, as log2, the decay of a run within the chunk: from its start
-    to each token, from each token to its end, from each token to each, and in all. `last` is its last token.
-
-    Levels can be large, so that rounding spoils their differences. In fp32 their residues make up for that."""
-    CHUNK: tl.constexpr = is_live.shape[0]
-    pointers, mask = steps[:, None] + tl.arange(0, CHUNK)[None, :], None if last is None else is_live[None, :]
-    end = steps + (CHUNK - 1 if last is None else last)
-    dt, since, total = tl.load(pointers, mask), tl.load(pointers + CHUNK, mask), tl.load(end + CHUNK)
+def load_steps(scan, batch, chunk, heads, is_live, end):
+    """Gives dt and the gain, as (heads, CHUNK). Then, as log2, the decay of a run within the chunk: from its
+    start to each token, from each token to its end, from each token to each, and in all."""
+    CHUNK: tl.constexpr = scan.CHUNK
+    steps, mask, last = steps_at(scan, batch, chunk, heads), None, CHUNK - 1
+    if scan.opens is not None:  # Otherwise the steps that pad a chunk are 0, and do no harm.
+        mask, last = is_live[None, :], tl.minimum(end - chunk * CHUNK, CHUNK) - 1
+    pointers, ends = steps[:, None] + tl.arange(0, CHUNK)[None, :], steps + turned(scan, last)
+    dt, since, gain = [tl.load(pointers + row * CHUNK, mask) for row in range(3)]
+    total = tl.load(ends + CHUNK)
     until, between = total[:, None] - since, since[:, None, :] - since[:, :, None]
-    if DOT == tl.float32:
-        residue = tl.load(pointers + 2 * CHUNK, mask)
-        until += tl.load(end + 2 * CHUNK)[:, None] - residue
+    if scan.DOT == tl.float32:  # Under strong decay, the rounding of levels would show in their differences.
+        residue = tl.load(pointers + 3 * CHUNK, mask)
+        until += tl.load(ends + 3 * CHUNK)[:, None] - residue
         between += residue[:, None, :] - residue[:, :, None]
         since, until, between, total = [vanish(level) for level in (since, until, between, total)]
-    return dt, since, until, between, total
-
-
-@eft.jit
-def add_unless_opened(earlier, was_opened, later, is_opened):
-    return tl.where(is_opened, later, earlier + later), was_opened | is_opened
-
-
-@eft.jit
-def sum_within_runs(terms, restarts, REVERSE: tl.constexpr):
-    """The running sum of (heads, CHUNK), afresh at each token that `restarts`."""
-    if restarts is None:
-        return tl.cumsum(terms, 1, reverse=REVERSE)
-    else:
-        flags = tl.broadcast_to(restarts[None, :], terms.shape)
-        return tl.associative_scan((terms, flags), 1, add_unless_opened, reverse=REVERSE)[0]
+    return dt, gain, since, until, between, total

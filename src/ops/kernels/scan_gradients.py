@@ -1,125 +1,273 @@
-"""The gradients within a chunk."""
+"""The scans' gradients, given each chunk's trails: the state that enters it, and the gradient of the one that
+leaves. They are taken a slab at a time: some chunks of some rows of the batch.
+
+A flow is an output's gradient times the part of that output which came one way. The record `flows` has these
+for each chunk and unit. They are in parts, so that the warps which hold the parts need not meet:
+
+    by_token  (HALVES, CHUNK, 4)  the flow from each token to the next chunk; the flow to it from the chunk
+                                  before, less that from it to later tokens; the gradient of dt as a factor of
+                                  x; and x . dy
+    arriving  (QUARTERS, CHUNK)   the flow to each token from earlier ones
+    through   (STRANDS)           the flow right across the chunk, before its decay
+"""
 
 from common import at, read, silu, silu_slope
 from scan import (
     dense_at,
     end_of_run,
+    first_token,
+    is_in_row,
     is_in_run,
     is_in_tile,
     is_inside,
-    last_of_run,
+    load_skip,
     load_steps,
+    load_values,
+    locate_unit,
+    place_of,
     steps_at,
     tile_at,
+    trail_order,
+    turned,
+    turns,
     wide,
 )
+from scan_steps import find_rates, is_edge, load_dt, load_per_head, sum_within_runs, tokens_at
 
 import eft
 import eft.language as tl
 
+# As in scan_backward.c.
+HALVES = tl.constexpr(2)
+QUARTERS = tl.constexpr(4)
+STRANDS = tl.constexpr(16)
+
 
 @eft.jit
-def chunk_gradients(
-    x, B, C, D, dy, earlier, dx, steps, opens, trails, flows, key_sums, skip_sums, slab, sizes,
-    P: tl.constexpr, N: tl.constexpr, WIDTH: tl.constexpr, COLUMNS: tl.constexpr, CHUNK: tl.constexpr,
-    PRECISION: tl.constexpr, SKIPS: tl.constexpr,
-):  # fmt: skip
+def sum_in_parts(terms, PARTS: tl.constexpr = HALVES):
+    return tl.sum(terms.reshape(terms.shape[0], PARTS, terms.shape[1] // PARTS), 2)
+
+
+@eft.jit
+def store_parts(pointer, index, parts, mask):
+    tl.store(dense_at(pointer, index, parts.shape[1], parts.shape[0]).T, parts, mask)
+
+
+@eft.jit
+def by_token_at(scan, flows, index):
+    pointers = dense_at(flows.by_token, index, HALVES * scan.CHUNK, 4)
+    return pointers.reshape(HALVES, scan.CHUNK, 4).permute(1, 0, 2)
+
+
+@eft.jit
+def join_four(a, b, c, d):
+    return tl.join(tl.join(a, c), tl.join(b, d))
+
+
+@eft.jit
+def split_four(tile):
+    even, odd = tile.reshape(*tile.shape[:-1], 2, 2).split()
+    (a, c), (b, d) = even.split(), odd.split()
+    return a, b, c, d
+
+
+@eft.jit
+def chunk_gradients(scan, x, B, C, D, dy, earlier, dx, trails, flows, key_sums, skip_sums, slab):
     """A program takes one chunk through a share of one group's units, and sums their dB and dC in registers.
 
-    Square tiles are indexed [s, t], for what token s gives to token t. `flows` gets four numbers for each
-    token and unit, from which finish_slab makes the gradient of dt."""
-    DOT: tl.constexpr = trails.dtype.element_ty
-    PER_HEAD: tl.constexpr = eft.cdiv(P, WIDTH)
-    length, head_count, groups = sizes
+    Square tiles are indexed [s, t], for what token s gives to token t."""
+    CHUNK: tl.constexpr = scan.CHUNK
+    PRECISION: tl.constexpr = scan.PRECISION
+    SIZE: tl.constexpr = scan.WIDTH * scan.COLUMNS
     chunk, batch, part = slab[0] + tl.program_id(0), tl.program_id(1), tl.program_id(2)
-    units, shares = head_count * PER_HEAD, tl.num_programs(2) // groups
-    group, share, per_group = part // shares, part % shares, units // groups
-    first_unit = group * per_group + share * per_group // shares
-    last_unit = group * per_group + (share + 1) * per_group // shares
-    row, place = wide(batch) * tl.cdiv(length, CHUNK), wide(batch) * slab[1] + tl.program_id(0)
-    tokens, columns = tl.arange(0, CHUNK), tl.arange(0, COLUMNS)
+    shares, per_group = tl.num_programs(2) // scan.groups, scan.units // scan.groups
+    group, share = part // shares, part % shares
+    first_unit, last_unit = [group * per_group + edge * per_group // shares for edge in (share, share + 1)]
+    place, columns = batch * slab[1] + tl.program_id(0), trail_order(scan, scan.COLUMNS)
+    sources, targets = turns(scan)[:, None], turns(scan)[None, :]
 
-    start, stop = chunk * CHUNK, tl.minimum((chunk + 1) * CHUNK, length)
+    start, stop = chunk * CHUNK, tl.minimum((chunk + 1) * CHUNK, scan.length)
     while start < stop:
-        end = end_of_run(opens, row * CHUNK, start, stop)
-        is_live, last = is_in_run(opens, chunk, start, end, CHUNK), end - 1 - chunk * CHUNK
-        is_first, is_last = start == chunk * CHUNK, end == stop
-        is_own = None if opens is None else is_live
-        has_key = is_in_tile(is_live, columns, N)
-        b = tl.load(tile_at(B, batch, chunk, group, columns, CHUNK), has_key).to(DOT)
-        c = tl.load(tile_at(C, batch, chunk, group, columns, CHUNK), has_key).to(DOT)
+        end = end_of_run(scan, batch, start, stop)
+        is_live = is_in_run(scan, chunk, start, end)
+        is_first, is_last, is_own = True, True, None
+        if scan.opens is not None:
+            is_first, is_last, is_own = start == chunk * CHUNK, end == stop, is_live[:, None]
+        has_key = is_in_tile(is_live, columns, scan.N)
+        b, c = [
+            tl.load(tile_at(scan, keys, batch, chunk, group, columns), has_key).to(scan.DOT)
+            for keys in (B, C)
+        ]
+        # What a token gives to itself crosses nothing, and would swamp the flows under strong decay.
         score = tl.dot(b, c.T, None, PRECISION)
-        is_causal = (tokens[:, None] <= tokens[None, :]) & is_live[None, :]
-        db, dc = tl.zeros((CHUNK, COLUMNS), tl.float32), tl.zeros((CHUNK, COLUMNS), tl.float32)
-        dscore = tl.zeros((CHUNK, CHUNK), tl.float32)
+        own_score = tl.sum(tl.where(sources == targets, score, 0), 1, keep_dims=True)
+        score = tl.where(sources < targets, score, 0)
+        db, dc, dscore = [tl.zeros(tile.shape, tl.float32) for tile in (b, c, score)]
         for unit in range(first_unit, last_unit):
-            head, channels = unit // PER_HEAD, unit % PER_HEAD * WIDTH + tl.arange(0, WIDTH)
-            has_channel = is_inside(channels, P, WIDTH)
-            has_value = is_live[:, None] & has_channel[None, :]
-            values = tl.load(tile_at(x, batch, chunk, head, channels, CHUNK), has_value).to(DOT)
-            dout = tl.load(tile_at(dy, batch, chunk, head, channels, CHUNK), has_value).to(DOT)
-            state = tl.load(dense_at(trails, (place * units + unit) * 2, WIDTH, COLUMNS), is_first)
-            dstate = tl.load(dense_at(trails, (place * units + unit) * 2 + 1, WIDTH, COLUMNS), is_last)
-            own_steps = steps_at(steps, (row + chunk) * head_count + head + tl.arange(0, 1), CHUNK, DOT)
-            dt, since, until, between, total = load_steps(
-                own_steps, is_live, last_of_run(opens, chunk, end, CHUNK), DOT
-            )
-            dt, since, until = dt.reshape(CHUNK), tl.exp2(since.reshape(CHUNK)), tl.exp2(until.reshape(CHUNK))
-            own_flows = flows + (place * units + unit) * (4 * CHUNK) + tokens
+            index, (head, channel) = place * scan.units + unit, locate_unit(scan, unit)
+            heads, channels = head + tl.arange(0, 1), channel + tl.arange(0, scan.WIDTH)
+            values, dout = [
+                load_values(scan, each, batch, chunk, unit, is_live).to(scan.DOT) for each in (x, dy)
+            ]
+            state = tl.load(dense_at(trails, 2 * index, scan.WIDTH, scan.COLUMNS), is_first)
+            dstate = tl.load(dense_at(trails + SIZE, 2 * index, scan.WIDTH, scan.COLUMNS), is_last)
+            dt, _, since, until, between, _ = load_steps(scan, batch, chunk, heads, is_live, end)
+            dt, since, until = dt.T, tl.exp2(since.T), tl.exp2(until.T)
 
+            from_state = tl.dot(dout, state, None, PRECISION)
+            through = (state.to(tl.float32) * dstate.to(tl.float32)).reshape(
+                scan.WIDTH // STRANDS, STRANDS, scan.COLUMNS
+            )
+            store_parts(flows.through, index, tl.sum(tl.sum(through, 0), 1, keep_dims=True), is_last)
+            dc += from_state * since
+            entering = sum_in_parts(from_state * c) * since
+            to_state = tl.dot(values, dstate, None, PRECISION)
+            products = values.to(tl.float32) * dout.to(tl.float32)
+            skipped = sum_in_parts(products)
+            if skip_sums is not None:
+                skips = dense_at(skip_sums, place_of(scan, batch, chunk) * scan.units + unit, 1, scan.WIDTH)
+                tl.store(skips, tl.sum(products, 0)[None, :] + tl.load(skips, not is_first))
+            db += to_state * (until * dt)
             dmixing = tl.dot(values, dout.T, None, PRECISION)
             dvalues = tl.dot(b, dstate.T, None, PRECISION)
-            through = tl.sum(state.to(tl.float32) * dstate.to(tl.float32)) * tl.exp2(total)
-            decay = tl.where(is_causal, tl.exp2(between.reshape(CHUNK, CHUNK)), 0)
-            mixing = (score * decay).to(DOT)
-            dmixing *= decay * dt[:, None]
-            dscore += dmixing
-            flow = tl.where(tokens[:, None] < tokens[None, :], dmixing * score, 0)
-            dvalues *= until[:, None]
-            leaving = tl.sum(dvalues * values, 1) * dt
-
-            dvalues = tl.dot(mixing, dout, dvalues, PRECISION)
-            from_state = tl.dot(dout, state, None, PRECISION)
-            tl.store(own_flows, leaving, is_own)
-            tl.store(own_flows + CHUNK, tl.sum(flow, 0), is_own)
-            given = tl.sum(flow, 1)
-            tl.store(own_flows + 2 * CHUNK, tl.sum(dvalues * values, 1), is_own)
-            dvalues *= dt[:, None]
+            # Where the score is zero for causality, the limit keeps its factor finite.
+            decay = tl.exp2(tl.minimum(between.reshape(score.shape), 127))
+            mixing = score * decay
+            dmixing *= dt
+            dscore += dmixing * decay
+            dvalues *= until
+            leaving = sum_in_parts(dvalues * values) * dt
+            dvalues = tl.dot(mixing.to(scan.DOT), dout, dvalues, PRECISION)
+            flow = dmixing * mixing
+            store_parts(flows.arriving, index, sum_in_parts(flow.T, QUARTERS), is_own)
+            given = sum_in_parts(flow)
+            direct = sum_in_parts(dvalues * values) + own_score * skipped
+            by_token = join_four(leaving, entering - given, direct, skipped).reshape(CHUNK, HALVES, 4)
+            tl.store(
+                by_token_at(scan, flows, index), by_token, None if is_own is None else is_own[:, :, None]
+            )
+            factor = own_score * dt
             if D is not None:
-                dvalues += dout * read(at(D, head, channels), has_channel)[None, :]
+                factor += load_skip(D, heads, channels, is_inside(channels, scan.P))[None, :]
+            dvalues = dvalues * dt + dout * factor
             if earlier is not None:
-                dvalues += tl.load(tile_at(earlier, batch, chunk, head, channels, CHUNK), has_value)
-            dc += from_state * since[:, None]
-            entering = tl.sum(from_state * c, 1) * since
-
-            to_state = tl.dot(values, dstate, None, PRECISION)
-            tl.store(tile_at(dx, batch, chunk, head, channels, CHUNK), dvalues, has_value)
-            tl.store(own_flows + 3 * CHUNK, entering - given + tl.where(tokens == last, through, 0), is_own)
-            if D is not None:
-                own_sums = skip_sums + ((row + chunk) * units + unit) * SKIPS + tl.arange(0, SKIPS)
-                dskip = tl.sum(
-                    (values.to(tl.float32) * dout.to(tl.float32)).reshape(CHUNK * WIDTH // SKIPS, SKIPS), 0
-                )
-                tl.store(own_sums, dskip if opens is None else dskip + tl.load(own_sums, not is_first))
-            db += to_state * (until * dt)[:, None]
-        own_sums = (place * tl.num_programs(2) + part) * 2
-        db = tl.dot(dscore.to(DOT), c, db, PRECISION)
-        dc = tl.dot(dscore.to(DOT).T, b, dc, PRECISION)
-        tl.store(dense_at(key_sums, own_sums, CHUNK, COLUMNS), db, is_live[:, None])
-        tl.store(dense_at(key_sums, own_sums + 1, CHUNK, COLUMNS), dc, is_live[:, None])
+                dvalues += load_values(scan, earlier, batch, chunk, unit, is_live)
+            has_value = is_in_tile(is_live, channels, scan.P)
+            tl.store(tile_at(scan, dx, batch, chunk, head, channels), dvalues, has_value)
+        dscore = tl.where(sources <= targets, dscore, 0).to(scan.DOT)
+        db, dc = tl.dot(dscore, c, db, PRECISION), tl.dot(dscore.T, b, dc, PRECISION)
+        sums = key_sums + wide(place * tl.num_programs(2) + part) * (2 * CHUNK * scan.COLUMNS)
+        sums += tl.arange(0, CHUNK)[:, None] * scan.COLUMNS + columns[None, :]
+        tl.store(sums, db, is_live[:, None])
+        tl.store(sums + CHUNK * scan.COLUMNS, dc, is_live[:, None])
         start = end
 
 
 @eft.jit
-def ungate(z, dout, y, dz, length, P: tl.constexpr, WIDTH: tl.constexpr, CHUNK: tl.constexpr):
+def store_or_add(pointers, value, mask, adds):
+    tl.store(pointers, value + read(pointers, mask & (adds != 0)), mask)
+
+
+@eft.jit
+def finish_keys(scan, dB, dC, key_sums, adds, shares, place, batch, chunk, part, ROWS: tl.constexpr):
+    PARTS: tl.constexpr = scan.CHUNK // ROWS
+    group, piece, columns = part // PARTS, part % PARTS, tl.arange(0, scan.COLUMNS)
+    tokens = first_token(scan, chunk) + piece * ROWS + tl.arange(0, ROWS)
+    mask = is_in_tile((tokens >= 0) & (tokens < scan.length), columns, scan.N)
+    db, dc = tl.zeros((ROWS, scan.COLUMNS), tl.float32), tl.zeros((ROWS, scan.COLUMNS), tl.float32)
+    for share in tl.range(shares, loop_unroll_factor=4):
+        index = ((place * scan.groups + group) * shares + share) * (2 * PARTS) + piece
+        db += tl.load(dense_at(key_sums, index, ROWS, scan.COLUMNS), mask)
+        dc += tl.load(dense_at(key_sums, index + PARTS, ROWS, scan.COLUMNS), mask)
+    store_or_add(at(dB, batch, tokens[:, None], group, columns[None, :]), db, mask, adds)
+    store_or_add(at(dC, batch, tokens[:, None], group, columns[None, :]), dc, mask, adds)
+
+
+@eft.jit
+def finish_steps(scan, dt, A, dt_bias, rule, ddt, flows, head_sums, adds, place, batch, chunk, heads):
+    """`head_sums` gets each chunk's part of the gradients of A, dt_bias and D, and a number as padding."""
+    CHUNK: tl.constexpr = scan.CHUNK
+    is_head, tokens, turn = (heads < scan.heads)[:, None], tl.arange(0, CHUNK)[None, :], turns(scan)[None, :]
+    by_token = tl.zeros((heads.shape[0], CHUNK, 4), tl.float32)
+    left, arrived = tl.zeros(by_token.shape[:2], tl.float32), tl.zeros(by_token.shape[:2], tl.float32)
+    through = tl.zeros((heads.shape[0], STRANDS), tl.float32)
+    for block in tl.static_range(scan.PER_HEAD):
+        indices = (place * scan.heads + heads[:, None]) * scan.PER_HEAD + block
+        for part in tl.static_range(HALVES):
+            own = flows.by_token + indices * (CHUNK * HALVES * 4) + (part * CHUNK + tokens) * 4
+            by_token += tl.load(own[:, :, None] + tl.arange(0, 4), is_head[:, :, None])
+            left += tl.load(own + (4 if scan.REVERSED else -4), is_head & (turn > 0))
+        for part in tl.static_range(QUARTERS):
+            arrived += tl.load(flows.arriving + indices * (QUARTERS * CHUNK) + part * CHUNK + tokens, is_head)
+        through += tl.load(flows.through + indices * STRANDS + tl.arange(0, STRANDS)[None, :], is_head)
+    _, entered, direct, skipped = split_four(by_token)
+    total = tl.load(steps_at(scan, batch, chunk, heads[:, None]) + CHUNK + turned(scan, CHUNK - 1), is_head)
+    through = tl.sum(through, 1, keep_dims=True) * tl.exp2(total)
+    step, slope, mask = load_dt(scan, dt, dt_bias, rule, batch, chunk, heads)
+    follows = mask if scan.opens is None else mask & ~is_edge(scan, batch, chunk, 0)[None, :]
+    arrived = tl.where(mask, arrived + entered, 0) + tl.where(turn == CHUNK - 1, through, 0)
+    crossing = sum_within_runs(scan, batch, chunk, tl.where(follows, left, 0))
+    crossing += sum_within_runs(scan, batch, chunk, arrived, True)
+    rate = load_per_head(scan, A, heads)
+    crossing = tl.where(mask & ~find_rates(step, rate)[1], crossing, 0)  # Else it holds only rounding errors.
+    draw = tl.where(mask, (crossing * rate + direct) * slope, 0)
+    store_or_add(tokens_at(scan, ddt, batch, chunk, heads), draw, mask, adds)
+    rate, bias, skip = [tl.sum(terms, 1) for terms in (crossing * step, draw, tl.where(mask, skipped, 0))]
+    skip = tl.where(adds != 0, 0, skip)  # D acts in the first pass only.
+    sums = head_sums + (place_of(scan, batch, chunk) * scan.heads + heads[:, None]) * 4 + tl.arange(0, 4)
+    store_or_add(sums, join_four(rate, bias, skip, skip).reshape(sums.shape), is_head, adds)
+
+
+@eft.jit
+def finish_slab(
+    scan, dt, A, dt_bias, rule, ddt, dB, dC, flows, key_sums, head_sums, adds, shares, slab,
+    HEADS: tl.constexpr, ROWS: tl.constexpr,
+):  # fmt: skip
+    """Sums what chunk_gradients left. Programs take ROWS rows of dB and dC, then HEADS heads of ddt."""
+    chunk, batch, part = slab[0] + tl.program_id(0), tl.program_id(1), tl.program_id(2)
+    place, for_keys = wide(batch) * slab[1] + tl.program_id(0), scan.groups * (scan.CHUNK // ROWS)
+    if part < for_keys:
+        finish_keys(scan, dB, dC, key_sums, adds[0], shares, place, batch, chunk, part, ROWS)
+    else:
+        heads = (part - for_keys) * HEADS + tl.arange(0, HEADS)
+        finish_steps(scan, dt, A, dt_bias, rule, ddt, flows, head_sums, adds[1], place, batch, chunk, heads)
+
+
+@eft.jit
+def sum_rows(pointer, rows, stride, WIDTH: tl.constexpr):
+    BLOCK: tl.constexpr = 4096 // max(WIDTH, 16)
+    total = tl.zeros((BLOCK, WIDTH), tl.float32)
+    for first in range(0, rows, BLOCK):
+        index = first + tl.arange(0, BLOCK)[:, None]
+        total += tl.load(pointer + wide(index) * stride + tl.arange(0, WIDTH)[None, :], index < rows)
+    return tl.sum(total, 0)
+
+
+@eft.jit
+def finish_heads(scan, dA, ddt_bias, dD, head_sums, skip_sums):
+    """Sums the gradients of one head's parameters over every chunk."""
+    head, rows = tl.program_id(0), scan.batch * scan.chunks
+    rate, bias, skip, _ = split_four(sum_rows(head_sums + head * 4, rows, scan.heads * 4, 4))
+    tl.store(at(dA, head), rate)
+    if ddt_bias is not None:
+        tl.store(at(ddt_bias, head), bias)
+    if skip_sums is not None:
+        for unit in range(head * scan.PER_HEAD, (head + 1) * scan.PER_HEAD):
+            channels = locate_unit(scan, unit)[1] + tl.arange(0, scan.WIDTH)
+            skips = sum_rows(skip_sums + unit * scan.WIDTH, rows, scan.units * scan.WIDTH, scan.WIDTH)
+            tl.store(at(dD, head, channels), skips, channels < scan.P)
+    elif dD is not None:
+        tl.store(at(dD, head), skip)
+
+
+@eft.jit
+def ungate(scan, z, dout, y, dz):
     """Gives dz, and replaces the ungated `y` with its gradient."""
-    chunk, batch, head = tl.program_id(0), tl.program_id(1), tl.program_id(2)
-    for first in range(0, P, WIDTH):
-        channels = first + tl.arange(0, WIDTH)
-        mask = is_in_tile(tl.arange(0, CHUNK) < length - chunk * CHUNK, channels, P)
-        gate = read(tile_at(z, batch, chunk, head, channels, CHUNK), mask)
-        gradient = read(tile_at(dout, batch, chunk, head, channels, CHUNK), mask)
-        outputs = tile_at(y, batch, chunk, head, channels, CHUNK)
-        dgate = gradient * tl.load(outputs, mask) * silu_slope(gate)
-        tl.store(tile_at(dz, batch, chunk, head, channels, CHUNK), dgate, mask)
-        tl.store(outputs, gradient * silu(gate), mask)
+    chunk, batch = tl.program_id(0) // scan.units, tl.program_id(1)
+    head, channel = locate_unit(scan, tl.program_id(0) % scan.units)
+    channels = channel + tl.arange(0, scan.WIDTH)
+    mask = is_in_tile(is_in_row(scan, chunk), channels, scan.P)
+    z, dout, y, dz = [tile_at(scan, tensor, batch, chunk, head, channels) for tensor in (z, dout, y, dz)]
+    gate, gradient, ungated = read(z, mask), read(dout, mask), read(y, mask)
+    tl.store(dz, gradient * ungated * silu_slope(gate), mask)
+    tl.store(y, gradient * silu(gate), mask)

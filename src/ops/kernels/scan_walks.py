@@ -1,27 +1,40 @@
 """Walks, which keep a state in registers and take the chunks in order."""
 
-from common import at, read, silu
+from common import at, silu
 from scan import (
-    channels_of, dense_at, end_of_run, is_in_run, is_in_tile, is_inside, is_opened, last_of_run, load_steps, start_of_run, steps_at,
-    tile_at, tiles_at, wide,
-)  # fmt: skip
+    dense_at,
+    end_of_run,
+    is_in_run,
+    is_in_tile,
+    is_inside,
+    is_opened,
+    load_keys,
+    load_skip,
+    load_steps,
+    load_values,
+    locate_unit,
+    place_of,
+    start_of_run,
+    tile_at,
+    trail_order,
+    wide,
+)
 
 import eft
 import eft.language as tl
 
 
 @eft.jit
-def copy_states(
-    tensor, states, units, P: tl.constexpr, N: tl.constexpr, WIDTH: tl.constexpr, COLUMNS: tl.constexpr,
-    ROWS: tl.constexpr, INWARD: tl.constexpr,
-):  # fmt: skip
+def copy_states(scan, tensor, states, ROWS: tl.constexpr, INWARD: tl.constexpr):
     """Between a caller's (batch, head, P, N) and a workspace."""
-    PADDED: tl.constexpr = eft.cdiv(P, WIDTH) * WIDTH
-    parts = units * WIDTH // ROWS
-    batch, row = tl.program_id(0) // parts, tl.program_id(0) % parts * ROWS
-    channels, columns = row % PADDED + tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS)[None, :]
-    outside = at(tensor, batch, row // PADDED, channels, columns)
-    inside, mask = dense_at(states, tl.program_id(0), ROWS, COLUMNS), (channels < P) & (columns < N)
+    chain, row = tl.program_id(0) // (scan.WIDTH // ROWS), tl.program_id(0) % (scan.WIDTH // ROWS) * ROWS
+    head, channel = locate_unit(scan, chain % scan.units)
+    channels, columns = channel + row + tl.arange(0, ROWS)[:, None], tl.arange(0, scan.COLUMNS)[None, :]
+    outside, mask = (
+        at(tensor, chain // scan.units, head, channels, columns),
+        (channels < scan.P) & (columns < scan.N),
+    )
+    inside = dense_at(states, tl.program_id(0), ROWS, scan.COLUMNS)
     if INWARD:
         tl.store(inside, tl.load(outside, mask))
     else:
@@ -29,129 +42,104 @@ def copy_states(
 
 
 @eft.jit
-def weigh(values, weights, DOT: tl.constexpr):
+def weigh(scan, values, weights):
     """From (units, WIDTH, CHUNK) to the left operand that adds a chunk to a state."""
-    weighted = (values.to(tl.float32) * weights[:, None, :]).to(DOT)
-    return weighted.reshape(values.shape[0] * values.shape[1], values.shape[2])
+    weighted = (values.to(tl.float32) * weights[:, None, :]).to(scan.DOT)
+    return weighted.reshape(values.shape[0] * scan.WIDTH, scan.CHUNK)
 
 
 @eft.jit
-def fade(state, total):
-    """Decays (units * WIDTH, COLUMNS) by each unit's `total`."""
-    decay = tl.broadcast_to(tl.exp2(total)[:, None], total.shape[0], state.shape[0] // total.shape[0])
-    return state * decay.reshape(state.shape[0], 1)
+def fade(scan, state, total):
+    """Decays (units * WIDTH, columns) by each unit's `total`."""
+    return state * tl.broadcast_to(tl.exp2(total)[:, None], total.shape[0], scan.WIDTH).reshape(
+        state.shape[0], 1
+    )
 
 
 @eft.jit
-def scan_forward(
-    x, B, C, D, z, earlier, y, steps, scores, opens, states, loads, stores, pieces, sizes,
-    P: tl.constexpr, N: tl.constexpr, WIDTH: tl.constexpr, COLUMNS: tl.constexpr, CHUNK: tl.constexpr,
-    PRECISION: tl.constexpr, UNITS: tl.constexpr,
-):  # fmt: skip
+def scan_forward(scan, x, B, C, D, z, earlier, y, scores, states, loads, stores, pieces, UNITS: tl.constexpr):
     """A program takes one piece: a segment of time for UNITS units of one group.
 
     It starts from `states` if its segment is at least `loads`, and ends in them if that is below `stores`.
     Everything is transposed, so that the state is a left operand and never leaves its registers."""
-    DOT: tl.constexpr = scores.dtype.element_ty
+    CHUNK: tl.constexpr = scan.CHUNK
     first_piece, chains, segment_length, segment_stride = pieces
-    length, head_count, groups = sizes
-    teams = head_count * eft.cdiv(P, WIDTH) // UNITS
     segment, chain = (first_piece + tl.program_id(0)) // chains, (first_piece + tl.program_id(0)) % chains
-    batch, group = chain // teams, chain % teams // (teams // groups)
-    heads, channels = channels_of(chain % teams * UNITS + tl.arange(0, UNITS), P, WIDTH)
-    columns = tl.arange(0, COLUMNS)
-    has_channel, row = is_inside(channels, P, WIDTH), wide(batch) * tl.cdiv(length, CHUNK)
+    batch, unit = chain // (scan.units // UNITS), chain % (scan.units // UNITS) * UNITS
+    head, channel = locate_unit(scan, unit)
+    heads, channels = head + tl.arange(0, UNITS), channel + tl.arange(0, scan.WIDTH)
     if D is not None:
-        skip = read(at(D, heads[:, None], channels), has_channel)
+        skip = load_skip(D, heads[:, None], channels[None, :], is_inside(channels, scan.P)[None, :])
+    group = unit // (scan.units // scan.groups)
+    scores = dense_at(scores, place_of(scan, batch, 0) * scan.groups + group, CHUNK, CHUNK)
+    states = dense_at(states, wide(segment) * segment_stride + chain, UNITS * scan.WIDTH, scan.COLUMNS)
 
-    steps = steps_at(steps, row * head_count + heads, CHUNK, DOT)
-    own_scores = dense_at(scores, row * groups + group, CHUNK, CHUNK)
-    slot = wide(segment) * segment_stride + chain
-    state = tl.load(dense_at(states, slot, UNITS * WIDTH, COLUMNS), segment >= loads)
-    start = segment * segment_length
-    stop = start + tl.minimum(segment_length, length - start)
+    state, start = tl.load(states, segment >= loads), segment * segment_length
+    stop = start + tl.minimum(segment_length, scan.length - start)
     while start < stop:
-        end = end_of_run(opens, row * CHUNK, start, stop)
-        state = tl.where(is_opened(opens, row * CHUNK, start), 0, state)
-        operand = state.to(DOT)
+        end = end_of_run(scan, batch, start, stop)
+        state = tl.where(is_opened(scan, batch, start), 0, state)
+        operand = state.to(scan.DOT)
         for chunk in range(start // CHUNK, tl.cdiv(end, CHUNK)):
-            is_live = is_in_run(opens, chunk, start, end, CHUNK)
-            has_key = is_in_tile(is_live, columns, N)
-            has_value = is_live[None, :, None] & has_channel[:, None, :]
-            b = tl.load(tile_at(B, batch, chunk, group, columns, CHUNK), has_key).to(DOT)
-            c = tl.load(tile_at(C, batch, chunk, group, columns, CHUNK), has_key).to(DOT)
-            values = tl.load(tiles_at(x, batch, chunk, heads, channels, CHUNK), has_value).permute(0, 2, 1)
-            has_score = None if opens is None else is_live[:, None]
-            score = tl.load(own_scores + wide(chunk) * (groups * CHUNK * CHUNK), has_score)
-            own_steps, last = (
-                steps_at(steps, wide(chunk) * head_count, CHUNK, DOT),
-                last_of_run(opens, chunk, end, CHUNK),
-            )
-            dt, since, until, between, total = load_steps(own_steps, is_live, last, DOT)
+            is_live = is_in_run(scan, chunk, start, end)
+            b, c = [load_keys(scan, keys, batch, chunk, unit, 0, is_live, scan.COLUMNS) for keys in (B, C)]
+            values = load_values(scan, x, batch, chunk, unit, is_live, UNITS).permute(0, 2, 1)
+            has_score = None if scan.opens is None else is_live[:, None]
+            score = tl.load(scores + wide(chunk) * (scan.groups * CHUNK * CHUNK), has_score)
+            dt, gain, since, _, between, total = load_steps(scan, batch, chunk, heads, is_live, end)
 
-            out = tl.dot(operand, c.T, None, PRECISION).reshape(UNITS, WIDTH, CHUNK)
-            # Above the diagonal the score is zero, and the limit keeps its factor finite.
+            state = fade(scan, state, total)
+            out = tl.dot(operand, c.T, None, scan.PRECISION).reshape(values.shape)
+            # Where the score is zero for causality, the limit keeps its factor finite.
             decay = tl.exp2(tl.minimum(between, 127))
-            mixing = (score.to(tl.float32)[None] * dt[:, :, None] * decay).to(DOT)
-            weighted = weigh(values, dt * tl.exp2(until), DOT)
-            state = fade(state, total)
+            mixing = (score.to(tl.float32)[None] * dt[:, :, None] * decay).to(scan.DOT)
+            weighted = weigh(scan, values, gain)
             out *= tl.exp2(since)[:, None, :]
             if D is not None:
                 out += values.to(tl.float32) * skip[:, :, None]
-            out = tl.dot(values.to(DOT), mixing, out, PRECISION).permute(0, 2, 1)
+            out = tl.dot(values.to(scan.DOT), mixing, out, scan.PRECISION).permute(0, 2, 1)
             if earlier is not None:
-                out += tl.load(tiles_at(earlier, batch, chunk, heads, channels, CHUNK), has_value)
+                out += load_values(scan, earlier, batch, chunk, unit, is_live, UNITS)
             if z is not None:
-                out *= silu(read(tiles_at(z, batch, chunk, heads, channels, CHUNK), has_value))
+                out *= silu(load_values(scan, z, batch, chunk, unit, is_live, UNITS).to(tl.float32))
             out = out.to(y.data.dtype.element_ty)
-            state = tl.dot(weighted, b, state, PRECISION)
-            tl.store(tiles_at(y, batch, chunk, heads, channels, CHUNK), out, has_value)
-            operand = state.to(DOT)
+            state = tl.dot(weighted, b, state, scan.PRECISION)
+            outputs = tile_at(scan, y, batch, chunk, head, channels, UNITS)
+            tl.store(outputs, out, is_in_tile(is_live, channels, scan.P))
+            operand = state.to(scan.DOT)
         start = end
-    tl.store(dense_at(states, slot, UNITS * WIDTH, COLUMNS), state, segment < stores)
+    tl.store(states, state, segment < stores)
 
 
 @eft.jit
-def walk(
-    state, x, B, steps, opens, trail, batch, unit, columns, start, stop, sizes,
-    P: tl.constexpr, N: tl.constexpr, COLUMNS: tl.constexpr, CHUNK: tl.constexpr, DOT: tl.constexpr,
-    PRECISION: tl.constexpr, ADJOINT: tl.constexpr,
-):  # fmt: skip
-    """Takes some columns of a unit's state from `start` to `stop`. The ADJOINT takes its gradient the other
-    way, given dy and C. Also gives log2 of what is left of the first state.
+def walk(scan, state, x, B, trail, chain, column, start, stop, ADJOINT: tl.constexpr):
+    """Takes a unit's state, from `column` on, from `start` to `stop`. The ADJOINT takes its gradient the
+    other way, given dy and C. Also gives log2 of what is left of the first state.
 
-    `trail` is None, or pointers for chunk 0 and their stride: where to leave the state that meets each chunk."""
-    WIDTH: tl.constexpr = state.shape[0]
-    length, head_count, groups = sizes
-    heads, channels = channels_of(unit + tl.arange(0, 1), P, WIDTH)
-    group = unit // (eft.cdiv(P, WIDTH) * head_count // groups)
-    row, left = wide(batch) * tl.cdiv(length, CHUNK), tl.zeros((1,), tl.float32)
-    steps = steps_at(steps, row * head_count + heads, CHUNK, DOT)
+    `trail` is None, or where to leave the state that meets each chunk: pointers for chunk 0, and a stride."""
+    CHUNK: tl.constexpr = scan.CHUNK
+    batch, unit, left = chain // scan.units, chain % scan.units, tl.zeros((1,), tl.float32)
+    heads = locate_unit(scan, unit)[0] + tl.arange(0, 1)
     while start < stop:
-        begin = start_of_run(opens, row * CHUNK, start, stop) if ADJOINT else start
-        end = stop if ADJOINT else end_of_run(opens, row * CHUNK, start, stop)
-        forgets = is_opened(opens, row * CHUNK, begin)
+        begin = start_of_run(scan, batch, start, stop) if ADJOINT else start
+        end = stop if ADJOINT else end_of_run(scan, batch, start, stop)
+        forgets = is_opened(scan, batch, begin)
         if not ADJOINT:
             state, left = tl.where(forgets, 0, state), tl.where(forgets, -float("inf"), left)
-        first, last, met = begin // CHUNK, (end - 1) // CHUNK, state.to(DOT)
+        first, last, met = begin // CHUNK, (end - 1) // CHUNK, state.to(scan.DOT)
         for index in range(last + 1 - first):
             chunk = last - index if ADJOINT else first + index
-            is_live = is_in_run(opens, chunk, begin, end, CHUNK)
-            has_key = is_live[:, None] & is_inside(columns, N, COLUMNS)[None, :]
-            has_value = is_live[None, :, None] & is_inside(channels, P, WIDTH)[:, None, :]
-            keys = tl.load(tile_at(B, batch, chunk, group, columns, CHUNK), has_key).to(DOT)
-            values = tl.load(tiles_at(x, batch, chunk, heads, channels, CHUNK), has_value).permute(0, 2, 1)
-            own_steps = steps_at(steps, wide(chunk) * head_count, CHUNK, DOT)
-            dt, since, until, _, total = load_steps(
-                own_steps, is_live, last_of_run(opens, chunk, end, CHUNK), DOT
-            )
-            weights = tl.exp2(since) if ADJOINT else dt * tl.exp2(until)
-            state = tl.dot(weigh(values, weights, DOT), keys, fade(state, total), PRECISION)
+            is_live = is_in_run(scan, chunk, begin, end)
+            keys = load_keys(scan, B, batch, chunk, unit, column, is_live, state.shape[1])
+            values = load_values(scan, x, batch, chunk, unit, is_live, 1).permute(0, 2, 1)
+            _, gain, since, _, _, total = load_steps(scan, batch, chunk, heads, is_live, end)
             if trail is not None:
-                edge = tl.minimum((chunk + 1) * CHUNK, length) if ADJOINT else chunk * CHUNK
+                edge = tl.minimum((chunk + 1) * CHUNK, scan.length) if ADJOINT else chunk * CHUNK
                 is_edge = edge <= end if ADJOINT else begin <= edge
-                tl.store(trail[0] + wide(chunk) * trail[1], met, None if opens is None else is_edge)
-            met, left = state.to(DOT), left + total
+                tl.store(trail[0] + wide(chunk) * trail[1], met, None if scan.opens is None else is_edge)
+            weighted = weigh(scan, values, tl.exp2(since) if ADJOINT else gain)
+            state = tl.dot(weighted, keys, fade(scan, state, total), scan.PRECISION)
+            met, left = state.to(scan.DOT), left + total
         if ADJOINT:
             state, stop = tl.where(forgets, 0, state), begin
         else:
@@ -160,37 +148,28 @@ def walk(
 
 
 @eft.jit
-def summarize(
-    x, B, steps, opens, cu_seqlens, states, has_initial, levels, segment_length, sizes,
-    P: tl.constexpr, N: tl.constexpr, WIDTH: tl.constexpr, COLUMNS: tl.constexpr, CHUNK: tl.constexpr,
-    PRECISION: tl.constexpr, DOT: tl.constexpr,
-):  # fmt: skip
-    """The state that each segment leaves from a zero start, and its decay. They go one slot on, to the segment
-    that they enter. With `cu_seqlens` the segments are its sequences, and slot 0 enters the one at token 0."""
-    units = sizes[1] * eft.cdiv(P, WIDTH)
+def summarize(scan, x, B, cu_seqlens, states, has_initial, levels, segment_length):
+    """The state that each segment leaves from a zero start, and its decay. They go one slot on, to the one
+    that they enter. With `cu_seqlens`, segments are its sequences, and slot 0 enters the one at token 0."""
     chain, segment, chains = tl.program_id(0), tl.program_id(1), tl.num_programs(0)
     if cu_seqlens is None:
         start, stop = segment * segment_length, (segment + 1) * segment_length
-        state = tl.zeros((WIDTH, COLUMNS), tl.float32)
+        state = tl.zeros((scan.WIDTH, scan.COLUMNS), tl.float32)
     else:
-        bounds = at(cu_seqlens, segment)
-        start = tl.maximum(tl.minimum(tl.load(bounds), sizes[0]), 0).to(tl.int32)
-        stop = tl.maximum(tl.minimum(tl.load(bounds + cu_seqlens.strides[0]), sizes[0]), 0).to(tl.int32)
-        state = tl.load(dense_at(states, chain, WIDTH, COLUMNS), (start == 0) & (has_initial != 0))
-    state, left = walk(
-        state, x, B, steps, opens, None, chain // units, chain % units, tl.arange(0, COLUMNS), start, stop, sizes,
-        P, N, COLUMNS, CHUNK, DOT, PRECISION, False,
-    )  # fmt: skip
+        bounds = [tl.load(at(cu_seqlens, index)) for index in (segment, segment + 1)]
+        start, stop = [tl.maximum(tl.minimum(bound, scan.length), 0).to(tl.int32) for bound in bounds]
+        state = tl.load(dense_at(states, chain, scan.WIDTH, scan.COLUMNS), (start == 0) & (has_initial != 0))
+    state, left = walk(scan, state, x, B, None, chain, 0, start, stop, False)
     slot = wide(segment + 1) * chains + chain
-    tl.store(dense_at(states, slot, WIDTH, COLUMNS), state)
+    tl.store(dense_at(states, slot, scan.WIDTH, scan.COLUMNS), state)
     if levels is not None:
         tl.store(levels + slot + tl.arange(0, 1), left)
 
 
 @eft.jit
 def join_segments(
-    states, levels, segments, has_initial, WIDTH: tl.constexpr, COLUMNS: tl.constexpr, ROWS: tl.constexpr,
-):  # fmt: skip
+    states, levels, segments, has_initial, WIDTH: tl.constexpr, COLUMNS: tl.constexpr, ROWS: tl.constexpr
+):
     """Turns what `summarize` left into the state that enters each segment."""
     part, parts = tl.program_id(0), tl.num_programs(0)
     state = tl.load(dense_at(states, part, ROWS, COLUMNS), has_initial != 0)
@@ -204,31 +183,22 @@ def join_segments(
 
 @eft.jit
 def trace_states(
-    x, B, dy, C, steps, opens, entering, has_entering, adjoint, has_adjoint, trails, slab, sizes,
-    P: tl.constexpr, N: tl.constexpr, WIDTH: tl.constexpr, COLUMNS: tl.constexpr, CHUNK: tl.constexpr,
-    PRECISION: tl.constexpr, STRIPE: tl.constexpr,
-):  # fmt: skip
-    """Fills `trails`, (batch, chunk, unit, 2, WIDTH, COLUMNS), with the state that enters each chunk and the
-    gradient of the one that leaves it. Moves `adjoint` back to the start of the slab."""
-    DOT: tl.constexpr = trails.dtype.element_ty
-    STRIPES: tl.constexpr = COLUMNS // STRIPE
+    scan, x, B, dy, C, entering, has_entering, adjoint, has_adjoint, trails, slab, STRIPE: tl.constexpr
+):
+    """Fills `trails`, (batch, chunk, unit, 2, WIDTH, COLUMNS), with the state that enters each chunk of a
+    slab and the gradient of the one that leaves it. Moves `adjoint` back to the start of the slab."""
+    STRIPES: tl.constexpr = scan.COLUMNS // STRIPE
+    SIZE: tl.constexpr = scan.WIDTH * scan.COLUMNS
     first_chunk, chunks = slab
-    units = sizes[1] * eft.cdiv(P, WIDTH)
-    chain, columns = tl.program_id(0) // STRIPES, tl.program_id(0) % STRIPES * STRIPE + tl.arange(0, STRIPE)
-    batch, unit = chain // units, chain % units
-    offsets = tl.arange(0, WIDTH)[:, None] * COLUMNS + columns[None, :]
-    own = wide(chain) * (WIDTH * COLUMNS) + offsets
-    place = (wide(batch * chunks - first_chunk) * units + unit) * 2 + tl.program_id(1)
-    trail = (trails + place * (WIDTH * COLUMNS) + offsets, wide(units) * (2 * WIDTH * COLUMNS))
-    start, stop = first_chunk * CHUNK, tl.minimum((first_chunk + chunks) * CHUNK, sizes[0])
+    chain, column = tl.program_id(0) // STRIPES, tl.program_id(0) % STRIPES * STRIPE
+    rows = tl.arange(0, scan.WIDTH)[:, None] * scan.COLUMNS
+    own = wide(chain) * SIZE + column + (rows + tl.arange(0, STRIPE)[None, :])
+    index = wide(chain // scan.units * chunks - first_chunk) * scan.units + chain % scan.units
+    trails += (index * 2 + tl.program_id(1)) * SIZE + column
+    trail = trails + (rows + trail_order(scan, STRIPE)[None, :]), wide(scan.units) * (2 * SIZE)
+    start, stop = first_chunk * scan.CHUNK, tl.minimum((first_chunk + chunks) * scan.CHUNK, scan.length)
     if tl.program_id(1) == 0:
-        walk(
-            tl.load(entering + own, has_entering != 0), x, B, steps, opens, trail, batch, unit, columns, start,
-            stop, sizes, P, N, COLUMNS, CHUNK, DOT, PRECISION, False,
-        )  # fmt: skip
+        walk(scan, tl.load(entering + own, has_entering != 0), x, B, trail, chain, column, start, stop, False)
     else:
-        gradient, _ = walk(
-            tl.load(adjoint + own, has_adjoint != 0), dy, C, steps, opens, trail, batch, unit, columns, start,
-            stop, sizes, P, N, COLUMNS, CHUNK, DOT, PRECISION, True,
-        )  # fmt: skip
-        tl.store(adjoint + own, gradient)
+        gradient = tl.load(adjoint + own, has_adjoint != 0)
+        tl.store(adjoint + own, walk(scan, gradient, dy, C, trail, chain, column, start, stop, True)[0])
