@@ -4,6 +4,8 @@
 #include "base/text.h"
 #include "front/parser.h"
 
+enum { MAX_SOURCE_BYTES = 8 << 20 };
+
 static Node *parse_statement(Parser *parser);
 
 static bool at_line_end(const Parser *parser) {
@@ -310,6 +312,11 @@ static void parse_formals(Parser *parser, Definition *definition) {
 }
 
 static Definition *start_parsing(Parser *parser, Compiler *compiler, const Source *source) {
+    if (strnlen(source->text, MAX_SOURCE_BYTES + 1) > MAX_SOURCE_BYTES)
+        fail_at(compiler, (Span){0},
+                (Diagnostic){.message = format(compiler, "the source in %s is longer than %d bytes",
+                                               source->path, MAX_SOURCE_BYTES),
+                             .hint = "pass data as tensors, and split the rest into functions and files"});
     *parser = (Parser){.lexer = {compiler, source}};
     advance(parser);
     Definition *definition = NEW(compiler, Definition);

@@ -5,6 +5,7 @@ import pytest
 from numpy import float16, float32, float64, int8, int32, uint8, uint32
 
 import eft
+import eft.language as tl
 
 from .harness import check, random
 
@@ -174,3 +175,16 @@ def test_dot_scaled(device):
     a = np.concatenate([values, -values])[nibbles] * 2.0 ** (exponents.repeat(32, 1) - 127.0)
     b = np.vstack([B, B[::-1]]).astype(float16)
     check(device, "tl.dot_scaled(a, s, 'e2m1', b, None, 'fp16')", float32(a @ b), a=packed, s=exponents, b=b)
+
+
+@eft.jit
+def larger_or_nan(a, b):
+    wins = a > b
+    if (a + tl.zeros((1,), tl.int1)).dtype.is_floating():
+        wins |= a != a
+    return tl.where(wins, a, b)
+
+
+def test_a_combiner_may_make_a_tile_for_its_dtype_alone(device):
+    x = np.float32([1, 3, 2, np.nan])
+    check(device, "tl.associative_scan(x, 0, f)", np.maximum.accumulate(x), scope={"f": larger_or_nan}, x=x)

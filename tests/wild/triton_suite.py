@@ -8,6 +8,7 @@ The tests import a few of Triton's internals, which this file stands in for. The
 import collections
 import importlib.util
 import random
+import re
 import sys
 import types
 from pathlib import Path
@@ -18,11 +19,15 @@ import eft
 
 FILES = ["core", "standard", "random", "block_pointer", "tuple", "tensor_descriptor"]
 
-# The tests that are not counted, by reason.
-EXCLUDED = {
-    "Triton's own IR or PTX text": "",
-    "an error for what eft allows": "",
-}
+# These count neither way. Every case still runs, since most check their numbers first.
+READS_TEXT = re.compile(r"asm\b|ptx|ttg?ir|llir")  # In the statement that failed.
+READS_ONLY_TEXT = ["test_enable_fp_fusion", "test_override_arch", "test_value_specialization"]
+WANTS_AN_ERROR = [
+    "test_atomic_unsupported_type",
+    "test_tensor_descriptor_reduce",
+    "test_tma_load_block_shape_err",
+    "test_tma_store_block_shape_err",
+]
 
 
 def stand_in_for_internals(checkout):
@@ -41,7 +46,7 @@ def stand_in_for_internals(checkout):
     eft.runtime.errors.InterpreterError = type("InterpreterError", (Exception,), {})
     load("triton.tools.mxfp")
     helpers = load("triton._internal_testing")
-    helpers.str_to_triton_dtype = lambda name: getattr(eft.language, "int1" if name == "bool" else name)
+    helpers.str_to_triton_dtype = lambda name: getattr(eft.language, eft.runtime.arrays.dtype_name(name))
     # A fork of Triton skips or shrinks what its own CPU back end cannot do.
     helpers.is_cpu = lambda: False
 
@@ -49,7 +54,6 @@ def stand_in_for_internals(checkout):
 def pytest_addoption(parser):
     parser.addoption("--device", default="cuda")
     parser.addoption("--sample", type=int, help="run only this many cases, always the same ones")
-    parser.addoption("--outcomes", help="a file to write each case's outcome to")
 
 
 def pytest_configure(config):
@@ -57,14 +61,27 @@ def pytest_configure(config):
     if config.option.device == "cpu":
         eft.runtime.driver.set_active_to_cpu()
     stand_in_for_internals(config.rootpath.parents[3])
-    config.pluginmanager.register(Count(config))
+    config.pluginmanager.register(Count())
 
 
 def pytest_collection_modifyitems(config, items):
-    excluded = " ".join(EXCLUDED.values()).split()
-    kept = [item for item in items if item.originalname not in excluded]
-    config.hook.pytest_deselected(items=[item for item in items if item.originalname in excluded])
-    items[:] = random.Random(0).sample(kept, config.option.sample) if config.option.sample else kept
+    if config.option.sample:
+        items[:] = random.Random(0).sample(items, config.option.sample)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    report.verdict = "skipped by the test" if report.skipped else report.outcome
+    if report.failed:
+        statement = (
+            str(call.excinfo.traceback.cut(path=item.path)[0].statement) if call.when == "call" else ""
+        )
+        if item.originalname in READS_ONLY_TEXT or READS_TEXT.search(statement):
+            report.verdict = "excluded: Triton's IR or PTX text"
+        elif item.originalname in WANTS_AN_ERROR and "DID NOT RAISE" in str(call.excinfo.value):
+            report.verdict = "excluded: an error for what eft allows"
+    return report
 
 
 @pytest.fixture
@@ -78,27 +95,28 @@ def with_allocator():
 
 
 class Count:
-    def __init__(self, config):
-        self.path = None if hasattr(config, "workerinput") else config.option.outcomes
-        self.file = open(self.path, "w", buffering=1) if self.path else None
-        self.kinds = collections.Counter()
-        self.reasons = {}
+    """Of cases by verdict and test, with the first reason for each."""
+
+    def __init__(self):
+        self.totals, self.kinds, self.reasons = collections.Counter(), collections.Counter(), {}
 
     def pytest_runtest_logreport(self, report):
         if report.when != "call" and report.passed:
             return
-        if self.file:
-            print(report.outcome, report.nodeid, file=self.file)
+        verdict = getattr(report, "verdict", "failed")  # A worker that crashed gave none.
+        self.totals[verdict] += 1
         if not report.passed:
-            kind = report.outcome, report.nodeid.partition("[")[0]
+            kind = verdict, report.nodeid.partition("[")[0].rpartition(":")[2]
             crash = getattr(report.longrepr, "reprcrash", None)
-            reason = crash.message if crash else report.longrepr[2] if report.skipped else report.longreprtext
+            reason = report.longrepr[2] if report.skipped else crash.message if crash else report.longreprtext
             self.kinds[kind] += 1
-            self.reasons.setdefault(kind, f"[{report.nodeid.partition('[')[2]} {' '.join(reason.split())}")
+            self.reasons.setdefault(kind, " ".join(reason.split())[:200])
 
     def pytest_terminal_summary(self, terminalreporter):
         for kind, count in sorted(self.kinds.items()):
-            terminalreporter.write_line(f"{count:5} {' '.join(kind)}{self.reasons[kind][:330]}")
+            terminalreporter.write_line(f"{count:5} {', '.join(kind)}: {self.reasons[kind]}")
+        for verdict, count in sorted(self.totals.items()):
+            terminalreporter.write_line(f"{count:5} in all {verdict}")
 
 
 if __name__ == "__main__":

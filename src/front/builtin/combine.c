@@ -17,7 +17,29 @@ static Values broadcast_all(Front *front, Object *inputs) {
     return values;
 }
 
+/* By `first`, or by anything after or inside it. */
+static bool is_used(const Value *value, const Inst *first) {
+    for (const Inst *inst = first; inst; inst = inst->next) {
+        for (int i = 0; i < inst->operands.count; i++)
+            if (operand(inst, i) == value)
+                return true;
+        for (int i = 0; i < inst->block_count; i++)
+            if (is_used(value, inst->blocks[i]->first))
+                return true;
+    }
+    return false;
+}
+
+/* The helpers that Inductor writes make a tile of a scalar only to ask for its dtype. */
+static void drop_unused_tiles(const Block *block) {
+    FOR_EACH_INST_BACKWARDS (inst, block)
+        if (has_flag(inst, PURE) && inst->results.count == 1 && result(inst)->type.rank &&
+            !is_used(result(inst), inst->next))
+            erase_inst(inst);
+}
+
 static void check_scalar_code(Front *front, const Block *block) {
+    drop_unused_tiles(block);
     FOR_EACH_INST (inst, block) {
         for (int i = 0; i < inst->block_count && inst->op == OP_IF; i++)
             check_scalar_code(front, inst->blocks[i]);
