@@ -25,6 +25,8 @@ struct PreludeFile {
     X(elementary,       "tl.math")            \
     X(libdevice,        "libdevice")          \
     X(conversions,      "libdevice")          \
+    X(rounding,         "libdevice")          \
+    X(bessel,           "libdevice")          \
     X(special,          "libdevice")          \
     X(numerics,         "numerics")           \
     X(descriptor,       "descriptor")         \
@@ -134,6 +136,18 @@ static Object *load_from_file(Front *front, const PreludeFile *file, const char 
     return evaluate_constant(front, &callable, callable.definition->body->b);
 }
 
+/* A function whose name ends in _r stands for four, and is given the letter that follows. */
+static const char roundings[] = "nzdu";
+
+static Object *load_rounded(Front *front, const PreludeFile *file, const char *name) {
+    size_t length = strlen(name);
+    if (length < 3 || strncmp(name + length - 3, "_r", 2) != 0 || !strchr(roundings, name[length - 1]))
+        return NULL;
+    Object *parts[] = {load_from_file(front, file, copy_text(front->compiler, name, length - 1)),
+                       make_text(front, OBJECT_STRING, name + length - 1)};
+    return parts[0] ? with_items(front, (struct Object){OBJECT_METHOD}, 2, parts) : NULL;
+}
+
 static Object *load_from_shelf(Front *front, const char *shelf, const char *name, const char *path) {
     for (int i = 0; i < COUNT_OF(tables); i++)
         for (const Builtin *row = tables[i]; row->name; row++)
@@ -147,7 +161,8 @@ static Object *load_from_shelf(Front *front, const char *shelf, const char *name
             return make_type(front, scalar_type(dtype));
     Object *found = NULL;
     for (int i = 0; i < COUNT_OF(files) && !found; i++)
-        found = strcmp(files[i].shelf, shelf) ? NULL : load_from_file(front, &files[i], name);
+        if (!strcmp(files[i].shelf, shelf) && !(found = load_from_file(front, &files[i], name)))
+            found = load_rounded(front, &files[i], name);
     return found;
 }
 
@@ -193,9 +208,13 @@ Object *find_prelude_global(Front *front, const PreludeFile *file, const char *n
 typedef void Visitor(const char *name, void *context);
 
 static void visit_member(const char *prefix, const char *name, size_t length, Visitor *visit, void *context) {
-    char path[MAX_NAME];
-    snprintf(path, sizeof path, "%s%s%.*s", prefix, *prefix ? "." : "", (int)length, name);
-    visit(path, context);
+    bool is_family = length > 2 && !strncmp(name + length - 2, "_r", 2);
+    for (size_t i = 0; i < (is_family ? strlen(roundings) : 1); i++) {
+        char path[MAX_NAME];
+        snprintf(path, sizeof path, "%s%s%.*s%.*s", prefix, *prefix ? "." : "", (int)length, name, is_family,
+                 &roundings[i]);
+        visit(path, context);
+    }
 }
 
 /* The prelude's helpers start with an underscore, as do the few private names of Triton's that it offers. */

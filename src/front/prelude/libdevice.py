@@ -3,7 +3,6 @@
 import math
 
 import ir
-import libdevice
 import numerics
 import tl
 
@@ -359,36 +358,5 @@ def logb(x):
 # Arithmetic with a stated rounding. As fused operations, these cannot be merged with their neighbours.
 
 
-def add_rn(x, y):
-    x, y = numerics.reals(x, y, "add_rn")
-    return numerics.fma(x, 1, y)
-
-
-def sub_rn(x, y):
-    x, y = numerics.reals(x, y, "sub_rn")
-    return numerics.fma(y, -1, x)
-
-
-def mul_rn(x, y):
-    x, y = numerics.reals(x, y, "mul_rn")
-    return numerics.fma(x, y, copysign(numerics.like(0, x.dtype), -1))
-
-
-def fma_rn(x, y, z):
-    return tl.fma(x, y, z)
-
-
-def rcp_rn(x):
-    return numerics.divide(1, numerics.real(x, "rcp_rn"))
-
-
 def rsqrt_rn(x):
     return numerics.divide(1, tl.sqrt_rn(_single(x, "rsqrt_rn").to(tl.float64))).to(tl.float32)
-
-
-def mul_rz(x, y):
-    return libdevice.double2float_rz(_single(x, "mul_rz").to(tl.float64) * _single(y, "mul_rz"))
-
-
-def div_rz(x, y):
-    return libdevice.double2float_rz(_single(x, "div_rz").to(tl.float64) / _single(y, "div_rz"))
