@@ -1,6 +1,9 @@
 """The chunked scans against their recurrence, taken a token at a time in float64."""
 
 import math
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -324,6 +327,18 @@ def test_older_gpus(where, monkeypatch, target, dtype, head_size):
         pytest.skip("this GPU is older still")
     monkeypatch.setenv("EFT_TARGET", target)
     check(problem(where, dtype, 1, 70, 4, head_size, 64, extras="D dt_bias z"))
+
+
+def test_hopper(gpu):
+    """Its products and loads are its own, and a process can simulate only one machine."""
+    if not gpu.is_simulated or "GPUSIM_DEVICES" in os.environ:
+        pytest.skip("the other tests run on the GPU that was asked for")
+    chosen = "gpu and (usual_shape or wider_than or odd_sizes or packed or sm_86)"
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", chosen]
+    done = subprocess.run(
+        command, env={**os.environ, "GPUSIM_DEVICES": "sm_90"}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout
 
 
 def test_new_lengths_and_batch_sizes_compile_next_to_nothing(best, monkeypatch, tmp_path):
