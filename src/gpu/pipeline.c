@@ -372,9 +372,14 @@ static bool move_loads(Kernel *kernel, Inst *loop, int stages, uint64_t written,
     if (!pipeline.loads.count)
         return false;
     (route == BY_REGISTERS ? rewrite_with_registers : rewrite_with_rings)(&pipeline);
-    refresh_block(kernel->function->body);
-    kernel->facts = find_facts(kernel->function);
-    kernel->uses = count_uses(kernel->function);
+    refresh_block(loop->blocks[0]);
+    for (int i = 0; i < pipeline.loads.count; i++)
+        erase_inst(pipeline.loads.items[i]);
+    /* Only a first load into registers may be moved again, by an outer loop, and so needs facts. */
+    if (route == BY_REGISTERS && loop->parent->owner) {
+        kernel->facts = find_facts(kernel->function);
+        kernel->uses = count_uses(kernel->function);
+    }
     return true;
 }
 

@@ -74,16 +74,27 @@ Value *build_positions(Builder *builder, Type shape, int axis) {
     return build_broadcast(builder, build_reshape(builder, range, line), shape);
 }
 
+enum { PAGE_VALUES = 256 };
+
 void map_value(Function *function, ValueMap *map, const Value *from, Value *to) {
     if (!map)
         return;
-    while (map->count <= from->id)
+    while (map->count <= from->id / PAGE_VALUES)
         PUSH(function->compiler, *map, NULL);
-    map->items[from->id] = to;
+    Value ***page = &map->items[from->id / PAGE_VALUES];
+    if (!*page)
+        *page = NEW_ARRAY(function->compiler, Value *, PAGE_VALUES);
+    (*page)[from->id % PAGE_VALUES] = to;
+}
+
+Value *find_mapped(const ValueMap *map, const Value *value) {
+    int page = value->id / PAGE_VALUES;
+    return map && page < map->count && map->items[page] ? map->items[page][value->id % PAGE_VALUES] : NULL;
 }
 
 Value *mapped(const ValueMap *map, Value *value) {
-    return map && value->id < map->count && map->items[value->id] ? map->items[value->id] : value;
+    Value *other = find_mapped(map, value);
+    return other ? other : value;
 }
 
 static void copy_block(Function *function, const Block *block, Block *copy, ValueMap *map) {

@@ -179,9 +179,11 @@ Value *build_reshape(Builder *builder, Value *value, Type shape);
 /* i32 elements in the shape of `shape`, each its own position along `axis`. */
 Value *build_positions(Builder *builder, Type shape, int axis);
 
-/* Stand-ins for values, by id; starts zeroed. */
-typedef VECTOR(Value *) ValueMap;
+/* Stand-ins for values, in pages by id, so that a small map of a large function is small. Starts zeroed. */
+typedef VECTOR(Value **) ValueMap;
 void map_value(Function *function, ValueMap *map, const Value *from, Value *to);
+/* NULL if it has none. */
+Value *find_mapped(const ValueMap *map, const Value *value);
 /* The stand-in, or the value itself if it has none. */
 Value *mapped(const ValueMap *map, Value *value);
 /* Copies an instruction with its blocks, on mapped operands, and maps its results to the copy's.

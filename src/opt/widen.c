@@ -17,7 +17,7 @@ static bool is_index(const Value *value) {
 }
 
 static Value *known_twin(const Widener *widener, const Value *value) {
-    return value->id < widener->twins.count ? widener->twins.items[value->id] : NULL;
+    return find_mapped(&widener->twins, value);
 }
 
 static Value *set_twin(Widener *widener, const Value *value, Value *twin) {
