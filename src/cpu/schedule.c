@@ -90,7 +90,7 @@ static Drafts put_in_order(const Planner *planner, const Fate *fates, int *entry
 
 /* A buffer lives until its last use, or if it enters a loop from outside, until that loop ends. No step of
  * the body has index 0, which therefore means that none has used the buffer. */
-static void find_lifetimes(const Planner *planner, Drafts drafts, int entry) {
+static void find_lifetimes(Drafts drafts, int entry) {
     for (int index = entry; index < drafts.count; index++) {
         const Draft *draft = drafts.items[index];
         for (int i = 0; i < MAX_OPERANDS; i++) {
@@ -102,11 +102,12 @@ static void find_lifetimes(const Planner *planner, Drafts drafts, int entry) {
         }
         if (!is_jump(&draft->step) || draft->step.target > index)
             continue;
-        for (int i = 0; i < planner->buffers.count; i++) {
-            Buffer *buffer = planner->buffers.items[i];
-            if (buffer->first_step < draft->step.target && buffer->last_step >= draft->step.target)
-                buffer->last_step = index;
-        }
+        for (int inner = draft->step.target; inner < index; inner++)
+            for (int i = 0; i < MAX_OPERANDS; i++) {
+                Buffer *buffer = drafts.items[inner]->buffers[i];
+                if (buffer && buffer->first_step < draft->step.target)
+                    buffer->last_step = index;
+            }
     }
 }
 
@@ -210,7 +211,7 @@ void schedule_steps(Planner *planner, CpuProgram *program) {
         program->cost += cost_of(drafts.items[index]);
     StripRuns runs =
         planner->is_plain ? (StripRuns){0} : find_strip_runs(planner->compiler, drafts, program->entry);
-    find_lifetimes(planner, drafts, program->entry);
+    find_lifetimes(drafts, program->entry);
     for (int i = 0; i < runs.count; i++)
         cut_run(drafts, runs.items[i]);
     program->loan_count = planner->is_plain ? NO_LOAN + 1 : grant_loans(drafts);

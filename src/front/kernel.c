@@ -59,6 +59,7 @@ Function *lower_kernel(Compiler *compiler, const FrontRequest *request) {
     run_function(front, kernel, values, NULL);
     build_inst(&front->builder, OP_YIELD, 0, NULL);
     refresh_block(front->builder.function->body);
+    limit_chains(front->builder.function);
     return front->builder.function;
 }
 

@@ -7,6 +7,7 @@ enum { MAX_ALIGNMENT = 30 };
 typedef struct {
     Facts *facts;
     bool *assumed; /* By value id: the user has promised that it is not negative. */
+    bool *is_met;  /* By value id, for the first result of a loop. */
 } Analysis;
 
 static uint64_t step_of(const Facts *facts, uint32_t bit) {
@@ -277,13 +278,17 @@ static bool record(Analysis *analysis, const Value *value, Facts facts) {
 
 static void analyse_block(Analysis *analysis, const Block *block);
 
-/* Starts from the hope that whatever holds on entry keeps holding, and weakens it until it does. */
+/* Starts from the hope that whatever holds on entry keeps holding, and weakens it until it does. An inner
+ * loop goes on from where it was, or each level of nesting would double the work. */
 static void analyse_control_flow(Analysis *analysis, const Inst *inst) {
     const Facts *facts = analysis->facts;
     if (inst->op == OP_FOR)
         record(analysis, inst->blocks[0]->parameters.items[0],
                either(facts[operand(inst, 0)->id], facts[operand(inst, 2)->id], 0));
-    for (bool first = inst->op != OP_IF, changed = true; changed; first = false) {
+    bool is_new = inst->op != OP_IF && inst->results.count && !analysis->is_met[result(inst)->id];
+    if (is_new)
+        analysis->is_met[result(inst)->id] = true;
+    for (bool first = is_new, changed = true; changed; first = false) {
         for (int i = 0; !first && i < inst->block_count; i++)
             analyse_block(analysis, inst->blocks[i]);
         changed = first;
@@ -328,6 +333,7 @@ static void find_promise(Inst *inst, void *analysis) {
 
 const Facts *find_facts(const Function *function) {
     Analysis analysis = {NEW_ARRAY(function->compiler, Facts, function->value_count),
+                         NEW_ARRAY(function->compiler, bool, function->value_count),
                          NEW_ARRAY(function->compiler, bool, function->value_count)};
     visit_insts(function->body, find_promise, &analysis);
     for (int i = 0; i < function->parameters.count; i++) {

@@ -147,6 +147,9 @@ int add_channel_beside(Function *function, Inst *inst, int index, Type type);
 /* Carries one more value round a `for`. Returns its parameter; the caller adds to the yield. */
 Value *add_carried(Function *function, Inst *loop, Value *initial);
 
+/* Fails if too many tiles depend each on the last (chains.c). */
+void limit_chains(const Function *function);
+
 /* Building (builder.c). Nothing here checks types or folds. */
 
 typedef struct {

@@ -4,6 +4,8 @@
 #include "opt/opt.h"
 #include "opt/reports.h"
 
+enum { DEEPEST = 64 }; /* Past this, a look at each element costs less. */
+
 static Value *number(Builder *builder, int64_t integer) {
     return build_integer(builder, scalar_type(I64), integer);
 }
@@ -92,9 +94,11 @@ Hull find_hull(Hulls *hulls, Value *value) {
         return **known;
     Builder builder = builder_before(hulls->function, ancestor_in(defining_block(value), hulls->user));
     Type type = value->type;
-    Hull hull = !type.is_pointer && type.dtype != I32 && type.dtype != I64 ? unbounded(&builder)
-                : type.rank                                                ? of_tile(hulls, &builder, value)
-                            : of_scalar(hulls, &builder, value);
+    bool is_index = type.is_pointer || type.dtype == I32 || type.dtype == I64;
+    Hull hull = ++hulls->depth > DEEPEST || !is_index ? unbounded(&builder)
+                : type.rank                           ? of_tile(hulls, &builder, value)
+                                                      : of_scalar(hulls, &builder, value);
+    hulls->depth--;
     if (!type.is_pointer) {
         hull.holds = require(&builder, hull.holds, number(&builder, INT32_MIN), hull.low);
         hull.holds = require(&builder, hull.holds, hull.high, number(&builder, INT32_MAX));

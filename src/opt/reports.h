@@ -89,6 +89,7 @@ typedef struct {
     Inst *user; /* What the hull is wanted before. Users must come in program order. */
     ValueMap twins;
     Map known;
+    int depth;
 } Hulls;
 Hull find_hull(Hulls *hulls, Value *value);
 

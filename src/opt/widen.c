@@ -5,9 +5,15 @@
 #include "opt/opt.h"
 
 typedef struct {
+    Inst *inst;
+    int index;
+} Use;
+
+typedef struct {
     Function *function;
     ValueMap twins; /* From an integer to its value without wrapping, as i64. A mask seen maps to itself. */
     bool only_adds; /* Nothing that the kernel does may change. */
+    VECTOR(Use) pending; /* Operands still to be widened. Recursion could overflow the stack. */
 } Widener;
 
 static Value *widen(Widener *widener, Value *value);
@@ -35,9 +41,15 @@ static bool is_comparison(const Inst *inst) {
 }
 
 static void widen_operands(Widener *widener, Inst *inst, int first, int end) {
-    for (int i = first; i < end; i++) {
-        Value *twin = widen(widener, operand(inst, i));
-        inst->operands.items[i] = twin;
+    for (int i = first; i < end; i++)
+        PUSH(widener->function->compiler, widener->pending, ((Use){inst, i}));
+}
+
+static void widen_pending(Widener *widener) {
+    while (widener->pending.count) {
+        Use use = widener->pending.items[--widener->pending.count];
+        Value *twin = widen(widener, operand(use.inst, use.index));
+        use.inst->operands.items[use.index] = twin;
     }
 }
 
@@ -62,10 +74,9 @@ static void widen_channel(Widener *widener, Inst *inst, int index) {
     Channel old = channel_of(inst, index), new = channel_of(inst, added);
     for (int i = 0; i < old.output_count; i++)
         set_twin(widener, old.outputs[i], new.outputs[i]);
-    for (int i = 0; i < 2; i++) {
-        Value *twin = widen(widener, *channel_of(inst, added).inputs[i]);
-        *channel_of(inst, added).inputs[i] = twin;
-    }
+    Inst *sources[] = {inst->op == OP_IF ? inst->blocks[0]->last : inst, inst->blocks[inst->block_count - 1]->last};
+    for (int i = 0; i < COUNT_OF(sources); i++)
+        widen_operands(widener, sources[i], sources[i]->operands.count - 1, sources[i]->operands.count);
 }
 
 /* The index itself becomes 64 bits wide, and its old users see it cut to 32. */
@@ -134,6 +145,7 @@ static void widen_accesses(Inst *inst, void *widener) {
         widen_operands(widener, inst, 1, 2);
     else if (inst->op == OP_LOAD || inst->op == OP_STORE || inst->op == OP_ATOMIC)
         widen_mask(widener, *mask_of(inst));
+    widen_pending(widener);
 }
 
 static bool feeds_address(const Widener *widener, const Value *value) {
@@ -148,6 +160,7 @@ static void widen_guards(Inst *inst, void *widener) {
     if (is_comparison(inst) &&
         (feeds_address(widener, operand(inst, 0)) || feeds_address(widener, operand(inst, 1))))
         widen_mask(widener, result(inst));
+    widen_pending(widener);
 }
 
 void widen_addresses(Function *function) {
@@ -160,6 +173,7 @@ void widen_addresses(Function *function) {
 Value *without_wrapping(Function *function, ValueMap *twins, Value *value) {
     Widener widener = {function, *twins, true};
     Value *twin = widen(&widener, value);
+    widen_pending(&widener);
     *twins = widener.twins;
     return twin;
 }
