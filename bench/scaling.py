@@ -36,7 +36,8 @@ BODIES = {
     "reductions": "total -= tl.max(total, 0)[None, :] + tl.sum(total, 1)[:, None]",
     "dots": "total = tl.dot(total.to(tl.float16).T, tl.load(x + places + i * n), total)",
     "branches": "if n > i:\n    total += tl.sum(total, 0)[None, :]",
-    "loops": "for k in range(n):\n    total = tl.dot(tl.load(x + places + k * n), tl.load(x + places + i * k * n), total)",
+    "loops": "for k in range(n):\n"
+    "    total = tl.dot(tl.load(x + places + k * n), tl.load(x + places + i * k * n), total)",
 }
 
 

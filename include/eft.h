@@ -2,7 +2,7 @@
  *
  * Any thread may call any function, and several may launch one kernel at once. A function that can fail
  * returns a status; eft_last_error then says why. No pointer may be NULL unless its comment says so. The
- * library never prints or exits. docs/c-api.md is the guide. */
+ * library never exits, and prints only for a kernel that prints or is checked. docs/c-api.md is the guide. */
 #ifndef EFT_H
 #define EFT_H
 

@@ -31,6 +31,12 @@ LIMITS = {
         "too large once unrolled",
     ),
     "inlining": (lambda size: f"n = fork(n, {size})", 14, 60, "too large once unrolled"),
+    "chains": (
+        lambda size: f"x = tl.arange(0, 2)\nfor i in tl.static_range({size}): x *= n\nn = tl.sum(x)",
+        8000,
+        8200,
+        "a chain of more than 8192",
+    ),
     "elements": (lambda size: f"n = tl.sum(tl.arange(0, {size}))", 2**20, 2**20 + 1, "more than 1048576"),
     "axes": (lambda size: f"n = tl.sum(tl.full((2,) * {size}, n, n.dtype))", 8, 9, "at most 8 axes"),
     "tuples": (lambda size: f"n = sum((n,) * {size})", 4000, 10**9, "more than 4096 values"),
@@ -50,10 +56,10 @@ def allow_little():
     resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
 
 
-def compile_body(folder, body):
+def compile_body(folder, body, options=("--emit", "ir")):
     lines = [*body.split("\n"), "tl.store(out, n)"]
     (folder / "large.py").write_text(MODULE + "".join(f"    {line}\n" for line in lines))
-    command = [PROGRAM, "compile", "large.py", "kernel", "--signature", "*i32,i32", "--emit", "ir"]
+    command = [PROGRAM, "compile", "large.py", "kernel", "--signature", "*i32,i32", *options]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, preexec_fn=allow_little)
 
 
@@ -64,3 +70,10 @@ def test_limit(tmp_path, limit):
     assert done.returncode == 0, done.stderr[:500]
     done = compile_body(tmp_path, body(refused))
     assert done.returncode == 1 and refusal in done.stderr[:500]
+
+
+def test_nested_loops_reach_ptx_in_little_time(tmp_path):
+    """An analysis that began each inner loop anew would double its work with each level."""
+    loops = "".join(f"{' ' * level}for i in range(n):\n{' ' * level} m += i\n" for level in range(40))
+    done = compile_body(tmp_path, f"m = 0\n{loops}n = m", ("--target", "sm_80"))
+    assert done.returncode == 0 and done.stdout.count("bra.uni") == 80
