@@ -41,11 +41,12 @@ Value *to_condition(Front *front, Object *object) {
     return cast_value(front, build_reshape(&front->builder, value, (Type){0}), scalar_type(I1));
 }
 
+/* Triton drops the values that are left over, and released libraries count on it. */
 static void unpack(Front *front, const Node *targets, Object *value) {
     int count = 0;
     for (const Node *target = targets->a; target; target = target->next)
         count++;
-    if (value->kind != OBJECT_TUPLE || value->count != count)
+    if (value->kind != OBJECT_TUPLE || value->count < count)
         reject(front, NULL, "cannot unpack %s into %d names", describe(front, value), count);
     Object *const *item = value->items;
     for (const Node *target = targets->a; target; target = target->next)

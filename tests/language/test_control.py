@@ -87,6 +87,10 @@ def test_nested_loops_carry_tuples_and_pointers(device):
     check(device, code, 2 * (x[1] + x[2] + 2 * x[3]) + 4, x=x, n=4)
 
 
+def test_unpacking_drops_what_is_left_over(device):
+    check(device, "a, b = n, n + 1, n + 2\na * b", int32(12), n=3)
+
+
 def test_while(device):
     code = """
         steps = 0

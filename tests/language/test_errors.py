@@ -96,7 +96,7 @@ FAULTS = {
     "for j in tl.static_range(10**9):\n    pass\n0": "would unroll more than",
     "while (n := n - 1) > 0:\n    pass\n0": ":= cannot change 'n'",
     "for j in range(4):\n    n: tl.constexpr = 2\n0": "'n' is declared again",
-    "a, b = 1, 2, 3\n0": "cannot unpack",
+    "a, b, c = 1, 2\n0": "cannot unpack",
     "x[:] = 0\n0": "values are immutable",
     "forever(n)": "nested too deeply",
     "inconsistent(n)": "returns int32 on one path and fp32 on another",
