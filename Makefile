@@ -93,6 +93,7 @@ build/compile_commands.json: Makefile .venv/pyvenv.cfg
 .venv/test-packages: tests/requirements.txt .venv/pyvenv.cfg
 	$(PIP) -r $<
 	MAMBA_FORCE_BUILD=TRUE MAMBA_SKIP_CUDA_BUILD=TRUE $(PIP) --no-deps --no-build-isolation mamba-ssm==2.3.2.post1
+	$(PIP) --no-deps liger-kernel==0.8.7 fla-core==0.6.2
 	touch $@
 
 .venv/assemblers/installed: .venv/pyvenv.cfg

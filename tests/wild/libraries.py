@@ -280,8 +280,10 @@ def largest_error(name, size, device):
     return torch.stack([(a.float() - e).norm() / e.norm() for a, e in zip(actual, expected)]).max().item()
 
 
-# The operators round to bf16 at several steps, each of which costs up to 0.004.
+# The operators round to bf16 at several steps, each of which costs up to 0.004. The gradient of Mamba3's
+# angles is a running sum of such terms that nearly cancel; its own tests note errors of 20% there.
 TOLERANCE = 0.02
+LOOSER = {"mamba3_siso": 0.05}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
@@ -289,8 +291,9 @@ if __name__ == "__main__":
     parser.add_argument("--size", default="small", choices=SIZES)
     parser.add_argument("names", nargs="*", default=list(CASES))
     options = parser.parse_args()
-    errors = []
+    verdicts = []
     for name in options.names:
-        errors.append(largest_error(name, options.size, options.device))
-        print(f"{name:28}{errors[-1]:.4f}  {'ok' if errors[-1] < TOLERANCE else 'WRONG'}", flush=True)
-    sys.exit(not all(error < TOLERANCE for error in errors))
+        error = largest_error(name, options.size, options.device)
+        verdicts.append("ok" if error < LOOSER.get(name, TOLERANCE) else "WRONG")
+        print(f"{name:28}{error:.4f}  {verdicts[-1]}", flush=True)
+    sys.exit("WRONG" in verdicts)
