@@ -51,8 +51,8 @@ def holding(lock, mode):
     fcntl.flock(lock, fcntl.LOCK_UN)
 
 
-def compile_launches(triton, step, lock):
-    """Notes the launches of a step without making them, then builds their kernels side by side."""
+def compile_ahead(triton, step, lock):
+    """Notes the launches of a step without making them, then has Triton build their kernels side by side."""
     run, launches = triton.JITFunction.run, []
 
     def note(*args, **kwargs):
@@ -61,12 +61,21 @@ def compile_launches(triton, step, lock):
     with holding(lock, fcntl.LOCK_SH), mock.patch.object(triton.JITFunction, "run", note):
         step()
     with ThreadPoolExecutor(6) as pool:
-        if hasattr(triton, "AsyncCompileMode"):
-            with triton.AsyncCompileMode(pool):
-                for launch in launches:
-                    launch()
-        kernels = {kernel.name: kernel for kernel in [launch() for launch in launches]}
-        list(pool.map(lambda kernel: kernel._init_handles(), kernels.values()))
+        with triton.AsyncCompileMode(pool):
+            for launch in launches:
+                launch()
+        list(pool.map(lambda kernel: kernel._init_handles(), {launch() for launch in launches}))
+
+
+def find_kernels(triton, step, lock):
+    run, kernels = triton.JITFunction.run, {}
+
+    def note(*args, **kwargs):
+        kernel = kernels[args[0].fn.__name__] = run(*args, **kwargs)
+        return kernel
+
+    with holding(lock, fcntl.LOCK_SH), mock.patch.object(triton.JITFunction, "run", note):
+        step()
     return kernels
 
 
@@ -84,7 +93,9 @@ def time_case(triton, name, lock):
     def step():
         libraries.forward_and_backward(operator, inputs)
 
-    kernels = compile_launches(triton, step, lock)
+    if hasattr(triton, "AsyncCompileMode"):
+        compile_ahead(triton, step, lock)
+    kernels = find_kernels(triton, step, lock)
     with holding(lock, fcntl.LOCK_EX):
         step()
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
