@@ -5,6 +5,9 @@
  * rests on a promise that could be wrong. */
 #include "cpu/access.h"
 
+/* A row that is shorter, and unlike the others, is moved sooner than its pattern is found. */
+enum { FEWEST_LANES = 8 };
+
 typedef struct {
     const Step *step;
     Worker *worker;
@@ -149,7 +152,7 @@ __attribute__((noinline)) static Fault move_tile(const Step *restrict step, Work
     Pattern pattern = {0};
     for (int index = 0, done; index < rows->extent; index += done) {
         Row row = row_at(step, worker, places, index);
-        if (step->axes[0].extent > 1 && (index == 0 || !are_rows_alike))
+        if (are_rows_alike ? index == 0 && step->axes[0].extent > 1 : step->axes[0].extent >= FEWEST_LANES)
             pattern = find_pattern(&row);
         done = 1;
         if (!row.is_live || (pattern.is_regular && pattern.first == pattern.end))

@@ -24,6 +24,27 @@ static View join_parts(Planner *planner, Op op, View a, View b) {
     return !a.buffer ? b : !b.buffer ? a : emit_binary(planner, op, a, b);
 }
 
+/* Does to a part what a broadcast, permutation or reshape did to the whole. False if that needs a copy. */
+static bool apply_view(const Inst *inst, View *part) {
+    if (inst->op == OP_BROADCAST)
+        *part = broadcast_view(*part, result(inst)->type);
+    else if (inst->op == OP_PERMUTE)
+        *part = permute_view(*part, inst->attributes.axes);
+    else
+        return inst->op == OP_RESHAPE && try_reshape(part, result(inst)->type);
+    return true;
+}
+
+/* The parts of a view, given those of its source. A transposition exchanges them. */
+static Parts view_parts(const Inst *inst, Parts source, View whole) {
+    View a = source.per_row, b = source.per_lane;
+    if (!a.buffer || !b.buffer || !apply_view(inst, &a) || !apply_view(inst, &b))
+        return (Parts){.per_lane = whole};
+    return !varies_along_row(a)   ? (Parts){a, b}
+           : !varies_along_row(b) ? (Parts){b, a}
+                                  : (Parts){.per_lane = whole};
+}
+
 /* Sorts the terms that `op`, which is associative and commutes, has put together. */
 static Parts split_terms(Planner *planner, Op op, const Value *value, int depth) {
     View view = view_of(planner, value);
@@ -33,6 +54,8 @@ static Parts split_terms(Planner *planner, Op op, const Value *value, int depth)
         return (Parts){.per_lane = view};
     if (is_op(value, OP_HINT))
         return split_terms(planner, op, operand(value->inst, 0), depth);
+    if (value->inst && has_flag(value->inst, VIEW))
+        return view_parts(value->inst, split_terms(planner, op, operand(value->inst, 0), depth), view);
     if (!is_op(value, op) || depth == DEEPEST_TERM)
         return (Parts){.per_lane = view};
     Parts a = split_terms(planner, op, operand(value->inst, 0), depth + 1);

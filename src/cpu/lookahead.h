@@ -8,7 +8,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { CACHE_LINE = 64, LOOKAHEAD_AREAS = 8, LINES_PER_TURN = 8 };
+enum { CACHE_LINE = 64, LOOKAHEAD_AREAS = 16, LINES_PER_TURN = 8 };
 
 /* Rows of bytes. */
 typedef struct {

@@ -14,7 +14,7 @@ static bool is_channel_last(const eft_tensor *x) {
 
 /* A span is as long as leaves every processor several programs. */
 static Tile choose_tile(const Plan *plan, const eft_tensor *x) {
-    Tile tile = is_channel_last(x) ? (Tile){32, 128} : (Tile){256, 16};
+    Tile tile = is_channel_last(x) ? (Tile){16, 256} : (Tile){256, 16};
     if (is_gpu(plan->device))
         tile = is_channel_last(x) ? (Tile){8, 128} : (Tile){256, 4};
     int64_t tiles = x->shape[0] * divide_up(x->shape[1], tile.channels) * divide_up(x->shape[2], tile.steps);

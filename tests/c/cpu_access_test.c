@@ -50,12 +50,18 @@ static const char *const spellings[] = {
     "%a = offset %bases, %columns : @\n %b = offset %a, %rows : @\n %at = offset %b, %shifts : @",
     "%a = cast %rows : i64$\n %b = cast %columns : i64$\n %c = add %b, %a : i64$\n"
     "%d = offset %bases, %shifts : @\n %at = offset %d, %c : @",
+    /* Summed the other way round, where ^ is the shape transposed. */
+    "%a = permute %rows axes=[1,0] : i32^\n %b = permute %columns axes=[1,0] : i32^\n %c = add %a, %b : "
+    "i32^\n"
+    "%d = permute %c axes=[1,0] : i32$\n %e = add %d, %shifts : i32$\n %at = offset %bases, %e : @",
 };
 
 static const char *spell(Test *test, const char *text, Type tile) {
-    const char *type = type_text(test->compiler, tile), *mark = strpbrk(text, "$@");
+    const char *type = type_text(test->compiler, tile), *mark = strpbrk(text, "$@^");
     if (!mark)
         return text;
+    if (*mark == '^')
+        type = format(test->compiler, "[%d,%d]", tile.shape[1], tile.shape[0]);
     return format(test->compiler, "%.*s%s%s%s", (int)(mark - text), text, *mark == '@' ? "*" : "",
                   *mark == '@' ? type : strchr(type, '['), spell(test, mark + 1, tile));
 }
