@@ -50,11 +50,11 @@ static Parts split_terms(Planner *planner, Op op, const Value *value, int depth)
     View view = view_of(planner, value);
     if (!varies_along_row(view))
         return (Parts){.per_row = view};
-    if (planner->is_plain)
+    if (planner->is_plain || !value->inst)
         return (Parts){.per_lane = view};
     if (is_op(value, OP_HINT))
         return split_terms(planner, op, operand(value->inst, 0), depth);
-    if (value->inst && has_flag(value->inst, VIEW))
+    if (has_flag(value->inst, VIEW))
         return view_parts(value->inst, split_terms(planner, op, operand(value->inst, 0), depth), view);
     if (!is_op(value, op) || depth == DEEPEST_TERM)
         return (Parts){.per_lane = view};
