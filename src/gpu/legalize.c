@@ -2,6 +2,11 @@
 #include "gpu/kernel.h"
 #include "opt/opt.h"
 
+#include <math.h>
+
+/* Along a shorter K, moving two copies of each operand costs more than plain multiply-adds do. */
+enum { SHORTEST_SPLIT_DOT = 32 };
+
 /* Where the new axis lands in registers the condition is constant, and no instruction is left. */
 static Value *join_by_select(Builder *builder, const Inst *join) {
     Type type = result(join)->type, half = type;
@@ -39,10 +44,38 @@ static Value *dot_in_pieces(Builder *builder, const Inst *dot, Value *a, Value *
     return c;
 }
 
+static Value *tf32_part(Builder *builder, Value *x) {
+    Type words = with_dtype(x->type, U32);
+    Value *kept = build_constant(builder, words, 0xFFFFE000);
+    return BUILD(builder, OP_BITCAST, x->type,
+                 build_binary(builder, OP_AND, BUILD(builder, OP_BITCAST, words, x), kept));
+}
+
+static Value *tf32_dot(Builder *builder, Value *a, Value *b, Value *c) {
+    Value *sum = BUILD(builder, OP_DOT, c->type, a, b, c);
+    sum->inst->attributes.mode = PRECISION_TF32;
+    return sum;
+}
+
+/* Each operand is a tf32 and a remainder, and the product of the remainders is too small to matter. An
+ * infinity has no remainder, so it is left to the main product alone. */
+static Value *dot_in_three(Builder *builder, Value *a, Value *b, Value *c) {
+    Value *high[] = {tf32_part(builder, a), tf32_part(builder, b)}, *zero = build_float(builder, c->type, 0);
+    Value *rest = tf32_dot(builder, build_binary(builder, OP_SUB, a, high[0]), high[1], zero);
+    rest = tf32_dot(builder, high[0], build_binary(builder, OP_SUB, b, high[1]), rest);
+    Value *is_finite = build_binary(builder, OP_LT, BUILD(builder, OP_ABS, c->type, rest),
+                                    build_float(builder, c->type, INFINITY));
+    rest = BUILD(builder, OP_SELECT, c->type, is_finite, rest, zero);
+    return build_binary(builder, OP_ADD, c, tf32_dot(builder, high[0], high[1], rest));
+}
+
 /* fp16 holds both fp8 types exactly, and narrow accumulators are summed in fp32. */
 static Value *legal_dot(const Kernel *kernel, Builder *builder, const Inst *dot) {
     Value *a = operand(dot, 0), *b = operand(dot, 1), *c = operand(dot, 2);
     Dtype output = c->type.dtype;
+    if (dot->attributes.mode == PRECISION_TF32X3 && has_feature(kernel->target, FEATURE_MMA) &&
+        a->type.shape[a->type.rank - 1] >= SHORTEST_SPLIT_DOT && !kernel->thrift)
+        return dot_in_three(builder, a, b, c);
     if (is_fp8(a->type.dtype) && plan_dot(kernel, dot).engine != ENGINE_WARPGROUP) {
         a = build_cast(builder, a, F16);
         b = build_cast(builder, b, F16);

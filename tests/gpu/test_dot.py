@@ -69,7 +69,15 @@ def test_small_tiles(memory, format, shape):
     check_dot(memory, format, shape)
 
 
-@parametrize("format", COMMON)
+def test_tf32x3_keeps_infinities_and_nans(memory):
+    a, b = memory.random((32, 32), tl.float32), abs(memory.random((32, 32), tl.float32))
+    a[0, 0], a[1, 1], a[2, 2] = np.inf, -np.inf, np.nan
+    out = memory.put(np.zeros((32, 32)), tl.float32)
+    dot[(1,)](memory.put(a, tl.float32), memory.put(b, tl.float32), out, 32, 32, 32, "tf32x3", "n", "n")
+    np.testing.assert_allclose(memory.get(out), a.astype(np.float64) @ b, atol=1e-4)
+
+
+@parametrize("format", [*COMMON, "tf32x3"])
 @parametrize(
     "shape, warps",
     [((128, 128, 32), 4), ((128, 256, 32), 8), ((256, 16, 32), 4), ((8, 128, 64), 4), ((16, 32, 256), 2)],
