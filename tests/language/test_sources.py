@@ -126,3 +126,15 @@ def test_meta_parameters_of_triton_1(device):
         assert device.get(out).tolist() == [factor * i + 2 for i in range(10)]
     with pytest.raises(eft.CompilationError, match="no meta-parameter 'FACTOR'"):
         kernel[(1,)](out, 10)
+
+
+def test_heuristics_of_triton_1():
+    text = """
+        @eft.heuristics({"BLOCK": lambda *args, **meta: args[1] * meta["TIMES"]})
+        @eft.jit
+        def fill(out, n, **meta):
+            tl.store(out + tl.arange(0, meta["BLOCK"]), n)
+    """
+    out = np.zeros(8, np.int32)
+    eft.jit(text)[(1,)](out, 3, TIMES=2)
+    assert out.tolist() == [3] * 6 + [0] * 2

@@ -14,7 +14,7 @@ from .. import _core
 from . import arrays
 from .contest import Contest
 from .errors import OutOfResources
-from .jit import JITFunction, KernelInterface, MockTensor
+from .jit import JITFunction, KernelInterface, MockTensor, _MetaFunction
 
 __all__ = ["Autotuner", "Config", "Heuristics", "JITFunction", "OutOfResources", "autotune", "heuristics"]
 
@@ -219,6 +219,17 @@ class Heuristics(_core.HeuristicsStage, KernelInterface[Any]):
 
     def __init__(self, fn: Any, arg_names: Sequence[str], values: Mapping[str, Hook]) -> None:
         self.fn, self.arg_names, self.values = fn, arg_names, values
+        while not isinstance(fn, JITFunction) and hasattr(fn, "fn"):
+            fn = fn.fn
+        if isinstance(fn, _MetaFunction):
+            self.values = {name: _taking_a_dict(rule, arg_names) for name, rule in values.items()}
+
+
+def _taking_a_dict(rule: Hook, arg_names: Sequence[str]) -> Hook:
+    """In Triton 1.0 a heuristic was `lambda *args, **meta`."""
+    if not inspect.getfullargspec(rule).varkw:
+        return rule
+    return lambda given: rule(*(given[name] for name in arg_names if name in given), **given)
 
 
 def heuristics(values: Mapping[str, Hook]) -> Callable[[Any], Heuristics]:
