@@ -136,6 +136,14 @@ def test_a_programs_own_benchmark_decides():
     assert kernel.best_config.kwargs["BLOCK"] == 32 and x.tolist() == [1] * 8
 
 
+def test_the_winner_of_a_tuners_own_benchmark_is_recalled_on_request():
+    times = iter([3.0, 2.0, 1.0, 1.0, 2.0, 3.0])
+    for cache_results, winner in ((True, 2), (True, 2), (False, 0)):
+        kernel = tuned(increment, do_bench=lambda call, quantiles: next(times), cache_results=cache_results)
+        kernel[blocks](np.zeros(11), 11)
+        assert kernel.best_config == configs()[winner]
+
+
 @pytest.mark.parametrize("mode", ["full", "off"])
 def test_configs_that_cannot_run_are_skipped(device, monkeypatch, mode):
     @eft.jit

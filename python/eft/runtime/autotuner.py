@@ -195,7 +195,7 @@ def autotune(
     do_bench: Hook | None = None,
     cache_results: bool = False,
 ) -> Callable[[Any], Autotuner]:
-    """Puts an `Autotuner` on a jit function. Winners are kept on disk whatever `cache_results` says."""
+    """Puts an `Autotuner` on a jit function. `cache_results` matters only beside a `do_bench`."""
     tuner = functools.partial(
         Autotuner,
         configs=configs,

@@ -66,7 +66,8 @@ class Contest:
 
         kernels = tuple(map(self._lower, indexes))
         contest = self._describe(mode, kernels)
-        winner = -1 if self.tuner._do_bench else _core.recall_winner(contest)
+        may_recall = self.tuner.cache_results or not self.tuner._do_bench
+        winner = _core.recall_winner(contest) if may_recall else -1
         if 0 <= winner < len(kernels) and self._loads(winner):
             return self.configs[winner]
         if self.kwargs["warmup"] or _core.is_capturing(device, stream):

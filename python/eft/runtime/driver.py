@@ -5,6 +5,7 @@ It is CUDA if there is a GPU, else the CPU. Launches do not consult it: their te
 
 from __future__ import annotations
 
+import functools
 import sys
 from dataclasses import dataclass
 from typing import Any
@@ -51,9 +52,10 @@ class Driver:
         return getattr(torch, self.get_current_target().backend)
 
     def get_benchmarker(self) -> Any:
+        """Libraries wrap this to give to `autotune`, where it has only to rank configs."""
         from ..testing import do_bench
 
-        return do_bench
+        return functools.partial(do_bench, warmup=2, rep=8)
 
 
 class CpuDriver(Driver):
