@@ -12,11 +12,12 @@ static bool is_channel_last(const eft_tensor *x) {
     return x->strides[1] == 1;
 }
 
-/* A span is as long as leaves every processor several programs. */
-static Tile choose_tile(const Plan *plan, const eft_tensor *x) {
+/* `gpu_steps` is as many as a GPU's registers hold for this kernel. A span is as long as leaves every
+ * processor several programs. */
+static Tile choose_tile(const Plan *plan, const eft_tensor *x, int gpu_steps) {
     Tile tile = is_channel_last(x) ? (Tile){16, 256} : (Tile){256, 16};
     if (is_gpu(plan->device))
-        tile = is_channel_last(x) ? (Tile){8, 128} : (Tile){256, 4};
+        tile = is_channel_last(x) ? (Tile){gpu_steps, 128} : (Tile){256, 4};
     int64_t tiles = x->shape[0] * divide_up(x->shape[1], tile.channels) * divide_up(x->shape[2], tile.steps);
     tile.span = tile.steps * block_for(tiles / 32 / count_processors(plan), 1, MAX_SPAN_TILES);
     return tile;
@@ -64,7 +65,7 @@ static const Field forward_fields[] = {INPUT_FIELDS, TWIN_FIELD(y, x, WRITTEN), 
 static eft_status plan_forward(Plan *plan, const void *arguments) {
     const Arguments *a = arguments;
     TRY(check_window(&a->weight, a->lookahead, &a->initial_states));
-    Tile tile = choose_tile(plan, &a->x);
+    Tile tile = choose_tile(plan, &a->x, a->weight.shape[1] <= 4 ? 32 : 16);
     Launch launch = cover("conv.conv_forward", &a->x, tile);
     LAUNCH(plan, launch, TENSOR(a->x), TENSOR(a->weight), TENSOR(a->bias), TENSOR(a->seq_idx),
            TENSOR(a->initial_states), TENSOR(a->y), SIZE(a->x.shape[1]), NUMBER(a->x.shape[2]),
@@ -91,7 +92,7 @@ static void add_input_gradient(Plan *plan, const Arguments *a, eft_tensor dsums,
                                int64_t first) {
     if (!is_present(&target))
         return;
-    Tile tile = choose_tile(plan, &a->x);
+    Tile tile = choose_tile(plan, &a->x, 16);
     Launch launch = cover("conv.conv_input_gradient", &target, tile);
     LAUNCH(plan, launch, TENSOR(dsums), TENSOR(a->weight), TENSOR(a->seq_idx), TENSOR(target),
            CONSTANT(first), NUMBER(target.shape[2]), SIZE(a->x.shape[1]), NUMBER(a->x.shape[2]),
@@ -104,7 +105,7 @@ static eft_status plan_backward(Plan *plan, const void *arguments) {
     int64_t batch = a->x.shape[0], channels = a->x.shape[1], length = a->x.shape[2],
             width = a->weight.shape[1];
     int64_t behind = width - 1 - a->lookahead;
-    Tile tile = choose_tile(plan, &a->x);
+    Tile tile = choose_tile(plan, &a->x, 8);
     Launch launch = cover("conv.conv_filter_gradient", &a->x, tile);
 
     eft_tensor dsums = a->dy; /* The gradient before the activation. */
