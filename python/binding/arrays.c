@@ -73,13 +73,11 @@ static bool read_dtype(PyObject *foreign, Dtype *dtype) {
     return number;
 }
 
-/* A GPU checks no bounds, so there only the size matters. */
 static bool read_storage(PyObject *tensor, Array *array) {
     PyObject *storage = PyObject_CallMethodNoArgs(tensor, names.untyped_storage);
     uint64_t start = 0, size = 0;
     bool is_read = storage && take_number(PyObject_CallMethodNoArgs(storage, names.nbytes), &size) &&
-                   (array->device != CPU_INDEX ||
-                    take_number(PyObject_CallMethodNoArgs(storage, names.data_ptr), &start));
+                   take_number(PyObject_CallMethodNoArgs(storage, names.data_ptr), &start);
     Py_XDECREF(storage);
     array->argument.storage_start = start, array->argument.storage_end = start + size;
     return is_read;
