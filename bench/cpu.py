@@ -1,24 +1,25 @@
 """Times eft on the CPU beside torch, transformers and Triton's interpreter, in fp32. See docs/cpu.md.
 
-Each figure comes from a process of its own, so that thread pools do not compete and peak memory is its own.
-A result is timed only if it agrees with float64.
+Each side has a process of its own, so that thread pools stay apart and peak memory is its own. The sides take
+turns, and a figure is the quickest call, since other work on the machine can only add to a time. A result is
+timed only if it agrees with float64.
 """
 
 from __future__ import annotations
 
 import argparse
 import importlib
+import math
 import multiprocessing
 import os
 import platform
 import re
 import resource
-import statistics
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 import problems
@@ -29,6 +30,8 @@ from checking import Trial
 from problems import Problem, Setting
 from torch import Tensor
 
+TURN_SECONDS = 0.05
+
 
 @dataclass(frozen=True)
 class Row:
@@ -38,12 +41,6 @@ class Row:
     small_sizes: tuple[int, ...]
     peer: str = "torch"  # Or "interpreter".
     passes: str = "forward"
-
-
-@dataclass(frozen=True)
-class Figure:
-    seconds: float
-    mebibytes: float  # That a call adds to the resident memory, at its peak.
 
 
 def layer_norm(setting: Setting, rows: int, width: int) -> Problem:
@@ -122,24 +119,24 @@ def lap(call: Callable[[], object], options: argparse.Namespace) -> float:
 
 
 def check(trial: Trial, found: object) -> None:
-    trial.call, threads = lambda: found, torch.get_num_threads()
-    torch.set_num_threads(len(os.sched_getaffinity(0)))
+    trial.call = lambda: found
     error = trial.error()
-    torch.set_num_threads(threads)
     if error > trial.problem.tolerance:
         raise ArithmeticError(f"the relative error is {error:.2g}, above {trial.problem.tolerance:g}")
 
 
-def measure(row: Row, peer: str, threads: int, options: argparse.Namespace) -> Figure:
+def serve(pipe: Connection, row: Row, peer: str, threads: int, options: argparse.Namespace) -> None:
+    """Sends the peak MiB of the first call, then the quickest call of each turn that it is given."""
     os.environ["EFT_NUM_THREADS"] = str(threads)
     torch.set_num_threads(threads)
     torch.manual_seed(0)
+    setting = Setting(peer, "cpu", options.tutorials)
     if peer == "eft":
         importlib.import_module("eft").install()
-    elif peer == "interpreter":
+    elif (
+        peer == "interpreter"
+    ):  # It takes seconds, so only its first call is timed, once its imports are done.
         os.environ["TRITON_INTERPRET"] = "1"
-    setting = Setting(peer, "cpu", options.tutorials)
-    if peer == "interpreter":  # Its first call is the one that is timed, so its imports are done here.
         Trial(row.problem(setting, *row.small_sizes), row.passes).call()
     problem = row.problem(setting, *(row.small_sizes if options.small else row.sizes))
 
@@ -149,20 +146,39 @@ def measure(row: Row, peer: str, threads: int, options: argparse.Namespace) -> F
     first = lap(lambda: found.append(call()), options)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024 - before
     check(trial, found.pop())
-    if peer == "interpreter":
-        return Figure(first, peak)
-    warming = first
-    while warming < options.seconds:  # Until the threads have settled on their cores.
-        warming += lap(call, options)
-    laps = [lap(call, options) for _ in range(3)]
-    while sum(laps) < options.seconds:
-        laps.append(lap(call, options))
-    return Figure(statistics.median(laps), peak)
+    pipe.send(peak)
+    while seconds := pipe.recv():
+        laps = [first if peer == "interpreter" else lap(call, options)]
+        while peer != "interpreter" and sum(laps) < seconds:
+            laps.append(lap(call, options))
+        time.sleep(0.02)  # Until its threads have stopped spinning.
+        pipe.send(min(laps))
 
 
-def measure_apart(row: Row, peer: str, threads: int, options: argparse.Namespace) -> Figure:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
-        return process.submit(measure, row, peer, threads, options).result()
+class Side:
+    def __init__(self, row: Row, peer: str, threads: int, options: argparse.Namespace) -> None:
+        self.pipe, far_end = multiprocessing.Pipe()
+        arguments = far_end, row, peer, threads, options
+        self.process = multiprocessing.get_context("fork").Process(target=serve, args=arguments)
+        self.process.start()
+        far_end.close()
+        self.seconds = self.mebibytes = math.inf
+
+    def take_turn(self, seconds: float) -> None:
+        self.pipe.send(seconds)
+        self.seconds = min(self.seconds, self.pipe.recv())
+
+
+def measure(sides: list[Side], options: argparse.Namespace) -> None:
+    try:
+        for side in sides:
+            side.mebibytes = side.pipe.recv()
+        for side in sides * options.turns:
+            side.take_turn(TURN_SECONDS)
+    finally:
+        for side in sides:
+            side.process.kill()
+            side.process.join()
 
 
 def processor() -> str:
@@ -172,11 +188,11 @@ def processor() -> str:
 
 def report(row: Row, options: argparse.Namespace) -> None:
     """A line for each count of threads. The interpreter has only one, so eft is held to that."""
-    alone = None
-    for threads in [1] if row.peer == "interpreter" else options.threads:
-        ours, theirs = (measure_apart(row, peer, threads, options) for peer in ("eft", row.peer))
-        alone = ours if threads == 1 else alone
-        scaling = f"{alone.seconds / ours.seconds:.2f}x" if alone else ""
+    counts = [1] if row.peer == "interpreter" else options.threads
+    pairs = {threads: [Side(row, peer, threads, options) for peer in ("eft", row.peer)] for threads in counts}
+    measure([side for pair in pairs.values() for side in pair], options)
+    for threads, (ours, theirs) in pairs.items():
+        scaling = f"{pairs[1][0].seconds / ours.seconds:.2f}x" if 1 in pairs else ""
         print(
             f"{row.name:20}{threads:7}{1e3 * ours.seconds:10.2f}{1e3 * theirs.seconds:10.2f}"
             f"{theirs.seconds / ours.seconds:8.2f}x{scaling:>9}{ours.mebibytes:9.0f}{theirs.mebibytes:9.0f}",
@@ -188,7 +204,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=[".*"], help="patterns for the whole names of rows")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--seconds", type=float, default=0.5, help="the least time spent on each figure")
+    parser.add_argument("--turns", type=int, default=10, help="for each side")
     parser.add_argument("--tutorials", type=Path, help="takes add, softmax and layer norm from this folder")
     parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
     parser.add_argument("--small", action="store_true", help="tiny shapes, to try the script")
@@ -199,8 +215,8 @@ def main() -> int:
         try:
             if any(re.fullmatch(name, row.name) for name in options.names):
                 report(row, options)
-        except Exception as error:
-            print(f"{row.name:20}FAILED: {error!r}", flush=True)
+        except EOFError:
+            print(f"{row.name:20}FAILED, for the reason above", flush=True)
             has_failed = True
     return int(has_failed)
 
