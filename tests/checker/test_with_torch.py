@@ -52,3 +52,11 @@ def test_a_capture_is_vouched_for_by_an_earlier_launch_or_else_warned_of(recwarn
     assert "captured in a CUDA graph" in str(recwarn.pop(RuntimeWarning).message)
     graph.replay()
     assert x.tolist() == [3] * 32 + [2] * 32
+
+
+@places
+def test_a_tensor_of_many_axes_is_held_to_its_storage(place):
+    x, kernel = torch.zeros([2] * 9, device=place), eft.jit(count_up)
+    kernel[(32,)](x, 16)
+    with pytest.raises(KernelFault, match="offset 512 of 'x'"):
+        kernel[(33,)](x, 16)
