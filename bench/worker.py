@@ -17,6 +17,7 @@ from typing import Any
 import clocks
 import problems
 import torch
+import torch.fx.experimental.symbolic_shapes  # Else autograd imports it in the first call, which is timed.
 from checking import Trial
 from rows import BUILT_IN, ROWS, Row
 

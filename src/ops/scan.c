@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-enum { MAX_LENGTH = 1 << 30, LARGE_SHARED_BYTES = 160 * 1024 };
+enum { MAX_LENGTH = 1 << 30, LARGE_SHARED_BYTES = 160 * 1024, HUGE_SHARED_BYTES = 220 * 1024 };
 
 static bool is_packed(const eft_scan_inputs *in) {
     return is_present(&in->seq_idx) || is_present(&in->cu_seqlens);
@@ -21,11 +21,11 @@ static eft_status choose_tiling(const Plan *plan, const eft_scan_inputs *in, Sca
             has_feature(&target, in->x.dtype == EFT_FLOAT16 ? FEATURE_MMA_QUADS : FEATURE_MMA);
         if (is_narrow && has_tensor_cores) {
             tiling->dtype = in->x.dtype, tiling->precision = "ieee";
-            tiling->has_pairs = target.shared_bytes >= LARGE_SHARED_BYTES;
+            tiling->is_roomy = target.shared_bytes >= LARGE_SHARED_BYTES;
             tiling->has_windows = has_feature(&target, FEATURE_WGMMA) && !is_packed(in);
-            columns = tiling->has_pairs ? 128 : 64;
+            columns = tiling->is_roomy ? 128 : 64;
         } else {
-            chunk = 32, columns = 64;
+            chunk = target.shared_bytes < HUGE_SHARED_BYTES ? 32 : 64, columns = 64;
             width = target.shared_bytes < LARGE_SHARED_BYTES ? 32 : 64;
         }
     }

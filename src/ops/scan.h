@@ -14,7 +14,7 @@ typedef struct {
     int chunk, width, columns; /* Tokens, a head's channels and the state's columns in a tile. */
     eft_dtype dtype;           /* Of the operands of products. */
     const char *precision;
-    bool has_pairs;   /* Whether there is room for a program of the forward pass to take two units. */
+    bool is_roomy;    /* Whether shared memory has room for 16-bit tiles of full size. */
     bool has_windows; /* Whether to leave loads to a copy engine. */
 } ScanTiling;
 

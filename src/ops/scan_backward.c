@@ -18,7 +18,7 @@ typedef struct {
 typedef struct {
     Slabs slabs;
     eft_tensor entering, levels, adjoint, trails, key_sums, head_sums, skip_sums;
-    eft_tensor by_token, arriving, through;
+    eft_tensor by_token, arriving, through; /* The flows. */
     /* A pass's views. */
     eft_tensor dy, dx, ddt, dB, dC, dfinal, dinitial;
 } Work;
@@ -96,20 +96,23 @@ static void run_slab(const Scan *rows, const Work *work, int64_t index) {
     const ScanTiling *tiling = &rows->tiling;
     int64_t first = index * work->slabs.chunks, chunks = least(work->slabs.chunks, rows->chunks - first);
     int64_t shares = work->slabs.shares;
-    bool is_on_gpu = is_gpu(rows->plan->device);
-    int stripe = is_on_gpu ? smaller(tiling->columns, 64) : tiling->columns;
+    /* A slab has few walks, so on a GPU each is cut into stripes of columns. */
+    int stripe = is_gpu(rows->plan->device) ? smaller(tiling->columns, tiling->chunk) : tiling->columns;
     eft_tensor entering = slice_axis(work->entering, 0, index, 1);
     eft_tensor earlier = rows->is_first ? (eft_tensor){0} : work->dx;
 
     Launch launch = {"scan_walks.trace_states",
-                     {rows->batch * rows->units * (tiling->columns / stripe), 2, 1}};
+                     {rows->batch * rows->units * (tiling->columns / stripe), 2, 1},
+                     .stages = tiling->is_roomy ? 4 : 3};
     LAUNCH(rows->plan, launch, SCAN(rows), TENSOR(in->x), TENSOR(in->B), TENSOR(work->dy), TENSOR(in->C),
            ADDRESS(entering), NUMBER(index > 0 || is_present(&in->initial_states)), ADDRESS(work->adjoint),
            NUMBER(index < work->slabs.count - 1 || is_present(&work->dfinal)), ADDRESS(work->trails),
            TUPLE(2), NUMBER(first), NUMBER(chunks), CONSTANT(stripe));
 
-    launch =
-        (Launch){"scan_gradients.chunk_gradients", {chunks, rows->batch, rows->groups * shares}, .warps = 8};
+    launch = (Launch){"scan_gradients.chunk_gradients",
+                      {chunks, rows->batch, rows->groups * shares},
+                      .warps = 8,
+                      .stages = 2};
     LAUNCH(rows->plan, launch, SCAN(rows), TENSOR(in->x), TENSOR(in->B), TENSOR(in->C), TENSOR(in->D),
            TENSOR(work->dy), TENSOR(earlier), TENSOR(work->dx), ADDRESS(work->trails), FLOWS(work),
            ADDRESS(work->key_sums), ADDRESS(work->skip_sums), TUPLE(2), NUMBER(first), NUMBER(chunks));

@@ -18,12 +18,17 @@ typedef struct {
     bool is_split;
 } Schedule;
 
-static Schedule choose_schedule(const Scan *scan) {
+/* Two units in one program share B and C, but two programs overlap better, where the copy engine feeds them
+ * and both fit a multiprocessor. They do not with a tile of z, or of an earlier pass. */
+static int choose_team(const Scan *scan) {
     const ScanTiling *tiling = &scan->tiling;
-    /* Two units that share B and C halve the traffic that limits one. */
-    bool can_pair = tiling->has_pairs && tiling->width == 64 && scan->units_per_head == 1 &&
+    bool can_pair = tiling->is_roomy && tiling->width == 64 && scan->units_per_head == 1 &&
                     scan->heads / scan->groups % 2 == 0;
-    int team = can_pair ? 2 : 1;
+    return can_pair && (!tiling->has_windows || scan->passes > 1 || is_present(&scan->in.z)) ? 2 : 1;
+}
+
+static Schedule choose_schedule(const Scan *scan) {
+    int team = choose_team(scan);
     int64_t slots = (int64_t)count_processors(scan->plan) * (is_gpu(scan->plan->device) ? 2 / team : 1);
     int64_t chains = scan->batch * scan->units / team, waves = divide_up(chains, slots);
     Schedule best = {team, chains, 1, scan->chunks ? scan->chunks : 1, chains};

@@ -224,3 +224,9 @@ def load_steps(scan, batch, chunk, heads, is_live, end):
         between += residue[:, None, :] - residue[:, :, None]
         since, until, between, total = [vanish(level) for level in (since, until, between, total)]
     return dt, gain, since, until, between, total
+
+
+@eft.jit
+def decay_between(between):
+    """Where a score is zero for causality, the limit keeps its factor finite. A mask would cost more."""
+    return tl.exp2(tl.minimum(between, 127))

@@ -13,6 +13,7 @@ for each chunk and unit. They are in parts, so that the warps which hold the par
 
 from common import at, read, silu, silu_slope
 from scan import (
+    decay_between,
     dense_at,
     end_of_run,
     first_token,
@@ -54,9 +55,17 @@ def store_parts(pointer, index, parts, mask):
 
 
 @eft.jit
-def by_token_at(scan, flows, index):
-    pointers = dense_at(flows.by_token, index, HALVES * scan.CHUNK, 4)
-    return pointers.reshape(HALVES, scan.CHUNK, 4).permute(1, 0, 2)
+def store_by_token(scan, flows, index, quantities, is_live):
+    pointers = dense_at(flows.by_token, index, HALVES * scan.CHUNK, 4).reshape(HALVES, scan.CHUNK, 4)
+    joined = join_four(*quantities).reshape(scan.CHUNK, HALVES, 4)
+    tl.store(pointers.permute(1, 0, 2), joined, None if scan.opens is None else is_live[:, None, None])
+
+
+@eft.jit
+def store_through(scan, flows, index, state, dstate, is_last):
+    products = state.to(tl.float32) * dstate.to(tl.float32)
+    strands = tl.sum(products.reshape(scan.WIDTH // STRANDS, STRANDS, scan.COLUMNS), 0)
+    store_parts(flows.through, index, tl.sum(strands, 1, keep_dims=True), is_last)
 
 
 @eft.jit
@@ -94,10 +103,8 @@ def chunk_gradients(scan, x, B, C, D, dy, earlier, dx, trails, flows, key_sums, 
         if scan.opens is not None:
             is_first, is_last, is_own = start == chunk * CHUNK, end == stop, is_live[:, None]
         has_key = is_in_tile(is_live, columns, scan.N)
-        b, c = [
-            tl.load(tile_at(scan, keys, batch, chunk, group, columns), has_key).to(scan.DOT)
-            for keys in (B, C)
-        ]
+        b = tl.load(tile_at(scan, B, batch, chunk, group, columns), has_key).to(scan.DOT)
+        c = tl.load(tile_at(scan, C, batch, chunk, group, columns), has_key).to(scan.DOT)
         # What a token gives to itself crosses nothing, and would swamp the flows under strong decay.
         score = tl.dot(b, c.T, None, PRECISION)
         own_score = tl.sum(tl.where(sources == targets, score, 0), 1, keep_dims=True)
@@ -106,19 +113,16 @@ def chunk_gradients(scan, x, B, C, D, dy, earlier, dx, trails, flows, key_sums, 
         for unit in range(first_unit, last_unit):
             index, (head, channel) = place * scan.units + unit, locate_unit(scan, unit)
             heads, channels = head + tl.arange(0, 1), channel + tl.arange(0, scan.WIDTH)
-            values, dout = [
-                load_values(scan, each, batch, chunk, unit, is_live).to(scan.DOT) for each in (x, dy)
-            ]
+            values = load_values(scan, x, batch, chunk, unit, is_live).to(scan.DOT)
+            dout = load_values(scan, dy, batch, chunk, unit, is_live).to(scan.DOT)
             state = tl.load(dense_at(trails, 2 * index, scan.WIDTH, scan.COLUMNS), is_first)
             dstate = tl.load(dense_at(trails + SIZE, 2 * index, scan.WIDTH, scan.COLUMNS), is_last)
             dt, _, since, until, between, _ = load_steps(scan, batch, chunk, heads, is_live, end)
             dt, since, until = dt.T, tl.exp2(since.T), tl.exp2(until.T)
 
+            # Through the states, to C and B. Each dot is followed by work that need not wait for it.
             from_state = tl.dot(dout, state, None, PRECISION)
-            through = (state.to(tl.float32) * dstate.to(tl.float32)).reshape(
-                scan.WIDTH // STRANDS, STRANDS, scan.COLUMNS
-            )
-            store_parts(flows.through, index, tl.sum(tl.sum(through, 0), 1, keep_dims=True), is_last)
+            store_through(scan, flows, index, state, dstate, is_last)
             dc += from_state * since
             entering = sum_in_parts(from_state * c) * since
             to_state = tl.dot(values, dstate, None, PRECISION)
@@ -128,10 +132,11 @@ def chunk_gradients(scan, x, B, C, D, dy, earlier, dx, trails, flows, key_sums, 
                 skips = dense_at(skip_sums, place_of(scan, batch, chunk) * scan.units + unit, 1, scan.WIDTH)
                 tl.store(skips, tl.sum(products, 0)[None, :] + tl.load(skips, not is_first))
             db += to_state * (until * dt)
+
+            # Between the tokens, and to x.
             dmixing = tl.dot(values, dout.T, None, PRECISION)
             dvalues = tl.dot(b, dstate.T, None, PRECISION)
-            # Where the score is zero for causality, the limit keeps its factor finite.
-            decay = tl.exp2(tl.minimum(between.reshape(score.shape), 127))
+            decay = decay_between(between.reshape(score.shape))
             mixing = score * decay
             dmixing *= dt
             dscore += dmixing * decay
@@ -142,10 +147,7 @@ def chunk_gradients(scan, x, B, C, D, dy, earlier, dx, trails, flows, key_sums, 
             store_parts(flows.arriving, index, sum_in_parts(flow.T, QUARTERS), is_own)
             given = sum_in_parts(flow)
             direct = sum_in_parts(dvalues * values) + own_score * skipped
-            by_token = join_four(leaving, entering - given, direct, skipped).reshape(CHUNK, HALVES, 4)
-            tl.store(
-                by_token_at(scan, flows, index), by_token, None if is_own is None else is_own[:, :, None]
-            )
+            store_by_token(scan, flows, index, (leaving, entering - given, direct, skipped), is_live)
             factor = own_score * dt
             if D is not None:
                 factor += load_skip(D, heads, channels, is_inside(channels, scan.P))[None, :]

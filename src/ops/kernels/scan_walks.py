@@ -2,6 +2,7 @@
 
 from common import at, silu
 from scan import (
+    decay_between,
     dense_at,
     end_of_run,
     is_in_run,
@@ -90,8 +91,7 @@ def scan_forward(scan, x, B, C, D, z, earlier, y, scores, states, loads, stores,
 
             state = fade(scan, state, total)
             out = tl.dot(operand, c.T, None, scan.PRECISION).reshape(values.shape)
-            # Where the score is zero for causality, the limit keeps its factor finite.
-            decay = tl.exp2(tl.minimum(between, 127))
+            decay = decay_between(between)
             mixing = (score.to(tl.float32)[None] * dt[:, :, None] * decay).to(scan.DOT)
             weighted = weigh(scan, values, gain)
             out *= tl.exp2(since)[:, None, :]
