@@ -30,7 +30,7 @@ static bool take_flag(PyObject *outcome, bool *flag) {
 }
 
 static bool take_number(PyObject *outcome, uint64_t *number) {
-    *number = outcome ? PyLong_AsUnsignedLongLong(outcome) : 0;
+    *number = outcome ? PyLong_AsUnsignedLongLongMask(outcome) : 0;
     return succeeded(outcome) && (*number != UINT64_MAX || !PyErr_Occurred());
 }
 
@@ -73,20 +73,44 @@ static bool read_dtype(PyObject *foreign, Dtype *dtype) {
     return number;
 }
 
+/* A tensor is asked five things at each launch, and finding the method costs more than running it. So the C
+ * function is remembered for as long as the class stays the same. */
+typedef struct {
+    unsigned class_version;
+    PyCFunction function;
+} Shortcut;
+
+static PyObject *ask(PyObject *object, PyObject *name, Shortcut *shortcut) {
+    PyTypeObject *class = Py_TYPE(object);
+    if (!class->tp_version_tag || class->tp_version_tag != shortcut->class_version) {
+        PyObject *method = _PyType_Lookup(class, name);
+        const PyMethodDef *definition = method && Py_IS_TYPE(method, &PyMethodDescr_Type)
+                                            ? ((PyMethodDescrObject *)method)->d_method
+                                            : NULL;
+        *shortcut =
+            (Shortcut){class->tp_version_tag,
+                       definition && definition->ml_flags == METH_NOARGS ? definition->ml_meth : NULL};
+    }
+    return shortcut->function ? shortcut->function(object, NULL) : PyObject_CallMethodNoArgs(object, name);
+}
+
+static struct { Shortcut get_device, data_ptr, untyped_storage, nbytes, storage_data_ptr; } shortcuts;
+
 static bool read_storage(PyObject *tensor, Array *array) {
-    PyObject *storage = PyObject_CallMethodNoArgs(tensor, names.untyped_storage);
+    PyObject *storage = ask(tensor, names.untyped_storage, &shortcuts.untyped_storage);
     uint64_t start = 0, size = 0;
-    bool is_read = storage && take_number(PyObject_CallMethodNoArgs(storage, names.nbytes), &size) &&
-                   take_number(PyObject_CallMethodNoArgs(storage, names.data_ptr), &start);
+    bool is_read = storage && take_number(ask(storage, names.nbytes, &shortcuts.nbytes), &size) &&
+                   take_number(ask(storage, names.data_ptr, &shortcuts.storage_data_ptr), &start);
     Py_XDECREF(storage);
     array->argument.storage_start = start, array->argument.storage_end = start + size;
     return is_read;
 }
 
 static bool read_place(PyObject *tensor, int *device) {
-    PyObject *index = PyObject_CallMethodNoArgs(tensor, names.get_device);
-    bool is_known = index && PyArg_Parse(index, "i", device), is_usable = true;
-    Py_XDECREF(index);
+    uint64_t index;
+    bool is_known = take_number(ask(tensor, names.get_device, &shortcuts.get_device), &index),
+         is_usable = true;
+    *device = (int)index;
     /* A process has one kind of accelerator, so one CUDA tensor vouches for all that have an index. */
     if (is_known && (*device == CPU_INDEX || !torch.uses_cuda))
         is_known = take_flag(PyObject_GetAttr(tensor, *device == CPU_INDEX ? names.is_cpu : names.is_cuda),
@@ -102,7 +126,7 @@ static bool read_tensor(PyObject *tensor, Array *array) {
     bool has_dtype = read_dtype(dtype, &array->dtype);
     Py_XDECREF(dtype);
     return has_dtype && read_place(tensor, &array->device) &&
-           take_number(PyObject_CallMethodNoArgs(tensor, names.data_ptr), &array->argument.bits) &&
+           take_number(ask(tensor, names.data_ptr, &shortcuts.data_ptr), &array->argument.bits) &&
            read_storage(tensor, array);
 }
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-KERNELS = Path(__file__).with_name("kernels.py")
+KERNELS = Path(__file__).with_name("specimens.py")
 WIDEN = ("widen", "*fp16:16,*fp32:16,i32:16,1024")
 MATMUL = ("matmul", "*fp16:16,*fp16:16,*fp32:16,i32:16,64")
 
