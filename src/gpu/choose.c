@@ -169,8 +169,11 @@ static void anchor_dots(Chooser *chooser) {
         if (!suits_accumulator(kernel, dot, layout))
             *layout = accumulator_layout(kernel, dot, wants_whole_rows(chooser, dot));
         DotPlan plan = plan_dot(kernel, dot);
-        if (plan.engine >= ENGINE_WARP && !is_load(operand(dot, 0)))
-            flood(chooser, operand(dot, 0), dot_operand_layout(&plan, 0, layout));
+        /* Where several warps need the same rows, they had better share out the work of computing them. */
+        Layout left = dot_operand_layout(&plan, 0, layout);
+        if (plan.engine >= ENGINE_WARP && !is_load(operand(dot, 0)) &&
+            count_bits(warp_bits(&left)) + 1 >= kernel->thread_bits - LANE_BITS)
+            flood(chooser, operand(dot, 0), left);
     }
 }
 
