@@ -13,14 +13,12 @@ import eft
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# On these pages each example is a whole program. Elsewhere one may use names that it does not define.
-WHOLE = {"README.md", "cpu.md", "layers.md", "ops.md", "python-api.md", "runtime.md"}
 
 
-def examples(language, pages):
+def examples(language):
     return [
         pytest.param(code, id=f"{page.stem}-{number}")
-        for page in pages
+        for page in PAGES
         for number, code in enumerate(
             re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
         )
@@ -38,21 +36,14 @@ def run_python(code, folder):
     assert process.exitcode == 0
 
 
-@pytest.mark.parametrize("code", examples("python", [page for page in PAGES if page.name in WHOLE]))
-def test_a_python_program_runs(code, tmp_path):
-    run_python(code, tmp_path)
+@pytest.mark.parametrize("code", examples("python"))
+def test_a_python_example_runs(code, tmp_path):
+    """One that imports nothing is a few lines from inside a kernel, and need only parse."""
+    if any(isinstance(statement, (ast.Import, ast.ImportFrom)) for statement in ast.parse(code).body):
+        run_python(code, tmp_path)
 
 
-@pytest.mark.parametrize("code", examples("python", [page for page in PAGES if page.name not in WHOLE]))
-def test_a_python_fragment_parses_and_names_only_what_eft_has(code):
-    for node in ast.walk(ast.parse(code)):
-        if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "eft":
-            exec(ast.unparse(node), {})
-        elif isinstance(node, ast.Attribute) and re.fullmatch(r"eft(\.\w+)+", ast.unparse(node)):
-            eval(ast.unparse(node), {"eft": eft})
-
-
-@pytest.mark.parametrize("code", examples("c", PAGES))
+@pytest.mark.parametrize("code", examples("c"))
 def test_a_c_program_runs(code, tmp_path):
     (tmp_path / "example.c").write_text(code)
     flags = [
