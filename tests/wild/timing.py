@@ -150,7 +150,8 @@ def report(names, results, shows_kernels):
         for kernel in ours if shows_kernels else ():
             facts = ["{:.0f} us, {} registers, {} spills".format(*side[kernel]) for side in (ours, theirs)]
             print(f"    {kernel}: {' against '.join(facts)}")
-    print(f"{f'geometric mean of {len(speeds)}':46}{statistics.geometric_mean(speeds):8.2f}")
+    if speeds:
+        print(f"{f'geometric mean of {len(speeds)}':46}{statistics.geometric_mean(speeds):8.2f}")
 
 
 if __name__ == "__main__":
