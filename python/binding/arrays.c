@@ -83,13 +83,15 @@ typedef struct {
 static PyObject *ask(PyObject *object, PyObject *name, Shortcut *shortcut) {
     PyTypeObject *class = Py_TYPE(object);
     if (!class->tp_version_tag || class->tp_version_tag != shortcut->class_version) {
-        PyObject *method = _PyType_Lookup(class, name);
-        const PyMethodDef *definition = method && Py_IS_TYPE(method, &PyMethodDescr_Type)
-                                            ? ((PyMethodDescrObject *)method)->d_method
-                                            : NULL;
+        PyObject *method = PyObject_GetAttr((PyObject *)class, name);
+        if (!method)
+            return NULL;
+        const PyMethodDef *definition =
+            Py_IS_TYPE(method, &PyMethodDescr_Type) ? ((PyMethodDescrObject *)method)->d_method : NULL;
         *shortcut =
             (Shortcut){class->tp_version_tag,
                        definition && definition->ml_flags == METH_NOARGS ? definition->ml_meth : NULL};
+        Py_DECREF(method);
     }
     return shortcut->function ? shortcut->function(object, NULL) : PyObject_CallMethodNoArgs(object, name);
 }

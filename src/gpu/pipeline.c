@@ -18,7 +18,8 @@
 #include "gpu/kernel.h"
 #include "opt/opt.h"
 
-enum { PREFETCH_REGISTERS = 48 };
+/* A loop that is pipelined unasked gets fewer registers, since it may well run only once. */
+enum { PREFETCH_REGISTERS = 48, UNASKED_REGISTERS = 16, BULK_BYTES = 8192 };
 
 typedef enum { BY_COPY_ENGINE, BY_ASYNC_COPY, BY_REGISTERS } Route;
 
@@ -114,12 +115,23 @@ static int map_index(Kernel *kernel, const Inst *load) {
                : -1;
 }
 
+static bool goes_straight_to_dot(const Kernel *kernel, const Inst *load) {
+    for (const Inst *inst = load; inst; inst = inst->next)
+        if (inst->op == OP_DOT && plan_dot(kernel, inst).engine == ENGINE_WARPGROUP &&
+            (viewed_value(operand(inst, 0)) == result(load) ||
+             viewed_value(operand(inst, 1)) == result(load)))
+            return true;
+    return false;
+}
+
+/* The copy engine is slower to start, so a tile of pointers takes it only if no thread then has to touch it.
+ */
 static bool can_take(Kernel *kernel, const Inst *load, Route route) {
     Type type = result(load)->type;
     if (route != BY_COPY_ENGINE)
         return load->op == OP_LOAD && can_copy(kernel, load) == (route == BY_ASYNC_COPY);
-    bool pays = load->op == OP_LOAD_WINDOW ||
-                (is_constant_equal(operand(load, 1), 1) && element_count(type) * element_bytes(type) >= 8192);
+    bool pays = load->op == OP_LOAD_WINDOW || (element_count(type) * element_bytes(type) >= BULK_BYTES &&
+                                               goes_straight_to_dot(kernel, load));
     return kernel->may_use_tensor_maps && pays && map_index(kernel, load) >= 0;
 }
 
@@ -360,7 +372,7 @@ static void survey(Inst *inst, void *context) {
 static bool move_loads(Kernel *kernel, Inst *loop, int stages, uint64_t written, Route route) {
     Pipeline pipeline = {kernel, kernel->function, loop, stages, route};
     find_early(&pipeline);
-    int registers = PREFETCH_REGISTERS;
+    int registers = stages ? PREFETCH_REGISTERS : UNASKED_REGISTERS;
     FOR_EACH_INST (inst, loop->blocks[0]) {
         if (!can_load_early(&pipeline, inst, written) || !can_take(kernel, inst, route) ||
             (route == BY_REGISTERS && (registers -= registers_to_load(kernel, inst)) < 0))
@@ -390,16 +402,15 @@ static void pipeline_loop(Inst *loop, void *context) {
         return;
     visit_insts(loop->blocks[0], survey, &found);
     int asked = loop->attributes.immediate ? (int)loop->attributes.immediate : pass->default_stages;
-    /* Unasked, only dots are worth the shared memory and the barriers of a ring. */
-    int stages = loop->attributes.immediate || found.has_dot
-                     ? smaller(smaller(asked, pass->limit), count_trips(loop))
-                     : 1;
-    if (asked < 2 || found.has_obstacle || (!loop->attributes.immediate && !found.has_dot))
+    if (asked < 2 || found.has_obstacle)
         return;
+    /* Unasked, only dots are worth the shared memory and the barriers of a ring. */
+    bool wants_ring = loop->attributes.immediate || found.has_dot;
+    int stages = wants_ring ? smaller(smaller(asked, pass->limit), count_trips(loop)) : 0;
     for (Route route = BY_COPY_ENGINE; route < BY_REGISTERS && stages > 1; route++)
         if (move_loads(pass->kernel, loop, stages, found.written, route))
             pass->deepest = larger(pass->deepest, stages);
-    move_loads(pass->kernel, loop, 2, found.written, BY_REGISTERS);
+    move_loads(pass->kernel, loop, stages, found.written, BY_REGISTERS);
 }
 
 int pipeline_loops(Kernel *kernel, int stages, int limit) {

@@ -1,0 +1,88 @@
+"""Tiles of pointers with evenly spaced rows, which Hopper loads with its copy engine."""
+
+import numpy as np
+import pytest
+
+import eft
+import eft.language as tl
+
+from .harness import assert_equal, grid2, name, target_of
+from .test_matmul import check_matmul
+
+parametrize = pytest.mark.parametrize
+
+
+def uses_copy_engine(memory, launched):
+    """None where there is none to use."""
+    ptx = launched[-1].asm["ptx"] if memory.device.is_gpu else None
+    return "cp.async.bulk" in ptx if ptx and target_of(ptx)[0] >= 90 else None
+
+
+@eft.jit
+def sum_products(x, y, out, stride, rows, columns, steps, FORM: tl.constexpr):
+    i, j = tl.arange(0, 64)[:, None], tl.arange(0, 64)[None, :]
+    total, identity = tl.zeros((64, 64), tl.float32), tl.load(y + grid2(64, 64))
+    for step in range(steps):
+        row = step * 64 + i
+        pointers, mask, other = x + row * stride + j, (row < rows) & (j < columns), 0
+        if FORM == "inclusive":
+            mask = (row <= rows - 1) & (columns > j)
+        elif FORM == "skips a step":
+            mask &= step != 1
+        elif FORM == "other":
+            other = 2
+        elif FORM == "behind its argument":
+            pointers -= 256 * stride
+        elif FORM == "hole":
+            mask &= row >= 5
+        elif FORM == "uneven":
+            pointers = x + (row ^ 1) * stride + j
+        total = tl.dot(identity, tl.load(pointers, mask, other), total)
+    tl.store(out + grid2(64, 64), total)
+
+
+FORMS = {"plain": True, "inclusive": True, "skips a step": True, "other": True, "behind its argument": True}
+FORMS |= {"hole": False, "uneven": False}
+
+
+@parametrize("form", FORMS)
+@parametrize("rows, columns", [(150, 48), (256, 64), (-16, 64), (70, 0)])
+def test_masks_become_the_ends_of_a_box(memory, launched, form, rows, columns):
+    x, out = memory.small((257, 80)), memory.empty((64, 64))
+    source = memory.put(x, tl.float16)
+    if form == "behind its argument":
+        source = eft.reinterpret(source.base[256 * 80 :], tl.float16)
+    sum_products[(1,)](source, memory.put(np.eye(64), tl.float16), out, 80, rows, columns, 4, form)
+    row, column = np.ogrid[:256, :64]
+    kept = (row < rows) & (column < columns)
+    kept &= row // 64 != 1 if form == "skips a step" else row >= 5 if form == "hole" else True
+    loaded = np.where(kept, x[row ^ (form == "uneven"), column], 2 if form == "other" else 0)
+    assert_equal(memory.get(out), loaded.reshape(4, 64, 64).sum(0))
+    assert uses_copy_engine(memory, launched) in (None, FORMS[form])
+
+
+@parametrize("stride", [0, -80])
+def test_strides_that_the_engine_may_refuse(memory, stride):
+    x, out = memory.small((128, 80)), memory.empty((64, 64))
+    source = eft.reinterpret(memory.put(x, tl.float16).base[127 * 80 :], tl.float16)
+    sum_products[(1,)](source, memory.put(np.eye(64), tl.float16), out, stride, 128, 64, 2, "plain")
+    assert_equal(memory.get(out), x[127 + np.arange(128) * stride // 80, :64].reshape(2, 64, 64).sum(0))
+
+
+@parametrize("views", [("plain", "transposed"), ("transposed", "aligned slice")], ids=name)
+@parametrize("size", [128, 144])
+def test_positions_that_wrap_around(memory, launched, views, size):
+    check_matmul(memory, (size, size, 208), (64, 128, 64), views=views)
+    assert uses_copy_engine(memory, launched) in (None, True)
+
+
+@parametrize("library", ["eft", "torch"])
+def test_ordinary_tensors_need_no_second_kernel(gpu, library, monkeypatch, tmp_path):
+    if library == "torch" and gpu.is_simulated:
+        pytest.skip("torch's tensors are not in the simulator")
+    monkeypatch.setenv("EFT_CACHE_DIR", str(tmp_path))
+    put = gpu.put if library == "eft" else lambda x: pytest.importorskip("torch").from_numpy(x).cuda()
+    x, out = put(np.ones((128, 80), np.float16)), put(np.zeros((64, 64), np.float32))
+    eft.jit(sum_products.fn)[(1,)](x, put(np.eye(64, dtype=np.float16)), out, 80, 112, 64, 2, "plain")
+    assert (gpu.get(out) if library == "eft" else out).sum() == 112 * 64
+    assert len(list(tmp_path.glob("*.kernel"))) == 1
