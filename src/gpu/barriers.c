@@ -3,7 +3,9 @@
  * shared memory by allocation and in global memory by argument, and puts a barrier before any instruction
  * that could overtake it. */
 #include "gpu/kernel.h"
+#include "opt/opt.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum { READ = 1, WRITTEN = 2, ARGUMENT_BITS = 64 };
@@ -99,7 +101,7 @@ static const Value *private_pointers(Kernel *kernel, const Inst *inst) {
     bool is_private =
         (inst->op == OP_LOAD || inst->op == OP_STORE) && pointers->type.rank &&
         count_bits(threads_holding(layout_of(kernel, pointers), UINT32_MAX)) == kernel->thread_bits &&
-        are_all_apart(&kernel->facts[pointers->id], pointers->type);
+        reach_if_apart(&kernel->facts[pointers->id], pointers->type);
     return is_private ? pointers : NULL;
 }
 
@@ -124,6 +126,13 @@ static void touch_global(Kernel *kernel, Touched *touched, Inst *inst) {
         if (arguments >> i & 1)
             note_pointers(touched, i, pointers);
     *(loads ? &touched->loaded : accumulates ? &touched->accumulated : &touched->stored) |= arguments;
+}
+
+/* Whether each iteration's pointers lie wholly beyond those of the one before. */
+static bool moves_clear(const Kernel *kernel, const Value *pointers, const Inst *loop) {
+    int64_t advance;
+    return loop && loop->op == OP_FOR && find_advance(pointers, loop, &advance) &&
+           (uint64_t)llabs(advance) >= reach_if_apart(&kernel->facts[pointers->id], pointers->type);
 }
 
 static void walk_block(Kernel *kernel, Touched *touched, Block *block);
@@ -154,6 +163,9 @@ static void walk_control_flow(Kernel *kernel, Touched *touched, Inst *inst) {
         }
         again |= merge(kernel, touched, &other) && inst->op != OP_IF;
     }
+    for (int i = 0; i < ARGUMENT_BITS; i++)
+        if (touched->only_through[i] && is_defined_inside(touched->only_through[i], inst))
+            touched->only_through[i] = NULL;
 }
 
 static void walk_block(Kernel *kernel, Touched *touched, Block *block) {
@@ -169,9 +181,11 @@ static void walk_block(Kernel *kernel, Touched *touched, Block *block) {
         }
     }
     /* The next iteration's pointers go by the same names. */
-    for (int i = 0; i < ARGUMENT_BITS; i++)
-        if (touched->only_through[i] && defining_block(touched->only_through[i]) == block)
+    for (int i = 0; i < ARGUMENT_BITS; i++) {
+        const Value *pointers = touched->only_through[i];
+        if (pointers && defining_block(pointers) == block && !moves_clear(kernel, pointers, block->owner))
             touched->only_through[i] = NULL;
+    }
 }
 
 void insert_barriers(Kernel *kernel) {

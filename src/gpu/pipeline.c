@@ -18,8 +18,9 @@
 #include "gpu/kernel.h"
 #include "opt/opt.h"
 
-/* A loop that is pipelined unasked gets fewer registers, since it may well run only once. */
-enum { PREFETCH_REGISTERS = 48, UNASKED_REGISTERS = 16, BULK_BYTES = 8192 };
+/* Unasked, only small loads are prefetched: a recurrence waits on those, and a loop over large ones often
+ * runs once. */
+enum { PREFETCH_REGISTERS = 48, UNASKED_REGISTERS = 6, BULK_BYTES = 8192 };
 
 typedef enum { BY_COPY_ENGINE, BY_ASYNC_COPY, BY_REGISTERS } Route;
 
@@ -32,7 +33,7 @@ typedef struct {
     Kernel *kernel;
     Function *function;
     Inst *loop;
-    int stages;
+    int stages; /* 0 if the loop wants no ring. */
     Route route;
     Value *full, *left;   /* The signals. */
     bool *runs_ahead;     /* By value id, for values made in the loop. */
@@ -126,10 +127,12 @@ static bool goes_straight_to_dot(const Kernel *kernel, const Inst *load) {
 
 /* The copy engine is slower to start, so a tile of pointers takes it only if no thread then has to touch it.
  */
-static bool can_take(Kernel *kernel, const Inst *load, Route route) {
+static bool can_take(const Pipeline *pipeline, const Inst *load) {
+    Kernel *kernel = pipeline->kernel;
     Type type = result(load)->type;
-    if (route != BY_COPY_ENGINE)
-        return load->op == OP_LOAD && can_copy(kernel, load) == (route == BY_ASYNC_COPY);
+    if (pipeline->route != BY_COPY_ENGINE)
+        return load->op == OP_LOAD &&
+               (!pipeline->stages || can_copy(kernel, load) == (pipeline->route == BY_ASYNC_COPY));
     bool pays = load->op == OP_LOAD_WINDOW || (element_count(type) * element_bytes(type) >= BULK_BYTES &&
                                                goes_straight_to_dot(kernel, load));
     return kernel->may_use_tensor_maps && pays && map_index(kernel, load) >= 0;
@@ -374,7 +377,7 @@ static bool move_loads(Kernel *kernel, Inst *loop, int stages, uint64_t written,
     find_early(&pipeline);
     int registers = stages ? PREFETCH_REGISTERS : UNASKED_REGISTERS;
     FOR_EACH_INST (inst, loop->blocks[0]) {
-        if (!can_load_early(&pipeline, inst, written) || !can_take(kernel, inst, route) ||
+        if (!can_load_early(&pipeline, inst, written) || !can_take(&pipeline, inst) ||
             (route == BY_REGISTERS && (registers -= registers_to_load(kernel, inst)) < 0))
             continue;
         PUSH(kernel->compiler, pipeline.loads, inst);

@@ -42,15 +42,15 @@ static Facts keep_only(Facts facts, uint32_t bits) {
     return facts;
 }
 
-bool are_all_apart(const Facts *facts, Type type) {
+uint64_t reach_if_apart(const Facts *facts, Type type) {
     uint64_t reach = (uint64_t)dtype_bytes(type.dtype);
     for (uint32_t rest = index_bits(type); rest; rest ^= lowest_bit(rest)) {
         uint64_t step = facts->steps[trailing_zeros(rest)];
         if (!(facts->known & lowest_bit(rest)) || step < reach || step > UINT32_MAX)
-            return false;
+            return 0;
         reach += step;
     }
-    return true;
+    return reach;
 }
 
 int alignment_without(const Facts *facts, uint32_t bits) {

@@ -29,8 +29,8 @@ uint32_t constant_bits(const Facts *facts);
 uint32_t bit_with_step(const Facts *facts, uint64_t step);
 /* Trailing zeros of every element whose index has none of these bits set. */
 int alignment_without(const Facts *facts, uint32_t bits);
-/* Whether a tile's pointers are sure to name different elements. */
-bool are_all_apart(const Facts *facts, Type type);
+/* The bytes that a tile's pointers span, if they are sure to name different elements; else 0. */
+uint64_t reach_if_apart(const Facts *facts, Type type);
 /* Whether `dividend % divisor` would keep some contiguity, were the dividend known not to be negative. */
 bool remainder_could_be_contiguous(const Facts *dividend, const Facts *divisor);
 

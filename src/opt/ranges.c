@@ -1,5 +1,5 @@
-/* Decides comparisons from the least and greatest values of their sides. Where sizes are constexprs, this
- * finds the masks that are true everywhere, and their accesses then need no predicates. */
+/* What constants say of integers: the least and greatest that they can be, and how loops move them. Where
+ * sizes are constexprs, this finds the masks that are true everywhere and the loops that run once. */
 #include "base/bits.h"
 #include "opt/opt.h"
 
@@ -88,13 +88,46 @@ bool decide_comparison(const Inst *inst, uint64_t *bits) {
     return a.is_known && b.is_known && (*bits || a.low >= b.high + slack);
 }
 
+static bool is_small_constant(const Value *value, int64_t *number) {
+    Range range = range_of(value, 1);
+    *number = range.low;
+    return range.is_known && range.low == range.high;
+}
+
 int count_trips(const Inst *loop) {
     int64_t bounds[3];
-    for (int i = 0; i < 3; i++) {
-        Range range = range_of(operand(loop, i), 1);
-        if (!range.is_known || range.low != range.high || range.low < (i == 2))
+    for (int i = 0; i < 3; i++)
+        if (!is_small_constant(operand(loop, i), &bounds[i]) || bounds[i] < (i == 2))
             return INT_MAX;
-        bounds[i] = range.low;
-    }
     return bounds[1] <= bounds[0] ? 0 : (int)((bounds[1] - bounds[0] + bounds[2] - 1) / bounds[2]);
+}
+
+static bool advance_within(const Value *value, const Inst *loop, int depth, int64_t *advance) {
+    const Inst *inst = value->inst;
+    int64_t other;
+    *advance = 0;
+    if (!is_defined_inside(value, loop))
+        return true;
+    if (!depth-- || (!value->type.is_pointer && value->type.dtype != I32 && value->type.dtype != I64))
+        return false;
+    if (!inst && value->block == loop->blocks[0]) {
+        const Value *next = value->index ? operand(value->block->last, value->index - 1) : NULL;
+        return !next ? is_small_constant(operand(loop, 2), advance)
+                     : is_op(next, OP_ADD) && operand(next->inst, 0) == value &&
+                           is_small_constant(operand(next->inst, 1), advance);
+    }
+    if (!inst || !inst->operands.count || !advance_within(operand(inst, 0), loop, depth, advance))
+        return false;
+    if (inst->op == OP_MUL && is_small_constant(operand(inst, 1), &other))
+        *advance *= other;
+    else if ((inst->op == OP_ADD || inst->op == OP_OFFSET) &&
+             advance_within(operand(inst, 1), loop, depth, &other))
+        *advance += other * (inst->op == OP_OFFSET ? dtype_bytes(value->type.dtype) : 1);
+    else if (!has_flag(inst, VIEW) && inst->op != OP_CAST && inst->op != OP_HINT)
+        return false;
+    return between(*advance, *advance).is_known;
+}
+
+bool find_advance(const Value *value, const Inst *loop, int64_t *advance) {
+    return advance_within(value, loop, SEARCH_DEPTH, advance);
 }

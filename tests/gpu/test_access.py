@@ -270,16 +270,16 @@ def test_every_lane_of_a_row_may_load_the_same_element(memory, shape):
 @eft.jit
 def count_visits(data, rounds, STEP: tl.constexpr, SHARERS: tl.constexpr, N: tl.constexpr):
     for i in range(rounds):
-        pointers = data + tl.program_id(0) * 2 * N + i * STEP + tl.arange(0, N) % (N // SHARERS)
+        pointers = data + tl.program_id(0) * 4 * N + i * STEP + tl.arange(0, N) % (N // SHARERS)
         tl.store(pointers, tl.load(pointers) + 1)
 
 
-@parametrize("step, sharers", [(0, 1), (160, 1), (0, 4)])
+@parametrize("step, sharers", [(0, 1), (160, 1), (0, 4), (512, 1)])
 def test_updates_in_place_through_the_same_pointers(memory, launched, step, sharers):
-    data, expected = memory.put(np.zeros((2, 1024))), np.zeros((2, 1024))
+    data, expected = memory.put(np.zeros((2, 2048))), np.zeros((2, 2048))
     for i in range(3):
         expected[:, i * step : i * step + 512 // sharers] += 1
     count_visits[(2,)](data, 3, step, sharers, 512)
     assert_equal(memory.get(data), expected)
-    if memory.device.is_gpu and (step, sharers) == (0, 1):
-        assert "bar.sync" not in launched[-1].asm["ptx"]
+    if memory.device.is_gpu:
+        assert ("bar.sync" in launched[-1].asm["ptx"]) == (step == 160 or sharers > 1)
