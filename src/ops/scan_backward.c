@@ -5,7 +5,7 @@
 #include "ops/scan.h"
 
 enum { HALVES = 2, QUARTERS = 4, STRANDS = 16 }; /* As in kernels/scan_gradients.py. */
-enum { MIB = 1 << 20, MAX_SHARES = 32, MAX_TRIALS = 16 };
+enum { LEAST_SLAB_BYTES = 64 << 20, MAX_SHARES = 32, MAX_TRIALS = 16 };
 /* Times, in units of what a program takes for a chunk of one unit. */
 enum { START_COST = 3, SLAB_COST = 8 };
 
@@ -27,12 +27,11 @@ typedef struct {
 static int64_t count_room(const Scan *scan) {
     const ScanTiling *tiling = &scan->tiling;
     int64_t share = count_elements(&scan->in.x) * dtype_bytes(dtype_of(&scan->in.x)) * 3 / 10;
-    int64_t floor = (is_gpu(scan->plan->device) ? 64 : 4) * (int64_t)MIB;
     int64_t each = 2 *
                    (scan->units * tiling->width * dtype_bytes(dtype_of(&scan->scores)) +
                     scan->groups * tiling->chunk * (int64_t)sizeof(float)) *
                    tiling->columns;
-    int64_t room = (share > floor ? share : floor) / each;
+    int64_t room = (share > LEAST_SLAB_BYTES ? share : LEAST_SLAB_BYTES) / each;
     /* Each slab of a row also has a state that enters it, so shorter ones would save nothing. */
     while (!room || 2 * room * room < scan->chunks)
         room++;

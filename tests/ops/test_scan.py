@@ -210,10 +210,10 @@ def test_time_is_cut_into_segments_to_fill_the_device(where, heads):
         assert max(map(error, found, expected)) < 1e-2
 
 
-@pytest.mark.parametrize("batch, length", [(2, 330), (5, 70)])
+@pytest.mark.parametrize("batch, length", [(1, 330), (3, 70)])
 def test_the_backward_pass_takes_a_slab_at_a_time(batch, length):
-    """On the CPU a slab holds five of these chunks: part of a long row, or some short ones."""
-    arguments = problem("cpu", torch.float32, batch, length, 4, 33, 65, 4, "D dt_bias initial")
+    """With so many groups a slab holds five chunks: part of a long row, or some short ones."""
+    arguments = problem("cpu", torch.float32, batch, length, 160, 1, 65, 160, "D dt_bias initial")
     seq_idx = numbered("cpu", 20, length - 20).expand(batch, length)
     check(
         {**arguments, "A": arguments["A"] / 16, "seq_idx": seq_idx, "both": True, "return_final_states": True}
