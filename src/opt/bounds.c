@@ -1,10 +1,13 @@
 /* The checker's test of each access. A live element is wrong if it lies outside the footprint of the argument
  * that its pointer came from, or if its offset would have been another had no 32-bit arithmetic wrapped. An
  * access with any wrong element is reported and skipped whole, so its mask stays as regular as it was. */
+#include "base/bits.h"
 #include "ir/origins.h"
 #include "opt/opt.h"
 #include "opt/reports.h"
 
+/* Bands take turns, and a launch waits for its slowest program. */
+enum { MOST_BANDS = 16 };
 enum { FOOTPRINT_WORDS = sizeof(Footprint) / sizeof(uint64_t) };
 #define FIELD(name) ((int)(offsetof(Footprint, name) / sizeof(uint64_t)))
 
@@ -170,7 +173,8 @@ static Value *check_in_bands(Checker *checker, Builder *builder, const Inst *acc
     while (type.shape[band.axis] == 1)
         band.axis++;
     int extent = type.shape[band.axis], width = element_count(type) / extent;
-    while (extent % (2 * band.rows) == 0 && 2 * band.rows * width <= checker->band_elements)
+    int largest = larger(checker->band_elements, element_count(type) / MOST_BANDS);
+    while (extent % (2 * band.rows) == 0 && 2 * band.rows * width <= largest)
         band.rows *= 2;
     Value *bounds[] = {build_count(builder, 0), build_count(builder, extent),
                        build_count(builder, band.rows)};

@@ -107,7 +107,7 @@ Value *remake(Band *band, Value *tile);
 /* bounds.c */
 
 /* Makes each access of an optimised function test its addresses, and report in place of going wrong.
- * Where it can, it takes about `band_elements` at a time. */
+ * Where it can, it takes a tile larger than `band_elements` in parts. */
 void check_accesses(Reporter *reporter, int gap_levels, int band_elements);
 
 /* probe.c */

@@ -23,7 +23,7 @@ Monitor *open_monitor(const Function *function, bool is_debug) {
 /* A warp's worth on a GPU, and a share of the cache on the CPU. */
 enum { GPU_BAND = 128, CPU_BAND = 4096, MOST_PROBE_WARPS = 16 };
 
-/* A probe mostly runs scalar code, so one warp is quickest, unless some tile could not be cut into bands. */
+/* A probe mostly runs scalar code, so it gets only the warps that its largest band needs. */
 static void fit_warps(Inst *inst, void *context) {
     int *warps = context;
     while (inst->results.count && *warps < MOST_PROBE_WARPS &&
