@@ -72,7 +72,8 @@ EFT_API eft_status eft_synchronize(eft_device *device);
 
 /* Kernels. */
 
-/* Compiles the function `name` of `source`, the text of a Python file; `path` is what messages call it.
+/* Compiles the function `name` of `source`, the text of a Python file; `path`, which may be NULL, is what
+ * messages call it.
  *
  * `signature` has an entry for each parameter, as in "*fp16:16,*fp32,i32:16,128". An entry is a type, with
  * ":16" to promise that 16 divides the number or address, or else a constant: a number, True, False, None, a
@@ -98,7 +99,7 @@ EFT_API eft_status eft_time(eft_kernel *kernel, void *stream, const uint32_t gri
 
 /* One way to compile and launch a kernel. */
 typedef struct {
-    const char *signature, *options;
+    const char *signature, *options; /* As for eft_compile. */
     uint32_t grid[3];
 } eft_config;
 
@@ -121,7 +122,7 @@ typedef struct {
 
 /* Compiles the configs in parallel, times them, and gives the index and the kernel of the quickest, which the
  * caller then owns and launches. One that fails a tl.static_assert or does not fit the device is skipped.
- * The winner is kept on disk, so the same configs with the same numbers as arguments are timed only once. */
+ * The winner is kept on disk, so the same configs with the same integer arguments are timed only once. */
 EFT_API eft_status eft_tune(eft_device *device, const eft_tuning *tuning, int *winner, eft_kernel **kernel);
 
 /* Waits for the device first. Takes NULL. */

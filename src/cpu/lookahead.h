@@ -10,6 +10,9 @@
 
 enum { CACHE_LINE = 64, LOOKAHEAD_AREAS = 16, LINES_PER_TURN = 8 };
 
+/* A larger tile would push out of the cache what is being worked on. */
+enum { LARGEST_AREA = 64 * 1024 };
+
 /* Rows of bytes. */
 typedef struct {
     uintptr_t start, spacing, length;
@@ -27,6 +30,8 @@ typedef struct {
 /* What is left of the access's last guess has been overtaken. */
 static inline void expect_area(Lookahead *lookahead, int access, Area area) {
     int slot = access % LOOKAHEAD_AREAS;
+    if (area.length * (uintptr_t)area.rows > LARGEST_AREA)
+        return;
     lookahead->areas[slot] = area;
     lookahead->done[slot] = 0;
     lookahead->pending |= 1u << slot;
