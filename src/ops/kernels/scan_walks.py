@@ -44,9 +44,9 @@ def copy_states(scan, tensor, states, ROWS: tl.constexpr, INWARD: tl.constexpr):
 
 @eft.jit
 def weigh(scan, values, weights):
-    """From (units, WIDTH, CHUNK) to the left operand that adds a chunk to a state."""
-    weighted = (values.to(tl.float32) * weights[:, None, :]).to(scan.DOT)
-    return weighted.reshape(values.shape[0] * scan.WIDTH, scan.CHUNK)
+    """From (units, CHUNK, WIDTH) to the left operand that adds a chunk to a state."""
+    weighted = (values.to(tl.float32) * weights[:, :, None]).to(scan.DOT)
+    return weighted.permute(0, 2, 1).reshape(values.shape[0] * scan.WIDTH, scan.CHUNK)
 
 
 @eft.jit
@@ -84,7 +84,8 @@ def scan_forward(scan, x, B, C, D, z, earlier, y, scores, states, loads, stores,
         for chunk in range(start // CHUNK, tl.cdiv(end, CHUNK)):
             is_live = is_in_run(scan, chunk, start, end)
             b, c = [load_keys(scan, keys, batch, chunk, unit, 0, is_live, scan.COLUMNS) for keys in (B, C)]
-            values = load_values(scan, x, batch, chunk, unit, is_live, UNITS).permute(0, 2, 1)
+            inputs = load_values(scan, x, batch, chunk, unit, is_live, UNITS)
+            values = inputs.permute(0, 2, 1)
             has_score = None if scan.opens is None else is_live[:, None]
             score = tl.load(scores + wide(chunk) * (scan.groups * CHUNK * CHUNK), has_score)
             dt, gain, since, _, between, total = load_steps(scan, batch, chunk, heads, is_live, end)
@@ -93,7 +94,7 @@ def scan_forward(scan, x, B, C, D, z, earlier, y, scores, states, loads, stores,
             out = tl.dot(operand, c.T, None, scan.PRECISION).reshape(values.shape)
             decay = decay_between(between)
             mixing = (score.to(tl.float32)[None] * dt[:, :, None] * decay).to(scan.DOT)
-            weighted = weigh(scan, values, gain)
+            weighted = weigh(scan, inputs, gain)
             out *= tl.exp2(since)[:, None, :]
             if D is not None:
                 out += values.to(tl.float32) * skip[:, :, None]
@@ -131,11 +132,12 @@ def walk(scan, state, x, B, trail, chain, column, start, stop, ADJOINT: tl.const
             chunk = last - index if ADJOINT else first + index
             is_live = is_in_run(scan, chunk, begin, end)
             keys = load_keys(scan, B, batch, chunk, unit, column, is_live, state.shape[1])
-            values = load_values(scan, x, batch, chunk, unit, is_live, 1).permute(0, 2, 1)
+            values = load_values(scan, x, batch, chunk, unit, is_live, 1)
             _, gain, since, _, _, total = load_steps(scan, batch, chunk, heads, is_live, end)
             if trail is not None:
                 edge = tl.minimum((chunk + 1) * CHUNK, scan.length) if ADJOINT else chunk * CHUNK
                 is_edge = edge <= end if ADJOINT else begin <= edge
+                met = state if scan.DOT == tl.float32 else met  # Which then need not be carried.
                 tl.store(trail[0] + wide(chunk) * trail[1], met, None if scan.opens is None else is_edge)
             weighted = weigh(scan, values, tl.exp2(since) if ADJOINT else gain)
             state = tl.dot(weighted, keys, fade(scan, state, total), scan.PRECISION)
