@@ -67,7 +67,7 @@ def sum_blocks(source, out, START: tl.constexpr, COUNT: tl.constexpr):
 def test_a_mask_is_dropped_only_if_ranges_prove_it_true(gpu, launched, start, count, is_masked):
     memory = Memory(gpu)
     x, out = memory.small(count), memory.empty(512)
-    sum_blocks[(1,)](memory.put(x), out, start, count)
+    sum_blocks[(1,)](memory.put(x), out, start, count, num_stages=1)  # A prefetch has a guard of its own.
     assert_equal(memory.get(out), np.pad(x, (-start, 2048 + start - count)).reshape(4, 512).sum(0))
     assert bool(re.search(r"@%p\d+ ld\.global", launched[-1].asm["ptx"])) == is_masked
 
