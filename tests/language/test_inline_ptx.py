@@ -120,6 +120,11 @@ def test_rounding_to_tf32(device):
     check(device, assembly("cvt.rna.tf32.f32 $0, $1;", "x", "tl.float32"), expected, x=x)
 
 
+def test_prefetching_changes_nothing(device):
+    text, x = "setp.ne.b32 p, $2, 0; @p prefetch.global.L2 [$1]; add.s32 $0, $2, 1;", np.int32([0, 5])
+    check(device, assembly(text, "x_ptr + x, x", "tl.int32"), x + 1, x=x)
+
+
 def test_loads_and_stores_obey_their_guard(device):
     text = "setp.lt.u32 p, $2, 3; @p ld.global.u8 t, [$1 + 4]; @p st.global.u8 [$1], t;"
     code = f"""

@@ -99,6 +99,8 @@ def execute(statement, registers):
     if words[0].startswith("@"):
         guard = read(registers, words[0].replace("@", "").replace("!", ""), tl.int1) ^ ("!" in words[0])
         words = words[1:]
+    if words[0].startswith("prefetch."):  # Only a hint.
+        return registers
     value = perform(words[0], words[1:], registers, guard) if len(words) > 2 else None
     assert value is not None, (f"the PTX instruction '{' '.join(statement.split())}' is not supported", HINT)
     return write(registers, words[1], to_bits(value), guard) if isinstance(value, tl.tensor) else registers
