@@ -1,5 +1,7 @@
 """Printing and asserting in a running kernel. The lines are Triton's, but once each and in order."""
 
+import ctypes
+
 import numpy as np
 import pytest
 
@@ -144,3 +146,18 @@ def test_a_run_time_index_is_asserted_to_be_inside_its_tile(device):
     for index in 6, -7, 1 << 32:
         with pytest.raises(KernelFault, match="outside an extent of 6"):
             pick[(1,)](out, index)
+
+
+def test_from_c_prints_go_to_stdout_and_warnings_to_stderr(simulator, checked, capfd):
+    library = ctypes.CDLL(str(simulator.parent.parent / "libeft.so"))
+    source = b"import triton.language as tl\ndef kernel(x):\n    print('x', tl.load(x))\n"
+    device, kernel, number = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_int32(-7)
+    assert not library.eft_device_get(b"cpu", ctypes.byref(device))
+    assert not library.eft_compile(device, b"k.py", source, b"kernel", b"*i32", None, ctypes.byref(kernel))
+    grid, arguments = (ctypes.c_uint32 * 3)(1, 1, 1), ctypes.pointer(ctypes.pointer(number))
+    for _ in range(2):
+        assert not library.eft_launch(kernel, None, grid, arguments, 1)
+    library.eft_kernel_free(kernel)
+    out, err = capfd.readouterr()
+    assert out == "pid (0, 0, 0) idx () x: -7\n" * 2
+    assert err == "eft: k.py:2: the extent of 'x' is not known, so its bounds are not checked\n"

@@ -98,7 +98,8 @@ def test_a_pipelined_matmul_touches_only_its_own_elements(device):
     np.testing.assert_allclose(device.get(c)[:48], a.astype(float) @ b.astype(float), atol=1e-3)
     assert (device.get(c)[48:] == 7).all()
     assert device.get(visits).tolist() == [48] * 40 + [0] * 24
-    assert not device.is_simulated or "cp.async" in kernel.asm["ptx"]
+    if device.is_gpu and ".target sm_8" in kernel.asm["ptx"]:
+        assert "cp.async" in kernel.asm["ptx"]
 
 
 @pytest.mark.parametrize(
