@@ -31,11 +31,11 @@ static void measure_block(const Measurer *measurer, const Block *block) {
             length = larger(length, longest_of(measurer, inst->blocks[i]->last->operands) + 1);
         }
         if (length > LONGEST_CHAIN)
-            fail_at(
-                measurer->compiler, inst->span,
-                (Diagnostic){.message = format(measurer->compiler,
-                                               "this ends a chain of more than %d operations on blocks", LONGEST_CHAIN),
-                             .hint = "use range in place of tl.static_range"});
+            fail_at(measurer->compiler, inst->span,
+                    (Diagnostic){.message = format(measurer->compiler,
+                                                   "this ends a chain of more than %d operations on blocks",
+                                                   LONGEST_CHAIN),
+                                 .hint = "use range in place of tl.static_range"});
         set_lengths(measurer, inst->results, length);
     }
 }

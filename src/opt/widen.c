@@ -74,7 +74,8 @@ static void widen_channel(Widener *widener, Inst *inst, int index) {
     Channel old = channel_of(inst, index), new = channel_of(inst, added);
     for (int i = 0; i < old.output_count; i++)
         set_twin(widener, old.outputs[i], new.outputs[i]);
-    Inst *sources[] = {inst->op == OP_IF ? inst->blocks[0]->last : inst, inst->blocks[inst->block_count - 1]->last};
+    Inst *sources[] = {inst->op == OP_IF ? inst->blocks[0]->last : inst,
+                       inst->blocks[inst->block_count - 1]->last};
     for (int i = 0; i < COUNT_OF(sources); i++)
         widen_operands(widener, sources[i], sources[i]->operands.count - 1, sources[i]->operands.count);
 }

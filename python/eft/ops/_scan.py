@@ -49,8 +49,8 @@ def _chunk_scan(
             _check_boundaries(cu_seqlens, length)
         varlen = x.new_empty((bounds - 1, *state), dtype=varlen_dtype) if wants_varlen else None
     inputs = _name_inputs(
-        x, dt, A, B, C, D, z, dt_bias, initial_states, reverse_initial_states, seq_idx, cu_seqlens, dt_softplus,
-        dt_min, dt_max, is_bidirectional,
+        x, dt, A, B, C, D, z, dt_bias, initial_states, reverse_initial_states, seq_idx, cu_seqlens,
+        dt_softplus, dt_min, dt_max, is_bidirectional,
     )  # fmt: skip
     run.chunk_scan(
         **inputs, y=y, final_states=final, reverse_final_states=reverse_final, varlen_states=varlen
@@ -70,8 +70,8 @@ def _chunk_scan_backward(
     Tensor | None,
 ]:  # fmt: skip
     inputs = _name_inputs(
-        x, dt, A, B, C, D, z, dt_bias, initial_states, reverse_initial_states, seq_idx, cu_seqlens, dt_softplus,
-        dt_min, dt_max, is_bidirectional,
+        x, dt, A, B, C, D, z, dt_bias, initial_states, reverse_initial_states, seq_idx, cu_seqlens,
+        dt_softplus, dt_min, dt_max, is_bidirectional,
     )  # fmt: skip
     gradients = {f"d{name}": like(inputs[name]) for name in _DIFFERENTIABLE}
     run.chunk_scan_backward(
@@ -108,7 +108,7 @@ def mamba_chunk_scan_combined(
     return_varlen_states: bool = False,
     state_dtype: torch.dtype | None = None,
 ) -> Any:
-    """Mamba2's scan: `h[t] = exp(dt[t] A) h[t-1] + dt[t] x[t] B[t]` and `y[t] = (h[t] C[t] + D x[t]) silu(z[t])`.
+    """Mamba2: `h[t] = exp(dt[t] A) h[t-1] + dt[t] x[t] B[t]` and `y[t] = (h[t] C[t] + D x[t]) silu(z[t])`.
 
     Returns y, or a tuple of y and whichever of the final and the varlen states were asked for. `chunk_size`
     changes no result and is ignored. docs/scans.md has the shapes.

@@ -54,7 +54,8 @@ static Object *read_integer(Front *front, const char *text, int base) {
 
 static Object *to_int(Front *front, Call call) {
     if (call.arguments[0]->kind == OBJECT_STRING)
-        return read_integer(front, call.arguments[0]->text, expect_integer(front, call.arguments[1], "the base"));
+        return read_integer(front, call.arguments[0]->text,
+                            expect_integer(front, call.arguments[1], "the base"));
     if (is_integer(call.arguments[0]))
         return make_integer(front, call.arguments[0]->integer);
     double real = read_number(front, call.arguments[0], "tl.int32");

@@ -41,8 +41,9 @@ static Objects split_words(Front *front, const char *text) {
 
 static Object *split(Front *front, Call call) {
     const char *text = call.arguments[0]->text;
-    Objects pieces = is_none(call.arguments[1]) ? split_words(front, text)
-                                                : split_at(front, text, expect_pattern(front, call.arguments[1]));
+    Objects pieces = is_none(call.arguments[1])
+                         ? split_words(front, text)
+                         : split_at(front, text, expect_pattern(front, call.arguments[1]));
     return make_tuple(front, pieces.count, pieces.items);
 }
 
@@ -68,7 +69,8 @@ static Object *replace(Front *front, Call call) {
 static Object *has_affix(Front *front, Call call) {
     const char *text = call.arguments[0]->text, *affix = expect_string(front, call.arguments[1]);
     size_t length = strlen(text), wanted = strlen(affix);
-    return make_bool(wanted <= length && !strncmp(text + (call.builtin->variant ? length - wanted : 0), affix, wanted));
+    return make_bool(wanted <= length &&
+                     !strncmp(text + (call.builtin->variant ? length - wanted : 0), affix, wanted));
 }
 
 const Builtin string_builtins[] = {
