@@ -26,6 +26,28 @@ const bool *find_sizes(Function *function) {
     return is_size;
 }
 
+static bool is_plain_sum(const Inst *inst) {
+    if (inst->op != OP_REDUCE || inst->operands.count != 1)
+        return false;
+    const Block *combiner = inst->blocks[0];
+    const Inst *add = operand(combiner->last, 0)->inst;
+    return add && add->op == OP_ADD && operand(add, 0)->block == combiner &&
+           operand(add, 1)->block == combiner && operand(add, 0) != operand(add, 1);
+}
+
+/* A loop of one trip leaves `sum(zeros + x)`. Adding zero changes only the sign of a zero, and adding it to
+ * the sum instead changes that alike. */
+static void add_zero_after_summing(Inst *sum, void *function) {
+    const Inst *add = is_plain_sum(sum) ? operand(sum, 0)->inst : NULL;
+    if (!add || add->op != OP_ADD || !is_constant_equal(operand(add, 1), 0))
+        return;
+    Builder builder = builder_before(function, sum);
+    Inst *copy = build_copy(&builder, sum, &(ValueMap){0});
+    copy->operands.items[0] = operand(add, 0);
+    replace_value(result(sum), build_binary(&builder, OP_ADD, result(copy),
+                                            build_constant(&builder, result(sum)->type, 0)));
+}
+
 void fix_sizes(Function *function, const bool *is_size, const uint64_t *bits) {
     Builder builder = builder_before(function, function->body->first);
     for (int i = 0; i < function->parameters.count; i++) {
@@ -34,5 +56,6 @@ void fix_sizes(Function *function, const bool *is_size, const uint64_t *bits) {
             replace_value(parameter, build_constant(&builder, parameter->type, bits[i]));
     }
     simplify(function);
+    visit_insts(function->body, add_zero_after_summing, function);
     remove_dead_code(function);
 }

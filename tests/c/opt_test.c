@@ -247,3 +247,23 @@ TEST(folding_agrees_with_execution) {
                     check_folding(test, op, from, op >= OP_EQ ? I1 : from);
         }
 }
+
+static void fix_no_size(Function *function) {
+    fix_sizes(function, (bool[3]){0}, NULL);
+}
+
+TEST(fixing_sizes_adds_a_zero_to_the_sum_and_not_to_each_term) {
+    const char *terms = "%xs = broadcast %x : fp32[4]\n %i = arange : i32[4]\n %f = cast %i : fp32[4]\n %t = "
+                        "mul %xs, %f : fp32[4]\n";
+    const char *adding = "(%a: fp32, %b: fp32) {\n %c = add %a, %b : fp32\n yield %c }\n";
+    check_pass(
+        test, fix_no_size, "%p: *fp32, %yes: i1, %x: fp32",
+        format(test->compiler,
+               "%s %%z = constant 0 : fp32\n %%zs = broadcast %%z : fp32[4]\n %%u = add %%zs, %%t : fp32[4]\n"
+               "%%s = reduce %%u : fp32 %s store %%p, %%s, %%yes",
+               terms, adding),
+        format(test->compiler,
+               "%s %%s = reduce %%t : fp32 %s %%z = constant 0 : fp32\n %%u = add %%s, %%z : fp32\n"
+               "store %%p, %%u, %%yes",
+               terms, adding));
+}
