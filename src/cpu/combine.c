@@ -54,12 +54,9 @@ static bool halves_have_short_rows(Tiles tiles) {
 
 /* The routine that does the work of the whole combiner, if that is one op on its two parameters. */
 static Routine find_fold(const Planner *planner, const Inst *inst) {
-    const Block *block = inst->blocks[0];
-    const Inst *only = block->first;
-    if (inst->operands.count > 1 || !same_type(block->parameters.items[0]->type, scalar_type(F32)) ||
-        only->op > OP_MAX || only->operands.count != 2 || only->attributes.flags ||
-        operand(block->last, 0) != result(only) || operand(only, 0) == operand(only, 1) ||
-        defining_block(operand(only, 0)) != block || defining_block(operand(only, 1)) != block)
+    const Inst *only = sole_inst(inst->blocks[0]);
+    if (!only || !same_type(operand(only, 0)->type, scalar_type(F32)) || only->op > OP_MAX ||
+        only->attributes.flags)
         return NULL;
     return planner->routines->folds[only->op];
 }

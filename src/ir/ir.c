@@ -112,6 +112,14 @@ bool is_constant(const Value *value, uint64_t *bits) {
     return true;
 }
 
+const Inst *sole_inst(const Block *combiner) {
+    const Inst *only = combiner->first;
+    bool is_sole = combiner->parameters.count == 2 && only->operands.count == 2 &&
+                   operand(combiner->last, 0)->inst == only && operand(only, 0) != operand(only, 1) &&
+                   operand(only, 0)->block == combiner && operand(only, 1)->block == combiner;
+    return is_sole ? only : NULL;
+}
+
 bool is_constant_equal(const Value *value, uint64_t bits) {
     uint64_t actual = 0;
     return is_constant(value, &actual) && actual == bits;

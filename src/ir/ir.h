@@ -123,6 +123,8 @@ bool is_constant(const Value *value, uint64_t *bits);
 bool is_constant_equal(const Value *value, uint64_t bits);
 /* The scalar that fills the whole of a tile, or NULL. */
 Value *uniform_source(Value *value);
+/* The instruction that is the whole of a combiner, if that is one op on its two parameters; else NULL. */
+const Inst *sole_inst(const Block *combiner);
 /* By value id. */
 int *count_uses(const Function *function);
 /* Visits each instruction in order, with fresh operands, after those in its blocks. */

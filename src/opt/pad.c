@@ -61,10 +61,8 @@ static void pad_dot(const Padder *padder, Builder *builder, Inst *dot) {
 
 /* False unless the combiner is one op on its two parameters, and that op has an identity. */
 static bool find_identity(const Block *combiner, uint64_t *bits) {
-    const Inst *only = combiner->first;
-    if (combiner->parameters.count != 2 || !has_flag(only, COMMUTES) ||
-        operand(combiner->last, 0) != result(only) || operand(only, 0) == operand(only, 1) ||
-        operand(only, 0)->block != combiner || operand(only, 1)->block != combiner)
+    const Inst *only = sole_inst(combiner);
+    if (!only || !has_flag(only, COMMUTES))
         return false;
     Dtype dtype = result(only)->type.dtype;
     uint64_t ones = low_bits(dtype_info[dtype].bits), lowest = is_signed(dtype) ? ones / 2 + 1 : 0;

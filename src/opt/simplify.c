@@ -151,9 +151,11 @@ static void inline_arm(Inst *branch, Block *arm) {
 /* A loop over the blocks of a size that one block covers is common, and hides its body from every pass. */
 static void inline_loop(Inst *loop, bool runs) {
     Block *body = loop->blocks[0];
-    for (int i = 0; i < body->parameters.count; i++)
-        replace_value(runs || !i ? body->parameters.items[i] : loop->results.items[i - 1],
-                      operand(loop, i ? i + 2 : 0));
+    replace_value(body->parameters.items[0], operand(loop, 0));
+    for (int i = 0; i < loop->results.count; i++) {
+        Channel channel = channel_of(loop, i);
+        replace_value(channel.outputs[runs ? 1 : 0], *channel.inputs[0]);
+    }
     if (runs)
         inline_arm(loop, body);
 }

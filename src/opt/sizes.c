@@ -27,12 +27,8 @@ const bool *find_sizes(Function *function) {
 }
 
 static bool is_plain_sum(const Inst *inst) {
-    if (inst->op != OP_REDUCE || inst->operands.count != 1)
-        return false;
-    const Block *combiner = inst->blocks[0];
-    const Inst *add = operand(combiner->last, 0)->inst;
-    return add && add->op == OP_ADD && operand(add, 0)->block == combiner &&
-           operand(add, 1)->block == combiner && operand(add, 0) != operand(add, 1);
+    const Inst *only = inst->op == OP_REDUCE ? sole_inst(inst->blocks[0]) : NULL;
+    return only && only->op == OP_ADD;
 }
 
 /* A loop of one trip leaves `sum(zeros + x)`. Adding zero changes only the sign of a zero, and adding it to
