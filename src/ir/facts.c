@@ -6,8 +6,9 @@ enum { MAX_ALIGNMENT = 30 };
 
 typedef struct {
     Facts *facts;
-    bool *assumed; /* By value id: the user has promised that it is not negative. */
-    bool *is_met;  /* By value id, for the first result of a loop. */
+    const Facts *certain; /* NULL while these are being found. */
+    bool *assumed;        /* By value id: the user has promised that it is not negative. */
+    bool *is_met;         /* By value id, for the first result of a loop. */
 } Analysis;
 
 static uint64_t step_of(const Facts *facts, uint32_t bit) {
@@ -304,13 +305,33 @@ static void analyse_control_flow(Analysis *analysis, const Inst *inst) {
     }
 }
 
+/* Whether its result could be a sound offset though its operand has wrapped. */
+static bool hides_wrapping(const Inst *inst, Type type) {
+    bool is_bitwise = inst->op == OP_AND || inst->op == OP_OR || inst->op == OP_XOR || inst->op == OP_SHR;
+    return is_bitwise ? type.dtype != I1
+                      : inst->op == OP_CAST && element_bytes(type) < element_bytes(operand(inst, 0)->type);
+}
+
+static bool may_turn_negative(const Analysis *analysis, const Inst *inst) {
+    return inst->op == OP_ADD || inst->op == OP_SUB || inst->op == OP_MUL || inst->op == OP_SHL ||
+           (inst->op == OP_DIV && !analysis->facts[operand(inst, 1)->id].not_negative);
+}
+
+static void analyse_result(Analysis *analysis, const Inst *inst, const Value *value) {
+    Facts facts = analysis->certain && hides_wrapping(inst, value->type)
+                      ? analysis->certain[value->id]
+                      : result_facts(analysis, inst, value->type);
+    if (!analysis->certain && is_signed(value->type.dtype) && may_turn_negative(analysis, inst))
+        facts.not_negative = false;
+    record(analysis, value, facts);
+}
+
 static void analyse_block(Analysis *analysis, const Block *block) {
     FOR_EACH_INST (inst, block) {
         if (is_control_flow(inst))
             analyse_control_flow(analysis, inst);
         for (int i = 0; !is_control_flow(inst) && i < inst->results.count; i++)
-            record(analysis, inst->results.items[i],
-                   result_facts(analysis, inst, inst->results.items[i]->type));
+            analyse_result(analysis, inst, inst->results.items[i]);
     }
 }
 
@@ -331,8 +352,8 @@ static void find_promise(Inst *inst, void *analysis) {
         note_promise(analysis, operand(inst, 0), inst->parent);
 }
 
-const Facts *find_facts(const Function *function) {
-    Analysis analysis = {NEW_ARRAY(function->compiler, Facts, function->value_count),
+static Facts *analyse_function(const Function *function, const Facts *certain) {
+    Analysis analysis = {NEW_ARRAY(function->compiler, Facts, function->value_count), certain,
                          NEW_ARRAY(function->compiler, bool, function->value_count),
                          NEW_ARRAY(function->compiler, bool, function->value_count)};
     visit_insts(function->body, find_promise, &analysis);
@@ -346,5 +367,20 @@ const Facts *find_facts(const Function *function) {
         record(&analysis, argument, facts);
     }
     analyse_block(&analysis, function->body);
+    for (int id = 0; id < function->value_count; id++)
+        analysis.facts[id].certain = certain ? &certain[id] : &analysis.facts[id];
     return analysis.facts;
+}
+
+static void find_division(Inst *inst, void *is_found) {
+    if ((inst->op == OP_DIV || inst->op == OP_REM) && result(inst)->type.rank &&
+        is_signed(result(inst)->type.dtype))
+        *(bool *)is_found = true;
+}
+
+const Facts *find_facts(const Function *function) {
+    const Facts *certain = analyse_function(function, NULL);
+    bool needs_hope = false;
+    visit_insts(function->body, find_division, &needs_hope);
+    return needs_hope ? analyse_function(function, certain) : certain;
 }

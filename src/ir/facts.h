@@ -6,18 +6,23 @@
  *     base + rows[:, None] * stride + tl.arange(0, 4)[None, :]      with fp32 elements and 2 rows
  *
  * bits 0 and 1 have steps of 4 and 8 bytes, and bit 2 has none. Contiguity is a doubling run of steps and
- * constancy is a step of zero, along any axis, and both survive any reshape or transposition. */
+ * constancy is a step of zero, along any axis, and both survive any reshape or transposition.
+ *
+ * `x % n` and `x / n` keep steps only if x is not negative, which no analysis can show of a program's number
+ * times a block size. An offset that wraps is a fault, so facts that are meant for addresses hope that none
+ * did. Anything else, a hash for one, must go by the `certain` ones. */
 #ifndef EFT_IR_FACTS_H
 #define EFT_IR_FACTS_H
 
 #include "ir/ir.h"
 
-typedef struct {
+typedef struct Facts {
     uint32_t known;                /* The index bits that have a step. */
     uint64_t steps[MAX_TILE_BITS]; /* In bytes, for pointers. */
     int alignment;                 /* Trailing zeros of every element whose known index bits are clear. */
-    bool not_negative;             /* Unless arithmetic wrapped on the way. */
-    uint64_t arguments;            /* For pointers: a bit for each argument that they may come from. */
+    bool not_negative;
+    uint64_t arguments;          /* For pointers: a bit for each argument that they may come from. */
+    const struct Facts *certain; /* What holds even if arithmetic wrapped. */
 } Facts;
 
 /* By value id. Values made afterwards have no entry. */

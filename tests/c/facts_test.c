@@ -49,6 +49,13 @@ TEST(facts_keep_contiguity_through_a_remainder_only_without_a_sign) {
     CHECK_EQ(facts_of(test, format(test->compiler, "%s%s", promise, shifted)).known, 15);
 }
 
+TEST(facts_hope_that_nothing_wrapped_only_on_the_way_to_an_address) {
+    CHECK_EQ(facts_of(test, "%r = rem %i, %sizes : i32[64]").certain->known, 0);
+    CHECK_EQ(facts_of(test, "%r = rem %lanes, %sizes : i32[64]").certain->known, 15);
+    CHECK_EQ(facts_of(test, "%q = div %i, %sizes : i32[64]").known, 15);
+    CHECK_EQ(facts_of(test, "%q = div %i, %sizes : i32[64]\n %hash = and %q, %anys : i32[64]").known, 0);
+}
+
 TEST(facts_follow_a_transposition) {
     Facts facts =
         facts_of(test, "%square = reshape %i : i32[4,16]\n %t = permute %square axes=[1,0] : i32[16,4]");

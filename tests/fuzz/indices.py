@@ -60,7 +60,7 @@ def combine(op, a, b):
         return value
     if not value.shape:
         text = f"(tl.cast({a}, tl.{dtype}) {op} {b})"  # A constexpr would not wrap.
-    # The language lets `//` and `%` trust a sum or product of natural numbers to be one. A difference is not.
+    # In an offset, `//` and `%` trust a sum or product of natural numbers to be one. A difference is not.
     return value.becomes(f"({text} - 64)" if op in ("+", "*", "<<") else text)
 
 
@@ -105,9 +105,18 @@ def _wrap(p, value):
     return combine("*", value, number(p, p.choice([1103515245, -1640531535, 2**28, 2**24 + 1, 2**23])))
 
 
+def _hash(p, value):
+    """Divides a sum that has wrapped. Masked with `&`, that is a sound offset."""
+    wrapped = f"tl.cast({value}, tl.int32) + {number(p, 2**31 - p.choice([16, 64]))}"
+    text = f"((({wrapped}) {p.choice(['%', '//'])} {number(p, _unit(p))}) & 63)"
+    return make(text, "int32", value.shape, 0, 63)
+
+
 def twist(p, value):
     kinds = {"%": 5, "//": 4, "+": 3, "from": 2, "*": 2, "bits": 2, "shift": 1, "clamp": 2, "where": 1.5}
-    kind = p.weighted({**kinds, "cast": 3, "lookup": 1.5, "wrap": 1, "abs": 0.5, "split": 1})
+    kind = p.weighted({**kinds, "cast": 3, "lookup": 1.5, "wrap": 1, "hash": 1, "abs": 0.5, "split": 1})
+    if kind == "hash":
+        return _hash(p, value)
     if kind in ("%", "//"):
         divisor = cast(_divisor(p), value.dtype)
         return combine(kind, value, divisor) if divisor.low == divisor.high != -1 else value

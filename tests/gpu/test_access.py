@@ -98,6 +98,22 @@ def test_addresses_come_from_memory(memory, index, shape):
 
 
 @eft.jit
+def divide_what_wraps(source, target, start, n, N: tl.constexpr):
+    x = start + tl.arange(0, N)
+    tl.store(target + tl.arange(0, N), x // n < 4 - 2**25)
+    tl.store(target + N + tl.arange(0, N), x % n < 0)
+    tl.store(target + 2 * N + tl.arange(0, N), tl.load(source + (x // n & 63)))
+
+
+def test_a_sum_that_wraps_is_divided_as_the_negative_number_that_it_is(memory):
+    start, table, out = 2**31 - 64, np.arange(64), memory.empty((3, 512), tl.int32)
+    divide_what_wraps[(1,)](memory.put(table, tl.int32), out, start, 64, 512, num_warps=1)
+    x = (start + np.arange(512)).astype(np.int32)
+    quotient = np.trunc(x / 64).astype(np.int32)
+    assert_equal(memory.get(out), np.stack([quotient < -(2**25) + 4, np.fmod(x, 64) < 0, table[quotient & 63]]))
+
+
+@eft.jit
 def read_wrapped(source, target, start, period, N: tl.constexpr):
     i = tl.arange(0, N)
     tl.store(target + i, tl.load(source + (start + i) % period))

@@ -25,7 +25,7 @@ static Scalar *map_element(Code *code, const Inst *inst, Scalar *const *operands
 }
 
 static const Facts *facts_of(const Emitter *emitter, const Value *value) {
-    return &emitter->kernel->facts[value->id];
+    return emitter->kernel->facts[value->id].certain;
 }
 
 /* Which operand of an integer product is the same for all of a thread's elements while the other is not; or
