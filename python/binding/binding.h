@@ -22,7 +22,7 @@
     X(describe_argument) X(dtype) X(fn) X(get_device) X(grid) X(is_cpu) X(is_cuda) X(keys) X(kwargs)        \
     X(maxnreg) X(name) X(nbytes) X(num_cpu_threads) X(num_ctas) X(num_stages) X(num_warps) X(padding)       \
     X(pre_hook) X(run) X(shape) X(stream) X(stride) X(strides) X(torch) X(untyped_storage) X(value)         \
-    X(values) X(warmup) X(debug)
+    X(values) X(warmup) X(debug) X(_cdata)
 /* clang-format on */
 #define AS_NAME(name) PyObject *name; // NOLINT(bugprone-macro-parentheses)
 typedef struct {
@@ -104,7 +104,7 @@ PyObject *call_as_dict(const Call *call, PyObject *parameter_names);
 extern PyMethodDef jit_run[], tuner_run[], heuristics_run[];
 extern PyTypeObject launcher_type, function_type, tuner_type, heuristics_type;
 
-/* Arrays (arrays.c). */
+/* Arrays (arrays.c, torch.c). */
 
 enum { ANY_DEVICE = -2 };
 
@@ -120,6 +120,9 @@ typedef enum { ARRAY_FAILED, ARRAY_FOUND, NOT_AN_ARRAY } ArraySearch;
 
 /* The memory stays valid while `object` and *held live. *held is NULL or a list, made when first needed. */
 ArraySearch read_array(PyObject *object, Array *array, PyObject **held);
+ArraySearch read_torch_tensor(PyObject *object, Array *array);
+/* From any library's dtype, or the NULL of a call that failed. */
+bool read_dtype(PyObject *foreign, Dtype *dtype);
 /* Call it before reading a launch's arrays. Returns 1 if torch.jit.trace is running, 0 if not, or -1. */
 int look_for_torch(void);
 /* torch's current stream if torch uses CUDA, else the default stream. */

@@ -1,5 +1,6 @@
 #include "base/os.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -50,6 +51,12 @@ static bool write_exactly(int file, const char *bytes, size_t size) {
         size -= (size_t)done;
     }
     return true;
+}
+
+bool find_symbol(void *library, const char *name, void *place) {
+    void *symbol = dlsym(library, name);
+    memcpy(place, &symbol, sizeof symbol);
+    return symbol;
 }
 
 char *read_file(const char *path, size_t *size) {

@@ -13,6 +13,9 @@ const char *environment(const char *name);
 /* Whether it is set to anything but "0". */
 bool environment_flag(const char *name);
 
+/* Sets the function pointer at `place` to what a library from dlopen exports by that name, or to NULL. */
+bool find_symbol(void *library, const char *name, void *place);
+
 /* The contents of a regular file and a NUL after them, for the caller to free. NULL on any failure. */
 char *read_file(const char *path, size_t *size);
 

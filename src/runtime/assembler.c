@@ -22,12 +22,6 @@ static struct {
     bool is_open;
 } direct;
 
-static bool find_call(void *library, const char *name, void *place) {
-    void *call = dlsym(library, name);
-    memcpy(place, &call, sizeof call);
-    return call;
-}
-
 /* Only the library beside the driver is sure to make code that this driver loads. */
 static void open_direct(void) {
     void *call;
@@ -40,11 +34,11 @@ static void open_direct(void) {
     snprintf(path, sizeof path, "%.*s/libnvidia-ptxjitcompiler.so.1", (int)(slash - owner.dli_fname),
              owner.dli_fname);
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    direct.is_open = library && find_call(library, "nvPTXCompilerCreate", &direct.create) &&
-                     find_call(library, "nvPTXCompilerCompile", &direct.compile) &&
-                     find_call(library, "nvPTXCompilerGetCompiledProgramSize", &direct.measure) &&
-                     find_call(library, "nvPTXCompilerGetCompiledProgram", &direct.copy) &&
-                     find_call(library, "nvPTXCompilerDestroy", &direct.destroy);
+    direct.is_open = library && find_symbol(library, "nvPTXCompilerCreate", &direct.create) &&
+                     find_symbol(library, "nvPTXCompilerCompile", &direct.compile) &&
+                     find_symbol(library, "nvPTXCompilerGetCompiledProgramSize", &direct.measure) &&
+                     find_symbol(library, "nvPTXCompilerGetCompiledProgram", &direct.copy) &&
+                     find_symbol(library, "nvPTXCompilerDestroy", &direct.destroy);
 }
 
 bool assemble_directly(const Device *device, const GpuProgram *program, Binary *binary) {

@@ -63,15 +63,11 @@ static eft_status find_calls(void *library, const char *path) {
         const char *name;
         size_t offset;
     } symbols[] = {EFT_DRIVER_CALLS(AS_SYMBOL)};
-    for (int i = 0; i < COUNT_OF(symbols); i++) {
-        void *call = dlsym(library, symbols[i].name);
-        if (!call)
+    for (int i = 0; i < COUNT_OF(symbols); i++)
+        if (!find_symbol(library, symbols[i].name, (char *)&driver + symbols[i].offset))
             return FAIL(EFT_ERROR_DEVICE, "%s lacks %s\nhint: eft needs a driver for CUDA 10.2 or newer",
                         path, symbols[i].name);
-        memcpy((char *)&driver + symbols[i].offset, &call, sizeof call);
-    }
-    void *encode = dlsym(library, "cuTensorMapEncodeTiled");
-    memcpy(&driver.cuTensorMapEncodeTiled, &encode, sizeof encode);
+    find_symbol(library, "cuTensorMapEncodeTiled", &driver.cuTensorMapEncodeTiled);
     return EFT_OK;
 }
 

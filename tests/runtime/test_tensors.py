@@ -36,6 +36,20 @@ def test_an_access_past_the_storage_is_a_fault():
         double[(1,)](torch.zeros(8), torch.zeros(32), 9)
 
 
+class Derived(torch.Tensor):
+    """Is read by its Python methods, where a plain tensor is read by torch's C interface."""
+
+
+@pytest.mark.parametrize("kind", [torch.Tensor, Derived])
+def test_a_view_is_held_to_its_storage_at_every_launch(kind):
+    for size in 8, 24, 12:
+        view, out = torch.arange(size, dtype=torch.float64)[5:6].as_subclass(kind), torch.zeros(32)
+        double[(1,)](view, out, size - 5)
+        assert out[: size - 5].tolist() == list(range(10, 2 * size, 2))
+        with pytest.raises(KernelFault):
+            double[(1,)](view, out, size - 4)
+
+
 def test_a_reinterpreted_view_may_reach_into_its_storage():
     x, out = torch.tensor([0, 0, -1, 2], dtype=torch.int8), torch.zeros(2)
     increment[(1,)](eft.reinterpret(x[2:3], tl.uint8), 2, 2)

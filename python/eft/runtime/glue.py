@@ -77,7 +77,7 @@ def find_torch() -> tuple[Any, ...] | None:
     torch = sys.modules["torch"]
     try:
         stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
-        return torch.Tensor, torch._C._is_tracing, torch.cuda.is_initialized, stream
+        return torch.Tensor, torch.nn.Parameter, torch._C._is_tracing, torch.cuda.is_initialized, stream
     except AttributeError:
         return None
 

@@ -1,0 +1,171 @@
+/* What a launch needs from torch: the memory behind a tensor, and the current stream.
+ *
+ * Asking a tensor's Python methods is most of a launch's cost on the host. torch 2.2 and later answer the
+ * same questions through a C interface with a stable ABI, which is trusted for a dtype once both ways have
+ * agreed on a tensor of it. */
+#include "binding.h"
+
+#include "base/os.h"
+
+#include <dlfcn.h>
+
+/* Set once the program has imported torch. `current_stream` needs a build for CUDA. */
+static struct {
+    PyTypeObject *tensor_type, *parameter_type;
+    PyObject *is_tracing, *is_cuda_initialized, *current_stream;
+    bool uses_cuda;
+} torch;
+
+enum { TORCH_CPU = 0, TORCH_CUDA = 1, TORCH_DTYPES = 64 };
+
+/* A handle is the address of a pointer, the one that Python calls `_cdata`. Each call gives 0 for success. */
+static struct {
+    int32_t (*dtype)(void **handle, int32_t *dtype);
+    int32_t (*device_type)(void **handle, int32_t *type);
+    int32_t (*device_index)(void **handle, int32_t *index);
+    int32_t (*address)(void **handle, void **address);
+    int32_t (*storage_offset)(void **handle, int64_t *elements);
+    int32_t (*storage_size)(void **handle, int64_t *bytes);
+    int32_t (*current_stream)(int32_t index, CudaStream *stream);
+    bool is_open;
+    struct {
+        bool is_trusted;
+        Dtype dtype;
+    } dtypes[TORCH_DTYPES];
+} direct;
+
+static void open_direct(void) {
+    void *core = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+    void *cuda = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
+    direct.is_open = core && find_symbol(core, "aoti_torch_get_dtype", &direct.dtype) &&
+                     find_symbol(core, "aoti_torch_get_device_type", &direct.device_type) &&
+                     find_symbol(core, "aoti_torch_get_device_index", &direct.device_index) &&
+                     find_symbol(core, "aoti_torch_get_data_ptr", &direct.address) &&
+                     find_symbol(core, "aoti_torch_get_storage_offset", &direct.storage_offset) &&
+                     find_symbol(core, "aoti_torch_get_storage_size", &direct.storage_size);
+    if (cuda)
+        find_symbol(cuda, "aoti_torch_get_current_cuda_stream", &direct.current_stream);
+}
+
+int look_for_torch(void) {
+    if (!torch.tensor_type) {
+        if (!PyDict_GetItem(PyImport_GetModuleDict(), names.torch))
+            return 0;
+        PyObject *found = CALL_GLUE("find_torch", NULL); /* Kept for the life of the process. */
+        if (!found || found == Py_None)
+            return succeeded(found) ? 0 : -1;
+        if (!PyArg_ParseTuple(found, "O!O!OOO", &PyType_Type, &torch.tensor_type, &PyType_Type,
+                              &torch.parameter_type, &torch.is_tracing, &torch.is_cuda_initialized,
+                              &torch.current_stream))
+            return -1;
+        open_direct();
+    }
+    PyObject *answer = PyObject_CallNoArgs(torch.is_tracing);
+    return succeeded(answer) ? answer == Py_True : -1;
+}
+
+/* These take over the outcome of a call. */
+static bool take_flag(PyObject *outcome, bool *flag) {
+    *flag = outcome == Py_True;
+    return succeeded(outcome);
+}
+
+static bool take_number(PyObject *outcome, uint64_t *number) {
+    *number = outcome ? PyLong_AsUnsignedLongLongMask(outcome) : 0;
+    return succeeded(outcome) && (*number != UINT64_MAX || !PyErr_Occurred());
+}
+
+bool find_current_stream(const Device *device, CudaStream *stream) {
+    *stream = NULL;
+    if (!is_gpu(device) || !torch.tensor_type || torch.current_stream == Py_None)
+        return true;
+    if (!torch.uses_cuda && !take_flag(PyObject_CallNoArgs(torch.is_cuda_initialized), &torch.uses_cuda))
+        return false;
+    if (!torch.uses_cuda || (direct.current_stream && !direct.current_stream(device->index, stream)))
+        return true;
+    uint64_t handle;
+    bool is_found = take_number(PyObject_CallFunction(torch.current_stream, "i", device->index), &handle);
+    *stream = (CudaStream)(uintptr_t)handle;
+    return is_found;
+}
+
+static bool ask_for_storage(PyObject *tensor, Array *array) {
+    PyObject *storage = PyObject_CallMethodNoArgs(tensor, names.untyped_storage);
+    uint64_t start = 0, size = 0;
+    bool is_read = storage && take_number(PyObject_CallMethodNoArgs(storage, names.nbytes), &size) &&
+                   take_number(PyObject_CallMethodNoArgs(storage, names.data_ptr), &start);
+    Py_XDECREF(storage);
+    array->argument.storage_start = start, array->argument.storage_end = start + size;
+    return is_read;
+}
+
+static bool ask_for_place(PyObject *tensor, int *device) {
+    uint64_t index;
+    bool is_usable;
+    if (!take_number(PyObject_CallMethodNoArgs(tensor, names.get_device), &index))
+        return false;
+    *device = (int)index;
+    if (!take_flag(PyObject_GetAttr(tensor, *device == CPU_INDEX ? names.is_cpu : names.is_cuda), &is_usable))
+        return false;
+    return is_usable ||
+           PyErr_Format(PyExc_ValueError, "this tensor is neither on the CPU nor on a CUDA device");
+}
+
+static bool ask_tensor(PyObject *tensor, Array *array) {
+    PyObject *dtype = PyObject_GetAttr(tensor, names.dtype);
+    bool has_dtype = read_dtype(dtype, &array->dtype);
+    Py_XDECREF(dtype);
+    return has_dtype && ask_for_place(tensor, &array->device) &&
+           take_number(PyObject_CallMethodNoArgs(tensor, names.data_ptr), &array->argument.bits) &&
+           ask_for_storage(tensor, array);
+}
+
+/* Fills in all but the dtype. False, with no exception, for a tensor that is empty or out of the ordinary. */
+static bool read_directly(void **handle, Array *array) {
+    int32_t type, index;
+    int64_t offset, size;
+    void *address;
+    if (direct.device_type(handle, &type) || (type != TORCH_CPU && type != TORCH_CUDA) ||
+        direct.device_index(handle, &index) || direct.address(handle, &address) || !address ||
+        direct.storage_offset(handle, &offset) || direct.storage_size(handle, &size))
+        return false;
+    uint64_t start = (uintptr_t)address - (uint64_t)(offset * dtype_bytes(array->dtype));
+    array->argument = (CpuArgument){(uintptr_t)address, start, start + (uint64_t)size};
+    array->device = type == TORCH_CPU ? CPU_INDEX : index;
+    return true;
+}
+
+static bool agrees_with(void **handle, const Array *asked) {
+    Array read = {.dtype = asked->dtype};
+    return read_directly(handle, &read) && read.device == asked->device &&
+           !memcmp(&read.argument, &asked->argument, sizeof read.argument);
+}
+
+static bool read_plain_tensor(PyObject *tensor, Array *array) {
+    uint64_t bits;
+    int32_t code;
+    if (!take_number(PyObject_GetAttr(tensor, names._cdata), &bits))
+        return false;
+    void *object = (void *)(uintptr_t)bits;
+    if (direct.dtype(&object, &code) || code < 0 || code >= TORCH_DTYPES)
+        return ask_tensor(tensor, array);
+    array->dtype = direct.dtypes[code].dtype;
+    if (direct.dtypes[code].is_trusted)
+        return read_directly(&object, array) || ask_tensor(tensor, array);
+    if (!ask_tensor(tensor, array))
+        return false;
+    direct.dtypes[code].dtype = array->dtype;
+    direct.dtypes[code].is_trusted = agrees_with(&object, array);
+    return true;
+}
+
+ArraySearch read_torch_tensor(PyObject *object, Array *array) {
+    /* Any other subclass may have its own answers. */
+    bool is_plain = Py_IS_TYPE(object, torch.tensor_type) || Py_IS_TYPE(object, torch.parameter_type);
+    if (!is_plain && !(torch.tensor_type && PyObject_TypeCheck(object, torch.tensor_type)))
+        return NOT_AN_ARRAY;
+    if (!(is_plain && direct.is_open ? read_plain_tensor : ask_tensor)(object, array))
+        return ARRAY_FAILED;
+    torch.uses_cuda |= array->device != CPU_INDEX;
+    return ARRAY_FOUND;
+}
