@@ -59,8 +59,11 @@ static eft_status plan_matmul(Plan *plan, const void *arguments) {
     eft_tensor c = batched(given->c, 1), a = batched(given->a, c.shape[0]), b = batched(given->b, c.shape[0]);
     int64_t m = c.shape[1], n = c.shape[2], k = a.shape[2];
     Tile tile = choose_tile(plan, &c, a.dtype == EFT_FLOAT32, given->allow_tf32);
-    Launch launch = {
-        "matmul.matmul", {count_programs(plan, &c, tile), c.shape[0], 1}, tile.warps, tile.stages};
+    Launch launch = {"matmul.matmul",
+                     {count_programs(plan, &c, tile), c.shape[0], 1},
+                     tile.warps,
+                     tile.stages,
+                     .takes_half_vectors = true};
     LAUNCH(plan, launch, TENSOR(a), TENSOR(b), TENSOR(c), NUMBER(c.shape[0]),
            extent(m, a.strides[1], c.strides[1]), extent(n, b.strides[2], c.strides[2]),
            extent(k, a.strides[2], b.strides[1]), TEXT(given->allow_tf32 ? "tf32" : "ieee"), CONSTANT(tile.m),

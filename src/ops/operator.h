@@ -120,6 +120,7 @@ typedef struct {
     int64_t grid[3];    /* Give all three. An empty grid compiles and runs nothing. */
     int warps, stages;  /* 4 and 3 if left out. */
     int max_registers;
+    bool takes_half_vectors; /* Tensors aligned to only 8 bytes are worth variants of their own. */
 } Launch;
 
 typedef struct {

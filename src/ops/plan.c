@@ -40,7 +40,8 @@ static int64_t stride_of(const eft_tensor *tensor, int axis) {
     return tensor->shape[axis] <= 1 && is_odd ? 0 : stride;
 }
 
-static bool is_aligned(const eft_tensor *tensor, int vector) {
+static bool is_aligned(const eft_tensor *tensor, int bytes) {
+    int vector = bytes / dtype_bytes(dtype_of(tensor));
     bool has_unit_stride = false;
     for (int axis = 0; axis < tensor->rank; axis++) {
         int64_t stride = stride_of(tensor, axis);
@@ -48,7 +49,7 @@ static bool is_aligned(const eft_tensor *tensor, int vector) {
             return false;
         has_unit_stride |= stride == 1;
     }
-    return has_unit_stride && (uintptr_t)tensor->data % VECTOR_BYTES == 0;
+    return has_unit_stride && (uintptr_t)tensor->data % (unsigned)bytes == 0;
 }
 
 /* The kernel learns only the sign and `divisor`, whatever else is true of this integer. */
@@ -75,29 +76,31 @@ static void pass_address(Plan *plan, Key *key, const eft_tensor *tensor) {
     write_argument(key, dtype_of(tensor), true, 0, LEARN_SIXTEEN);
 }
 
-static void pass_tensor(Plan *plan, Key *key, const eft_tensor *tensor, bool is_wide) {
+static void pass_tensor(Plan *plan, Key *key, const eft_tensor *tensor, const Launch *launch, bool is_wide) {
     if (!is_present(tensor)) {
         write_integer(key, DATUM_NONE, 0);
         return;
     }
-    int vector = VECTOR_BYTES / dtype_bytes(dtype_of(tensor));
-    bool aligned = is_aligned(tensor, vector);
+    int element = dtype_bytes(dtype_of(tensor)),
+        alignment = is_aligned(tensor, VECTOR_BYTES) ? VECTOR_BYTES : element;
+    if (alignment < VECTOR_BYTES && launch->takes_half_vectors && is_aligned(tensor, VECTOR_BYTES / 2))
+        alignment = VECTOR_BYTES / 2;
     add_pointer(plan, tensor);
     write_tuple(key, 2, true);
     write_string(key, "data", strlen("data"));
-    write_argument(key, dtype_of(tensor), true, 0, aligned ? LEARN_SIXTEEN : 0);
+    write_argument(key, dtype_of(tensor), true, (uint64_t)alignment, LEARN_SIXTEEN | LEARN_DIVISOR);
     write_string(key, "strides", strlen("strides"));
     write_tuple(key, tensor->rank, false);
     for (int axis = 0; axis < tensor->rank; axis++)
         if (stride_of(tensor, axis) == 1)
             write_integer(key, DATUM_INTEGER, 1);
         else
-            pass_integer(plan, key, is_wide ? I64 : I32, stride_of(tensor, axis), aligned ? vector : 1);
+            pass_integer(plan, key, is_wide ? I64 : I32, stride_of(tensor, axis), alignment / element);
 }
 
-static void pass(Plan *plan, Key *key, Passed passed, bool is_wide) {
+static void pass(Plan *plan, Key *key, Passed passed, const Launch *launch, bool is_wide) {
     switch (passed.kind) {
-    case PASS_TENSOR: pass_tensor(plan, key, passed.tensor, is_wide); break;
+    case PASS_TENSOR: pass_tensor(plan, key, passed.tensor, launch, is_wide); break;
     case PASS_ADDRESS: pass_address(plan, key, passed.tensor); break;
     case PASS_TUPLE:
     case PASS_RECORD: write_tuple(key, (int)passed.integer, passed.kind == PASS_RECORD); break;
@@ -157,7 +160,7 @@ static eft_status add_step(Plan *plan, const Launch *launch, const Passed *passe
     open_key(&key);
     int parameters = count;
     for (int i = 0; i < count; i++) {
-        pass(plan, &key, passed[i], options.is_wide);
+        pass(plan, &key, passed[i], launch, options.is_wide);
         bool gathers = passed[i].kind == PASS_TUPLE || passed[i].kind == PASS_RECORD;
         parameters -= gathers ? (int)passed[i].integer : passed[i].kind == PASS_NAME;
     }
