@@ -209,27 +209,31 @@ void eft_free(eft_device *device, void *memory) {
         CALL_ON_GPU(status, device, cuMemFree((uintptr_t)memory), "free GPU memory");
 }
 
-static eft_status copy_memory(Device *device, void *to, const void *from, size_t bytes, bool is_to_host) {
-    if (!bytes)
-        return EFT_OK;
-    if (!is_gpu(device)) {
+eft_status upload(Device *device, CudaStream stream, void *to, const void *from, size_t bytes) {
+    eft_status status = EFT_OK;
+    if (bytes && is_gpu(device))
+        CALL_ON_GPU(status, device, cuMemcpyHtoDAsync((uintptr_t)to, from, bytes, stream), "copy to the GPU");
+    else if (bytes)
         memmove(to, from, bytes);
-        return EFT_OK;
-    }
-    /* The driver's copies are not ordered with non-blocking streams, and one to the GPU may return early. */
-    eft_status status;
-    TRY(eft_synchronize(device));
-    if (is_to_host)
-        CALL_ON_GPU(status, device, cuMemcpyDtoH(to, (uintptr_t)from, bytes), "copy from the GPU");
-    else
-        CALL_ON_GPU(status, device, cuMemcpyHtoD((uintptr_t)to, from, bytes), "copy to the GPU");
-    return status == EFT_OK ? eft_synchronize(device) : status;
+    return status;
 }
 
+eft_status download(Device *device, CudaStream stream, void *to, const void *from, size_t bytes) {
+    if (!bytes || !is_gpu(device))
+        return upload(device, stream, to, from, bytes);
+    eft_status status;
+    CALL_ON_GPU(status, device, cuMemcpyDtoHAsync(to, (uintptr_t)from, bytes, stream), "copy from the GPU");
+    return status == EFT_OK ? synchronize_stream(device, stream) : status;
+}
+
+/* These two wait for the whole GPU, since the default stream is not ordered with non-blocking ones. */
 eft_status eft_copy_to_device(eft_device *device, void *to, const void *from, size_t bytes) {
-    return copy_memory(device, to, from, bytes, false);
+    TRY(eft_synchronize(device));
+    TRY(upload(device, NULL, to, from, bytes));
+    return eft_synchronize(device);
 }
 
 eft_status eft_copy_to_host(eft_device *device, void *to, const void *from, size_t bytes) {
-    return copy_memory(device, to, from, bytes, true);
+    TRY(eft_synchronize(device));
+    return download(device, NULL, to, from, bytes);
 }

@@ -49,6 +49,9 @@ void leave_gpu(bool was_pushed);
     } while (0)
 
 eft_status synchronize_stream(Device *gpu, CudaStream stream);
+/* Copies in the stream's order, to the device and from it. Only the second waits until it is done. */
+eft_status upload(Device *device, CudaStream stream, void *to, const void *from, size_t bytes);
+eft_status download(Device *device, CudaStream stream, void *to, const void *from, size_t bytes);
 /* Whether work on the stream is being recorded into a CUDA graph, and not run. */
 bool is_capturing(Device *device, CudaStream stream);
 

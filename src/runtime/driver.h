@@ -27,8 +27,8 @@ typedef void *CudaContext, *CudaModule, *CudaFunction, *CudaStream, *CudaEvent, 
     X(cuPointerGetAttribute,    "",    (void *value, int attribute, CudaAddress address))                     \
     X(cuMemAlloc,               "_v2", (CudaAddress *address, size_t bytes))                                  \
     X(cuMemFree,                "_v2", (CudaAddress address))                                                 \
-    X(cuMemcpyHtoD,             "_v2", (CudaAddress to, const void *from, size_t bytes))                      \
-    X(cuMemcpyDtoH,             "_v2", (void *to, CudaAddress from, size_t bytes))                            \
+    X(cuMemcpyHtoDAsync,        "_v2", (CudaAddress to, const void *from, size_t bytes, CudaStream stream))   \
+    X(cuMemcpyDtoHAsync,        "_v2", (void *to, CudaAddress from, size_t bytes, CudaStream stream))         \
     X(cuMemcpyDtoDAsync,        "_v2", (CudaAddress to, CudaAddress from, size_t bytes, CudaStream stream))   \
     X(cuMemsetD8Async,          "",    (CudaAddress to, unsigned char byte, size_t count, CudaStream stream)) \
     X(cuLinkCreate,             "_v2", (unsigned count, int *options, void **values, CudaLinker *linker))     \

@@ -118,8 +118,8 @@ static uint64_t hash_launch(const Watch *watch) {
 static eft_status read_log(const Watch *watch, int first, uint64_t count, uint64_t **words) {
     if (!(*words = malloc(count * sizeof **words)))
         return FAIL_FOR_MEMORY();
-    eft_status status = eft_copy_to_host(watch->kernel->device, *words,
-                                         watch->buffer + watch->table_words + first, count * sizeof **words);
+    eft_status status = download(watch->kernel->device, watch->stream, *words,
+                                 watch->buffer + watch->table_words + first, count * sizeof **words);
     if (status != EFT_OK)
         free(*words);
     return status;
@@ -153,8 +153,8 @@ static eft_status run_with_log(const Watch *watch, CpuLaunch launch) {
     Device *device = watch->kernel->device;
     uint64_t *head = watch->head + watch->table_words, *log = watch->buffer + watch->table_words;
     head[LOG_FAULTING_PROGRAM] = NO_PROGRAM;
-    TRY(eft_copy_to_device(device, watch->buffer, watch->head,
-                           (watch->table_words + LOG_FAULTS) * sizeof *head));
+    TRY(upload(device, watch->stream, watch->buffer, watch->head,
+               (watch->table_words + LOG_FAULTS) * sizeof *head));
     CpuArgument arguments[MAX_ARGUMENTS];
     int count = watch->kernel->slot_count;
     launch.arguments = memcpy(arguments, launch.arguments, (size_t)count * sizeof *arguments);
@@ -164,7 +164,7 @@ static eft_status run_with_log(const Watch *watch, CpuLaunch launch) {
     eft_status status = launch_kernel(watch->companion, watch->stream, &launch);
     if (status != EFT_OK && is_gpu(device))
         return status;
-    TRY(eft_copy_to_host(device, head, log, LOG_FAULTS * sizeof *head));
+    TRY(download(device, watch->stream, head, log, LOG_FAULTS * sizeof *head));
     if (head[LOG_PRINTED_WORDS])
         TRY(collect_prints(watch, head[LOG_PRINTED_WORDS]));
     return head[LOG_FAULT_COUNT] ? collect_fault(watch, head[LOG_FAULTING_PROGRAM], head[LOG_FAULT_COUNT])
