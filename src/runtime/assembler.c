@@ -18,6 +18,8 @@ static struct {
     int (*compile)(void *compiler, int count, const char *const *options);
     int (*measure)(void *compiler, size_t *size);
     int (*copy)(void *compiler, void *cubin);
+    int (*measure_log)(void *compiler, size_t *size);
+    int (*copy_log)(void *compiler, char *log);
     int (*destroy)(void **compiler);
     bool is_open;
 } direct;
@@ -38,23 +40,76 @@ static void open_direct(void) {
                      find_symbol(library, "nvPTXCompilerCompile", &direct.compile) &&
                      find_symbol(library, "nvPTXCompilerGetCompiledProgramSize", &direct.measure) &&
                      find_symbol(library, "nvPTXCompilerGetCompiledProgram", &direct.copy) &&
+                     find_symbol(library, "nvPTXCompilerGetInfoLogSize", &direct.measure_log) &&
+                     find_symbol(library, "nvPTXCompilerGetInfoLog", &direct.copy_log) &&
                      find_symbol(library, "nvPTXCompilerDestroy", &direct.destroy);
+}
+
+/* The caller frees `cubin`. */
+typedef struct {
+    void *cubin;
+    size_t size;
+    long registers, spilled_bytes;
+} Assembly;
+
+static long number_in(const char *log, const char *before) {
+    const char *place = strstr(log, before);
+    return place ? strtol(place + strlen(before), NULL, 10) : 0;
+}
+
+static void read_resources(void *compiler, Assembly *assembly) {
+    size_t size = 0;
+    char *log = direct.measure_log(compiler, &size) ? NULL : calloc(size + 1, 1);
+    if (log && !direct.copy_log(compiler, log)) {
+        assembly->registers = number_in(log, "Used ");
+        assembly->spilled_bytes = number_in(log, "stack frame, ");
+    }
+    free(log);
+}
+
+/* With `residents`, the assembler uses the registers that leave room for that many programs at once. */
+static Assembly assemble(const Device *device, const GpuProgram *program, int residents) {
+    Assembly assembly = {0};
+    void *compiler;
+    if (direct.create(&compiler, strlen(program->ptx), program->ptx))
+        return assembly;
+    char architecture[64], budget[64];
+    snprintf(architecture, sizeof architecture, "--gpu-name=%s", architecture_for(device, program).name);
+    snprintf(budget, sizeof budget, "--minnctapersm=%d", residents);
+    if (!direct.compile(compiler, residents ? 3 : 2, (const char *[]){architecture, "--verbose", budget}) &&
+        !direct.measure(compiler, &assembly.size))
+        assembly.cubin = malloc(assembly.size);
+    if (assembly.cubin && direct.copy(compiler, assembly.cubin)) {
+        free(assembly.cubin);
+        assembly.cubin = NULL;
+    }
+    read_resources(compiler, &assembly);
+    direct.destroy(&compiler);
+    return assembly;
+}
+
+/* A multiprocessor is full of threads that have 32 registers, and to get down to that the assembler will
+ * issue loads one at a time. Where it just fails, it has paid for nothing: registers come in eights, so the
+ * kernel may as well use the rest of its 40. That makes a layer norm an eighth faster. */
+enum { FULL_REGISTERS = 32, NEXT_REGISTERS = 40, REGISTER_FILE = 65536, MOST_RESIDENTS = 32 };
+
+static Assembly assemble_best(const Device *device, const GpuProgram *program) {
+    Assembly first = assemble(device, program, 0);
+    int residents = REGISTER_FILE / NEXT_REGISTERS / program->threads;
+    if (first.registers <= FULL_REGISTERS || first.registers >= NEXT_REGISTERS || residents > MOST_RESIDENTS)
+        return first;
+    Assembly second = assemble(device, program, residents);
+    bool is_better = second.cubin && second.registers <= NEXT_REGISTERS && !second.spilled_bytes;
+    free(is_better ? first.cubin : second.cubin);
+    return is_better ? second : first;
 }
 
 bool assemble_directly(const Device *device, const GpuProgram *program, Binary *binary) {
     static pthread_once_t opening = PTHREAD_ONCE_INIT;
     pthread_once(&opening, open_direct);
-    void *compiler, *cubin = NULL;
-    if (!direct.is_open || direct.create(&compiler, strlen(program->ptx), program->ptx))
-        return false;
-    char option[64];
-    snprintf(option, sizeof option, "--gpu-name=%s", architecture_for(device, program).name);
-    size_t size = 0;
-    if (!direct.compile(compiler, 1, (const char *[]){option}) && !direct.measure(compiler, &size))
-        cubin = malloc(size);
-    bool is_done = cubin && !direct.copy(compiler, cubin) && pack_binary(program, cubin, size, binary);
-    free(cubin);
-    direct.destroy(&compiler);
+    Assembly assembly = direct.is_open ? assemble_best(device, program) : (Assembly){0};
+    bool is_done = assembly.cubin && pack_binary(program, assembly.cubin, assembly.size, binary);
+    free(assembly.cubin);
     return is_done;
 }
 

@@ -222,12 +222,16 @@ JIT_LIBRARY = r"""
 #include <string.h>
 int nvPTXCompilerCreate(char **ptx, size_t size, const char *text) { return !(*ptx = strndup(text, size)); }
 int nvPTXCompilerCompile(char *ptx, int count, const char **options) {
-    printf("%d %s\n", count, options[0]);
+    printf("%s ", options[count == 2 ? 0 : 2]);
     fflush(stdout);
     return getenv("REFUSE") != NULL;
 }
 int nvPTXCompilerGetCompiledProgramSize(char *ptx, size_t *size) { return !(*size = strlen(ptx) + 1); }
 int nvPTXCompilerGetCompiledProgram(char *ptx, char *cubin) { return !strcpy(cubin, ptx); }
+int nvPTXCompilerGetInfoLogSize(char *ptx, size_t *size) { return !(*size = 99); }
+int nvPTXCompilerGetInfoLog(char *ptx, char *log) {
+    return !sprintf(log, "0 bytes stack frame, 0 bytes spill stores\nUsed %s registers", getenv("USED"));
+}
 int nvPTXCompilerDestroy(char **ptx) { return free(*ptx), 0; }
 """
 
@@ -242,8 +246,10 @@ def test_the_jit_beside_the_driver_assembles_and_else_the_linker(run, simulator,
         "GPUSIM_DEVICES": "sm_86",
         "EFT_TARGET": "sm_70",
     }
-    assert run("doubled('cuda')", **machine) == "1 --gpu-name=sm_86"
-    assert run("doubled('cuda', 64)", **machine, REFUSE=1) == "1 --gpu-name=sm_86"
+    assert run("doubled('cuda')", **machine, USED=32) == "--gpu-name=sm_86"
+    assert run("doubled('cuda', 64)", **machine, REFUSE=1, USED=0) == "--gpu-name=sm_86"
+    # Twelve programs of 128 threads with 40 registers each are as many as fit in 65,536.
+    assert run("doubled('cuda', 256)", **machine, USED=36) == "--gpu-name=sm_86 --minnctapersm=12"
     assert run("doubled('cuda', 128)", LD_LIBRARY_PATH=tmp_path) == ""
 
 
