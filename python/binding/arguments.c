@@ -221,6 +221,16 @@ static bool add_descriptor(Arguments *arguments, const Declaration *parameter, P
            add_extents(arguments, parameter, strides, I64);
 }
 
+/* An array, or what the glue can turn into something plain. */
+static bool add_other(Arguments *arguments, const Declaration *parameter, PyObject *value) {
+    Array array;
+    ArraySearch search = read_array(value, &array, &arguments->held);
+    if (search != NOT_AN_ARRAY)
+        return search == ARRAY_FOUND && add_array(arguments, parameter, value, &array);
+    PyObject *plain = CALL_GLUE("plain_argument", "(O)", value);
+    return keep(arguments, plain) && add_parameter_value(arguments, parameter, plain);
+}
+
 bool add_parameter_value(Arguments *arguments, const Declaration *parameter, PyObject *value) {
     if (parameter->is_constexpr || value == Py_None || PyUnicode_Check(value))
         return add_constant(&arguments->key, arguments->objects, value);
@@ -228,6 +238,8 @@ bool add_parameter_value(Arguments *arguments, const Declaration *parameter, PyO
         return add_integer(arguments, parameter, value);
     if (PyTuple_Check(value))
         return add_sequence(&arguments->key, arguments->objects, value, arguments, parameter);
+    if (is_plain_tensor(value)) /* Spares the commonest argument the searches of its ancestry. */
+        return add_other(arguments, parameter, value);
     if (PyFloat_Check(value))
         return add_real(arguments, parameter, value);
     if (PyObject_TypeCheck(value, glue.descriptor_type))
@@ -235,12 +247,7 @@ bool add_parameter_value(Arguments *arguments, const Declaration *parameter, PyO
     if (PyObject_TypeCheck(value, &function_type) || PyObject_TypeCheck(value, glue.constexpr_type) ||
         PyObject_TypeCheck(value, glue.dtype_type))
         return add_constant(&arguments->key, arguments->objects, value);
-    Array array;
-    ArraySearch search = read_array(value, &array, &arguments->held);
-    if (search != NOT_AN_ARRAY)
-        return search == ARRAY_FOUND && add_array(arguments, parameter, value, &array);
-    PyObject *plain = CALL_GLUE("plain_argument", "(O)", value);
-    return keep(arguments, plain) && add_parameter_value(arguments, parameter, plain);
+    return add_other(arguments, parameter, value);
 }
 
 static bool fail_for_mixed_devices(const Arguments *arguments, PyObject *function) {

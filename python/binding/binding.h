@@ -120,6 +120,8 @@ typedef enum { ARRAY_FAILED, ARRAY_FOUND, NOT_AN_ARRAY } ArraySearch;
 
 /* The memory stays valid while `object` and *held live. *held is NULL or a list, made when first needed. */
 ArraySearch read_array(PyObject *object, Array *array, PyObject **held);
+/* A Tensor or a Parameter. Any other subclass may have its own answers. */
+bool is_plain_tensor(PyObject *object);
 ArraySearch read_torch_tensor(PyObject *object, Array *array);
 /* From any library's dtype, or the NULL of a call that failed. */
 bool read_dtype(PyObject *foreign, Dtype *dtype);

@@ -150,13 +150,12 @@ static PyObject *launch(PyObject *self, PyObject *const *arguments, size_t count
                       keywords);
 }
 
-static PyObject *new_launcher(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
-    PyObject *stage, *grid;
-    if (!PyArg_UnpackTuple(arguments, "Launcher", 2, 2, &stage, &grid))
-        return NULL;
-    Launcher *launcher = (Launcher *)type->tp_alloc(type, 0);
+static PyObject *new_launcher(PyObject *type, PyObject *const *arguments, size_t count, PyObject *keywords) {
+    if (PyVectorcall_NARGS(count) != 2 || keywords)
+        return PyErr_Format(PyExc_TypeError, "a Launcher is made from a kernel and a grid");
+    Launcher *launcher = (Launcher *)PyType_GenericAlloc((PyTypeObject *)type, 0);
     if (launcher)
-        launcher->call = launch, launcher->stage = hold(stage), launcher->grid = hold(grid);
+        launcher->call = launch, launcher->stage = hold(arguments[0]), launcher->grid = hold(arguments[1]);
     return (PyObject *)launcher;
 }
 
@@ -178,7 +177,7 @@ PyTypeObject launcher_type = {
     .tp_name = "eft._core.Launcher",
     .tp_basicsize = sizeof(Launcher),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL,
-    .tp_new = new_launcher,
+    .tp_vectorcall = new_launcher,
     .tp_dealloc = free_launcher,
     .tp_traverse = traverse_launcher,
     .tp_call = PyVectorcall_Call,

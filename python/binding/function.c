@@ -13,6 +13,7 @@ typedef struct {
     PyObject *declared;  /* The tuple that `parameters` borrows from. */
     PyObject *positions; /* A dict from a parameter's name to its index. */
     PyObject *compiled;  /* A dict from the bytes of a key to a CompiledKernel. */
+    PyObject *last_key;  /* Bytes, whose hash a repeated launch need not find again; or NULL. */
     PyObject *objects;   /* See Arguments. */
     PyObject *captures;  /* A list of (dict or cell, name, value): the globals that were compiled in. */
     PyObject *pre_run_hooks, *debug;
@@ -162,9 +163,17 @@ static PyObject *compile(const Launch *launch) {
     return compiled;
 }
 
+static PyObject *key_as_bytes(JitFunction *function, const Key *key) {
+    PyObject *last = function->last_key;
+    if (!last || (size_t)PyBytes_GET_SIZE(last) != key->length ||
+        memcmp(PyBytes_AS_STRING(last), key->bytes, key->length) != 0)
+        Py_XSETREF(function->last_key,
+                   PyBytes_FromStringAndSize((const char *)key->bytes, (Py_ssize_t)key->length));
+    return hold(function->last_key);
+}
+
 static PyObject *find_or_compile(const Launch *launch) {
-    const Key *key = &launch->arguments.key;
-    PyObject *bytes = PyBytes_FromStringAndSize((const char *)key->bytes, (Py_ssize_t)key->length);
+    PyObject *bytes = key_as_bytes(launch->function, &launch->arguments.key);
     PyObject *compiled = bytes ? hold(PyDict_GetItem(launch->function->compiled, bytes)) : NULL;
     /* Another thread may have got there while this one compiled. */
     if (bytes && !compiled && (compiled = compile(launch)))
@@ -308,6 +317,7 @@ static int clear_function(PyObject *self) {
     Py_CLEAR(function->declared);
     Py_CLEAR(function->positions);
     Py_CLEAR(function->compiled);
+    Py_CLEAR(function->last_key);
     Py_CLEAR(function->objects);
     Py_CLEAR(function->captures);
     Py_CLEAR(function->pre_run_hooks);

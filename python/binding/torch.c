@@ -159,9 +159,12 @@ static bool read_plain_tensor(PyObject *tensor, Array *array) {
     return true;
 }
 
+bool is_plain_tensor(PyObject *object) {
+    return Py_IS_TYPE(object, torch.tensor_type) || Py_IS_TYPE(object, torch.parameter_type);
+}
+
 ArraySearch read_torch_tensor(PyObject *object, Array *array) {
-    /* Any other subclass may have its own answers. */
-    bool is_plain = Py_IS_TYPE(object, torch.tensor_type) || Py_IS_TYPE(object, torch.parameter_type);
+    bool is_plain = is_plain_tensor(object);
     if (!is_plain && !(torch.tensor_type && PyObject_TypeCheck(object, torch.tensor_type)))
         return NOT_AN_ARRAY;
     if (!(is_plain && direct.is_open ? read_plain_tensor : ask_tensor)(object, array))
