@@ -75,8 +75,7 @@ def upstream_scan():
     return lambda **arguments: combined.mamba_chunk_scan_combined(**arguments, chunk_size=256)
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_the_error_is_within_twice_that_of_mamba_ssm(dtype):
+def errors_beside_upstream(dtype):
     arguments = problem("cuda", dtype, 2, 700, 16, 64, 128)
     dy = torch.randn_like(arguments["x"])
     results = [
@@ -88,8 +87,13 @@ def test_the_error_is_within_twice_that_of_mamba_ssm(dtype):
         ]
     ]
     exact, ours, theirs = ({"y": y, **gradients} for y, gradients in results)
-    errors = {
-        name: (error(ours[name], wanted), error(theirs[name], wanted)) for name, wanted in exact.items()
-    }
+    return {name: (error(ours[name], wanted), error(theirs[name], wanted)) for name, wanted in exact.items()}
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_the_error_is_within_twice_that_of_mamba_ssm(dtype):
+    """Over several problems, since a few heads with slow decay make most of the error in A's gradient."""
+    draws = [errors_beside_upstream(dtype) for _ in range(12)]
+    errors = {name: torch.tensor([draw[name] for draw in draws]).square().mean(0).sqrt() for name in draws[0]}
     print(dtype, ", ".join(f"{name} {a:.1e} / {b:.1e}" for name, (a, b) in errors.items()))
     assert all(a <= 2 * b + 1e-6 for a, b in errors.values()), errors
