@@ -66,19 +66,15 @@ DEFINE_EXTREMUM(max, double, >, &)
 /* Floats narrower than fp32. */
 
 typedef struct {
-    int bits, mantissa_bits;
+    int bits, mantissa_bits, bias;
     uint32_t largest_finite, nan;
 } Format;
 
 INLINE Format format_of(Dtype dtype) {
-    return dtype == F16      ? (Format){16, 10, 0x7BFF, 0x7E00}
-           : dtype == BF16   ? (Format){16, 7, 0x7F7F, 0x7FC0}
-           : dtype == F8E4M3 ? (Format){8, 3, 0x7E, 0x7F}
-                             : (Format){8, 2, 0x7B, 0x7F};
-}
-
-INLINE int bias_of(Format layout) {
-    return (1 << (layout.bits - layout.mantissa_bits - 2)) - 1;
+    return dtype == F16      ? (Format){16, 10, 15, 0x7BFF, 0x7E00}
+           : dtype == BF16   ? (Format){16, 7, 127, 0x7F7F, 0x7FC0}
+           : dtype == F8E5M2 ? (Format){8, 2, 15, 0x7B, 0x7F}
+                             : (Format){8, 3, dtype == F8E4M3 ? 7 : 15, 0x7E, 0x7F};
 }
 
 INLINE float power_of_two(int exponent) {
@@ -91,15 +87,15 @@ INLINE float widen_float(Dtype dtype, uint32_t bits) {
     Format layout = format_of(dtype);
     uint32_t sign = bits >> (layout.bits - 1) << 31, magnitude = bits & ((1u << (layout.bits - 1)) - 1);
     uint32_t shifted = magnitude << (23 - layout.mantissa_bits);
-    uint32_t normal = shifted + ((uint32_t)(127 - bias_of(layout)) << 23);
-    float subnormal = (float)(int32_t)magnitude * power_of_two(1 - bias_of(layout) - layout.mantissa_bits);
+    uint32_t normal = shifted + ((uint32_t)(127 - layout.bias) << 23);
+    float subnormal = (float)(int32_t)magnitude * power_of_two(1 - layout.bias - layout.mantissa_bits);
     uint32_t finite = magnitude >> layout.mantissa_bits ? normal : bits_of_float(subnormal);
     return float_of_bits(sign | (magnitude > layout.largest_finite ? shifted | 0x7F800000 : finite));
 }
 
 INLINE uint32_t narrow_float(Dtype dtype, float number, bool toward_zero) {
     Format layout = format_of(dtype);
-    int dropped = 23 - layout.mantissa_bits, bias = bias_of(layout);
+    int dropped = 23 - layout.mantissa_bits, bias = layout.bias;
     uint32_t magnitude = bits_of_float(number) & 0x7FFFFFFF;
     uint32_t rebased = magnitude - ((uint32_t)(127 - bias) << 23);
     uint32_t rounding = toward_zero ? 0 : (1u << (dropped - 1)) - 1 + (rebased >> dropped & 1);

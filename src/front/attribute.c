@@ -30,7 +30,6 @@ static Object *answer_about_type(Front *front, Type type, const char *name) {
         {"is_standard_floating", floats && info->bits > 8},
         {"is_fp8", floats && info->bits == 8},
         {"is_fp8e4b8", false},
-        {"is_fp8e4b15", false},
         {"is_fp8e5b16", false},
         {"is_bool", is_plain && type.dtype == I1},
         {"is_int", is_plain && !floats},

@@ -1,5 +1,6 @@
 /* The way in: turns a kernel's arguments into the parameters of a function, and lowers its body. */
 #include "front/builtin/builtin.h"
+#include "ir/origins.h"
 
 Front *open_front(Compiler *compiler, Host *host, const char *name, Span span) {
     Function *function = new_function(compiler, name, span);
@@ -42,6 +43,22 @@ static Object *receive(Front *front, const Datum *datum, const char *name) {
     return make_tensor(front, add_argument(front->builder.function, datum->type, parameter));
 }
 
+static void check_const_pointers(Front *front, const Definition *definition, Object *const *values) {
+    const Inst *const *writers = NULL;
+    for (int i = 0; i < definition->formals.count; i++) {
+        Formal formal = definition->formals.items[i];
+        if (!formal.is_const || values[i]->kind != OBJECT_TENSOR || !values[i]->value->type.is_pointer)
+            continue;
+        writers = writers ? writers : find_writers(front->builder.function);
+        const Inst *store = writers[values[i]->value->id];
+        if (!store)
+            continue;
+        front->builder.span = store->span;
+        reject(front, "write to another tensor, or remove the annotation",
+               "this may write through '%s', which is annotated tl.const", formal.name);
+    }
+}
+
 Function *lower_kernel(Compiler *compiler, const FrontRequest *request) {
     const Definition *definition = parse_definition(compiler, request->kernel.source);
     Front *front = open_front(compiler, request->host, definition->name, definition->span);
@@ -60,6 +77,7 @@ Function *lower_kernel(Compiler *compiler, const FrontRequest *request) {
     build_inst(&front->builder, OP_YIELD, 0, NULL);
     refresh_block(front->builder.function->body);
     limit_chains(front->builder.function);
+    check_const_pointers(front, definition, values);
     return front->builder.function;
 }
 

@@ -91,7 +91,6 @@ static const struct {
     {"tl.tensor", OBJECT_SYMBOL},
     {"tl.tensor_descriptor", OBJECT_SYMBOL},
     {"tl.float8e4b8", OBJECT_SYMBOL},
-    {"tl.float8e4b15", OBJECT_SYMBOL},
     {"tl.float8e5b16", OBJECT_SYMBOL},
 };
 

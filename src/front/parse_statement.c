@@ -304,7 +304,9 @@ static void parse_formals(Parser *parser, Definition *definition) {
             continue;
         const Node *name = parse_name(parser);
         Formal formal = {name->text, name->slot, .is_starred = starred};
+        uint32_t annotation = here(parser);
         formal.is_constexpr = (consume(parser, ":") && parse_annotation(parser)) || definition->has_meta;
+        formal.is_const = !formal.is_constexpr && mentions(parser, annotation, ".const");
         formal.fallback = consume(parser, "=") ? parse_expression(parser) : NULL;
         PUSH(parser->lexer.compiler, definition->formals, formal);
         definition->positional_count += !after_star;

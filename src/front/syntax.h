@@ -112,6 +112,7 @@ typedef struct {
     int slot;
     const Node *fallback; /* The default, or NULL. */
     bool is_constexpr, is_starred;
+    bool is_const; /* Annotated `tl.const`. */
 } Formal;
 
 typedef VECTOR(const char *) Names;

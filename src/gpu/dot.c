@@ -14,8 +14,9 @@ static bool fills_warpgroup(const Kernel *kernel, Type sum) {
 /* How many bytes of K one instruction takes, or 0 if tensor cores cannot be used. */
 static int step_bytes(const Kernel *kernel, const Inst *dot) {
     Dtype dtype = operand(dot, 0)->type.dtype;
+    bool is_native_fp8 = is_fp8(dtype) && dtype != F8E4B15 && operand(dot, 1)->type.dtype != F8E4B15;
     bool is_taken = dtype == F16 || dtype == BF16 || dtype == I8 ||
-                    (is_fp8(dtype) && fills_warpgroup(kernel, result(dot)->type)) ||
+                    (is_native_fp8 && fills_warpgroup(kernel, result(dot)->type)) ||
                     (dtype == F32 && dot->attributes.mode == PRECISION_TF32);
     if (is_taken && has_feature(kernel->target, FEATURE_MMA))
         return 32;

@@ -69,7 +69,7 @@ static Value *dot_in_three(Builder *builder, Value *a, Value *b, Value *c) {
     return build_binary(builder, OP_ADD, c, tf32_dot(builder, high[0], high[1], rest));
 }
 
-/* fp16 holds both fp8 types exactly, and narrow accumulators are summed in fp32. */
+/* fp16 holds every fp8 type exactly, and narrow accumulators are summed in fp32. */
 static Value *legal_dot(const Kernel *kernel, Builder *builder, const Inst *dot) {
     Value *a = operand(dot, 0), *b = operand(dot, 1), *c = operand(dot, 2);
     Dtype output = c->type.dtype;

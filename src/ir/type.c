@@ -20,14 +20,14 @@ Dtype find_dtype(const char *name, size_t length) {
     return DTYPE_COUNT;
 }
 
-static int exponent_bias(const DtypeInfo *info) {
-    return (1 << (info->bits - info->mantissa_bits - 2)) - 1;
+static bool has_infinity(Dtype dtype) {
+    return dtype != F8E4M3 && dtype != F8E4B15;
 }
 
-/* Magnitudes are ordered as their bits are. e4m3 has no infinity, so only its NaN lies above this. */
-static uint64_t largest_finite(Dtype dtype) {
+/* Magnitudes are ordered as their bits are. Without an infinity, only one NaN lies above this. */
+uint64_t largest_finite(Dtype dtype) {
     const DtypeInfo *info = &dtype_info[dtype];
-    return low_bits(info->bits - 1) - (dtype == F8E4M3 ? 1 : (uint64_t)1 << info->mantissa_bits);
+    return low_bits(info->bits - 1) - (has_infinity(dtype) ? (uint64_t)1 << info->mantissa_bits : 1);
 }
 
 uint64_t encode_float(Dtype dtype, double number) {
@@ -38,7 +38,7 @@ uint64_t encode_float(Dtype dtype, double number) {
         return is_fp8(dtype) ? 0x7F : overflow | (uint64_t)1 << (info->mantissa_bits - 1);
     if (isinf(number))
         return sign | overflow;
-    int lowest = 1 - exponent_bias(info), exponent = number == 0 ? lowest : larger(ilogb(number), lowest);
+    int lowest = 1 - info->bias, exponent = number == 0 ? lowest : larger(ilogb(number), lowest);
     uint64_t significand = (uint64_t)nearbyint(ldexp(fabs(number), info->mantissa_bits - exponent));
     uint64_t magnitude = ((uint64_t)(exponent - lowest) << info->mantissa_bits) + significand;
     return sign | (magnitude > limit ? overflow : magnitude);
@@ -49,10 +49,10 @@ double decode_float(Dtype dtype, uint64_t bits) {
     uint64_t magnitude = bits & low_bits(info->bits - 1), limit = largest_finite(dtype);
     double sign = bits >> (info->bits - 1) & 1 ? -1 : 1;
     if (magnitude > limit)
-        return magnitude == limit + 1 && dtype != F8E4M3 ? sign * INFINITY : NAN;
+        return magnitude == limit + 1 && has_infinity(dtype) ? sign * INFINITY : NAN;
     int steps = larger((int)(magnitude >> info->mantissa_bits) - 1, 0);
     uint64_t significand = magnitude - ((uint64_t)steps << info->mantissa_bits);
-    return sign * ldexp((double)significand, steps + 1 - exponent_bias(info) - info->mantissa_bits);
+    return sign * ldexp((double)significand, steps + 1 - info->bias - info->mantissa_bits);
 }
 
 Type with_dtype(Type type, Dtype dtype) {

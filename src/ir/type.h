@@ -7,23 +7,24 @@
 typedef enum { KIND_BOOL, KIND_SIGNED, KIND_UNSIGNED, KIND_FLOAT } DtypeKind;
 
 /* clang-format off */
-/*    id      in signatures  in the language  kind     bits  mantissa bits */
-#define EFT_DTYPES(X)                                        \
-    X(I1,     "i1",      "int1",       KIND_BOOL,      1,  0) \
-    X(I8,     "i8",      "int8",       KIND_SIGNED,    8,  0) \
-    X(I16,    "i16",     "int16",      KIND_SIGNED,   16,  0) \
-    X(I32,    "i32",     "int32",      KIND_SIGNED,   32,  0) \
-    X(I64,    "i64",     "int64",      KIND_SIGNED,   64,  0) \
-    X(U8,     "u8",      "uint8",      KIND_UNSIGNED,  8,  0) \
-    X(U16,    "u16",     "uint16",     KIND_UNSIGNED, 16,  0) \
-    X(U32,    "u32",     "uint32",     KIND_UNSIGNED, 32,  0) \
-    X(U64,    "u64",     "uint64",     KIND_UNSIGNED, 64,  0) \
-    X(F8E4M3, "fp8e4nv", "float8e4nv", KIND_FLOAT,     8,  3) \
-    X(F8E5M2, "fp8e5",   "float8e5",   KIND_FLOAT,     8,  2) \
-    X(F16,    "fp16",    "float16",    KIND_FLOAT,    16, 10) \
-    X(BF16,   "bf16",    "bfloat16",   KIND_FLOAT,    16,  7) \
-    X(F32,    "fp32",    "float32",    KIND_FLOAT,    32, 23) \
-    X(F64,    "fp64",    "float64",    KIND_FLOAT,    64, 52)
+/*    id       in signatures  in the language  kind  bits, mantissa bits, exponent bias */
+#define EFT_DTYPES(X)                                                  \
+    X(I1,      "i1",       "int1",        KIND_BOOL,      1,  0,    0) \
+    X(I8,      "i8",       "int8",        KIND_SIGNED,    8,  0,    0) \
+    X(I16,     "i16",      "int16",       KIND_SIGNED,   16,  0,    0) \
+    X(I32,     "i32",      "int32",       KIND_SIGNED,   32,  0,    0) \
+    X(I64,     "i64",      "int64",       KIND_SIGNED,   64,  0,    0) \
+    X(U8,      "u8",       "uint8",       KIND_UNSIGNED,  8,  0,    0) \
+    X(U16,     "u16",      "uint16",      KIND_UNSIGNED, 16,  0,    0) \
+    X(U32,     "u32",      "uint32",      KIND_UNSIGNED, 32,  0,    0) \
+    X(U64,     "u64",      "uint64",      KIND_UNSIGNED, 64,  0,    0) \
+    X(F8E4M3,  "fp8e4nv",  "float8e4nv",  KIND_FLOAT,     8,  3,    7) \
+    X(F8E4B15, "fp8e4b15", "float8e4b15", KIND_FLOAT,     8,  3,   15) \
+    X(F8E5M2,  "fp8e5",    "float8e5",    KIND_FLOAT,     8,  2,   15) \
+    X(F16,     "fp16",     "float16",     KIND_FLOAT,    16, 10,   15) \
+    X(BF16,    "bf16",     "bfloat16",    KIND_FLOAT,    16,  7,  127) \
+    X(F32,     "fp32",     "float32",     KIND_FLOAT,    32, 23,  127) \
+    X(F64,     "fp64",     "float64",     KIND_FLOAT,    64, 52, 1023)
 /* clang-format on */
 
 #define AS_DTYPE(id, ...) id,
@@ -32,7 +33,7 @@ typedef enum { EFT_DTYPES(AS_DTYPE) DTYPE_COUNT } Dtype;
 typedef struct {
     const char *name, *long_name;
     DtypeKind kind;
-    int bits, mantissa_bits;
+    int bits, mantissa_bits, bias;
 } DtypeInfo;
 extern const DtypeInfo dtype_info[DTYPE_COUNT];
 
@@ -43,7 +44,7 @@ static inline bool is_signed(Dtype dtype) {
     return dtype_info[dtype].kind == KIND_SIGNED;
 }
 static inline bool is_fp8(Dtype dtype) {
-    return dtype == F8E4M3 || dtype == F8E5M2;
+    return dtype == F8E4M3 || dtype == F8E4B15 || dtype == F8E5M2;
 }
 /* In memory, where an i1 takes a byte. */
 static inline int dtype_bytes(Dtype dtype) {
@@ -55,6 +56,8 @@ Dtype find_dtype(const char *name, size_t length);
 /* The bits of the float of this dtype nearest to `number`, ties to even. The fp8 types saturate. */
 uint64_t encode_float(Dtype dtype, double number);
 double decode_float(Dtype dtype, uint64_t bits);
+/* The bits of a float dtype's largest finite number. */
+uint64_t largest_finite(Dtype dtype);
 
 enum { MAX_RANK = 8, MAX_TILE_BITS = 20 };
 

@@ -3,6 +3,7 @@
 
 #include "base/bits.h"
 #include "base/os.h"
+#include "ir/origins.h"
 #include "ir/text.h"
 #include "opt/opt.h"
 #include "runtime/monitor.h"
@@ -92,12 +93,13 @@ static void describe_function(Compiler *compiler, Kernel *kernel) {
                                                MAX_ARGUMENTS),
                              .hint = "pass them in a tensor"});
     kernel->slots = keep(compiler, calloc((size_t)kernel->slot_count + 1, sizeof(Slot)));
+    const Inst *const *writers = find_writers(function);
     for (int i = 0; i < kernel->slot_count; i++) {
-        Type type = function->body->parameters.items[i]->type;
-        kernel->slots[i] =
-            (Slot){type.dtype, type.is_pointer, .divisor = function->parameters.items[i].divisor};
+        const Value *parameter = function->body->parameters.items[i];
+        Type type = parameter->type;
+        kernel->slots[i] = (Slot){type.dtype, type.is_pointer, type.is_pointer && writers[parameter->id],
+                                  function->parameters.items[i].divisor};
     }
-    find_written_parameters(function, kernel->slots);
 }
 
 static void lower(Compiler *compiler, void *context) {

@@ -110,8 +110,6 @@ eft_status lower_source(Device *device, const char *path, const char *source, co
                         const char *signature, const char *options, Kernel **kernel);
 const CpuProgram *choose_cpu_program(Kernel *kernel, const CpuLaunch *launch);
 void free_tailored(Kernel *kernel);
-/* Sets `is_written` in the slot of each parameter. */
-void find_written_parameters(const Function *function, Slot *slots);
 typedef struct {
     char name[24];
 } Architecture;

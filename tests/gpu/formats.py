@@ -8,7 +8,7 @@ SIGNED = [tl.int8, tl.int16, tl.int32, tl.int64]
 UNSIGNED = [tl.uint8, tl.uint16, tl.uint32, tl.uint64]
 INTEGERS = SIGNED + UNSIGNED
 FLOATS = [tl.float16, tl.bfloat16, tl.float32, tl.float64]
-FP8 = [tl.float8e5, tl.float8e4nv]
+FP8 = [tl.float8e5, tl.float8e4nv, tl.float8e4b15]
 # One type for each size of register and of access.
 WIDTHS = [tl.int8, tl.float16, tl.float32, tl.int64]
 
@@ -16,6 +16,7 @@ WIDTHS = [tl.int8, tl.float16, tl.float32, tl.int64]
 _FLOATS = {
     "fp8e5": (2, -14, 57344.0),
     "fp8e4nv": (3, -6, 448.0),
+    "fp8e4b15": (3, -14, 1.75),
     "fp16": (10, -14, 65504.0),
     "bf16": (7, -126, (2 - 2.0**-7) * 2.0**127),
     "fp32": (23, -126, float(np.finfo(np.float32).max)),
@@ -25,6 +26,7 @@ _STORAGE = {
     "int1": "?",
     "fp8e5": "u1",
     "fp8e4nv": "u1",
+    "fp8e4b15": "u1",
     "fp16": "f2",
     "bf16": "u2",
     "fp32": "f4",
@@ -61,8 +63,9 @@ def decode(stored, dtype):
         stored = (stored.astype(np.uint32) << 16).view(np.float32)
     elif dtype == tl.float8e5:
         stored = (stored.astype(np.uint16) << 8).view(np.float16)
-    elif dtype == tl.float8e4nv:
-        magnitude = ((stored & 0x7F).astype(np.uint16) << 7).view(np.float16) * np.float64(256)
+    elif dtype in FP8:
+        scale = np.float64(256 if dtype == tl.float8e4nv else 1)
+        magnitude = ((stored & 0x7F).astype(np.uint16) << 7).view(np.float16) * scale
         stored = np.where(stored & 0x7F == 0x7F, np.nan, np.where(stored & 0x80, -magnitude, magnitude))
     with np.errstate(invalid="ignore"):
         return stored.astype(np.float64)

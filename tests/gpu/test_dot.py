@@ -21,6 +21,7 @@ FORMATS = {
     "fp64": (tl.float64, None, 1e-14),
     "e5m2": (tl.float8e5, None, 2e-3),  # Tensor cores keep fewer bits of a sum of fp8 products.
     "e4m3": (tl.float8e4nv, None, 2e-3),
+    "e4b15": (tl.float8e4b15, None, 4e-6),
     "int8": (tl.int8, None, 0),
 }
 COMMON = ["fp16", "bf16", "tf32", "ieee", "e5m2", "int8"]

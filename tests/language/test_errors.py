@@ -161,3 +161,18 @@ def test_an_error_shows_its_line_and_its_callers(cpu):
 def test_a_failed_static_assert_has_its_own_class(cpu):
     with pytest.raises(CompileTimeAssertionFailure, match="static assertion failed: 16 is too small"):
         run(cpu, "tl.static_assert(x.numel > 16, f'{x.numel} is too small')", None, **INPUTS)
+
+
+def test_a_const_pointer_may_be_read_but_not_written():
+    @eft.jit
+    def copy(source: tl.const, target, choice, MIXES: tl.constexpr):
+        place = target
+        if MIXES and choice > 0:
+            place = source
+        tl.store(place + 1, tl.load(source))
+
+    source, target = np.ones(2), np.zeros(2)
+    copy[(1,)](source, target, 0, False)
+    assert target.tolist() == [0, 1]
+    with pytest.raises(eft.CompilationError, match=r"write through 'source'.*tl.const\n *tl.store\(place"):
+        copy[(1,)](source, target, 0, True)

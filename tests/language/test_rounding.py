@@ -84,3 +84,19 @@ def test_bessel_functions(device, order):
     check(device, f"libdevice.cyl_bessel_i{order}(x)", i, 1e-12, x=x)
     edges = float32([0, np.inf, np.nan, -1])
     check(device, f"libdevice.y{order}(x)", float32([-np.inf, 0, np.nan, np.nan]), x=edges)
+
+
+def test_bessel_functions_of_any_order(device):
+    x, n = np.linspace(0.5, 40, 64), np.arange(64, dtype=int32) * 7 % 23
+    j = integral(lambda t: np.cos(n * t - x * np.sin(t)), np.pi)
+    y = integral(lambda t: np.sin(x * np.sin(t) - n * t), np.pi)
+    y -= integral(lambda t: (np.exp(n * t) + (-np.exp(-t)) ** n) * np.exp(-x * np.sinh(t)), 10)
+    check(device, "libdevice.jn(n, -x)", (-1.0) ** n * j, 0, 1e-10, n=n, x=x)
+    check(device, "libdevice.yn(n, x)", y, 1e-10, 1e-10, n=n, x=x)
+    # Near zero, J of order n is (x / 2)^n / n!.
+    check(device, "libdevice.jn(5, x)", float32([0, 1e-20 / 120]), 1e-6, x=float32([0, 2e-4]))
+    check(device, "libdevice.yn(3, x)", float32([-np.inf, 0, np.nan, np.nan]), x=float32([0, np.inf, np.nan, -1]))
+
+
+def test_a_reciprocal_of_the_high_word(device):
+    check(device, "libdevice.rcp64h(x)", float64([0.25, 0x155555 / 2**22]), x=float64([4 + 1e-9, 3]))

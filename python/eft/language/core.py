@@ -81,8 +81,8 @@ def _give_constexpr_operators() -> None:
 _give_constexpr_operators()
 CONSTEXPR_0 = constexpr(0)
 
-# The bits of each float's exponent and mantissa, and the exponent's bias. Kernels cannot use fp8e4b8,
-# fp8e4b15 or fp8e5b16, but libraries name them in tables that they build on import.
+# The bits of each float's exponent and mantissa, and the exponent's bias. Kernels cannot use AMD's
+# fp8e4b8 and fp8e5b16, but libraries name them in tables that they build on import.
 _FLOAT_FORMATS = {
     "fp8e4nv": (4, 3, 7),
     "fp8e4b8": (4, 3, 8),

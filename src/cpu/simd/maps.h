@@ -3,7 +3,7 @@
  * There is arithmetic on 32 and 64 bits only, and narrow types convert only to and from 32 bits: the planner
  * composes the rest. That keeps the routines few enough to compile for every instruction set. */
 
-typedef uint8_t ElementI1, ElementU8, ElementF8E4M3, ElementF8E5M2;
+typedef uint8_t ElementI1, ElementU8, ElementF8E4M3, ElementF8E4B15, ElementF8E5M2;
 typedef uint16_t ElementU16, ElementF16, ElementBF16;
 typedef uint32_t ElementU32;
 typedef uint64_t ElementU64;
@@ -115,7 +115,8 @@ typedef double ElementF64;
     BIT_MAPS(X, U8)                                                                        \
     SELECT_MAP(X, U8) SELECT_MAP(X, U16) SELECT_MAP(X, U32) SELECT_MAP(X, U64)             \
     NARROW_FLOAT_MAPS(X, F16) NARROW_FLOAT_MAPS(X, BF16)                                   \
-    NARROW_FLOAT_MAPS(X, F8E4M3) NARROW_FLOAT_MAPS(X, F8E5M2)                              \
+    NARROW_FLOAT_MAPS(X, F8E4M3) NARROW_FLOAT_MAPS(X, F8E4B15)                             \
+    NARROW_FLOAT_MAPS(X, F8E5M2)                                                           \
     X(MUL_HIGH, 0,                  U32,  U32, (uint64_t)a[i] * b[i] >> 32)                \
     X(MUL_HIGH, 0,                  I32,  U32, (uint64_t)((int64_t)a[i] * b[i]) >> 32)     \
     X(MUL_HIGH, 0,                  U64,  U64, multiply_high_u64(a[i], b[i]))              \
@@ -156,7 +157,7 @@ DEFINE_CHOOSE(U64)
 #define IS_BRIEF(op, flags, from, to)                                                \
     ((from) == (to) && ((from) == F32 || (from) == U32) && !((flags)&FLAG_TO_ODD) && \
      ((op) == OP_ADD || (op) == OP_SUB || (op) == OP_MUL || (op) == OP_FMA))
-#define IS_FP8(dtype) ((dtype) == F8E4M3 || (dtype) == F8E5M2)
+#define IS_FP8(dtype) ((dtype) == F8E4M3 || (dtype) == F8E4B15 || (dtype) == F8E5M2)
 #define IS_WIDE(dtype) ((dtype) == I64 || (dtype) == U64)
 #define IS_RARE(op, flags, from, to)                                                        \
     (IS_FP8(from) || IS_FP8(to) || (flags)&FLAG_TOWARD_ZERO ||                              \

@@ -1,5 +1,5 @@
-"""libdevice's Bessel functions of orders 0 and 1, in fp64: a power series near zero and Hankel's expansion
-beyond."""
+"""libdevice's Bessel functions in fp64. Orders 0 and 1 are a power series near zero and Hankel's expansion
+beyond, and higher ones follow from those."""
 
 import math
 
@@ -84,3 +84,39 @@ def cyl_bessel_i0(x):
 
 def cyl_bessel_i1(x):
     return _modified(x, 1, "cyl_bessel_i1")
+
+
+def _orders(n, x, use):
+    """Both in one shape, and the highest order among them."""
+    n, x = tl.broadcast(tl.cast(n, tl.int32), numerics.real(x, use).to(tl.float64))
+    return n, x, tl.max(n) if len(n.shape) else n
+
+
+def _climb(n, x, highest, zeroth, first):
+    """The recurrence that J and Y share, upward. For J it is stable only below order x."""
+    for k in range(highest):
+        after = tl.where(tl.abs(first) == math.inf, first, 2 * (k + 1) / x * first - zeroth)
+        zeroth, first = tl.where(k < n, first, zeroth), after
+    return zeroth
+
+
+def _descend(n, x, highest, zeroth, first):
+    """J, from the ratios of neighbouring orders. Far enough above n, any first guess is forgotten."""
+    ratio, product = tl.zeros_like(x), tl.full(x.shape, 1, tl.float64)
+    for k in range(highest + tl.sqrt(highest * 160.0).to(tl.int32) + 16, 1, -1):
+        ratio = x / (2 * k - x * ratio)
+        product = tl.where(k <= n, product * ratio, product)
+    return product * tl.where(tl.abs(zeroth) > tl.abs(first), zeroth * x / (2 - x * ratio), first)
+
+
+def jn(n, x):
+    n, wide, highest = _orders(n, x, "jn")
+    start = n, wide, highest, j0(wide), j1(wide)
+    value = tl.where(tl.abs(wide) >= n, _climb(*start), _descend(*start))
+    return tl.where(n < 0, math.nan, value).to(numerics.real(x, "jn").dtype)
+
+
+def yn(n, x):
+    n, wide, highest = _orders(n, x, "yn")
+    value = _climb(n, wide, highest, y0(wide), y1(wide))
+    return tl.where(n < 0, math.nan, value).to(numerics.real(x, "yn").dtype)

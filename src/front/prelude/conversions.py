@@ -40,6 +40,11 @@ def hiloint2double(high, low):
     return longlong_as_double(tl.cast(high, tl.int64) << 32 | tl.cast(low, tl.uint32))
 
 
+def rcp64h(x):
+    """A reciprocal that takes and gives only the high word."""
+    return hiloint2double(double2hiint(1 / hiloint2double(double2hiint(x), 0)), 0)
+
+
 def _word(x, use):
     x = tl._integers(x, use)
     assert x.dtype.int_bitwidth >= 32, (f"{use} takes 32 or 64 bits, but this is {x}", "cast it with .to()")

@@ -11,8 +11,8 @@ static Scalar *power_of_two(Code *code, int exponent) {
     return literal(code, B32, (uint64_t)(F32_BIAS + exponent) << F32_MANTISSA);
 }
 
-static int fp8_bias(Dtype dtype) {
-    return dtype == F8E4M3 ? 7 : 15;
+static bool has_conversion(Code *code, Dtype fp8) {
+    return fp8 != F8E4B15 && use_feature(code, FEATURE_FP8_CONVERSION);
 }
 
 static Scalar *is_nan(Code *code, Scalar *x) {
@@ -27,13 +27,13 @@ static Scalar *low_half(Code *code, Scalar *word) {
 static Scalar *fp8_to_half(Code *code, Scalar *x, Dtype from) {
     if (from == F8E5M2)
         return low_half(code, shifted(code, x, 8));
-    if (use_feature(code, FEATURE_FP8_CONVERSION))
+    if (has_conversion(code, from))
         return low_half(code, compute(code, B32, "cvt.rn.f16x2.e4m3x2 $r, $x", low_half(code, x)));
     Scalar *magnitude = with_mask(code, OP_AND, x, 0x7F);
     Scalar *sign = shifted(code, with_mask(code, OP_AND, x, 0x80), 24);
     Scalar *small = bitwise(code, OP_OR, sign, shifted(code, magnitude, F32_MANTISSA - 3));
-    Scalar *number =
-        compute(code, B32, "mul.rn.f32 $r, $f, $f", small, power_of_two(code, F32_BIAS - fp8_bias(from)));
+    Scalar *number = compute(code, B32, "mul.rn.f32 $r, $f, $f", small,
+                             power_of_two(code, F32_BIAS - dtype_info[from].bias));
     return either_of(code, is_nonzero(code, with_mask(code, OP_XOR, magnitude, 0x7F)),
                      compute(code, B16, "cvt.rn.f16.f32 $r, $x", number), literal(code, B16, 0x7FFF));
 }
@@ -41,6 +41,7 @@ static Scalar *fp8_to_half(Code *code, Scalar *x, Dtype from) {
 static Scalar *to_single(Code *code, Scalar *x, Dtype from, const char *rounding) {
     switch (from) {
     case F8E4M3:
+    case F8E4B15:
     case F8E5M2: return to_single(code, fp8_to_half(code, x, from), F16, rounding);
     case F16: return compute(code, B32, "cvt.f32.f16 $r, $x", x);
     case BF16:
@@ -64,15 +65,15 @@ static Scalar *round_to_bfloat(Code *code, Scalar *x, bool toward_zero) {
 /* Adding a power of two whose last place is the fp8's rounds as the fp8 would. Scaled down, the result has
  * the fp8's exponent and mantissa in its own, subnormals included. */
 static Scalar *round_to_fp8(Code *code, Scalar *x, Dtype to, const char *rounding) {
-    int dropped = F32_MANTISSA - dtype_info[to].mantissa_bits;
+    int dropped = F32_MANTISSA - dtype_info[to].mantissa_bits, bias = dtype_info[to].bias;
     Scalar *size = with_mask(code, OP_AND, x, INT32_MAX);
-    size = compute(code, B32, "min.f32 $r, $f, $f", size, single(code, to == F8E4M3 ? 448 : 57344));
-    Scalar *normal = compute(code, B32, "max.f32 $r, $f, $f", size, power_of_two(code, 1 - fp8_bias(to)));
+    size = compute(code, B32, "min.f32 $r, $f, $f", size, single(code, decode_float(to, largest_finite(to))));
+    Scalar *normal = compute(code, B32, "max.f32 $r, $f, $f", size, power_of_two(code, 1 - bias));
     Scalar *magic =
         plus_number(code, with_mask(code, OP_AND, normal, F32_EXPONENT_MASK), dropped << F32_MANTISSA);
     size = compute(code, B32, "add.$s.f32 $r, $f, $f", rounding, size, magic);
     size = compute(code, B32, "sub.rn.f32 $r, $f, $f", size, magic);
-    size = compute(code, B32, "mul.rn.f32 $r, $f, $f", size, power_of_two(code, fp8_bias(to) - F32_BIAS));
+    size = compute(code, B32, "mul.rn.f32 $r, $f, $f", size, power_of_two(code, bias - F32_BIAS));
     Scalar *sign = with_mask(code, OP_AND, shifted(code, x, -24), 0x80);
     return either_of(code, is_nan(code, x), literal(code, B32, 0x7F),
                      bitwise(code, OP_OR, sign, shifted(code, size, -dropped)));
@@ -82,7 +83,7 @@ static Scalar *from_single(Code *code, Scalar *x, Dtype to, bool toward_zero) {
     const char *rounding = toward_zero ? "rz" : "rn";
     if (to == F32 || to == F64)
         return to == F32 ? x : compute(code, B64, "cvt.f64.f32 $r, $x", x);
-    if (is_fp8(to) && (toward_zero || !use_feature(code, FEATURE_FP8_CONVERSION)))
+    if (is_fp8(to) && (toward_zero || !has_conversion(code, to)))
         return round_to_fp8(code, x, to, rounding);
     if (is_fp8(to)) {
         Scalar *pair = compute(code, B16, "cvt.rn.satfinite.$sx2.f32 $r, $x, $x",

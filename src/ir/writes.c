@@ -1,27 +1,19 @@
-/* Finds the arguments that a kernel may store through, so that a launch can refuse memory that is read-only.
+/* Finds the arguments that a kernel may store through, so that those which are read-only can be refused.
  * It follows each store's address back to the parameters that it was computed from. An address that was
  * itself loaded from memory belongs to no argument. */
-#include "runtime/kernel.h"
+#include "ir/origins.h"
 
 typedef struct {
     const Function *function;
-    bool *is_seen;
+    const Inst **writers; /* By value id. */
+    const Inst *store;    /* The one being followed. */
     Values pending;
 } Search;
 
 static void follow(Search *search, Value *value) {
-    if (!search->is_seen[value->id]) {
-        search->is_seen[value->id] = true;
+    if (!search->writers[value->id]) {
+        search->writers[value->id] = search->store;
         PUSH(search->function->compiler, search->pending, value);
-    }
-}
-
-static void follow_stores(Search *search, const Block *block) {
-    FOR_EACH_INST (inst, block) {
-        if (inst->op == OP_STORE || inst->op == OP_STORE_WINDOW || inst->op == OP_ATOMIC)
-            follow(search, operand(inst, 0));
-        for (int i = 0; i < inst->block_count; i++)
-            follow_stores(search, inst->blocks[i]);
     }
 }
 
@@ -49,11 +41,18 @@ static void follow_sources(Search *search, const Value *value) {
         follow(search, operand(inst, i));
 }
 
-void find_written_parameters(const Function *function, Slot *slots) {
-    Search search = {function, NEW_ARRAY(function->compiler, bool, function->value_count)};
-    follow_stores(&search, function->body);
-    while (search.pending.count)
-        follow_sources(&search, search.pending.items[--search.pending.count]);
-    for (int i = 0; i < function->parameters.count; i++)
-        slots[i].is_written = slots[i].is_pointer && search.is_seen[function->body->parameters.items[i]->id];
+static void follow_store(Inst *inst, void *context) {
+    Search *search = context;
+    if (inst->op != OP_STORE && inst->op != OP_STORE_WINDOW && inst->op != OP_ATOMIC)
+        return;
+    search->store = inst;
+    follow(search, operand(inst, 0));
+    while (search->pending.count)
+        follow_sources(search, search->pending.items[--search->pending.count]);
+}
+
+const Inst *const *find_writers(const Function *function) {
+    Search search = {function, NEW_ARRAY(function->compiler, const Inst *, function->value_count)};
+    visit_insts(function->body, follow_store, &search);
+    return search.writers;
 }
