@@ -10,7 +10,7 @@ from .dropin.routing import accelerate
 from .language.sizes import cdiv, next_power_of_2
 from .runtime.autotuner import Config, autotune, heuristics
 from .runtime.errors import CompilationError, EftError, OutOfResources
-from .runtime.jit import JITFunction, KernelInterface, constexpr_function, jit
+from .runtime.jit import JITFunction, KernelInterface, MockTensor, constexpr_function, jit
 from .runtime.memory import TensorWrapper, reinterpret, set_allocator
 
 __version__ = "0.1.0"
@@ -21,6 +21,7 @@ __all__ = [
     "EftError",
     "JITFunction",
     "KernelInterface",
+    "MockTensor",
     "OutOfResources",
     "TensorWrapper",
     "accelerate",

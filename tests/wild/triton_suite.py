@@ -108,7 +108,7 @@ class Count:
         if not report.passed:
             kind = verdict, report.nodeid.partition("[")[0].rpartition(":")[2]
             crash = getattr(report.longrepr, "reprcrash", None)
-            reason = report.longrepr[2] if report.skipped else crash.message if crash else report.longreprtext
+            reason = crash.message if crash else report.longrepr[2] if report.skipped else report.longreprtext
             self.kinds[kind] += 1
             self.reasons.setdefault(kind, " ".join(reason.split())[:200])
 

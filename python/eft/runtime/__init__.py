@@ -3,7 +3,7 @@
 from . import cache, driver
 from .autotuner import Autotuner, Config, Heuristics, autotune, heuristics
 from .errors import OutOfResources
-from .jit import JITFunction, KernelInterface
+from .jit import JITFunction, KernelInterface, MockTensor
 from .memory import TensorWrapper, reinterpret
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "Heuristics",
     "JITFunction",
     "KernelInterface",
+    "MockTensor",
     "OutOfResources",
     "TensorWrapper",
     "autotune",
