@@ -44,8 +44,8 @@ def copy_states(scan, tensor, states, ROWS: tl.constexpr, INWARD: tl.constexpr):
 
 @eft.jit
 def weigh(scan, values, weights):
-    """From (units, CHUNK, WIDTH) to the left operand that adds a chunk to a state."""
-    weighted = (values.to(tl.float32) * weights[:, :, None]).to(scan.DOT)
+    """From (units, CHUNK, WIDTH) to the left operand that adds a chunk to a state, in fp32."""
+    weighted = values.to(tl.float32) * weights[:, :, None]
     return weighted.permute(0, 2, 1).reshape(values.shape[0] * scan.WIDTH, scan.CHUNK)
 
 
@@ -94,7 +94,7 @@ def scan_forward(scan, x, B, C, D, z, earlier, y, scores, states, loads, stores,
             out = tl.dot(operand, c.T, None, scan.PRECISION).reshape(values.shape)
             decay = decay_between(between)
             mixing = (score.to(tl.float32)[None] * dt[:, :, None] * decay).to(scan.DOT)
-            weighted = weigh(scan, inputs, gain)
+            weighted = weigh(scan, inputs, gain).to(scan.DOT)
             out *= tl.exp2(since)[:, None, :]
             if D is not None:
                 out += values.to(tl.float32) * skip[:, :, None]
@@ -140,7 +140,11 @@ def walk(scan, state, x, B, trail, chain, column, start, stop, ADJOINT: tl.const
                 met = state if scan.DOT == tl.float32 else met  # Which then need not be carried.
                 tl.store(trail[0] + wide(chunk) * trail[1], met, None if scan.opens is None else is_edge)
             weighted = weigh(scan, values, tl.exp2(since) if ADJOINT else gain)
-            state = tl.dot(weighted, keys, fade(scan, state, total), scan.PRECISION)
+            rounded = weighted.to(scan.DOT)
+            state = tl.dot(rounded, keys, fade(scan, state, total), scan.PRECISION)
+            # A's gradient is exact but for the trails, so their one rounding should be that of the store.
+            if trail is not None and scan.DOT != tl.float32:
+                state = tl.dot((weighted - rounded).to(scan.DOT), keys, state)
             met, left = state.to(scan.DOT), left + total
         if ADJOINT:
             state, stop = tl.where(forgets, 0, state), begin
