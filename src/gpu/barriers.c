@@ -94,13 +94,15 @@ static void touch_shared(Kernel *kernel, Touched *touched, Inst *inst) {
     touched->shared[made->allocation->index] |= made->is_shared ? WRITTEN : READ;
 }
 
-/* The pointers of a load or store, if no address is known to two threads. A thread needs no barrier to follow
- * itself, so a tile can be updated in place without one. */
+/* The pointers of a load or store, if no address is used by two threads. A thread needs no barrier to follow
+ * itself, so a tile can be updated in place without one. Of the threads that hold an element, one stores it.
+ */
 static const Value *private_pointers(Kernel *kernel, const Inst *inst) {
     const Value *pointers = pointers_of(inst);
     bool is_private =
         (inst->op == OP_LOAD || inst->op == OP_STORE) && pointers->type.rank &&
-        count_bits(threads_holding(layout_of(kernel, pointers), UINT32_MAX)) == kernel->thread_bits &&
+        (inst->op == OP_STORE ||
+         count_bits(threads_holding(layout_of(kernel, pointers), UINT32_MAX)) == kernel->thread_bits) &&
         reach_if_apart(&kernel->facts[pointers->id], pointers->type);
     return is_private ? pointers : NULL;
 }
