@@ -81,8 +81,10 @@ Scalar *plus_number(Code *code, Scalar *a, int64_t number) {
 static Scalar *product(Code *code, Scalar *a, Scalar *b) {
     if (!a || is_literal(b, 0))
         return NULL;
-    return is_literal(b, 1) ? a
-                            : compute(code, a->class, "mul.lo.s$d $r, $x, $i", class_bits(a->class), a, b);
+    /* Given a 64-bit product and a sum, the assembler makes one slow multiply-add, even inside a loop. */
+    if (b->is_constant && is_power_of_two(b->bits) && (a->class == B64 || b->bits == 1))
+        return shifted(code, a, trailing_zeros(b->bits));
+    return compute(code, a->class, "mul.lo.s$d $r, $x, $i", class_bits(a->class), a, b);
 }
 
 Scalar *times(Code *code, Scalar *a, Scalar *b) {
