@@ -179,7 +179,7 @@ Scalar *calculate_halves(Code *code, Op op, Dtype dtype, Scalar *const *operands
     Class class = a->class;
     const char *type =
         format(code->compiler, "%s%s", dtype == F16 ? "f16" : "bf16", class == B32 ? "x2" : "");
-    if (dtype == F16 && op != OP_FMA)
+    if (op != OP_FMA && (dtype == F16 || use_feature(code, FEATURE_BFLOAT_ARITHMETIC)))
         return compute(code, class, "$s.$s $r, $x, $x", op_info[op].text, type, a, b);
     if (op == OP_ADD || op == OP_SUB)
         return compute(code, class, "fma.rn.$s $r, $x, $x, $x", type, b,
