@@ -132,7 +132,7 @@ static Function *lower(Compiler *compiler, Job *job) {
     Datum kernel = find_file_function(host, job->kernel);
     Datum signature = parse_signature(compiler, job->signature, host, kernel);
     return lower_kernel(compiler, &(FrontRequest){host, kernel, signature.items, signature.count,
-                                                  getenv("TRITON_F32_DEFAULT")});
+                                                  getenv("TRITON_F32_DEFAULT"), job->gpu.target.sm});
 }
 
 static void compile(Compiler *compiler, void *context) {

@@ -73,6 +73,7 @@ typedef struct {
     const Datum *arguments; /* One for each of its parameters, in order. */
     int argument_count;
     const char *fp32_precision; /* The value of TRITON_F32_DEFAULT, or NULL. */
+    int capability;             /* Of the target, as 86 for sm_86; 0 for the CPU. */
 } FrontRequest;
 
 /* The function's parameters are the DATUM_RUNTIME leaves of the arguments, in order, depth first. */

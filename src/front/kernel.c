@@ -63,6 +63,7 @@ Function *lower_kernel(Compiler *compiler, const FrontRequest *request) {
     const Definition *definition = parse_definition(compiler, request->kernel.source);
     Front *front = open_front(compiler, request->host, definition->name, definition->span);
     front->fp32_precision = request->fp32_precision;
+    front->capability = request->capability;
     Callable *kernel = host_function(front, &request->kernel)->callable;
     kernel->definition = definition;
     int count = definition->formals.count;

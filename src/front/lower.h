@@ -48,6 +48,7 @@ struct Front {
     Compiler *compiler;
     Host *host;
     const char *fp32_precision;
+    int capability;
     Builder builder; /* Its span is where errors point. */
     Frame *frame;
     Map functions, members; /* Caches, by the host's object and by dotted name. */

@@ -107,6 +107,7 @@ static void lower(Compiler *compiler, void *context) {
     Kernel *kernel = job->kernel;
     FrontRequest request = {0};
     job->make_request(compiler, &request, job->context);
+    request.capability = kernel->target.sm;
     const char *precision = environment("TRITON_F32_DEFAULT");
     request.fp32_precision = precision ? copy_text(compiler, precision, strlen(precision)) : NULL;
 

@@ -156,3 +156,16 @@ def test_notebook_cells_define_and_redefine_kernels(python):
             shell.run_cell(cell).raise_error()
     """
     assert python.run(python.write("notebook.py", program)) == ["[5 5 5 5]", "[6 6 6 6]"]
+
+
+def test_what_is_out_of_scope_says_so(python):
+    script = """
+import importlib.util
+print(importlib.util.find_spec("triton.profiler"))
+for name in "profiler", "experimental.gluon", "language.extra.hip":
+    try:
+        __import__(f"triton.{name}")
+    except ImportError as error:
+        print(str(error).partition("leaves out ")[2].partition(".")[0])
+"""
+    assert python.run("-m", "eft", "-c", script) == ["None", "Proton", "Gluon", "AMD's GPUs"]

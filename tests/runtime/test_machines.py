@@ -271,3 +271,20 @@ def test_the_command_shows_clears_and_carries_the_cache(run, tmp_path):
     assert command("import", tmp_path / "winners") == []
     assert run(script, GPUSIM_DRIVER="12.4") == "0" and command() == ["kernels", "1", "winners", "1"]
     assert [command("import", __file__), command("export"), command("empty")] == [1, 2, 2]
+
+
+def test_a_kernel_can_ask_about_its_target(simulate):
+    script = """
+        import eft, eft.language as tl, numpy as np
+        from eft.language.target_info import cuda_capability_geq, is_cuda
+
+        @eft.jit
+        def ask(out):
+            tl.store(out, 100 * is_cuda() + 10 * cuda_capability_geq(7, 5) + tl.target_info.cuda_capability_geq(8))
+
+        for name in "cpu", "cuda:0", "cuda:1":
+            ask[(1,)](out := eft.to_device(np.zeros(1, np.int32), name))
+            print(out.numpy()[0], end=" ")
+        print(is_cuda(), cuda_capability_geq(7, 5), cuda_capability_geq(8), tl.target_info.is_hip())
+    """
+    assert simulate(script, GPUSIM_DEVICES="sm_75,sm_86") == "0 110 111 True True False False"

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from . import core, library
+from . import core, library, target_info  # noqa: F401
 
 library.publish(__name__, core)
 

@@ -12,6 +12,11 @@ static Object *identity(Front *front, Call call) {
     return call.arguments[0];
 }
 
+static Object *capability(Front *front, Call call) {
+    (void)call;
+    return make_integer(front, front->capability);
+}
+
 static Object *length(Front *front, Call call) {
     Object *subject = call.arguments[0];
     return make_integer(front, subject->kind == OBJECT_STRING ? (int)strlen(subject->text)
@@ -219,6 +224,7 @@ const Builtin python_builtins[] = {
     {"tl.block_type", "element_ty, shape", block_of},
     {"tl.static_assert", "cond, msg=''", check_statically},
     {"tl.static_print", "*values, sep=' ', end='', file=None, flush=False", print_statically},
+    {"ir.capability", "", capability},
     {"ir.fail", "message, hint", fail},
     {0},
 };

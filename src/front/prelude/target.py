@@ -1,8 +1,10 @@
-"""`tl.target_info`. One IR serves every device, so these steer a kernel to its most portable path."""
+"""`tl.target_info`, for the device that the kernel is being compiled for."""
+
+import ir
 
 
 def is_cuda():
-    return False
+    return ir.capability() > 0
 
 
 def is_hip():
@@ -18,4 +20,4 @@ def is_hip_cdna4():
 
 
 def cuda_capability_geq(major, minor=0):
-    return False
+    return is_cuda() and ir.capability() >= 10 * major + minor

@@ -22,6 +22,14 @@ _EXTENSIONS = ("causal_conv1d", "causal_conv1d_cuda", "selective_scan_cuda")
 # These parts of `triton`, and all below them, are eft's own modules under a second name.
 _SHARED = ("language", "runtime", "testing", "tools")
 
+_OUT_OF_SCOPE = {
+    "triton._C": "Triton's native library",
+    "triton.backends.amd": "AMD's GPUs",
+    "triton.experimental": "Gluon",
+    "triton.language.extra.hip": "AMD's GPUs",
+    "triton.profiler": "Proton",
+}
+
 # What to call once a module has been imported: functions of eft.dropin.
 _ADAPTERS = {
     "torch": ["torch_cpu.accept_cpu_devices"],
@@ -55,6 +63,13 @@ class Hook:
         from importlib.machinery import ModuleSpec, PathFinder
         from importlib.util import find_spec
 
+        # A program that only asks whether the module exists must get None.
+        if name in _OUT_OF_SCOPE and sys._getframe(2).f_code.co_name != "find_spec":
+            raise ModuleNotFoundError(
+                f"No module named {name!r}: eft is standing in for Triton, and leaves out "
+                f"{_OUT_OF_SCOPE[name]}. Remove the import, or run this program without eft.",
+                name=name,
+            )
         if not rest:
             return PathFinder.find_spec(name, [os.path.dirname(__file__)])
         if rest.partition(".")[0] in _SHARED and find_spec(f"eft.{rest}"):
