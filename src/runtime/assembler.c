@@ -49,12 +49,12 @@ static void open_direct(void) {
 typedef struct {
     void *cubin;
     size_t size;
-    long registers, spilled_bytes;
+    int registers, spilled_bytes;
 } Assembly;
 
-static long number_in(const char *log, const char *before) {
+static int number_in(const char *log, const char *before) {
     const char *place = strstr(log, before);
-    return place ? strtol(place + strlen(before), NULL, 10) : 0;
+    return place ? (int)strtol(place + strlen(before), NULL, 10) : 0;
 }
 
 static void read_resources(void *compiler, Assembly *assembly) {
@@ -88,18 +88,30 @@ static Assembly assemble(const Device *device, const GpuProgram *program, int re
     return assembly;
 }
 
-/* A multiprocessor is full of threads that have 32 registers, and to get down to that the assembler will
- * issue loads one at a time. Where it just fails, it has paid for nothing: registers come in eights, so the
- * kernel may as well use the rest of its 40. That makes a layer norm an eighth faster. */
 enum { FULL_REGISTERS = 32, NEXT_REGISTERS = 40, REGISTER_FILE = 65536, MOST_RESIDENTS = 32 };
+enum { SHARED_BYTES_THAT_FIT_TWICE = 16384 };
+
+/* How many programs to ask the assembler to make room for, where its own choice is poor; else 0. */
+static int choose_residents(const GpuProgram *program, int registers) {
+    /* A multiprocessor is full of threads that have 32 registers, and to get down to that the assembler
+     * issues loads one at a time. Where it just fails it has paid for nothing, since registers come in
+     * eights. */
+    int residents = REGISTER_FILE / NEXT_REGISTERS / program->threads;
+    if (registers > FULL_REGISTERS && registers < NEXT_REGISTERS && residents <= MOST_RESIDENTS)
+        return residents;
+    /* A program that is alone leaves the multiprocessor idle at each of its barriers. */
+    int half = REGISTER_FILE / 2 / program->threads;
+    bool is_just_alone = registers > half && registers <= half + half / 4;
+    return is_just_alone && program->shared_bytes <= SHARED_BYTES_THAT_FIT_TWICE ? 2 : 0;
+}
 
 static Assembly assemble_best(const Device *device, const GpuProgram *program) {
     Assembly first = assemble(device, program, 0);
-    int residents = REGISTER_FILE / NEXT_REGISTERS / program->threads;
-    if (first.registers <= FULL_REGISTERS || first.registers >= NEXT_REGISTERS || residents > MOST_RESIDENTS)
+    int residents = choose_residents(program, first.registers);
+    if (!residents)
         return first;
     Assembly second = assemble(device, program, residents);
-    bool is_better = second.cubin && second.registers <= NEXT_REGISTERS && !second.spilled_bytes;
+    bool is_better = second.cubin && !second.spilled_bytes;
     free(is_better ? first.cubin : second.cubin);
     return is_better ? second : first;
 }
