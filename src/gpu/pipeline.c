@@ -268,16 +268,27 @@ static void rewrite_with_registers(Pipeline *pipeline) {
         add_operand(function, body->last, carried[i]);
 }
 
-/* With slots to spare, copies are issued behind the arithmetic, where they do not delay it. Otherwise they go
- * first, or in the shadow of a dot that runs on its own. */
+/* Whether it keeps threads busy, as opposed to finding addresses and operands. */
+static bool is_work(const Inst *inst) {
+    if (inst->op == OP_STORE || is_control_flow(inst))
+        return true;
+    Type type = has_flag(inst, ELEMENTWISE) && inst->op != OP_SELECT ? result(inst)->type : (Type){0};
+    return type.rank > 1 && !type.is_pointer && is_float(type.dtype);
+}
+
+/* Threads' own copies go first if the loop has work to do before it reaches a dot. Otherwise, with slots to
+ * spare, copies are issued behind the arithmetic, where they do not delay it. With none they go first, or in
+ * the shadow of a dot that runs on its own. */
 static Inst *issue_point(const Pipeline *pipeline) {
     Block *body = pipeline->loop->blocks[0];
+    Inst *inst = body->first;
+    for (; inst != body->last && inst->op != OP_DOT; inst = inst->next)
+        if (pipeline->route == BY_ASYNC_COPY && is_work(inst))
+            return body->first;
     if (pipeline->stages > 2)
         return body->last;
-    FOR_EACH_INST (inst, body)
-        if (inst->op == OP_DOT)
-            return plan_dot(pipeline->kernel, inst).engine == ENGINE_WARPGROUP ? inst->next : body->first;
-    return body->first;
+    bool has_shadow = inst->op == OP_DOT && plan_dot(pipeline->kernel, inst).engine == ENGINE_WARPGROUP;
+    return has_shadow ? inst->next : body->first;
 }
 
 static Value *build_buffer(Builder *builder, Type type, int slots) {
