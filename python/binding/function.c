@@ -71,6 +71,10 @@ static bool bind_keyword(Launch *launch, PyObject *name, PyObject *value) {
         launch->options.is_debug = value == Py_None ? launch->options.is_debug : PyObject_IsTrue(value);
         return launch->options.is_debug >= 0;
     }
+    if (name == names.enable_fp_fusion) {
+        launch->options.is_unfused = value != Py_None ? PyObject_Not(value) : 0;
+        return launch->options.is_unfused >= 0;
+    }
     if (name == names.stream) {
         launch->stream = value == Py_None ? NULL : value;
         return true;

@@ -106,4 +106,5 @@ static void lower_plain_window(Inst *inst, void *context) {
 void legalize(Kernel *kernel) {
     visit_insts(kernel->function->body, lower_plain_window, kernel);
     visit_insts(kernel->function->body, legalize_inst, kernel);
+    fuse_half_products(kernel->function);
 }

@@ -31,6 +31,12 @@ void widen_addresses(Function *function);
  * zeroed, and spares later calls the work of earlier ones. */
 Value *without_wrapping(Function *function, ValueMap *twins, Value *value);
 
+/* Makes every product of floats round before it is used. */
+void forbid_fusion(Function *function);
+/* Fuses 16-bit products into their sums. An assembler does so only if nothing else uses the product, and at
+ * this width the rounding shows. */
+void fuse_half_products(Function *function);
+
 /* Drops prints and assertions. See opt/reports.h for the alternative. */
 void remove_reports(Function *function);
 

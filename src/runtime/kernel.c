@@ -114,6 +114,8 @@ static void lower(Compiler *compiler, void *context) {
     kernel->function = lower_kernel(compiler, &request);
     if (kernel->options.is_wide)
         widen_addresses(kernel->function);
+    if (kernel->options.is_unfused)
+        forbid_fusion(kernel->function);
     kernel->monitor = open_monitor(kernel->function, kernel->options.is_debug);
     remove_reports(kernel->function);
     kernel->ptxas = keep_text(compiler, environment("EFT_PTXAS"));

@@ -25,6 +25,7 @@ typedef struct {
     int max_registers; /* 0 for no limit. */
     int is_wide;       /* Addresses are computed in 64 bits. */
     int is_debug;      /* Assertions are checked. */
+    int is_unfused;    /* Products are rounded before they are added. */
     Aliasing aliasing;
 } Options;
 #define DEFAULT_OPTIONS ((Options){.num_warps = 4, .num_stages = 3})

@@ -318,3 +318,25 @@ def test_wide_division_at_every_magnitude(memory, dtype, divisor):
     divide[(16,)](memory.put(a, dtype), memory.put(b, dtype), quotients, remainders, divisor)
     assert_equal(memory.get(remainders), np.fmod(a, b))
     assert_equal(memory.get(quotients), (a - np.fmod(a, b)) // b)
+
+
+@eft.jit
+def square_less_one(source, target):
+    i = tl.arange(0, 256)
+    x = tl.load(source + i)
+    square = x * x
+    tl.store(target + i, square - 1)
+    tl.store(target + 256 + i, 1 - square)
+    tl.store(target + 512 + i, square)
+
+
+@parametrize("dtype", FLOATS, ids=name)
+def test_fusion_can_be_forbidden(memory, dtype):
+    """(1 + e)^2 rounds to 1 + 2e when e is this small, so only a fused sum keeps e^2."""
+    e = 4 * epsilon(dtype)
+    source, target = memory.put(np.full(256, 1 + e), dtype), memory.empty((3, 256), dtype)
+    square_less_one[(1,)](source, target, enable_fp_fusion=False)
+    assert_equal(memory.get(target).T, np.tile([2 * e, -2 * e, 1 + 2 * e], (256, 1)))
+    if memory.device.is_gpu and dtype.primitive_bitwidth == 16:
+        square_less_one[(1,)](source, target)
+        assert_equal(memory.get(target)[:2].T, np.tile([2 * e + e * e, -2 * e - e * e], (256, 1)))
