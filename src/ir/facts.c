@@ -144,6 +144,10 @@ bool remainder_could_be_contiguous(const Facts *dividend, const Facts *divisor) 
 }
 
 static Facts hinted(const Inst *inst, Facts facts) {
+    /* The launch knows better, and since Triton ignores a hint about an argument, some kernels have false
+     * ones. */
+    if (!operand(inst, 0)->inst && !operand(inst, 0)->block->owner)
+        return facts;
     Type type = result(inst)->type;
     uint64_t unit = type.is_pointer ? (uint64_t)dtype_bytes(type.dtype) : 1;
     for (int axis = 0; axis < larger(type.rank, 1); axis++) {

@@ -13,6 +13,8 @@ void optimize_keeping_windows(Function *function);
 void lower_windows(Function *function);
 /* The same for one instruction, if it is a window access. */
 void lower_window(Inst *inst, void *function);
+/* Lets a hint whose result is unused apply to later uses of its operand. */
+void spread_hints(Function *function);
 /* Folds constants, applies identities, merges equal instructions and does arithmetic before broadcasts. */
 void simplify(Function *function);
 /* Rewrites tiles of pointers as a scalar base plus a tile of offsets, so that a loop which moves the tile

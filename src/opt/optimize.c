@@ -6,6 +6,7 @@ void optimize(Function *function) {
 }
 
 void optimize_keeping_windows(Function *function) {
+    spread_hints(function);
     simplify(function);
     remove_dead_code(function);
     split_pointers(function);

@@ -72,6 +72,23 @@ def test_a_mask_is_dropped_only_if_ranges_prove_it_true(gpu, launched, start, co
     assert bool(re.search(r"@%p\d+ ld\.global", launched[-1].asm["ptx"])) == is_masked
 
 
+@eft.jit
+def copy_from(source, target, starts, stride, CASE: tl.constexpr):
+    start = stride if CASE == "argument" else tl.load(starts)
+    if CASE != "branch" or stride < 0:
+        tl.multiple_of(start, 4)
+    tl.store(target + tl.arange(0, 512), tl.load(source + start + tl.arange(0, 512)))
+
+
+@pytest.mark.parametrize("case, start, is_wide", [("statement", 4, True), ("branch", 3, False), ("argument", 3, False)])
+def test_a_hint_whose_result_is_dropped_holds_where_it_was_made(gpu, launched, case, start, is_wide):
+    memory = Memory(gpu)
+    x, out = memory.small(516), memory.empty(512)
+    copy_from[(1,)](memory.put(x), out, memory.put([start], tl.int32), start, case)
+    assert_equal(memory.get(out), x[start : start + 512])
+    assert bool(re.search(r"ld\.global\.v4", launched[-1].asm["ptx"])) == is_wide
+
+
 def test_wide_division_calls_no_routine(gpu, launched):
     test_arithmetic.test_wide_division_at_every_magnitude(Memory(gpu), tl.int64, None)
     assert not re.search(r"\b(div|rem)\.", launched[-1].asm["ptx"])
