@@ -169,3 +169,16 @@ for name in "profiler", "experimental.gluon", "language.extra.hip":
         print(str(error).partition("leaves out ")[2].partition(".")[0])
 """
     assert python.run("-m", "eft", "-c", script) == ["None", "Proton", "Gluon", "AMD's GPUs"]
+
+
+def test_the_old_matmul_model_ranks_and_prunes(python):
+    script = """
+import numpy as np, triton
+from triton.ops.matmul_perf_model import early_config_prune, estimate_matmul_time
+
+for m in 16, 8192:
+    print(min((16, 128), key=lambda block: estimate_matmul_time(m, 8192, 4096, block, 128, 32, num_warps=4)))
+configs = [triton.Config({"SPLIT_K": split}) for split in (1, 4)]
+print(*(len(early_config_prune(configs, {"A": np.zeros(1, dtype)})) for dtype in ("int8", "float16")))
+"""
+    assert python.run("-m", "eft", "-c", script) == ["16", "128", "1 2"]
