@@ -110,7 +110,9 @@ def test_a_sum_that_wraps_is_divided_as_the_negative_number_that_it_is(memory):
     divide_what_wraps[(1,)](memory.put(table, tl.int32), out, start, 64, 512, num_warps=1)
     x = (start + np.arange(512)).astype(np.int32)
     quotient = np.trunc(x / 64).astype(np.int32)
-    assert_equal(memory.get(out), np.stack([quotient < -(2**25) + 4, np.fmod(x, 64) < 0, table[quotient & 63]]))
+    assert_equal(
+        memory.get(out), np.stack([quotient < -(2**25) + 4, np.fmod(x, 64) < 0, table[quotient & 63]])
+    )
 
 
 @eft.jit

@@ -80,7 +80,9 @@ def copy_from(source, target, starts, stride, CASE: tl.constexpr):
     tl.store(target + tl.arange(0, 512), tl.load(source + start + tl.arange(0, 512)))
 
 
-@pytest.mark.parametrize("case, start, is_wide", [("statement", 4, True), ("branch", 3, False), ("argument", 3, False)])
+@pytest.mark.parametrize(
+    "case, start, is_wide", [("statement", 4, True), ("branch", 3, False), ("argument", 3, False)]
+)
 def test_a_hint_whose_result_is_dropped_holds_where_it_was_made(gpu, launched, case, start, is_wide):
     memory = Memory(gpu)
     x, out = memory.small(516), memory.empty(512)

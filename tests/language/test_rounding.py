@@ -95,7 +95,12 @@ def test_bessel_functions_of_any_order(device):
     check(device, "libdevice.yn(n, x)", y, 1e-10, 1e-10, n=n, x=x)
     # Near zero, J of order n is (x / 2)^n / n!.
     check(device, "libdevice.jn(5, x)", float32([0, 1e-20 / 120]), 1e-6, x=float32([0, 2e-4]))
-    check(device, "libdevice.yn(3, x)", float32([-np.inf, 0, np.nan, np.nan]), x=float32([0, np.inf, np.nan, -1]))
+    check(
+        device,
+        "libdevice.yn(3, x)",
+        float32([-np.inf, 0, np.nan, np.nan]),
+        x=float32([0, np.inf, np.nan, -1]),
+    )
 
 
 def test_a_reciprocal_of_the_high_word(device):
