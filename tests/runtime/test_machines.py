@@ -280,7 +280,8 @@ def test_a_kernel_can_ask_about_its_target(simulate):
 
         @eft.jit
         def ask(out):
-            tl.store(out, 100 * is_cuda() + 10 * cuda_capability_geq(7, 5) + tl.target_info.cuda_capability_geq(8))
+            is_ampere = tl.target_info.cuda_capability_geq(8)
+            tl.store(out, 100 * is_cuda() + 10 * cuda_capability_geq(7, 5) + is_ampere)
 
         for name in "cpu", "cuda:0", "cuda:1":
             ask[(1,)](out := eft.to_device(np.zeros(1, np.int32), name))
