@@ -28,7 +28,7 @@ def test_training_learns_what_no_causal_model_can(capsys):
 
 
 def save_as_mamba_ssm_does(model, folder):
-    layer = {"layer": "Mamba2", "d_state": 16, "headdim": 16, "ngroups": 2}
+    layer = {"layer": "Mamba2", "d_state": 16, "headdim": 16, "ngroups": model.config.n_groups}
     (folder / "config.json").write_text(json.dumps({"d_model": 32, "n_layer": 2, "ssm_cfg": layer}))
     weights = {key.replace("embeddings", "embedding"): value for key, value in model.state_dict().items()}
     torch.save(weights, folder / "pytorch_model.bin")
@@ -37,9 +37,11 @@ def save_as_mamba_ssm_does(model, folder):
 @pytest.mark.parametrize("library", ["transformers", "mamba_ssm"])
 def test_generation_follows_transformers_on_seeded_weights(tmp_path, capsys, library):
     transformers, tokenizers = pytest.importorskip("transformers"), pytest.importorskip("tokenizers")
-    sizes = dict(hidden_size=32, num_heads=4, head_dim=16, state_size=16, n_groups=2, num_hidden_layers=2)
+    # Without this class, its torch path takes one norm over all groups, and so disagrees with mamba_ssm.
+    groups = 2 if hasattr(transformers.models.mamba2.modeling_mamba2, "Mamba2RMSNormGated") else 1
+    sizes = dict(hidden_size=32, num_heads=4, head_dim=16, state_size=16, num_hidden_layers=2)
     model = transformers.Mamba2ForCausalLM(
-        transformers.Mamba2Config(**sizes, vocab_size=50, eos_token_id=None)
+        transformers.Mamba2Config(**sizes, n_groups=groups, vocab_size=50, eos_token_id=None)
     )
     if library == "transformers":
         model.save_pretrained(tmp_path)
