@@ -76,7 +76,7 @@ UNARY = {
     "libdevice.acosh": (np.arccosh, 1, 4, 4, 4),
     "libdevice.atanh": (np.arctanh, -1, 1, 4, 4),
     "libdevice.erfc": (from_python(math.erfc), -3, 10, 8, 8),
-    "libdevice.tgamma": (from_python(math.gamma, gamma_at_edges), -9, 30, 1, 500),
+    "libdevice.tgamma": (from_python(math.gamma, gamma_at_edges), -9, 30, 1, 100),
     "libdevice.trunc": (np.trunc, -9, 9, 0, 0),
     "libdevice.rint": (np.rint, -9, 9, 0, 0),
     "libdevice.round": (lambda x: np.trunc(x) + np.sign(x) * (abs(x - np.trunc(x)) >= 0.5), -9, 9, 0, 0),
@@ -91,6 +91,11 @@ def test_unary_functions(device, name, dtype):
     reference, low, high, *ulps = UNARY[name]
     x = samples(dtype, low, high)
     assert_ulps(run(device, f"{name}(x)", x, x=x), reference(np.longdouble(x)), ulps[dtype is float64])
+
+
+def test_gamma_keeps_its_accuracy_to_both_ends_of_fp64(device):
+    x = samples(float64, -185, 175)
+    assert_ulps(run(device, "libdevice.tgamma(x)", x, x=x), UNARY["libdevice.tgamma"][0](x), 100)
 
 
 # These cross zero, or have a reference that does, so their errors are measured against 1 at least.

@@ -8,6 +8,7 @@ import tl
 
 BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 STIRLING_FROM = 10
+GAMMA_OUT_OF_RANGE = 200.0
 
 
 def erfc(x):
@@ -55,28 +56,36 @@ def normcdfinv(p):
     return -math.sqrt(2) * erfcinv(2 * numerics.real(p, "normcdfinv"))
 
 
-def _log_gamma(x):
-    """log |gamma(x)|, in fp64: Stirling's series, after shifting up small x and reflecting negative x."""
-    size = tl.abs(x)
+def _stirling(size):
+    """(z, shift, correction) such that size! = sqrt(2 pi) z^(z - 1/2) exp(correction - z) shift.
+
+    The series needs a large z, so a small size is moved up first."""
     is_small = size < STIRLING_FROM
-    product = size
-    for step in range(1, STIRLING_FROM):
+    product = size + 1
+    for step in range(2, STIRLING_FROM):
         product *= size + step
     z = tl.where(is_small, size + STIRLING_FROM, size)
-    series = numerics.polynomial(
-        1 / (z * z), [b / ((2 * k + 1) * (2 * k + 2)) for k, b in enumerate(BERNOULLI)]
-    )
-    stirling = (z - 0.5) * (tl.log(z) - 1) + (0.5 * math.log(math.tau) - 0.5) + series / z
-    positive = tl.where((size == 1) | (size == 2), 0, stirling - tl.log(tl.where(is_small, product, 1)))
-    reflected = math.log(math.pi) - tl.log(size) - tl.log(tl.abs(libdevice.sinpi(x))) - positive
-    return tl.where(size == math.inf, size, tl.where(x < 0, reflected, positive))
+    terms = [b / ((2 * k + 1) * (2 * k + 2)) for k, b in enumerate(BERNOULLI)]
+    return z, tl.where(is_small, 1 / product, size), numerics.polynomial(1 / (z * z), terms) / z
 
 
 def lgamma(x):
-    return _log_gamma(numerics.real(x, "lgamma").to(tl.float64)).to(x.dtype)
+    wide = numerics.real(x, "lgamma").to(tl.float64)
+    size = tl.abs(wide)
+    z, shift, correction = _stirling(size)
+    stirling = (z - 0.5) * (tl.log(z) - 1) + (0.5 * math.log(math.tau) - 0.5) + correction
+    positive = tl.where((size == 1) | (size == 2), 0, stirling - tl.log(size / shift))
+    reflected = math.log(math.pi) - tl.log(size) - tl.log(tl.abs(libdevice.sinpi(wide))) - positive
+    return tl.where(size == math.inf, size, tl.where(x < 0, reflected, positive)).to(x.dtype)
 
 
 def tgamma(x):
+    """A product, since exp(lgamma(x)) would magnify the logarithm's rounding by its size. The power is taken
+    in halves, and the factors are ordered, so that only the result can overflow."""
     wide = numerics.real(x, "tgamma").to(tl.float64)
-    value = numerics.with_sign(tl.exp(_log_gamma(wide)), tl.where(x < 0, libdevice.sinpi(wide), wide))
-    return tl.where((x < 0) & (tl.floor(x) == x), math.nan, value).to(x.dtype)
+    z, shift, correction = _stirling(numerics.limited(tl.abs(wide), GAMMA_OUT_OF_RANGE))
+    half = libdevice.pow(z, 0.5 * z - 0.25)
+    rest = half * math.sqrt(math.tau) * numerics.exp(-z, correction) * shift
+    positive = rest / numerics.limited(wide, GAMMA_OUT_OF_RANGE) * half
+    reflected = tl.where(tl.floor(x) == x, math.nan, math.pi / half / libdevice.sinpi(wide) / rest)
+    return tl.where(x < 0, reflected, positive).to(x.dtype)
