@@ -66,6 +66,13 @@ Finding driver_behind_torch(const Setup *setup) {
         "eft does not replace torch's own kernels, so this needs the fix too."};
 }
 
+Finding driver_behind_launcher(const Setup *setup) {
+    return (Finding){CAUSE_DRIVER_TOO_OLD,
+                     "This Triton calls functions that only drivers for CUDA 12 or later all have.",
+                     SAY("Install %s, or an older torch with its Triton.", driver_for(setup, 1200)),
+                     if_eft_can(setup, "eft calls only the functions that the driver has." RUN_WITH_EFT)};
+}
+
 Finding ptx_too_new(const Setup *setup) {
     return (Finding){
         CAUSE_PTX_VERSION_TOO_NEW,

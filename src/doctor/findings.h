@@ -20,6 +20,7 @@ const char *dotted(const Setup *setup, int version);
 
 Finding driver_behind_ptxas(const Setup *setup);
 Finding driver_behind_torch(const Setup *setup);
+Finding driver_behind_launcher(const Setup *setup);
 Finding ptx_too_new(const Setup *setup);
 Finding gpu_too_old(const Setup *setup, int sm);
 Finding gpu_too_new(const Setup *setup, int sm);

@@ -70,6 +70,16 @@ static Finding explain_old_driver(const Setup *setup) {
                : nothing;
 }
 
+/* A newer driver has those functions, so then the process loaded some other libcuda. */
+static Finding explain_missing_entry(const Setup *setup) {
+    if (!saw(setup, SAW_MISSING_ENTRY))
+        return nothing;
+    if (setup->driver_cuda >= 1200)
+        return asking(libcuda_not_found(setup),
+                      "Which libcuda is loaded? Check `ldconfig -p` and LD_LIBRARY_PATH.");
+    return asking(driver_behind_launcher(setup), setup->driver_cuda ? NULL : ASK_DRIVER);
+}
+
 static Finding explain_unknown_target(const Setup *setup) {
     if (!saw(setup, SAW_UNKNOWN_TARGET))
         return nothing;
@@ -101,6 +111,8 @@ static Finding explain_wrong_device(const Setup *setup) {
     if (saw(setup, SAW_FOREIGN_CONTEXT) ||
         (saw(setup, SAW_FOREIGN_POINTER) && (facts->is_on_other_gpu || !facts->is_on_cpu)))
         return asking(wrong_current_device(setup), facts->is_on_other_gpu ? NULL : ASK_DEVICE);
+    if (saw(setup, SAW_REFUSED_LAUNCH) && facts->is_on_other_gpu)
+        return asking(wrong_current_device(setup), "Does the same code run with the tensors on cuda:0?");
     return saw(setup, SAW_ILLEGAL_ACCESS) && facts->is_on_other_gpu ? wrong_current_device(setup) : nothing;
 }
 
@@ -212,6 +224,7 @@ static const struct {
     {explain_missing_dtype, SYMPTOM_COUNT},
     {explain_invalid_image, SYMPTOM_COUNT},
     {explain_old_driver, SYMPTOM_COUNT},
+    {explain_missing_entry, SYMPTOM_COUNT},
     {explain_no_binary, SYMPTOM_COUNT},
     {explain_wrong_device, SYMPTOM_COUNT},
     {explain_missing_internals, SYMPTOM_COUNT},

@@ -24,10 +24,13 @@ static const struct {
      "triton error [cuda]:{200|300}^"},
     {SAW_OLD_DRIVER, "the CUDA runtime found the driver too old",
      "driver on your system is too old|driver version is insufficient|cuda error insufficient driver|"
-     "requires a newer{cuda|}driver"},
+     "requires a newer{cuda|}driver|not supported in the installed cuda driver"},
+    {SAW_MISSING_ENTRY, "the driver lacks a function that Triton calls",
+     "{undefined symbol:|failed to retrieve}cu{tensor map|launch kernel ex|occupancy max active clusters}"},
     {SAW_NEW_PTX, "PTX was refused for its version",
      "unsupported .version|unsupported ptx{isa|}version|ptx was compiled with an unsupported|"
-     "unsupported toolchain|{cuda error|error code|cuda status}{:|=|}222^"},
+     "unsupported toolchain|ptx{isa|}{.|}version @ is{newer|higher|too new|not supported}|"
+     "{cuda error|error code|cuda status}{:|=|}222^"},
     {SAW_INVALID_PTX, "the driver refused PTX as invalid", "invalid ptx|ptx jit compilation failed"},
     {SAW_OLD_GPU, "the GPU was refused as too old for Triton",
      "too old to be supported by{the|}triton|gpu too old for triton|triton only supports devices of|"
@@ -56,7 +59,8 @@ static const struct {
      "triton error [cuda]: no kernel image"},
     {SAW_NO_BINARY, "a binary holds no code for the GPU",
      "no kernel image|no binary for gpu|is not compatible with the current pytorch|invalid device function|"
-     "pytorch no longer supports this gpu|cuda capability supported by this{version of pytorch|library}"},
+     "pytorch no longer supports this gpu|cuda capability supported by this{version of pytorch|library}|"
+     "ccs this version of pytorch was built for|{cuda error|error code|cuda status}{:|=|}209^"},
     {SAW_FOREIGN_CONTEXT, "the launch used a context or stream that is not valid there",
      "context is destroyed|invalid device context|cuda error invalid{context|handle}|"
      "triton error [cuda]: invalid resource handle"},
@@ -64,17 +68,20 @@ static const struct {
      "{cannot|can t}be accessed from triton"},
     {SAW_ILLEGAL_ACCESS, "a kernel made an illegal memory access",
      "illegal memory access|cuda error illegal address|invalid resource handle"},
+    {SAW_REFUSED_LAUNCH, "the driver refused an argument of a launch",
+     "triton error [cuda]: invalid argument"},
     {SAW_POINTER_OPERAND, "the kernel did arithmetic on a pointer where it expects a number",
      "operands of type{s|}{triton.language.|}pointer|operands of type*and{triton.language.|}pointer<|"
      "{unexpected type|cannot{cast|convert}|must{all|}be int{s|egers}*}pointer<|"
-     "pointer type object has no attribute{int|primitive|fp mantissa}"},
+     "pointer type object has no attribute{int|primitive|fp mantissa}|cannot add pointers together"},
     {SAW_NO_LIBCUDA, "the driver's library was not found",
      "libcuda.so{.1|}{:|}{cannot|can not|could not|not found|no such|is missing|was not found}|"
      "{cannot|could not|couldn t|can t|unable to|failed to}"
      "{find|load|open|locate}{library|}{lcuda^|libcuda^}|"
      "{/ld|^ld|ld.gold|ld.lld}:*lcuda^{:|*collect2}|{os|import}error: libcuda.so|symlink of libcuda.so|"
-     "undefined symbol: cu{module|launch kernel|device get|ctx|func|pointer get|get error}|"
-     "no such file or directory:{/sbin/|}ldconfig|cannot open{input|}file cuda.lib"},
+     "undefined symbol: cu{module|launch kernel^|device get|ctx|func|pointer get|get error}|"
+     "library not found:{l|}cuda^|no such file or directory:{/sbin/|}ldconfig|"
+     "cannot open{input|}file cuda.lib"},
     {SAW_NO_BACKEND, "Triton found no GPU driver", "^0 active drivers|found no nvidia driver"},
     {SAW_NO_HEADERS, "Python's C headers were not found",
      "{python|pyconfig}.h{:|file not found|not found|no such|is missing}|include<python.h>*compilation "
@@ -83,15 +90,15 @@ static const struct {
      "python.h"},
     {SAW_NO_COMPILER, "no working C compiler was found",
      "{failed to|cannot|could not|unable to}find{a|}c compiler|no{working|}c{++|}compiler|"
-     "specify via cc environment|triton/runtime/build.py~filenotfounderror|"
-     "{no such file or directory|not found}:{/usr/bin/|}{gcc|cc|clang|x86 64 linux gnu gcc}^|"
+     "specify via cc environment|triton/{runtime|common}/build.py~filenotfounderror|"
+     "{no such file or directory|not found|permission denied}:{/usr/bin/|*linux gnu|}{gcc|cc|clang}^|"
      "^{gcc|cc|clang}:{command|}not found|{cannot execute|trying to exec}{cc1|as^}|compiler:cl is not found|"
      "{stdlib|stdio|limits|assert}.h:no such file|cannot find crti.o"},
     {SAW_FAILED_BUILD, "Triton's build of its launcher failed",
      "calledprocesserror: command [~{cuda utils|triton launcher|/main.c}"},
     {SAW_FOREIGN_EXTENSION, "a compiled extension does not link against this torch",
      "{undefined symbol|symbol not found}:"
-     "{zn{k|}|zt{i|v}n|}{3c10|2at|5torch|6caffe2|c10::|at::|torch::}|" EXTENSION
+     "{zn{k|}|zt{i|v}n|}{3c10|2at|5torch|6caffe2|c10::|at::|torch::|thp{variable|dtype|device}}|" EXTENSION
      "*{undefined symbol|.so: z}|dll load failed while importing" EXTENSION "|{glibcxx|cxxabi}@ not found|"
      "import" EXTENSION "*{libcudart|libc10|libtorch}*cannot open|"
      "{importerror|oserror}:*.so:*{n|nk}{3c10|2at|5torch}#"},
@@ -100,14 +107,16 @@ static const struct {
      "{compiledkernel|kernelmetadata|jitfunction|astsource|attrsdescriptor}{object|}has no attribute|"
      "astsource.init()got an unexpected"},
     {SAW_FAILED_INDUCTOR, "torch.compile failed where it meets Triton",
-     "torch/inductor/~{type|attribute|import}error|cannot find a working triton|tritonmissing"},
+     "torch/inductor/~{type|attribute|import}error|{type|attribute|import}error~torch/inductor/|"
+     "cannot find a working triton|tritonmissing"},
     {SAW_SHARED_MEMORY, TOO_MUCH_SHARED,
      "out of resource{s|}{:|,|}shared|out of shared memory|uses too much shared{data|memory}|"
-     "shared memory{,|:|}required{:|}#|"
+     "shared memory{,|:|}required{:|}#|does not support shared memory of #|"
      "{exceeds|exceeded|not enough|insufficient}{the|}{available|maximum|}shared memory"},
     {SAW_BAD_CACHE, "a file in Triton's cache could not be written or read",
      OS_ERROR "*" CACHE "|{triton/runtime/cache.py|makedirs(self.cache dir}~" OS_ERROR
-              "|triton~stale{nfs|}file handle|" CACHE
+              "|triton~stale{nfs|}file handle|could not create or locate cache dir|"
+              "triton~could not determine home directory|" CACHE
               "*.so:{cannot{open|stat}|file too short|invalid elf|failed to map}|"
               "triton/{compiler/compiler|runtime/"
               "cache}.py~{jsondecodeerror|filenotfounderror*{.json|.cubin|.ptx|.ttir|.ttgir|.llir}}"},
