@@ -321,6 +321,34 @@ def test_wide_division_at_every_magnitude(memory, dtype, divisor):
 
 
 @eft.jit
+def divide_by_each(x, quotients, remainders, DIVISORS: tl.constexpr):
+    for row in tl.static_range(len(DIVISORS)):
+        i = row * 256 + tl.arange(0, 256)
+        a = tl.load(x + i)
+        b = tl.full([256], DIVISORS[row], a.dtype)
+        tl.store(quotients + i, a // b)
+        tl.store(remainders + i, a % b)
+
+
+@parametrize("dtype", [tl.int8, tl.uint8, tl.int16, tl.uint16, tl.int32, tl.uint32], ids=name)
+def test_division_by_constants(memory, dtype):
+    """A reciprocal errs first beside the largest multiples of its divisor."""
+    limits = np.iinfo(storage(dtype))
+    divisors = {2**bits + step for bits in (1, 2, 3, 6, 7, 15, 16, 30, 31) for step in (-1, 0, 1)}
+    divisors |= {-8, -7, 6, 10, 641, 10**9, limits.min, limits.max - 1, limits.max}
+    divisors = tuple(sorted(d for d in divisors if d and limits.min <= d <= limits.max))
+    b = np.array(divisors)[:, None]
+    a = memory.rng.integers(limits.min, limits.max, (len(b), 256))
+    a[:, :3] = limits.min, limits.max, 0
+    a[:, 3:128] = np.hstack([a[:, :25] - np.fmod(a[:, :25], b) + step for step in range(-2, 3)])
+    a = a.clip(limits.min, limits.max)
+    quotients, remainders = memory.empty(a.shape, dtype), memory.empty(a.shape, dtype)
+    divide_by_each[(1,)](memory.put(a, dtype), quotients, remainders, divisors)
+    assert_equal(memory.get(remainders), np.fmod(a, b))
+    assert_equal(memory.get(quotients), (a - np.fmod(a, b)) // b)
+
+
+@eft.jit
 def square_less_one(source, target):
     i = tl.arange(0, 256)
     x = tl.load(source + i)

@@ -91,6 +91,11 @@ def test_a_hint_whose_result_is_dropped_holds_where_it_was_made(gpu, launched, c
     assert bool(re.search(r"ld\.global\.v4", launched[-1].asm["ptx"])) == is_wide
 
 
+def test_a_constant_divisor_needs_no_division(gpu, launched):
+    test_arithmetic.test_division_by_constants(Memory(gpu), tl.uint32)
+    assert not re.search(r"\b(div|rem)\.", launched[-1].asm["ptx"])
+
+
 def test_wide_division_calls_no_routine(gpu, launched):
     test_arithmetic.test_wide_division_at_every_magnitude(Memory(gpu), tl.int64, None)
     assert not re.search(r"\b(div|rem)\.", launched[-1].asm["ptx"])

@@ -58,14 +58,14 @@ static Scalar *shift(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *count) {
 
 static Scalar *integer_op(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b) {
     const char *type = computing_type(dtype);
-    if ((op == OP_DIV || op == OP_REM) && a->class == B64)
-        return divide_wide(code, op, dtype, a, b);
     switch (op) {
     case OP_ADD: return plus(code, a, b);
     case OP_SUB:
         return b->is_constant ? plus_number(code, a, (int64_t)(0 - b->bits))
                               : compute(code, a->class, "sub.$s $r, $i, $i", type, a, b);
     case OP_MUL: return times(code, a, b);
+    case OP_DIV:
+    case OP_REM: return divide_integers(code, op, dtype, a, b);
     case OP_SHL:
     case OP_SHR: return shift(code, op, dtype, a, b);
     case OP_ABS: return is_signed(dtype) ? compute(code, a->class, "abs.$s $r, $i", type, a) : a;

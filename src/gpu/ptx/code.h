@@ -122,8 +122,8 @@ Scalar *calculate(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *const 
 /* Whether the target has the op on 16-bit floats, and that op: on single ones, or on words that hold two. */
 bool can_calculate_halves(Code *code, Op op, Dtype dtype);
 Scalar *calculate_halves(Code *code, Op op, Dtype dtype, Scalar *const *operands);
-/* OP_DIV or OP_REM, on 64-bit integers. */
-Scalar *divide_wide(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b);
+/* OP_DIV or OP_REM. */
+Scalar *divide_integers(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b);
 Scalar *cast_scalar(Code *code, Scalar *scalar, Dtype from, Dtype to, unsigned flags);
 
 /* Memory and shuffles move words: 64 bits for elements of that size, else 32 bits of packed elements. */

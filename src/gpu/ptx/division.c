@@ -1,6 +1,41 @@
-/* 64-bit division. The assembler would call a library routine for it, and a call from code that the driver
- * links costs the whole kernel dearly: it follows the ABI, and its warpgroup dots no longer overlap. */
+/* The integer divisions that the assembler does badly. In 32 bits it finds the reciprocal of even a constant
+ * at run time. For 64 it calls a library routine, and a call from code that the driver links costs the whole
+ * kernel dearly: it follows the ABI, and its warpgroup dots no longer overlap. */
 #include "gpu/ptx/code.h"
+
+/* Products with a reciprocal that is rounded up, after Granlund and Montgomery (1994). Its leading bit does
+ * not fit in a word, so the dividend is added in that bit's place. Divisors are 2 or more. */
+
+static Scalar *unsigned_quotient(Code *code, Scalar *a, uint32_t divisor) {
+    int length = trailing_zeros(highest_bit(divisor - 1)) + 1;
+    if (is_power_of_two(divisor))
+        return shifted(code, a, -length);
+    uint64_t inverse = ((((uint64_t)1 << length) - divisor) << 32) / divisor + 1;
+    Scalar *part = compute(code, B32, "mul.hi.u32 $r, $x, $i", a, literal(code, B32, inverse));
+    Scalar *half_gap = shifted(code, compute(code, B32, "sub.u32 $r, $x, $x", a, part), -1);
+    return shifted(code, plus(code, part, half_gap), 1 - length);
+}
+
+static Scalar *signed_quotient(Code *code, Scalar *a, uint32_t divisor) {
+    int length = trailing_zeros(highest_bit(divisor - 1)) + 1;
+    if (is_power_of_two(divisor)) {
+        Scalar *toward_zero = shifted(code, compute(code, B32, "shr.s32 $r, $x, 31", a), length - 32);
+        return compute(code, B32, "shr.s32 $r, $x, $d", plus(code, a, toward_zero), length);
+    }
+    uint32_t inverse = (uint32_t)(((uint64_t)1 << (31 + length)) / divisor + 1);
+    Scalar *scaled = compute(code, B32, "mad.hi.s32 $r, $x, $i, $x", a, literal(code, B32, inverse), a);
+    return plus(code, compute(code, B32, "shr.s32 $r, $x, $d", scaled, length - 1), shifted(code, a, -31));
+}
+
+static Scalar *divide_narrow(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b) {
+    uint32_t divisor = (uint32_t)b->bits;
+    if (!b->is_constant || divisor < 2 || (is_signed(dtype) && divisor > INT32_MAX))
+        return compute(code, B32, "$s.$s $r, $i, $i", op_info[op].text, computing_type(dtype), a, b);
+    Scalar *quotient = (is_signed(dtype) ? signed_quotient : unsigned_quotient)(code, a, divisor);
+    return op == OP_DIV ? quotient
+                        : compute(code, B32, "mad.lo.s32 $r, $x, $i, $i", quotient,
+                                  literal(code, B32, 0 - divisor), a);
+}
 
 static Scalar *negated(Code *code, Scalar *a) {
     return a->is_constant ? literal(code, B64, 0 - a->bits) : compute(code, B64, "neg.s64 $r, $x", a);
@@ -27,7 +62,7 @@ static Scalar *reciprocal(Code *code, Scalar *divisor) {
     return inverse;
 }
 
-static Scalar *divide_unsigned(Code *code, Op op, Scalar *a, Scalar *b) {
+static Scalar *divide_wide(Code *code, Op op, Scalar *a, Scalar *b) {
     if (b->is_constant && is_power_of_two(b->bits))
         return op == OP_REM ? with_mask(code, OP_AND, a, b->bits - 1)
                             : compute(code, B64, "shr.u64 $r, $i, $d", a, trailing_zeros(b->bits));
@@ -47,10 +82,12 @@ static Scalar *magnitude(Code *code, Scalar *a) {
     return compute(code, B64, "abs.s64 $r, $x", a);
 }
 
-Scalar *divide_wide(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b) {
+Scalar *divide_integers(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b) {
+    if (a->class == B32)
+        return divide_narrow(code, op, dtype, a, b);
     if (!is_signed(dtype))
-        return divide_unsigned(code, op, a, b);
-    Scalar *size = divide_unsigned(code, op, magnitude(code, a), magnitude(code, b));
+        return divide_wide(code, op, a, b);
+    Scalar *size = divide_wide(code, op, magnitude(code, a), magnitude(code, b));
     Scalar *sign = op == OP_REM ? a : bitwise(code, OP_XOR, a, b);
     return either_of(code, compute(code, PRED, "setp.lt.s64 $r, $x, 0", sign), negated(code, size), size);
 }
