@@ -9,6 +9,7 @@ from collections.abc import Callable
 import torch
 
 BUDGET = 0.1  # Seconds of calls for each figure.
+REST = 0.2  # Seconds for the GPU to recover from the tuning and checking that come before.
 L2_FLUSH_BYTES = 256 << 20
 LAUNCHES = 200  # Few enough to fit in the driver's queue, so that the host never waits for the GPU.
 
@@ -51,6 +52,7 @@ def device(call: Callable[[], object]) -> float:
     flushed = torch.empty(L2_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
     host, total = min(once(call) for _ in range(3))
     laps = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(repeats_for(total))]
+    time.sleep(REST)
     torch.cuda._sleep(int(len(laps) * (host + 50e-6) * 2e9))
     for start, end in laps:
         flushed.zero_()

@@ -135,13 +135,34 @@ def print_line(name: str, cells: list[str], speedup: str) -> None:
     print(f"{name:24}{''.join(f'{text:>27}' for text in cells)}  {speedup}", flush=True)
 
 
-def run_rows(rows: list[Row], workers: dict[str, Worker], path: Path | None) -> list[dict[str, Any]]:
+def middle_of(results: list[dict[str, Any]]) -> dict[str, Any]:
+    """The result with the median time, unless any is a failure."""
+    for result in results:
+        if "failure" in result:
+            return result
+    times = [result["seconds"] for result in results]
+    return {**results[times.index(statistics.median_high(times))], "rounds": times}
+
+
+def measure(row: Row, workers: dict[str, Worker], rounds: int) -> dict[str, dict[str, Any]]:
+    """A GPU slows as it heats, so the peers take turns, in one order and then in the other."""
+    ask = Worker.ask_afresh if row.clock == "first" else Worker.ask
+    results: dict[str, list[dict[str, Any]]] = {peer: [] for peer in workers if peer in row.peers}
+    for index in range(1 if row.clock in ("compile", "first") else rounds):
+        for peer in reversed(results) if index % 2 else results:
+            if not any("failure" in result for result in results[peer]):
+                results[peer].append(ask(workers[peer], row))
+    return {peer: middle_of(each) for peer, each in results.items()}
+
+
+def run_rows(
+    rows: list[Row], workers: dict[str, Worker], rounds: int, path: Path | None
+) -> list[dict[str, Any]]:
     """The file is rewritten after each row, so that a run that is cut short leaves what it found."""
     table = []
     print_line("", [f"{peer:^27}" for peer in workers], "eft's speed / Triton's")
     for row in rows:
-        ask = Worker.ask_afresh if row.clock == "first" else Worker.ask
-        results = {peer: ask(worker, row) for peer, worker in workers.items() if peer in row.peers}
+        results = measure(row, workers, rounds)
         ours, theirs = (results.get(peer, {}).get("seconds") for peer in ("eft", "triton"))
         speedup = ours and theirs and theirs / ours
         table.append({"name": row.name, "clock": row.clock, "speedup": speedup, "results": results})
@@ -192,6 +213,7 @@ def parse_options() -> argparse.Namespace:
         default=min(cores, MOST_JOBS),
         help="processes that fill Triton's cache; 0 if it is warm",
     )
+    add("--rounds", type=int, default=3, help="turns that each peer gets on a row (default: 3)")
     add("--timeout", type=float, default=300, help="seconds for one peer on one row (default: 300)")
     options = parser.parse_args()
     options.small |= options.device == "cpu"
@@ -227,7 +249,7 @@ def main() -> int:
         if options.jobs > 0 and any(peer.startswith("triton") for peer in peers):
             warm_triton(rows, options)
             print(f"Filled Triton's cache in {time.perf_counter() - start:.0f} s.", file=sys.stderr)
-        return summarize(run_rows(rows, workers, options.json))
+        return summarize(run_rows(rows, workers, max(options.rounds, 1), options.json))
     finally:
         for worker in workers.values():
             worker.stop()
