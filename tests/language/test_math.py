@@ -127,7 +127,7 @@ def remainder(x, y):
 
 
 BINARY = {
-    "pow": (np.power, 1, 40),
+    "pow": (np.power, 1, 1),
     "atan2": (np.arctan2, 4, 4),
     "hypot": (np.hypot, 2, 2),
     "copysign": (np.copysign, 0, 0),
@@ -146,6 +146,22 @@ def test_binary_functions(device, name, dtype):
     y = np.concatenate([np.tile(dtype(EDGES), 16), samples(dtype, -9, 9, 1)[128:384]])
     actual = run(device, f"libdevice.{name}(x, y)", x, x=x, y=y)
     assert_ulps(actual, reference(np.longdouble(x), np.longdouble(y)), ulps[dtype is float64])
+
+
+@parametrize("dtype", [float32, float64])
+def test_powers_keep_their_accuracy_for_large_exponents(device, dtype):
+    rng = np.random.default_rng(0)
+    x = dtype(rng.uniform(0.5, 2.1, 512))
+    y = dtype(rng.uniform(-1, 1, 512) * np.log(np.finfo(dtype).max) / np.log(x))
+    assert_ulps(run(device, "libdevice.pow(x, y)", x, x=x, y=y), np.longdouble(x) ** np.longdouble(y), 1)
+
+
+@parametrize("dtype", [float32, float64])
+def test_powers_that_the_dtype_can_hold_are_exact(device, dtype):
+    cases = [(a, b, a**b) for a in range(-40, 41) for b in range(24) if abs(a**b) < 2**24]
+    cases += [(2, b, 2.0**b) for b in range(-149, 128)] + [(a * a, 0.5, a) for a in range(99)]
+    x, y, expected = dtype(cases).T.copy()
+    check(device, "libdevice.pow(x, y)", expected, x=x, y=y)
 
 
 @parametrize("dtype", [float32, float64])

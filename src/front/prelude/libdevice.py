@@ -41,12 +41,7 @@ def log1p(x):
 def pow(x, y):
     x, y = numerics.reals(x, y, "pow")
     size = tl.abs(x)
-    # The logarithm needs more bits than the result has: fp32 borrows them from fp64, and fp64 from a tail.
-    wide = size.to(tl.float64)
-    n, f, c = numerics.split_log(wide)
-    high, low = numerics.exact_sum(n * numerics.LN2_HIGH, f)
-    high, low = numerics.exact_sum(high, low + (n * numerics.LN2_LOW - c))
-    power = numerics.exp_of_product(y.to(tl.float64), numerics.finish_log(wide, high), low).to(x.dtype)
+    power = numerics.exp_of_product(y, *numerics.long_log(size))
     is_whole = trunc(y) == y
     power = tl.where(size == 1, tl.where(y == y, 1, y), power)
     power = tl.where(is_whole & (trunc(y * 0.5) != y * 0.5), numerics.with_sign(power, x), power)

@@ -10,6 +10,8 @@ LN2 = 0.6931471805599453
 LN2_HIGH = 0.693145751953125  # Short enough that its product with any exponent is exact.
 LN2_LOW = 1.4286068203094173e-06
 LOG2E = 1.4426950408889634
+HALF_PI_32 = (1.5707963705062866, -4.371138828673793e-08, -1.7151245e-15)  # As sums.
+HALF_PI_64 = (1.5707963267948966, 6.123233995736766e-17)
 
 # The bits of 2/pi after the point, as far as the largest fp64 needs them.
 # fmt: off
@@ -44,6 +46,10 @@ LOG_32 = (
     0.499999976, -0.3333333, 0.250007812, -0.200012345, 0.166266456, -0.14204856,
     0.131275557, -0.127226728, 0.0767364148,
 )
+
+# Minimax fits: of erf(x) / x - 1 in x^2 below 7/8, and of log2(erfc(x)) / x in x from there to 4.
+ERF_32 = (0.128379157, -0.376125505, 0.112824553, -0.0267914631, 0.00503218134, -0.000620325483)
+LOG_ERFC_32 = (-1.62811378, -0.917108627, -0.151911452, 0.0330553106, -0.00464807259, 0.000309898105)
 # fmt: on
 
 
@@ -121,28 +127,41 @@ def decompose(x, lowest):
     return (bits - (n << width)).to(x.dtype, bitcast=True), n.to(tl.int32) - tl.where(is_subnormal, width, 0)
 
 
-def expm1_near_zero(r):
-    """For |r| <= ln(2) / 2."""
-    return fma(r * r, polynomial(r, [1 / math.factorial(k) for k in range(2, pick(r, 8, 14))]), r)
+def expm1_near_zero(r, linear=None):
+    """For |r| <= ln(2) / 2. `linear` stands in for the series' first term."""
+    higher = polynomial(r, [1 / math.factorial(k) for k in range(2, pick(r, 8, 14))])
+    return fma(r * r, higher, r if linear is None else linear)
 
 
-def split_exp(x, tail=None):
-    """(p, n) such that exp(x + tail) = (1 + p) 2^n."""
+def doublings(x):
+    """`x`, limited to where its exponential is out of range anyway, and the nearest number of times ln(2)."""
     near = limited(x, pick(x, 170.0, 1400.0))
-    n = ir.apply("rint", near * LOG2E)
-    r = fma(n, -LN2_LOW, fma(n, -LN2_HIGH, near))
-    return expm1_near_zero(r if tail is None else r + tl.where(near == x, tail, 0)), n.to(tl.int32)
+    return near, ir.apply("rint", near * LOG2E)
 
 
-def exp(x, tail=None):
-    p, n = split_exp(x, tail)
+def split_exp(x):
+    """(p, n) such that exp(x) = (1 + p) 2^n."""
+    near, n = doublings(x)
+    return expm1_near_zero(fma(n, -LN2_LOW, fma(n, -LN2_HIGH, near))), n.to(tl.int32)
+
+
+def exp(x):
+    p, n = split_exp(x)
     return scale(1 + p, n)
+
+
+def exp_of_sum(x, tail):
+    """Only the last rounding counts for much, so a result that the dtype can hold comes out exactly."""
+    near, n = doublings(x)
+    r, small = fma(n, -LN2_HIGH, near), fma(n, -LN2_LOW, tl.where(near == x, tail, 0))
+    leading = 1 + r
+    return scale(leading + expm1_near_zero(r + small, (1 - leading + r) + small), n.to(tl.int32))
 
 
 def exp_of_product(x, high, low):
     """exp(x (high + low)), without the rounding error of the product."""
-    product = fma(x, high, 0)
-    return exp(product, fma(x, low, fma(x, high, -product)))
+    product, lost = exact_product(x, high)
+    return exp_of_sum(product, fma(x, low, lost))
 
 
 def exact_sum(a, b):
@@ -150,6 +169,12 @@ def exact_sum(a, b):
     total = a + b
     from_b = total - a
     return total, (a - (total - from_b)) + (b - from_b)
+
+
+def exact_product(a, b):
+    """The same for a product. As an fma it cannot be fused into a later sum."""
+    product = fma(a, b, 0)
+    return product, fma(a, b, -product)
 
 
 def exp2(x):
@@ -189,6 +214,27 @@ def log2(x):
     return finish_log(x, fma(f - c, LOG2E, n))
 
 
+def long_log(x):
+    """log(x) and a tail that gives it some ten more bits, by 2 atanh(s) = 2s + 2s^3 / 3 + ..."""
+    m, n = decompose(x, math.sqrt(0.5))
+    f, denominator, n = m - 1, m + 1, n.to(x.dtype)
+    inverse = 1 / denominator
+    s = fma(f, inverse, 0)
+    s_tail = fma(-s, f, fma(s, -2, f)) * inverse
+    square, square_tail = exact_product(s, s)
+    cube, cube_tail = exact_product(square, s)
+    term, term_tail = exact_product(cube, like(2 / 3, x.dtype))
+    rounding = pick(x, -(2.0**-24), 2.0**-53) / 3  # Of 2 / 3.
+    later = polynomial(square, [rounding] + [2 / (2 * k + 5) for k in range(pick(x, 5, 11))])
+    tail = fma(fma(square_tail, s, cube_tail), 2 / 3, fma(2 * s_tail, fma(square, 1 + square, 1), term_tail))
+    high = fma(s, 2, term)
+    tail = fma(n, LN2_LOW, fma(cube, later, tail + (fma(s, 2, -high) + term)))
+    total = fma(n, LN2_HIGH, high)
+    tail += fma(n, LN2_HIGH, -total) + high
+    high = total + tail
+    return finish_log(x, high), (total - high) + tail
+
+
 def window_of_two_over_pi(start, width):
     """Three words of 2/pi, from bit `start` on, counting from a word of zeros before the point."""
     if width == 64:
@@ -223,6 +269,14 @@ def quarter_turns(x):
     return tl.where(is_small, 0, quadrant.to(tl.int32)), tl.where(is_small, size, r)
 
 
+def few_quarter_turns(x):
+    """(q, r) such that x = q pi/2 + r, at a tenth of the cost, where x is known to be at most a few turns."""
+    quadrant, r = ir.apply("rint", x * (2 / math.pi)), x
+    for part in pick(x, HALF_PI_32, HALF_PI_64):
+        r = fma(quadrant, -part, r)
+    return quadrant.to(tl.int32), r
+
+
 def sine_in_quadrant(quadrant, r):
     """sin(quadrant pi/2 + r), for |r| <= pi/4."""
     terms = range(1, pick(r, 5, 9))
@@ -246,6 +300,11 @@ def gaussian(x, factor):
 
 def erf(x):
     size = tl.abs(x)
-    terms = [(-1) ** k / math.factorial(k) / (2 * k + 1) for k in range(pick(x, 10, 17))]
-    near = size * polynomial(x * x, [2 / math.sqrt(math.pi) * term for term in terms])
-    return with_sign(tl.where(size < 0.875, near, 1 - tl.exp(-(x * x)) * erfcx(size)), x)
+    if x.dtype == tl.float32:
+        near, within = fma(size, polynomial(x * x, ERF_32), size), tl.minimum(size, 4.0)
+        complement = tl.exp2(within * polynomial(within, LOG_ERFC_32))
+    else:
+        terms = [(-1) ** k / math.factorial(k) / (2 * k + 1) for k in range(17)]
+        near = size * polynomial(x * x, [2 / math.sqrt(math.pi) * term for term in terms])
+        complement = tl.exp(-(x * x)) * erfcx(size)
+    return with_sign(tl.where(size >= 0.875, 1 - complement, near), x)

@@ -4,6 +4,7 @@ counted so that a seed and an offset give the same bits as under Triton."""
 import math
 
 import ir
+import numerics
 import tl
 
 N_ROUNDS_DEFAULT = 10
@@ -64,8 +65,10 @@ def rand4x(seed, offsets, n_rounds=N_ROUNDS_DEFAULT):
 def pair_uniform_to_normal(u1, u2):
     """The Box-Muller transform."""
     radius = tl.sqrt(-2.0 * tl.log(tl.maximum(u1, 1.0e-7)))
-    angle = math.tau * u2
-    return radius * tl.cos(angle), radius * tl.sin(angle)
+    quadrant, r = numerics.few_quarter_turns(math.tau * u2)
+    return radius * numerics.sine_in_quadrant(quadrant + 1, r), radius * numerics.sine_in_quadrant(
+        quadrant, r
+    )
 
 
 def randn(seed, offset, n_rounds=N_ROUNDS_DEFAULT):

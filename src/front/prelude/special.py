@@ -85,7 +85,7 @@ def tgamma(x):
     wide = numerics.real(x, "tgamma").to(tl.float64)
     z, shift, correction = _stirling(numerics.limited(tl.abs(wide), GAMMA_OUT_OF_RANGE))
     half = libdevice.pow(z, 0.5 * z - 0.25)
-    rest = half * math.sqrt(math.tau) * numerics.exp(-z, correction) * shift
+    rest = half * math.sqrt(math.tau) * numerics.exp_of_sum(-z, correction) * shift
     positive = rest / numerics.limited(wide, GAMMA_OUT_OF_RANGE) * half
     reflected = tl.where(tl.floor(x) == x, math.nan, math.pi / half / libdevice.sinpi(wide) / rest)
     return tl.where(x < 0, reflected, positive).to(x.dtype)
