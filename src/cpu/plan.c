@@ -49,6 +49,13 @@ static View plan_gather(Planner *planner, View source, View indices, int axis) {
     return out;
 }
 
+static View plan_histogram(Planner *planner, Type type, View numbers) {
+    View counts = new_view(planner, type);
+    emit_step(planner, STEP_COMPUTE, run_histogram, (View[]){counts, numbers}, 2)->axes[0] =
+        (Axis){numbers.type.shape[0], {0, numbers.strides[0]}};
+    return counts;
+}
+
 static View plan_join(Planner *planner, Type type, const View *halves) {
     View out = new_view(planner, type);
     int axis = type.rank - 1;
@@ -87,6 +94,7 @@ static View plan_value(Planner *planner, const Inst *inst, const View *inputs) {
     case OP_JOIN: return plan_join(planner, type, inputs);
     case OP_SPLIT: return index_view(inputs[0], type.rank, immediate);
     case OP_GATHER: return plan_gather(planner, inputs[0], inputs[1], immediate);
+    case OP_HISTOGRAM: return plan_histogram(planner, type, inputs[0]);
     case OP_DOT: return plan_dot(planner, inputs);
     case OP_LOAD:
     case OP_ATOMIC: return plan_access(planner, inst);

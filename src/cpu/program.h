@@ -236,6 +236,7 @@ Fault run_arange(const Step *step, Worker *worker, const Place *places);
 Fault run_compare_ramp(const Step *step, Worker *worker, const Place *places);
 /* (result, source, indices), where the source's stride along the picked axis is in step->gather. */
 Fault run_gather(const Step *step, Worker *worker, const Place *places);
+Fault run_histogram(const Step *step, Worker *worker, const Place *places);
 /* (u64 result, start, stop, step), widened to 64 bits from the type of the loop's index. */
 Fault run_count_trips(const Step *step, Worker *worker, const Place *places);
 

@@ -70,6 +70,19 @@ Fault run_gather(const Step *step, Worker *worker, const Place *places) {
     return FAULT_NONE;
 }
 
+Fault run_histogram(const Step *step, Worker *worker, const Place *places) {
+    int32_t *counts = row_of(step, worker, places, 0, 0);
+    const char *numbers = row_of(step, worker, places, 1, 0);
+    uint32_t bins = (uint32_t)element_count(result(step->inst)->type);
+    memset(counts, 0, bins * sizeof *counts);
+    for (int i = 0; i < step->axes[0].extent; i++) {
+        uint32_t number = *(const uint32_t *)(numbers + i * step->axes[0].strides[1]);
+        if (number < bins)
+            counts[number]++;
+    }
+    return FAULT_NONE;
+}
+
 /* Counting first means that an index which would wrap after the last trip ends the loop all the same. */
 Fault run_count_trips(const Step *step, Worker *worker, const Place *places) {
     uint64_t *numbers[4];

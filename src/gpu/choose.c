@@ -67,7 +67,7 @@ static void flood_backwards(Chooser *chooser, const Value *value, Layout layout)
         assign(chooser, *channel.inputs[1], layout);
     } else if (is_access(inst)) {
         assign_operands(chooser, inst, 0, access_layout(chooser->kernel, inst, &layout));
-    } else if (inst->op != OP_REDUCE && inst->op != OP_FETCH) {
+    } else if (inst->op != OP_REDUCE && inst->op != OP_HISTOGRAM && inst->op != OP_FETCH) {
         assign_operands(chooser, inst, inst->op == OP_DOT ? 2 : inst->op == OP_GATHER, layout);
     }
 }

@@ -9,7 +9,8 @@ static uint32_t contiguous_bit(Access access, int place) {
 
 uint32_t vector_bits(Access access, uint32_t registers) {
     uint32_t vector = 0, usable = access.mask ? registers & constant_bits(access.mask) : registers;
-    for (int place = 0, bytes; (bytes = element_bytes(access.type) << (place + 1)) <= VECTOR_BYTES; place++) {
+    for (int place = 0, bytes; (bytes = element_bytes(access.type) << (place + 1)) <= access.widest;
+         place++) {
         uint32_t bit = contiguous_bit(access, place) & usable;
         if (bit <= vector ||
             alignment_without(access.pointers, vector | bit) < trailing_zeros((uint64_t)bytes))
@@ -42,11 +43,14 @@ Layout coalesced_layout(Access access, int thread_bits, bool spread) {
     return completed(layout, all);
 }
 
-bool is_coalesced_enough(Access access, const Layout *layout) {
+bool is_coalesced_enough(Access access, const Layout *layout, bool is_load) {
     uint32_t vector = vector_bits(access, layout->registers), together = vector | lane_bits(layout);
     /* The halves of a sector that one thread moves with two full vectors meet again in the cache. */
     if (element_bytes(access.type) << count_bits(vector) == VECTOR_BYTES)
         together |= layout->registers;
+    /* So do the elements of a vector that a thread loads one by one, because it may not be aligned. */
+    for (int place = 0; is_load && element_bytes(access.type) << place < VECTOR_BYTES; place++)
+        together |= contiguous_bit(access, place) & layout->registers;
     bool is_whole = true;
     for (int place = 0; element_bytes(access.type) << place < SECTOR_BYTES; place++)
         is_whole &= !(contiguous_bit(access, place) & ~together);
@@ -57,5 +61,5 @@ Layout default_layout(Type type, int thread_bits) {
     Facts dense = {.known = index_bits(type), .alignment = trailing_zeros(VECTOR_BYTES)};
     for (int i = 0; i < count_bits(dense.known); i++)
         dense.steps[i] = (uint64_t)element_bytes(type) << i;
-    return coalesced_layout((Access){&dense, NULL, type}, thread_bits, true);
+    return coalesced_layout((Access){&dense, NULL, type, VECTOR_BYTES}, thread_bits, true);
 }

@@ -41,14 +41,27 @@ Layout operand_layout(const Inst *inst, int index, Layout layout) {
     return has_flag(inst, VIEW) || inst->op == OP_SPLIT ? layout_before_view(inst, layout) : layout;
 }
 
+/* Only sums of floats come in vectors. */
+static int atomic_bytes(const Kernel *kernel, const Inst *atomic) {
+    Dtype dtype = result(atomic)->type.dtype;
+    if (atomic->attributes.mode != ATOMIC_ADD || (dtype != F32 && dtype != F16 && dtype != BF16))
+        return 1;
+    if (has_feature(kernel->target, FEATURE_ATOMIC_VECTORS))
+        return VECTOR_BYTES;
+    return dtype == F16 && has_feature(kernel->target, FEATURE_ATOMIC_ADD_F16) ? 4 : 1;
+}
+
+Access access_of(const Kernel *kernel, const Inst *inst) {
+    const Value *pointers = pointers_of(inst), *mask = operand(inst, inst->op == OP_LOAD ? 1 : 2);
+    return (Access){&kernel->facts[pointers->id], &kernel->facts[mask->id],
+                    with_dtype(pointers->type, pointers->type.dtype),
+                    inst->op == OP_ATOMIC ? atomic_bytes(kernel, inst) : VECTOR_BYTES};
+}
+
 Layout access_layout(const Kernel *kernel, const Inst *inst, const Layout *data) {
     Access access = access_of(kernel, inst);
-    if (data && is_coalesced_enough(access, data))
+    if (data && is_coalesced_enough(access, data, inst->op == OP_LOAD))
         return *data;
-    /* Atomics move one element at a time, so a vector would only spread a warp over more sectors. */
-    Facts unaligned = *access.pointers;
-    unaligned.alignment = 0;
-    access.pointers = inst->op == OP_ATOMIC ? &unaligned : access.pointers;
     return coalesced_layout(access, kernel->thread_bits, inst->op != OP_COPY_ASYNC);
 }
 

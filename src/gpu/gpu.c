@@ -19,12 +19,6 @@ Value *pointers_of(const Inst *inst) {
     return operand(inst, is_copy(inst));
 }
 
-Access access_of(const Kernel *kernel, const Inst *inst) {
-    const Value *pointers = pointers_of(inst), *mask = operand(inst, inst->op == OP_LOAD ? 1 : 2);
-    return (Access){&kernel->facts[pointers->id], &kernel->facts[mask->id],
-                    with_dtype(pointers->type, pointers->type.dtype)};
-}
-
 static void tidy(Kernel *kernel) {
     hoist_invariants(kernel->function);
     simplify(kernel->function);

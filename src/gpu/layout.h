@@ -57,7 +57,8 @@ Layout layout_after_view(const Inst *view, Layout layout);
 
 typedef struct {
     const Facts *pointers, *mask;
-    Type type; /* Of the elements. */
+    Type type;  /* Of the elements. */
+    int widest; /* The most bytes that one instruction can move. */
 } Access;
 
 /* The index bits, among `registers`, that one instruction can move together. */
@@ -65,7 +66,7 @@ uint32_t vector_bits(Access access, uint32_t registers);
 /* Neighbouring threads take neighbouring vectors. With `spread`, vectors shrink to give every thread work. */
 Layout coalesced_layout(Access access, int thread_bits, bool spread);
 /* Whether accessing memory straight from `layout` wastes so little that a conversion would not pay. */
-bool is_coalesced_enough(Access access, const Layout *layout);
+bool is_coalesced_enough(Access access, const Layout *layout, bool is_load);
 /* As if the tile were a dense row-major array. */
 Layout default_layout(Type type, int thread_bits);
 

@@ -49,7 +49,8 @@ static int bytes_needed(Kernel *kernel, const Inst *inst) {
     int tile_bytes = element_count(value->type) * element_bytes(value->type);
     switch (inst->op) {
     case OP_BUFFER: return (int)inst->attributes.immediate * tile_bytes;
-    case OP_SHARE: return tile_bytes;
+    case OP_SHARE:
+    case OP_HISTOGRAM: return tile_bytes;
     case OP_REDUCE:
     case OP_SCAN: return combiner_bytes(kernel, inst);
     case OP_CONVERT: {

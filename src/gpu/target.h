@@ -35,6 +35,7 @@ const char *choose_target(int capability, int driver_version, Target *target);
     X(FP8_CONVERSION,     89,     81)  \
     X(STMATRIX,           90,     78)  \
     X(ATOMIC_ADD_BF16,    90,     78)  \
+    X(ATOMIC_VECTORS,     90,     81)  \
     X(BFLOAT_ARITHMETIC,  90,     78)  \
     X(BULK_COPY,          90,     80)  \
     X(WGMMA,              90,     80)

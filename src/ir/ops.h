@@ -97,6 +97,8 @@ enum { VARIADIC = -1 };
     X(SPLIT,        "split",        1,        split,       PURE)                                              \
     /* (source, i32 indices) along axis `immediate`; their other extents agree. Indices wrap around. */       \
     X(GATHER,       "gather",       2,        gather,      PURE | COSTLY)                                     \
+    /* i32[n] to i32[bins]: how often each of 0 to bins - 1 occurs. Other numbers are not counted. */         \
+    X(HISTOGRAM,    "histogram",    1,        histogram,   PURE | COSTLY)                                     \
     /* n tiles of one shape, along axis `immediate`, to n results. The block takes n scalars for what came */ \
     /* earlier, then n for what comes next, and yields n. It holds only element-wise ops, constants and */    \
     /* ifs, on scalars, and may use scalars from outside. REDUCE may combine in any order; SCAN keeps it, */  \

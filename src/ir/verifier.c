@@ -217,6 +217,13 @@ static void check_gather(const Verifier *verifier) {
     expect_output(verifier, picked);
 }
 
+static void check_histogram(const Verifier *verifier) {
+    Type numbers = scalar_type(I32);
+    expect(verifier, "the operand", input(verifier, 0),
+           with_axis(numbers, 0, element_count(input(verifier, 0))));
+    expect_output(verifier, with_axis(numbers, 0, element_count(output(verifier))));
+}
+
 static bool is_scalar_code(const Block *block) {
     FOR_EACH_INST (inst, block) {
         bool is_allowed =

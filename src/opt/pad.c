@@ -176,6 +176,8 @@ static void pad_inst(Inst *inst, void *context) {
         pad_combination(&builder, inst, logical);
     else if (inst->op == OP_GATHER)
         pad_gather(&builder, &operands[1], logical.shape[inst->attributes.immediate]);
+    else if (inst->op == OP_HISTOGRAM)
+        fill_padding(&builder, &operands[0], logical, 0, UINT32_MAX);
     else if (inst->op == OP_RESHAPE)
         pad_reshape(&builder, &operands[0], logical, padder->logical[result(inst)->id]);
 }

@@ -284,6 +284,12 @@ def _gathered(p, dtype, shape, depth):
     return value.becomes(f"tl.gather({value}, {at} & {extent - 1}, {axis})", shape=shape)
 
 
+def _counted(p, dtype, shape, depth):
+    count = p.choice(p.extents)
+    numbers = tile(p, "int32", (count,), depth)
+    return make(f"tl.histogram({numbers} % {shape[0] + 1}, {shape[0]})", "int32", shape, 0, count)
+
+
 def _sliced(p, dtype, shape, depth):
     axis, step = p.randrange(len(shape)), p.choice([1, 1, 2, -1])
     span = (shape[axis] - 1) * abs(step) + 1
@@ -363,7 +369,7 @@ def tile(p, dtype, shape, depth):
             }
         )
     if depth > 0 and rank < 4 and size <= 1024:
-        ways.update({_sliced: 0.6 * bool(rank), _picked: 0.5})
+        ways.update({_sliced: 0.6 * bool(rank), _picked: 0.5, _counted: 0.5 * (rank == 1)})
     value = p.weighted(ways)(p, dtype, shape, depth - 1)
     value = bind(p, convert(p, value, dtype))
     p.used.add(value.text)

@@ -349,6 +349,23 @@ def test_division_by_constants(memory, dtype):
 
 
 @eft.jit
+def divide_positions(quotients, remainders, START: tl.constexpr, DIVISOR: tl.constexpr):
+    i = tl.arange(0, 512)
+    tl.store(quotients + i, (i + START) // DIVISOR)
+    tl.store(remainders + i, (i + START) % DIVISOR)
+
+
+@parametrize("start", [0, 5, -100, 2**30 - 1, 2**31 - 100])
+@parametrize("divisor", [8, 7, -8])
+def test_division_of_positions(memory, start, divisor):
+    quotients, remainders = memory.empty(512, tl.int32), memory.empty(512, tl.int32)
+    divide_positions[(1,)](quotients, remainders, start, divisor)
+    a = (np.arange(512) + start).astype(np.int32).astype(np.int64)
+    assert_equal(memory.get(remainders), np.fmod(a, divisor))
+    assert_equal(memory.get(quotients), (a - np.fmod(a, divisor)) // divisor)
+
+
+@eft.jit
 def square_less_one(source, target):
     i = tl.arange(0, 256)
     x = tl.load(source + i)

@@ -29,7 +29,7 @@ def update(cells, values, olds, n, atomic: tl.constexpr, N: tl.constexpr):
 
 
 @parametrize("kind, dtype", [(kind, dtype) for kind, row in OPERATIONS.items() for dtype in row[2]], ids=name)
-@parametrize("n, block", [(5, 8), (496, 512)])
+@parametrize("n, block", [(5, 8), (496, 512), (2032, 2048)])
 def test_each_operation_returns_the_old_value(memory, kind, dtype, n, block):
     atomic, reference, _ = OPERATIONS[kind]
     x, y = memory.random(n, dtype), memory.random(n, dtype)
@@ -55,6 +55,20 @@ def test_colliding_additions(memory, dtype, sem, scope):
     samples, bins = memory.rng.integers(0, 13, programs * 256), memory.put(np.zeros(13), dtype)
     histogram[(programs,)](memory.put(samples, tl.int32), bins, sem, scope, 256)
     assert_equal(memory.get(bins), np.bincount(samples))
+
+
+@eft.jit
+def add_rows(rows, sums, n, N: tl.constexpr):
+    i = tl.arange(0, N)
+    tl.atomic_add(sums + i, tl.load(rows + tl.program_id(0) * n + i, i < n), i < n)
+
+
+@parametrize("dtype", FLOATS, ids=name)
+@parametrize("n, block", [(240, 256), (1008, 1024), (1001, 1024)])
+def test_whole_rows_collide_and_the_mask_holds(memory, dtype, n, block):
+    rows, sums = memory.small((5, n)), memory.put(np.zeros(block), dtype)
+    add_rows[(5,)](memory.put(rows, dtype), sums, n, block)
+    assert_equal(memory.get(sums), np.pad(rows.sum(0), (0, block - n)))
 
 
 @eft.jit

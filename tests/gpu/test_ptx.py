@@ -8,7 +8,7 @@ import pytest
 import eft
 import eft.language as tl
 
-from . import test_access, test_arithmetic, test_dot, test_matmul, test_reduce
+from . import test_access, test_arithmetic, test_atomics, test_dot, test_matmul, test_reduce
 from .harness import PTXAS, Memory, assemble, assert_equal, target_of
 
 KERNELS = {
@@ -89,6 +89,15 @@ def test_a_hint_whose_result_is_dropped_holds_where_it_was_made(gpu, launched, c
     copy_from[(1,)](memory.put(x), out, memory.put([start], tl.int32), start, case)
     assert_equal(memory.get(out), x[start : start + 512])
     assert bool(re.search(r"ld\.global\.v4", launched[-1].asm["ptx"])) == is_wide
+
+
+@pytest.mark.parametrize("dtype", [tl.float16, tl.float32], ids=str)
+def test_atomic_sums_of_floats_go_in_vectors(gpu, launched, dtype):
+    test_atomics.test_each_operation_returns_the_old_value(Memory(gpu), "add", dtype, 2032, 2048)
+    ptx = launched[-1].asm["ptx"]
+    version, target = re.search(r"version (\S+)\s+.target sm_(\d+)", ptx).groups()
+    assert bool(re.search(r"atom.*\.v4\.", ptx)) == (int(target) >= 90 and float(version) >= 8.1)
+    assert ("f16x2" in ptx) == (dtype == tl.float16 and int(target) >= 70)
 
 
 def test_a_constant_divisor_needs_no_division(gpu, launched):

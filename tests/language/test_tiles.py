@@ -88,6 +88,37 @@ def test_nan_loses_reductions_and_sorts_last(device):
     check(device, "tl.sort(x)", np.sort(x), x=x)
 
 
+def test_an_extreme_of_nothing_but_nan_is_at_the_first_place(device):
+    x = float32([[np.nan] * 3, [np.nan, -np.inf, -np.inf], [np.inf, np.nan, np.inf]])
+    check(device, "tl.argmax(x, 1)", int32([0, 1, 0]), x=x)
+    check(device, "tl.argmin(x, 1, keep_dims=True)", int32([[0], [1], [0]]), x=x)
+    check(device, "tl.min(x, 1, return_indices=True)[0]", float32([np.nan, -np.inf, np.inf]), x=x)
+
+
+@parametrize("dtype", [bool, np.int8, uint8, np.float16, float32, uint32, np.int64, np.float64])
+@parametrize("shape, axis", [((256,), 0), ((3, 13, 2), 1), ((8, 1), 0), ((8, 1), 1)])
+def test_sorting_any_bits(device, dtype, shape, axis):
+    x = random(shape, dtype if dtype is bool else f"u{np.dtype(dtype).itemsize}").view(dtype)
+    if x.dtype.kind == "f":
+        x.flat[:5] = np.nan, -np.nan, np.inf, -np.inf, 0
+    check(device, f"tl.sort(x, {axis})", np.sort(x, axis), x=x)
+    check(device, f"tl.sort(x, {axis}, descending=True)", np.flip(np.sort(x, axis), axis), x=x)
+
+
+@parametrize("count, bins", [(1, 1), (8, 512), (1024, 2), (700, 30), (4096, 2048)])
+def test_a_histogram_counts_only_what_has_a_bin(device, count, bins):
+    x = random(count, np.int64) % (bins + 2) - 1
+    x[1::7] += 1 << 32
+    expected = sum(np.bincount(x[(x >= i) & (x < bins + i)] - i, minlength=bins) for i in range(3))
+    code = f"""
+        counts = tl.zeros([{bins}], tl.int32)
+        for i in range(n):
+            counts += tl.histogram(x - i, {bins})
+        counts
+    """
+    check(device, code, int32(expected), x=x, n=3)
+
+
 @parametrize("arguments, axis", [("", 0), (", 1", 1)])
 def test_softmax(device, arguments, axis):
     x = random((8, 8))

@@ -128,6 +128,12 @@ static Object *gather(Front *front, Call call) {
     return make_tensor(front, value);
 }
 
+static Object *histogram(Front *front, Call call) {
+    Value *numbers = to_tensor(front, call.arguments[0]);
+    Type counts = with_dtype(to_tensor(front, call.arguments[1])->type, I32);
+    return make_tensor(front, BUILD(&front->builder, OP_HISTOGRAM, counts, numbers));
+}
+
 static Object *checked_axis(Front *front, Call call) {
     return make_integer(
         front, expect_axis(front, call.arguments[0], expect_integer(front, call.arguments[1], "rank")));
@@ -145,6 +151,7 @@ const Builtin shape_builtins[] = {
     {"ir.broadcast", "input, shape", stretch},
     {"ir.reshape", "input, shape", reshape},
     {"ir.permute", "input, dims", permute},
+    {"ir.histogram", "input, bins", histogram},
     {"ir.axis", "axis, rank", checked_axis},
     {0},
 };

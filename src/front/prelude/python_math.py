@@ -19,8 +19,12 @@ def pow(x, y):
     return float(x) ** y
 
 
-def factorial(n):
+def prod(factors):
     product = 1
-    for factor in range(2, n + 1):
+    for factor in factors:
         product *= factor
     return product
+
+
+def factorial(n):
+    return prod(range(2, n + 1))

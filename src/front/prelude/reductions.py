@@ -72,24 +72,6 @@ def _without_bf16(input, use):
     return input.to(tl.float32) if input.dtype == tl.bfloat16 else input
 
 
-def _winner(wins, a, a_index, b, b_index):
-    """Ties go left, and NaN loses to any number, so that the order of combining never matters."""
-    ties = a == b
-    if a.dtype.is_floating():
-        wins = wins | ((a == a) & (b != b))
-        ties = ties | ((a != a) & (b != b))
-    wins = wins | (ties & (a_index < b_index))
-    return tl.where(wins, a, b), tl.where(wins, a_index, b_index)
-
-
-def _larger_with_index(a, a_index, b, b_index):
-    return _winner(a > b, a, a_index, b, b_index)
-
-
-def _smaller_with_index(a, a_index, b, b_index):
-    return _winner(a < b, a, a_index, b, b_index)
-
-
 def _extreme(input, axis, combine_fn, keep_dims, use):
     input = ir.number(input, use)
     if input.dtype.primitive_bitwidth < 32:
@@ -98,32 +80,35 @@ def _extreme(input, axis, combine_fn, keep_dims, use):
 
 
 def _extreme_with_index(input, axis, combine_fn, keep_dims, use):
+    """Two plain reductions cost less than one of pairs. Ties go left, and NaN loses to any number."""
     input = _without_bf16(input, use)
     if axis is None:
         indices = tl.reshape(tl.arange(0, input.numel), input.shape)
     else:
         indices = tl._positions(input.shape, ir.axis(axis, len(input.shape)))
-    return reduce((input, indices), axis, combine_fn, keep_dims)
+    extreme = _extreme(input, axis, combine_fn, True, use)
+    first = reduce(tl.where(input == extreme, indices, input.numel), axis, _smaller, keep_dims)
+    return tl.reshape(extreme, first.shape).to(input.dtype), tl.where(first < input.numel, first, 0)
 
 
 def max(input, axis=None, return_indices=False, return_indices_tie_break_left=True, keep_dims=False):
     if return_indices:
-        return _extreme_with_index(input, axis, _larger_with_index, keep_dims, "tl.max")
+        return _extreme_with_index(input, axis, _larger, keep_dims, "tl.max")
     return _extreme(input, axis, _larger, keep_dims, "tl.max")
 
 
 def min(input, axis=None, return_indices=False, return_indices_tie_break_left=True, keep_dims=False):
     if return_indices:
-        return _extreme_with_index(input, axis, _smaller_with_index, keep_dims, "tl.min")
+        return _extreme_with_index(input, axis, _smaller, keep_dims, "tl.min")
     return _extreme(input, axis, _smaller, keep_dims, "tl.min")
 
 
 def argmax(input, axis, tie_break_left=True, keep_dims=False):
-    return _extreme_with_index(input, axis, _larger_with_index, keep_dims, "tl.argmax")[1]
+    return _extreme_with_index(input, axis, _larger, keep_dims, "tl.argmax")[1]
 
 
 def argmin(input, axis, tie_break_left=True, keep_dims=False):
-    return _extreme_with_index(input, axis, _smaller_with_index, keep_dims, "tl.argmin")[1]
+    return _extreme_with_index(input, axis, _smaller, keep_dims, "tl.argmin")[1]
 
 
 def cumsum(input, axis=0, reverse=False, dtype=None):
@@ -144,16 +129,7 @@ def softmax(x, dim=None, keep_dims=False, ieee_rounding=False):
 def histogram(input, num_bins, mask=None):
     input = _integers(input, "tl.histogram")
     assert len(input.shape) == 1, (f"tl.histogram needs one axis, but this is {input}", "use tl.ravel")
-    if mask is not None:
-        input = tl.where(mask, input.to(tl.int64), -1)
-    # In rows, since comparing every element with every bin at once could make too large a block.
-    count = input.shape[0]
-    width = count if count * num_bins <= 1 << 14 else ((1 << 14) // num_bins or 1)
-    counts = tl.zeros([num_bins], tl.int32)
-    for row in tl.range(tl.cdiv(count, width)):
-        places = row * width + tl.arange(0, width)
-        matches = tl.gather(input, places, 0)[:, None] == tl.arange(0, num_bins)[None, :]
-        if count % width:
-            matches &= places[:, None] < count
-        counts += sum(matches.to(tl.int32), 0)
-    return counts
+    numbers = input.to(tl.int32)
+    if input.dtype.int_bitwidth > 32:
+        numbers = tl.where(numbers == input, numbers, -1)
+    return ir.histogram(numbers if mask is None else tl.where(mask, numbers, -1), tl.arange(0, num_bins))

@@ -56,6 +56,12 @@ static Scalar *shift(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *count) {
                    op == OP_SHL ? class_name(a->class) : computing_type(dtype), a, count);
 }
 
+/* A position in a tile, divided by a positive constant, needs no care for signs. */
+static Dtype dividing_type(Code *code, Dtype dtype, Scalar *a, Scalar *b) {
+    bool is_position = a->class == B32 && extreme_of(code, a, false) != a;
+    return is_position && b->is_constant && b->bits <= INT32_MAX ? U32 : dtype;
+}
+
 static Scalar *integer_op(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b) {
     const char *type = computing_type(dtype);
     switch (op) {
@@ -65,7 +71,7 @@ static Scalar *integer_op(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b) 
                               : compute(code, a->class, "sub.$s $r, $i, $i", type, a, b);
     case OP_MUL: return times(code, a, b);
     case OP_DIV:
-    case OP_REM: return divide_integers(code, op, dtype, a, b);
+    case OP_REM: return divide_integers(code, op, dividing_type(code, dtype, a, b), a, b);
     case OP_SHL:
     case OP_SHR: return shift(code, op, dtype, a, b);
     case OP_ABS: return is_signed(dtype) ? compute(code, a->class, "abs.$s $r, $i", type, a) : a;

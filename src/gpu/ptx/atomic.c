@@ -100,6 +100,33 @@ static Scalar *update_by_swapping(Code *code, const Update *update) {
     return element_in(code, update->type, word, start);
 }
 
+/* Adds the elements that differ from `index` by the bits of `vector`. Each is atomic on its own. */
+static void add_vector(Emitter *emitter, const Inst *inst, const Update *update, uint32_t index,
+                       uint32_t vector) {
+    Code *code = emitter->code;
+    Words old = new_words(code, update->type, 1 << count_bits(vector)),
+          terms = pack_vector(emitter, fragment_of(emitter, operand(inst, 1)), index, vector);
+    bool is_single = update->type.dtype == F32;
+    use_feature(code, terms.count > 1 ? FEATURE_ATOMIC_VECTORS : FEATURE_ATOMIC_ADD_F16);
+    const char *form =
+        format(code->compiler, "%s.global.add%s%s.%s", update->scope, is_single ? "" : ".noftz",
+               terms.count == 4   ? ".v4"
+               : terms.count == 2 ? ".v2"
+                                  : "",
+               is_single                   ? "f32"
+               : update->type.dtype == F16 ? "f16x2"
+                                           : "bf16x2");
+    if (!emitter->kernel->uses[result(inst)->id]) {
+        perform(code, "$gred$s $a, $v", update->mask, form, update->address, terms.count, terms.items);
+        return;
+    }
+    for (int i = 0; i < old.count; i++)
+        old.items[i] = new_variable(code, literal(code, B32, 0));
+    perform(code, "$gatom$s $o, $a, $v", update->mask, form, old.count, old.items, update->address,
+            terms.count, terms.items);
+    unpack_vector(emitter, fragment_of(emitter, result(inst)), index, vector, &old);
+}
+
 static const char *qualifiers(Code *code, Ordering ordering, Scope scope) {
     const char *const orderings[] = {"", ".acquire", ".release", ".acq_rel"};
     return format(code->compiler, "%s%s", orderings[ordering],
@@ -119,7 +146,8 @@ void emit_atomic(Emitter *emitter, const Inst *inst) {
     Scalar *acts = is_owner(emitter, &old->layout);
     if (ordering & ORDER_RELEASE && !orders_itself)
         fence(code, scope, acts);
-    FOR_EACH_SUBSET (index, old->layout.registers) {
+    uint32_t vector = vector_bits(access_of(emitter->kernel, inst), old->layout.registers);
+    FOR_EACH_SUBSET (index, old->layout.registers ^ vector) {
         Scalar *given[4] = {0};
         for (int i = 0; i < inst->operands.count; i++)
             given[i] = *item_at(fragment_of(emitter, operand(inst, i)), index);
@@ -130,8 +158,11 @@ void emit_atomic(Emitter *emitter, const Inst *inst) {
                          given[1],
                          bitwise(code, OP_AND, given[2], acts),
                          given[3]};
-        *item_at(old, index) =
-            type ? update_natively(code, &update, type, is_read) : update_by_swapping(code, &update);
+        if (vector)
+            add_vector(emitter, inst, &update, index, vector);
+        else
+            *item_at(old, index) =
+                type ? update_natively(code, &update, type, is_read) : update_by_swapping(code, &update);
     }
     if (ordering & ORDER_ACQUIRE && !orders_itself)
         fence(code, scope, acts);

@@ -31,6 +31,8 @@ static Scalar *divide_narrow(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *
     uint32_t divisor = (uint32_t)b->bits;
     if (!b->is_constant || divisor < 2 || (is_signed(dtype) && divisor > INT32_MAX))
         return compute(code, B32, "$s.$s $r, $i, $i", op_info[op].text, computing_type(dtype), a, b);
+    if (op == OP_REM && !is_signed(dtype) && is_power_of_two(divisor))
+        return with_mask(code, OP_AND, a, divisor - 1);
     Scalar *quotient = (is_signed(dtype) ? signed_quotient : unsigned_quotient)(code, a, divisor);
     return op == OP_DIV ? quotient
                         : compute(code, B32, "mad.lo.s32 $r, $x, $i, $i", quotient,

@@ -167,15 +167,15 @@ static void emit_await(Emitter *emitter, const Inst *inst) {
 
 void emit_inst(Emitter *emitter, const Inst *inst) {
     static void (*const emitters[OP_COUNT])(Emitter *, const Inst *) = {
-        [OP_ARANGE] = emit_arange,   [OP_BROADCAST] = emit_view, [OP_RESHAPE] = emit_view,
-        [OP_PERMUTE] = emit_view,    [OP_SPLIT] = emit_view,     [OP_GATHER] = emit_gather,
-        [OP_REDUCE] = emit_reduce,   [OP_SCAN] = emit_scan,      [OP_DOT] = emit_dot,
-        [OP_LOAD] = emit_load,       [OP_STORE] = emit_store,    [OP_ATOMIC] = emit_atomic,
-        [OP_FOR] = emit_for,         [OP_WHILE] = emit_while,    [OP_IF] = emit_if,
-        [OP_CONVERT] = emit_convert, [OP_SHARE] = emit_share,    [OP_FETCH] = emit_fetch,
-        [OP_COPY_ASYNC] = emit_copy, [OP_AWAIT] = emit_await,    [OP_COPY_WINDOW] = emit_window_copy,
-        [OP_ARM] = emit_arm,         [OP_DISARM] = emit_disarm,  [OP_ARRIVE] = emit_arrive,
-        [OP_RECEIVE] = emit_receive,
+        [OP_ARANGE] = emit_arange,   [OP_BROADCAST] = emit_view,      [OP_RESHAPE] = emit_view,
+        [OP_PERMUTE] = emit_view,    [OP_SPLIT] = emit_view,          [OP_GATHER] = emit_gather,
+        [OP_REDUCE] = emit_reduce,   [OP_SCAN] = emit_scan,           [OP_DOT] = emit_dot,
+        [OP_LOAD] = emit_load,       [OP_STORE] = emit_store,         [OP_ATOMIC] = emit_atomic,
+        [OP_FOR] = emit_for,         [OP_WHILE] = emit_while,         [OP_IF] = emit_if,
+        [OP_CONVERT] = emit_convert, [OP_SHARE] = emit_share,         [OP_FETCH] = emit_fetch,
+        [OP_COPY_ASYNC] = emit_copy, [OP_AWAIT] = emit_await,         [OP_COPY_WINDOW] = emit_window_copy,
+        [OP_ARM] = emit_arm,         [OP_DISARM] = emit_disarm,       [OP_ARRIVE] = emit_arrive,
+        [OP_RECEIVE] = emit_receive, [OP_HISTOGRAM] = emit_histogram,
     };
     if (emitters[inst->op])
         emitters[inst->op](emitter, inst);

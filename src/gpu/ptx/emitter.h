@@ -86,6 +86,7 @@ void emit_while(Emitter *emitter, const Inst *loop);
 void emit_if(Emitter *emitter, const Inst *branch);
 void emit_convert(Emitter *emitter, const Inst *inst);
 void emit_gather(Emitter *emitter, const Inst *inst);
+void emit_histogram(Emitter *emitter, const Inst *inst);
 void emit_load(Emitter *emitter, const Inst *inst);
 void emit_store(Emitter *emitter, const Inst *inst);
 void emit_copy(Emitter *emitter, const Inst *inst);

@@ -169,3 +169,26 @@ void emit_gather(Emitter *emitter, const Inst *inst) {
         unpack_vector(emitter, gathered, index, 0, &words);
     }
 }
+
+void emit_histogram(Emitter *emitter, const Inst *inst) {
+    Code *code = emitter->code;
+    Fragment *counts = define_value(emitter, result(inst));
+    const Fragment *numbers = fragment_of(emitter, operand(inst, 0));
+    int offset = placement_of(emitter->kernel, result(inst))->allocation->offset;
+    SharedTile bins = {counts->type, .address = plus_number(code, emitter->shared_base, offset)};
+    FOR_EACH_BIT (bit, index_bits(bins.type))
+        bins.swizzle.offsets[trailing_zeros(bit)] = bit;
+    for (int i = 0; i < register_count(&counts->layout); i++)
+        counts->items[i] = literal(code, B32, 0);
+    write_shared(emitter, &bins, counts, literal(code, PRED, 1));
+    synchronize(emitter);
+    for (int i = 0; i < register_count(&numbers->layout); i++) {
+        Scalar *has_bin =
+            compute(code, PRED, "setp.lt.u32 $r, $i, $d", numbers->items[i], element_count(bins.type));
+        perform(code, "$gred.shared.add.u32 $a, 1",
+                bitwise(code, OP_AND, has_bin, is_owner(emitter, &numbers->layout)),
+                plus(code, bins.address, shifted(code, numbers->items[i], 2)));
+    }
+    synchronize(emitter);
+    *counts = read_shared(emitter, &bins, counts->layout, 0, NULL);
+}
