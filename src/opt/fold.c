@@ -3,6 +3,8 @@
 #include "base/bits.h"
 #include "opt/opt.h"
 
+#include <math.h>
+
 static uint64_t extend(Dtype dtype, uint64_t bits) {
     return is_signed(dtype) ? (uint64_t)sign_extend(bits, dtype_info[dtype].bits) : bits;
 }
@@ -13,11 +15,16 @@ static bool fold_cast(Dtype from, Dtype to, uint64_t source, uint64_t *bits) {
         return true;
     }
     /* Only where the number is exact in fp32, so that converting through it rounds once. */
-    if (!is_float(to) || from == F64 || (!is_float(from) && source >= 1 << 24))
-        return false;
-    *bits =
-        encode_float(to, is_float(from) ? decode_float(from, source) : (double)(int64_t)extend(from, source));
-    return true;
+    double number = is_float(from)    ? decode_float(from, source)
+                    : is_signed(from) ? (double)(int64_t)extend(from, source)
+                                      : (double)source;
+    bool is_small_integer = fabs(number) < 1 << 24 && number == (int)number;
+    if (!is_float(to)) {
+        *bits = is_small_integer ? (uint64_t)(int)number : 0;
+        return is_small_integer && to != I1 && (is_signed(to) || number >= 0);
+    }
+    *bits = encode_float(to, number);
+    return is_small_integer || (is_float(from) && from != F64);
 }
 
 static bool fold_integers(Op op, Dtype dtype, uint64_t a, uint64_t b, uint64_t *bits) {

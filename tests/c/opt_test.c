@@ -25,6 +25,12 @@ TEST(simplify_folds_constants_and_takes_known_branches) {
                "%b = constant -56 : i8\n %z = mul %x, %b : i8\n store %p, %z, %yes");
 }
 
+TEST(simplify_folds_the_float_zero_that_kernels_give_for_masked_integers) {
+    check_pass(test, simplify, "%p: *i8, %yes: i1",
+               "%zero = constant 0 : fp32\n %y = cast %zero : i8\n store %p, %y, %yes",
+               "%y = constant 0 : i8\n store %p, %y, %yes");
+}
+
 TEST(simplify_knows_that_an_integer_has_no_remainder_by_one) {
     check_pass(test, simplify, "%p: *i32, %yes: i1, %x: i32",
                "%one = constant 1 : i32\n %y = rem %x, %one : i32\n store %p, %y, %yes",
