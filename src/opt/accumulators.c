@@ -1,5 +1,7 @@
 /* `acc += tl.dot(a, b)` arrives as a dot onto zeros and an add. Tensor cores add for nothing, and the
- * separate sum would need a second accumulator's worth of registers. */
+ * separate sum would need a second accumulator's worth of registers. fp8 is the exception: Hopper sums its
+ * products in far fewer bits than fp32 has, and kernels write the add precisely to keep the total out of
+ * that. */
 #include "opt/opt.h"
 
 typedef struct {
@@ -14,7 +16,8 @@ static void fuse(Inst *add, void *context) {
         Value *product = operand(add, side);
         Inst *dot = product->inst;
         if (!is_op(product, OP_DOT) || product->id >= fuser->counted || fuser->uses[product->id] != 1 ||
-            dot->parent != add->parent || !is_constant_equal(operand(dot, 2), 0))
+            dot->parent != add->parent || !is_constant_equal(operand(dot, 2), 0) ||
+            is_fp8(operand(dot, 0)->type.dtype))
             continue;
         Builder builder = builder_before(fuser->function, add);
         builder.span = dot->span;

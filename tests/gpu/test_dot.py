@@ -261,3 +261,26 @@ def test_a_carried_state(memory, dtype, chunk, width, stages):
         *(memory.put(x, dtype) for x in (q, k, v)), out, 4, chunk, width, num_stages=stages
     )
     assert_equal(memory.get(out), np.tril(q @ k.T) @ v)
+
+
+@eft.jit
+def add_products(a, b, sums, steps, LIMIT: tl.constexpr):
+    total = tl.load(sums + grid2(64, 64))
+    for step in range(steps):
+        x, y = tl.load(a + step * 4096 + grid2(64, 64)), tl.load(b + step * 4096 + grid2(64, 64)).T
+        if LIMIT is None:
+            total += tl.dot(x, y)
+        else:
+            total = tl.dot(x, y, total, max_num_imprecise_acc=LIMIT)
+    tl.store(sums + grid2(64, 64), total)
+
+
+@parametrize("limit", [None, 0, 32, 64])
+def test_small_products_of_fp8_can_join_a_large_total(memory, launched, limit):
+    """The simulator sums in full, so there only the PTX can tell."""
+    a, b, start = memory.small((3, 64, 64)), memory.small((3, 64, 64)), np.full((64, 64), 2**22)
+    sums = memory.put(start)
+    add_products[(1,)](memory.put(a, tl.float8e4nv), memory.put(b, tl.float8e4nv), sums, 3, limit)
+    assert_equal(memory.get(sums), start + np.einsum("smk,snk->mn", a, b))
+    ptx = launched[-1].asm["ptx"] if memory.device.is_gpu else ""
+    assert ".e4m3.e4m3" not in ptx or "add.f32" in ptx

@@ -185,6 +185,11 @@ def dot(
         acc, allow_tf32 = None, acc
     input = trans(input) if trans_a else input
     other = trans(other) if trans_b else other
+    if max_num_imprecise_acc is not None and input.dtype.is_fp8() and other.dtype.is_fp8():
+        if max_num_imprecise_acc < input.shape[-1]:  # Products of fp16 are summed in full.
+            input, other = input.to(tl.float16), other.to(tl.float16)
+        elif acc is not None:
+            return acc + ir.dot(input, other, zeros_like(acc), input_precision, allow_tf32, out_dtype)
     return ir.dot(input, other, acc, input_precision, allow_tf32, out_dtype)
 
 
