@@ -162,6 +162,7 @@ def test_powers_that_the_dtype_can_hold_are_exact(device, dtype):
     cases += [(2, b, 2.0**b) for b in range(-149, 128)] + [(a * a, 0.5, a) for a in range(99)]
     x, y, expected = dtype(cases).T.copy()
     check(device, "libdevice.pow(x, y)", expected, x=x, y=y)
+    check(device, "libdevice.pow(x, 2)", x * x, x=x)
 
 
 @parametrize("dtype", [float32, float64])

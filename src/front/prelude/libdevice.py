@@ -39,7 +39,10 @@ def log1p(x):
 
 
 def pow(x, y):
+    is_square = not isinstance(y, tl.tensor) and y == 2
     x, y = numerics.reals(x, y, "pow")
+    if is_square:
+        return x * x
     size = tl.abs(x)
     power = numerics.exp_of_product(y, *numerics.long_log(size))
     is_whole = trunc(y) == y
