@@ -23,12 +23,20 @@ static Scalar *low_half(Code *code, Scalar *word) {
     return compute(code, B16, "cvt.u16.u32 $r, $x", word);
 }
 
-/* An e5m2 is the upper byte of an fp16. */
-static Scalar *fp8_to_half(Code *code, Scalar *x, Dtype from) {
+/* Two neighbours in a word share this. An e5m2 is the upper byte of an fp16. */
+static Scalar *widen_pair(Code *code, Scalar *word, Dtype from, int pair) {
     if (from == F8E5M2)
-        return low_half(code, shifted(code, x, 8));
-    if (has_conversion(code, from))
-        return low_half(code, compute(code, B32, "cvt.rn.f16x2.e4m3x2 $r, $x", low_half(code, x)));
+        return compute(code, B32, "prmt.b32 $r, $i, 0, $d", word, pair ? 0x3424 : 0x1404);
+    return compute(code, B32, "cvt.rn.f16x2.e4m3x2 $r, $x",
+                   unpack_element(code, scalar_type(F16), &(Words){1, 4, {word}}, pair));
+}
+
+static Scalar *fp8_to_half(Code *code, Scalar *x, Dtype from) {
+    if (from == F8E5M2 || has_conversion(code, from)) {
+        int place = x->word ? x->part / 8 : 0;
+        Words halves = {1, 4, {widen_pair(code, x->word ? x->word : x, from, place / 2)}};
+        return unpack_element(code, scalar_type(F16), &halves, place % 2);
+    }
     Scalar *magnitude = with_mask(code, OP_AND, x, 0x7F);
     Scalar *sign = shifted(code, with_mask(code, OP_AND, x, 0x80), 24);
     Scalar *small = bitwise(code, OP_OR, sign, shifted(code, magnitude, F32_MANTISSA - 3));
@@ -79,6 +87,12 @@ static Scalar *round_to_fp8(Code *code, Scalar *x, Dtype to, const char *roundin
                      bitwise(code, OP_OR, sign, shifted(code, size, -dropped)));
 }
 
+Scalar *narrow_to_fp8(Code *code, Dtype to, Scalar *low, Scalar *high) {
+    Scalar *pair =
+        compute(code, B16, "cvt.rn.satfinite.$sx2.f32 $r, $x, $x", to == F8E4M3 ? "e4m3" : "e5m2", high, low);
+    return compute(code, B32, "cvt.u32.u16 $r, $x", pair);
+}
+
 static Scalar *from_single(Code *code, Scalar *x, Dtype to, bool toward_zero) {
     const char *rounding = toward_zero ? "rz" : "rn";
     if (to == F32 || to == F64)
@@ -86,9 +100,9 @@ static Scalar *from_single(Code *code, Scalar *x, Dtype to, bool toward_zero) {
     if (is_fp8(to) && (toward_zero || !has_conversion(code, to)))
         return round_to_fp8(code, x, to, rounding);
     if (is_fp8(to)) {
-        Scalar *pair = compute(code, B16, "cvt.rn.satfinite.$sx2.f32 $r, $x, $x",
-                               to == F8E4M3 ? "e4m3" : "e5m2", single(code, 0), x);
-        return compute(code, B32, "cvt.u32.u16 $r, $x", pair);
+        Scalar *byte = narrow_to_fp8(code, to, x, single(code, 0));
+        byte->narrowed = x;
+        return byte;
     }
     if (to == BF16 && !use_feature(code, FEATURE_NARROWING_PAIRS))
         return round_to_bfloat(code, x, toward_zero);

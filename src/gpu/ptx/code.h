@@ -125,6 +125,8 @@ Scalar *calculate_halves(Code *code, Op op, Dtype dtype, Scalar *const *operands
 /* OP_DIV or OP_REM. */
 Scalar *divide_integers(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b);
 Scalar *cast_scalar(Code *code, Scalar *scalar, Dtype from, Dtype to, unsigned flags);
+/* Two fp32 to the low bytes of a word, on a target that has the instruction. */
+Scalar *narrow_to_fp8(Code *code, Dtype to, Scalar *low, Scalar *high);
 
 /* Memory and shuffles move words: 64 bits for elements of that size, else 32 bits of packed elements. */
 enum { MAX_VECTOR = 16 };

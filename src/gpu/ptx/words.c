@@ -71,6 +71,8 @@ static Scalar *pack_word(Code *code, Type type, int count, Scalar *const *elemen
         return first->class == PRED  ? compute(code, B32, "selp.b32 $r, 1, 0, $x", first)
                : first->class == B16 ? compute(code, B32, "cvt.u32.u16 $r, $x", first)
                                      : first;
+    if (count == 2 && is_fp8(type.dtype) && first->narrowed && elements[1]->narrowed)
+        return narrow_to_fp8(code, type.dtype, first->narrowed, elements[1]->narrowed);
     int half = count / 2, half_bits = 8 * half * element_bytes(type);
     Scalar *low = pack_word(code, type, half, elements), *high = pack_word(code, type, half, elements + half);
     if (low->is_constant && high->is_constant)
