@@ -1,4 +1,4 @@
-"""Ways to time a call, the same for every peer. Each returns a median in seconds."""
+"""Ways to time a call, the same for every peer. Each returns seconds."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from collections.abc import Callable
 import torch
 
 BUDGET = 0.1  # Seconds of calls for each figure.
+LAUNCH_BUDGET = 1.0
 REST = 0.2  # Seconds for the GPU to recover from the tuning and checking that come before.
 L2_FLUSH_BYTES = 256 << 20
 LAUNCHES = 200  # Few enough to fit in the driver's queue, so that the host never waits for the GPU.
@@ -38,11 +39,17 @@ def wall(call: Callable[[], object]) -> float:
 
 
 def launch(call: Callable[[], object]) -> float:
+    """A shared host slows by half for many bursts on end. A median would compare one peer's slow spell with
+    another's quick one, so this is the best burst in a span that outlasts most spells."""
+
     def burst() -> None:
         for _ in range(LAUNCHES):
             call()
 
-    return statistics.median(once(burst)[0] for _ in range(15)) / LAUNCHES
+    times, end = [], time.perf_counter() + LAUNCH_BUDGET
+    while time.perf_counter() < end:
+        times.append(once(burst)[0])
+    return min(times) / LAUNCHES
 
 
 def device(call: Callable[[], object]) -> float:
