@@ -18,8 +18,15 @@ static Version version_of(Compiler *compiler, const Paste *paste, const Match *m
     return (Version){match->numbers[0], copy_text(compiler, paste->text + match->version_start, length)};
 }
 
-static Version cuda_version(Compiler *compiler, int number) {
-    return (Version){number, format(compiler, "%d.%d", number / 100, number % 100)};
+static bool could_be_cuda(int major) {
+    return major >= FIRST_CUDA / 100 && major <= LAST_CUDA / 100;
+}
+
+/* Unknown if there is no such CUDA, as when a version has run into the digits after it. */
+static Version cuda_version(Compiler *compiler, int major, int minor) {
+    if (!could_be_cuda(major))
+        return (Version){0};
+    return (Version){100 * major + minor, format(compiler, "%d.%d", major, minor)};
 }
 
 static bool match_after_fillers(const Paste *paste, int at, const char *pattern, Match *match) {
@@ -92,10 +99,8 @@ static void read_driver(Compiler *compiler, const Paste *paste, Facts *facts) {
                                       "nvidia smi{says|shows|reports|gives|prints|lists}{:|}cuda",
                                       FIRST_CUDA, LAST_CUDA);
     Match found = {0};
-    if (!facts->driver_cuda.number && find_next(paste, "too old (found version #", &found) &&
-        found.numbers[0] >= 1000)
-        facts->driver_cuda =
-            cuda_version(compiler, found.numbers[0] / 1000 * 100 + found.numbers[0] % 1000 / 10);
+    if (!facts->driver_cuda.number && find_next(paste, "too old (found version #", &found))
+        facts->driver_cuda = cuda_version(compiler, found.numbers[0] / 1000, found.numbers[0] % 1000 / 10);
 }
 
 static void read_torch(Compiler *compiler, const Paste *paste, Facts *facts) {
@@ -106,9 +111,8 @@ static void read_torch(Compiler *compiler, const Paste *paste, Facts *facts) {
                      FIRST_CUDA, LAST_CUDA);
     Match found = {0};
     if (!facts->torch_cuda.number &&
-        find_next(paste, "^{py|}torch{version|}{:|==|is|}@{.dev#|}{+|(|}cu#", &found) &&
-        found.numbers[0] >= 90)
-        facts->torch_cuda = cuda_version(compiler, found.numbers[0] / 10 * 100 + found.numbers[0] % 10);
+        find_next(paste, "^{py|}torch{version|}{:|==|is|}@{.dev#|}{+|(|}cu#", &found))
+        facts->torch_cuda = cuda_version(compiler, found.numbers[0] / 10, found.numbers[0] % 10);
 }
 
 /* nvcc's banner ends like that of ptxas, but Triton does not use the toolkit's assembler unless told to. */
@@ -116,7 +120,8 @@ static void read_ptxas(Compiler *compiler, const Paste *paste, Facts *facts) {
     facts->ptxas = find_version(compiler, paste, "triton ptxas{blackwell|}path={/usr/local|/opt}/cuda{/|}",
                                 FIRST_CUDA, LAST_CUDA);
     for (Match found = {0}; !facts->ptxas.number && find_next(paste, "compilation tools, release @", &found);)
-        if (is_preceded(paste, found.start, 200, "optimizing assembler|ptxas version") &&
+        if (could_be_cuda(found.numbers[0] / 100) &&
+            is_preceded(paste, found.start, 200, "optimizing assembler|ptxas version") &&
             !is_preceded(paste, found.start, 110, "nvcc"))
             facts->ptxas = version_of(compiler, paste, &found);
     if (!facts->ptxas.number)

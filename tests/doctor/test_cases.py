@@ -90,6 +90,20 @@ def test_the_fix_follows_from_the_versions(diagnose, name, advice):
     assert [words for words in advice if words not in f"{report['question']} {report['fix']}"] == []
 
 
+@pytest.mark.parametrize(
+    "text, real, impossible",
+    [
+        ("torch 2.4.1+cu{}", "118", ["12", "1181", "333333333"]),
+        ("The NVIDIA driver on your system is too old (found version {})", "11080", ["1108", "110800000"]),
+        ("ptxas: NVIDIA (R) Ptx optimizing assembler\nCuda compilation tools, release {}", "11.8", ["118.1"]),
+    ],
+)
+def test_a_cuda_that_cannot_be_is_not_believed(diagnose, text, real, impossible):
+    assert "CUDA 11.8" in " ".join(diagnose(text.format(real))["evidence"])
+    for number in impossible:
+        assert diagnose(text.format(number)) == diagnose(text.format("?"))
+
+
 def test_any_bytes_get_an_answer(diagnose):
     rng = random.Random(0)
     texts = [(CASES / name).read_bytes() for name in NAMES]
