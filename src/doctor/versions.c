@@ -18,8 +18,10 @@ static Version version_of(Compiler *compiler, const Paste *paste, const Match *m
     return (Version){match->numbers[0], copy_text(compiler, paste->text + match->version_start, length)};
 }
 
+/* For a number that can only mean CUDA. In a sentence, one below FIRST_CUDA is more likely a GPU's. */
 static bool could_be_cuda(int major) {
-    return major >= FIRST_CUDA / 100 && major <= LAST_CUDA / 100;
+    const int of_first_driver = 6;
+    return major >= of_first_driver && major <= LAST_CUDA / 100;
 }
 
 /* Unknown if there is no such CUDA, as when a version has run into the digits after it. */

@@ -104,6 +104,12 @@ def test_a_cuda_that_cannot_be_is_not_believed(diagnose, text, real, impossible)
         assert diagnose(text.format(number)) == diagnose(text.format("?"))
 
 
+@pytest.mark.parametrize("found, cuda", [(6050, "6.5"), (7050, "7.5"), (9020, "9.2")])
+def test_the_oldest_drivers_are_read_from_torchs_complaint(diagnose, found, cuda):
+    report = diagnose(f"The NVIDIA driver on your system is too old (found version {found})")
+    assert f"CUDA {cuda}" in " ".join(report["evidence"])
+
+
 def test_any_bytes_get_an_answer(diagnose):
     rng = random.Random(0)
     texts = [(CASES / name).read_bytes() for name in NAMES]
