@@ -61,7 +61,7 @@ def test_square_roots_bracket_the_true_one(device):
     assert np.all((float64(low) ** 2 <= x) & (x <= float64(high) ** 2) & (high <= np.nextafter(low, np.inf)))
 
 
-@parametrize("mode, function", zip("nzdu", (np.rint, np.trunc, np.floor, np.ceil)))
+@parametrize("mode, function", [("n", np.rint), ("z", np.trunc), ("d", np.floor), ("u", np.ceil)])
 def test_conversions_to_integers(device, mode, function):
     x = float64([-2.5, -1.5, -0.2, 0.5, 1.5, 2.7, 3, 2**40 + 0.5])
     check(device, f"libdevice.double2ll_r{mode}(x)", int64(function(x)), x=x)
