@@ -1,4 +1,4 @@
-/* Turns a launch's Python values into its key, its run-time arguments, its device and its stream. */
+/* Turns a launch's Python values into its key, its run-time arguments and its device. */
 #include "binding.h"
 
 bool parse_type_name(PyObject *name, Type *type) {
@@ -207,7 +207,7 @@ static bool add_descriptor(Arguments *arguments, const Declaration *parameter, P
         !PyArg_ParseTuple(parts, "OO!O!O!p", &base, &PyTuple_Type, &shape, &PyTuple_Type, &strides,
                           &PyTuple_Type, &block_shape, &pads_with_nan))
         return false;
-    ArraySearch search = read_array(base, &array, &arguments->held);
+    ArraySearch search = read_array(base, arguments->stream, &array, &arguments->held);
     if (search != ARRAY_FOUND)
         return search == NOT_AN_ARRAY &&
                PyErr_Format(PyExc_TypeError, "the descriptor's base is not an array");
@@ -224,7 +224,7 @@ static bool add_descriptor(Arguments *arguments, const Declaration *parameter, P
 /* An array, or what the glue can turn into something plain. */
 static bool add_other(Arguments *arguments, const Declaration *parameter, PyObject *value) {
     Array array;
-    ArraySearch search = read_array(value, &array, &arguments->held);
+    ArraySearch search = read_array(value, arguments->stream, &array, &arguments->held);
     if (search != NOT_AN_ARRAY)
         return search == ARRAY_FOUND && add_array(arguments, parameter, value, &array);
     PyObject *plain = CALL_GLUE("plain_argument", "(O)", value);
@@ -288,30 +288,6 @@ bool choose_device(const Arguments *arguments, PyObject *function, Device **devi
         if (place != index && place != ANY_DEVICE && address &&
             !(place == CPU_INDEX && is_pinned(*device, address)))
             return fail_for_mixed_devices(arguments, function);
-    }
-    return true;
-}
-
-bool choose_stream(const Arguments *arguments, Device *device, PyObject *requested, CudaStream *stream) {
-    if (!find_current_stream(device, stream))
-        return false;
-    if (!is_gpu(device))
-        return true;
-    bool is_settled = *stream || requested;
-    if (requested && !(*stream = PyLong_AsVoidPtr(requested)) && PyErr_Occurred())
-        return false;
-    for (const Origin *origin = arguments->origins; origin < arguments->origins + arguments->count;
-         origin++) {
-        if (!origin->has_stream)
-            continue;
-        if (!is_settled)
-            *stream = origin->stream;
-        is_settled = true;
-        eft_status status = EFT_OK;
-        if (origin->stream != *stream)
-            WITHOUT_GIL(status, synchronize_stream(device, origin->stream));
-        if (!check(status))
-            return false;
     }
     return true;
 }

@@ -94,14 +94,15 @@ static bool read_description(PyObject *description, Array *array) {
     return !PyErr_Occurred() && read_dtype(dtype, &array->dtype);
 }
 
-ArraySearch read_array(PyObject *object, Array *array, PyObject **held) {
+ArraySearch read_array(PyObject *object, PyObject *stream, Array *array, PyObject **held) {
     *array = (Array){.device = CPU_INDEX};
     ArraySearch search = read_torch_tensor(object, array);
     if (search != NOT_AN_ARRAY)
         return search;
     if (read_buffer(object, array))
         return ARRAY_FOUND;
-    PyObject *description = PyObject_CallMethodOneArg(glue.module, names.describe_argument, object);
+    PyObject *description =
+        PyObject_CallMethodObjArgs(glue.module, names.describe_argument, object, stream, NULL);
     search = description == Py_None ? NOT_AN_ARRAY : ARRAY_FAILED;
     if (description && description != Py_None && (*held || (*held = PyList_New(0))) &&
         !PyList_Append(*held, description) && read_description(description, array))

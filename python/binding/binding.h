@@ -118,8 +118,9 @@ typedef struct {
 
 typedef enum { ARRAY_FAILED, ARRAY_FOUND, NOT_AN_ARRAY } ArraySearch;
 
-/* The memory stays valid while `object` and *held live. *held is NULL or a list, made when first needed. */
-ArraySearch read_array(PyObject *object, Array *array, PyObject **held);
+/* The memory stays valid while `object` and *held live. *held is NULL or a list, made when first needed.
+ * `stream` is the one that the launch asks for, or NULL. */
+ArraySearch read_array(PyObject *object, PyObject *stream, Array *array, PyObject **held);
 /* A Tensor or a Parameter. Any other subclass may have its own answers. */
 bool is_plain_tensor(PyObject *object);
 ArraySearch read_torch_tensor(PyObject *object, Array *array);
@@ -158,6 +159,7 @@ typedef struct {
     Key key;
     PyObject *objects; /* A dict that keeps one of each set of equal objects, which the key names. */
     PyObject *held;
+    PyObject *stream; /* The one that the launch asks for, borrowed; or NULL. */
     unsigned allowed_facts;
     bool is_wide; /* Some array's storage has 2^31 elements or more. */
     int count;
@@ -170,8 +172,22 @@ bool add_parameter_value(Arguments *arguments, const Declaration *parameter, PyO
 /* Reads a name such as "fp16" or "*i32". Returns false, with no exception, if kernels have no such type. */
 bool parse_type_name(PyObject *name, Type *type);
 bool choose_device(const Arguments *arguments, PyObject *function, Device **device);
-/* Also waits for any array whose producer used another stream. */
-bool choose_stream(const Arguments *arguments, Device *device, PyObject *requested, CudaStream *stream);
+
+/* Streams (streams.c). */
+
+enum { LEGACY_STREAM = 1 }; /* Another handle for the default stream, which is NULL here. */
+
+typedef struct {
+    Device *device;
+    CudaStream chosen;
+    int other_count;
+    CudaStream others[MAX_ARGUMENTS]; /* Where the owners of the launch's arrays queue their own work. */
+} Streams;
+
+bool choose_streams(const Arguments *arguments, Device *device, Streams *streams);
+/* One goes before the work on the chosen stream, and the other after it. */
+eft_status follow_other_streams(const Streams *streams);
+eft_status lead_other_streams(const Streams *streams);
 
 /* Launches a kernel that has a monitor, and passes on what it printed or warned of (monitored.c). */
 bool launch_and_report(Kernel *kernel, CudaStream stream, const CpuLaunch *launch, const Origin *origins);

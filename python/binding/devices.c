@@ -50,6 +50,17 @@ static PyObject *device_of(PyObject *Py_UNUSED(module), PyObject *argument) {
     return PyLong_FromLong(index);
 }
 
+static PyObject *allocation_of(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Device *gpu;
+    unsigned long long address;
+    uint64_t start, end;
+    if (!PyArg_ParseTuple(arguments, "O&K", parse_device, &gpu, &address))
+        return NULL;
+    if (!find_allocation(gpu, address, &start, &end))
+        start = end = 0;
+    return Py_BuildValue("KK", (unsigned long long)start, (unsigned long long)end);
+}
+
 static PyObject *allocate_memory(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Device *device;
     Py_ssize_t bytes;
@@ -126,7 +137,7 @@ typedef struct {
     PackedTensor tensor;
 } VersionedTensor;
 
-enum { DLPACK_READ_ONLY = 1 };
+enum { DLPACK_READ_ONLY = 1, DLPACK_IS_COPIED = 2 };
 
 static PyObject *integer_tuple(const int64_t *integers, int count) {
     PyObject *tuple = PyTuple_New(count);
@@ -148,17 +159,20 @@ static PyObject *read_dlpack(PyObject *Py_UNUSED(module), PyObject *capsule) {
     const PackedTensor *tensor = versioned ? &versioned->tensor : PyCapsule_GetPointer(capsule, "dltensor");
     if (!tensor)
         return NULL;
+    /* What is stored to a copy would be lost. */
+    bool is_read_only = versioned && versioned->flags & (DLPACK_READ_ONLY | DLPACK_IS_COPIED);
     return Py_BuildValue("K(iii)NNN", (unsigned long long)(uintptr_t)tensor->data + tensor->byte_offset,
                          tensor->code, tensor->bits, tensor->lanes,
                          integer_tuple(tensor->shape, tensor->rank),
                          tensor->strides ? integer_tuple(tensor->strides, tensor->rank) : hold(Py_None),
-                         PyBool_FromLong(versioned && versioned->flags & DLPACK_READ_ONLY));
+                         PyBool_FromLong(is_read_only));
 }
 
 PyMethodDef device_functions[] = {
     {"device_count", device_count, METH_NOARGS},
     {"device_properties", device_properties, METH_O},
     {"device_of", device_of, METH_O},
+    {"allocation_of", allocation_of, METH_VARARGS},
     {"allocate", allocate_memory, METH_VARARGS},
     {"free", free_memory, METH_VARARGS},
     {"copy_to_device", copy_to_device, METH_VARARGS},

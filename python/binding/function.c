@@ -27,7 +27,6 @@ typedef struct {
     PyObject *bound[MAX_ARGUMENTS]; /* Borrowed; one for each parameter. */
     Options options;
     int cpu_threads;
-    PyObject *stream; /* Borrowed, or NULL. */
     Device *device;
     Arguments arguments;
 } Launch;
@@ -76,7 +75,7 @@ static bool bind_keyword(Launch *launch, PyObject *name, PyObject *value) {
         return launch->options.is_unfused >= 0;
     }
     if (name == names.stream) {
-        launch->stream = value == Py_None ? NULL : value;
+        launch->arguments.stream = value == Py_None ? NULL : value;
         return true;
     }
     return option || PySet_Contains(glue.ignored_options, name) > 0 ||
@@ -232,16 +231,25 @@ static bool rehearse(const Launch *launch, const Kernel *kernel, PyObject *rehea
         if (kernel->slots[i].is_written && array && PyList_Append(written, array))
             Py_CLEAR(written);
     }
-    CudaStream stream;
-    if (written && !choose_stream(&launch->arguments, launch->device, launch->stream, &stream))
+    Streams streams;
+    if (written && !(choose_streams(&launch->arguments, launch->device, &streams) &&
+                     check(follow_other_streams(&streams))))
         Py_CLEAR(written);
     return written && succeeded(PyObject_CallMethod(rehearsal, "note", "iNN", launch->device->index,
-                                                    PyLong_FromVoidPtr(stream), written));
+                                                    PyLong_FromVoidPtr(streams.chosen), written));
 }
 
 static eft_status load_and_launch(Kernel *kernel, CudaStream stream, const CpuLaunch *launch) {
     TRY(load_kernel(kernel));
     return launch_kernel(kernel, stream, launch);
+}
+
+static bool start_kernel(const Launch *launch, Kernel *kernel, CudaStream stream, const CpuLaunch *work) {
+    if (kernel->monitor)
+        return launch_and_report(kernel, stream, work, launch->arguments.origins);
+    eft_status status;
+    WITHOUT_GIL(status, load_and_launch(kernel, stream, work));
+    return !PyErr_Occurred() && check(status);
 }
 
 static bool finish(const Launch *launch, Kernel *kernel) {
@@ -256,14 +264,14 @@ static bool finish(const Launch *launch, Kernel *kernel) {
     CpuLaunch work = {.arguments = launch->arguments.values,
                       .max_threads = launch->cpu_threads,
                       .is_interrupted = is_interrupted};
-    CudaStream stream;
+    Streams streams;
     if (!read_grid(launch, work.grid) || !check_writes(launch, kernel) ||
-        !choose_stream(&launch->arguments, launch->device, launch->stream, &stream))
+        !choose_streams(&launch->arguments, launch->device, &streams) ||
+        !check(follow_other_streams(&streams)))
         return false;
-    if (kernel->monitor)
-        return launch_and_report(kernel, stream, &work, launch->arguments.origins);
-    WITHOUT_GIL(status, load_and_launch(kernel, stream, &work));
-    return !PyErr_Occurred() && check(status);
+    bool is_started = start_kernel(launch, kernel, streams.chosen, &work);
+    status = lead_other_streams(&streams); /* Even a launch that raises may have queued its kernel. */
+    return is_started && check(status);
 }
 
 static bool run_hooks(JitFunction *function, const Call *call) {
@@ -279,10 +287,11 @@ PyObject *run_jit(PyObject *stage, Call *call) {
     Launch launch; /* Too large to clear. */
     launch.function = function, launch.call = call, launch.options = DEFAULT_OPTIONS;
     launch.options.is_debug = function->debug == Py_True;
-    launch.cpu_threads = 0, launch.stream = NULL;
+    launch.cpu_threads = 0;
     Arguments *arguments = &launch.arguments;
     arguments->objects = function->objects, arguments->held = NULL, arguments->count = 0,
     arguments->is_wide = false;
+    arguments->stream = NULL;
     arguments->allowed_facts =
         LEARN_USUAL | (PyDict_GET_SIZE(function->compiled) < KERNELS_WITH_SMALL_DIVISORS ? LEARN_DIVISOR : 0);
     open_key(&arguments->key);

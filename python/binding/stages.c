@@ -51,8 +51,9 @@ PyObject *run_heuristics(PyObject *stage, Call *call) {
 
 /* The key of a tuner's cache, as Triton builds it: the values that `keys` names, then each array's dtype. */
 typedef struct {
-    PyObject *items; /* A list. */
-    int device;      /* Of the first array that has memory. */
+    PyObject *items;  /* A list. */
+    int device;       /* Of the first array that has memory. */
+    PyObject *stream; /* The one that the launch asks for, borrowed; or NULL. */
 } TuningKey;
 
 static PyObject *find_argument(const Call *call, PyObject *parameter_names, PyObject *name) {
@@ -86,7 +87,7 @@ static bool note_device(TuningKey *key, PyObject *value) {
         return true;
     Array array;
     PyObject *held = NULL;
-    ArraySearch search = read_array(value, &array, &held);
+    ArraySearch search = read_array(value, key->stream, &array, &held);
     Py_XDECREF(held);
     if (search == ARRAY_FOUND && array.argument.bits)
         key->device = array.device;
@@ -123,7 +124,7 @@ static bool add_device(TuningKey *key, PyObject *stage) {
 }
 
 static PyObject *make_tuning_key(PyObject *stage, const Call *call) {
-    TuningKey key = {PyList_New(0), ANY_DEVICE};
+    TuningKey key = {PyList_New(0), ANY_DEVICE, find_keyword(call, names.stream)};
     bool is_done = key.items && add_named_values(&key, stage, call);
     for (Py_ssize_t i = 0; i < call->positional_count && is_done; i++)
         is_done = add_dtype(&key, call->positional[i]);

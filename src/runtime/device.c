@@ -9,7 +9,13 @@
 #include <string.h>
 
 enum { MAX_GPUS = 64, MEMORY_ALIGNMENT = 256 };
-enum { POINTER_DEVICE_ADDRESS = 3, POINTER_DEVICE_INDEX = 9 };
+enum {
+    POINTER_DEVICE_ADDRESS = 3,
+    POINTER_DEVICE_INDEX = 9,
+    POINTER_RANGE_START = 11,
+    POINTER_RANGE_SIZE = 12
+};
+enum { EVENT_DISABLE_TIMING = 2 };
 
 static Device cpu = {.index = CPU_INDEX, .name = "CPU"};
 static Device gpus[MAX_GPUS];
@@ -160,6 +166,19 @@ eft_status find_gpu_of(uint64_t address, int *index) {
                         "find the GPU that holds an array");
 }
 
+bool find_allocation(Device *gpu, uint64_t address, uint64_t *start, uint64_t *end) {
+    bool was_pushed;
+    if (enter_gpu(gpu, &was_pushed) != EFT_OK)
+        return false;
+    size_t size = 0;
+    bool is_found = !driver.cuPointerGetAttribute(start, POINTER_RANGE_START, address) &&
+                    !driver.cuPointerGetAttribute(&size, POINTER_RANGE_SIZE, address);
+    leave_gpu(was_pushed);
+    if (is_found)
+        *end = *start + size;
+    return is_found;
+}
+
 bool is_pinned(Device *gpu, uint64_t address) {
     CudaAddress seen_as = 0;
     eft_status status;
@@ -180,6 +199,22 @@ eft_status synchronize_stream(Device *gpu, CudaStream stream) {
     eft_status status;
     CALL_ON_GPU(status, gpu, cuStreamSynchronize(stream), "wait for a stream");
     return status;
+}
+
+/* An event may be destroyed while a stream still waits for it. */
+eft_status order_streams(Device *gpu, CudaStream earlier, CudaStream later) {
+    bool was_pushed;
+    TRY(enter_gpu(gpu, &was_pushed));
+    CudaEvent event;
+    CudaResult result = driver.cuEventCreate(&event, EVENT_DISABLE_TIMING);
+    if (!result) {
+        result = driver.cuEventRecord(event, earlier);
+        if (!result)
+            result = driver.cuStreamWaitEvent(later, event, 0);
+        driver.cuEventDestroy(event);
+    }
+    leave_gpu(was_pushed);
+    return check_driver(result, "order a launch with the stream of one of its arrays");
 }
 
 eft_status eft_synchronize(eft_device *device) {

@@ -28,6 +28,8 @@ static inline bool is_gpu(const Device *device) {
 eft_status device_at(int index, Device **device);
 /* The index of the GPU that holds this address. */
 eft_status find_gpu_of(uint64_t address, int *index);
+/* The driver's allocation that holds this address. False if it knows of none. */
+bool find_allocation(Device *gpu, uint64_t address, uint64_t *start, uint64_t *end);
 /* Whether this address is of page-locked host memory that `gpu` can reach under the same address. */
 bool is_pinned(Device *gpu, uint64_t address);
 
@@ -49,6 +51,8 @@ void leave_gpu(bool was_pushed);
     } while (0)
 
 eft_status synchronize_stream(Device *gpu, CudaStream stream);
+/* Makes what is queued on `later` from now on wait for all that `earlier` has now. The host does not wait. */
+eft_status order_streams(Device *gpu, CudaStream earlier, CudaStream later);
 /* Copies in the stream's order, to the device and from it. Only the second waits until it is done. */
 eft_status upload(Device *device, CudaStream stream, void *to, const void *from, size_t bytes);
 eft_status download(Device *device, CudaStream stream, void *to, const void *from, size_t bytes);

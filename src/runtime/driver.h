@@ -47,6 +47,7 @@ typedef void *CudaContext, *CudaModule, *CudaFunction, *CudaStream, *CudaEvent, 
                                         void **parameters, void **extra))                                     \
     X(cuStreamSynchronize,      "",    (CudaStream stream))                                                   \
     X(cuStreamIsCapturing,      "",    (CudaStream stream, int *status))                                      \
+    X(cuStreamWaitEvent,        "",    (CudaStream stream, CudaEvent event, unsigned flags))                  \
     X(cuEventCreate,            "",    (CudaEvent *event, unsigned flags))                                    \
     X(cuEventRecord,            "",    (CudaEvent event, CudaStream stream))                                  \
     X(cuEventSynchronize,       "",    (CudaEvent event))                                                     \

@@ -126,8 +126,9 @@ enum { FROM_DEVICE = 1, TO_DEVICE = 2 };
 
 /* With unified addresses a copy reaches any device's memory, though a kernel does not. */
 static CUresult copy(void *to, const void *from, size_t bytes, int sides, CUstream stream) {
-    if (check_stream(stream) || bytes == 0)
-        return check_stream(stream);
+    CUresult status = queue_work(stream);
+    if (status || bytes == 0 || is_captured(stream))
+        return status;
     if (!to || !from || ((sides & TO_DEVICE) && !find_allocation((uintptr_t)to, bytes)) ||
         ((sides & FROM_DEVICE) && !find_allocation((uintptr_t)from, bytes)))
         return CUDA_ERROR_INVALID_VALUE;
@@ -136,8 +137,9 @@ static CUresult copy(void *to, const void *from, size_t bytes, int sides, CUstre
 }
 
 static CUresult fill(CUdeviceptr to, uint32_t value, size_t width, size_t count, CUstream stream) {
-    if (check_stream(stream) || count == 0)
-        return check_stream(stream);
+    CUresult status = queue_work(stream);
+    if (status || count == 0 || is_captured(stream))
+        return status;
     if (count > SIZE_MAX / width || !find_allocation(to, count * width) || to % width)
         return CUDA_ERROR_INVALID_VALUE;
     if (width == 1)

@@ -323,7 +323,3 @@ CUresult cuCtxGetDevice(int *device) {
     *device = current_device()->ordinal;
     return CUDA_SUCCESS;
 }
-
-CUresult cuCtxSynchronize(void) {
-    return unlock_driver(enter_context());
-}

@@ -13,6 +13,7 @@ typedef struct Device {
     int shared_per_block, shared_per_processor, threads_per_processor, blocks_per_processor;
     int retain_count;
     CUresult fault;
+    struct Queue *legacy_queue, *per_thread_queue; /* Opened at first use. All threads share the second. */
 } Device;
 
 typedef enum { HANDLE_LINK, HANDLE_MODULE, HANDLE_FUNCTION, HANDLE_STREAM, HANDLE_EVENT } HandleKind;
@@ -43,5 +44,8 @@ void *create_handle(HandleKind kind, size_t size);
 bool is_handle(const void *object, HandleKind kind);
 CUresult destroy_handle(void *object, HandleKind kind);
 CUresult check_stream(CUstream stream);
+/* Checks the stream, and gives a piece of work its place there. The caller runs it, unless it is captured. */
+CUresult queue_work(CUstream stream);
+bool is_captured(CUstream stream);
 
 #endif

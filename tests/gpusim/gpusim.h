@@ -1,4 +1,4 @@
-/* Everything that the stand-in libcuda.so.1 exports: four calls for tests, then part of the driver API. */
+/* Everything that the stand-in libcuda.so.1 exports: calls for tests, then part of the driver API. */
 #ifndef GPUSIM_H
 #define GPUSIM_H
 
@@ -26,6 +26,12 @@
     X(ERROR_MISALIGNED_ADDRESS, 716, "misaligned address")                                                \
     X(ERROR_LAUNCH_FAILED, 719, "unspecified launch failure")                                             \
     X(ERROR_NOT_SUPPORTED, 801, "operation not supported")                                                \
+    X(ERROR_STREAM_CAPTURE_UNSUPPORTED, 900, "operation not permitted when stream is capturing")          \
+    X(ERROR_STREAM_CAPTURE_INVALIDATED, 901, "operation failed due to a previous error during capture")   \
+    X(ERROR_STREAM_CAPTURE_MERGE, 902, "operation would merge separate captures")                         \
+    X(ERROR_STREAM_CAPTURE_UNJOINED, 904, "capturing stream has unjoined work")                           \
+    X(ERROR_STREAM_CAPTURE_ISOLATION, 905, "dependency created on uncaptured work in another stream")     \
+    X(ERROR_STREAM_CAPTURE_IMPLICIT, 906, "the legacy stream would depend on a capturing stream")         \
     X(SUCCESS, 0, "no error")
 #define GPUSIM_AS_ENUMERATOR(name, code, text) CUDA_##name = (code),
 typedef enum { GPUSIM_ERRORS(GPUSIM_AS_ENUMERATOR) } CUresult;
@@ -47,6 +53,13 @@ CUresult gpusim_unregister(void *address);
 const char *gpusim_last_report(void);
 /* Clears the report and every device's sticky fault. */
 void gpusim_reset(void);
+/* Whether streams and events put the latest work on `later` after all the work so far on `earlier`. */
+int gpusim_follows(CUstream later, CUstream earlier);
+/* How often the host has waited for a context, a stream or an event. */
+int gpusim_host_waits(void);
+/* Between these, work is held to the rules of stream capture, and is counted instead of run. */
+CUresult gpusim_begin_capture(CUstream stream);
+CUresult gpusim_end_capture(CUstream stream, int *node_count);
 
 CUresult cuInit(unsigned flags);
 CUresult cuDriverGetVersion(int *version);
@@ -113,6 +126,7 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags);
 CUresult cuStreamDestroy_v2(CUstream stream);
 CUresult cuStreamSynchronize(CUstream stream);
 CUresult cuStreamIsCapturing(CUstream stream, int *capture_status);
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags);
 CUresult cuEventCreate(CUevent *event, unsigned flags);
 CUresult cuEventRecord(CUevent event, CUstream stream);
 CUresult cuEventSynchronize(CUevent event);

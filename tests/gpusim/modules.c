@@ -330,6 +330,9 @@ static CUresult launch_function(CUfunction function, Launch *launch, CUstream st
     launch->device = current_device()->ordinal;
     if (!is_valid_shape(launch))
         return CUDA_ERROR_INVALID_VALUE;
+    CUresult queued = queue_work(stream);
+    if (queued || is_captured(stream))
+        return queued;
     uint8_t *packed = must_have(calloc(1, launch->kernel->parameter_bytes + 1));
     launch->parameters = packed;
     CUresult status = pack_parameters(packed, launch->kernel, parameters, extra);

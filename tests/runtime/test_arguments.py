@@ -175,6 +175,35 @@ def test_each_protocol_shares_memory(wrap):
         double[(1,)](wrap(x), wrap(out), 21)
 
 
+@pytest.mark.parametrize("obeys", [True, False])
+def test_a_store_never_goes_to_a_producers_copy(obeys):
+    x = np.zeros(4)
+
+    class Copier:
+        __dlpack_device__ = x.__dlpack_device__
+
+        def __dlpack__(self, copy=None, **options):
+            if copy is False and obeys:
+                raise BufferError("only a copy can be exported")
+            return x.__dlpack__(copy=True, **options)
+
+    with pytest.raises((BufferError, ValueError), match="only a copy" if obeys else "read-only array 'out'"):
+        put[(1,)](Copier(), 1.0)
+
+
+def test_a_producer_that_would_rather_copy_is_asked_not_to():
+    x = np.zeros(1)
+
+    class Wary:
+        __dlpack_device__ = x.__dlpack_device__
+
+        def __dlpack__(self, copy=None, max_version=None):
+            return x.__dlpack__(copy=copy is not False)
+
+    put[(1,)](Wary(), 5.0)
+    assert x[0] == 5
+
+
 def test_the_cuda_array_interface_shares_memory(gpu):
     class Foreign:
         def __init__(self, array, **extra):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .. import _core
 from ..language import core
-from .driver import CPU
+from .driver import CPU, CudaDriver
 from .memory import TensorWrapper
 
 ANY_DEVICE = -2
@@ -20,6 +21,13 @@ _PACKED_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat"}
 _PACKED_TYPES = {6: "bool", 10: "float8_e4m3fn", 12: "float8_e5m2"}
 _PACKED_CPUS, _PACKED_GPUS = (1, 3), (2, 13)
 _LEGACY_STREAM = 1
+_CUPY_ROUNDING = 512  # Its pool hands out multiples of this many bytes.
+# What to ask of `__dlpack__`, best first. A producer too old for the keyword `copy` never makes one.
+_PACKED_REQUESTS: tuple[dict[str, Any], ...] = (
+    {"max_version": (1, 1), "copy": False},
+    {"copy": False},
+    {"max_version": (1, 1)},
+)
 
 
 class Memory(NamedTuple):
@@ -62,25 +70,23 @@ def extent(address: int, shape: Sequence[int], strides: Sequence[int] | None, si
     return address + sum(min(r, 0) for r in reaches), address + sum(max(r, 0) for r in reaches) + size
 
 
-def describe(value: Any) -> Memory | None:
-    """None for what is not an array."""
+def describe(value: Any, stream: int | None = None) -> Memory | None:
+    """None for what is not an array. `stream` is the one that the launch asks for."""
     if hasattr(value, "_eft_memory"):
         memory: Memory = value._eft_memory
         return memory
     if isinstance(value, TensorWrapper):
-        base = describe(value.base)
+        base = describe(value.base, stream)
         return base and base._replace(dtype=value.dtype)
     if hasattr(value, "data_ptr") and hasattr(value, "dtype"):
         return _from_tensor(value)
-    if hasattr(value, "__cuda_array_interface__"):
-        interface = value.__cuda_array_interface__
-        address, stream = interface["data"][0], interface.get("stream")
-        memory = _from_interface(value, interface, _core.device_of(address) if address else ANY_DEVICE)
-        return memory._replace(stream=0 if stream == _LEGACY_STREAM else stream)
+    interface = getattr(value, "__cuda_array_interface__", None)
+    if interface is not None:
+        return _from_cuda_interface(value, interface)
     if hasattr(value, "__array_interface__"):
         # NumPy's scalars have the interface too, but no length.
         return _from_interface(value, value.__array_interface__, CPU) if hasattr(value, "__len__") else None
-    return _from_dlpack(value) if hasattr(value, "__dlpack__") else None
+    return _from_dlpack(value, stream) if hasattr(value, "__dlpack__") else None
 
 
 def _from_tensor(tensor: Any) -> Memory:
@@ -106,26 +112,65 @@ def _from_interface(value: Any, interface: dict[str, Any], device: int) -> Memor
     if kind in _INTERFACE_KINDS and size > (kind == "f"):
         dtype = f"{_INTERFACE_KINDS[kind]}{8 * size}"
     start, end = extent(address, interface["shape"], interface.get("strides"), size)
-    return Memory(address, dtype, device, start, end, is_read_only)
+    return Memory(address, dtype, device, start, end, is_read_only, owner=interface)
 
 
-def _from_dlpack(value: Any) -> Memory:
+def _from_cuda_interface(value: Any, interface: dict[str, Any]) -> Memory:
+    address, stream = interface["data"][0], interface.get("stream")
+    if stream == 0:
+        raise ValueError("its __cuda_array_interface__ names stream 0, which is ambiguous; use None, 1 or 2")
+    memory = _from_interface(value, interface, _core.device_of(address) if address else ANY_DEVICE)
+    memory = memory._replace(stream=0 if stream == _LEGACY_STREAM else stream)
+    return _within_allocation(memory, _cupy_allocation(value))
+
+
+def _cupy_allocation(array: Any) -> tuple[int, int] | None:
+    """CuPy's share of a block of its pool, without the padding if that is all that follows the array."""
+    block: Any = getattr(getattr(array, "data", None), "mem", None)
+    if not getattr(block, "size", 0):
+        return None
+    whole = array if array.base is None else array.base
+    start, end = block.ptr, block.ptr + block.size
+    first, last = extent(whole.data.ptr, whole.shape, whole.strides, whole.itemsize)
+    return (start, last) if first == start and 0 <= end - last < _CUPY_ROUNDING else (start, end)
+
+
+def _within_allocation(view: Memory, allocation: tuple[int, int] | None = None) -> Memory:
+    """A kernel may reach past a view on a GPU, into the rest of the memory that it was cut from."""
+    if not view.address:
+        return view
+    start, end = allocation or _core.allocation_of(view.device, view.address)
+    if not end:
+        return view._replace(start=0, end=0)
+    return view._replace(start=min(start, view.start), end=max(end, view.end))
+
+
+def _export(value: Any, **options: Any) -> Any:
+    for request in _PACKED_REQUESTS:
+        with contextlib.suppress(TypeError):
+            return value.__dlpack__(**request, **options)
+    return value.__dlpack__(**options)
+
+
+def _from_dlpack(value: Any, stream: int | None) -> Memory:
     place, index = value.__dlpack_device__()
-    if place not in _PACKED_CPUS + _PACKED_GPUS:
+    if place in _PACKED_CPUS:
+        return _from_capsule(_export(value), CPU)
+    if place not in _PACKED_GPUS:
         raise ValueError(f"this array is neither on the CPU nor on a CUDA device (DLPack device {place})")
-    on_gpu = place in _PACKED_GPUS
-    options = {"stream": _LEGACY_STREAM} if on_gpu else {}
-    try:
-        capsule = value.__dlpack__(max_version=(1, 1), **options)
-    except TypeError:
-        capsule = value.__dlpack__(**options)
+    if stream is None:
+        stream = CudaDriver().get_current_stream(index)
+    # The producer makes this stream wait for its own.
+    return _within_allocation(_from_capsule(_export(value, stream=stream or _LEGACY_STREAM), index))
+
+
+def _from_capsule(capsule: Any, device: int) -> Memory:
     address, (code, bits, lanes), shape, strides, is_read_only = _core.read_dlpack(capsule)
     if lanes != 1 or (code not in _PACKED_KINDS and code not in _PACKED_TYPES):
         raise TypeError(f"kernels cannot use arrays of DLPack type {code} with {lanes} x {bits} bits")
     dtype = _PACKED_TYPES.get(code) or f"{_PACKED_KINDS[code]}{bits}"
     start, end = extent(address, shape, strides and [stride * bits // 8 for stride in strides], bits // 8)
-    device, stream = (index, 0) if on_gpu else (CPU, None)
-    return Memory(address, dtype, device, start, end, is_read_only, stream, capsule)
+    return Memory(address, dtype, device, start, end, is_read_only, owner=capsule)
 
 
 def written_span(value: Any) -> tuple[int, int]:
