@@ -1,46 +1,67 @@
 /* A program is one sequence of steps to its author, but many threads to the GPU, and the thread that reads an
  * element is seldom the one that wrote it. This pass tracks what has been touched since the last barrier, in
  * shared memory by allocation and in global memory by argument, and puts a barrier before any instruction
- * that could overtake it. */
+ * that could overtake it. Where it needs none only because two arguments are apart, it records that. */
 #include "gpu/kernel.h"
 #include "opt/opt.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { READ = 1, WRITTEN = 2, ARGUMENT_BITS = 64 };
+/* What has been done to an allocation of shared memory. */
+enum { READ = 1, WRITTEN = 2 };
+
+/* What an access does to global memory. An atomic add whose result nobody reads only accumulates, and that
+ * is one effect for each dtype. */
+typedef enum {
+    EFFECT_LOAD,
+    EFFECT_STORE,
+    EFFECT_ACCUMULATE,
+    EFFECT_COUNT = EFFECT_ACCUMULATE + DTYPE_COUNT,
+} Effect;
 
 typedef struct {
-    uint64_t loaded, stored, accumulated; /* A bit for each argument. Atomics that nobody reads commute. */
-    uint8_t *shared;                      /* By allocation index. */
+    uint64_t arguments[EFFECT_COUNT];
     const Value *only_through[ARGUMENT_BITS]; /* For an argument: the private pointers of all its accesses. */
+    uint8_t *shared;                          /* By allocation index. */
 } Touched;
 
 static Touched copy_touched(const Kernel *kernel, const Touched *touched) {
     Touched copy = *touched;
-    copy.shared = memcpy(NEW_ARRAY(kernel->compiler, uint8_t, kernel->allocations.count), touched->shared,
-                         (size_t)kernel->allocations.count);
+    copy.shared = NEW_ARRAY(kernel->compiler, uint8_t, kernel->allocations.count);
+    memcpy(copy.shared, touched->shared, (size_t)kernel->allocations.count);
     return copy;
 }
 
 static uint64_t touched_arguments(const Touched *touched) {
-    return touched->loaded | touched->stored | touched->accumulated;
+    uint64_t arguments = 0;
+    for (Effect effect = 0; effect < EFFECT_COUNT; effect++)
+        arguments |= touched->arguments[effect];
+    return arguments;
 }
 
-/* Returns whether an argument ceased to be private. */
+/* Comes before the access is added to `arguments`. Returns whether the argument ceased to be private. */
 static bool note_pointers(Touched *touched, int argument, const Value *pointers) {
-    const Value **only = &touched->only_through[argument], *before = *only;
-    *only = !(touched_arguments(touched) >> argument & 1) || before == pointers ? pointers : NULL;
-    return before && !*only;
+    const Value **only = &touched->only_through[argument];
+    if (!(touched_arguments(touched) & argument_bit(argument))) {
+        *only = pointers;
+        return false;
+    }
+    if (!*only || *only == pointers)
+        return false;
+    *only = NULL;
+    return true;
 }
 
 /* Returns whether `into` grew. */
 static bool merge(const Kernel *kernel, Touched *into, const Touched *from) {
-    bool grew = from->loaded & ~into->loaded || from->stored & ~into->stored ||
-                from->accumulated & ~into->accumulated;
-    for (int i = 0; i < ARGUMENT_BITS; i++)
-        grew |= touched_arguments(from) >> i & 1 && note_pointers(into, i, from->only_through[i]);
-    into->loaded |= from->loaded, into->stored |= from->stored, into->accumulated |= from->accumulated;
+    bool grew = false;
+    FOR_EACH_ARGUMENT (argument, touched_arguments(from))
+        grew |= note_pointers(into, argument, from->only_through[argument]);
+    for (Effect effect = 0; effect < EFFECT_COUNT; effect++) {
+        grew |= (from->arguments[effect] & ~into->arguments[effect]) != 0;
+        into->arguments[effect] |= from->arguments[effect];
+    }
     for (int i = 0; i < kernel->allocations.count; i++) {
         grew |= (from->shared[i] & ~into->shared[i]) != 0;
         into->shared[i] |= from->shared[i];
@@ -49,7 +70,8 @@ static bool merge(const Kernel *kernel, Touched *into, const Touched *from) {
 }
 
 static void clear(const Kernel *kernel, Touched *touched) {
-    *touched = (Touched){.shared = memset(touched->shared, 0, (size_t)kernel->allocations.count)};
+    memset(touched->shared, 0, (size_t)kernel->allocations.count);
+    *touched = (Touched){.shared = touched->shared};
 }
 
 static void add_barrier(Kernel *kernel, Touched *touched, Inst *before) {
@@ -58,12 +80,28 @@ static void add_barrier(Kernel *kernel, Touched *touched, Inst *before) {
     clear(kernel, touched);
 }
 
+/* Shared memory. */
+
 /* A ring's own slots are kept apart by its awaits. */
 static void prepare_write(Kernel *kernel, Touched *touched, Inst *inst, const Allocation *target) {
     for (int i = 0; i < kernel->allocations.count; i++) {
         const Allocation *other = kernel->allocations.items[i];
-        if (touched->shared[i] && overlaps(other, target) && (other != target || !is_copy(inst)))
+        bool is_own_ring = other == target && is_copy(inst);
+        if (touched->shared[i] && overlaps(other, target) && !is_own_ring)
             add_barrier(kernel, touched, inst);
+    }
+}
+
+static void read_shared_operands(Kernel *kernel, Touched *touched, Inst *inst) {
+    for (int i = 0; i < inst->operands.count; i++) {
+        const Placement *source = placement_of(kernel, operand(inst, i));
+        if (source->is_shared && touched->shared[source->allocation->index] & WRITTEN)
+            add_barrier(kernel, touched, inst);
+    }
+    for (int i = 0; i < inst->operands.count; i++) {
+        const Placement *source = placement_of(kernel, operand(inst, i));
+        if (source->is_shared)
+            touched->shared[source->allocation->index] |= READ;
     }
 }
 
@@ -75,112 +113,166 @@ static void touch_shared(Kernel *kernel, Touched *touched, Inst *inst) {
         return;
     }
     const Placement *made = inst->results.count ? placement_of(kernel, result(inst)) : NULL;
-    if (made && made->is_shared && inst->op != OP_SHARE)
+    bool only_names_memory = made && made->is_shared && inst->op != OP_SHARE;
+    if (only_names_memory)
         return;
-    for (int i = 0; i < inst->operands.count; i++) {
-        const Placement *source = placement_of(kernel, operand(inst, i));
-        if (source->is_shared && touched->shared[source->allocation->index] & WRITTEN)
-            add_barrier(kernel, touched, inst);
-    }
-    for (int i = 0; i < inst->operands.count; i++)
-        if (placement_of(kernel, operand(inst, i))->is_shared)
-            touched->shared[placement_of(kernel, operand(inst, i))->allocation->index] |= READ;
+    read_shared_operands(kernel, touched, inst);
     if (!made || !made->allocation)
         return;
+
     prepare_write(kernel, touched, inst, made->allocation);
-    /* Scratch is written, then read after a barrier of the instruction's own. */
-    if (!made->is_shared)
-        clear(kernel, touched);
-    touched->shared[made->allocation->index] |= made->is_shared ? WRITTEN : READ;
-}
-
-/* The pointers of a load or store, if no address is used by two threads. A thread needs no barrier to follow
- * itself, so a tile can be updated in place without one. Of the threads that hold an element, one stores it.
- */
-static const Value *private_pointers(Kernel *kernel, const Inst *inst) {
-    const Value *pointers = pointers_of(inst);
-    bool is_private =
-        (inst->op == OP_LOAD || inst->op == OP_STORE) && pointers->type.rank &&
-        (inst->op == OP_STORE ||
-         count_bits(threads_holding(layout_of(kernel, pointers), UINT32_MAX)) == kernel->thread_bits) &&
-        reach_if_apart(&kernel->facts[pointers->id], pointers->type);
-    return is_private ? pointers : NULL;
-}
-
-static void touch_global(Kernel *kernel, Touched *touched, Inst *inst) {
-    uint64_t arguments = kernel->facts[pointers_of(inst)->id].arguments;
-    const Value *pointers = private_pointers(kernel, inst);
-    bool loads = inst->op == OP_LOAD || is_copy(inst), is_atomic = inst->op == OP_ATOMIC;
-    bool accumulates = is_atomic && inst->attributes.mode == ATOMIC_ADD && !kernel->uses[result(inst)->id];
-    uint64_t in_the_way =
-        touched->stored | (loads ? 0 : touched->loaded) | (accumulates ? 0 : touched->accumulated);
-    for (int i = 0; pointers && i < ARGUMENT_BITS; i++)
-        in_the_way &= ~((uint64_t)(touched->only_through[i] == pointers) << i);
-    /* A scalar atomic that releases speaks for all that the program did before it. */
-    bool releases = is_atomic && !result(inst)->type.rank && inst->attributes.immediate & ORDER_RELEASE;
-    if (releases ? touched_arguments(touched) : in_the_way & arguments)
-        add_barrier(kernel, touched, inst);
-    touch_shared(kernel, touched, inst);
-    /* A result that one thread hands to the others has passed a barrier by then. */
-    if (inst->results.count && placement_of(kernel, result(inst))->allocation)
+    if (made->is_shared) {
+        touched->shared[made->allocation->index] |= WRITTEN;
         return;
-    for (int i = 0; i < ARGUMENT_BITS; i++)
-        if (arguments >> i & 1)
-            note_pointers(touched, i, pointers);
-    *(loads ? &touched->loaded : accumulates ? &touched->accumulated : &touched->stored) |= arguments;
+    }
+    /* Scratch is written, then read after a barrier of the instruction's own. */
+    clear(kernel, touched);
+    touched->shared[made->allocation->index] |= READ;
 }
 
-/* Whether each iteration's pointers lie wholly beyond those of the one before. */
-static bool moves_clear(const Kernel *kernel, const Value *pointers, const Inst *loop) {
-    int64_t advance;
-    return loop && loop->op == OP_FOR && find_advance(pointers, loop, &advance) &&
-           (uint64_t)llabs(advance) >= reach_if_apart(&kernel->facts[pointers->id], pointers->type);
+/* Global memory. */
+
+static Effect effect_of(const Kernel *kernel, const Inst *access) {
+    if (access->op == OP_LOAD || is_copy(access))
+        return EFFECT_LOAD;
+    if (access->op == OP_ATOMIC && access->attributes.mode == ATOMIC_ADD && is_unused(kernel, access))
+        return (Effect)(EFFECT_ACCUMULATE + (int)result(access)->type.dtype);
+    return EFFECT_STORE;
 }
+
+/* Loads commute with loads, and accumulations with those of their dtype. Nothing else does. */
+static bool commute(Effect a, Effect b) {
+    return a == b && a != EFFECT_STORE;
+}
+
+static bool is_scalar_release(const Inst *access) {
+    return access->op == OP_ATOMIC && !result(access)->type.rank &&
+           access->attributes.immediate & ORDER_RELEASE;
+}
+
+/* The pointers of a load or store, if no address is used by two threads; else NULL. Of the threads that hold
+ * an element all load it, but only one stores it. */
+static const Value *private_pointers(Kernel *kernel, const Inst *access) {
+    const Value *pointers = pointers_of(access);
+    if ((access->op != OP_LOAD && access->op != OP_STORE) || !pointers->type.rank)
+        return NULL;
+    if (access->op == OP_LOAD && is_replicated(kernel, pointers))
+        return NULL;
+    return reach_if_apart(&kernel->facts[pointers->id], pointers->type) ? pointers : NULL;
+}
+
+/* The arguments with an earlier access that this one must not overtake, were they to meet. A thread needs no
+ * barrier to follow itself, so a tile can be updated in place without one. */
+static uint64_t find_conflicts(const Touched *touched, Effect effect, const Value *pointers) {
+    uint64_t conflicts = 0;
+    for (Effect earlier = 0; earlier < EFFECT_COUNT; earlier++)
+        if (!commute(earlier, effect))
+            conflicts |= touched->arguments[earlier];
+    FOR_EACH_ARGUMENT (argument, conflicts)
+        if (pointers && touched->only_through[argument] == pointers)
+            conflicts &= ~argument_bit(argument);
+    return conflicts;
+}
+
+/* An element-wise kernel may be given one tensor as input and output: each thread still follows itself. */
+static void assume_no_conflict(Kernel *kernel, const Touched *touched, const Inst *access,
+                               uint64_t conflicts) {
+    const Value *pointers = private_pointers(kernel, access);
+    uint64_t alike = 0;
+    FOR_EACH_ARGUMENT (argument, conflicts) {
+        const Value *earlier = touched->only_through[argument];
+        if (pointers && earlier && differ_only_in_argument(kernel, earlier, pointers))
+            alike |= argument_bit(argument);
+    }
+    assume_apart_or_equal(kernel, arguments_of(kernel, access), alike);
+    assume_apart(kernel, arguments_of(kernel, access), conflicts & ~alike);
+}
+
+static void touch_global(Kernel *kernel, Touched *touched, Inst *access) {
+    uint64_t arguments = arguments_of(kernel, access);
+    Effect effect = effect_of(kernel, access);
+    const Value *pointers = private_pointers(kernel, access);
+    uint64_t conflicts = find_conflicts(touched, effect, pointers);
+    /* A scalar atomic that releases speaks for all that the program did before it. */
+    bool publishes = is_scalar_release(access) && touched_arguments(touched);
+    if (publishes || conflicts & with_aliases(kernel, arguments))
+        add_barrier(kernel, touched, access);
+    else
+        assume_no_conflict(kernel, touched, access, conflicts);
+
+    touch_shared(kernel, touched, access);
+    /* A result that one thread hands to the others has passed a barrier by then. */
+    if (access->results.count && placement_of(kernel, result(access))->allocation)
+        return;
+    FOR_EACH_ARGUMENT (argument, arguments)
+        note_pointers(touched, argument, pointers);
+    touched->arguments[effect] |= arguments;
+}
+
+/* Control flow. */
 
 static void walk_block(Kernel *kernel, Touched *touched, Block *block);
 
 /* What is written before a loop needs one barrier, not one in each iteration. */
 static void enter_loop(Kernel *kernel, Touched *touched, Inst *loop) {
-    bool is_written = touched->stored && contains_flag(loop, READS_MEMORY);
+    FOR_EACH_INST (inst, loop->blocks[0])
+        if (inst->op == OP_AWAIT)
+            return;
+    bool is_written = touched->arguments[EFFECT_STORE] && contains_flag(loop, READS_MEMORY);
     for (int i = 0; i < kernel->allocations.count; i++)
         is_written |= touched->shared[i] & WRITTEN;
-    FOR_EACH_INST (inst, loop->blocks[0])
-        is_written &= inst->op != OP_AWAIT;
     if (is_written)
         add_barrier(kernel, touched, loop);
 }
 
-static void walk_control_flow(Kernel *kernel, Touched *touched, Inst *inst) {
-    if (inst->op != OP_IF)
-        enter_loop(kernel, touched, inst);
-    for (bool again = true; again;) {
-        Touched other = copy_touched(kernel, touched);
-        walk_block(kernel, &other, inst->blocks[0]);
-        again = false;
-        if (inst->op == OP_IF) {
-            walk_block(kernel, touched, inst->blocks[1]);
-        } else if (inst->op == OP_WHILE) {
-            again = merge(kernel, touched, &other);
-            walk_block(kernel, &other, inst->blocks[1]);
+/* Goes round until an iteration leaves nothing new for the next to meet. A `while` is left after its test. */
+static void walk_loop(Kernel *kernel, Touched *touched, Inst *loop) {
+    enter_loop(kernel, touched, loop);
+    for (bool grew = true; grew;) {
+        Touched inside = copy_touched(kernel, touched);
+        grew = false;
+        for (int i = 0; i < loop->block_count; i++) {
+            walk_block(kernel, &inside, loop->blocks[i]);
+            grew |= merge(kernel, touched, &inside);
         }
-        again |= merge(kernel, touched, &other) && inst->op != OP_IF;
     }
+}
+
+static void walk_branch(Kernel *kernel, Touched *touched, Inst *branch) {
+    Touched taken = copy_touched(kernel, touched);
+    walk_block(kernel, &taken, branch->blocks[0]);
+    walk_block(kernel, touched, branch->blocks[1]);
+    merge(kernel, touched, &taken);
+}
+
+static void walk_control_flow(Kernel *kernel, Touched *touched, Inst *inst) {
+    if (inst->op == OP_IF)
+        walk_branch(kernel, touched, inst);
+    else
+        walk_loop(kernel, touched, inst);
     for (int i = 0; i < ARGUMENT_BITS; i++)
         if (touched->only_through[i] && is_defined_inside(touched->only_through[i], inst))
             touched->only_through[i] = NULL;
 }
 
+/* Whether each iteration's pointers lie wholly beyond those of the one before. */
+static bool moves_clear(const Kernel *kernel, const Value *pointers, const Inst *loop) {
+    int64_t advance;
+    if (!loop || loop->op != OP_FOR || !find_advance(pointers, loop, &advance))
+        return false;
+    return (uint64_t)llabs(advance) >= reach_if_apart(&kernel->facts[pointers->id], pointers->type);
+}
+
 static void walk_block(Kernel *kernel, Touched *touched, Block *block) {
     FOR_EACH_INST (inst, block) {
-        if (is_control_flow(inst)) {
+        if (is_control_flow(inst))
             walk_control_flow(kernel, touched, inst);
-        } else if (inst->op == OP_BARRIER || inst->op == OP_AWAIT) {
+        else if (inst->op == OP_BARRIER || inst->op == OP_AWAIT)
             clear(kernel, touched);
-        } else if (has_flag(inst, READS_MEMORY) || inst->op == OP_STORE) {
+        else if (has_flag(inst, READS_MEMORY) || inst->op == OP_STORE)
             touch_global(kernel, touched, inst);
-        } else {
+        else
             touch_shared(kernel, touched, inst);
-        }
     }
     /* The next iteration's pointers go by the same names. */
     for (int i = 0; i < ARGUMENT_BITS; i++) {

@@ -88,7 +88,7 @@ GpuProgram compile_for_gpu(const Function *function, const GpuOptions *options) 
                           copy_function(function),
                           &options->target,
                           choose_thread_bits(function, options),
-                          .may_alias = options->may_alias,
+                          .separate = options->separate,
                           .thrift = thrift};
         kernel.may_use_tensor_maps =
             options->takes_tensor_maps && has_feature(&options->target, FEATURE_BULK_COPY);
@@ -105,6 +105,6 @@ GpuProgram compile_for_gpu(const Function *function, const GpuOptions *options) 
                         entry,
                         1 << kernel.thread_bits,
                         kernel.shared_bytes,
-                        kernel.reordering,
+                        kernel.separation,
                         kernel.tensor_maps};
 }

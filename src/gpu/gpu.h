@@ -2,26 +2,49 @@
 #ifndef EFT_GPU_GPU_H
 #define EFT_GPU_GPU_H
 
+#include "base/bits.h"
 #include "gpu/target.h"
 #include "ir/ir.h"
+
+/* A set of arguments is a mask. Parameters that share a bit count as one, so they are never taken to be
+ * apart. */
+enum { ARGUMENT_BITS = 64 };
+
+static inline uint64_t argument_bit(int parameter) {
+    return (uint64_t)1 << parameter % ARGUMENT_BITS;
+}
+
+/* The first in the set from `start` on, or ARGUMENT_BITS. */
+static inline int next_argument(uint64_t set, int start) {
+    return trailing_zeros(set & ~low_bits(start));
+}
+
+/* The number of each bit in the set, which is evaluated each time round. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument names a new variable. */
+#define FOR_EACH_ARGUMENT(argument, set)                                   \
+    for (int argument = next_argument(set, 0); (argument) < ARGUMENT_BITS; \
+         (argument) = next_argument(set, (argument) + 1))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 typedef struct {
     Target target;
     int num_warps;          /* A power of two up to 32. */
     int num_stages;         /* How deep loops are pipelined; fewer if shared memory runs out. */
     int max_registers;      /* Of a thread; 0 leaves it to the assembler. */
-    bool may_alias;         /* Whether different arguments may point into the same memory. */
+    uint64_t separate;      /* The arguments that may be taken to overlap no other; see Separation. */
     bool takes_tensor_maps; /* Whether the caller can encode them. */
     /* Is shown the IR after each stage; may be NULL. A stage that is run again is shown again. */
     void (*observe)(const char *stage, const char *text, void *context);
     void *context;
 } GpuOptions;
 
-/* Loads that were moved ahead of stores through other arguments. Each mask has bit i % 64 for parameter i. If
- * a launch's tensors of one kind overlap those of the other, it needs a compile with `may_alias`. */
+/* The pairs of arguments that the code relies on not to share memory. A launch for which one pair does needs
+ * a compile in which the two are not `separate`. Only one of the two lists the other. */
 typedef struct {
-    uint64_t loaded, stored;
-} Reordering;
+    uint64_t parameters; /* Those that list any. */
+    uint64_t apart[ARGUMENT_BITS];
+    uint64_t apart_or_equal[ARGUMENT_BITS]; /* These may also be the very same address. */
+} Separation;
 
 enum { MAX_MAP_RANK = 5, MAX_TENSOR_MAPS = 8 };
 
@@ -49,7 +72,7 @@ typedef struct {
     const char *entry; /* The function's name, made fit for PTX. */
     int threads;       /* Along x. */
     int shared_bytes;  /* Dynamic. */
-    Reordering reordering;
+    Separation separation;
     TensorMaps tensor_maps;
 } GpuProgram;
 

@@ -44,11 +44,11 @@ typedef struct {
     Function *function;
     const Target *target;
     int thread_bits;
-    bool may_alias, may_use_tensor_maps;
+    uint64_t separate; /* As in GpuOptions. */
+    bool may_use_tensor_maps;
     int thrift; /* How hard to save shared memory: 1 shares operands where they are used, and more halves
                    dots. */
-    uint64_t changing; /* The arguments whose memory may be written, and seen to be, while it runs. */
-    Reordering reordering;
+    Separation separation;
     TensorMaps tensor_maps;
     const Facts *facts;
     const int *uses;
@@ -65,6 +65,11 @@ static inline const Layout *layout_of(Kernel *kernel, const Value *value) {
 /* Of a load, store, atomic or copy. */
 Value *pointers_of(const Inst *inst);
 Access access_of(const Kernel *kernel, const Inst *inst);
+static inline bool is_unused(const Kernel *kernel, const Inst *inst) {
+    return !kernel->uses[result(inst)->id];
+}
+/* Whether several threads hold each element. */
+bool is_replicated(Kernel *kernel, const Value *value);
 /* Whether threads that hold copies could see different values, so that one must act for all. */
 bool is_done_once(Kernel *kernel, const Inst *inst);
 bool overlaps(const Allocation *a, const Allocation *b);
@@ -90,6 +95,18 @@ const char *emit_ptx(Kernel *kernel, const char *entry, int max_registers);
 
 /* The IR with each tile's placement (report.c). */
 const char *print_schedule(Kernel *kernel);
+
+/* Which accesses may meet (aliasing.c). */
+
+/* Those that a load, store, atomic or copy may go through. */
+uint64_t arguments_of(const Kernel *kernel, const Inst *access);
+/* Adds the arguments that may overlap these. */
+uint64_t with_aliases(const Kernel *kernel, uint64_t arguments);
+/* Both record what the code relies on, of each of `these` and each of `those`. */
+void assume_apart(Kernel *kernel, uint64_t these, uint64_t those);
+void assume_apart_or_equal(Kernel *kernel, uint64_t these, uint64_t those);
+/* Whether each thread would hold the same pointers in both, were the arguments that they come from equal. */
+bool differ_only_in_argument(Kernel *kernel, const Value *a, const Value *b);
 
 /* What choose_layouts and materialize agree on (demand.c). */
 

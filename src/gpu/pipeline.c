@@ -27,6 +27,7 @@ typedef enum { BY_COPY_ENGINE, BY_ASYNC_COPY, BY_REGISTERS } Route;
 typedef struct {
     Kernel *kernel;
     int default_stages, limit, deepest;
+    uint64_t changed; /* The arguments that may have been written by the time that a loop starts. */
 } Pass;
 
 typedef struct {
@@ -35,7 +36,9 @@ typedef struct {
     Inst *loop;
     int stages; /* 0 if the loop wants no ring. */
     Route route;
-    Value *full, *left;   /* The signals. */
+    uint64_t written;     /* The arguments that the loop stores through... */
+    uint64_t changed;     /* ...and as in Pass. */
+    Value *full, *empty;  /* The signals. */
     bool *runs_ahead;     /* By value id, for values made in the loop. */
     VECTOR(Inst *) early; /* The instructions that run ahead, in order. */
     VECTOR(Inst *) loads;
@@ -48,11 +51,17 @@ static bool is_early(const Pipeline *pipeline, const Value *value) {
     return !is_defined_inside(value, pipeline->loop) || pipeline->runs_ahead[value->id];
 }
 
+static bool has_early_operands(const Pipeline *pipeline, const Inst *inst) {
+    for (int i = 0; i < inst->operands.count; i++)
+        if (!is_early(pipeline, operand(inst, i)))
+            return false;
+    return true;
+}
+
 static bool can_run_ahead(const Pipeline *pipeline, const Inst *inst) {
-    bool can = has_flag(inst, PURE) && !inst->block_count && inst->op != OP_DOT && inst->op != OP_FETCH;
-    for (int i = 0; can && i < inst->operands.count; i++)
-        can = is_early(pipeline, operand(inst, i));
-    return can;
+    if (!has_flag(inst, PURE) || inst->block_count || inst->op == OP_DOT || inst->op == OP_FETCH)
+        return false;
+    return has_early_operands(pipeline, inst);
 }
 
 /* Hopes that every carried value can run ahead, and gives up those that turn out to depend on memory. */
@@ -79,19 +88,18 @@ static void find_early(Pipeline *pipeline) {
     }
 }
 
-static uint64_t arguments_of(const Kernel *kernel, const Inst *access) {
-    return kernel->facts[pointers_of(access)->id].arguments;
-}
+static bool can_load_early(const Pipeline *pipeline, const Inst *inst) {
+    const Kernel *kernel = pipeline->kernel;
+    if (inst->op != OP_LOAD && inst->op != OP_LOAD_WINDOW)
+        return false;
+    if (is_unused(kernel, inst) || with_aliases(kernel, arguments_of(kernel, inst)) & pipeline->written)
+        return false;
 
-static bool can_load_early(const Pipeline *pipeline, const Inst *inst, uint64_t written) {
-    bool can = (inst->op == OP_LOAD || inst->op == OP_LOAD_WINDOW) &&
-               !(inst->attributes.flags & FLAG_VOLATILE) &&
-               !(arguments_of(pipeline->kernel, inst) & written) && pipeline->kernel->uses[result(inst)->id];
-    /* What a ring's masked elements should be can be chosen late. */
-    for (int i = 0;
-         can && i < (inst->op == OP_LOAD && pipeline->route != BY_REGISTERS ? 2 : inst->operands.count); i++)
-        can = is_early(pipeline, operand(inst, i));
-    return can;
+    /* A copy fills masked elements with zeros, and `other` is selected when the slot is read. */
+    if (inst->op == OP_LOAD && pipeline->route != BY_REGISTERS)
+        return is_early(pipeline, operand(inst, LOAD_POINTERS)) &&
+               is_early(pipeline, operand(inst, LOAD_MASK));
+    return has_early_operands(pipeline, inst);
 }
 
 static bool can_copy(const Kernel *kernel, const Inst *load) {
@@ -297,20 +305,51 @@ static Value *build_buffer(Builder *builder, Type type, int slots) {
     return buffer;
 }
 
-static Value *build_signals(Builder *builder, int slots, int arrivals) {
-    Value *signals = build_buffer(builder, with_axis(scalar_type(U64), 0, 1), slots);
-    build_inst(builder, OP_ARM, OPERANDS(signals))->attributes.immediate = (uint64_t)arrivals;
-    return signals;
+typedef struct {
+    int arrivals; /* In each phase. */
+    bool fences_global;
+} MbarrierInit;
+
+static Value *build_mbarriers(Builder *builder, int slots, MbarrierInit init) {
+    Value *mbarriers = build_buffer(builder, with_axis(scalar_type(U64), 0, 1), slots);
+    Inst *arm = build_inst(builder, OP_ARM, OPERANDS(mbarriers));
+    arm->attributes.immediate = (uint64_t)init.arrivals;
+    arm->attributes.mode = init.fences_global;
+    return mbarriers;
+}
+
+static uint64_t loaded_arguments(const Pipeline *pipeline) {
+    uint64_t loaded = 0;
+    for (int i = 0; i < pipeline->loads.count; i++)
+        loaded |= arguments_of(pipeline->kernel, pipeline->loads.items[i]);
+    return loaded;
+}
+
+/* A slot is full once every copy into it has landed, and empty once every warp has read it. TMA reads
+ * through the async proxy, so it sees this kernel's own stores only after a fence. */
+static void open_mbarriers(Pipeline *pipeline, Builder *builder) {
+    Kernel *kernel = pipeline->kernel;
+    uint64_t loaded = loaded_arguments(pipeline);
+    bool may_load_own_stores = (with_aliases(kernel, loaded) & pipeline->changed) != 0;
+    if (!may_load_own_stores)
+        assume_apart(kernel, loaded, pipeline->changed);
+
+    MbarrierInit full = {.arrivals = pipeline->loads.count};
+    MbarrierInit empty = {.arrivals = 1 << (kernel->thread_bits - LANE_BITS),
+                          .fences_global = may_load_own_stores};
+    pipeline->full = build_mbarriers(builder, pipeline->stages, full);
+    pipeline->empty = build_mbarriers(builder, pipeline->stages, empty);
+    build_inst(builder, OP_BARRIER, 0, NULL);
 }
 
 /* Returns the phase, which the caller flips each time round the ring. */
 static Value *exchange_signals(Pipeline *pipeline, Builder *top, Builder *issuing, Value *slot) {
     Builder before = builder_before(pipeline->function, pipeline->loop);
     Value *phase = add_carried(pipeline->function, pipeline->loop, build_number(&before, 0));
-    Value *left = signal_at(top, pipeline->left, slot);
-    build_inst(top, OP_ARRIVE, OPERANDS(left));
+    Value *empty = signal_at(top, pipeline->empty, slot);
+    build_inst(top, OP_ARRIVE, OPERANDS(empty));
     build_inst(top, OP_RECEIVE, OPERANDS(signal_at(top, pipeline->full, slot), phase));
-    build_inst(issuing, OP_RECEIVE, OPERANDS(left, phase))->attributes.immediate = true;
+    build_inst(issuing, OP_RECEIVE, OPERANDS(empty, phase))->attributes.immediate = true;
     return phase;
 }
 
@@ -324,15 +363,8 @@ static void rewrite_with_rings(Pipeline *pipeline) {
     for (int i = 0; i < pipeline->loads.count; i++)
         PUSH(function->compiler, pipeline->rings,
              build_buffer(&before, result(pipeline->loads.items[i])->type, pipeline->stages));
-    if (pipeline->route == BY_COPY_ENGINE) {
-        pipeline->full = build_signals(&before, pipeline->stages, pipeline->loads.count);
-        pipeline->left =
-            build_signals(&before, pipeline->stages, 1 << (pipeline->kernel->thread_bits - LANE_BITS));
-        for (int i = 0; i < pipeline->loads.count; i++)
-            loop->previous->attributes.mode |=
-                (arguments_of(pipeline->kernel, pipeline->loads.items[i]) & pipeline->kernel->changing) != 0;
-        build_inst(&before, OP_BARRIER, 0, NULL);
-    }
+    if (pipeline->route == BY_COPY_ENGINE)
+        open_mbarriers(pipeline, &before);
     for (int stage = 0; stage < ahead; stage++)
         issue(pipeline, &before, operand(loop, 0), stage, build_number(&before, stage), carried);
 
@@ -361,7 +393,7 @@ static void rewrite_with_rings(Pipeline *pipeline) {
         return;
     add_operand(function, body->last, build_binary(&bottom, OP_XOR, phase, build_cast(&bottom, wraps, I32)));
     build_inst(&after, OP_DISARM, OPERANDS(pipeline->full));
-    build_inst(&after, OP_DISARM, OPERANDS(pipeline->left));
+    build_inst(&after, OP_DISARM, OPERANDS(pipeline->empty));
 }
 
 typedef struct {
@@ -370,34 +402,55 @@ typedef struct {
     uint64_t written; /* Arguments. */
 } Survey;
 
-/* No load may pass a barrier, or an atomic that could acquire. An inner pipeline would upset the count of
- * groups. */
+static bool only_writes(const Kernel *kernel, const Inst *inst) {
+    return inst->op == OP_STORE || inst->op == OP_STORE_WINDOW ||
+           (inst->op == OP_ATOMIC && is_unused(kernel, inst));
+}
+
+/* No load may pass a barrier, nor an atomic or volatile load that could wait for another program. An inner
+ * pipeline would upset the count of groups. */
+static bool is_obstacle(const Inst *inst) {
+    if (inst->op == OP_YIELD || inst->op == OP_ASSUME)
+        return false;
+    return has_flag(inst, WRITES_MEMORY) || is_volatile(inst);
+}
+
 static void survey(Inst *inst, void *context) {
     Survey *found = context;
     found->has_dot |= inst->op == OP_DOT;
-    if (inst->op == OP_STORE || inst->op == OP_STORE_WINDOW ||
-        (inst->op == OP_ATOMIC && !found->kernel->uses[result(inst)->id]))
-        found->written |= found->kernel->may_alias ? UINT64_MAX : arguments_of(found->kernel, inst);
+    if (only_writes(found->kernel, inst))
+        found->written |= arguments_of(found->kernel, inst);
     else
-        found->has_obstacle |= has_flag(inst, WRITES_MEMORY) && inst->op != OP_YIELD && inst->op != OP_ASSUME;
+        found->has_obstacle |= is_obstacle(inst);
 }
 
-/* Returns whether it found any loads to move. */
-static bool move_loads(Kernel *kernel, Inst *loop, int stages, uint64_t written, Route route) {
-    Pipeline pipeline = {kernel, kernel->function, loop, stages, route};
-    find_early(&pipeline);
-    int registers = stages ? PREFETCH_REGISTERS : UNASKED_REGISTERS;
-    FOR_EACH_INST (inst, loop->blocks[0]) {
-        if (!can_load_early(&pipeline, inst, written) || !can_take(&pipeline, inst) ||
-            (route == BY_REGISTERS && (registers -= registers_to_load(kernel, inst)) < 0))
+static void choose_loads(Pipeline *pipeline) {
+    int registers = pipeline->stages ? PREFETCH_REGISTERS : UNASKED_REGISTERS;
+    FOR_EACH_INST (inst, pipeline->loop->blocks[0]) {
+        if (!can_load_early(pipeline, inst) || !can_take(pipeline, inst))
             continue;
-        PUSH(kernel->compiler, pipeline.loads, inst);
-        kernel->reordering.loaded |= written ? arguments_of(kernel, inst) : 0;
-        kernel->reordering.stored |= written;
+        if (pipeline->route == BY_REGISTERS)
+            registers -= registers_to_load(pipeline->kernel, inst);
+        if (registers >= 0)
+            PUSH(pipeline->kernel->compiler, pipeline->loads, inst);
     }
+}
+
+/* Returns whether it found any loads that can take this route. */
+static bool move_loads(Pipeline pipeline, Route route) {
+    Kernel *kernel = pipeline.kernel;
+    Inst *loop = pipeline.loop;
+    pipeline.route = route;
+    find_early(&pipeline);
+    choose_loads(&pipeline);
     if (!pipeline.loads.count)
         return false;
-    (route == BY_REGISTERS ? rewrite_with_registers : rewrite_with_rings)(&pipeline);
+
+    assume_apart(kernel, loaded_arguments(&pipeline), pipeline.written);
+    if (route == BY_REGISTERS)
+        rewrite_with_registers(&pipeline);
+    else
+        rewrite_with_rings(&pipeline);
     refresh_block(loop->blocks[0]);
     for (int i = 0; i < pipeline.loads.count; i++)
         erase_inst(pipeline.loads.items[i]);
@@ -411,28 +464,47 @@ static bool move_loads(Kernel *kernel, Inst *loop, int stages, uint64_t written,
 
 static void pipeline_loop(Inst *loop, void *context) {
     Pass *pass = context;
-    Survey found = {pass->kernel};
     if (loop->op != OP_FOR)
         return;
+    Survey found = {.kernel = pass->kernel};
     visit_insts(loop->blocks[0], survey, &found);
     int asked = loop->attributes.immediate ? (int)loop->attributes.immediate : pass->default_stages;
     if (asked < 2 || found.has_obstacle)
         return;
+
     /* Unasked, only dots are worth the shared memory and the barriers of a ring. */
     bool wants_ring = loop->attributes.immediate || found.has_dot;
-    int stages = wants_ring ? smaller(smaller(asked, pass->limit), count_trips(loop)) : 0;
-    for (Route route = BY_COPY_ENGINE; route < BY_REGISTERS && stages > 1; route++)
-        if (move_loads(pass->kernel, loop, stages, found.written, route))
-            pass->deepest = larger(pass->deepest, stages);
-    move_loads(pass->kernel, loop, stages, found.written, BY_REGISTERS);
+    Pipeline pipeline = {
+        .kernel = pass->kernel,
+        .function = pass->kernel->function,
+        .loop = loop,
+        .stages = wants_ring ? smaller(smaller(asked, pass->limit), count_trips(loop)) : 0,
+        .written = found.written,
+        .changed = pass->changed,
+    };
+    for (Route route = BY_COPY_ENGINE; route < BY_REGISTERS && pipeline.stages > 1; route++)
+        if (move_loads(pipeline, route))
+            pass->deepest = larger(pass->deepest, pipeline.stages);
+    move_loads(pipeline, BY_REGISTERS);
 }
 
+static void visit_within(Inst *inst, void (*visit)(Inst *, void *), void *context) {
+    refresh_operands(inst);
+    for (int i = 0; i < inst->block_count; i++)
+        visit_insts(inst->blocks[i], visit, context);
+    visit(inst, context);
+}
+
+/* A loop may follow whatever comes before it or shares an outer loop with it. Past an obstacle, it may also
+ * follow the stores of other programs. */
 int pipeline_loops(Kernel *kernel, int stages, int limit) {
-    Pass pass = {kernel, stages, limit, 1};
+    Pass pass = {.kernel = kernel, .default_stages = stages, .limit = limit, .deepest = 1};
+    Survey so_far = {.kernel = kernel};
     kernel->uses = count_uses(kernel->function);
-    Survey whole = {kernel};
-    visit_insts(kernel->function->body, survey, &whole);
-    kernel->changing = whole.has_obstacle ? UINT64_MAX : whole.written;
-    visit_insts(kernel->function->body, pipeline_loop, &pass);
+    FOR_EACH_INST (inst, kernel->function->body) {
+        visit_within(inst, survey, &so_far);
+        pass.changed = so_far.has_obstacle ? UINT64_MAX : so_far.written;
+        visit_within(inst, pipeline_loop, &pass);
+    }
     return pass.deepest;
 }

@@ -36,11 +36,14 @@ static int combiner_bytes(Kernel *kernel, const Inst *inst) {
     return bytes;
 }
 
+bool is_replicated(Kernel *kernel, const Value *value) {
+    return count_bits(threads_holding(layout_of(kernel, value), UINT32_MAX)) < kernel->thread_bits;
+}
+
 bool is_done_once(Kernel *kernel, const Inst *inst) {
     bool may_differ =
         inst->op == OP_ATOMIC || (inst->op == OP_LOAD && inst->attributes.flags & FLAG_VOLATILE);
-    return may_differ &&
-           count_bits(threads_holding(layout_of(kernel, result(inst)), UINT32_MAX)) < kernel->thread_bits;
+    return may_differ && is_replicated(kernel, result(inst));
 }
 
 static int bytes_needed(Kernel *kernel, const Inst *inst) {

@@ -87,6 +87,9 @@ static inline Value *result(const Inst *inst) {
 static inline Value **mask_of(const Inst *access) {
     return &access->operands.items[access->op == OP_LOAD ? 1 : 2];
 }
+static inline bool is_volatile(const Inst *inst) {
+    return (inst->attributes.flags & FLAG_VOLATILE) != 0;
+}
 static inline Block *defining_block(const Value *value) {
     return value->inst ? value->inst->parent : value->block;
 }

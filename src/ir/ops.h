@@ -162,6 +162,10 @@ typedef struct {
 } OpInfo;
 extern const OpInfo op_info[OP_COUNT];
 
+/* The places of operands. */
+enum { LOAD_POINTERS, LOAD_MASK, LOAD_OTHER };
+enum { FOR_START, FOR_STOP, FOR_STEP, FOR_CARRIED };
+
 /* An instruction's `flags`. */
 enum {
     FLAG_PRECISE = 1, /* DIV, SQRT: correctly rounded. Without it fp32 may be off by 2 ulp. */

@@ -59,6 +59,7 @@ eft_status lower_source(Device *device, const char *path, const char *source, co
     if (!device || !source || !name || !signature)
         return FAIL(EFT_ERROR_ARGUMENT, "compiling needs a device, a source, a name and a signature");
     Options parsed = DEFAULT_OPTIONS;
+    parsed.aliasing = ALIASING_ANY; /* A launch from C gives bare addresses, so nothing could be checked. */
     int cpu_threads = 0;
     TRY(parse_options(options ? options : "", &parsed, &cpu_threads));
     TRY(create_kernel(device, parsed, make_request,

@@ -23,7 +23,7 @@ typedef struct {
     _Alignas(16) char checksum[DIGEST_LENGTH]; /* Of the key and all that follows. */
     uint64_t cubin_size, entry_size, ptx_size;
     int32_t threads, shared_bytes;
-    Reordering reordering;
+    Separation separation;
     TensorMaps tensor_maps;
 } Header;
 
@@ -38,7 +38,7 @@ static Binary unpack(char *storage) {
                           .entry = entry,
                           .threads = header->threads,
                           .shared_bytes = header->shared_bytes,
-                          .reordering = header->reordering,
+                          .separation = header->separation,
                           .tensor_maps = header->tensor_maps};
     return (Binary){program, cubin, header->cubin_size, storage};
 }
@@ -49,7 +49,7 @@ bool pack_binary(const GpuProgram *program, const void *cubin, size_t cubin_size
                      .ptx_size = strlen(program->ptx) + 1,
                      .threads = program->threads,
                      .shared_bytes = program->shared_bytes,
-                     .reordering = program->reordering,
+                     .separation = program->separation,
                      .tensor_maps = program->tensor_maps};
     char *storage = malloc(storage_size(&header));
     if (!storage)

@@ -18,6 +18,7 @@ typedef struct {
     void *context;
     const Kernel *parent;
     void (*rewrite)(Function *);
+    Caution caution;
     int gap_levels;
 } Job;
 
@@ -58,11 +59,13 @@ static Digest make_key(Kernel *kernel) {
         target->shared_bytes,
         kernel->device->capability,
         is_gpu(kernel->device) ? driver.version : 0,
-        options->aliasing == ALIASING_ANY,
+        kernel->caution.avoids_tensor_maps,
     };
+    uint64_t separate = separate_arguments(kernel);
     Hasher hasher = start_digest();
     add_to_digest(&hasher, eft_build_id, strlen(eft_build_id));
     add_to_digest(&hasher, numbers, sizeof numbers);
+    add_to_digest(&hasher, &separate, sizeof separate);
     if (kernel->ptxas)
         add_to_digest(&hasher, kernel->ptxas, strlen(kernel->ptxas) + 1);
     add_to_digest(&hasher, kernel->name, strlen(kernel->name) + 1);
@@ -147,6 +150,7 @@ static void derive(Compiler *compiler, void *context) {
     Source *source = NEW(compiler, Source);
     *source = (Source){job->parent->name, job->parent->ir, 1};
     kernel->function = parse_function(compiler, source);
+    kernel->caution = job->caution;
     if (job->rewrite)
         job->rewrite(kernel->function);
     inherit(compiler, kernel, job->parent);
@@ -178,9 +182,9 @@ static void generate(Compiler *compiler, void *context) {
                           .num_warps = kernel->options.num_warps,
                           .num_stages = larger(kernel->options.num_stages, 1),
                           .max_registers = kernel->options.max_registers,
-                          .may_alias = kernel->options.aliasing == ALIASING_ANY,
+                          .separate = separate_arguments(kernel),
                           .takes_tensor_maps =
-                              driver.cuTensorMapEncodeTiled && kernel->options.aliasing != ALIASING_ANY,
+                              driver.cuTensorMapEncodeTiled && !kernel->caution.avoids_tensor_maps,
                           .observe = kernel->dump_prefix ? observe : NULL,
                           .context = kernel};
     kernel->draft = compile_for_gpu(kernel->function, &options);
@@ -252,6 +256,10 @@ static eft_status load_child(Kernel *parent, Options options, void (*stage)(Comp
 eft_status load_derived_kernel(Kernel *parent, Options options, void (*rewrite)(Function *),
                                Kernel **derived) {
     return load_child(parent, options, derive, (Job){.rewrite = rewrite}, derived);
+}
+
+eft_status load_next_cautious(Kernel *kernel, Caution caution) {
+    return load_child(kernel, kernel->options, derive, (Job){.caution = caution}, &kernel->cautious);
 }
 
 eft_status load_companion(Kernel *parent, int gap_levels, Kernel **companion) {

@@ -19,6 +19,12 @@ enum { MAX_ARGUMENTS = 512, MAX_GRID_HEIGHT = 65535 };
 /* Whether a tensor that is stored to may overlap another argument. */
 typedef enum { ALIASING_CHECKED /* at each launch */, ALIASING_NEVER, ALIASING_ANY } Aliasing;
 
+/* What a GPU kernel gives up, for launches that do not suit the one that is compiled first. */
+typedef struct {
+    uint64_t overlapping; /* The arguments that may share memory. */
+    bool avoids_tensor_maps;
+} Caution;
+
 /* Options that change the generated code. */
 typedef struct {
     int num_warps, num_stages;
@@ -51,6 +57,7 @@ typedef struct eft_kernel {
     Device *device;
     Options options;
     Target target;
+    Caution caution;
     char *name;
     char *ir; /* As the front end made it. */
     Slot *slots;
@@ -83,7 +90,8 @@ typedef struct eft_kernel {
     CudaModule module;
     CudaFunction entry;
     int registers, local_bytes; /* Of a thread. */
-    /* For tall grids and for arguments that overlap; made under the lock when first needed. */
+    /* Made under the lock when first needed: one for tall grids, and a list with a kernel for each caution.
+     */
     struct eft_kernel *sliced, *cautious;
 } Kernel;
 
@@ -131,8 +139,13 @@ typedef struct {
 } EncodedMap;
 /* False for a tensor that the copy engine cannot describe, such as an empty one. */
 bool encode_tensor_maps(const Kernel *kernel, const CpuArgument *arguments, EncodedMap *encoded);
-bool needs_cautious_kernel(const Kernel *kernel, const CpuArgument *arguments);
-eft_status launch_cautiously(Kernel *kernel, CudaStream stream, const CpuLaunch *launch);
+/* The arguments that the kernel may be compiled to take as overlapping no other. */
+uint64_t separate_arguments(const Kernel *kernel);
+/* Those that overlap in this launch though the kernel relies on them not to. */
+uint64_t find_overlapping(const Kernel *kernel, const CpuArgument *arguments);
+/* Makes sure that `kernel->cautious` is loaded. It gets this caution only if it is new. */
+eft_status load_next_cautious(Kernel *kernel, Caution caution);
+eft_status launch_cautiously(Kernel *kernel, Caution caution, CudaStream stream, const CpuLaunch *launch);
 eft_status launch_in_slices(Kernel *kernel, CudaStream stream, const CpuLaunch *launch);
 
 #endif

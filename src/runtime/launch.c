@@ -87,10 +87,12 @@ static eft_status launch_on_gpu(Kernel *kernel, CudaStream stream, const CpuLaun
     const uint32_t *grid = launch->grid;
     if (grid[1] > MAX_GRID_HEIGHT || grid[2] > MAX_GRID_HEIGHT)
         return launch_in_slices(kernel, stream, launch);
+    uint64_t overlapping = find_overlapping(kernel, launch->arguments);
+    if (overlapping)
+        return launch_cautiously(kernel, (Caution){.overlapping = overlapping}, stream, launch);
     EncodedMap maps[MAX_TENSOR_MAPS];
-    if (needs_cautious_kernel(kernel, launch->arguments) ||
-        !encode_tensor_maps(kernel, launch->arguments, maps))
-        return launch_cautiously(kernel, stream, launch);
+    if (!encode_tensor_maps(kernel, launch->arguments, maps))
+        return launch_cautiously(kernel, (Caution){.avoids_tensor_maps = true}, stream, launch);
     /* The driver reads as many bytes of each as it needs, and every host of a GPU is little-endian. */
     void *parameters[MAX_ARGUMENTS + MAX_TENSOR_MAPS];
     for (int i = 0; i < kernel->slot_count; i++)

@@ -45,6 +45,11 @@ def test_only_known_divisibility_allows_vector_accesses(output):
     assert ".v4." not in output("widen", "*fp16, *fp32, i32, 1024")
 
 
+def test_the_ptx_is_right_for_arguments_that_overlap(output):
+    ptx = output(*WIDEN)
+    assert ptx.rindex("ld.global") < ptx.index("bar.sync") < ptx.index("st.global")
+
+
 def test_warps_and_stages_shape_the_launch(output):
     def launch(*options):
         return dict(re.findall(r"(\w+)=(\d+)", output(*MATMUL, *options).splitlines()[0]))
