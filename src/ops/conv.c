@@ -109,9 +109,10 @@ static eft_status plan_backward(Plan *plan, const void *arguments) {
     Launch launch = cover("conv.conv_filter_gradient", &a->x, tile);
 
     eft_tensor dsums = a->dy; /* The gradient before the activation. */
+    eft_dtype dtype = intermediate_dtype(a->dy.dtype);
     if (a->silu)
-        dsums = is_channel_last(&a->x) ? swap_axes(SCRATCH(plan, a->dy.dtype, batch, length, channels), 1, 2)
-                                       : SCRATCH(plan, a->dy.dtype, batch, channels, length);
+        dsums = is_channel_last(&a->x) ? swap_axes(SCRATCH(plan, dtype, batch, length, channels), 1, 2)
+                                       : SCRATCH(plan, dtype, batch, channels, length);
     eft_tensor parts = SCRATCH(plan, EFT_FLOAT32, count_spans(&a->x, tile), width + 1, channels);
     LAUNCH(plan, launch, TENSOR(a->x), TENSOR(a->weight), TENSOR(a->bias), TENSOR(a->seq_idx),
            TENSOR(a->initial_states), TENSOR(a->dy), TENSOR(dsums), TENSOR(parts), SIZE(channels),

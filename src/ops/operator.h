@@ -115,6 +115,12 @@ eft_tensor add_scratch(Plan *plan, eft_dtype dtype, int rank, const int64_t *sha
 #define SCRATCH(plan, dtype, ...) \
     add_scratch(plan, dtype, COUNT_OF(((int64_t[]){__VA_ARGS__})), (int64_t[]){__VA_ARGS__})
 
+/* The dtype in which one launch leaves a value for another, on the way to a result in `dtype`. That the
+ * result fits fp16 does not mean that the value does; bf16 has the range of fp32. */
+static inline eft_dtype intermediate_dtype(eft_dtype dtype) {
+    return dtype == EFT_FLOAT16 ? EFT_FLOAT32 : dtype;
+}
+
 typedef struct {
     const char *kernel; /* "FILE.function" */
     int64_t grid[3];    /* Give all three. An empty grid compiles and runs nothing. */
@@ -177,6 +183,8 @@ void add_launch(Plan *plan, const Launch *launch, const Passed *passed, int coun
 
 /* total = parts.sum(0), in a fixed order, for a `total` of rank 1 to 4. Does nothing if it is absent. */
 void add_sum(Plan *plan, eft_tensor parts, eft_tensor total);
+/* target = source, for tensors of rank 1 to 4 and any dtypes. */
+void add_copy(Plan *plan, eft_tensor source, eft_tensor target);
 
 /* How many programs the device runs side by side, counting one to a multiprocessor or thread. */
 int count_processors(const Plan *plan);

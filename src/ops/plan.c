@@ -174,14 +174,25 @@ void add_launch(Plan *plan, const Launch *launch, const Passed *passed, int coun
         plan->status = add_step(plan, launch, passed, count);
 }
 
-void add_sum(Plan *plan, eft_tensor parts, eft_tensor total) {
-    enum { RANK = 4, PARTS = 32, BLOCK = 32 };
+/* A program sums `parts_each` parts at a time, for as many elements as fill its tile. */
+static void sum_in_tiles(Plan *plan, eft_tensor parts, eft_tensor total, int parts_each) {
+    enum { RANK = 4, TILE = 1024 };
+    int block = TILE / parts_each;
     if (!is_present(&total))
         return;
     while (total.rank < RANK)
         parts = insert_axis(parts, 1, 1), total = insert_axis(total, 0, 1);
     const int64_t *shape = total.shape;
-    Launch launch = {"common.sum_parts", {divide_up(count_elements(&total), BLOCK), 1, 1}};
+    Launch launch = {"common.sum_parts", {divide_up(count_elements(&total), block), 1, 1}};
     LAUNCH(plan, launch, TENSOR(parts), TENSOR(total), NUMBER(parts.shape[0]), NUMBER(shape[0]),
-           NUMBER(shape[1]), NUMBER(shape[2]), NUMBER(shape[3]), CONSTANT(PARTS), CONSTANT(BLOCK));
+           NUMBER(shape[1]), NUMBER(shape[2]), NUMBER(shape[3]), CONSTANT(parts_each), CONSTANT(block));
+}
+
+void add_sum(Plan *plan, eft_tensor parts, eft_tensor total) {
+    enum { PARTS_EACH = 32 };
+    sum_in_tiles(plan, parts, total, PARTS_EACH);
+}
+
+void add_copy(Plan *plan, eft_tensor source, eft_tensor target) {
+    sum_in_tiles(plan, insert_axis(source, 0, 1), target, 1);
 }

@@ -73,7 +73,8 @@ static eft_status open_scan(Plan *plan, const eft_scan_inputs *in, Scan *scan) {
     scan->passes = count_column_blocks(scan) * (in->is_bidirectional ? 2 : 1);
     scan->steps = SCRATCH(plan, EFT_FLOAT32, scan->batch, scan->chunks, scan->heads,
                           scan->tiling.dtype == EFT_FLOAT32 ? 4 : 3, chunk);
-    scan->scores = SCRATCH(plan, scan->tiling.dtype, scan->batch, scan->chunks, scan->groups, chunk, chunk);
+    scan->scores = SCRATCH(plan, intermediate_dtype(scan->tiling.dtype), scan->batch, scan->chunks,
+                           scan->groups, chunk, chunk);
     if (is_packed(in))
         scan->opens = SCRATCH(plan, EFT_INT32, scan->batch, scan->chunks, chunk);
     return EFT_OK;
@@ -111,6 +112,13 @@ Scan view_rows(const Scan *scan, int64_t first, int64_t count) {
 eft_tensor add_states(const Scan *scan, int64_t slots, int64_t rows) {
     return SCRATCH(scan->plan, EFT_FLOAT32, slots, rows, scan->units, scan->tiling.width,
                    scan->tiling.columns);
+}
+
+eft_tensor add_running_sum(const Scan *scan, eft_tensor result) {
+    eft_dtype dtype = intermediate_dtype(result.dtype);
+    if (scan->passes == 1 || dtype == result.dtype)
+        return result;
+    return add_scratch(scan->plan, dtype, result.rank, result.shape);
 }
 
 #define INPUT(name, ...) \

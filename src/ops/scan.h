@@ -41,6 +41,9 @@ eft_tensor in_columns(const Scan *pass, eft_tensor tensor);
 /* Room for `slots` states of each of `rows` rows. */
 eft_tensor add_states(const Scan *scan, int64_t slots, int64_t rows);
 
+/* Where the passes add up their parts of `result`: in the result itself, unless a part may not fit there. */
+eft_tensor add_running_sum(const Scan *scan, eft_tensor result);
+
 /* Launches that both directions of differentiation need (scan_forward.c). */
 
 void prepare_pass(const Scan *pass, bool needs_scores);
@@ -74,11 +77,15 @@ void plan_scan_backward(const Scan *scan, const eft_chunk_scan_backward_argument
     MEMBER(WIDTH,     CONSTANT((scan)->tiling.width)),           \
     MEMBER(COLUMNS,   CONSTANT((scan)->tiling.columns)),         \
     MEMBER(CHUNK,     CONSTANT((scan)->tiling.chunk)),           \
-    MEMBER(DOT,       DTYPE(dtype_of(&(scan)->scores))),         \
+    MEMBER(DOT,       DTYPE(operand_dtype(scan))),               \
     MEMBER(PRECISION, TEXT((scan)->tiling.precision)),           \
     MEMBER(WINDOWS,   FLAG((scan)->tiling.has_windows)),         \
     MEMBER(REVERSED,  FLAG((scan)->is_reversed))
 /* clang-format on */
+
+static inline Dtype operand_dtype(const Scan *scan) {
+    return dtype_of(&(eft_tensor){.dtype = scan->tiling.dtype});
+}
 
 static inline int64_t least(int64_t a, int64_t b) {
     return a < b ? a : b;

@@ -17,10 +17,10 @@ typedef struct {
 
 typedef struct {
     Slabs slabs;
-    eft_tensor entering, levels, adjoint, trails, key_sums, head_sums, skip_sums;
+    eft_tensor entering, levels, adjoint, trails, trail_scales, key_sums, head_sums, skip_sums;
     eft_tensor by_token, arriving, through; /* The flows. */
     /* A pass's views. */
-    eft_tensor dy, dx, ddt, dB, dC, dfinal, dinitial;
+    eft_tensor dy, earlier_dx, dx, ddt, dB, dC, dfinal, dinitial;
 } Work;
 
 /* How many chunks, of one row each, a slab may hold. */
@@ -28,7 +28,7 @@ static int64_t count_room(const Scan *scan) {
     const ScanTiling *tiling = &scan->tiling;
     int64_t share = count_elements(&scan->in.x) * dtype_bytes(dtype_of(&scan->in.x)) * 3 / 10;
     int64_t each = 2 *
-                   (scan->units * tiling->width * dtype_bytes(dtype_of(&scan->scores)) +
+                   (scan->units * tiling->width * dtype_bytes(operand_dtype(scan)) +
                     scan->groups * tiling->chunk * (int64_t)sizeof(float)) *
                    tiling->columns;
     int64_t room = (share > LEAST_SLAB_BYTES ? share : LEAST_SLAB_BYTES) / each;
@@ -75,6 +75,8 @@ static Work add_work(const Scan *scan) {
     work.levels = SCRATCH(plan, EFT_FLOAT32, slabs.count, slabs.rows, scan->units);
     work.adjoint = add_states(scan, 1, slabs.rows);
     work.trails = SCRATCH(plan, tiling->dtype, places, scan->units, 2, tiling->width, tiling->columns);
+    if (tiling->dtype == EFT_FLOAT16)
+        work.trail_scales = SCRATCH(plan, EFT_FLOAT32, places, scan->units, 2);
     work.by_token = SCRATCH(plan, EFT_FLOAT32, places, scan->units, HALVES, tiling->chunk, 4);
     work.arriving = SCRATCH(plan, EFT_FLOAT32, places, scan->units, QUARTERS, tiling->chunk);
     work.through = SCRATCH(plan, EFT_FLOAT32, places, scan->units, STRANDS);
@@ -95,10 +97,11 @@ static void run_slab(const Scan *rows, const Work *work, int64_t index) {
     const ScanTiling *tiling = &rows->tiling;
     int64_t first = index * work->slabs.chunks, chunks = least(work->slabs.chunks, rows->chunks - first);
     int64_t shares = work->slabs.shares;
-    /* A slab has few walks, so on a GPU each is cut into stripes of columns. */
-    int stripe = is_gpu(rows->plan->device) ? smaller(tiling->columns, tiling->chunk) : tiling->columns;
+    /* A slab has few walks, so on a GPU each is cut into stripes of columns, unless those must share
+     * a scale. */
+    bool is_striped = is_gpu(rows->plan->device) && !is_present(&work->trail_scales);
+    int stripe = is_striped ? smaller(tiling->columns, tiling->chunk) : tiling->columns;
     eft_tensor entering = slice_axis(work->entering, 0, index, 1);
-    eft_tensor earlier = rows->is_first ? (eft_tensor){0} : work->dx;
 
     Launch launch = {"scan_walks.trace_states",
                      {rows->batch * rows->units * (tiling->columns / stripe), 2, 1},
@@ -106,15 +109,16 @@ static void run_slab(const Scan *rows, const Work *work, int64_t index) {
     LAUNCH(rows->plan, launch, SCAN(rows), TENSOR(in->x), TENSOR(in->B), TENSOR(work->dy), TENSOR(in->C),
            ADDRESS(entering), NUMBER(index > 0 || is_present(&in->initial_states)), ADDRESS(work->adjoint),
            NUMBER(index < work->slabs.count - 1 || is_present(&work->dfinal)), ADDRESS(work->trails),
-           TUPLE(2), NUMBER(first), NUMBER(chunks), CONSTANT(stripe));
+           ADDRESS(work->trail_scales), TUPLE(2), NUMBER(first), NUMBER(chunks), CONSTANT(stripe));
 
     launch = (Launch){"scan_gradients.chunk_gradients",
                       {chunks, rows->batch, rows->groups * shares},
                       .warps = 8,
                       .stages = 2};
     LAUNCH(rows->plan, launch, SCAN(rows), TENSOR(in->x), TENSOR(in->B), TENSOR(in->C), TENSOR(in->D),
-           TENSOR(work->dy), TENSOR(earlier), TENSOR(work->dx), ADDRESS(work->trails), FLOWS(work),
-           ADDRESS(work->key_sums), ADDRESS(work->skip_sums), TUPLE(2), NUMBER(first), NUMBER(chunks));
+           TENSOR(work->dy), TENSOR(work->earlier_dx), TENSOR(work->dx), ADDRESS(work->trails),
+           ADDRESS(work->trail_scales), FLOWS(work), ADDRESS(work->key_sums), ADDRESS(work->skip_sums),
+           TUPLE(2), NUMBER(first), NUMBER(chunks));
 
     int64_t parts = rows->groups * (tiling->chunk / SCAN_ROWS) + divide_up(rows->heads, SCAN_HEADS);
     launch = (Launch){"scan_gradients.finish_slab", {chunks, rows->batch, parts}};
@@ -127,8 +131,8 @@ static void run_slab(const Scan *rows, const Work *work, int64_t index) {
 
 static void run_rows(const Scan *pass, Work work, int64_t first) {
     Scan rows = view_rows(pass, first, least(work.slabs.rows, pass->batch - first));
-    eft_tensor *tensors[] = {&work.dy,     &work.dx,       &work.ddt,       &work.dB,       &work.dC,
-                             &work.dfinal, &work.dinitial, &work.head_sums, &work.skip_sums};
+    eft_tensor *tensors[] = {&work.dy, &work.earlier_dx, &work.dx,       &work.ddt,       &work.dB,
+                             &work.dC, &work.dfinal,     &work.dinitial, &work.head_sums, &work.skip_sums};
     for (int i = 0; i < COUNT_OF(tensors); i++)
         *tensors[i] = slice_axis(*tensors[i], 0, first, rows.batch);
     find_entering_states(&rows, work.slabs.count, work.slabs.chunks, work.entering, work.levels);
@@ -140,7 +144,8 @@ static void run_rows(const Scan *pass, Work work, int64_t first) {
 
 /* Scans again without the gate, fills dz, and returns the gradient of the ungated output. */
 static eft_tensor remove_gate(const Scan *scan, const eft_chunk_scan_backward_arguments *gradients) {
-    eft_chunk_scan_arguments outputs = {.y = add_scratch(scan->plan, scan->in.x.dtype, 4, scan->in.x.shape)};
+    eft_dtype dtype = intermediate_dtype(scan->in.x.dtype);
+    eft_chunk_scan_arguments outputs = {.y = add_scratch(scan->plan, dtype, 4, scan->in.x.shape)};
     Scan ungated = *scan;
     ungated.in.z = (eft_tensor){0};
     plan_scan_forward(&ungated, &outputs);
@@ -150,15 +155,26 @@ static eft_tensor remove_gate(const Scan *scan, const eft_chunk_scan_backward_ar
     return outputs.y;
 }
 
+static void finish_running_sum(Plan *plan, eft_tensor sum, eft_tensor result) {
+    if (sum.dtype != result.dtype)
+        add_copy(plan, sum, result);
+}
+
 void plan_scan_backward(const Scan *scan, const eft_chunk_scan_backward_arguments *gradients) {
     eft_tensor dy = is_present(&scan->in.z) ? remove_gate(scan, gradients) : gradients->dy;
     Work work = add_work(scan);
-    work.dy = dy, work.dx = gradients->dx, work.ddt = gradients->ddt;
+    eft_tensor dx = add_running_sum(scan, gradients->dx);
+    eft_tensor dB = add_running_sum(scan, gradients->dB);
+    eft_tensor dC = add_running_sum(scan, gradients->dC);
+    work.ddt = add_running_sum(scan, gradients->ddt);
+    work.dy = dy;
     eft_tensor skip_sums = work.skip_sums;
     for (int index = 0; index < scan->passes; index++) {
         Scan pass = view_pass(scan, index);
-        work.dB = in_columns(&pass, gradients->dB);
-        work.dC = in_columns(&pass, gradients->dC);
+        work.earlier_dx = pass.is_first ? (eft_tensor){0} : dx;
+        work.dx = pass.is_last ? gradients->dx : dx;
+        work.dB = in_columns(&pass, dB);
+        work.dC = in_columns(&pass, dC);
         work.dfinal = pass.is_reversed ? gradients->dreverse_final_states : gradients->dfinal_states;
         work.dinitial = pass.is_reversed ? gradients->dreverse_initial_states : gradients->dinitial_states;
         if (!pass.is_first) /* D acts once. */
@@ -167,6 +183,9 @@ void plan_scan_backward(const Scan *scan, const eft_chunk_scan_backward_argument
         for (int64_t first = 0; first < scan->batch; first += work.slabs.rows)
             run_rows(&pass, work, first);
     }
+    finish_running_sum(scan->plan, work.ddt, gradients->ddt);
+    finish_running_sum(scan->plan, dB, gradients->dB);
+    finish_running_sum(scan->plan, dC, gradients->dC);
     Launch launch = {"scan_gradients.finish_heads", {scan->heads, 1, 1}};
     LAUNCH(scan->plan, launch, SCAN(scan), TENSOR(gradients->dA), TENSOR(gradients->ddt_bias),
            TENSOR(gradients->dD), ADDRESS(work.head_sums), ADDRESS(skip_sums));

@@ -19,12 +19,14 @@ typedef struct {
 } Schedule;
 
 /* Two units in one program share B and C, but two programs overlap better, where the copy engine feeds them
- * and both fit a multiprocessor. They do not with a tile of z, or of an earlier pass. */
+ * and both fit a multiprocessor. They do not with a tile of z or of an earlier pass, or with scores in fp32.
+ */
 static int choose_team(const Scan *scan) {
     const ScanTiling *tiling = &scan->tiling;
     bool can_pair = tiling->is_roomy && tiling->width == 64 && scan->units_per_head == 1 &&
                     scan->heads / scan->groups % 2 == 0;
-    return can_pair && (!tiling->has_windows || scan->passes > 1 || is_present(&scan->in.z)) ? 2 : 1;
+    bool two_fit = scan->passes == 1 && !is_present(&scan->in.z) && scan->scores.dtype != EFT_FLOAT32;
+    return can_pair && !(tiling->has_windows && two_fit) ? 2 : 1;
 }
 
 static Schedule choose_schedule(const Scan *scan) {
@@ -103,13 +105,14 @@ void find_entering_states(const Scan *pass, int64_t segments, int64_t chunks_eac
            CONSTANT(pass->tiling.columns), CONSTANT(SCAN_ROWS));
 }
 
-static void run_pass(const Scan *pass, const Schedule *schedule, eft_tensor y, eft_tensor final_states,
-                     eft_tensor states, eft_tensor levels) {
+static void run_pass(const Scan *pass, const Schedule *schedule, eft_tensor sum, eft_tensor y,
+                     eft_tensor final_states, eft_tensor states, eft_tensor levels) {
     const eft_scan_inputs *in = &pass->in;
     int64_t segments = schedule->segments, pieces = segments * schedule->chains;
     int64_t loads = !is_present(&in->initial_states);
     int64_t stores = is_present(&final_states) ? segments : schedule->is_split ? 0 : segments - 1;
-    eft_tensor earlier = pass->is_first ? (eft_tensor){0} : y;
+    eft_tensor earlier = pass->is_first ? (eft_tensor){0} : sum;
+    eft_tensor output = pass->is_last ? y : sum;
     prepare_pass(pass, true);
     find_entering_states(pass, schedule->is_split ? segments : 1, schedule->chunks_each, states, levels);
     for (int64_t first = 0; first < pieces; first += schedule->pieces_each) {
@@ -118,7 +121,7 @@ static void run_pass(const Scan *pass, const Schedule *schedule, eft_tensor y, e
                          .warps = 4 * schedule->team,
                          .stages = 2};
         LAUNCH(pass->plan, launch, SCAN(pass), TENSOR(in->x), TENSOR(in->B), TENSOR(in->C), TENSOR(in->D),
-               TENSOR(in->z), TENSOR(earlier), TENSOR(y), ADDRESS(pass->scores), ADDRESS(states),
+               TENSOR(in->z), TENSOR(earlier), TENSOR(output), ADDRESS(pass->scores), ADDRESS(states),
                NUMBER(loads), NUMBER(stores), TUPLE(4), NUMBER(first), NUMBER(schedule->chains),
                NUMBER(schedule->chunks_each * pass->tiling.chunk),
                NUMBER(schedule->is_split ? schedule->chains : 0), CONSTANT(schedule->team));
@@ -142,9 +145,10 @@ void plan_scan_forward(const Scan *scan, const eft_chunk_scan_arguments *outputs
     eft_tensor states = add_states(scan, slots, scan->batch);
     eft_tensor levels = SCRATCH(scan->plan, EFT_FLOAT32, slots, scan->batch, scan->units);
     eft_tensor ends = add_states(scan, is_present(varlen_states) ? varlen_states->shape[0] + 1 : 0, 1);
+    eft_tensor sum = add_running_sum(scan, outputs->y);
     for (int index = 0; index < scan->passes; index++) {
         Scan pass = view_pass(scan, index);
-        run_pass(&pass, &schedule, outputs->y,
+        run_pass(&pass, &schedule, sum, outputs->y,
                  pass.is_reversed ? outputs->reverse_final_states : outputs->final_states, states, levels);
         if (is_present(varlen_states) && !pass.is_reversed)
             find_varlen_states(&pass, *varlen_states, ends);

@@ -8,7 +8,7 @@ sizes and tiles of such a pass. Workspaces are dense, and padded to whole tiles:
     steps   (batch, chunk, head, 3 or 4, CHUNK)  dt; the level, log2 of the decay since the chunk began; the
                                                  gain, dt decayed to the chunk's end; and for products in
                                                  fp32, the residue that rounding took from the level
-    scores  (batch, chunk, group, CHUNK, CHUNK)  B[s] . C[t], or 0 if t comes before s
+    scores  (batch, chunk, group, CHUNK, CHUNK)  B[s] . C[t], or 0 if t comes before s; in bf16 or fp32
     opens   (batch, chunk, CHUNK)                whether a packed sequence begins here; None if none is packed
     states  (..., batch, unit, WIDTH, COLUMNS)
 

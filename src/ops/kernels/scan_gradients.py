@@ -12,6 +12,7 @@ for each chunk and unit. They are in parts, so that the warps which hold the par
 """
 
 from common import at, read, silu, silu_slope
+from scaling import add_product, narrow, restore
 from scan import (
     decay_between,
     dense_at,
@@ -62,10 +63,19 @@ def store_by_token(scan, flows, index, quantities, is_live):
 
 
 @eft.jit
-def store_through(scan, flows, index, state, dstate, is_last):
+def load_trail(scan, trails, scales, index, WHICH: tl.constexpr, mask):
+    """The state that enters a chunk, or if WHICH is 1 the gradient of the one that leaves; and its scale."""
+    SIZE: tl.constexpr = scan.WIDTH * scan.COLUMNS
+    tile = tl.load(dense_at(trails + WHICH * SIZE, 2 * index, scan.WIDTH, scan.COLUMNS), mask)
+    return tile, None if scales is None else tl.load(scales + 2 * wide(index) + WHICH, mask)
+
+
+@eft.jit
+def store_through(scan, flows, index, state, state_scale, dstate, dstate_scale, is_last):
     products = state.to(tl.float32) * dstate.to(tl.float32)
     strands = tl.sum(products.reshape(scan.WIDTH // STRANDS, STRANDS, scan.COLUMNS), 0)
-    store_parts(flows.through, index, tl.sum(strands, 1, keep_dims=True), is_last)
+    through = restore(tl.sum(strands, 1, keep_dims=True), state_scale, dstate_scale)
+    store_parts(flows.through, index, through, is_last)
 
 
 @eft.jit
@@ -81,13 +91,14 @@ def split_four(tile):
 
 
 @eft.jit
-def chunk_gradients(scan, x, B, C, D, dy, earlier, dx, trails, flows, key_sums, skip_sums, slab):
+def chunk_gradients(
+    scan, x, B, C, D, dy, earlier, dx, trails, trail_scales, flows, key_sums, skip_sums, slab
+):
     """A program takes one chunk through a share of one group's units, and sums their dB and dC in registers.
 
     Square tiles are indexed [s, t], for what token s gives to token t."""
     CHUNK: tl.constexpr = scan.CHUNK
     PRECISION: tl.constexpr = scan.PRECISION
-    SIZE: tl.constexpr = scan.WIDTH * scan.COLUMNS
     chunk, batch, part = slab[0] + tl.program_id(0), tl.program_id(1), tl.program_id(2)
     shares, per_group = tl.num_programs(2) // scan.groups, scan.units // scan.groups
     group, share = part // shares, part % shares
@@ -114,23 +125,26 @@ def chunk_gradients(scan, x, B, C, D, dy, earlier, dx, trails, flows, key_sums, 
             index, (head, channel) = place * scan.units + unit, locate_unit(scan, unit)
             heads, channels = head + tl.arange(0, 1), channel + tl.arange(0, scan.WIDTH)
             values = load_values(scan, x, batch, chunk, unit, is_live).to(scan.DOT)
-            dout = load_values(scan, dy, batch, chunk, unit, is_live).to(scan.DOT)
-            state = tl.load(dense_at(trails, 2 * index, scan.WIDTH, scan.COLUMNS), is_first)
-            dstate = tl.load(dense_at(trails + SIZE, 2 * index, scan.WIDTH, scan.COLUMNS), is_last)
+            dout, dout_scale = narrow(load_values(scan, dy, batch, chunk, unit, is_live), scan.DOT, None)
+            state, state_scale = load_trail(scan, trails, trail_scales, index, 0, is_first)
+            dstate, dstate_scale = load_trail(scan, trails, trail_scales, index, 1, is_last)
             dt, _, since, until, between, _ = load_steps(scan, batch, chunk, heads, is_live, end)
             dt, since, until = dt.T, tl.exp2(since.T), tl.exp2(until.T)
 
             # Through the states, to C and B. Each dot is followed by work that need not wait for it.
             from_state = tl.dot(dout, state, None, PRECISION)
-            store_through(scan, flows, index, state, dstate, is_last)
+            store_through(scan, flows, index, state, state_scale, dstate, dstate_scale, is_last)
+            since = restore(since, state_scale, dout_scale)
+            until = restore(until, dstate_scale)
             dc += from_state * since
             entering = sum_in_parts(from_state * c) * since
             to_state = tl.dot(values, dstate, None, PRECISION)
             products = values.to(tl.float32) * dout.to(tl.float32)
-            skipped = sum_in_parts(products)
+            skipped = restore(sum_in_parts(products), dout_scale)
             if skip_sums is not None:
                 skips = dense_at(skip_sums, place_of(scan, batch, chunk) * scan.units + unit, 1, scan.WIDTH)
-                tl.store(skips, tl.sum(products, 0)[None, :] + tl.load(skips, not is_first))
+                by_channel = restore(tl.sum(products, 0)[None, :], dout_scale)
+                tl.store(skips, by_channel + tl.load(skips, not is_first))
             db += to_state * (until * dt)
 
             # Between the tokens, and to x.
@@ -138,11 +152,12 @@ def chunk_gradients(scan, x, B, C, D, dy, earlier, dx, trails, flows, key_sums, 
             dvalues = tl.dot(b, dstate.T, None, PRECISION)
             decay = decay_between(between.reshape(score.shape))
             mixing = score * decay
-            dmixing *= dt
+            dmixing *= restore(dt, dout_scale)
             dscore += dmixing * decay
             dvalues *= until
             leaving = sum_in_parts(dvalues * values) * dt
-            dvalues = tl.dot(mixing.to(scan.DOT), dout, dvalues, PRECISION)
+            rounded, scale = narrow(mixing, scan.DOT, 1)
+            dvalues = add_product(dvalues, rounded, dout, restore(scale, dout_scale), PRECISION)
             flow = dmixing * mixing
             store_parts(flows.arriving, index, sum_in_parts(flow.T, QUARTERS), is_own)
             given = sum_in_parts(flow)
@@ -151,13 +166,13 @@ def chunk_gradients(scan, x, B, C, D, dy, earlier, dx, trails, flows, key_sums, 
             factor = own_score * dt
             if D is not None:
                 factor += load_skip(D, heads, channels, is_inside(channels, scan.P))[None, :]
-            dvalues = dvalues * dt + dout * factor
+            dvalues = dvalues * dt + dout * restore(factor, dout_scale)
             if earlier is not None:
                 dvalues += load_values(scan, earlier, batch, chunk, unit, is_live)
             has_value = is_in_tile(is_live, channels, scan.P)
             tl.store(tile_at(scan, dx, batch, chunk, head, channels), dvalues, has_value)
-        dscore = tl.where(sources <= targets, dscore, 0).to(scan.DOT)
-        db, dc = tl.dot(dscore, c, db, PRECISION), tl.dot(dscore.T, b, dc, PRECISION)
+        dscore, scale = narrow(tl.where(sources <= targets, dscore, 0), scan.DOT, None)
+        db, dc = add_product(db, dscore, c, scale, PRECISION), add_product(dc, dscore.T, b, scale, PRECISION)
         sums = key_sums + wide(place * tl.num_programs(2) + part) * (2 * CHUNK * scan.COLUMNS)
         sums += tl.arange(0, CHUNK)[:, None] * scan.COLUMNS + columns[None, :]
         tl.store(sums, db, is_live[:, None])

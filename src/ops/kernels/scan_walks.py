@@ -1,6 +1,7 @@
 """Walks, which keep a state in registers and take the chunks in order."""
 
 from common import at, silu
+from scaling import add_product, narrow, normalize, restore
 from scan import (
     decay_between,
     dense_at,
@@ -80,7 +81,7 @@ def scan_forward(scan, x, B, C, D, z, earlier, y, scores, states, loads, stores,
     while start < stop:
         end = end_of_run(scan, batch, start, stop)
         state = tl.where(is_opened(scan, batch, start), 0, state)
-        operand = state.to(scan.DOT)
+        operand, state_scale = narrow(state, scan.DOT, 1)
         for chunk in range(start // CHUNK, tl.cdiv(end, CHUNK)):
             is_live = is_in_run(scan, chunk, start, end)
             b, c = [load_keys(scan, keys, batch, chunk, unit, 0, is_live, scan.COLUMNS) for keys in (B, C)]
@@ -91,25 +92,36 @@ def scan_forward(scan, x, B, C, D, z, earlier, y, scores, states, loads, stores,
             dt, gain, since, _, between, total = load_steps(scan, batch, chunk, heads, is_live, end)
 
             state = fade(scan, state, total)
-            out = tl.dot(operand, c.T, None, scan.PRECISION).reshape(values.shape)
+            out = restore(tl.dot(operand, c.T, None, scan.PRECISION), state_scale).reshape(values.shape)
             decay = decay_between(between)
-            mixing = (score.to(tl.float32)[None] * dt[:, :, None] * decay).to(scan.DOT)
-            weighted = weigh(scan, inputs, gain).to(scan.DOT)
+            mixing = score.to(tl.float32)[None] * dt[:, :, None] * decay
+            mixing, mixing_scale = narrow(mixing, scan.DOT, 1)
+            weighted, weighted_scale = narrow(weigh(scan, inputs, gain), scan.DOT, 1)
             out *= tl.exp2(since)[:, None, :]
             if D is not None:
                 out += values.to(tl.float32) * skip[:, :, None]
-            out = tl.dot(values.to(scan.DOT), mixing, out, scan.PRECISION).permute(0, 2, 1)
+            out = add_product(out, values.to(scan.DOT), mixing, mixing_scale, scan.PRECISION).permute(0, 2, 1)
             if earlier is not None:
                 out += load_values(scan, earlier, batch, chunk, unit, is_live, UNITS)
             if z is not None:
                 out *= silu(load_values(scan, z, batch, chunk, unit, is_live, UNITS).to(tl.float32))
             out = out.to(y.data.dtype.element_ty)
-            state = tl.dot(weighted, b, state, scan.PRECISION)
+            state = add_product(state, weighted, b, weighted_scale, scan.PRECISION)
             outputs = tile_at(scan, y, batch, chunk, head, channels, UNITS)
             tl.store(outputs, out, is_in_tile(is_live, channels, scan.P))
-            operand = state.to(scan.DOT)
+            operand, state_scale = narrow(state, scan.DOT, 1)
         start = end
     tl.store(states, state, segment < stores)
+
+
+@eft.jit
+def leave_state(scan, trail, chunk, state, rounded, mask):
+    """bf16 needs no scale, so it is `rounded` a step early and is ready when its store comes."""
+    pointers, stride, scales = trail
+    tile, scale = narrow(rounded if scan.DOT == tl.bfloat16 else state, scan.DOT, None)
+    tl.store(pointers + wide(chunk) * stride, tile, mask)
+    if scale is not None:
+        tl.store(scales + wide(chunk) * (2 * scan.units), scale, mask)
 
 
 @eft.jit
@@ -117,7 +129,8 @@ def walk(scan, state, x, B, trail, chain, column, start, stop, ADJOINT: tl.const
     """Takes a unit's state, from `column` on, from `start` to `stop`. The ADJOINT takes its gradient the
     other way, given dy and C. Also gives log2 of what is left of the first state.
 
-    `trail` is None, or where to leave the state that meets each chunk: pointers for chunk 0, and a stride."""
+    `trail` is None, or where to leave the state that meets each chunk: pointers for chunk 0, their stride,
+    and a pointer for chunk 0's scale."""
     CHUNK: tl.constexpr = scan.CHUNK
     batch, unit, left = chain // scan.units, chain % scan.units, tl.zeros((1,), tl.float32)
     heads = locate_unit(scan, unit)[0] + tl.arange(0, 1)
@@ -137,14 +150,14 @@ def walk(scan, state, x, B, trail, chain, column, start, stop, ADJOINT: tl.const
             if trail is not None:
                 edge = tl.minimum((chunk + 1) * CHUNK, scan.length) if ADJOINT else chunk * CHUNK
                 is_edge = edge <= end if ADJOINT else begin <= edge
-                met = state if scan.DOT == tl.float32 else met  # Which then need not be carried.
-                tl.store(trail[0] + wide(chunk) * trail[1], met, None if scan.opens is None else is_edge)
+                leave_state(scan, trail, chunk, state, met, None if scan.opens is None else is_edge)
             weighted = weigh(scan, values, tl.exp2(since) if ADJOINT else gain)
+            weighted, scale = normalize(weighted, scan.DOT, 1)
             rounded = weighted.to(scan.DOT)
-            state = tl.dot(rounded, keys, fade(scan, state, total), scan.PRECISION)
+            state = add_product(fade(scan, state, total), rounded, keys, scale, scan.PRECISION)
             # A's gradient is exact but for the trails, so their one rounding should be that of the store.
             if trail is not None and scan.DOT != tl.float32:
-                state = tl.dot((weighted - rounded).to(scan.DOT), keys, state)
+                state = add_product(state, (weighted - rounded).to(scan.DOT), keys, scale, scan.PRECISION)
             met, left = state.to(scan.DOT), left + total
         if ADJOINT:
             state, stop = tl.where(forgets, 0, state), begin
@@ -189,10 +202,13 @@ def join_segments(
 
 @eft.jit
 def trace_states(
-    scan, x, B, dy, C, entering, has_entering, adjoint, has_adjoint, trails, slab, STRIPE: tl.constexpr
-):
+    scan, x, B, dy, C, entering, has_entering, adjoint, has_adjoint, trails, trail_scales, slab,
+    STRIPE: tl.constexpr,
+):  # fmt: skip
     """Fills `trails`, (batch, chunk, unit, 2, WIDTH, COLUMNS), with the state that enters each chunk of a
-    slab and the gradient of the one that leaves it. Moves `adjoint` back to the start of the slab."""
+    slab and the gradient of the one that leaves it. Moves `adjoint` back to the start of the slab.
+
+    In fp16 each of those has a scale, in `trail_scales`, and so must be a single stripe."""
     STRIPES: tl.constexpr = scan.COLUMNS // STRIPE
     SIZE: tl.constexpr = scan.WIDTH * scan.COLUMNS
     first_chunk, chunks = slab
@@ -200,8 +216,10 @@ def trace_states(
     rows = tl.arange(0, scan.WIDTH)[:, None] * scan.COLUMNS
     own = wide(chain) * SIZE + column + (rows + tl.arange(0, STRIPE)[None, :])
     index = wide(chain // scan.units * chunks - first_chunk) * scan.units + chain % scan.units
-    trails += (index * 2 + tl.program_id(1)) * SIZE + column
-    trail = trails + (rows + trail_order(scan, STRIPE)[None, :]), wide(scan.units) * (2 * SIZE)
+    index = index * 2 + tl.program_id(1)
+    trails += index * SIZE + column
+    scales = None if trail_scales is None else trail_scales + index
+    trail = trails + (rows + trail_order(scan, STRIPE)[None, :]), wide(scan.units) * (2 * SIZE), scales
     start, stop = first_chunk * scan.CHUNK, tl.minimum((first_chunk + chunks) * scan.CHUNK, scan.length)
     if tl.program_id(1) == 0:
         walk(scan, tl.load(entering + own, has_entering != 0), x, B, trail, chain, column, start, stop, False)
