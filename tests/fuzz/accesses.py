@@ -1,11 +1,10 @@
 """Loads, stores and atomics. Programs write to places of their own, except by atomics that commute."""
 
 import math
-from dataclasses import dataclass
 
 from . import indices
 from .indices import along, combine, constant, named, number, positions, total
-from .program import EXACT, REACH, SMALL, HostDescriptor, Tensor, bits, make
+from .program import EXACT, FLAT, REACH, SMALL, HostDescriptor, Tensor, bits, make
 
 
 def _skip(p):
@@ -15,15 +14,19 @@ def _skip(p):
 def source(p, dtype, skip=None):
     skip = _skip(p) if skip is None else skip
     name = f"{dtype}_{skip}"
-    p.arguments[name] = Tensor(dtype, skip)
+    p.arguments.setdefault(name, Tensor(dtype, skip, is_huge=p.is_huge and p.chance(0.3)))
     return name
 
 
-def _region(p, dtype, size, is_shared=False):
+def _region(p, dtype, size, is_shared=False, compares_bits=False):
     """A pointer to `size` elements that nothing else uses, in a new output or at the end of another."""
     size = -(-size // 16) * 16
-    known = [name for name, t in p.arguments.items() if name.startswith("out") and t.dtype == dtype]
-    name = p.choice(known) if known and p.chance(0.4) else p.argument(Tensor(dtype, _skip(p)), "out")
+    prefix = "bits" if compares_bits else "out"
+    known = [name for name, t in p.arguments.items() if name.startswith(prefix) and t.dtype == dtype]
+    if known and p.chance(0.4):
+        name = p.choice(known)
+    else:
+        name = p.argument(Tensor(dtype, _skip(p), compares_bits=compares_bits), prefix)
     first = p.arguments[name].size
     p.arguments[name].size += size * (1 if is_shared else math.prod(p.grid))
     return f"{name} + {first}" + ("" if is_shared else f" + program * {size}")
@@ -33,7 +36,9 @@ def _within(p, offsets, reach):
     if offsets.dtype == "uint64" or p.chance(0.05):
         offsets = indices.cast(offsets, "int64")
     return (
-        offsets if offsets.bound < reach else combine("%", offsets, number(p, p.choice([1000, 1024, 4096])))
+        offsets
+        if offsets.bound < reach
+        else combine(p, "%", offsets, number(p, p.choice([1000, 1024, 4096])))
     )
 
 
@@ -46,12 +51,12 @@ def _pointers(p, dtype, shape):
         return f"{base} + {_within(p, indices.index(p, shape), REACH // 2)}", None
     lines = [along(indices.line(p, extent), shape, axis) for axis, extent in enumerate(shape)]
     strides = [p.choice([0, -stride]) if p.untidy(0.1) else stride for stride in indices.strides(p, shape)[0]]
-    terms = [combine("*", value, number(p, stride)) for value, stride in zip(lines, strides)]
+    terms = [combine(p, "*", value, number(p, stride)) for value, stride in zip(lines, strides)]
     terms += [indices.start(p)] * p.chance(0.3)
     p.shuffle(terms)
     if sum(term.bound for term in terms) < REACH // 2 and p.chance(0.5):
         return " + ".join([base, *map(str, terms)]), lines
-    return f"{base} + {_within(p, total(terms), REACH // 2)}", lines
+    return f"{base} + {_within(p, total(p, terms), REACH // 2)}", lines
 
 
 def _advance(p, statement):
@@ -76,7 +81,7 @@ def _moving_pointers(p, dtype, shape, level):
 
 def _literal(p, dtype):
     if dtype in EXACT:
-        return p.choice([0.0, 1.0, -2.0, 3.0])
+        return p.choice([0.0, -0.0, 1.0, -2.0, 3.0])
     return p.choice([0, 1] if dtype == "int1" else [0, 1, 5, 100])
 
 
@@ -111,7 +116,7 @@ def _numbers(p, values):
     return "[" + ", ".join(str(number(p, value)) for value in values) + "]"
 
 
-def _descriptor(p, tensor, name, extents, strides, shape):
+def make_descriptor(p, tensor, name, extents, strides, shape):
     if p.chance(0.4):
         return p.argument(HostDescriptor(tensor, extents, strides, list(shape)), "host")
     layout = f"{_numbers(p, extents)}, {_numbers(p, strides)}, {list(shape)}"
@@ -129,13 +134,13 @@ def _corner(p, dtype, shape, is_descriptor):
     return [value if value.dtype == "int32" and value.bound < 4096 else constant(0) for value in corner]
 
 
-def _listed(values):
+def listed(values):
     return "[" + ", ".join(map(str, values)) + "]"
 
 
-def _block_pointer(p, base, extents, strides, corner, shape):
+def block_pointer(p, base, extents, strides, corner, shape):
     order = sorted(range(len(shape)), key=strides.__getitem__)
-    layout = f"{_numbers(p, extents)}, {_numbers(p, strides)}, {_listed(corner)}, {list(shape)}, {order}"
+    layout = f"{_numbers(p, extents)}, {_numbers(p, strides)}, {listed(corner)}, {list(shape)}, {order}"
     return f"tl.make_block_ptr({base}, {layout})"
 
 
@@ -148,17 +153,17 @@ def _load_window(p, dtype, shape):
         strides, size = _window_layout(p, dtype, extents, is_descriptor)
     if is_descriptor:
         moved = " + program * 16" if p.chance(0.2) else ""
-        descriptor = _descriptor(
+        descriptor = make_descriptor(
             p, Tensor(dtype, 0), lambda: source(p, dtype, 0) + moved, extents, strides, shape
         )
-        return make(f"{descriptor}.load({_listed(_corner(p, dtype, shape, True))})", dtype, shape)
+        return make(f"{descriptor}.load({listed(_corner(p, dtype, shape, True))})", dtype, shape)
 
     level, name = p.outer_level() if p.chance(0.7) else None, p.name("b")
     steps = [0 if level is None else p.choice([0, 0, extent, extent, 1, -extent]) for extent in shape]
     trips = p.trips(level or 0)
     with p.at(len(p.scopes) - 1 if level is None else level):
         corner = _corner(p, dtype, shape, False)
-        p.emit(f"{name} = {_block_pointer(p, source(p, dtype), extents, strides, corner, shape)}")
+        p.emit(f"{name} = {block_pointer(p, source(p, dtype), extents, strides, corner, shape)}")
     if level is not None:
         _advance(p, f"{name} = tl.advance({name}, {steps})")
     reaches = [(c.bound + abs(step) * trips + n) * s for c, step, n, s in zip(corner, steps, shape, strides)]
@@ -173,7 +178,7 @@ def _load_window(p, dtype, shape):
     )
 
 
-def _places(p, shape):
+def places(p, shape):
     """Offsets that all differ, and a size that they are below."""
     if not shape:
         return constant(0), 1
@@ -186,8 +191,8 @@ def _places(p, shape):
             at = at.becomes(
                 "(" + p.choice([f"{extent - 1} - {at}", f"{at} ^ {(extent & -extent) // 4}", turned]) + ")"
             )
-        terms.append(combine("*", at, number(p, stride)))
-    return total(terms), size
+        terms.append(combine(p, "*", at, number(p, stride)))
+    return total(p, terms), size
 
 
 def _store_window(p, value):
@@ -199,41 +204,44 @@ def _store_window(p, value):
     corner = [f"program * {shape[0]}"] + [0] * (len(shape) - 1)
     tensor = Tensor(dtype, 0 if is_descriptor else _skip(p), size)
     if is_descriptor:
-        descriptor = _descriptor(p, tensor, lambda: p.argument(tensor, "window"), extents, strides, shape)
-        p.emit(f"{descriptor}.store({_listed(corner)}, {value})")
+        descriptor = make_descriptor(p, tensor, lambda: p.argument(tensor, "window"), extents, strides, shape)
+        p.emit(f"{descriptor}.store({listed(corner)}, {value})")
     else:
-        block = _block_pointer(p, p.argument(tensor, "window"), extents, strides, corner, shape)
+        block = block_pointer(p, p.argument(tensor, "window"), extents, strides, corner, shape)
         p.emit(f"tl.store({block}, {value}, boundary_check={list(range(len(shape)))})")
 
 
-def _own_pointers(p, dtype, shape):
+def _own_pointers(p, dtype, shape, compares_bits=False):
     """In a loop, where there is room, each trip has places of its own."""
-    offsets, size = _places(p, shape)
+    offsets, size = places(p, shape)
     size, trips = -(-size // 16) * 16, p.trips()
     if trips == 1 or size * trips > 2**15 or p.chance(0.15):
-        return f"{_region(p, dtype, size)} + {offsets}"
+        return f"{_region(p, dtype, size, compares_bits=compares_bits)} + {offsets}"
     name, is_tile = p.name("q"), p.chance(0.5)
     with p.at(0):
-        p.emit(f"{name} = {_region(p, dtype, size * (trips + 1))}" + f" + {offsets}" * is_tile)
+        region = _region(p, dtype, size * (trips + 1), compares_bits=compares_bits)
+        p.emit(f"{name} = {region}" + f" + {offsets}" * is_tile)
     _advance(p, f"{name} += {number(p, size)}")
     return name if is_tile else f"{name} + {offsets}"
 
 
-def _maybe_mask(p, shape):
+def maybe_mask(p, shape):
     return f", {indices.mask(p, shape)}" if p.chance(0.25) else ""
 
 
 def store(p, value):
     p.used.add(value.text)
+    p.spend(value.shape, 4)
     if 0 < len(value.shape) < 4 and value.dtype != "int1" and p.chance(0.12):
         return _store_window(p, value)
-    p.emit(f"tl.store({_own_pointers(p, value.dtype, value.shape)}, {value}{_maybe_mask(p, value.shape)})")
+    pointers = _own_pointers(p, value.dtype, value.shape, value.dtype in EXACT and value.text in p.signed)
+    p.emit(f"tl.store({pointers}, {value}{maybe_mask(p, value.shape)})")
 
 
 ATOMIC_DTYPES = ["int32", "int64", "uint32", "uint64", "float32", "float64", "float16", "bfloat16"]
 
 
-def _atomic_kind(p, dtype):
+def atomic_kind(p, dtype):
     if bits(dtype) == 16:
         return "add"
     return p.choice(["add", "add", "min", "max"] + ([] if dtype in EXACT else ["and", "or", "xor"]))
@@ -246,22 +254,23 @@ def _semantics(p):
 def accumulate(p, value):
     """All programs update the same places, in any order. A float `value` must be small."""
     dtype, shape = value.dtype, value.shape
-    offsets, size = _places(p, shape)
+    offsets, size = places(p, shape)
+    p.spend(shape, 8)
     clashes = 1
     if p.chance(0.5):
-        offsets, size = combine("&", indices.index(p, shape), constant(63)), 64
+        offsets, size = combine(p, "&", indices.index(p, shape), constant(63)), 64
         clashes = math.prod(shape)
     if dtype in EXACT and SMALL * (1 + clashes * p.trips() * math.prod(p.grid)) > p.exact[dtype]:
         return store(p, value)
     pointers = f"{_region(p, dtype, size, is_shared=True)} + {offsets}"
-    p.emit(f"tl.atomic_{_atomic_kind(p, dtype)}({pointers}, {value}{_maybe_mask(p, shape)}{_semantics(p)})")
+    p.emit(f"tl.atomic_{atomic_kind(p, dtype)}({pointers}, {value}{maybe_mask(p, shape)}{_semantics(p)})")
 
 
 def exchange(p, value):
     """What an atomic finds in places of this program's own. A float `value` must be small."""
     dtype, shape = value.dtype, value.shape
     pointers = _own_pointers(p, dtype, shape)
-    kind = _atomic_kind(p, dtype) if bits(dtype) == 16 or p.chance(0.7) else p.choice(["xchg", "cas"])
+    kind = atomic_kind(p, dtype) if bits(dtype) == 16 or p.chance(0.7) else p.choice(["xchg", "cas"])
     if kind == "cas" and dtype not in EXACT:
         text = f"tl.atomic_cas({pointers}, tl.load({pointers}) & {value} | tl.load({pointers}) & -2, {value})"
         return make(
@@ -270,59 +279,26 @@ def exchange(p, value):
             shape,
         )
     kind = "xchg" if kind == "cas" else kind
-    text = f"tl.atomic_{kind}({pointers}, {value}{_maybe_mask(p, shape)}{_semantics(p)})"
+    text = f"tl.atomic_{kind}({pointers}, {value}{maybe_mask(p, shape)}{_semantics(p)})"
     reach = SMALL * (1 + p.trips())
     return make(text, dtype, shape, -reach, reach) if dtype in EXACT else make(text, dtype, shape)
 
 
-@dataclass
-class Scratch:
-    """Memory that a program writes and reads in any pattern. Its floats stay small."""
-
-    pointer: str
-    dtype: str
-    size: int
-
-
-def _scratch(p, dtype, size):
-    known = [scratch for scratch in p.scratches if scratch.dtype == dtype and scratch.size >= size]
-    if not known:
-        known = [Scratch(_region(p, dtype, 2 * size + 64), dtype, 2 * size + 64)]
-        p.scratches += known
-    return p.choice(known)
-
-
-def _scratch_access(p, dtype, shape):
-    offsets, size = _places(p, shape)
-    scratch = _scratch(p, dtype, size)
-    moved = combine("+", indices.start(p), offsets) if p.chance(0.6) else offsets
-    moved = moved if moved.dtype in ("int32", "int64") and moved.bound < 2**30 else offsets
-    if moved.low >= 0 and moved.high < scratch.size:
-        return f"{scratch.pointer} + {moved}", _maybe_mask(p, shape)
-    moved = named(p, moved)
-    return f"{scratch.pointer} + {moved}", f", ({moved} >= 0) & ({moved} < {scratch.size})"
-
-
-def write_scratch(p, value):
-    pointers, mask = _scratch_access(p, value.dtype, value.shape)
-    p.emit(f"tl.store({pointers}, {value}{mask})")
-
-
-def read_scratch(p, dtype, shape):
-    return make("tl.load({}{})".format(*_scratch_access(p, dtype, shape)), dtype, shape)
-
-
-def relay(p):
-    """Each trip reads through one argument what the last wrote through another. No order is promised between
-    threads there, so the tile is one that gives every thread the same elements in both."""
-    dtype, width = p.choice(["int32", "int16", "int64"]), p.choice([256, 1024])
-    size, at = width * (p.trips() + 2), p.name("at")
-    reader = p.argument(Tensor(dtype, 0, size * math.prod(p.grid)), "reader")
-    writer = p.argument(Tensor(dtype, 0, alias_of=reader), "writer")
-    with p.at(0):
-        p.emit(f"{at} = program * {size} + tl.arange(0, {width})")
-    p.emit(f"tl.store({writer} + {at} + {width}, tl.load({reader} + {at}) * 3 + 1)")
-    p.emit(f"{at} += {width}")
+def probe(p, shape):
+    """Loads at an index that wraps, from a tensor where no address or mask can change what is found. Returns
+    the integers and conditions that led there, which must keep their 32-bit values."""
+    p.arguments.setdefault("flat", Tensor("int32", 0))
+    steps = [named(p, indices.bucket(p, indices.index(p, shape)))]
+    for _ in range(p.randint(0, 2)):
+        value = indices.cast(indices.twist(p, steps[-1]), "int32")
+        steps += [named(p, value)] if value.bound < REACH else []
+    condition = named(p, indices.compare(p, p.choice(steps)))
+    if p.chance(0.5):
+        chosen = f"tl.where({condition}, {steps[-1]}, {steps[0]} + 1)"
+        steps.append(named(p, make(chosen, "int32", shape, -REACH, REACH)))
+    masking = f", {condition}, {FLAT}" * p.chance(0.5)
+    found = named(p, make(f"tl.load(flat + {steps[-1]}{masking})", "int32", shape))
+    return [found, condition, *steps]
 
 
 def plain_load(p, dtype, shape):

@@ -1,10 +1,15 @@
 """Statements: loops and branches, the variables that they carry, and the stores that show every result."""
 
+import itertools
 from dataclasses import dataclass
 
-from . import accesses, indices, tiles
-from .indices import combine, constant, number
-from .program import EXACT, SMALL, Program, Scope, Statement, Value, make
+from . import accesses, indices, ranges, scratch, tiles, zeros
+from .indices import number
+from .program import EXACT, INTEGERS, SMALL, Program, Scope, Statement, Tensor, Value, make
+
+# A kernel that is estimated to cost more is drawn again: it could take minutes to assemble.
+MAX_INSTRUCTIONS = 6000
+MAX_STEPS = 60000
 
 
 @dataclass
@@ -104,14 +109,28 @@ def _show_index(p):
     accesses.store(p, indices.named(p, value))
 
 
+def _show_extremes(p):
+    dtype = p.choice(INTEGERS) if p.chance(0.5) else "int32"
+    shape = p.choice([p.shape(), p.shape(1), (p.choice([128, 256, 512]),)])
+    tiles.bind(p, tiles.extremes(p, dtype, shape, p.randint(0, 1)))
+
+
+def _show_probe(p):
+    found, *others = accesses.probe(p, p.shape(p.randint(0, 2)))
+    for value in found, *p.sample(others, 2):
+        if value.dtype == "int1" and p.chance(0.5):
+            value = tiles.convert(p, value, "int32")
+        accesses.store(p, value)
+
+
 def _update(p):
     value = tiles.tile(p, p.choice(accesses.ATOMIC_DTYPES), p.shape(), p.randint(0, 2))
     accesses.accumulate(p, tiles.tame(value, SMALL))
 
 
 def _scribble(p):
-    dtype = p.choice([scratch.dtype for scratch in p.scratches] or p.dtypes)
-    accesses.write_scratch(p, tiles.tame(tiles.tile(p, dtype, p.shape(), p.randint(0, 2)), SMALL))
+    dtype = p.choice([known.dtype for known in p.scratches] or p.dtypes)
+    scratch.write(p, tiles.tame(tiles.tile(p, dtype, p.shape(), p.randint(0, 2)), SMALL))
 
 
 def _block(p, scope, count):
@@ -129,32 +148,14 @@ def _close(p):
     return p.scopes.pop().statements + [Statement(text) for text in scope.closing]
 
 
-def _range(p):
-    """The arguments of `range`, the index and the most trips."""
-    trips = p.weighted(
-        {0: 1, 1: 1.5, 2: 2, 3: 3, 4: 2, 6: 1, 9: 1} if p.trips() < 3 else {0: 1, 1: 2, 2: 3, 3: 2}
-    )
-    step = p.weighted({1: 6, 2: 1, 3: 1, 16: 2, 32: 1, -1: 2, -3: 0.5, -16: 1})
-    first = p.weighted({0: 6, abs(step) * trips: 2, -abs(step): 1, 5: 1})
-    if p.chance(0.02):
-        first = (2**31 - 1 if step > 0 else -(2**31) + 1) - step * trips
-    last = first + step * trips - p.randrange(abs(step)) * (1 if step > 0 else -1)
-    stop = number(p, last)
-    if p.chance(0.3):  # Programs differ in their trips.
-        fewer = combine(
-            "*", combine("&", indices.cast(indices.count(p), "int32"), constant(1)), constant(step)
-        )
-        stop = combine("-", stop, fewer)
-    dtype = "int64" if p.chance(0.1) else "int32"
-    bounds = f"{number(p, first)}, {indices.cast(stop, dtype)}, {number(p, step) if p.chance(0.3) else step}"
-    return bounds, make(p.name("k"), dtype, (), first, last), max(trips, 1)
-
-
 def _for(p):
-    bounds, index, trips = _range(p)
-    stages = f", num_stages={p.randint(1, 4)}" * p.chance(0.4)
-    body = _block(p, Scope(trips, True, scalars=[index]), p.randint(1, 3))
-    p.emit(f"for {index} in {'tl.range' if stages else 'range'}({bounds}{stages}):", body=body)
+    loop = ranges.choose(p)
+    scope = Scope(max(len(loop.indices), 1), True, scalars=loop.scalars)
+    body = _block(p, scope, p.randint(1, 2 if p.is_heavy else 3))
+    if loop.is_checked:
+        ranges.emit_checked(p, loop, body, scope.may_break)
+    else:
+        p.emit(loop.header, body=body)
 
 
 def _while(p):
@@ -178,8 +179,10 @@ def _leave(p):
 
 def _jump(p):
     """A `continue` would skip the step of a `while`."""
-    is_counted = [scope for scope in p.scopes if scope.is_loop][-1].scalars[0].text.startswith("k")
+    loop = [scope for scope in p.scopes if scope.is_loop][-1]
+    is_counted = not loop.scalars[0].text.startswith("w")
     jump = p.weighted({"break": 2, "continue": 2 * is_counted, "return": 0.5})
+    loop.may_break |= jump == "break"
     p.emit(f"if {indices.mask(p, ())}:", body=[Statement(jump)])
 
 
@@ -190,8 +193,12 @@ def _statement(p):
         _for: 3 * nests,
         _while: 0.4 * nests,
         _if: 0.8 * nests + 0.5 * (depth == 1),
-        _scribble: 0.5,
+        _scribble: 0.5 + 6 * p.is_aliased,
         _update: 0.5,
+        _show_extremes: 1 if depth else 4,
+        _show_probe: 0.2 + 4 * p.is_huge,
+        tiles.chain_dots: 1.5 if p.is_heavy else 0.4,
+        zeros.show: 0.3 if depth else 1.5,
     }
     if depth:
         kinds.update(
@@ -201,7 +208,7 @@ def _statement(p):
                 _swap: 1.5,
                 _show: 2,
                 _show_index: 0.5,
-                accesses.relay: 0.3 * in_loop,
+                scratch.relay: 0.3 * in_loop,
                 _jump: 0.7 * in_loop,
             }
         )
@@ -210,11 +217,23 @@ def _statement(p):
     p.weighted(kinds)(p)
 
 
-def generate(seed):
-    """The finished program, with its statements in `body`."""
+def _draw(seed):
     p = Program(seed)
+    if p.is_huge:
+        p.arguments["flat"] = Tensor("int32", 0, is_huge=True)
     p.emit("program = tl.program_id(0) + tl.program_id(1) * tl.num_programs(0)")
-    for _ in range(1 if p.is_heavy else p.randint(1, 3)):
-        (_for if p.is_heavy else _statement)(p)
+    if p.is_heavy:
+        p.weighted({_for: 3, tiles.chain_dots: 2})(p)
+    else:
+        for _ in range(p.randint(1, 3)):
+            _statement(p)
     p.body = _close(p)
     return p
+
+
+def generate(seed):
+    """The finished program, with its statements in `body`."""
+    for attempt in itertools.count():
+        p = _draw(seed + (attempt << 64))
+        if p.instructions <= MAX_INSTRUCTIONS and p.steps <= MAX_STEPS:
+            return p

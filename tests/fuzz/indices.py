@@ -9,9 +9,26 @@ def constant(number):
     return make(f"({number})" if number < 0 else str(number), "int32", (), number)
 
 
+def _disguised(p, value):
+    """Made of larger natural numbers, so that nothing about their sign holds for it."""
+    if p.is_huge or p.chance(0.6):
+        return f"tl.cast({p.argument(value + 2**32 * p.choice([1, 1, 3, 2**30]))}, tl.int32)"
+    factor = p.choice([4, 16, 64])
+    quotient, remainder = divmod(value + 2**32, factor)
+    return f"({p.argument(quotient)} * {factor} + {remainder})"
+
+
 def number(p, value):
     """As a literal or as an argument, which the compiler knows only by its sign and divisors."""
+    if p.is_wrapping and p.chance(0.6 if value < 0 else 0.05):
+        return make(_disguised(p, value), "int32", (), value)
     return make(p.argument(value), "int32", (), value) if p.chance(0.6) else constant(value)
+
+
+def typed_number(p, value, dtype):
+    if dtype == "int32":
+        return number(p, value)
+    return make(f"tl.cast({p.argument(value) if p.chance(0.6) else value}, tl.{dtype})", dtype, (), value)
 
 
 def cast(value, dtype):
@@ -51,17 +68,28 @@ def _extremes(op, a, b):
     return [0 if is_natural else -top, top - 1]
 
 
-def combine(op, a, b):
+def may_have_wrapped(value):
+    return (value.low, value.high) == limits(value.dtype)
+
+
+def _sealed(p, value):
+    """Widening may undo the wrapping of an address or its mask, but it stops at a bit operation."""
+    is_exposed = p.is_huge and value.dtype == "int32" and may_have_wrapped(value)
+    return value.becomes(f"({value} ^ 1)") if is_exposed else value
+
+
+def _combine_unsealed(op, a, b):
     dtype = max(a.dtype, b.dtype, key=bits) if a.shape == b.shape == () or b.shape else a.dtype
     a, b = cast(a, dtype), cast(b, dtype)
     text = f"tl.{op}({a}, {b})" if op.isalpha() else f"({a} {op} {b})"
     value = make(text, dtype, joint_shape(a, b), *_extremes(op, a, b))
-    if op.isalpha() or (value.low, value.high) != limits(dtype):
-        return value
-    if not value.shape:
-        text = f"(tl.cast({a}, tl.{dtype}) {op} {b})"  # A constexpr would not wrap.
-    # In an offset, `//` and `%` trust a sum or product of natural numbers to be one. A difference is not.
-    return value.becomes(f"({text} - 64)" if op in ("+", "*", "<<") else text)
+    if may_have_wrapped(value) and not value.shape and not op.isalpha():
+        return value.becomes(f"(tl.cast({a}, tl.{dtype}) {op} {b})")  # A constexpr would not wrap.
+    return value
+
+
+def combine(p, op, a, b):
+    return _sealed(p, _combine_unsealed(op, a, b))
 
 
 def _unit(p):
@@ -70,7 +98,7 @@ def _unit(p):
 
 def _lookup(p, index):
     p.arguments.setdefault("table", Tensor("int32", 0))
-    inside = combine("&", cast(index, "int32"), constant(1023))
+    inside = combine(p, "&", cast(index, "int32"), constant(1023))
     return make(f"tl.load(table + {inside})", "int32", index.shape, 0, TABLE_LIMIT)
 
 
@@ -84,12 +112,12 @@ def count(p):
         axis = int(p.chance(0.2))
         return make(f"tl.program_id({axis})", "int32", (), 0, p.grid[axis] - 1)
     if kind == "number":
-        return number(p, p.randint(-3, 5))
-    return _lookup(p, count(p)) if kind == "loaded" else combine(p.choice("+-"), count(p), count(p))
+        return number(p, p.randint(-5 if p.is_wrapping else -3, 5))
+    return _lookup(p, count(p)) if kind == "loaded" else combine(p, p.choice("+-"), count(p), count(p))
 
 
 def start(p, unit=None):
-    value = combine("*", count(p), constant(unit or _unit(p)))
+    value = combine(p, "*", count(p), constant(unit or _unit(p)))
     return twist(p, value) if p.untidy(0.2) and not unit else value
 
 
@@ -97,43 +125,72 @@ def _divisor(p):
     return number(p, _unit(p) * p.choice([1, 1, 1, 2, 3, 5, -1]))
 
 
+def _overflow(p):
+    """An operation that moves an index to where its dtype wraps, or scatters it as a hash does."""
+    if p.chance(0.6):
+        edge = p.choice([2**31 - 16, 2**31 - 16, 2**31 - 64, 2**31 - 5, -(2**31), 2**30, 2**16 - 8, 120])
+        return "+", number(p, edge)
+    return "*", number(p, p.choice([1103515245, -1640531535, 2**28, 2**24 + 1, 2**23]))
+
+
 def _wrap(p, value):
-    """Moves it to where its dtype wraps, or scatters it as a hash does."""
-    edge = p.choice([2**31 - 16, 2**31 - 64, -(2**31), 2**30, 2**16 - 8, 120])
-    if p.chance(0.5):
-        return combine("+", value, number(p, edge))
-    return combine("*", value, number(p, p.choice([1103515245, -1640531535, 2**28, 2**24 + 1, 2**23])))
+    if p.chance(0.3):
+        edge = p.choice([2**31, 2**32, 2**32, 2**40]) - p.choice([0, 3, 16, 64, 512])
+        wide = combine(p, "+", cast(value, "int64"), typed_number(p, edge, "int64"))
+        return cast(cast(wide, p.choice(["int32", "int32", "uint32", "int16"])), "int32")
+    op, operand = _overflow(p)
+    return combine(p, op, value, operand)
+
+
+def _divided(p, op, value):
+    divisor = cast(_divisor(p), value.dtype)
+    return combine(p, op, value, divisor) if divisor.low == divisor.high != -1 else value
 
 
 def _hash(p, value):
-    """Divides a sum that has wrapped. Masked with `&`, that is a sound offset."""
-    wrapped = f"tl.cast({value}, tl.int32) + {number(p, 2**31 - p.choice([16, 64]))}"
-    text = f"((({wrapped}) {p.choice(['%', '//'])} {number(p, _unit(p))}) & 63)"
-    return make(text, "int32", value.shape, 0, 63)
+    """Divides what has wrapped, or has crossed zero."""
+    dividend = _wrap(p, value) if p.chance(0.7) else combine(p, "+", value, number(p, -_unit(p)))
+    return _divided(p, p.choice(["%", "%", "%", "//"]), dividend)
+
+
+def bucket(p, value):
+    """A small index that widening may change in an address, and nowhere else."""
+    op, operand = _overflow(p)
+    wrapped = _combine_unsealed(op, cast(value, "int32"), operand)
+    divisor = number(p, p.choice([7, 48, 97, 1000]))
+    return make(f"({wrapped} % {divisor})", "int32", value.shape, -divisor.high, divisor.high)
+
+
+def _negated(p, value):
+    typed = f"tl.cast({value}, tl.{value.dtype})"
+    if p.chance(0.5):
+        return _sealed(p, make(f"tl.abs({typed})", value.dtype, value.shape, 0, value.bound))
+    return _sealed(p, make(f"(-{typed})", value.dtype, value.shape, -value.low, -value.high))
 
 
 def twist(p, value):
     kinds = {"%": 5, "//": 4, "+": 3, "from": 2, "*": 2, "bits": 2, "shift": 1, "clamp": 2, "where": 1.5}
-    kind = p.weighted({**kinds, "cast": 3, "lookup": 1.5, "wrap": 1, "hash": 1, "abs": 0.5, "split": 1})
+    kinds |= {"cast": 3, "lookup": 1.5, "sign": 1, "split": 1}
+    kinds |= {"wrap": 3, "hash": 4} if p.is_wrapping else {"wrap": 1, "hash": 1}
+    kind = p.weighted(kinds)
     if kind == "hash":
         return _hash(p, value)
     if kind in ("%", "//"):
-        divisor = cast(_divisor(p), value.dtype)
-        return combine(kind, value, divisor) if divisor.low == divisor.high != -1 else value
+        return _divided(p, kind, value)
     if kind == "+":
-        return combine(p.choice("+-"), value, start(p))
+        return combine(p, p.choice("+-"), value, start(p))
     if kind == "from":
-        return combine("-", number(p, _unit(p) * p.randint(0, 4) - p.randint(0, 1)), value)
+        return combine(p, "-", number(p, _unit(p) * p.randint(0, 4) - p.randint(0, 1)), value)
     if kind == "*":
-        return combine("*", value, number(p, p.choice([2, 3, 4, 16, -1, -2, 0])))
+        return combine(p, "*", value, number(p, p.choice([2, 3, 4, 16, -1, -2, 0])))
     if kind == "bits":
-        return combine(p.choice("&|^"), value, number(p, p.choice([1, 3, 4, 7, 15, 16, 63, -4, -16])))
+        return combine(p, p.choice("&|^"), value, number(p, p.choice([1, 3, 4, 7, 15, 16, 63, -4, -16])))
     if kind == "shift":
-        return combine(p.choice(["<<", ">>"]), value, number(p, p.randint(0, 5)))
+        return combine(p, p.choice(["<<", ">>"]), value, number(p, p.randint(0, 5)))
     if kind == "clamp":
-        return combine(p.choice(["minimum", "maximum"]), value, start(p))
+        return combine(p, p.choice(["minimum", "maximum"]), value, start(p))
     if kind == "where":
-        other = cast(combine("+", value, start(p)) if p.chance(0.6) else start(p), value.dtype)
+        other = cast(combine(p, "+", value, start(p)) if p.chance(0.6) else start(p), value.dtype)
         text = f"tl.where({compare(p, value if p.chance(0.6) else count(p))}, {value}, {other})"
         return make(text, value.dtype, value.shape, value.low, value.high, other.low, other.high)
     if kind == "cast":
@@ -141,12 +198,12 @@ def twist(p, value):
         return (
             cast(narrow, p.choice(["int32", "int64"])) if bits(narrow.dtype) < 32 or p.chance(0.3) else narrow
         )
-    if kind == "abs":
-        return make(f"tl.abs(tl.cast({value}, tl.{value.dtype}))", value.dtype, value.shape, 0, value.bound)
+    if kind == "sign":
+        return _negated(p, value)
     if kind == "split" and value.low >= 0:
         width = number(p, _unit(p))
-        rows = combine("*", combine("//", value, width), number(p, _unit(p) * 4))
-        return combine("+", rows, combine("%", value, width))
+        rows = combine(p, "*", combine(p, "//", value, width), number(p, _unit(p) * 4))
+        return combine(p, "+", rows, combine(p, "%", value, width))
     return _lookup(p, value) if kind == "lookup" else _wrap(p, value)
 
 
@@ -174,13 +231,14 @@ def _moving(p, extent, level):
     trips, step = p.trips(level), _unit(p) * p.choice([1, 1, -1])
     with p.at(level):
         first = named(p, line(p, extent))
-    if bits(first.dtype) < 32 or first.dtype.startswith("u"):
-        return first
-    p.scopes[-1].closing.append(f"{first} += {number(p, step)}")
     reach = step * trips
-    return make(
+    moving = make(
         first.text, first.dtype, first.shape, first.low, first.high, first.low + reach, first.high + reach
     )
+    if bits(first.dtype) < 32 or first.dtype.startswith("u") or p.is_huge and may_have_wrapped(moving):
+        return first
+    p.scopes[-1].closing.append(f"{first} += {number(p, step)}")
+    return moving
 
 
 def line(p, extent):
@@ -194,16 +252,15 @@ def line(p, extent):
     first = p.choice([1, 4, 16]) if p.untidy(0.1) else 0
     value = make(f"tl.arange({first}, {first + extent})", "int32", (extent,), first, first + extent - 1)
     if p.chance(0.1) and is_power_of_two(extent):
-        value = combine("+", value, start(p, extent))
-        value = (
-            value.becomes(f"tl.max_contiguous(tl.multiple_of({value}, {extent}), {extent})")
-            if not first
-            else value
-        )
+        value = combine(p, "+", value, start(p, extent))
+        if not first and not may_have_wrapped(value):
+            value = value.becomes(f"tl.max_contiguous(tl.multiple_of({value}, {extent}), {extent})")
     elif p.chance(0.7):
-        value = combine("+", start(p), value)
+        value = combine(p, "+", start(p), value)
     if p.is_heavy and p.chance(0.15):
-        value = combine("%", value, number(p, 16 * p.randint(1, 12)))
+        value = combine(p, "%", value, number(p, 16 * p.randint(1, 12)))
+    if p.is_wrapping and p.chance(0.25):
+        value = _hash(p, value)
     while p.untidy(0.45):
         value = twist(p, value)
     value = named(p, value)
@@ -252,10 +309,10 @@ def strides(p, shape):
     return found, stride
 
 
-def total(terms):
+def total(p, terms):
     value = terms[0]
     for term in terms[1:]:
-        value = combine("+", value, term)
+        value = combine(p, "+", value, term)
     return value
 
 
@@ -268,7 +325,7 @@ def index(p, shape):
         return _folded(p, shape)
     lines = [along(line(p, extent), shape, axis) for axis, extent in enumerate(shape)]
     value = total(
-        [combine("*", value, number(p, stride)) for value, stride in zip(lines, strides(p, shape)[0])]
+        p, [combine(p, "*", value, number(p, stride)) for value, stride in zip(lines, strides(p, shape)[0])]
     )
     while p.chance(0.5):
         value = twist(p, value)

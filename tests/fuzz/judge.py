@@ -1,31 +1,49 @@
 """Runs a generated kernel in several ways, and says where they disagree."""
 
-import functools
 import linecache
 import os
 import re
+import warnings
 import zlib
+from typing import NamedTuple
 
 import numpy as np
-from gpu.formats import decode, encode, storage
+from gpu.formats import decode
 
 import eft
 import eft.language as tl
 from eft.runtime.errors import EftError, OutOfResources
-from eft.tools.tensor_descriptor import TensorDescriptor
 
-from .program import EXACT, REACH, SMALL, TABLE_LIMIT, HostDescriptor, Tensor, render
+from .program import EXACT, Known, render
+from .tensors import GUARD, Memory, encoded
 from .tiles import HELPERS
 
 TARGETS = ["sm_50", "sm_61", "sm_70", "sm_75", "sm_80", "sm_89", "sm_90"]
-GUARD = 32
+
+
+class Finding(NamedTuple):
+    way: str  # "plain", "cpu" or a GPU's target.
+    kind: str
+    message: str
+
+
+class Verdict(NamedTuple):
+    agreed: list  # Ways.
+    refused: list  # Those that had too little room.
+    finding: Finding = None  # The first.
+
+
+def _tensor(argument):
+    return getattr(argument, "tensor", argument)
 
 
 def describe(p):
-    """The kernel's source, and those of its arguments that it uses."""
+    """The kernel's source, and those of its arguments that it needs."""
     body = "\n".join(render(p.body))
     words = set(re.findall(r"\w+", body))
-    words |= {getattr(p.arguments.get(word), "alias_of", "") for word in words}
+    words |= {getattr(_tensor(value), "alias_of", "") for name, value in p.arguments.items() if name in words}
+    if p.is_huge:
+        words.add("flat")
     arguments = {name: value for name, value in p.arguments.items() if name in words}
     return f"def kernel({', '.join(arguments)}):\n{body}\n", arguments
 
@@ -37,96 +55,75 @@ def _define(source, names):
     return names
 
 
-_GLOBALS = _define(HELPERS, {"eft": eft, "tl": tl, "__name__": __name__})
+GLOBALS = _define(HELPERS, {"eft": eft, "tl": tl, "__name__": __name__})
 
 
-@functools.cache
-def _contents(kind):
-    rng, count = np.random.default_rng(zlib.crc32(kind.encode())), 2 * REACH + 16
-    if kind == "table":
-        return rng.integers(0, TABLE_LIMIT + 1, count, np.int32)
-    dtype = getattr(tl, kind)
-    if kind in EXACT:
-        return encode(np.arange(-SMALL, SMALL + 1), dtype)[rng.integers(0, 2 * SMALL + 1, count)]
-    if kind == "int1":
-        return rng.random(count) < 0.5
-    anything, near_zero = rng.integers(0, 2**64, count, np.uint64), rng.integers(-4, 9, count)
-    return np.where(
-        rng.random(count) < 0.5, anything.astype(storage(dtype)), near_zero.astype(storage(dtype))
-    )
-
-
-@functools.cache
-def _input(kind, device):
-    return eft.to_device(_contents(kind), device)
-
-
-def _pointer(name, tensor, device, outputs):
-    dtype = getattr(tl, tensor.dtype)
-    if tensor.size:
-        whole = eft.to_device(np.resize(_contents(tensor.dtype), tensor.size + 2 * GUARD), device)
-        outputs[name] = whole, dtype
-    elif tensor.alias_of:
-        whole = outputs[tensor.alias_of][0]
-    else:
-        return eft.reinterpret(
-            _input(name if name == "table" else tensor.dtype, device)[REACH + tensor.skip :], dtype
-        )
-    return eft.reinterpret(whole[GUARD + tensor.skip :], dtype)
+def _declare(source):
+    """A kernel with no body yet, since Python would take longer to read one than eft takes to compile it."""
+    header = source.partition("\n")[0]
+    return eft.jit(_define(f"{header}\n    pass\n", dict(GLOBALS))["kernel"])
 
 
 def _run(p, kernel, arguments, way):
-    """Returns the outputs. `way` is "plain", "cpu" or a GPU's target."""
+    """Returns the outputs."""
     is_gpu = way.startswith("sm_")
-    device, outputs, values = "cuda:0" if is_gpu else "cpu", {}, []
-    for name, value in arguments.items():
-        if isinstance(value, Tensor):
-            value = _pointer(name, value, device, outputs)
-        elif isinstance(value, HostDescriptor):
-            base = _pointer(name, value.tensor, device, outputs)
-            value = TensorDescriptor(base, value.shape, value.strides, value.block)
-        values.append(value)
+    memory = Memory("cuda:0" if is_gpu else "cpu", is_reference=way == "plain")
+    values = [memory.argument(name, value) for name, value in arguments.items()]
     os.environ["EFT_PLAIN"] = str(int(way == "plain"))
     os.environ["EFT_TARGET"] = way if is_gpu else ""
-    kernel.src = kernel.src  # Which forgets what was compiled.
-    kernel[p.grid](*values, **p.options)
-    return {name: (whole.numpy(), dtype) for name, (whole, dtype) in outputs.items()}
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        kernel[p.grid](*values, **p.options)
+        outputs = {name: array.numpy() for name, array in memory.outputs.items()}
+    if warned:
+        raise warned[0].message
+    return outputs
 
 
-def _difference(expected, actual):
-    for name, (right, dtype) in expected.items():
-        if right.tobytes() == actual[name][0].tobytes():
+def _difference(arguments, expected, actual):
+    for name, right in expected.items():
+        if right.tobytes() == actual[name].tobytes():
             continue
-        right, found = decode(right, dtype), decode(actual[name][0], dtype)
-        wrong = np.flatnonzero(right != found)  # Zeros of either sign are equal.
-        if len(wrong):
-            at = wrong[:6]
-            return f"{len(wrong)} wrong in {name}: at {at - GUARD}, {found[at]} should be {right[at]}"
+        tensor = _tensor(arguments[name])
+        is_known, dtype = isinstance(tensor, Known), getattr(tl, tensor.dtype)
+        right, found = decode(right, dtype), decode(actual[name], dtype)
+        is_wrong = right != found
+        if tensor.dtype in EXACT and (is_known or tensor.compares_bits):
+            is_wrong |= np.signbit(right) != np.signbit(found)
+        if is_wrong.any():
+            at = np.flatnonzero(is_wrong)[:6]
+            places = at if is_known else at - GUARD
+            examples = f"at {places.tolist()}, {found[at].tolist()} should be {right[at].tolist()}"
+            return f"{is_wrong.sum()} wrong in {name}: {examples}"
     return None
 
 
 def available_targets():
-    """Those that the first GPU can run."""
+    """Those that the first GPU can run, oldest first."""
     if "cuda:0" not in eft.devices():
         return []
     capability = eft.runtime.driver.active.get_current_target().arch
-    return [target for target in TARGETS if int(target[3:]) <= capability]
+    return [target for target in TARGETS if int(target[3:]) < capability] + [f"sm_{capability}"]
 
 
 def judge(p, ways):
-    """Returns the ways that had too little room, and the first failure as (way, kind, message) or None."""
+    """Holds the plain CPU mode to what Python knows, and then each of `ways` to that mode."""
     source, arguments = describe(p)
-    kernel, skipped = eft.jit(_define(source, dict(_GLOBALS))["kernel"]), []
+    kernel, agreed, refused = _declare(source), [], []
+    expected = {name: encoded(value) for name, value in arguments.items() if isinstance(value, Known)}
     for way in ["plain", *ways]:
+        kernel.src = source  # Which also forgets what was compiled.
         try:
             outputs = _run(p, kernel, arguments, way)
-        except (EftError, TypeError) as error:
+        except (EftError, TypeError, Warning) as error:
             if isinstance(error, OutOfResources) and way != "plain":
-                skipped.append(way)
+                refused.append(way)
                 continue
-            return skipped, (way, type(error).__name__, str(error))
+            return Verdict(agreed, refused, Finding(way, type(error).__name__, str(error)))
+        if message := _difference(arguments, expected, outputs):
+            return Verdict(agreed, refused, Finding(way, "disagreement", message))
         if way == "plain":
             expected = outputs
-        elif message := _difference(expected, outputs):
-            return skipped, (way, "disagreement", message)
-    return skipped, None
+        else:
+            agreed.append(way)
+    return Verdict(agreed, refused)

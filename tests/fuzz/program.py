@@ -4,10 +4,12 @@ Every value comes with bounds. They keep addresses inside their tensors, and the
 number that its dtype holds exactly, so that no order of summing can change a result.
 """
 
+import functools
 import math
 import random
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 FP8 = ["float8e5", "float8e4nv"]
@@ -25,8 +27,10 @@ DTYPES = ["int1", *INTEGERS, *EXACT]
 REACH = 2**17  # An input has this many elements on either side of its pointer.
 SMALL = 3  # The largest magnitude in a tensor of floats.
 TABLE_LIMIT = 63  # The tensor called "table" holds int32 from 0 to this.
+FLAT = 7  # The tensor called "flat" holds int32 that all equal this.
 
 
+@functools.cache
 def bits(dtype):
     return 8 if dtype in FP8 else int(dtype.lstrip("buintfloa"))
 
@@ -35,6 +39,12 @@ def is_power_of_two(number):
     return number & (number - 1) == 0
 
 
+def padded(number):
+    """The next power of two."""
+    return 1 << (number - 1).bit_length()
+
+
+@functools.cache
 def limits(dtype):
     """Of an integer dtype, or of the floats in a tensor."""
     if dtype in EXACT:
@@ -43,8 +53,7 @@ def limits(dtype):
     return low, low + 2 ** bits(dtype) - 1
 
 
-@dataclass(frozen=True)
-class Value:
+class Value(NamedTuple):
     text: str
     dtype: str
     shape: tuple
@@ -59,7 +68,7 @@ class Value:
         return max(-self.low, self.high)
 
     def becomes(self, text, **changes):
-        return replace(self, text=text, **changes)
+        return self._replace(text=text, **changes)
 
 
 def make(text, dtype, shape=(), *extremes):
@@ -72,17 +81,17 @@ def make(text, dtype, shape=(), *extremes):
 
 @dataclass
 class Statement:
-    text: str
+    text: str  # If empty, this only groups its body, which the shrinker then drops whole.
     body: list = field(default_factory=list)
     otherwise: list = field(default_factory=list)
     simpler: str = ""  # What the shrinker may put in its place.
-    is_needed: bool = False  # Its block would not end, or would race, without it.
+    is_needed: bool = False  # Its block would not end, or would break an expectation, without it.
 
 
 def render(statements, indent="    "):
     lines = []
     for statement in statements:
-        lines.append(indent + statement.text)
+        lines += [indent + statement.text] if statement.text else render(statement.body, indent)
         if statement.text.endswith(":"):
             lines += render(statement.body, indent + "    ")
         if statement.otherwise:
@@ -97,7 +106,21 @@ class Tensor:
     dtype: str
     skip: int  # Elements between an aligned address and the pointer.
     size: int = 0
-    alias_of: str = ""
+    alias_of: str = ""  # It is a view of that output, whose dtype may differ.
+    has_own_storage: bool = False  # A view whose storage starts at its pointer, as other libraries' do.
+    is_huge: bool = False  # Its storage has 2^31 elements.
+    compares_bits: bool = False  # An output in which the sign of each zero is defined.
+
+    def __repr__(self):
+        return f"Tensor({', '.join(f'{name}={value}' for name, value in vars(self).items() if value)})"
+
+
+@dataclass
+class Known:
+    """A pointer to numbers that Python worked out. What a kernel stores there must leave the same bits."""
+
+    dtype: str
+    numbers: list
 
 
 @dataclass
@@ -112,6 +135,7 @@ class HostDescriptor:
 class Scope:
     trips: int = 1  # At most.
     is_loop: bool = False
+    may_break: bool = False
     statements: list = field(default_factory=list)
     closing: list = field(default_factory=list)
     values: list = field(default_factory=list)
@@ -119,6 +143,7 @@ class Scope:
     accumulators: list = field(default_factory=list)
     scalars: list = field(default_factory=list)
     indices: list = field(default_factory=list)
+    matrices: list = field(default_factory=list)  # The operands and results of dots.
 
 
 class Program(random.Random):
@@ -128,6 +153,9 @@ class Program(random.Random):
         self.arguments = {}
         self.scratches = []
         self.used = set()
+        self.signed = set()  # Names of values whose zeros, if they are floats, have a defined sign.
+        self.instructions = 0  # Roughly, in the code of one thread.
+        self.steps = 0  # Roughly, that all warps run.
         self._names = 0
 
         self.grid = self.choice([(1, 1), (2, 1), (2, 1), (2, 1), (3, 1), (2, 2)])
@@ -143,10 +171,14 @@ class Program(random.Random):
         self.dtypes = ["float32", self.choice(["float16", "bfloat16", "int32"]), *self.sample(DTYPES, 2)]
         self.is_tidy = self.chance(0.45)  # Mostly aligned and contiguous, as the fast paths need.
         self.has_fp8_dots = self.chance(0.1)
-        self.is_heavy = self.chance(0.15)
-        if self.is_heavy:  # Loops over large matrices, for the copy engine and warpgroups.
-            self.extents, self.largest, self.is_tidy = [64, 64, self.choice([32, 64, 128])], 8192, True
-            self.options["num_warps"] = self.choice([4, 4, 8])
+        self.is_aliased = self.chance(0.2)  # Works in place, through arguments that overlap.
+        self.is_wrapping = self.chance(0.25)  # Its indices often wrap, or are cut from 64 bits.
+        self.is_huge = self.chance(0.15)  # Has a storage so large that its addresses are widened.
+        self.is_heavy = self.chance(0.2)
+        if self.is_heavy:  # Large matrices, for the copy engine and warpgroups.
+            self.extents, self.largest, self.is_tidy = [64, 64, self.choice([32, 64, 64, 128])], 8192, True
+            self.grid = self.choice([(1, 1), (1, 1), (2, 1)])
+            self.options["num_warps"] = self.choice([4, 4, 4, 8])
             self.dtypes[2:] = self.dtypes[:2]
         self.exact = {**EXACT, "float32": 4096} if self.has_fp8_dots else EXACT
 
@@ -186,6 +218,13 @@ class Program(random.Random):
     def trips(self, level=0):
         """How often the current statement can run each time that the scope at `level` does."""
         return math.prod(scope.trips for scope in self.scopes[level + 1 :])
+
+    def spend(self, shape, each=1):
+        """Counts the cost of `each` instructions for every element of a tile."""
+        warps = self.options["num_warps"]
+        instructions = each * max(math.prod(map(padded, shape)) // (32 * warps), 1)
+        self.instructions += instructions
+        self.steps += instructions * warps * self.trips() * math.prod(self.grid)
 
     def outer_level(self):
         """A scope around a loop that is being written, or None."""

@@ -1,18 +1,21 @@
 """Cuts a failing kernel down, by steps that keep its accesses in bounds and its floats exact."""
 
+import ast
+
 from .program import Statement
 
 
 def _variants(statement):
     """Lists of statements that may take its place, shortest first."""
-    if not statement.is_needed:
-        yield []
+    if statement.is_needed:
+        return
+    yield []
     if statement.text.startswith("if "):
         yield statement.body
         yield statement.otherwise
     if statement.text.startswith("for "):
-        index, first = statement.text.split()[1], statement.text.partition("range(")[2].partition(",")[0]
-        yield [Statement(f"{index} = {first}"), *statement.body]
+        loop = ast.parse(f"{statement.text} pass").body[0]
+        yield [Statement(f"{loop.target.id} = {ast.unparse(loop.iter.args[0])}"), *statement.body]
     if statement.simpler:
         yield [Statement(statement.simpler)]
 

@@ -1,15 +1,20 @@
-"""A short run of the generator of kernels, and a check that it would notice a fault."""
+"""A short run of the generator of kernels, and checks that it would notice a fault."""
 
 import os
 import re
 import subprocess
 import sys
+import warnings
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
+import eft
+
+from . import judge
 from .control import generate
-from .program import render
+from .program import Statement, render
 
 TESTS = Path(__file__).parents[1]
 
@@ -21,19 +26,46 @@ def fuzz(*words, **variables):
 
 
 def test_generated_kernels_agree(gpu):
-    done = fuzz("--count=120", "--each=2", "--no-shrink")
-    assert done.stdout.startswith("120 kernels, 0 failed"), done.stdout + done.stderr
+    done = fuzz("--count=200", "--each=1", "--jobs=2", "--no-shrink")
+    summary = r"200 kernels, 400 runs, \d refusals, 0 findings"
+    assert re.match(summary, done.stdout), done.stdout + done.stderr
 
 
-def test_a_wrong_instruction_is_found_and_its_kernel_shrunk(gpu, tmp_path):
+@pytest.fixture
+def faulty_assembler(gpu, tmp_path):
+    """Makes the variables for a `ptxas` that edits the PTX by a command of sed."""
     if not gpu.is_simulated:
         pytest.skip("only the simulator loads what this assembler writes")
-    ptxas = tmp_path / "ptxas"
-    ptxas.write_text('#!/bin/sh\n{ sed s/add.f32/sub.f32/ "$5"; printf "\\0"; } > "$4"\n')
-    ptxas.chmod(0o700)
-    done = fuzz("--count=20", "--targets=sm_80", "--no-shrink", EFT_PTXAS=str(ptxas))
+
+    def make(edit):
+        ptxas = tmp_path / "ptxas"
+        ptxas.write_text(f"""#!/bin/sh\n{{ sed '{edit}' "$5"; printf '\\0'; }} > "$4"\n""")
+        ptxas.chmod(0o700)
+        return {"EFT_PTXAS": str(ptxas)}
+
+    return make
+
+
+def test_a_wrong_instruction_is_found_and_its_kernel_shrunk(faulty_assembler):
+    variables = faulty_assembler("s/add.f32/sub.f32/")
+    done = fuzz("--count=20", "--targets=sm_80", "--no-shrink", **variables)
     seeds = re.findall(r"seed (\d+): disagreement on sm_80", done.stdout)
     assert done.returncode == 1 and seeds
     lines, seed = min((len(render(generate(int(seed)).body)), seed) for seed in seeds)
-    done = fuzz(f"--first={seed}", "--count=1", "--targets=sm_80", EFT_PTXAS=str(ptxas))
+    done = fuzz(f"--first={seed}", "--count=1", "--targets=sm_80", **variables)
     assert 0 < done.stdout.count("\n    ") < lines
+
+
+def test_a_kernel_that_never_ends_is_a_finding_and_the_run_goes_on(faulty_assembler):
+    variables = faulty_assembler("s/ret;/again: bra again;/")
+    done = fuzz("--count=2", "--targets=sm_80", "--patience=0.3", GPUSIM_BUDGET=str(10**15), **variables)
+    assert re.findall(r"seed (\d+): hang", done.stdout) == ["0", "1"], done.stdout + done.stderr
+    assert done.returncode == 1
+
+
+def test_a_warning_is_a_finding():
+    p = generate(0)
+    p.body = [Statement("tl.static_assert(complain())")]
+    complain = eft.constexpr_function(lambda: warnings.warn("astray", RuntimeWarning, stacklevel=1) is None)
+    with mock.patch.dict(judge.GLOBALS, complain=complain), mock.patch.dict(os.environ):
+        assert judge.judge(p, []).finding == ("plain", "RuntimeWarning", "astray")

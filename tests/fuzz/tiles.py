@@ -1,8 +1,9 @@
 """Computations on tiles. `tile` is asked for a dtype and a shape, and picks a way to arrive at them."""
 
 import math
+import re
 
-from . import accesses, indices
+from . import accesses, indices, scratch
 from .indices import spread
 from .program import EXACT, FP8, SMALL, bits, make
 
@@ -25,7 +26,14 @@ def recurrence(scale_a, term_a, scale_b, term_b):
 @eft.jit
 def segments(sum_a, flag_a, sum_b, flag_b):
     return tl.where(flag_b, sum_b, sum_a + sum_b), flag_a | flag_b
+
+@eft.jit
+def larger(a, b):
+    return tl.maximum(a, b).to(a.dtype)
 """
+
+# These leave the sign of a zero to the order of their steps or to the device, or may read such a zero.
+_LOSES_SIGNS = re.compile(r"tl\.(sum|cumsum|min|max|clamp|dot|sort|atomic|associative_scan)|scratch|view")
 
 
 def tame(value, bound):
@@ -52,8 +60,17 @@ def convert(p, value, dtype):
     return make(f"{value}.to(tl.{dtype})", dtype, value.shape, value.low, value.high)
 
 
+def _keeps_signs(p, value):
+    if value.dtype not in EXACT:
+        return True
+    return not _LOSES_SIGNS.search(value.text) and p.signed.issuperset(re.findall(r"\b[vxd]\d+", value.text))
+
+
 def bind(p, value):
     name = p.name("v")
+    p.spend(value.shape, 2 + value.text.count("("))
+    if _keeps_signs(p, value):
+        p.signed.add(name)
     is_free = value.bound >= SMALL if value.dtype in EXACT else True
     simpler = f"{name} = {accesses.plain_load(p, value.dtype, value.shape)}" if is_free else ""
     p.emit(f"{name} = {value}", simpler=simpler)
@@ -118,6 +135,49 @@ def _binary(p, dtype, shape, depth):
     return _symmetric(text, dtype, shape, bound)
 
 
+def _with_sign(p, value):
+    """Negated in any spelling, or absolute, or as it was. An assembler may fold that into its user."""
+    forms = {"{}": 5, "(-{})": 5, "tl.abs({})": 3, "(0 - {})": 1, "(-tl.abs({}))": 0.7}
+    if value.dtype not in EXACT:
+        forms |= {"(~{} + 1)": 0.5, "({} * -1)": 0.7 * value.dtype.startswith("int")}
+    return _symmetric(p.weighted(forms).format(value), value.dtype, value.shape, value.bound)
+
+
+def _clamped(p, dtype, shape, depth):
+    """A chain of minima and maxima."""
+    dtype = _arithmetic_dtype(p, dtype)
+    chain, op = _with_sign(p, tile(p, dtype, shape, depth)), p.choice(["minimum", "maximum"])
+    for _ in range(p.randint(2, 3)):
+        op = p.choice(["minimum", "maximum"]) if p.chance(0.4) else op
+        if p.chance(0.25):
+            other = make(str(p.choice([0, 0, 0, 2])), dtype, (), 0, 2)
+        else:
+            other = _with_sign(p, _partner(p, dtype, shape, 0))
+        a, b = p.sample([chain, other], 2)
+        text = f"tl.{op}({a}, {b})"
+        if dtype in EXACT and p.chance(0.2):
+            text = f"tl.clamp({text}, -{p.randint(0, 3)}.0, {p.randint(0, 3)}.0)"
+        chain = _symmetric(f"{text}.to(tl.{dtype})", dtype, shape, max(a.bound, b.bound, SMALL))
+    return chain
+
+
+def _extreme(p, dtype, shape, depth):
+    """The least or greatest along an axis, or the greatest so far."""
+    dtype = _arithmetic_dtype(p, dtype)
+    if shape and p.chance(0.2):
+        value = _with_sign(p, tile(p, dtype, shape, depth))
+        p.spend(shape, 12)
+        return value.becomes(f"tl.associative_scan({value}, {p.randrange(len(shape))}, larger)")
+    axis, extent = p.randint(0, len(shape)), p.choice([2, 3, 4, 4, 8, *p.extents])
+    extent = min(extent, max(p.largest // math.prod(shape), 2))
+    value = _with_sign(p, tile(p, dtype, (*shape[:axis], extent, *shape[axis:]), depth))
+    return value.becomes(f"tl.{p.choice(['min', 'max'])}({value}, {axis}).to(tl.{dtype})", shape=shape)
+
+
+def extremes(p, dtype, shape, depth):
+    return (_clamped if len(shape) > 3 or p.chance(0.6) else _extreme)(p, dtype, shape, depth)
+
+
 def _selected(p, dtype, shape, depth):
     condition = indices.mask(p, shape) if p.chance(0.5) else _partner(p, "int1", shape, depth)
     a, b = p.sample([tile(p, dtype, shape, depth), _partner(p, dtype, shape, depth)], 2)
@@ -162,6 +222,7 @@ def _reduced(p, dtype, shape, depth):
         whole = p.shape(2)
         axis, count = None, math.prod(whole)
     a = _summable(p, dtype, whole, depth, count)
+    p.spend(whole, 6)
     kinds = {"sum": 5, "max": 2, "min": 1, "xor_sum": a.dtype not in EXACT}
     kind = p.weighted(
         {**kinds, "argmax": 0.7, "argmin": 0.5, "sum_and_max": 1, "first_least": 1}
@@ -182,6 +243,7 @@ def _reduced(p, dtype, shape, depth):
 def _scanned(p, dtype, shape, depth):
     axis = p.randrange(len(shape))
     a, reverse = _summable(p, dtype, shape, depth, shape[axis]), p.chance(0.3)
+    p.spend(shape, 20)
     kind, bound = p.weighted({"cumsum": 3, "recurrence": 1, "segments": 1}), a.bound * shape[axis]
     if kind == "cumsum":
         return _symmetric(
@@ -207,24 +269,43 @@ def dot_dtypes(p, dtype):
     return given, "float16" if given == dtype == "float16" and p.chance(0.3) else "float32"
 
 
-def _transposed(p, dtype, shape, depth):
+def _known_matrix(p, dtype, shape):
+    """An operand or the result of an earlier dot, for either side of this one."""
+    known = [matrix for matrix in p.visible("matrices") if matrix.shape == shape]
+    for matrix in p.visible("matrices"):
+        if matrix.shape == shape[::-1] and len(shape) == 2 and p.chance(0.3):
+            known.append(matrix.becomes(f"tl.trans({matrix})", shape=shape))
+    if not known:
+        return None
+    matrix = p.choice(known + known[-1:])
+    p.used.add(matrix.text)
+    return convert(p, matrix, dtype)
+
+
+def _matrix(p, dtype, shape, depth):
+    value = _known_matrix(p, dtype, shape) if p.chance(0.5) else None
+    if value:
+        return value
     if p.chance(0.7):
         return tile(p, dtype, shape, depth)
     value = tile(p, dtype, (*shape[:-2], shape[-1], shape[-2]), depth)
     return value.becomes(f"tl.permute({value}, {(1, 0) if len(shape) == 2 else (0, 2, 1)})", shape=shape)
 
 
-def product(p, given, dtype, shape, depth, room):
+def product(p, given, dtype, shape, depth, room, a=None):
     """The start of a call of tl.dot that lacks its accumulator, its end, and a bound within `room`."""
     inner = min(p.choice(p.extents), max(p.largest // math.prod(shape[:-2]) // max(shape[-2:]), 1))
-    inner = min(inner, 2 ** (room.bit_length() - 1))
-    a = _transposed(p, given, (*shape[:-1], inner), depth)
-    b = _transposed(p, given, (*shape[:-2], inner, shape[-1]), depth - p.chance(0.6))
+    inner = a.shape[-1] if a else min(inner, 2 ** (room.bit_length() - 1))
+    a = a or _matrix(p, given, (*shape[:-1], inner), depth)
+    b = _matrix(p, given, (*shape[:-2], inner, shape[-1]), depth - p.chance(0.6))
+    p.scopes[-1].matrices += [matrix for matrix in (a, b) if matrix.text.isidentifier()]
     a, b = tame(a, 2048), tame(b, 2048)  # As tf32 holds them.
     for limit in (SMALL, 1):
         b = tame(b, limit) if a.bound * b.bound * inner > room else b
         a = tame(a, limit) if a.bound * b.bound * inner > room else a
     precision = f', input_precision="{p.choice(["tf32", "tf32", "ieee", "tf32x3"])}"' * (given == "float32")
+    has_no_tensor_cores = given == "float64" or "ieee" in precision or min(inner, *shape[-2:]) < 16
+    p.spend(shape, inner if has_no_tensor_cores else inner // 4)
     return f"tl.dot({a}, {b}", f"{precision}, out_dtype=tl.{dtype})", a.bound * b.bound * inner
 
 
@@ -239,6 +320,18 @@ def _multiplied(p, dtype, shape, depth):
     return _symmetric(
         p.choice([f"{start}, {c}{end}", f"({c} + {start}{end})"]), dtype, shape, bound + c.bound
     )
+
+
+def chain_dots(p):
+    """Dots in a row, of one dtype, that draw on each other's operands and results."""
+    given, dtype = dot_dtypes(p, "float32" if p.chance(0.9) else "int32")
+    shape, a = p.shape(2), None
+    for _ in range(p.randint(2, 3)):
+        start, end, bound = product(p, given, dtype, shape, 0, p.exact.get(dtype, 2**30), a)
+        result = bind(p, _symmetric(start + end, dtype, shape, bound))
+        p.scopes[-1].matrices.append(result)
+        a = convert(p, result, given) if p.chance(0.5) else None
+        shape = shape if a or p.chance(0.6) else p.shape(2)
 
 
 def _reshaped(p, dtype, shape, depth):
@@ -287,6 +380,7 @@ def _gathered(p, dtype, shape, depth):
 def _counted(p, dtype, shape, depth):
     count = p.choice(p.extents)
     numbers = tile(p, "int32", (count,), depth)
+    p.spend((count,), 10)
     return make(f"tl.histogram({numbers} % {shape[0] + 1}, {shape[0]})", "int32", shape, 0, count)
 
 
@@ -310,6 +404,7 @@ def _picked(p, dtype, shape, depth):
 def _reordered(p, dtype, shape, depth):
     value = tile(p, _arithmetic_dtype(p, dtype), shape, depth)
     if shape[-1] <= 16 and p.chance(0.4):
+        p.spend(shape, 40)
         return value.becomes(f"tl.sort({value}, descending={p.chance(0.5)})")
     return value.becomes(f"tl.flip({value}, {p.randrange(len(shape))})")
 
@@ -320,9 +415,9 @@ def _exchanged(p, dtype, shape, depth):
 
 
 def _reloaded(p, dtype, shape, depth):
-    if p.chance(0.6):
-        accesses.write_scratch(p, tame(tile(p, dtype, p.choice([shape, shape[::-1]]), depth), SMALL))
-    return accesses.read_scratch(p, dtype, shape)
+    if p.chance(0.3 if p.is_aliased else 0.6):
+        scratch.write(p, tame(tile(p, dtype, p.choice([shape, shape[::-1]]), depth), SMALL))
+    return scratch.read(p, dtype, shape)
 
 
 def _reuse(p, dtype, shape):
@@ -346,7 +441,7 @@ def tile(p, dtype, shape, depth):
     if value:
         return convert(p, value, dtype)
     rank, size = len(shape), math.prod(shape)
-    ways = {_loaded: 6, _indexed: 1.5, _filled: 0.2 * bool(rank), _reloaded: 0.2}
+    ways = {_loaded: 6, _indexed: 1.5, _filled: 0.2 * bool(rank), _reloaded: 0.2 + 4 * p.is_aliased}
     if depth > 0:
         ways.update(
             {
@@ -356,7 +451,8 @@ def tile(p, dtype, shape, depth):
                 _reduced: (0, 5, 1, 0.5, 0)[min(rank, 4)] or 3 * (not rank),
             }
         )
-        ways.update({_exchanged: 0.4, _reloaded: 0.8, _multiplied: (0, 0, 7, 4, 0)[min(rank, 4)]})
+        ways[_reloaded] += 0.6
+        ways.update({extremes: 1, _exchanged: 0.4, _multiplied: (0, 0, 7, 4, 0)[min(rank, 4)]})
     if depth > 0 and 0 < rank < 5:
         ways.update(
             {_scanned: 1.5, _reshaped: 1.2, _permuted: 1.5 * (rank > 1), _broadcast: 0.6, _gathered: 0.8}
