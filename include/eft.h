@@ -185,7 +185,7 @@ typedef struct {
     eft_tensor initial_states, reverse_initial_states; /* (batch, heads, head_size, state_size) */
     /* A packed sequence begins wherever seq_idx changes, and at each entry of cu_seqlens. The latter needs a
      * batch of 1, and must rise from 0 to the length: otherwise the results are unspecified. */
-    eft_tensor seq_idx;    /* (batch, length) */
+    eft_tensor seq_idx;    /* (batch, length). Negative for padding, which leaves a final state of 0. */
     eft_tensor cu_seqlens; /* (sequences + 1) */
     /* dt gets its bias, then softplus, then these limits, which are 0 and infinity without has_dt_limit. */
     int dt_softplus, has_dt_limit;
@@ -240,10 +240,11 @@ EFT_API eft_status eft_gated_norm_backward(eft_call *call,
 /* A depthwise convolution: y[t] = bias + the sum over k of weight[k] * x[t + lookahead - (width - 1) + k],
  * and then SiLU if asked. It is causal with a lookahead of 0, and centred with width / 2. */
 typedef struct {
-    eft_tensor x;              /* (batch, channels, length); fastest if channels have stride 1 */
-    eft_tensor weight;         /* (channels, width) */
-    eft_tensor bias;           /* (channels); optional */
-    eft_tensor seq_idx;        /* (batch, length) integers; optional. Nothing crosses a change in them. */
+    eft_tensor x;       /* (batch, channels, length); fastest if channels have stride 1 */
+    eft_tensor weight;  /* (channels, width) */
+    eft_tensor bias;    /* (channels); optional */
+    eft_tensor seq_idx; /* (batch, length) integers; optional. Nothing crosses a change in them, and where
+                           they are negative y is 0. */
     eft_tensor initial_states; /* (batch, channels, width - 1 - lookahead); optional. What precedes x. */
     int64_t lookahead;
     int silu;

@@ -101,8 +101,8 @@ Scan view_pass(const Scan *scan, int index) {
 
 Scan view_rows(const Scan *scan, int64_t first, int64_t count) {
     Scan rows = *scan;
-    eft_tensor *tensors[] = {&rows.in.x,  &rows.in.dt, &rows.in.B, &rows.in.C, &rows.in.initial_states,
-                             &rows.steps, &rows.opens};
+    eft_tensor *tensors[] = {&rows.in.x,       &rows.in.dt, &rows.in.B, &rows.in.C, &rows.in.initial_states,
+                             &rows.in.seq_idx, &rows.steps, &rows.opens};
     for (int i = 0; i < COUNT_OF(tensors); i++)
         *tensors[i] = slice_axis(*tensors[i], 0, first, count);
     rows.batch = count;

@@ -49,7 +49,7 @@ eft_tensor add_running_sum(const Scan *scan, eft_tensor result);
 void prepare_pass(const Scan *pass, bool needs_scores);
 /* Between a pass's columns of a caller's states and the dense ones that begin at `states`. They do nothing if
  * the former are absent. */
-void import_states(const Scan *pass, eft_tensor tensor, eft_tensor states);
+void import_final_gradients(const Scan *pass, eft_tensor tensor, eft_tensor states);
 void export_states(const Scan *pass, eft_tensor tensor, eft_tensor states);
 /* Fills the first `segments` slots with the state that enters each. `levels` has a float for each unit. */
 void find_entering_states(const Scan *pass, int64_t segments, int64_t chunks_each, eft_tensor states,

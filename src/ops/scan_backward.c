@@ -136,7 +136,7 @@ static void run_rows(const Scan *pass, Work work, int64_t first) {
     for (int i = 0; i < COUNT_OF(tensors); i++)
         *tensors[i] = slice_axis(*tensors[i], 0, first, rows.batch);
     find_entering_states(&rows, work.slabs.count, work.slabs.chunks, work.entering, work.levels);
-    import_states(&rows, work.dfinal, work.adjoint);
+    import_final_gradients(&rows, work.dfinal, work.adjoint);
     for (int64_t index = work.slabs.count - 1; index >= 0; index--)
         run_slab(&rows, &work, index);
     export_states(&rows, work.dinitial, work.adjoint);

@@ -66,22 +66,38 @@ void prepare_pass(const Scan *pass, bool needs_scores) {
            TENSOR(in->B), TENSOR(in->C), ADDRESS(pass->scores), NUMBER(groups), CONSTANT(SCAN_HEADS));
 }
 
-static void copy_states(const Scan *pass, eft_tensor tensor, eft_tensor states, bool is_inward) {
+static void copy_states(const Scan *pass, eft_tensor tensor, eft_tensor states, eft_tensor last_seq_idx,
+                        bool is_inward) {
     if (!is_present(&tensor))
         return;
     tensor = in_columns(pass, tensor);
     Launch launch = {"scan_walks.copy_states",
                      {tensor.shape[0] * pass->units * pass->tiling.width / SCAN_ROWS, 1, 1}};
-    LAUNCH(pass->plan, launch, SCAN(pass), TENSOR(tensor), ADDRESS(states), CONSTANT(SCAN_ROWS),
-           FLAG(is_inward));
+    LAUNCH(pass->plan, launch, SCAN(pass), TENSOR(tensor), ADDRESS(states), TENSOR(last_seq_idx),
+           CONSTANT(SCAN_ROWS), FLAG(is_inward));
 }
 
-void import_states(const Scan *pass, eft_tensor tensor, eft_tensor states) {
-    copy_states(pass, tensor, states, true);
+static void import_states(const Scan *pass, eft_tensor tensor, eft_tensor states) {
+    copy_states(pass, tensor, states, (eft_tensor){0}, true);
 }
 
 void export_states(const Scan *pass, eft_tensor tensor, eft_tensor states) {
-    copy_states(pass, tensor, states, false);
+    copy_states(pass, tensor, states, (eft_tensor){0}, false);
+}
+
+/* Of the token that a pass takes last, for each row. */
+static eft_tensor view_last_seq_idx(const Scan *pass) {
+    if (!pass->length)
+        return (eft_tensor){0};
+    return slice_axis(pass->in.seq_idx, 1, pass->is_reversed ? 0 : pass->length - 1, 1);
+}
+
+static void export_final_states(const Scan *pass, eft_tensor tensor, eft_tensor states) {
+    copy_states(pass, tensor, states, view_last_seq_idx(pass), false);
+}
+
+void import_final_gradients(const Scan *pass, eft_tensor tensor, eft_tensor states) {
+    copy_states(pass, tensor, states, view_last_seq_idx(pass), true);
 }
 
 static void summarize(const Scan *pass, int64_t segments, int64_t chunks_each, eft_tensor cu_seqlens,
@@ -126,7 +142,7 @@ static void run_pass(const Scan *pass, const Schedule *schedule, eft_tensor sum,
                NUMBER(schedule->chunks_each * pass->tiling.chunk),
                NUMBER(schedule->is_split ? schedule->chains : 0), CONSTANT(schedule->team));
     }
-    export_states(pass, final_states, slice_axis(states, 0, schedule->is_split ? segments - 1 : 0, 1));
+    export_final_states(pass, final_states, slice_axis(states, 0, schedule->is_split ? segments - 1 : 0, 1));
 }
 
 static void find_varlen_states(const Scan *pass, eft_tensor varlen_states, eft_tensor states) {

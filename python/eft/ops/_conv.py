@@ -82,13 +82,13 @@ def latest_inputs(
 
 
 def in_last_sequence(latest: Tensor, seq_idx: Tensor | None) -> Tensor:
-    """Clears those of a row's latest steps that belong to an earlier sequence."""
+    """Clears those of a row's latest steps that belong to an earlier sequence, or are padding."""
     steps = latest.shape[2]
     if seq_idx is None or seq_idx.shape[1] == 0 or steps == 0:
         return latest
     owners = torch.cat([seq_idx[:, :1].expand(-1, steps), seq_idx[:, -steps:]], -1)[:, -steps:]
     is_cut_off = (owners != owners[:, -1:]).flip(-1).cumsum(-1).flip(-1) > 0
-    return latest.masked_fill(is_cut_off[:, None], 0)
+    return latest.masked_fill((is_cut_off | (owners < 0))[:, None], 0)
 
 
 def causal_conv1d_fn(

@@ -25,10 +25,12 @@ def locate(channels, length, span, STEPS: tl.constexpr, BLOCK: tl.constexpr, CHA
 
 @eft.jit
 def connected(seq_idx, row, step, length, SHIFT: tl.constexpr):
-    """Whether no sequence ends between step and step + SHIFT. What precedes step 0 is of its sequence."""
+    """Whether no sequence ends between step and step + SHIFT. What precedes step 0 is of its sequence, and
+    padding, whose seq_idx is negative, is of none."""
     unbroken = step < length
     if seq_idx is not None:
         own = tl.load(at(seq_idx, row, tl.maximum(step, 0)), tl.maximum(step, 0) < length)
+        unbroken &= own >= 0
         for distance in tl.static_range(min(SHIFT, 0), max(SHIFT, 0) + 1):
             other = tl.maximum(step + distance, 0)
             unbroken &= own == tl.load(at(seq_idx, row, other), other < length)
@@ -77,6 +79,8 @@ def conv_forward(
         step = first + tile
         window = read_window(x, seq_idx, initial, row, channel, step, channels, length, BEHIND, AHEAD)
         sums, inside = apply_filter(window, taps, offset), (step < length) & (channel < channels)
+        if seq_idx is not None:
+            sums = tl.where(connected(seq_idx, row, step, length, 0), sums, 0.0)
         tl.store(at(y, row, channel, step), silu(sums) if SILU else sums, inside)
 
 
@@ -94,7 +98,8 @@ def conv_filter_gradient(
         step = first + tile
         inside = (step < length) & (channel < channels)
         window = read_window(x, seq_idx, initial, row, channel, step, channels, length, BEHIND, AHEAD)
-        gradient = read(at(dy, row, channel, step), inside)
+        is_token = connected(seq_idx, row, step, length, 0)
+        gradient = read(at(dy, row, channel, step), is_token & (channel < channels))
         if SILU:
             gradient *= silu_slope(apply_filter(window, taps, offset))
             tl.store(at(dsums, row, channel, step), gradient, inside)

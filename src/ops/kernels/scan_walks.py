@@ -27,8 +27,9 @@ import eft.language as tl
 
 
 @eft.jit
-def copy_states(scan, tensor, states, ROWS: tl.constexpr, INWARD: tl.constexpr):
-    """Between a caller's (batch, head, P, N) and a workspace."""
+def copy_states(scan, tensor, states, last_seq_idx, ROWS: tl.constexpr, INWARD: tl.constexpr):
+    """Between a caller's (batch, head, P, N) and a workspace. A row whose `last_seq_idx` is negative ends in
+    padding, which leaves no state, and gets zeros."""
     chain, row = tl.program_id(0) // (scan.WIDTH // ROWS), tl.program_id(0) % (scan.WIDTH // ROWS) * ROWS
     head, channel = locate_unit(scan, chain % scan.units)
     channels, columns = channel + row + tl.arange(0, ROWS)[:, None], tl.arange(0, scan.COLUMNS)[None, :]
@@ -37,10 +38,13 @@ def copy_states(scan, tensor, states, ROWS: tl.constexpr, INWARD: tl.constexpr):
         (channels < scan.P) & (columns < scan.N),
     )
     inside = dense_at(states, tl.program_id(0), ROWS, scan.COLUMNS)
+    state = tl.load(outside, mask) if INWARD else tl.load(inside)
+    if last_seq_idx is not None:
+        state = tl.where(tl.load(at(last_seq_idx, chain // scan.units)) < 0, 0, state)
     if INWARD:
-        tl.store(inside, tl.load(outside, mask))
+        tl.store(inside, state)
     else:
-        tl.store(outside, tl.load(inside), mask)
+        tl.store(outside, state, mask)
 
 
 @eft.jit
