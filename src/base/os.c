@@ -88,7 +88,7 @@ static void make_parent_folders(char *path) {
 
 bool replace_file(const char *path, const Piece *pieces, int count) {
     char draft[PATH_MAX];
-    if (snprintf(draft, sizeof draft, "%s.XXXXXX", path) >= (int)sizeof draft)
+    if (snprintf(draft, sizeof draft, "%s" DRAFT_SUFFIX, path) >= (int)sizeof draft)
         return false;
     make_parent_folders(draft);
     int file = mkostemp(draft, O_CLOEXEC);

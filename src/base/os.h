@@ -24,6 +24,10 @@ typedef struct {
     size_t size;
 } Piece;
 
+/* Follows a file's name while replace_file writes it, with a letter or digit for each X. Nobody would give a
+ * copy of their own such a name. */
+#define DRAFT_SUFFIX ".eft-draft-XXXXXX"
+
 /* Replaces a file with these pieces, so that a reader sees all of the old or all of the new. Makes missing
  * folders. What it makes is private to the user. */
 bool replace_file(const char *path, const Piece *pieces, int count);

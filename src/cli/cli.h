@@ -12,6 +12,17 @@ int run_cache(int count, char **words);
 int run_enable(int count, char **words);
 int run_disable(int count, char **words);
 
+/* Runs the stage in an arena of its own, reports a failure that unwinds, and returns an exit status. */
+int run_reporting(void (*stage)(Compiler *, void *), void *context);
+
+/* Stages, given a file's path. */
+void export_winners(Compiler *compiler, void *path);
+void import_winners(Compiler *compiler, void *path);
+
+/* Sets the environment so that no Python that this process starts imports from the current folder. A script
+ * that is given with -c must still drop "" from sys.path, for a Python before 3.11. */
+void hide_current_folder_from_python(Compiler *compiler);
+
 /* An option such as "--target", which takes a value, or an operand such as "KERNEL". */
 typedef struct {
     const char *name;

@@ -1,14 +1,13 @@
 /* `eft compile`: one kernel of a Python file to PTX or tile IR. The file is read, never run. */
 #include "base/bits.h"
-#include "base/text.h"
 #include "cli/cli.h"
+#include "cli/files.h"
 #include "gpu/gpu.h"
 #include "ir/text.h"
 #include "opt/opt.h"
 #include "runtime/signature.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,7 +20,6 @@ typedef struct {
     const char *kernel, *signature, *output_path;
     bool emits_ir;
     GpuOptions gpu;
-    const char *output;
 } Job;
 
 /* Reads a number of up to three digits and moves past it; -1 if there is none. */
@@ -93,20 +91,10 @@ static int parse_job(int count, char **words, Job *job) {
 }
 
 static const char *read_text(Compiler *compiler, const char *path) {
-    Text text = {compiler};
-    append(&text, "");
-    FILE *file = fopen(path, "rb");
-    char block[BUFSIZ];
-    for (size_t length; file && (length = fread(block, 1, sizeof block, file)) > 0;)
-        append_bytes(&text, block, length);
-    const char *fault = !file || ferror(file)               ? strerror(errno)
-                        : strlen(text.bytes) != text.length ? "it is not a text file"
-                                                            : NULL;
-    if (file)
-        fclose(file);
-    if (fault)
+    Text text = read_text_file(compiler, path);
+    if (strlen(text.bytes) != text.length)
         fail_at(compiler, (Span){0},
-                (Diagnostic){.message = format(compiler, "cannot read %s: %s", path, fault)});
+                (Diagnostic){.message = format(compiler, "cannot read %s: it is not a text file", path)});
     return text.bytes;
 }
 
@@ -135,44 +123,25 @@ static Function *lower(Compiler *compiler, Job *job) {
                                                   getenv("TRITON_F32_DEFAULT"), job->gpu.target.sm});
 }
 
-static void compile(Compiler *compiler, void *context) {
-    Job *job = context;
+static const char *translate(Compiler *compiler, Job *job) {
     Function *function = lower(compiler, job);
     remove_reports(function);
     optimize(function);
-    if (job->emits_ir) {
-        job->output = print_function(function);
-        return;
-    }
+    if (job->emits_ir)
+        return print_function(function);
     GpuProgram program = compile_for_gpu(function, &job->gpu);
-    job->output =
-        format(compiler, "// eft %s: entry=%s threads=%d dynamic_shared_bytes=%d\n%s", EFT_PROGRAM_VERSION,
-               program.entry, program.threads, program.shared_bytes, program.ptx);
+    return format(compiler, "// eft %s: entry=%s threads=%d dynamic_shared_bytes=%d\n%s", EFT_PROGRAM_VERSION,
+                  program.entry, program.threads, program.shared_bytes, program.ptx);
 }
 
-static int write_output(const char *path, const char *text) {
-    bool is_file = path && strcmp(path, "-") != 0;
-    FILE *stream = is_file ? fopen(path, "w") : stdout;
-    bool is_written = stream && fputs(text, stream) != EOF;
-    if (stream && fclose(stream) == 0 && is_written)
-        return EXIT_SUCCESS;
-    return report_failure("cannot write %s: %s", is_file ? path : "standard output", strerror(errno));
-}
-
-static int report_diagnostic(const Compiler *compiler) {
-    char *text = describe_diagnostic(compiler->failure_span, compiler->failure);
-    fprintf(stderr, "%s%s\n", compiler->failure_span.source ? "" : "eft: ", text ? text : "out of memory");
-    free(text);
-    return EXIT_FAILURE;
+static void compile(Compiler *compiler, void *context) {
+    Job *job = context;
+    write_text_file(compiler, job->output_path, translate(compiler, job));
 }
 
 int run_compile(int count, char **words) {
-    Job job = {.file.first_line = 1};
+    Job job = {.file.first_line = 1, .output_path = "-"};
     if (parse_job(count, words, &job) != EXIT_SUCCESS)
         return EXIT_MISUSE;
-    Compiler compiler = {0};
-    int status = run_protected(&compiler, compile, &job) ? write_output(job.output_path, job.output)
-                                                         : report_diagnostic(&compiler);
-    compiler_free(&compiler);
-    return status;
+    return run_reporting(compile, &job);
 }

@@ -60,6 +60,19 @@ int report_failure(const char *pattern, ...) {
     return EXIT_FAILURE;
 }
 
+int run_reporting(void (*stage)(Compiler *, void *), void *context) {
+    Compiler compiler = {0};
+    bool has_succeeded = run_protected(&compiler, stage, context);
+    if (!has_succeeded) {
+        char *text = describe_diagnostic(compiler.failure_span, compiler.failure);
+        const char *origin = compiler.failure_span.source ? "" : "eft: ";
+        fprintf(stderr, "%s%s\n", origin, text ? text : "out of memory");
+        free(text);
+    }
+    compiler_free(&compiler);
+    return has_succeeded ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
 static void print_overview(FILE *stream) {
     fputs("usage: eft COMMAND [ARGUMENT...]\n       eft [COMMAND] --help\n       eft --version\n\n", stream);
     for (int i = 0; i < COUNT_OF(commands); i++)

@@ -158,8 +158,14 @@ bool write_cached_winner(const Digest *key, int winner) {
     return write_entry(key, WINNER_SUFFIX, storage, (size_t)size);
 }
 
+void remove_cached_winner(const Digest *key) {
+    char path[PATH_MAX];
+    if (find_path(key, WINNER_SUFFIX, path))
+        unlink(path);
+}
+
 typedef struct {
-    char name[DIGEST_LENGTH + sizeof KERNEL_SUFFIX ".XXXXXX"];
+    char name[DIGEST_LENGTH + sizeof KERNEL_SUFFIX DRAFT_SUFFIX];
     int64_t bytes, last_use;
 } Entry;
 
@@ -168,12 +174,30 @@ typedef struct {
     VECTOR(Entry) entries;
 } Listing;
 
+static bool is_draft_suffix(const char *suffix) {
+    size_t fixed_length = strcspn(DRAFT_SUFFIX, "X");
+    return strlen(suffix) == strlen(DRAFT_SUFFIX) && !strncmp(suffix, DRAFT_SUFFIX, fixed_length);
+}
+
 /* The draft that a killed process left behind counts too, so that it is removed in its turn. */
 static bool is_entry(const char *name) {
-    if (strspn(name, "0123456789abcdef") != DIGEST_LENGTH || strlen(name) >= sizeof((Entry *)0)->name)
+    static const char *const suffixes[] = {KERNEL_SUFFIX, WINNER_SUFFIX};
+    if (strspn(name, "0123456789abcdef") != DIGEST_LENGTH)
         return false;
-    return !strncmp(name + DIGEST_LENGTH, KERNEL_SUFFIX, strlen(KERNEL_SUFFIX)) ||
-           !strncmp(name + DIGEST_LENGTH, WINNER_SUFFIX, strlen(WINNER_SUFFIX));
+    for (int i = 0; i < COUNT_OF(suffixes); i++) {
+        size_t length = strlen(suffixes[i]);
+        if (strncmp(name + DIGEST_LENGTH, suffixes[i], length) != 0)
+            continue;
+        const char *rest = name + DIGEST_LENGTH + length;
+        return !*rest || is_draft_suffix(rest);
+    }
+    return false;
+}
+
+/* eft makes no links or folders here, so one that has an entry's name is the user's. */
+static bool is_own_file(DIR *folder, const char *name, struct stat *status) {
+    return is_entry(name) && !fstatat(dirfd(folder), name, status, AT_SYMLINK_NOFOLLOW) &&
+           S_ISREG(status->st_mode);
 }
 
 static DIR *open_folder(void) {
@@ -197,6 +221,17 @@ void visit_cached_winners(void (*visit)(const Digest *key, int winner, void *con
     closedir(folder);
 }
 
+void visit_cache_files(void (*visit)(const char *path, void *context), void *context) {
+    char root[PATH_MAX], path[PATH_MAX];
+    DIR *folder = find_cache_folder(root) ? opendir(root) : NULL;
+    if (!folder)
+        return;
+    for (const struct dirent *file = readdir(folder); file; file = readdir(folder))
+        if (is_entry(file->d_name) && snprintf(path, sizeof path, "%s/%s", root, file->d_name) < PATH_MAX)
+            visit(path, context);
+    closedir(folder);
+}
+
 static int compare_recency(const void *a, const void *b) {
     int64_t first = ((const Entry *)a)->last_use, second = ((const Entry *)b)->last_use;
     return (first < second) - (first > second);
@@ -206,7 +241,7 @@ static void list_entries(Compiler *compiler, void *context) {
     Listing *listing = context;
     struct stat status;
     for (const struct dirent *file; (file = readdir(listing->folder));)
-        if (is_entry(file->d_name) && !fstatat(dirfd(listing->folder), file->d_name, &status, 0)) {
+        if (is_own_file(listing->folder, file->d_name, &status)) {
             Entry entry = {.bytes = status.st_size, .last_use = status.st_mtime};
             memcpy(entry.name, file->d_name, strlen(file->d_name) + 1);
             PUSH(compiler, listing->entries, entry);

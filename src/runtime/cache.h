@@ -27,7 +27,11 @@ void write_cached_binary(const Digest *key, const Binary *binary);
 /* The index of the candidate that won this race before, or -1. */
 int read_cached_winner(const Digest *key);
 bool write_cached_winner(const Digest *key, int winner);
+void remove_cached_winner(const Digest *key);
 void visit_cached_winners(void (*visit)(const Digest *key, int winner, void *context), void *context);
+
+/* The path lasts only for the visit. */
+void visit_cache_files(void (*visit)(const char *path, void *context), void *context);
 
 /* False if the environment names no place for it. The folder need not exist. */
 bool find_cache_folder(char folder[PATH_MAX]);
