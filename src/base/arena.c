@@ -1,5 +1,6 @@
 /* The arena of a compile, and its unwind point. */
 #include "base/compiler.h"
+#include "base/float_mode.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -22,7 +23,7 @@ struct Chunk {
     _Alignas(ALIGNMENT) char bytes[];
 };
 
-bool run_protected(Compiler *compiler, void (*stage)(Compiler *, void *), void *context) {
+static bool run_until_failure(Compiler *compiler, void (*stage)(Compiler *, void *), void *context) {
     jmp_buf here, *outer = compiler->unwind;
     compiler->unwind = &here;
     if (setjmp(here)) {
@@ -32,6 +33,13 @@ bool run_protected(Compiler *compiler, void (*stage)(Compiler *, void *), void *
     stage(compiler, context);
     compiler->unwind = outer;
     return true;
+}
+
+bool run_protected(Compiler *compiler, void (*stage)(Compiler *, void *), void *context) {
+    FloatMode callers_mode = enter_default_float_mode();
+    bool is_done = run_until_failure(compiler, stage, context);
+    restore_float_mode(callers_mode);
+    return is_done;
 }
 
 void fail_at(Compiler *compiler, Span span, Diagnostic diagnostic) {

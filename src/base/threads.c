@@ -3,8 +3,11 @@
 #include "base/threads.h"
 
 #include "base/bits.h"
+#include "base/cpu_quota.h"
+#include "base/float_mode.h"
 #include "base/os.h"
 
+#include <math.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -49,11 +52,18 @@ static void forget_threads(void) {
     pool = (Pool)EMPTY_POOL;
 }
 
-static long usable_cpus(void) {
+static long allowed_cpus(void) {
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
         return CPU_COUNT(&allowed);
     return sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+/* Threads beyond a container's quota would spend it early in each period, and then all be stopped. */
+static long usable_cpus(void) {
+    long allowed = allowed_cpus();
+    double quota = read_cpu_quota("/proc/self/cgroup", "/proc/self/mountinfo");
+    return quota < (double)allowed ? (long)ceil(quota) : allowed;
 }
 
 static void configure(void) {
@@ -98,6 +108,7 @@ static void move_away_from(int cpu) {
 
 _Noreturn static void *serve(void *unused) {
     (void)unused;
+    enter_default_float_mode(); /* It has inherited that of its creator. */
     for (;;) {
         linger(&pool.empty_seats, true);
         pthread_mutex_lock(&pool.lock);

@@ -1,4 +1,5 @@
-/* The process's one thread pool. It starts at first use, and again in a forked child. */
+/* The process's one thread pool. It starts at first use, and again in a forked child. Its threads
+ * compute in the default floating-point mode. */
 #ifndef EFT_BASE_THREADS_H
 #define EFT_BASE_THREADS_H
 
@@ -6,7 +7,7 @@
 #include <stdint.h>
 
 /* The most threads that parallel_for uses, the caller among them: EFT_NUM_THREADS, or else the CPUs that the
- * process may run on. Read once. */
+ * process may run on and has the quota for. Read once. */
 int thread_count(void);
 
 /* Calls `task` for each index below `count`, handing them out in increasing order, and returns when all are

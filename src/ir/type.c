@@ -1,6 +1,7 @@
 #include "ir/type.h"
 
 #include "base/bits.h"
+#include "base/float_mode.h"
 #include "base/text.h"
 
 #include <math.h>
@@ -30,7 +31,7 @@ uint64_t largest_finite(Dtype dtype) {
     return low_bits(info->bits - 1) - (has_infinity(dtype) ? (uint64_t)1 << info->mantissa_bits : 1);
 }
 
-uint64_t encode_float(Dtype dtype, double number) {
+static uint64_t round_to_nearest(Dtype dtype, double number) {
     const DtypeInfo *info = &dtype_info[dtype];
     uint64_t sign = signbit(number) ? (uint64_t)1 << (info->bits - 1) : 0, limit = largest_finite(dtype);
     uint64_t overflow = is_fp8(dtype) ? limit : limit + 1;
@@ -42,6 +43,15 @@ uint64_t encode_float(Dtype dtype, double number) {
     uint64_t significand = (uint64_t)nearbyint(ldexp(fabs(number), info->mantissa_bits - exponent));
     uint64_t magnitude = ((uint64_t)(exponent - lowest) << info->mantissa_bits) + significand;
     return sign | (magnitude > limit ? overflow : magnitude);
+}
+
+/* A launch encodes its arguments on the caller's thread, in whatever mode that has. */
+uint64_t encode_float(Dtype dtype, double number) {
+    FloatMode callers_mode = enter_default_float_mode();
+    volatile double given = number; /* These keep the arithmetic between the two calls. */
+    volatile uint64_t bits = round_to_nearest(dtype, given);
+    restore_float_mode(callers_mode);
+    return bits;
 }
 
 double decode_float(Dtype dtype, uint64_t bits) {
