@@ -15,58 +15,17 @@ typedef struct {
     Reporter *reporter;
     Function *function;
     int gap_levels, band_elements;
-    const int *origins;
-    Hulls hulls; /* Its user is the access being checked. */
-    ValueMap shadows;
+    Tracer tracer;
+    Hulls hulls;    /* Its user is the access being checked. */
     Value **fields; /* Of the table, each loaded once at the top. */
 } Checker;
 
-static Value *origin_of(Checker *checker, Value *pointers);
-
-static Value *follow_channel(Checker *checker, Inst *inst, int index, Value *pointers) {
-    int added = add_channel_beside(checker->function, inst, index, with_dtype(pointers->type, I32));
-    Channel old = channel_of(inst, index), new = channel_of(inst, added);
-    for (int i = 0; i < old.output_count; i++)
-        map_value(checker->function, &checker->shadows, old.outputs[i], new.outputs[i]);
-    for (int i = 0; i < 2; i++) {
-        Value *origin = origin_of(checker, *channel_of(inst, index).inputs[i]);
-        *channel_of(inst, added).inputs[i] = origin;
-    }
-    return mapped(&checker->shadows, pointers);
-}
-
-static Value *follow_inst(Checker *checker, Builder *builder, const Inst *inst, Type type) {
-    if (!inst || inst->block_count || !inst->operands.count ||
-        !operand(inst, inst->op == OP_SELECT)->type.is_pointer || has_flag(inst, READS_MEMORY)) {
-        checker->reporter->unchecked = checker->hulls.user;
-        return build_integer(builder, type, checker->reporter->argument_count);
-    }
-    if (inst->op == OP_OFFSET || inst->op == OP_BITCAST || inst->op == OP_HINT)
-        return origin_of(checker, operand(inst, 0));
-    Inst *copy = build_copy(builder, inst, NULL);
-    result(copy)->type = type;
-    for (int i = 0; i < inst->operands.count; i++)
-        if (operand(inst, i)->type.is_pointer)
-            copy->operands.items[i] = origin_of(checker, operand(inst, i));
-    return result(copy);
-}
-
-/* Each pointer's row of the table. Where that is not known beforehand, it goes wherever the pointer goes. */
+/* Each pointer's row of the table. */
 static Value *origin_of(Checker *checker, Value *pointers) {
-    Value *origin = mapped(&checker->shadows, pointers);
-    if (origin != pointers)
-        return origin;
-    Builder builder = builder_after(checker->function, pointers);
-    Type type = with_dtype(pointers->type, I32);
-    int index;
-    if (checker->origins[pointers->id] >= 0)
-        origin = build_integer(&builder, type, checker->origins[pointers->id]);
-    else if (find_channel(pointers, &index))
-        origin = follow_channel(checker, pointers->inst ? pointers->inst : pointers->block->owner, index,
-                                pointers);
-    else
-        origin = follow_inst(checker, &builder, pointers->inst, type);
-    map_value(checker->function, &checker->shadows, pointers, origin);
+    checker->tracer.has_met_integer = false;
+    Value *origin = trace_origin(&checker->tracer, pointers);
+    if (checker->tracer.has_met_integer)
+        checker->reporter->unchecked = checker->hulls.user;
     return origin;
 }
 
@@ -213,7 +172,9 @@ static void check_access(Checker *checker, Inst *access) {
 
 void check_accesses(Reporter *reporter, int gap_levels, int band_elements) {
     Function *function = reporter->function;
-    Checker checker = {reporter, function, gap_levels, band_elements, find_origins(function), {function}};
+    Checker checker = {
+        reporter,  function, gap_levels, band_elements, open_tracer(function, reporter->argument_count),
+        {function}};
     checker.fields = NEW_ARRAY(function->compiler, Value *, (reporter->argument_count + 1) * FOOTPRINT_WORDS);
     Insts accesses = find_user_accesses(reporter);
     for (int i = 0; i < accesses.count; i++)
