@@ -80,7 +80,8 @@ EFT_API eft_status eft_synchronize(eft_device *device);
  * quoted string or a dtype such as tl.float16. docs/command.md has the whole grammar.
  *
  * `options` is NULL or a list such as "num_warps=8,num_stages=4". It also takes maxnreg, num_cpu_threads,
- * and wide_addresses=1, which a kernel needs if an array has 2^31 elements or more.
+ * wide_addresses=1, which a kernel needs if an array has 2^31 elements or more, and
+ * launch_cooperative_grid=1, under which all the programs of a grid run at once or the launch fails.
  *
  * On EFT_OK the caller owns *kernel; otherwise it is NULL. */
 EFT_API eft_status eft_compile(eft_device *device, const char *path, const char *source, const char *name,

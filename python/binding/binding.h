@@ -22,7 +22,7 @@
     X(describe_argument) X(dtype) X(fn) X(get_device) X(grid) X(is_cpu) X(is_cuda) X(keys) X(kwargs)        \
     X(maxnreg) X(name) X(nbytes) X(num_cpu_threads) X(num_ctas) X(num_stages) X(num_warps) X(padding)       \
     X(pre_hook) X(run) X(shape) X(stream) X(stride) X(strides) X(torch) X(untyped_storage) X(value)         \
-    X(values) X(warmup) X(debug) X(_cdata) X(enable_fp_fusion)
+    X(values) X(warmup) X(debug) X(_cdata) X(enable_fp_fusion) X(launch_cooperative_grid)
 /* clang-format on */
 #define AS_NAME(name) PyObject *name; // NOLINT(bugprone-macro-parentheses)
 typedef struct {

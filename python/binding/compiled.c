@@ -13,10 +13,11 @@ static PyObject *identity(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     if (!kernel)
         return NULL;
     const Options *options = &kernel->options;
-    return Py_BuildValue("{ss ss ss si si si si si}", "name", kernel->name, "hash", kernel->key.text, "ir",
+    return Py_BuildValue("{ss ss ss si si si si si sN}", "name", kernel->name, "hash", kernel->key.text, "ir",
                          kernel->ir, "device", kernel->device->index, "arch", kernel->target.sm, "num_warps",
                          options->num_warps, "num_stages", options->num_stages, "maxnreg",
-                         options->max_registers);
+                         options->max_registers, "launch_cooperative_grid",
+                         PyBool_FromLong(options->is_cooperative));
 }
 
 static PyObject *load(PyObject *self, PyObject *Py_UNUSED(nothing)) {

@@ -74,6 +74,10 @@ static bool bind_keyword(Launch *launch, PyObject *name, PyObject *value) {
         launch->options.is_unfused = value != Py_None ? PyObject_Not(value) : 0;
         return launch->options.is_unfused >= 0;
     }
+    if (name == names.launch_cooperative_grid) {
+        launch->options.is_cooperative = PyObject_IsTrue(value);
+        return launch->options.is_cooperative >= 0;
+    }
     if (name == names.stream) {
         launch->arguments.stream = value == Py_None ? NULL : value;
         return true;

@@ -51,9 +51,13 @@ INLINE Pattern find_pattern(const Row *row) {
 INLINE bool fits(Storage storage, const Row *row, Pattern pattern) {
     const Access *access = &row->step->access;
     uintptr_t first = address_of(row, pattern.first), last = address_of(row, pattern.end - 1);
-    return last - first == (uintptr_t)((int64_t)pattern.difference * access->scale) *
-                               (uintptr_t)(pattern.end - 1 - pattern.first) &&
-           holds(storage, first, access->bytes) && holds(storage, last, access->bytes);
+    int64_t stride = (int64_t)pattern.difference * access->scale;
+    if (last - first != (uintptr_t)stride * (uintptr_t)(pattern.end - 1 - pattern.first))
+        return false;
+    bool skips_pages = stride > SMALLEST_PAGE || stride < -SMALLEST_PAGE;
+    if (storage.prober && skips_pages) /* Those between its lanes are not this access's to probe. */
+        return false;
+    return holds_all(storage, first, last, access->bytes);
 }
 
 /* Gives a rectangle of a load's lanes the value for masked ones. */

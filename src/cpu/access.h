@@ -5,23 +5,53 @@
 #include "cpu/numbers.h"
 #include "cpu/program.h"
 
-/* No system maps the first page, so even a pointer of unknown origin is known to be wrong there. */
-enum { LOWEST_ADDRESS = 4096 };
+/* No system maps the first page, so even a trusted pointer is known to be wrong there. */
+enum { LOWEST_ADDRESS = 4096, SMALLEST_PAGE = 4096 };
 
+/* Where an access may go. */
 typedef struct {
     uintptr_t start, length;
+    Worker *prober; /* If not NULL, the extent is unknown, and only the system can tell what is there. */
+    bool is_written;
 } Storage;
 
-INLINE Storage storage_of(const Step *step, const Worker *worker) {
-    const CpuArgument *origin =
-        step->access.origin == UNKNOWN_ORIGIN ? NULL : &worker->arguments[step->access.origin];
-    if (!origin || !origin->storage_end)
-        return (Storage){LOWEST_ADDRESS, UINTPTR_MAX - LOWEST_ADDRESS};
-    return (Storage){origin->storage_start, origin->storage_end - origin->storage_start};
+/* Whether the process may read, or write, all the bytes from `first` to `last` (storage.c). */
+bool is_mapped(Worker *worker, uintptr_t first, uintptr_t last, bool is_written);
+
+INLINE Storage storage_from(int origin, const Step *step, Worker *worker) {
+    if (origin >= 0 && worker->arguments[origin].storage_end) {
+        const CpuArgument *argument = &worker->arguments[origin];
+        return (Storage){.start = argument->storage_start,
+                         .length = argument->storage_end - argument->storage_start};
+    }
+    bool is_trusted = origin == CHECKED_ORIGIN || (origin >= 0 && worker->trusts_arguments);
+    return (Storage){.start = LOWEST_ADDRESS,
+                     .length = UINTPTR_MAX - LOWEST_ADDRESS,
+                     .prober = is_trusted ? NULL : worker,
+                     .is_written = step->inst->op != OP_LOAD};
+}
+
+INLINE Storage storage_of(const Step *step, Worker *worker) {
+    return storage_from(origin_of(step, worker), step, worker);
+}
+
+INLINE bool is_within(Storage storage, uintptr_t address, size_t bytes) {
+    return bytes <= storage.length && address - storage.start <= storage.length - bytes;
+}
+
+/* Whether it holds the elements at both addresses, and all between. */
+INLINE bool holds_all(Storage storage, uintptr_t a, uintptr_t b, size_t bytes) {
+    if (!is_within(storage, a, bytes) || !is_within(storage, b, bytes))
+        return false;
+    if (!storage.prober)
+        return true;
+    uintptr_t first = a < b ? a : b;
+    uintptr_t last = a < b ? b : a;
+    return is_mapped(storage.prober, first, last + bytes - 1, storage.is_written);
 }
 
 INLINE bool holds(Storage storage, uintptr_t address, size_t bytes) {
-    return bytes <= storage.length && address - storage.start <= storage.length - bytes;
+    return holds_all(storage, address, address, bytes);
 }
 
 /* One row of an access. */

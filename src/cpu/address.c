@@ -7,6 +7,8 @@
 #include "base/bits.h"
 #include "cpu/planner.h"
 
+#include <limits.h>
+
 /* The walk is a tree search of a graph, so it must not go far. */
 enum { DEEPEST_TERM = 6 };
 enum { LONG_RAMP = 64 };
@@ -142,6 +144,26 @@ static Type shape_to_load(const View *views, int count) {
     return keeps_rows ? shape : views[ACCESS_BASE].type;
 }
 
+/* Returns the access's origin. If that is not known beforehand, the access must be the next step. */
+static int plan_origin(Planner *planner, const Inst *access) {
+    const Value *pointers = operand(access, 0);
+    const Value *traced = find_mapped(&planner->tracer->traced, pointers);
+    uint64_t constant;
+    if (!traced)
+        return planner->tracer->origins[pointers->id];
+    if (is_constant(traced, &constant))
+        return (int32_t)constant;
+    View origins = view_of(planner, traced);
+    if (is_uniform_from(origins, 0)) {
+        emit_step(planner, STEP_EFFECT, run_note_origin, (View[]){{0}, origins}, 2);
+        return TRACED_ORIGIN;
+    }
+    View views[] = {{0}, view_of(planner, pointers), view_of(planner, *mask_of(access)), origins};
+    Step *check = emit_nest(planner, STEP_EFFECT, run_check_origins, views, COUNT_OF(views), INT_MAX);
+    check->access = (Access){.bytes = dtype_bytes(pointers->type.dtype), .origin = TRACED_ORIGIN};
+    return TRACED_ORIGIN;
+}
+
 View plan_access(Planner *planner, const Inst *inst) {
     const Value *pointers = operand(inst, 0);
     Type tile = pointers->type;
@@ -171,14 +193,17 @@ View plan_access(Planner *planner, const Inst *inst) {
 
     Routine routine = is_load ? run_load : inst->op == OP_STORE ? run_store : run_atomic;
     int bytes = dtype_bytes(tile.dtype), offset_bytes = element_bytes(views[ACCESS_OFFSETS].type);
+    ProgressionTest is_progression = planner->routines->progression_tests[offset_bytes == 8];
+    int origin = plan_origin(planner, inst);
     emit_nest(planner, STEP_EFFECT, routine, views, count, SHORT_ROW)->access = (Access){
-        bytes,
-        offset_bytes,
-        address.scale,
-        planner->access_count++,
-        planner->origins[pointers->id],
-        is_ramp(views[ACCESS_OFFSETS]) ? NULL : planner->routines->progression_tests[offset_bytes == 8],
-        planner->routines->copies[trailing_zeros(bytes)]};
+        .bytes = bytes,
+        .offset_bytes = offset_bytes,
+        .scale = address.scale,
+        .index = planner->access_count++,
+        .origin = origin,
+        .is_progression = is_ramp(views[ACCESS_OFFSETS]) ? NULL : is_progression,
+        .copy = planner->routines->copies[trailing_zeros(bytes)],
+    };
     if (inst->op == OP_STORE && !planner->is_plain)
         claim_for_last_store(planner);
     /* In memory any byte but zero is true, while the routines count on a mask being 0 or 1. */

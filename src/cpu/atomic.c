@@ -34,18 +34,21 @@ static uint64_t combine(AtomicKind kind, Dtype dtype, uint64_t old, uint64_t val
     }
 }
 
-/* A compare-and-swap that does not match writes nothing, so spinning on a lock does not slow its holder. */
-#define DEFINE_UPDATE(width)                                                                               \
-    static void update_##width(AtomicKind kind, Dtype dtype, void *address, void *out, const void *value,  \
-                               const void *expected) {                                                     \
-        typedef uint##width##_t Bits;                                                                      \
-        Bits old = __atomic_load_n((Bits *)address, __ATOMIC_SEQ_CST), given = *(const Bits *)value;       \
-        Bits match = kind == ATOMIC_CAS ? *(const Bits *)expected : 0;                                     \
-        while ((kind != ATOMIC_CAS || old == match) &&                                                     \
-               !__atomic_compare_exchange_n((Bits *)address, &old, (Bits)combine(kind, dtype, old, given), \
-                                            true, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))                     \
-            continue;                                                                                      \
-        *(Bits *)out = old;                                                                                \
+/* Returns whether the memory changed. A compare-and-swap that does not match writes nothing, so spinning on a
+ * lock does not slow its holder. */
+#define DEFINE_UPDATE(width)                                                                              \
+    static bool update_##width(AtomicKind kind, Dtype dtype, void *address, void *out, const void *value, \
+                               const void *expected) {                                                    \
+        typedef uint##width##_t Bits;                                                                     \
+        Bits old = __atomic_load_n((Bits *)address, __ATOMIC_SEQ_CST), updated;                           \
+        bool matches;                                                                                     \
+        do {                                                                                              \
+            matches = kind != ATOMIC_CAS || old == *(const Bits *)expected;                               \
+            updated = (Bits)combine(kind, dtype, old, *(const Bits *)value);                              \
+        } while (matches && !__atomic_compare_exchange_n((Bits *)address, &old, updated, true,            \
+                                                         __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST));            \
+        *(Bits *)out = old;                                                                               \
+        return matches && updated != old;                                                                 \
     }
 DEFINE_UPDATE(8)
 DEFINE_UPDATE(16)
@@ -57,7 +60,7 @@ Fault run_atomic(const Step *step, Worker *worker, const Place *places) {
     AtomicKind kind = (AtomicKind)step->inst->attributes.mode;
     Dtype dtype = result(step->inst)->type.dtype;
     int bytes = step->access.bytes;
-    void (*update)(AtomicKind, Dtype, void *, void *, const void *, const void *) = bytes == 1   ? update_8
+    bool (*update)(AtomicKind, Dtype, void *, void *, const void *, const void *) = bytes == 1   ? update_8
                                                                                     : bytes == 2 ? update_16
                                                                                     : bytes == 4 ? update_32
                                                                                                  : update_64;
@@ -75,8 +78,9 @@ Fault run_atomic(const Step *step, Worker *worker, const Place *places) {
                 return FAULT_OUT_OF_BOUNDS;
             if (address & (bytes - 1))
                 return FAULT_MISALIGNED;
-            update(kind, dtype, (void *)address, moved(out, lane, index).start,
-                   moved(values, lane, index).start, moved(expected, lane, index).start);
+            worker->has_changed_memory |=
+                update(kind, dtype, (void *)address, moved(out, lane, index).start,
+                       moved(values, lane, index).start, moved(expected, lane, index).start);
         }
     }
     return FAULT_NONE;

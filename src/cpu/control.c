@@ -44,13 +44,17 @@ void plan_for(Planner *planner, const Inst *inst) {
     bind_views(planner, inst->results, carried);
 }
 
-/* Whether it reads memory in a way that is meant to see another program's writes. */
-static bool polls(const Inst *inst) {
+/* Whether it reads memory in a way that is meant to see another program's writes: by an atomic, by a volatile
+ * load, or from the same address on every trip of the loop. */
+static bool polls(const Inst *inst, const Inst *loop) {
     for (int i = 0; i < inst->block_count; i++)
         FOR_EACH_INST (inner, inst->blocks[i])
-            if (polls(inner))
+            if (polls(inner, loop))
                 return true;
-    return inst->op == OP_ATOMIC || (inst->op == OP_LOAD && inst->attributes.flags & FLAG_VOLATILE);
+    if (inst->op != OP_LOAD)
+        return inst->op == OP_ATOMIC;
+    const Value *pointers = operand(inst, 0);
+    return inst->attributes.flags & FLAG_VOLATILE || !is_defined_inside(pointers, loop);
 }
 
 void plan_while(Planner *planner, const Inst *inst) {
@@ -59,7 +63,7 @@ void plan_while(Planner *planner, const Inst *inst) {
     int top = here(planner);
     Step *exit = emit_branch(planner, STEP_JUMP_UNLESS, *plan_block(planner, inst->blocks[0], carried));
     emit_moves(planner, carried, plan_block(planner, inst->blocks[1], carried), inst->results.count);
-    emit_jump(planner, polls(inst) ? STEP_RETRY : STEP_JUMP)->target = top;
+    emit_jump(planner, polls(inst, inst) ? STEP_RETRY : STEP_JUMP)->target = top;
     exit->target = here(planner);
     bind_views(planner, inst->results, carried);
 }

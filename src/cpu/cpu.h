@@ -23,7 +23,11 @@ typedef struct {
 typedef struct {
     const CpuArgument *arguments; /* One for each parameter of the function. */
     uint32_t grid[3];
-    int max_threads;  /* 0 for as many as the process may use. */
+    /* A pointer whose storage is unknown is taken to be good. Otherwise its memory must be mapped. */
+    bool trusts_arguments;
+    int max_threads; /* 0 for as many as the process may use. */
+    /* All the programs run at once. The grid must be within count_resident_programs. */
+    bool is_cooperative;
     bool finds_races; /* Two programs that store different values to one address are a fault. */
     /* May be NULL. The launching thread asks it some 20 times a second, and the launch fails if it agrees. */
     bool (*is_interrupted)(void);
@@ -31,6 +35,9 @@ typedef struct {
 
 /* The time of a launch on one thread, within a few times either way. */
 double guess_nanoseconds(const CpuProgram *program, const CpuLaunch *launch);
+
+/* How many programs may be under way at once, on however few threads. */
+int count_resident_programs(const CpuProgram *program);
 
 /* Runs the whole grid. On failure returns false and, memory allowing, a message for the caller to free. */
 bool run_cpu_program(const CpuProgram *program, const CpuLaunch *launch, char **message);

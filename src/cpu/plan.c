@@ -137,11 +137,19 @@ static View new_array(Planner *planner, Dtype dtype, int count) {
     return new_view(planner, with_axis(scalar_type(dtype), 0, larger(count, 1)));
 }
 
+static void trace_access(Inst *inst, void *context) {
+    Tracer *tracer = context;
+    bool is_access = inst->op == OP_LOAD || inst->op == OP_STORE || inst->op == OP_ATOMIC;
+    if (is_access && tracer->origins[operand(inst, 0)->id] < 0)
+        trace_origin(tracer, operand(inst, 0));
+}
+
 static CpuProgram *plan(Function *function, const Routines *routines, bool is_plain) {
     Compiler *compiler = function->compiler;
+    Tracer tracer = open_tracer(function, UNKNOWN_ORIGIN);
+    visit_insts(function->body, trace_access, &tracer);
     Planner planner = {compiler, routines, is_plain,
-                       .views = NEW_ARRAY(compiler, View, function->value_count),
-                       .origins = find_origins(function)};
+                       .views = NEW_ARRAY(compiler, View, function->value_count), .tracer = &tracer};
     Values parameters = function->body->parameters;
     planner.arguments = new_array(&planner, U64, parameters.count);
     planner.grid = new_array(&planner, I32, 3);

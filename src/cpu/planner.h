@@ -53,7 +53,7 @@ typedef struct {
     bool is_plain;    /* Takes no shortcut. */
     const Inst *inst; /* The one being planned. */
     View *views;      /* By value id. */
-    const int *origins;
+    const Tracer *tracer;
     bool in_combiner;
     int access_count;
     Drafts drafts;

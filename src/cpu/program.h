@@ -35,10 +35,18 @@ typedef enum {
     FAULT_MISALIGNED,
     FAULT_ZERO_STEP,
     FAULT_RACE,
-    FAULT_NO_MEMORY
+    FAULT_NO_MEMORY,
+    FAULT_DEADLOCK,
 } Fault;
 
 typedef struct Races Races;
+typedef struct Pages Pages;
+
+/* Beside a parameter's index, and UNKNOWN_ORIGIN for a pointer that is made from an integer. */
+enum {
+    TRACED_ORIGIN = -2,  /* The step before the access finds it, and leaves it in the worker. */
+    CHECKED_ORIGIN = -3, /* Each lane has its own, and that step has checked them. */
+};
 
 /* The earlier store of a race. */
 typedef struct {
@@ -46,10 +54,13 @@ typedef struct {
     const Inst *store;
 } Rival;
 
-/* What one thread runs programs with. */
+/* What a program runs with. */
 typedef struct {
     char *workspace;
     const CpuArgument *arguments;
+    bool trusts_arguments;
+    int traced_origin;
+    Pages *pages; /* NULL until a pointer of unknown extent is used. */
     uintptr_t fault_address;
     uintptr_t *last_addresses; /* By Access.index. */
     Loan *loans;
@@ -58,6 +69,7 @@ typedef struct {
     Races *races;    /* NULL unless the launch finds them. */
     int64_t program; /* The index of the one running. */
     Rival rival;
+    bool has_changed_memory; /* By an atomic, since this was last cleared. */
 } Worker;
 
 typedef struct Step Step;
@@ -99,7 +111,7 @@ typedef struct {
     int offset_bytes; /* 4 or 8; offsets are signed. */
     int scale;
     int index;                      /* Among the program's accesses. */
-    int origin;                     /* The parameter that the pointers derive from, or UNKNOWN_ORIGIN. */
+    int origin;                     /* The parameter that the pointers derive from, if it is not negative. */
     ProgressionTest is_progression; /* NULL if the offsets are known to be one. */
     Copy copy;
     int loan; /* The one that a load or a claim may make. */
@@ -221,13 +233,17 @@ const Routines *avx512_routines(void);
 /* plan_cpu_program, with the choice of instruction set left to the caller. */
 CpuProgram *plan_with_routines(Function *function, const Routines *routines);
 
-/* The other routines (access.c, atomic.c and routines.c). */
+/* The other routines (access.c, atomic.c, storage.c and routines.c). */
 
 Fault run_load(const Step *step, Worker *worker, const Place *places);
 Fault run_store(const Step *step, Worker *worker, const Place *places);
 /* Has the operands of the store that follows it, and lends their memory to the value if it can. */
 Fault run_claim(const Step *step, Worker *worker, const Place *places);
 Fault run_atomic(const Step *step, Worker *worker, const Place *places);
+/* These two go before an access whose origin is traced. The first takes (nothing, i32 origin), and the second
+ * (nothing, pointers, mask, origins). */
+Fault run_note_origin(const Step *step, Worker *worker, const Place *places);
+Fault run_check_origins(const Step *step, Worker *worker, const Place *places);
 Fault run_copy(const Step *step, Worker *worker, const Place *places);
 Fault run_constant(const Step *step, Worker *worker, const Place *places);
 Fault run_arange(const Step *step, Worker *worker, const Place *places);
@@ -244,6 +260,10 @@ Fault run_count_trips(const Step *step, Worker *worker, const Place *places);
 Races *open_races(void);
 void close_races(Races *races);
 Fault run_watching_races(const Step *step, Worker *worker, const Place *places);
+
+static inline int origin_of(const Step *access, const Worker *worker) {
+    return access->access.origin == TRACED_ORIGIN ? worker->traced_origin : access->access.origin;
+}
 
 /* Where a row of one operand starts. */
 static inline void *row_of(const Step *step, const Worker *worker, const Place *places, int index, int row) {

@@ -110,11 +110,13 @@ static void visit_lanes(Compiler *arena, void *context) {
     if (!*actor)
         (*actor = NEW(arena, Actor))->program = worker->program;
     *(visit->event = NEW(arena, Event)) = (Event){*actor, step->inst, ++visit->races->clock};
+    Storage storage = storage_of(step, worker);
     Plane values = plane_of(step, worker, visit->places, ACCESS_VALUE);
     for (int index = 0; index < step->axes[1].extent; index++) {
         Row row = row_at(step, worker, visit->places, index);
         for (int lane = 0; lane < step->axes[0].extent && !visit->fault; lane++)
-            if (is_lane_live(&row, lane))
+            if (is_lane_live(&row, lane) &&
+                holds(storage, address_of(&row, lane), (size_t)step->access.bytes))
                 visit_lane(visit, address_of(&row, lane), moved(values, lane, index).start);
     }
 }

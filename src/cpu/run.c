@@ -1,14 +1,11 @@
-/* Runs a planned program over a grid: the loop over steps, the sharing of programs among threads, and the
- * report of a fault. */
+/* Runs a planned program over a grid: the loop over steps, and the sharing of programs among threads. */
+#include "cpu/run.h"
+
 #include "base/bits.h"
+#include "base/float_mode.h"
 #include "base/os.h"
 #include "base/threads.h"
-#include "cpu/program.h"
 
-#include <inttypes.h>
-#include <sched.h>
-#include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,35 +14,21 @@ enum {
     THREAD_WORK = 40000,
     BATCH_WORK = 10000,
     BATCHES_PER_THREAD = 16, /* Enough to even out programs of unequal lengths. */
-    RETRIES_PER_YIELD = 64,
+    RETRIES_PER_TURN = 64,
     JUMPS_PER_WATCH = 16,
 };
-
-typedef struct {
-    _Alignas(TILE_ALIGNMENT) Worker worker; /* A cache line to itself. */
-    unsigned retries, jumps;
-    /* A thread runs its programs in increasing order and stops at its first fault. */
-    Fault fault;
-    const Step *faulting_step;
-    int64_t faulting_program;
-} Thread;
-
-typedef struct {
-    const CpuProgram *program;
-    const CpuLaunch *launch;
-    int64_t program_count, batch_size;
-    Thread *threads;
-    char *workspaces;
-    Races *races;
-    _Atomic int64_t end; /* Programs from here on are not started. A fault lowers it. */
-    _Atomic bool is_interrupted;
-    double next_watch; /* In milliseconds. */
-} Run;
 
 static void stop_at(Run *run, int64_t index) {
     int64_t end = atomic_load(&run->end);
     while (index < end && !atomic_compare_exchange_weak(&run->end, &end, index))
         continue;
+}
+
+void fail_program(Run *run, Thread *thread, const Fiber *fiber, const Step *step, Fault fault) {
+    Failure *failure = &thread->failure;
+    if (!failure->fault || fiber->worker.program < failure->worker.program)
+        *failure = (Failure){.fault = fault, .step = step, .worker = fiber->worker};
+    stop_at(run, fiber->worker.program);
 }
 
 /* Only for the launching thread. */
@@ -105,19 +88,16 @@ static void run_strips(const Step *first, Worker *worker) {
         }
 }
 
-/* The program that this one waits for may be off its core, or may have faulted while it held a lock. */
-static bool may_retry(Run *run, Thread *thread) {
-    if (++thread->retries % RETRIES_PER_YIELD)
-        return true;
-    sched_yield();
-    return atomic_load(&run->end) == run->program_count;
+/* In a cooperative grid any loop may be a wait, however it looks. */
+static bool ends_turn(const Run *run, Fiber *fiber, const Step *jump) {
+    bool may_be_waiting = jump->kind == STEP_RETRY || run->launch->is_cooperative;
+    return may_be_waiting && ++fiber->retries % RETRIES_PER_TURN == 0;
 }
 
-/* False if it stopped short of the end. */
-static bool run_steps(Run *run, Thread *thread, int first) {
+Progress resume_program(Run *run, Thread *thread, Fiber *fiber) {
     const Step *steps = run->program->steps;
-    Worker *worker = &thread->worker;
-    for (const Step *next = steps + first;;) {
+    Worker *worker = &fiber->worker;
+    for (const Step *next = fiber->next_step;;) {
         const Step *step = next++;
         fetch_ahead(&worker->lookahead);
         if (step->run_length) {
@@ -136,130 +116,97 @@ static bool run_steps(Run *run, Thread *thread, int first) {
         void *tested = worker->workspace + places[1];
         switch (step->kind) {
         case STEP_COMPUTE:
-        case STEP_EFFECT:
-            thread->fault = step->rank == 2 && !worker->races
-                                ? step->routine(step, worker, places)
-                                : run_nest(step, worker, places, step->rank - 1);
-            thread->faulting_step = step;
-            if (thread->fault)
-                return false;
-            break;
+        case STEP_EFFECT: {
+            Fault fault = step->rank == 2 && !worker->races ? step->routine(step, worker, places)
+                                                            : run_nest(step, worker, places, step->rank - 1);
+            if (!fault)
+                break;
+            fail_program(run, thread, fiber, step, fault);
+            return PROGRAM_ENDED;
+        }
         case STEP_JUMP_UNLESS: next = *(uint8_t *)tested ? next : steps + step->target; break;
         case STEP_COUNT_DOWN: next = (*(uint64_t *)tested)-- ? next : steps + step->target; break;
         case STEP_JUMP:
         case STEP_RETRY:
-            if (!may_go_on(run, thread) || (step->kind == STEP_RETRY && !may_retry(run, thread)))
-                return false;
+            if (!may_go_on(run, thread))
+                return PROGRAM_ENDED;
             next = steps + step->target;
-            break;
-        case STEP_END: return true;
+            if (!ends_turn(run, fiber, step))
+                break;
+            fiber->next_step = next;
+            return PROGRAM_WAITS;
+        case STEP_END: return PROGRAM_ENDED;
         }
     }
 }
 
-static void prepare_workspace(Run *run, Thread *thread, char *workspace) {
+void open_fiber(Run *run, Thread *thread, Fiber *fiber, char *workspace) {
     const CpuProgram *program = run->program;
-    thread->worker = (Worker){workspace, run->launch->arguments, .races = run->races};
-    thread->worker.last_addresses = (uintptr_t *)(workspace + program->last_addresses_place);
-    memset(thread->worker.last_addresses, 0, (size_t)program->access_count * sizeof(uintptr_t));
-    thread->worker.loans = (Loan *)(workspace + program->loans_place);
-    thread->worker.loan_count = program->loan_count;
-    memset(thread->worker.loans, 0, (size_t)program->loan_count * sizeof(Loan));
+    Worker *worker = &fiber->worker;
+    *worker = (Worker){
+        .workspace = workspace,
+        .arguments = run->launch->arguments,
+        .trusts_arguments = run->launch->trusts_arguments,
+        .last_addresses = (uintptr_t *)(workspace + program->last_addresses_place),
+        .loans = (Loan *)(workspace + program->loans_place),
+        .loan_count = program->loan_count,
+        .races = run->races,
+    };
+    memset(worker->last_addresses, 0, (size_t)program->access_count * sizeof(uintptr_t));
+    memset(worker->loans, 0, (size_t)program->loan_count * sizeof(Loan));
     uint64_t *arguments = (uint64_t *)(workspace + program->arguments_place);
     for (int i = 0; i < program->function->parameters.count; i++)
         arguments[i] = run->launch->arguments[i].bits;
     memcpy(workspace + program->grid_place, run->launch->grid, sizeof run->launch->grid);
-    run_steps(run, thread, 0);
+    fiber->next_step = program->steps;
+    resume_program(run, thread, fiber);
 }
 
-/* Axis 0 varies fastest. */
-static void find_ids(const uint32_t *grid, int64_t index, uint32_t *ids) {
-    for (int axis = 0; axis < 3; axis++) {
-        ids[axis] = (uint32_t)(index % grid[axis]);
-        index /= grid[axis];
-    }
+void close_fiber(Fiber *fiber) {
+    free(fiber->worker.pages);
 }
 
+static uint32_t *ids_of(const Run *run, const Fiber *fiber) {
+    return (uint32_t *)(fiber->worker.workspace + run->program->program_place);
+}
+
+static Progress start_with_ids(Run *run, Thread *thread, Fiber *fiber, int64_t index) {
+    fiber->worker.program = index;
+    fiber->next_step = run->program->steps + run->program->entry;
+    fiber->retries = 0;
+    return may_go_on(run, thread) ? resume_program(run, thread, fiber) : PROGRAM_ENDED;
+}
+
+Progress start_program(Run *run, Thread *thread, Fiber *fiber, int64_t index) {
+    find_ids(run->launch->grid, index, ids_of(run, fiber));
+    return start_with_ids(run, thread, fiber, index);
+}
+
+/* For programs that never wait. */
 static bool run_batch(void *context, int64_t batch, int worker) {
     Run *run = context;
     Thread *thread = &run->threads[worker];
-    if (!thread->worker.workspace)
-        prepare_workspace(run, thread, run->workspaces + (size_t)worker * run->program->workspace_bytes);
-    uint32_t *ids = (uint32_t *)(thread->worker.workspace + run->program->program_place);
+    Fiber *fiber = &thread->fiber;
+    if (!fiber->worker.workspace)
+        open_fiber(run, thread, fiber, run->workspaces + (size_t)worker * run->program->workspace_bytes);
+    uint32_t *ids = ids_of(run, fiber);
     int64_t first = batch * run->batch_size;
     for (int64_t index = first; index - first < run->batch_size && index < atomic_load(&run->end); index++) {
         if (index == first || ++ids[0] == run->launch->grid[0])
             find_ids(run->launch->grid, index, ids);
-        thread->worker.program = index;
-        if (!may_go_on(run, thread) || !run_steps(run, thread, run->program->entry)) {
-            thread->faulting_program = index;
-            stop_at(run, index);
-        }
+        start_with_ids(run, thread, fiber, index);
     }
     return first < atomic_load(&run->end);
 }
 
-/* Says where an address lies, counted in elements from the argument as the kernel's author would. */
-static void describe_address(char *text, size_t capacity, const Run *run, const Thread *thread) {
-    const Access *access = &thread->faulting_step->access;
-    uintptr_t address = thread->worker.fault_address;
-    if (access->origin == UNKNOWN_ORIGIN) {
-        snprintf(text, capacity, "address 0x%" PRIxPTR, address);
-        return;
+/* That of the lowest program, so that the report does not depend on timing. NULL if there is none. */
+static const Failure *first_failure(const Run *run) {
+    const Failure *first = NULL;
+    for (int i = 0; i < run->thread_count; i++) {
+        const Failure *failure = &run->threads[i].failure;
+        if (failure->fault && (!first || failure->worker.program < first->worker.program))
+            first = failure;
     }
-    const CpuArgument *argument = &run->launch->arguments[access->origin];
-    const char *name = run->program->function->parameters.items[access->origin].name;
-    int64_t offset = (int64_t)(address - argument->bits) / access->bytes;
-    int64_t first = (int64_t)(argument->storage_start - argument->bits) / access->bytes;
-    int64_t last = (int64_t)(argument->storage_end - argument->bits) / access->bytes - 1;
-    char extent[96] = "which has no storage";
-    if (argument->storage_end && first <= last)
-        snprintf(extent, sizeof extent, "whose storage spans offsets %" PRId64 " to %" PRId64, first, last);
-    snprintf(text, capacity, "offset %" PRId64 " of '%.200s', %s", offset, name ? name : "?", extent);
-}
-
-static char *describe_fault(const Run *run, const Thread *thread) {
-    const Inst *inst = thread->faulting_step->inst;
-    uint32_t ids[3];
-    find_ids(run->launch->grid, thread->faulting_program, ids);
-    char program[64], address[384], message[640];
-    snprintf(program, sizeof program, "program (%" PRIu32 ", %" PRIu32 ", %" PRIu32 ")", ids[0], ids[1],
-             ids[2]);
-    const char *hint;
-    if (thread->fault == FAULT_ZERO_STEP) {
-        snprintf(message, sizeof message, "this loop has a step of zero in %s, and would never end", program);
-        hint = "check the arguments that the step is computed from";
-    } else if (thread->fault == FAULT_MISALIGNED) {
-        snprintf(message, sizeof message, "misaligned atomic: %s uses address 0x%" PRIxPTR, program,
-                 thread->worker.fault_address);
-        hint = "an atomic needs an address that is a multiple of its element's size";
-    } else if (thread->fault == FAULT_NO_MEMORY) {
-        snprintf(message, sizeof message, "out of memory while looking for races");
-        hint = "check the kernel on smaller tensors";
-    } else if (thread->fault == FAULT_RACE) {
-        find_ids(run->launch->grid, thread->worker.rival.program, ids);
-        describe_address(address, sizeof address, run, thread);
-        snprintf(message, sizeof message,
-                 "race: %s, and program (%" PRIu32 ", %" PRIu32 ", %" PRIu32
-                 ") on line %d, store different values to %s",
-                 program, ids[0], ids[1], ids[2], span_line(thread->worker.rival.store->span), address);
-        hint = "give each program its own elements, mask the store to one program, or use an atomic";
-    } else {
-        describe_address(address, sizeof address, run, thread);
-        snprintf(message, sizeof message, "out-of-bounds %s: %s %s %s", op_info[inst->op].text, program,
-                 inst->op == OP_LOAD ? "reads" : "writes", address);
-        hint = "mask the lanes that lie outside the tensor, as in mask=offsets < size, and check the strides "
-               "and the grid";
-    }
-    return describe_diagnostic(inst->span, (Diagnostic){.message = message, .hint = hint});
-}
-
-/* The fault of the lowest program, so that the report does not depend on timing. NULL if there is none. */
-static const Thread *first_fault(const Thread *threads, int count) {
-    const Thread *first = NULL;
-    for (const Thread *thread = threads; thread < threads + count; thread++)
-        if (thread->fault && (!first || thread->faulting_program < first->faulting_program))
-            first = thread;
     return first;
 }
 
@@ -272,22 +219,38 @@ double guess_nanoseconds(const CpuProgram *program, const CpuLaunch *launch) {
     return program->cost * launch->grid[0] * launch->grid[1] * launch->grid[2];
 }
 
+static bool may_wait(const Run *run) {
+    return run->program->may_wait || run->launch->is_cooperative;
+}
+
 /* Programs that may wait for each other get all the threads there are, however cheap they look. */
 static int choose_thread_count(const Run *run) {
     int limit = run->launch->max_threads;
     if (limit <= 0 || limit > thread_count())
         limit = thread_count();
     double wanted = (double)run->program_count;
-    if (!run->program->may_wait && run->program->cost < THREAD_WORK)
+    if (!may_wait(run) && run->program->cost < THREAD_WORK)
         wanted *= run->program->cost / THREAD_WORK;
     return wanted >= limit ? limit : wanted >= 1 ? (int)wanted : 1;
 }
 
 /* Neighbouring programs tend to share pages, so long batches keep threads from contending for them. */
-static int64_t choose_batch_size(const Run *run, int threads) {
+static int64_t choose_batch_size(const Run *run) {
     int64_t least = (int64_t)(BATCH_WORK / run->program->cost) + 1;
-    int64_t share = run->program_count / threads / BATCHES_PER_THREAD;
-    return run->program->may_wait ? 1 : share > least ? share : least;
+    int64_t share = run->program_count / run->thread_count / BATCHES_PER_THREAD;
+    return share > least ? share : least;
+}
+
+static void run_grid(Run *run) {
+    FloatMode callers_mode = enter_default_float_mode();
+    if (may_wait(run)) {
+        parallel_while(run->thread_count, run->thread_count, take_turns, watch_for_interrupt, run);
+    } else {
+        run->batch_size = choose_batch_size(run);
+        int64_t batch_count = (run->program_count - 1) / run->batch_size + 1;
+        parallel_while(batch_count, run->thread_count, run_batch, watch_for_interrupt, run);
+    }
+    restore_float_mode(callers_mode);
 }
 
 bool run_cpu_program(const CpuProgram *program, const CpuLaunch *launch, char **message) {
@@ -300,7 +263,7 @@ bool run_cpu_program(const CpuProgram *program, const CpuLaunch *launch, char **
         return true;
     atomic_init(&run.end, run.program_count);
     int count = choose_thread_count(&run);
-    run.batch_size = choose_batch_size(&run, count);
+    run.thread_count = count;
     run.threads = aligned_alloc(TILE_ALIGNMENT, (size_t)count * (sizeof(Thread) + program->workspace_bytes));
     if (!run.threads || (launch->finds_races && !(run.races = open_races()))) {
         free(run.threads);
@@ -308,14 +271,17 @@ bool run_cpu_program(const CpuProgram *program, const CpuLaunch *launch, char **
     }
     memset(run.threads, 0, (size_t)count * sizeof(Thread));
     run.workspaces = (char *)(run.threads + count);
-    parallel_while((run.program_count - 1) / run.batch_size + 1, count, run_batch, watch_for_interrupt, &run);
+    run_grid(&run);
 
-    const Thread *faulted = first_fault(run.threads, count);
-    if (faulted)
-        *message = describe_fault(&run, faulted);
+    const Failure *failure = first_failure(&run);
+    bool has_faulted = failure != NULL;
+    if (has_faulted)
+        *message = describe_failure(&run, failure);
+    for (int i = 0; i < count; i++)
+        close_fiber(&run.threads[i].fiber);
     close_races(run.races);
     free(run.threads);
-    if (!faulted && atomic_load(&run.is_interrupted))
+    if (!has_faulted && atomic_load(&run.is_interrupted))
         return refuse(program, "the kernel was interrupted", NULL, message);
-    return !faulted;
+    return !has_faulted;
 }

@@ -20,6 +20,7 @@ static eft_status parse_options(const char *text, Options *options, int *cpu_thr
                  {"num_stages=", &options->num_stages},
                  {"maxnreg=", &options->max_registers},
                  {"wide_addresses=", &options->is_wide},
+                 {"launch_cooperative_grid=", &options->is_cooperative},
                  {"num_cpu_threads=", cpu_threads}};
     while (*(text += strspn(text, ", "))) {
         int i = 0, length = (int)strcspn(text, ", ");
@@ -30,8 +31,7 @@ static eft_status parse_options(const char *text, Options *options, int *cpu_thr
         if (value < 0 || value > INT_MAX || end != text + length || end[-1] == '=')
             return FAIL(EFT_ERROR_ARGUMENT,
                         "cannot read the option '%.*s'\nhint: write num_warps, num_stages, maxnreg, "
-                        "wide_addresses or "
-                        "num_cpu_threads, then = and a number",
+                        "wide_addresses, launch_cooperative_grid or num_cpu_threads, then = and a number",
                         length, text);
         *known[i].value = (int)value;
         text = end;
@@ -128,8 +128,10 @@ eft_status eft_launch(eft_kernel *kernel, void *stream, const uint32_t grid[3], 
         converted[i] = (CpuArgument){0};
         TRY(convert_argument(kernel, i, arguments[i], &converted[i].bits));
     }
-    CpuLaunch launch = {
-        .arguments = converted, .grid = {grid[0], grid[1], grid[2]}, .max_threads = kernel->cpu_threads};
+    CpuLaunch launch = {.arguments = converted,
+                        .grid = {grid[0], grid[1], grid[2]},
+                        .trusts_arguments = true,
+                        .max_threads = kernel->cpu_threads};
     return launch_kernel(kernel, stream, &launch);
 }
 

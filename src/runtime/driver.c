@@ -39,6 +39,9 @@ static const struct {
     {715, EFT_ERROR_FAULT, AFTER_FAULT},
     {716, EFT_ERROR_FAULT, AFTER_FAULT},
     {719, EFT_ERROR_FAULT, AFTER_FAULT},
+    {720, EFT_ERROR_RESOURCES,
+     "all the programs of a cooperative grid must fit on the GPU at once; launch fewer, such as one for each "
+     "multiprocessor, and loop over the work"},
     {803, EFT_ERROR_DEVICE,
      "libcuda.so.1 and the kernel module differ in version; reboot, or reinstall the driver"},
     {804, EFT_ERROR_DEVICE, "this GPU cannot use the cuda-compat package; take it off the library path"},

@@ -45,6 +45,10 @@ typedef void *CudaContext, *CudaModule, *CudaFunction, *CudaStream, *CudaEvent, 
                                         unsigned grid_z, unsigned block_x, unsigned block_y,                  \
                                         unsigned block_z, unsigned shared_bytes, CudaStream stream,           \
                                         void **parameters, void **extra))                                     \
+    X(cuLaunchCooperativeKernel, "",   (CudaFunction function, unsigned grid_x, unsigned grid_y,              \
+                                        unsigned grid_z, unsigned block_x, unsigned block_y,                  \
+                                        unsigned block_z, unsigned shared_bytes, CudaStream stream,           \
+                                        void **parameters))                                                   \
     X(cuStreamSynchronize,      "",    (CudaStream stream))                                                   \
     X(cuStreamIsCapturing,      "",    (CudaStream stream, int *status))                                      \
     X(cuStreamWaitEvent,        "",    (CudaStream stream, CudaEvent event, unsigned flags))                  \

@@ -25,13 +25,14 @@ typedef struct {
     bool avoids_tensor_maps;
 } Caution;
 
-/* Options that change the generated code. */
+/* Options that change the generated code, or how it is launched. */
 typedef struct {
     int num_warps, num_stages;
-    int max_registers; /* 0 for no limit. */
-    int is_wide;       /* Addresses are computed in 64 bits. */
-    int is_debug;      /* Assertions are checked. */
-    int is_unfused;    /* Products are rounded before they are added. */
+    int max_registers;  /* 0 for no limit. */
+    int is_wide;        /* Addresses are computed in 64 bits. */
+    int is_debug;       /* Assertions are checked. */
+    int is_unfused;     /* Products are rounded before they are added. */
+    int is_cooperative; /* All the programs of a grid run at once, or the launch fails. */
     Aliasing aliasing;
 } Options;
 #define DEFAULT_OPTIONS ((Options){.num_warps = 4, .num_stages = 3})

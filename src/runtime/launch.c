@@ -83,6 +83,18 @@ eft_status load_binary(Kernel *kernel) {
     return status;
 }
 
+static eft_status launch_cooperatively(const Kernel *kernel, CudaStream stream, const uint32_t *grid,
+                                       void **parameters) {
+    const GpuProgram *program = &kernel->binary.program;
+    eft_status status;
+    CALL_ON_GPU(status, kernel->device,
+                cuLaunchCooperativeKernel(kernel->entry, grid[0], grid[1], grid[2],
+                                          (unsigned)program->threads, 1, 1, (unsigned)program->shared_bytes,
+                                          stream, parameters),
+                "launch a cooperative grid");
+    return status;
+}
+
 static eft_status launch_on_gpu(Kernel *kernel, CudaStream stream, const CpuLaunch *launch) {
     const uint32_t *grid = launch->grid;
     if (grid[1] > MAX_GRID_HEIGHT || grid[2] > MAX_GRID_HEIGHT)
@@ -100,6 +112,8 @@ static eft_status launch_on_gpu(Kernel *kernel, CudaStream stream, const CpuLaun
     const GpuProgram *program = &kernel->binary.program;
     for (int i = 0; i < program->tensor_maps.count; i++)
         parameters[kernel->slot_count + i] = &maps[i];
+    if (kernel->options.is_cooperative)
+        return launch_cooperatively(kernel, stream, grid, parameters);
     eft_status status;
     CALL_ON_GPU(status, kernel->device,
                 cuLaunchKernel(kernel->entry, grid[0], grid[1], grid[2], (unsigned)program->threads, 1, 1,
@@ -108,9 +122,17 @@ static eft_status launch_on_gpu(Kernel *kernel, CudaStream stream, const CpuLaun
     return status;
 }
 
-static eft_status launch_on_cpu(Kernel *kernel, const CpuLaunch *launch) {
+static eft_status launch_on_cpu(Kernel *kernel, CpuLaunch launch) {
+    const CpuProgram *program = choose_cpu_program(kernel, &launch);
+    launch.is_cooperative = kernel->options.is_cooperative;
+    int capacity = count_resident_programs(program);
+    if (launch.is_cooperative && (double)launch.grid[0] * launch.grid[1] * launch.grid[2] > capacity)
+        return FAIL(EFT_ERROR_RESOURCES,
+                    "the cooperative grid of %s is too large: the CPU holds %d of its programs at once\n"
+                    "hint: launch fewer, and loop over the work",
+                    kernel->name, capacity);
     char *message = NULL;
-    if (run_cpu_program(choose_cpu_program(kernel, launch), launch, &message))
+    if (run_cpu_program(program, &launch, &message))
         return EFT_OK;
     eft_status status = message ? FAIL(EFT_ERROR_FAULT, "%s", message) : FAIL_FOR_MEMORY();
     free(message);
@@ -123,5 +145,5 @@ eft_status launch_unmonitored(Kernel *kernel, CudaStream stream, const CpuLaunch
         return FAIL(EFT_ERROR_ARGUMENT, "the grid of %s has an extent of 2^31 or more", kernel->name);
     if (!grid[0] || !grid[1] || !grid[2])
         return EFT_OK;
-    return is_gpu(kernel->device) ? launch_on_gpu(kernel, stream, launch) : launch_on_cpu(kernel, launch);
+    return is_gpu(kernel->device) ? launch_on_gpu(kernel, stream, launch) : launch_on_cpu(kernel, *launch);
 }

@@ -38,6 +38,11 @@ static void take_slices(Function *function) {
 }
 
 eft_status launch_in_slices(Kernel *kernel, CudaStream stream, const CpuLaunch *launch) {
+    if (kernel->options.is_cooperative)
+        return FAIL(EFT_ERROR_RESOURCES,
+                    "the cooperative grid of %s is too large: no GPU holds more than %d programs at once\n"
+                    "hint: launch fewer, and loop over the work",
+                    kernel->name, MAX_GRID_HEIGHT);
     TRY(load_derived_kernel(kernel, kernel->options, take_slices, &kernel->sliced));
     CpuArgument arguments[MAX_ARGUMENTS], *extras = arguments + kernel->slot_count;
     memcpy(arguments, launch->arguments, (size_t)kernel->slot_count * sizeof *arguments);

@@ -225,7 +225,7 @@ static CUresult get_device_attribute(int *value, int attribute, const Device *de
         {13, 1000000},
         {36, 1000000},
         {37, 256}, /* Clocks in kHz; the bus in bits. */
-        {16, 4},
+        {16, MULTIPROCESSORS},
         {38, 1 << 20}, /* Few processors and a small L2 keep tests short. */
         {39, device->threads_per_processor},
         {106, device->blocks_per_processor},

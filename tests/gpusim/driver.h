@@ -5,7 +5,7 @@
 #include "machine.h"
 
 #define DEVICE_MEMORY ((size_t)16 << 30)
-enum { MAX_THREADS = 1024, REGISTER_FILE = 65536, DEFAULT_SHARED = 48 << 10 };
+enum { MULTIPROCESSORS = 4, MAX_THREADS = 1024, REGISTER_FILE = 65536, DEFAULT_SHARED = 48 << 10 };
 
 /* A device is also its own primary context, the only kind that there is here. */
 typedef struct Device {

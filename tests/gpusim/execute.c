@@ -1,5 +1,6 @@
 /* Runs a grid: one block after another, and in a block each warp until it has to wait. Odd blocks
- * take their warps in reverse, so a result that depends on the order of warps is wrong in some block. */
+ * take their warps in reverse, so a result that depends on the order of warps is wrong in some block.
+ * In a cooperative launch the blocks take turns, and a warp also gives way whenever it branches back. */
 #include "machine.h"
 
 #include <stdarg.h>
@@ -132,6 +133,10 @@ static void run_warp(Step *step, Warp *warp) {
             if (instruction->variant && taken && taken != warp->active)
                 fault(step, first_lane(taken), CUDA_ERROR_LAUNCH_FAILED,
                       "warp divergence: only lanes 0x%08x take a branch marked .uni", taken);
+            if (taken && step->launch.is_cooperative && (uint32_t)instruction->offset <= warp->pc) {
+                step->turn = TURN_ENDS;
+                step->idle_rounds = 0;
+            }
         } else {
             warp->alive &= ~mask;
             warp->active &= ~mask;
@@ -198,19 +203,22 @@ static Warp *run_round(Step *step, bool reversed) {
     return unfinished;
 }
 
-static void run_block(Step *step, bool reversed) {
+/* Runs a round of the block. False once it has finished. */
+static bool advance_block(Step *step) {
     enum { PATIENCE = 1000 };
-    begin_block(step);
-    for (Warp *unfinished; (unfinished = run_round(step, reversed));) {
-        complete_block_barrier(step);
-        if (++step->idle_rounds == PATIENCE) {
-            step->warp = unfinished;
-            step->instruction = unfinished->stopped_at;
-            fault(step, 0, CUDA_ERROR_LAUNCH_TIMEOUT,
-                  "deadlock: every warp has exited or waits, this one here");
-        }
+    const uint32_t *index = step->block_index;
+    Warp *unfinished = run_round(step, (index[0] ^ index[1] ^ index[2]) & 1);
+    if (!unfinished) {
+        check_warpgroups_finished(step);
+        return false;
     }
-    check_warpgroups_finished(step);
+    complete_block_barrier(step);
+    if (++step->idle_rounds == PATIENCE) {
+        step->warp = unfinished;
+        step->instruction = unfinished->stopped_at;
+        fault(step, 0, CUDA_ERROR_LAUNCH_TIMEOUT, "deadlock: every warp has exited or waits, this one here");
+    }
+    return true;
 }
 
 static void create_warp(Warp *warp, const Launch *launch, uint32_t index, uint32_t threads) {
@@ -231,18 +239,7 @@ static void create_warp(Warp *warp, const Launch *launch, uint32_t index, uint32
     }
 }
 
-static void run_grid(Step *step) {
-    const uint32_t *grid = step->launch.grid;
-    uint32_t *index = step->block_index;
-    if (setjmp(step->escape))
-        return;
-    for (index[2] = 0; index[2] < grid[2]; index[2]++)
-        for (index[1] = 0; index[1] < grid[1]; index[1]++)
-            for (index[0] = 0; index[0] < grid[0]; index[0]++)
-                run_block(step, (index[0] ^ index[1] ^ index[2]) & 1);
-}
-
-CUresult run_kernel(const Launch *launch, char report[MESSAGE_SIZE]) {
+static Step *create_step(const Launch *launch, char *report) {
     static const Row zeros;
     Step *step = must_have(aligned_alloc(_Alignof(Step), sizeof *step));
     memset(step, 0, sizeof *step);
@@ -256,10 +253,10 @@ CUresult run_kernel(const Launch *launch, char report[MESSAGE_SIZE]) {
         create_warp(&step->warps[i], launch, i, threads);
     shared_create(&step->shared, launch->kernel->static_shared + launch->dynamic_shared,
                   launch->kernel->has_partial_barriers ? step->warp_count : 1);
+    return step;
+}
 
-    run_grid(step);
-
-    CUresult status = step->status;
+static void destroy_step(Step *step) {
     shared_destroy(&step->shared);
     for (uint32_t i = 0; i < step->warp_count; i++) {
         free(step->warps[i].rows);
@@ -274,5 +271,61 @@ CUresult run_kernel(const Launch *launch, char report[MESSAGE_SIZE]) {
     for (int i = 0; i < MAX_WARPS / WARPGROUP; i++)
         free(step->group_steps[i].items);
     free(step);
+}
+
+static void place_block(Step *step, uint64_t number) {
+    for (int axis = 0; axis < 3; axis++) {
+        step->block_index[axis] = (uint32_t)(number % step->launch.grid[axis]);
+        number /= step->launch.grid[axis];
+    }
+    begin_block(step);
+}
+
+static void run_in_order(Step *step, uint64_t block_count) {
+    if (setjmp(step->escape))
+        return;
+    for (uint64_t number = 0; number < block_count; number++) {
+        place_block(step, number);
+        while (advance_block(step))
+            continue;
+    }
+}
+
+/* False once the block has finished or faulted. */
+static bool take_turn(Step *step) {
+    if (setjmp(step->escape))
+        return false;
+    return advance_block(step);
+}
+
+static CUresult run_at_once(const Launch *launch, uint64_t block_count, char *report) {
+    Step **steps = (Step **)must_have(calloc(block_count, sizeof *steps));
+    for (uint64_t number = 0; number < block_count; number++) {
+        steps[number] = create_step(launch, report);
+        place_block(steps[number], number);
+    }
+    CUresult status = CUDA_SUCCESS;
+    for (uint64_t number = 0, left = block_count; left; number = (number + 1) % block_count) {
+        Step *step = steps[number];
+        if (!step || (!status && take_turn(step)))
+            continue;
+        if (!status)
+            status = step->status;
+        destroy_step(step);
+        steps[number] = NULL;
+        left--;
+    }
+    free((void *)steps);
+    return status;
+}
+
+CUresult run_kernel(const Launch *launch, char report[MESSAGE_SIZE]) {
+    uint64_t block_count = (uint64_t)launch->grid[0] * launch->grid[1] * launch->grid[2];
+    if (launch->is_cooperative)
+        return run_at_once(launch, block_count, report);
+    Step *step = create_step(launch, report);
+    run_in_order(step, block_count);
+    CUresult status = step->status;
+    destroy_step(step);
     return status;
 }

@@ -25,6 +25,7 @@
     X(ERROR_CONTEXT_IS_DESTROYED, 709, "context is destroyed")                                            \
     X(ERROR_MISALIGNED_ADDRESS, 716, "misaligned address")                                                \
     X(ERROR_LAUNCH_FAILED, 719, "unspecified launch failure")                                             \
+    X(ERROR_COOPERATIVE_LAUNCH_TOO_LARGE, 720, "too many blocks in cooperative launch")                   \
     X(ERROR_NOT_SUPPORTED, 801, "operation not supported")                                                \
     X(ERROR_STREAM_CAPTURE_UNSUPPORTED, 900, "operation not permitted when stream is capturing")          \
     X(ERROR_STREAM_CAPTURE_INVALIDATED, 901, "operation failed due to a previous error during capture")   \
@@ -97,6 +98,9 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction fun
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned dynamic_shared,
                         CUstream stream, void **parameters, void **extra);
+CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                                   unsigned block_x, unsigned block_y, unsigned block_z,
+                                   unsigned dynamic_shared, CUstream stream, void **parameters);
 
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t bytes);
 CUresult cuMemFree_v2(CUdeviceptr address);

@@ -124,6 +124,7 @@ typedef struct {
     uint64_t budget;    /* Warp instructions allowed to each block. */
     uint32_t registers; /* Of each thread, until setmaxnreg. */
     bool checks_fences, checks_copy_fences;
+    bool is_cooperative;
 } Launch;
 
 typedef enum { TURN_GOES_ON, TURN_ENDS, TURN_ENDS_AND_REPEATS } Turn;

@@ -314,6 +314,13 @@ static CUresult pack_parameters(uint8_t *packed, const Kernel *kernel, void **pa
     return CUDA_SUCCESS;
 }
 
+static bool fits_at_once(CUfunction function, const Launch *launch) {
+    const uint32_t *grid = launch->grid, *block = launch->block;
+    int resident = 0;
+    count_resident_blocks(&resident, function, (int)(block[0] * block[1] * block[2]), launch->dynamic_shared);
+    return (uint64_t)grid[0] * grid[1] * grid[2] <= (uint64_t)resident * MULTIPROCESSORS;
+}
+
 /* As on a GPU, a launch that faults still succeeds; the calls after it fail. */
 static CUresult launch_function(CUfunction function, Launch *launch, CUstream stream, void **parameters,
                                 void **extra) {
@@ -330,6 +337,8 @@ static CUresult launch_function(CUfunction function, Launch *launch, CUstream st
     launch->device = current_device()->ordinal;
     if (!is_valid_shape(launch))
         return CUDA_ERROR_INVALID_VALUE;
+    if (launch->is_cooperative && !fits_at_once(function, launch))
+        return CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
     CUresult queued = queue_work(stream);
     if (queued || is_captured(stream))
         return queued;
@@ -351,4 +360,14 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                      .block = {block_x, block_y, block_z},
                      .dynamic_shared = dynamic_shared};
     IN_CONTEXT(launch_function(function, &launch, stream, parameters, extra));
+}
+
+CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                                   unsigned block_x, unsigned block_y, unsigned block_z,
+                                   unsigned dynamic_shared, CUstream stream, void **parameters) {
+    Launch launch = {.grid = {grid_x, grid_y, grid_z},
+                     .block = {block_x, block_y, block_z},
+                     .dynamic_shared = dynamic_shared,
+                     .is_cooperative = true};
+    IN_CONTEXT(launch_function(function, &launch, stream, parameters, NULL));
 }

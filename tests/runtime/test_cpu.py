@@ -145,3 +145,29 @@ def test_threads_follow_the_affinity_unless_they_are_set(simulate):
     confined = THREADS.format("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])")
     assert simulate(confined, EFT_NUM_THREADS="") == "100000 1"
     assert simulate(confined, EFT_NUM_THREADS=3) == "100000 3"
+
+
+MODES = """
+    import ctypes, ctypes.util, platform, numpy as np, torch, eft, eft.language as tl
+
+    @eft.jit
+    def scale(x, out, factor, tiny):
+        i = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+        tl.store(out + i, tl.load(x + i) * factor + tiny + 1e-300 * 1e-10 * 1e270 + 0.1 / 3 * 1e-38)
+
+    x = np.random.default_rng(0).random(1 << 20).astype(np.float32) * np.float32(3e-38)
+    expected = x * np.float32(0.7) + np.float32(1e-41) + np.float32(1e-40) + np.float32(0.1 / 3 * 1e-38)
+    libm, out = ctypes.CDLL(ctypes.util.find_library("m")), np.empty_like(x)
+    upward = 0x800 if platform.machine() == "x86_64" else 0x400000
+    factor, tiny = 0.7, 1e-41
+    for is_odd in True, False, True:
+        torch.set_flush_denormal(is_odd)
+        libm.fesetround(upward * is_odd)
+        scale[(1024,)](x, out, factor, tiny, enable_fp_fusion=False)
+        is_kept = libm.fegetround() == upward * is_odd and ((x[:64] * x.dtype.type(1e-3)).any() != is_odd)
+        print((out.view(np.int32) == expected.view(np.int32)).all(), is_kept)
+"""
+
+
+def test_no_threads_floating_point_mode_changes_a_result(simulate):
+    assert simulate(MODES, EFT_NUM_THREADS=3).split() == ["True"] * 6

@@ -21,7 +21,7 @@ from .arrays import dtype_number, geometry  # noqa: F401
 # Triton's launch options that ask for nothing that eft can act on.
 _IGNORED_OPTIONS = frozenset(
     "enable_reflect_ftz enable_warp_specialization extern_libs instrumentation_mode "
-    "launch_cooperative_grid launch_pdl num_buffers_warp_spec num_consumer_groups num_ctas "
+    "launch_pdl num_buffers_warp_spec num_consumer_groups num_ctas "
     "reg_dec_producer reg_inc_consumer sanitize_overflow kpack matrix_instr_nonkdim waves_per_eu".split()
 )
 

@@ -213,7 +213,7 @@ class _MetaFunction(JITFunction[T]):
         return super().run(*args, grid=flattened, warmup=warmup, **kept)
 
 
-_META_OPTIONS = "num_warps", "num_stages", "maxnreg", "num_cpu_threads"
+_META_OPTIONS = "num_warps", "num_stages", "maxnreg", "num_cpu_threads", "launch_cooperative_grid"
 
 
 @functools.cache
@@ -274,6 +274,7 @@ class CompiledKernel(_core.Kernel):
             num_stages=facts.num_stages,
             num_ctas=1,
             maxnreg=facts.maxnreg or None,
+            launch_cooperative_grid=facts.launch_cooperative_grid,
             from_disk=facts.is_from_disk,
         )
 
@@ -289,6 +290,7 @@ class CompiledKernel(_core.Kernel):
         """
         function, facts = self._function, self._facts
         options = {"num_warps": facts.num_warps, "num_stages": facts.num_stages, "maxnreg": facts.maxnreg}
+        options["launch_cooperative_grid"] = facts.launch_cooperative_grid
 
         def launch(*args: Any, stream: int | None = None) -> Any:
             if len(args) == len(function.params) - len(self._constants):
