@@ -13,6 +13,9 @@ static PyObject *field_names[COUNT_OF(operators)][MAX_FIELDS + 1]; /* Interned; 
 static PyObject *dtypes;                                           /* torch's, in the order of eft_dtype. */
 static PyObject *allocate_workspace; /* From a device's index and a size to a tensor. */
 
+static PyTypeObject *tensor_type;
+static struct { PyObject *is_neg, *is_zero, *is_meta, *requires_grad; } tensor_names; /* Interned. */
+
 typedef struct {
     int device;
     const char *witness; /* The first tensor, which chose the device. */
@@ -35,20 +38,57 @@ static bool take_integers(PyObject *outcome, int64_t *integers, int *count) {
     return succeeded(outcome) && !PyErr_Occurred();
 }
 
-static bool read_place(PyObject *object, const char *name, Place *place) {
-    PyObject *index = PyObject_CallMethodNoArgs(object, names.get_device);
-    int device = index ? (int)PyLong_AsLong(index) : 0;
-    if (!succeeded(index) || PyErr_Occurred())
-        return false;
-    PyObject *is_usable = PyObject_GetAttr(object, device == CPU_INDEX ? names.is_cpu : names.is_cuda);
-    if (!succeeded(is_usable))
-        return false;
-    if (is_usable != Py_True)
-        return PyErr_Format(PyExc_ValueError, "%s is neither on the CPU nor on a CUDA device", name);
+static bool join_place(Place *place, int device, const char *name) {
     if (!place->witness)
         *place = (Place){device, name};
     return device == place->device ||
            PyErr_Format(PyExc_ValueError, "%s is not on the same device as %s", name, place->witness);
+}
+
+/* Puts an argument's name before the message of the exception that is set. */
+static bool blame(const char *name) {
+    PyObject *kind, *message, *traceback;
+    PyErr_Fetch(&kind, &message, &traceback);
+    PyErr_Format(PyExc_ValueError, "%s: %S", name, message);
+    Py_XDECREF(kind);
+    Py_XDECREF(message);
+    Py_XDECREF(traceback);
+    return false;
+}
+
+/* A storage may be freed or shrunk under its tensors, as FSDP does, and some wrappers never have one. */
+static bool lies_in_storage(const eft_tensor *tensor, const Array *array) {
+    int64_t last = 0;
+    for (int axis = 0; axis < tensor->rank && axis < EFT_MAX_RANK; axis++) {
+        if (!tensor->shape[axis])
+            return true;
+        last += (tensor->shape[axis] - 1) * tensor->strides[axis];
+    }
+    uint64_t end = array->argument.bits + (uint64_t)((last + 1) * dtype_bytes(array->dtype));
+    return array->argument.storage_start && end <= array->argument.storage_end;
+}
+
+/* For an object that only acts as a tensor, and is taken at its word. */
+static bool ask_for_memory(PyObject *object, const char *name, eft_tensor *tensor, Place *place) {
+    PyObject *index = PyObject_CallMethodNoArgs(object, names.get_device);
+    int device = index ? (int)PyLong_AsLong(index) : 0;
+    if (!succeeded(index) || PyErr_Occurred())
+        return false;
+    return join_place(place, device, name) &&
+           take_address(PyObject_CallMethodNoArgs(object, names.data_ptr), &tensor->data);
+}
+
+static bool find_memory(PyObject *object, const char *name, eft_tensor *tensor, Place *place) {
+    Array array = {0};
+    switch (read_torch_tensor(object, &array)) {
+    case ARRAY_FAILED: return blame(name);
+    case NOT_AN_ARRAY: return ask_for_memory(object, name, tensor, place);
+    case ARRAY_FOUND: break;
+    }
+    if (!lies_in_storage(tensor, &array))
+        return PyErr_Format(PyExc_ValueError, "%s has no memory behind it: was its storage freed?", name);
+    tensor->data = (void *)(uintptr_t)array.argument.bits;
+    return join_place(place, array.device, name);
 }
 
 static bool read_tensor(PyObject *object, const char *name, eft_tensor *tensor, Place *place) {
@@ -62,10 +102,9 @@ static bool read_tensor(PyObject *object, const char *name, eft_tensor *tensor, 
         if (PyTuple_GET_ITEM(dtypes, tensor->dtype - EFT_FLOAT32) == dtype)
             break;
     Py_DECREF(dtype);
-    return read_place(object, name, place) &&
-           take_address(PyObject_CallMethodNoArgs(object, names.data_ptr), &tensor->data) &&
-           take_integers(PyObject_GetAttr(object, names.shape), tensor->shape, &tensor->rank) &&
-           take_integers(PyObject_CallMethodNoArgs(object, names.stride), tensor->strides, &tensor->rank);
+    return take_integers(PyObject_GetAttr(object, names.shape), tensor->shape, &tensor->rank) &&
+           take_integers(PyObject_CallMethodNoArgs(object, names.stride), tensor->strides, &tensor->rank) &&
+           find_memory(object, name, tensor, place);
 }
 
 static bool read_field(const Field *field, PyObject *value, char *arguments, Place *place) {
@@ -84,8 +123,8 @@ static bool run_operator(const Operator *op, const void *arguments, int device_i
     Device *device;
     CudaStream stream;
     Plan plan;
-    if (look_for_torch() < 0 || !check(device_at(device_index, &device)) ||
-        !find_current_stream(device, &stream) || !check(make_plan(op, arguments, device, stream, &plan)))
+    if (!check(device_at(device_index, &device)) || !find_current_stream(device, &stream) ||
+        !check(make_plan(op, arguments, device, stream, &plan)))
         return false;
     /* torch's allocator reuses memory in stream order, so the workspace may go while its kernels are queued.
      */
@@ -125,6 +164,8 @@ static PyObject *call_operator(PyObject *self, PyObject *const *values, Py_ssize
     Place place = {CPU_INDEX};
     if (count || !keywords)
         return PyErr_Format(PyExc_TypeError, "%s takes its arguments by name", op->name);
+    if (look_for_torch() < 0)
+        return NULL;
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(keywords); i++) {
         PyObject *name = PyTuple_GET_ITEM(keywords, i);
         int field = find_field(field_names[index], name);
@@ -134,6 +175,46 @@ static PyObject *call_operator(PyObject *self, PyObject *const *values, Py_ssize
             return NULL;
     }
     return run_operator(op, arguments, place.device) ? hold(Py_None) : NULL;
+}
+
+/* Takes over the outcome of a call. One that failed counts as true, and leaves its exception set. */
+static bool is_not_false(PyObject *outcome) {
+    Py_XDECREF(outcome);
+    return outcome != Py_False;
+}
+
+/* Whether an argument means no more than its memory says. */
+static bool is_plain_argument(PyObject *argument) {
+    if (!is_plain_tensor(argument))
+        return !PyObject_TypeCheck(argument, tensor_type);
+    return !is_not_false(PyObject_CallMethodNoArgs(argument, tensor_names.is_neg)) &&
+           !is_not_false(PyObject_CallMethodNoArgs(argument, tensor_names.is_zero)) &&
+           !is_not_false(PyObject_GetAttr(argument, tensor_names.is_meta));
+}
+
+static PyObject *answer(bool is_true) {
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(is_true);
+}
+
+/* This and the next are asked of every call's tuple of arguments, which would take Python several times as
+ * long. */
+static PyObject *are_plain(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_ssize_t count = PyTuple_Size(arguments);
+    bool is_plain = true;
+    for (Py_ssize_t i = 0; i < count && is_plain; i++)
+        is_plain = is_plain_argument(PyTuple_GET_ITEM(arguments, i));
+    return answer(is_plain);
+}
+
+static PyObject *any_requires_grad(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_ssize_t count = PyTuple_Size(arguments);
+    bool is_required = false;
+    for (Py_ssize_t i = 0; i < count && !is_required; i++) {
+        PyObject *argument = PyTuple_GET_ITEM(arguments, i);
+        if (is_plain_tensor(argument))
+            is_required = is_not_false(PyObject_GetAttr(argument, tensor_names.requires_grad));
+    }
+    return answer(is_required);
 }
 
 static bool add_operator(PyObject *functions, int index) {
@@ -149,9 +230,24 @@ static bool add_operator(PyObject *functions, int index) {
     return is_added;
 }
 
+static bool learn_tensors(void) {
+    if (tensor_type)
+        return true;
+    tensor_names.is_neg = PyUnicode_InternFromString("is_neg");
+    tensor_names.is_zero = PyUnicode_InternFromString("_is_zerotensor");
+    tensor_names.is_meta = PyUnicode_InternFromString("is_meta");
+    tensor_names.requires_grad = PyUnicode_InternFromString("requires_grad");
+    if (PyErr_Occurred() || look_for_torch() < 0)
+        return false;
+    PyObject *torch = PyImport_Import(names.torch);
+    tensor_type = torch ? (PyTypeObject *)PyObject_GetAttrString(torch, "Tensor") : NULL;
+    Py_XDECREF(torch);
+    return tensor_type != NULL;
+}
+
 static PyObject *connect_operators(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *given, *allocate;
-    if (!PyArg_ParseTuple(arguments, "O!O", &PyTuple_Type, &given, &allocate))
+    if (!PyArg_ParseTuple(arguments, "O!O", &PyTuple_Type, &given, &allocate) || !learn_tensors())
         return NULL;
     if (PyTuple_GET_SIZE(given) != EFT_INT64)
         return PyErr_Format(PyExc_ValueError, "there are %d dtypes", EFT_INT64);
@@ -164,4 +260,9 @@ static PyObject *connect_operators(PyObject *Py_UNUSED(module), PyObject *argume
     return functions;
 }
 
-PyMethodDef operator_functions[] = {{"connect_operators", connect_operators, METH_VARARGS}, {NULL}};
+PyMethodDef operator_functions[] = {
+    {"connect_operators", connect_operators, METH_VARARGS},
+    {"are_plain", are_plain, METH_O},
+    {"any_requires_grad", any_requires_grad, METH_O},
+    {NULL},
+};

@@ -86,6 +86,13 @@ def test_a_loss_on_the_final_states_alone(best, projection):
     compare(final_states_of(ops.mamba_split_conv1d_scan_combined), final_states_of(reference), **arguments)
 
 
+def test_upstreams_state_dtype_is_taken(best):
+    def with_fp32_states(**arguments):
+        return ops.mamba_split_conv1d_scan_combined(**arguments, state_dtype=torch.float32)
+
+    compare(with_fp32_states, reference, **problem(best, length=9), return_final_states=True)
+
+
 @pytest.mark.parametrize(("batch", "length"), [(0, 5), (2, 0)])
 def test_nothing_to_scan_gives_zero_gradients(where, batch, length):
     arguments = problem(where, batch=batch, length=length)

@@ -2,6 +2,7 @@
 
 from ._conv import causal_conv1d_fn, causal_conv1d_update, causal_conv1d_varlen_states, centered_conv1d_fn
 from ._dense import attention, matmul, softmax
+from ._flops import teach_flop_counter
 from ._mixer import mamba_split_conv1d_scan_combined
 from ._norm import rmsnorm_fn
 from ._scan import bimamba_chunk_scan_combined, mamba_chunk_scan_combined
@@ -22,3 +23,5 @@ __all__ = [
     "selective_state_update",
     "softmax",
 ]
+
+teach_flop_counter()

@@ -53,6 +53,20 @@ def _conv1d_backward(
     return dx, dweight, dbias, dinitial_states
 
 
+@operator(mutates=["dx"])
+def _conv1d_backward_into(
+    run: Any, dy: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, initial_states: Tensor | None,
+    seq_idx: Tensor | None, silu: bool, dx: Tensor,
+) -> tuple[Tensor, Tensor | None, Tensor | None]:  # fmt: skip
+    """For other libraries' fused layers, where dx is a part of a larger gradient."""
+    dweight, dbias, dinitial_states = like(weight), like(bias), like(initial_states)
+    run.conv1d_backward(
+        x=x, weight=weight, bias=bias, seq_idx=seq_idx, initial_states=initial_states, silu=silu,
+        dy=dy, dx=dx, dweight=dweight, dbias=dbias, dinitial_states=dinitial_states,
+    )  # fmt: skip
+    return dweight, dbias, dinitial_states
+
+
 @gradient(_conv1d)
 def _(inputs: Any, kept: Any, gradients: Any) -> dict[str, Any]:
     return dict(zip(("x", "weight", "bias", "initial_states"), _conv1d_backward(gradients[0], *inputs)))
@@ -89,6 +103,25 @@ def in_last_sequence(latest: Tensor, seq_idx: Tensor | None) -> Tensor:
     owners = torch.cat([seq_idx[:, :1].expand(-1, steps), seq_idx[:, -steps:]], -1)[:, -steps:]
     is_cut_off = (owners != owners[:, -1:]).flip(-1).cumsum(-1).flip(-1) > 0
     return latest.masked_fill((is_cut_off | (owners < 0))[:, None], 0)
+
+
+def sequence_indices(cu_seqlens: Tensor, length: int, seq_idx: Tensor | None = None) -> Tensor:
+    """A seq_idx that changes at each of `cu_seqlens`, and wherever a given one does. Padding stays so."""
+    steps = torch.arange(length, device=cu_seqlens.device)
+    indices = torch.bucketize(steps, cu_seqlens, right=True, out_int32=True)[None]
+    if seq_idx is None:
+        return indices
+    return torch.where(seq_idx < 0, -1, indices + count_changes(seq_idx))
+
+
+def count_changes(seq_idx: Tensor) -> Tensor:
+    """For each step, how many sequences of its row came before its own."""
+    return (seq_idx.diff(prepend=seq_idx[:, :1]) != 0).cumsum(1, dtype=torch.int32)
+
+
+def without_history(state: Tensor) -> Tensor:
+    """For a step to update. A state that is outside autograd's graph stays so, and keeps no token alive."""
+    return state.detach() if torch.is_grad_enabled() and not state.requires_grad else state
 
 
 def causal_conv1d_fn(

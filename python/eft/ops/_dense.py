@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._glue import allows_tf32, autocast, gradient, like, operator, sizes
+from ._glue import gradient, like, operator, sizes
+from ._modes import allows_tf32, autocast
 
 
 @operator()

@@ -8,11 +8,13 @@ An operator is written once, as an annotated function that allocates the outputs
         run.scale(x=x, bias=bias, factor=factor, y=y)
         return (y,)
 
-It is called by position and without `run`. A plain eager call goes straight to it. Under torch.compile,
-torch.jit.trace or a dispatch mode it is the custom op eft::scale, whose fake kernel is the same function with
-a `run` that does nothing; so the outputs' shapes must not depend on any tensor's values, and no output may be
-an input or a view of one. `gradient` gives it a derivative. A backward operator has none, so double backward
-raises.
+It is called by position and without `run`. A call on plain tensors, with no mode of torch's active, goes
+straight to it. Any other goes through torch's dispatcher to the custom op eft::scale, whose fake kernel is
+the same function with a `run` that does nothing; so the outputs' shapes must not depend on any tensor's
+values, and no output may be an input or a view of one. `gradient` gives it a derivative. A backward operator
+has none, so double backward raises, as does forward mode.
+
+Saved traces name these operators and pass their arguments by position, so a schema never changes.
 """
 
 from __future__ import annotations
@@ -25,14 +27,16 @@ from typing import Any, Callable
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
+from torch.autograd.graph import increment_version
 
 from .. import _core
+from ._modes import FLOATS, is_any_mode_active, is_transforming, needs_gradient
 
 Operator = Callable[..., tuple[Any, ...]]
 Derivative = Callable[[Any, Sequence[Any], Sequence[Any]], dict[str, Any]]
 
-DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.int32, torch.int64)
-_PLAIN_TYPES = frozenset([Tensor, torch.nn.Parameter, torch.dtype, int, float, bool, type(None)])
+DTYPES = (*FLOATS, torch.int32, torch.int64)
 _SCHEMA_TYPES = {"Tensor": "Tensor", "Tensor | None": "Tensor?", "int": "SymInt", "torch.dtype": "ScalarType"}
 
 
@@ -43,8 +47,6 @@ def _allocate_workspace(device: int, size: int) -> Tensor:
 native = types.SimpleNamespace(**_core.connect_operators(DTYPES, _allocate_workspace))
 _idle = types.SimpleNamespace(**dict.fromkeys(vars(native), lambda **_: None))
 _library = torch.library.Library("eft", "DEF")
-_is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None) or torch._utils.is_compiling
-_NAMES_PRECISIONS = hasattr(torch.backends, "fp32_precision")  # From torch 2.9.
 
 
 def like(tensor: Tensor | None) -> Any:
@@ -62,40 +64,24 @@ def sizes(name: str, tensor: Tensor, axes: str) -> Any:
     return shape
 
 
-def allows_tf32() -> bool:
-    """fp32 products follow torch's setting for its own."""
-    matmul = torch.backends.cuda.matmul
-    return bool(matmul.fp32_precision == "tf32" if _NAMES_PRECISIONS else matmul.allow_tf32)
+def _has_tangent(argument: Any) -> bool:
+    return isinstance(argument, Tensor) and forward_ad.unpack_dual(argument).tangent is not None
 
 
-def autocast(*tensors: Tensor) -> Sequence[Tensor]:
-    """The operands of a product, in the dtype that torch.autocast gives its own."""
-    if not torch._C._is_any_autocast_enabled():
-        return tensors
-    kind = tensors[0].device.type
-    if hasattr(torch, "get_autocast_dtype"):
-        is_enabled, dtype = torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind)
-    elif kind == "cpu":  # Before torch 2.4.
-        is_enabled, dtype = torch.is_autocast_cpu_enabled(), torch.get_autocast_cpu_dtype()
-    else:
-        is_enabled, dtype = torch.is_autocast_enabled(), torch.get_autocast_gpu_dtype()
-    return [tensor.to(dtype) for tensor in tensors] if is_enabled else tensors
+class _Overwritten(torch.autograd.Function):  # type: ignore[misc]
+    """Tells autograd that a step's inputs went into a state, so that a gradient through it is not lost."""
 
+    @staticmethod
+    def forward(ctx: Any, state: Tensor, step_output: Tensor) -> Tensor:
+        ctx.mark_dirty(state)
+        return state
 
-def _is_plain(arguments: Sequence[Any]) -> bool:
-    if torch._C._is_tracing() or torch._C._len_torch_dispatch_stack():
-        return False
-    return _PLAIN_TYPES.issuperset(map(type, arguments)) or not any(
-        isinstance(argument, Tensor) and type(argument) not in _PLAIN_TYPES for argument in arguments
-    )
-
-
-def _needs_gradient(arguments: Sequence[Any]) -> bool:
-    if torch.is_grad_enabled():
-        for argument in arguments:
-            if isinstance(argument, Tensor) and argument.requires_grad:
-                return True
-    return False
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> None:
+        raise RuntimeError(
+            "a state that one of eft's decoding steps has updated has no derivative: detach it, or take the "
+            "final states of a scan or a convolution, which have"
+        )
 
 
 # A custom op cannot return None, so an empty tensor of bools stands in for it.
@@ -117,15 +103,22 @@ class _Definition:
         self.function = function
         self.name = function.__name__.lstrip("_")
         self.parameters = list(inspect.signature(function).parameters)[1:]
+        self.mutated = [self.parameters.index(name) for name in mutates]
+        annotations = function.__annotations__
+        self.reals = [index for index, name in enumerate(self.parameters) if annotations[name] == "float"]
         self.derivative: Derivative | None = None
         self.kept: Sequence[int] = ()
         methods = {"forward": staticmethod(self.forward), "backward": staticmethod(self.backward)}
         self.apply = type(f"eft_{self.name}", (torch.autograd.Function,), methods).apply  # type: ignore[attr-defined]
         _library.define(self.schema(mutates))
         self.custom_op = getattr(torch.ops.eft, self.name).default
-        for key, run in ("CPU", native), ("CUDA", native), ("Meta", _idle):
-            _library.impl(self.name, functools.partial(self.compute, run), key)
+        for key in "CPU", "CUDA":
+            _library.impl(self.name, functools.partial(self.compute, native), key)
+        _library.impl(self.name, self.infer_shapes, "Meta")
         _library.impl(self.name, self.record, "Autograd")
+        if mutates:
+            _library.impl(self.name, self.count_writes, "ADInplaceOrView")
+            _library.impl(self.name, self.resolve_negations, "Negative")
 
     def schema(self, mutates: Sequence[str]) -> str:
         annotations = self.function.__annotations__
@@ -142,14 +135,62 @@ class _Definition:
     def compute(self, run: Any, *arguments: Any) -> Any:
         return _fill_gaps(self.function(run, *arguments), arguments[0])
 
+    def infer_shapes(self, *arguments: Any) -> Any:
+        """One meta tensor brings a call here. Beside real ones, it would get uninitialised outputs."""
+        tensors = {
+            name: value for name, value in zip(self.parameters, arguments) if isinstance(value, Tensor)
+        }
+        first, *_ = tensors
+        for name, tensor in tensors.items():
+            if tensor.is_meta != tensors[first].is_meta:
+                raise ValueError(f"{name} is not on the same device as {first}")
+        return self.compute(_idle, *arguments)
+
+    def count_writes(self, *arguments: Any) -> Any:
+        for index in self.mutated:
+            increment_version(arguments[index])
+        with torch._C._AutoDispatchBelowADInplaceOrView():
+            return self.custom_op(*arguments)
+
+    def resolve_negations(self, *arguments: Any) -> Any:
+        """torch's own kernel for this supposes that an operator returns the argument that it changes."""
+        resolved = [value.resolve_neg() if isinstance(value, Tensor) else value for value in arguments]
+        outputs = self.custom_op(*resolved)
+        for index in self.mutated:
+            if arguments[index].is_neg():
+                arguments[index].copy_(resolved[index])
+        return outputs
+
     def dispatch(self, *arguments: Any) -> tuple[Any, ...]:
         with torch._C._AutoDispatchBelowAutograd():
             return _open_gaps(self.custom_op(*arguments))
 
     def record(self, *arguments: Any) -> Any:
-        is_recorded = _needs_gradient(arguments)
-        outputs = self.apply(self.dispatch, *arguments) if is_recorded else self.dispatch(*arguments)
+        is_recorded = needs_gradient(arguments)
+        if is_transforming():
+            self.check_transform(arguments, is_recorded)
+        outputs = self.track(self.dispatch, arguments) if is_recorded else self.dispatch(*arguments)
         return _fill_gaps(outputs, arguments[0])
+
+    def check_transform(self, arguments: Sequence[Any], is_recorded: bool) -> None:
+        if forward_ad._current_level >= 0 and any(map(_has_tangent, arguments)):
+            raise NotImplementedError(
+                f"eft's {self.name} has no forward-mode derivative: use torch.autograd.grad"
+            )
+        if is_recorded and torch._C._are_functorch_transforms_active():
+            raise NotImplementedError(
+                f"torch.func cannot differentiate eft's {self.name}: use torch.autograd.grad or backward()"
+            )
+
+    def track(self, compute: Operator, arguments: Sequence[Any]) -> tuple[Any, ...]:
+        """Computes the outputs as a node of autograd's graph."""
+        for index in self.reals:
+            if isinstance(arguments[index], Tensor) and arguments[index].requires_grad:
+                raise TypeError(f"{self.parameters[index]} must be a number: a tensor would get no gradient")
+        outputs: tuple[Any, ...] = self.apply(compute, *arguments)
+        for index in self.mutated:
+            _Overwritten.apply(arguments[index], outputs[0])
+        return outputs
 
     def forward(self, ctx: Any, compute: Operator, *arguments: Any) -> tuple[Any, ...]:
         outputs = compute(*arguments)
@@ -179,16 +220,18 @@ def operator(mutates: Sequence[str] = ()) -> Callable[[Operator], Operator]:
 
     def define(function: Operator) -> Operator:
         definition = _Definition(function, mutates)
-        custom_op, apply, compute = (
-            definition.custom_op,
-            definition.apply,
-            functools.partial(function, native),
-        )
+        custom_op, track, mutated = definition.custom_op, definition.track, definition.mutated
+        compute = functools.partial(function, native)
 
         def call(*arguments: Any) -> tuple[Any, ...]:
-            if _is_compiling() or not _is_plain(arguments):
+            if is_any_mode_active() or not _core.are_plain(arguments):
                 return _open_gaps(custom_op(*arguments))
-            return apply(compute, *arguments) if _needs_gradient(arguments) else compute(*arguments)
+            if torch.is_grad_enabled() and _core.any_requires_grad(arguments):
+                return track(compute, arguments)
+            outputs = compute(*arguments)
+            for index in mutated:
+                increment_version(arguments[index])
+            return outputs
 
         vars(call)["definition"] = definition
         return call

@@ -15,7 +15,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ._conv import is_silu
-from ._glue import allows_tf32, autocast, gradient, like, operator, sizes
+from ._glue import gradient, like, operator, sizes
+from ._modes import allows_tf32, autocast
 
 
 class _Mixer:
@@ -223,11 +224,13 @@ def mamba_split_conv1d_scan_combined(
     headdim: int | None = None,
     ngroups: int = 1,
     norm_before_gate: bool = True,
+    state_dtype: torch.dtype | None = None,
 ) -> Any:
     """A Mamba2 layer after its input projection: convolution, scan, gate or gated norm, and projection.
 
     The channels of zxbcdt are any pair of a gated MLP's, then z, x, B, C and dt. `headdim` is needed if D has
-    one value for each head. `chunk_size` changes no result and is ignored.
+    one value for each head. `chunk_size` changes no result and is ignored. So is `state_dtype`, by which
+    upstream asks for the fp32 states that are always carried here.
     """
     width = int(sizes("zxbcdt", zxbcdt, "batch length channels")[2])
     channels = int(sizes("conv1d_weight", conv1d_weight, "channels width")[0])

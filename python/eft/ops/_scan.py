@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._glue import allows_tf32, gradient, like, operator, sizes
+from ._glue import gradient, like, native, operator, sizes
+from ._modes import allows_tf32
 
 _DIFFERENTIABLE = ("x", "dt", "A", "B", "C", "D", "z", "dt_bias", "initial_states", "reverse_initial_states")
 _INPUTS = (*_DIFFERENTIABLE, "seq_idx", "cu_seqlens", "dt_softplus", "dt_min", "dt_max", "is_bidirectional")
@@ -45,7 +46,7 @@ def _chunk_scan(
         reverse_final = like(final) if is_bidirectional else None
     if cu_seqlens is not None:
         (bounds,) = sizes("cu_seqlens", cu_seqlens, "sequences+1")
-        if type(cu_seqlens) is Tensor and not cu_seqlens.is_meta:
+        if run is native:
             _check_boundaries(cu_seqlens, length)
         varlen = x.new_empty((bounds - 1, *state), dtype=varlen_dtype) if wants_varlen else None
     inputs = _name_inputs(

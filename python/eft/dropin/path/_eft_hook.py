@@ -127,14 +127,14 @@ def _distribution(name: str) -> "Distribution":
     return StandIn(Path(__file__).with_name(name))
 
 
-def _later_spec(finder: type, name: str, path: "Sequence[str] | None") -> "ModuleSpec | None":
+def _later_spec(finder: object, name: str, path: "Sequence[str] | None") -> "ModuleSpec | None":
     later = sys.meta_path[sys.meta_path.index(finder) + 1 :]  # type: ignore[arg-type]
     specs = (other.find_spec(name, path) for other in later if hasattr(other, "find_spec"))
     return next(filter(None, specs), None)
 
 
 def watched_spec(
-    finder: type, name: str, path: "Sequence[str] | None", adapt: "Callable[[ModuleType], None]"
+    finder: object, name: str, path: "Sequence[str] | None", adapt: "Callable[[ModuleType], None]"
 ) -> "ModuleSpec | None":
     """The spec that the finders after this one give, with `adapt` added to its loading."""
     spec = _later_spec(finder, name, path)

@@ -2,7 +2,7 @@
 
 import _eft_hook
 
-from eft.ops import causal_conv1d_fn, causal_conv1d_update
+from .causal_conv1d_interface import causal_conv1d_fn, causal_conv1d_update
 
 __all__ = ["causal_conv1d_fn", "causal_conv1d_update"]
 __version__ = _eft_hook.VERSIONS["causal_conv1d"]

@@ -5,8 +5,9 @@ from __future__ import annotations
 from torch import Tensor
 
 from eft import ops
-from eft.ops._conv import in_last_sequence, laid_out_like
-from eft.ops._glue import like, native
+from eft.ops._conv import _conv1d_backward_into, in_last_sequence, laid_out_like
+
+from .causal_conv1d_interface import causal_conv1d_update
 
 
 def causal_conv1d_fwd_function(
@@ -29,11 +30,9 @@ def causal_conv1d_bwd_function(
     if initial_states is None and return_dinitial_states:
         initial_states = x.new_zeros((*x.shape[:2], weight.shape[1] - 1))
     dx = laid_out_like(x) if dx is None else dx
-    dweight, dbias, dinitial_states = like(weight), like(bias), like(initial_states)
-    native.conv1d_backward(
-        x=x, weight=weight, bias=bias, seq_idx=seq_idx, initial_states=initial_states, silu=silu_activation,
-        dy=dout, dx=dx, dweight=dweight, dbias=dbias, dinitial_states=dinitial_states,
-    )  # fmt: skip
+    dweight, dbias, dinitial_states = _conv1d_backward_into(
+        dout, x, weight, bias, initial_states, seq_idx, bool(silu_activation), dx
+    )
     if dfinal_states is not None:
         # The final states are copies of the last inputs, and of initial states where there are too few.
         steps, dfinal_states = dfinal_states.shape[2], in_last_sequence(dfinal_states, seq_idx)
@@ -49,6 +48,4 @@ def causal_conv1d_update_function(
     cache_seqlens: Tensor | None = None, conv_state_indices: Tensor | None = None,
 ) -> Tensor:  # fmt: skip
     activation = "silu" if silu_activation else None
-    return ops.causal_conv1d_update(
-        x, conv_state, weight, bias, activation, cache_seqlens, conv_state_indices
-    )
+    return causal_conv1d_update(x, conv_state, weight, bias, activation, cache_seqlens, conv_state_indices)
