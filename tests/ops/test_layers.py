@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 from eft.dropin import HOME
 from eft.nn import BiMamba2, Mamba2
@@ -209,11 +210,46 @@ def test_decoding_in_a_cuda_graph():
     assert error(torch.cat(outputs, 1), layer(u)) < 1e-4
 
 
-def test_a_hook_on_the_output_projection_is_called(best):
-    layer, u = make(Mamba2, best), torch.randn(2, 9, 32, device=best)
-    plain = layer(u)
-    layer.out_proj.register_forward_hook(lambda module, inputs, output: 2 * output)
-    assert error(layer(u), 2 * plain) < 1e-6
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@torch.no_grad()
+def test_slow_heads_do_not_drift_in_the_default_cache(best, dtype):
+    layer = Mamba2(**SIZES, layer_idx=0, device=best, dtype=dtype)
+    layer.A_log.zero_(), layer.dt_bias.fill_(-9), layer.D.zero_()
+    u, inference = torch.randn(1, 2300, 32, device=best).to(dtype), SimpleNamespace(key_value_memory_dict={})
+    expected = copy.deepcopy(layer).float()(u.float())[:, -1:]
+    for inference.seqlen_offset, part in enumerate(u.split([2000] + [1] * 300, 1)):
+        y = layer(part, inference_params=inference)
+    assert error(y, expected) < TOLERANCES[dtype]
+    for states in inference.key_value_memory_dict[0], layer.allocate_inference_cache(1):
+        assert [state.dtype for state in states] == [dtype, torch.float32]
+    assert layer.allocate_inference_cache(1, dtype=dtype)[1].dtype == dtype
+
+
+def test_steps_with_gradients_on_leave_no_history_in_the_states(best):
+    layer, u = make(Mamba2, best), torch.randn(2, 4, 32, device=best)
+    states = layer.allocate_inference_cache(2)
+    assert (
+        error(torch.cat([layer.step(part, *states)[0] for part in u.split([2, 1, 1], 1)], 1), layer(u)) < 1e-4
+    )
+    assert not any(state.requires_grad for state in states)
+
+
+def test_seq_idx_and_cu_seqlens_both_separate(best):
+    layer, u = make(Mamba2, best), torch.randn(1, 12, 32, device=best)
+    seq_idx = torch.tensor([[1] * 4 + [0] * 8], dtype=torch.int32, device=best)
+    packed = layer(u, seq_idx=seq_idx, cu_seqlens=torch.tensor([0, 8, 12], device=best))
+    assert error(packed, torch.cat([layer(part) for part in u.split(4, 1)], 1)) < 1e-4
+
+
+@both_layers
+def test_flops_are_counted_beyond_the_projections(best, kind):
+    layer, u = make(kind, best), torch.randn(2, 20, 32, device=best)
+    with FlopCounterMode(display=False) as counter:
+        layer(u)
+    projections = 2 * 40 * (layer.in_proj.weight.numel() + layer.out_proj.weight.numel())
+    scans = 4 * 40 * 64 * 16 * (2 if kind is BiMamba2 else 1)
+    convolution = 2 * 40 * layer.conv1d.weight.numel()
+    assert counter.get_total_flops() == pytest.approx(projections + scans + convolution, rel=0.01)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 2e-2)])

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from .. import ops
-from ..ops._conv import latest_inputs
+from ..ops._conv import latest_inputs, sequence_indices, without_history
 from ..ops._mixer import beside_mlp, mix
 from ._parallel import CombiningLinear, SpreadingLinear
+from ._submodules import call_convolution, has_plain_convolution, is_plain
 
 
 def _divide(what: str, whole: int, divisor: str, parts: int) -> int:
@@ -42,12 +43,23 @@ class GatedNorm(nn.Module):  # type: ignore[misc]
 
 
 class _Layer(nn.Module):  # type: ignore[misc]
-    def _add_scan(self, conv_bias: bool, padding: int, skips: int, factory: dict[str, Any]) -> None:
+    def _padding(self) -> int:
+        """The zeros at each end of the convolution's input."""
+        raise NotImplementedError
+
+    def _add_scan(self, conv_bias: bool, skips: int, factory: dict[str, Any]) -> None:
         _divide("the number of heads", self.nheads, "ngroups", self.ngroups)
         channels = self.nheads * self.headdim + 2 * self.ngroups * self.d_state
         self.conv1d = nn.Conv1d(
-            channels, channels, self.d_conv, padding=padding, groups=channels, bias=conv_bias, **factory
+            channels,
+            channels,
+            self.d_conv,
+            padding=self._padding(),
+            groups=channels,
+            bias=conv_bias,
+            **factory,
         )
+        self.act = nn.SiLU()
         self.dt_bias, self.A_log = _undecayed(self.nheads, **factory), _undecayed(self.nheads, **factory)
         self.D = _undecayed(skips, device=factory["device"])
 
@@ -73,10 +85,20 @@ class _Layer(nn.Module):  # type: ignore[misc]
             )
         return self.in_proj(u)
 
+    def _is_fusable(self) -> bool:
+        """Whether one operator may stand for the convolution, the scan and the norm."""
+        norm = getattr(self, "norm", None)
+        return has_plain_convolution(self, self._padding()) and (norm is None or is_plain(norm, GatedNorm))
+
+    def _split_heads(self, xBC: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """From the convolution's output to the scan's x, B and C."""
+        shared, groups = self.ngroups * self.d_state, (self.ngroups, self.d_state)
+        x, B, C = xBC.mT.split([self.nheads * self.headdim, shared, shared], -1)
+        return x.unflatten(2, (self.nheads, self.headdim)), B.unflatten(2, groups), C.unflatten(2, groups)
+
     def _mix(self, zxbcdt: Tensor, D: Tensor, is_flat: bool, **options: Any) -> Tensor:
         norm, out = getattr(self, "norm", None), self.out_proj
-        # An adapter or a hook on the projection has to be called.
-        is_fused = type(out) is nn.Linear and not (out._forward_hooks or out._forward_pre_hooks)
+        is_fused = is_plain(out, nn.Linear)
         y, _ = mix(
             zxbcdt, self.conv1d.weight.squeeze(1), self.conv1d.bias, self.dt_bias, self._rates(), D,
             head_size=self.headdim, groups=self.ngroups, dt_limit=self.dt_limit,
@@ -143,7 +165,7 @@ class Mamba2(_Layer):
             self.in_proj = nn.Linear(d_model, width, bias, **factory)
         else:
             self.in_proj = SpreadingLinear(d_model, width, bias, process_group, sequence_parallel, **factory)
-        self._add_scan(conv_bias, d_conv - 1, self.d_ssm if D_has_hdim else self.nheads, factory)
+        self._add_scan(conv_bias, self.d_ssm if D_has_hdim else self.nheads, factory)
         self.reset_parameters()
         if rmsnorm:
             self.norm = GatedNorm(self.d_ssm, self.d_ssm // self.ngroups, norm_before_gate, **factory)
@@ -174,9 +196,9 @@ class Mamba2(_Layer):
 
         if inference_params is not None:
             rows = zxbcdt.shape[0] if cu_seqlens is None else cu_seqlens.shape[0] - 1
-            states = self._find_states(inference_params.key_value_memory_dict, rows)
+            states = self._find_states(inference_params.key_value_memory_dict, rows, zxbcdt.device)
             y = self._advance(zxbcdt, states, inference_params.seqlen_offset > 0, seq_idx, cu_seqlens)
-        elif cu_seqlens is not None or not self.use_mem_eff_path:
+        elif cu_seqlens is not None or not (self.use_mem_eff_path and self._is_fusable()):
             y = self._advance(zxbcdt, None, False, seq_idx, cu_seqlens)
         else:
             mlp_size = self.d_inner - self.d_ssm
@@ -193,19 +215,28 @@ class Mamba2(_Layer):
     def allocate_inference_cache(
         self, batch_size: int, max_seqlen: int | None = None, dtype: torch.dtype | None = None, **_: Any
     ) -> tuple[Tensor, Tensor]:
-        """The states before any token, for `step`. Their size does not depend on the length."""
-        weight = self.conv1d.weight
-        conv_state = weight.new_zeros((batch_size, self.d_conv, weight.shape[0]), dtype=dtype).mT
-        return conv_state, weight.new_zeros(
-            (batch_size, self.nheads, self.headdim, self.d_state), dtype=dtype
-        )
+        """The states before any token, for `step`. Their size does not depend on the length.
 
-    def _find_states(self, states: dict[int, Any], rows: int) -> Any:
+        The scan's is fp32 by default: in 16 bits, a slow head's decay would round away at every step.
+        """
+        return self._zero_states(batch_size, self.dt_bias.device, dtype)
+
+    def _zero_states(self, rows: int, device: Any, dtype: torch.dtype | None = None) -> tuple[Tensor, Tensor]:
+        channels = self.d_ssm + 2 * self.ngroups * self.d_state
+        conv_dtype = dtype or next(self.conv1d.parameters(), self.dt_bias).dtype
+        conv_state = torch.zeros((rows, self.d_conv, channels), dtype=conv_dtype, device=device)
+        shape = (rows, self.nheads, self.headdim, self.d_state)
+        return conv_state.mT, torch.zeros(shape, dtype=dtype or torch.float32, device=device)
+
+    def _find_states(self, states: dict[int, Any], rows: int, device: Any) -> Any:
         if self.layer_idx is None:
             raise ValueError("inference_params needs the layer to have been made with a layer_idx")
         if self.layer_idx not in states:
-            states[self.layer_idx] = self.allocate_inference_cache(rows)
+            states[self.layer_idx] = self._zero_states(rows, device)
         return states[self.layer_idx]
+
+    def _padding(self) -> int:
+        return self.d_conv - 1
 
     def _skips(self) -> Tensor:
         return self.D.view(self.nheads, self.headdim) if self.D_has_hdim else self.D
@@ -220,22 +251,21 @@ class Mamba2(_Layer):
         conv_state, ssm_state = states or (None, None)
         mlp_size, shared = self.d_inner - self.d_ssm, self.ngroups * self.d_state
         mlp, z, xBC, dt = zxbcdt.split([2 * mlp_size, self.d_ssm, self.d_ssm + 2 * shared, self.nheads], -1)
-        is_decoding = is_continued and zxbcdt.shape[1] == 1
-        if is_decoding:
+        is_decoding = is_continued and zxbcdt.shape[1] == 1 and seq_idx is None
+        if is_decoding and has_plain_convolution(self, self._padding()):
+            weight = self.conv1d.weight.squeeze(1)
             xBC = ops.causal_conv1d_update(
-                xBC.mT, conv_state, self.conv1d.weight.squeeze(1), self.conv1d.bias, "silu"
+                xBC.mT, without_history(conv_state), weight, self.conv1d.bias, "silu"
             )
         else:
             xBC = self._convolve(xBC.mT, conv_state, is_continued, seq_idx, cu_seqlens)
 
-        x, B, C = xBC.mT.split([self.d_ssm, shared, shared], -1)
-        heads, groups = (self.nheads, self.headdim), (self.ngroups, self.d_state)
-        x, B, C = x.unflatten(2, heads), B.unflatten(2, groups), C.unflatten(2, groups)
-        gate = None if self.rmsnorm else z.unflatten(2, heads)
+        x, B, C = self._split_heads(xBC)
+        gate = None if self.rmsnorm else z.unflatten(2, (self.nheads, self.headdim))
         rule = dict(D=self._skips(), dt_bias=self.dt_bias, dt_softplus=True, dt_limit=self.dt_limit)
         if is_decoding:
             y = ops.selective_state_update(
-                ssm_state, x[:, 0], dt[:, 0], self._rates(), B[:, 0], C[:, 0],
+                without_history(ssm_state), x[:, 0], dt[:, 0], self._rates(), B[:, 0], C[:, 0],
                 z=None if gate is None else gate[:, 0], **rule,
             )[:, None]  # fmt: skip
         else:
@@ -257,15 +287,17 @@ class Mamba2(_Layer):
         self, xBC: Tensor, state: Tensor | None, is_continued: bool, seq_idx: Tensor | None,
         cu_seqlens: Tensor | None,
     ) -> Tensor:  # fmt: skip
-        if cu_seqlens is not None and seq_idx is None:
-            steps = torch.arange(xBC.shape[2], device=xBC.device)
-            seq_idx = torch.bucketize(steps, cu_seqlens, right=True).expand(xBC.shape[0], -1)
+        if cu_seqlens is not None:
+            seq_idx = sequence_indices(cu_seqlens, xBC.shape[2], seq_idx).expand(xBC.shape[0], -1)
         earlier = state.clone() if state is not None and is_continued else None
-        y = ops.causal_conv1d_fn(
-            xBC, self.conv1d.weight.squeeze(1), self.conv1d.bias, seq_idx,
-            None if earlier is None else earlier[..., earlier.shape[2] + 1 - self.d_conv :],
-            activation="silu",
-        )  # fmt: skip
+        initial_states = None if earlier is None else earlier[..., earlier.shape[2] + 1 - self.d_conv :]
+        if has_plain_convolution(self, self._padding()):
+            weight = self.conv1d.weight.squeeze(1)
+            y = ops.causal_conv1d_fn(
+                xBC, weight, self.conv1d.bias, seq_idx, initial_states, activation="silu"
+            )
+        else:
+            y = call_convolution(self, xBC, seq_idx, initial_states)
         if state is not None and cu_seqlens is not None:
             _store("conv_state", state, ops.causal_conv1d_varlen_states(xBC[0].T, cu_seqlens, state.shape[2]))
         elif state is not None:
@@ -324,7 +356,7 @@ class BiMamba2(_Layer):
         self.in_proj = nn.Linear(d_model, width, bias, **factory)
         if learnable_init_states:
             self.init_states = _undecayed(self.nheads, headdim, d_state, **factory)
-        self._add_scan(conv_bias, d_conv // 2, self.nheads, factory)
+        self._add_scan(conv_bias, self.nheads, factory)
         self.reset_parameters()
         # The original stores this and never uses it. As a parameter, it would get no gradient and stop DDP.
         self.fc_D = nn.Module()
@@ -344,12 +376,29 @@ class BiMamba2(_Layer):
             if seq_idx is not None:
                 raise ValueError("learnable_init_states would reach only the outermost of packed sequences")
             initial = self.init_states.expand(u.shape[0], -1, -1, -1)
+        if not self._is_fusable():
+            return self.out_proj(self._mix_by_parts(zxbcdt, seq_idx, initial))
         return self._mix(
-            zxbcdt,
-            self.D,
-            False,
-            mlp_size=0,
-            seq_idx=seq_idx,
-            initial_states=(initial, initial),
+            zxbcdt, self.D, False, mlp_size=0, seq_idx=seq_idx, initial_states=(initial, initial),
             is_bidirectional=True,
-        )
+        )  # fmt: skip
+
+    def _padding(self) -> int:
+        return self.d_conv // 2
+
+    def _mix_by_parts(self, zxbcdt: Tensor, seq_idx: Tensor | None, initial: Tensor | None) -> Tensor:
+        """The layer an operator at a time, up to its output projection."""
+        channels = self.d_inner + 2 * self.ngroups * self.d_state
+        z, xBC, dt = zxbcdt.split([self.d_inner, channels, self.nheads], -1)
+        if has_plain_convolution(self, self._padding()):
+            xBC = ops.centered_conv1d_fn(
+                xBC.mT, self.conv1d.weight.squeeze(1), self.conv1d.bias, seq_idx, "silu"
+            )
+        else:
+            xBC = call_convolution(self, xBC.mT, seq_idx)
+        x, B, C = self._split_heads(xBC)
+        y = ops.bimamba_chunk_scan_combined(
+            x, dt, self._rates(), B, C, D=self.D, dt_bias=self.dt_bias, dt_softplus=True,
+            dt_limit=self.dt_limit, initial_states=(initial, initial), seq_idx=seq_idx,
+        )  # fmt: skip
+        return self.norm(y.flatten(2), z)
