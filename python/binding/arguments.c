@@ -1,6 +1,8 @@
 /* Turns a launch's Python values into its key, its run-time arguments and its device. */
 #include "binding.h"
 
+enum { NO_STORAGE = 256 }; /* An address that suits any dtype, and that nothing has. */
+
 bool parse_type_name(PyObject *name, Type *type) {
     const char *text = PyUnicode_Check(name) ? PyUnicode_AsUTF8(name) : NULL;
     if (!text) {
@@ -173,6 +175,8 @@ static bool add_array(Arguments *arguments, const Declaration *parameter, PyObje
         array->dtype = parameter->annotation.dtype;
     if (array->argument.bits % (uint64_t)dtype_bytes(array->dtype))
         return PyErr_Format(PyExc_ValueError, "its address is not a multiple of the size of its elements");
+    if (!array->argument.bits) /* Its storage is known to be empty, which 0 and 0 would not say. */
+        array->argument.storage_start = array->argument.storage_end = NO_STORAGE;
     uint64_t bytes = array->argument.storage_end - array->argument.storage_start;
     arguments->is_wide |= bytes >= (uint64_t)dtype_bytes(array->dtype) << 31;
     Origin origin = {object, parameter, array->device, array->is_read_only, array->has_stream, array->stream};

@@ -37,6 +37,14 @@ static Dtype dtype_of_format(const char *format, Py_ssize_t size) {
                             : DTYPE_COUNT;
 }
 
+/* A base may also be the owner of some other memory, which a view only keeps alive. */
+static void include_span(CpuArgument *argument, uintptr_t start, uintptr_t end) {
+    if (argument->bits < start || argument->bits > end)
+        return;
+    argument->storage_start = Py_MIN(argument->storage_start, start);
+    argument->storage_end = Py_MAX(argument->storage_end, end);
+}
+
 static void include_view(CpuArgument *argument, const Py_buffer *view) {
     uintptr_t start = (uintptr_t)view->buf,
               end = start + (uintptr_t)(view->strides ? view->itemsize : view->len);
@@ -45,20 +53,33 @@ static void include_view(CpuArgument *argument, const Py_buffer *view) {
     for (int axis = 0; axis < view->ndim && view->strides; axis++)
         *(view->strides[axis] < 0 ? &start : &end) +=
             (uintptr_t)((view->shape[axis] - 1) * view->strides[axis]);
-    argument->storage_start = Py_MIN(argument->storage_start, start);
-    argument->storage_end = Py_MAX(argument->storage_end, end);
+    include_span(argument, start, end);
+}
+
+static void include_memory_of(CpuArgument *argument, PyObject *owner) {
+    Py_buffer view;
+    Array tensor;
+    if (PyObject_CheckBuffer(owner) && !PyObject_GetBuffer(owner, &view, PyBUF_STRIDED_RO)) {
+        include_view(argument, &view);
+        PyBuffer_Release(&view);
+    } else if (!PyErr_Occurred() && read_torch_tensor(owner, &tensor) == ARRAY_FOUND) {
+        include_span(argument, tensor.argument.storage_start, tensor.argument.storage_end);
+    }
+    PyErr_Clear();
 }
 
 /* A kernel may reach past a view into the rest of the array that it was cut from. */
-static void include_base(CpuArgument *argument, PyObject *object) {
-    PyObject *base = PyMemoryView_Check(object) ? hold(PyMemoryView_GET_BASE(object))
-                                                : PyObject_GetAttr(object, names.base);
-    Py_buffer view;
-    if (base && PyObject_CheckBuffer(base) && !PyObject_GetBuffer(base, &view, PyBUF_STRIDED_RO)) {
-        include_view(argument, &view);
-        PyBuffer_Release(&view);
+static void include_bases(CpuArgument *argument, PyObject *object) {
+    enum { MAX_BASES = 16 }; /* The chain is anyone's to make, and may be a loop. */
+    Py_INCREF(object);
+    for (int i = 0; i < MAX_BASES; i++) {
+        Py_SETREF(object, PyMemoryView_Check(object) ? hold(PyMemoryView_GET_BASE(object))
+                                                     : PyObject_GetAttr(object, names.base));
+        if (!object || object == Py_None)
+            break;
+        include_memory_of(argument, object);
     }
-    Py_XDECREF(base);
+    Py_XDECREF(object);
     PyErr_Clear();
 }
 
@@ -76,7 +97,7 @@ static bool read_buffer(PyObject *object, Array *array) {
     bool is_array = view.ndim > 0 && array->dtype != DTYPE_COUNT; /* NumPy's scalars are buffers too. */
     PyBuffer_Release(&view);
     if (is_array)
-        include_base(&array->argument, object);
+        include_bases(&array->argument, object);
     return is_array;
 }
 

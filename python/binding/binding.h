@@ -22,7 +22,7 @@
     X(describe_argument) X(dtype) X(fn) X(get_device) X(grid) X(is_cpu) X(is_cuda) X(keys) X(kwargs)        \
     X(maxnreg) X(name) X(nbytes) X(num_cpu_threads) X(num_ctas) X(num_stages) X(num_warps) X(padding)       \
     X(pre_hook) X(run) X(shape) X(stream) X(stride) X(strides) X(torch) X(untyped_storage) X(value)         \
-    X(values) X(warmup) X(debug) X(_cdata) X(enable_fp_fusion) X(launch_cooperative_grid)
+    X(values) X(warmup) X(debug) X(_cdata) X(enable_fp_fusion) X(launch_cooperative_grid) X(is_neg)
 /* clang-format on */
 #define AS_NAME(name) PyObject *name; // NOLINT(bugprone-macro-parentheses)
 typedef struct {
@@ -123,6 +123,7 @@ typedef enum { ARRAY_FAILED, ARRAY_FOUND, NOT_AN_ARRAY } ArraySearch;
 ArraySearch read_array(PyObject *object, PyObject *stream, Array *array, PyObject **held);
 /* A Tensor or a Parameter. Any other subclass may have its own answers. */
 bool is_plain_tensor(PyObject *object);
+/* NOT_AN_ARRAY also for a tensor that is out of the ordinary. */
 ArraySearch read_torch_tensor(PyObject *object, Array *array);
 /* From any library's dtype, or the NULL of a call that failed. */
 bool read_dtype(PyObject *foreign, Dtype *dtype);

@@ -2,7 +2,8 @@
  *
  * Asking a tensor's Python methods is most of a launch's cost on the host. torch 2.2 and later answer the
  * same questions through a C interface with a stable ABI, which is trusted for a dtype once both ways have
- * agreed on a tensor of it. */
+ * agreed on a tensor of it. A tensor whose elements are not plainly in its storage is left to
+ * eft/runtime/arrays.py, which says what is wrong with it. */
 #include "binding.h"
 
 #include "base/os.h"
@@ -26,6 +27,10 @@ static struct {
     int32_t (*address)(void **handle, void **address);
     int32_t (*storage_offset)(void **handle, int64_t *elements);
     int32_t (*storage_size)(void **handle, int64_t *bytes);
+    int32_t (*rank)(void **handle, int64_t *rank);
+    int32_t (*shape)(void **handle, int64_t **shape);
+    int32_t (*strides)(void **handle, int64_t **strides);
+    bool (*is_negated)(void **handle); /* at::native::is_neg, which the C interface lacks. */
     int32_t (*current_stream)(int32_t index, CudaStream *stream);
     bool is_open;
     struct {
@@ -42,7 +47,11 @@ static void open_direct(void) {
                      find_symbol(core, "aoti_torch_get_device_index", &direct.device_index) &&
                      find_symbol(core, "aoti_torch_get_data_ptr", &direct.address) &&
                      find_symbol(core, "aoti_torch_get_storage_offset", &direct.storage_offset) &&
-                     find_symbol(core, "aoti_torch_get_storage_size", &direct.storage_size);
+                     find_symbol(core, "aoti_torch_get_storage_size", &direct.storage_size) &&
+                     find_symbol(core, "aoti_torch_get_dim", &direct.rank) &&
+                     find_symbol(core, "aoti_torch_get_sizes", &direct.shape) &&
+                     find_symbol(core, "aoti_torch_get_strides", &direct.strides) &&
+                     find_symbol(core, "_ZN2at6native6is_negERKNS_6TensorE", &direct.is_negated);
     if (cuda)
         find_symbol(cuda, "aoti_torch_get_current_cuda_stream", &direct.current_stream);
 }
@@ -105,19 +114,57 @@ static bool ask_for_place(PyObject *tensor, int *device) {
     if (!take_number(PyObject_CallMethodNoArgs(tensor, names.get_device), &index))
         return false;
     *device = (int)index;
-    if (!take_flag(PyObject_GetAttr(tensor, *device == CPU_INDEX ? names.is_cpu : names.is_cuda), &is_usable))
-        return false;
-    return is_usable ||
-           PyErr_Format(PyExc_ValueError, "this tensor is neither on the CPU nor on a CUDA device");
+    PyObject *question = *device == CPU_INDEX ? names.is_cpu : names.is_cuda;
+    return take_flag(PyObject_GetAttr(tensor, question), &is_usable) && is_usable;
 }
 
+/* `count` is of the elements from the first to the last, with any gaps. */
+static bool is_in_storage(const Array *array, int64_t count) {
+    const CpuArgument *argument = &array->argument;
+    uint64_t end = argument->bits + (uint64_t)count * (uint64_t)dtype_bytes(array->dtype);
+    return argument->storage_start && argument->storage_start <= argument->bits &&
+           end <= argument->storage_end;
+}
+
+static bool ask_if_in_storage(PyObject *tensor, const Array *array) {
+    PyObject *shape = PyObject_GetAttr(tensor, names.shape);
+    PyObject *strides = shape ? PyObject_CallMethodNoArgs(tensor, names.stride) : NULL;
+    bool is_read = strides && PyTuple_Check(shape) && PyTuple_Check(strides) &&
+                   PyTuple_GET_SIZE(shape) == PyTuple_GET_SIZE(strides);
+    bool is_empty = false;
+    int64_t count = 1;
+    for (Py_ssize_t axis = 0; is_read && axis < PyTuple_GET_SIZE(shape); axis++) {
+        int64_t length = PyLong_AsLongLong(PyTuple_GET_ITEM(shape, axis));
+        int64_t stride = length < 0 ? -1 : PyLong_AsLongLong(PyTuple_GET_ITEM(strides, axis));
+        is_read = stride >= 0;
+        is_empty |= !length;
+        count += (length - 1) * stride;
+    }
+    Py_XDECREF(shape);
+    Py_XDECREF(strides);
+    return is_read && (is_empty || is_in_storage(array, count));
+}
+
+/* False, perhaps with an exception, for a tensor that is out of the ordinary. */
 static bool ask_tensor(PyObject *tensor, Array *array) {
     PyObject *dtype = PyObject_GetAttr(tensor, names.dtype);
     bool has_dtype = read_dtype(dtype, &array->dtype);
     Py_XDECREF(dtype);
+    bool is_negated;
     return has_dtype && ask_for_place(tensor, &array->device) &&
+           take_flag(PyObject_CallMethodNoArgs(tensor, names.is_neg), &is_negated) && !is_negated &&
            take_number(PyObject_CallMethodNoArgs(tensor, names.data_ptr), &array->argument.bits) &&
-           ask_for_storage(tensor, array);
+           ask_for_storage(tensor, array) && ask_if_in_storage(tensor, array);
+}
+
+static bool read_if_in_storage(void **handle, const Array *array) {
+    int64_t rank, *shape, *strides;
+    if (direct.rank(handle, &rank) || direct.shape(handle, &shape) || direct.strides(handle, &strides))
+        return false;
+    int64_t count = 1;
+    for (int64_t axis = 0; axis < rank; axis++)
+        count += (shape[axis] - 1) * strides[axis];
+    return is_in_storage(array, count);
 }
 
 /* Fills in all but the dtype. False, with no exception, for a tensor that is empty or out of the ordinary. */
@@ -132,7 +179,7 @@ static bool read_directly(void **handle, Array *array) {
     uint64_t start = (uintptr_t)address - (uint64_t)(offset * dtype_bytes(array->dtype));
     array->argument = (CpuArgument){(uintptr_t)address, start, start + (uint64_t)size};
     array->device = type == TORCH_CPU ? CPU_INDEX : index;
-    return true;
+    return !direct.is_negated(handle) && read_if_in_storage(handle, array);
 }
 
 static bool agrees_with(void **handle, const Array *asked) {
@@ -167,8 +214,13 @@ ArraySearch read_torch_tensor(PyObject *object, Array *array) {
     bool is_plain = is_plain_tensor(object);
     if (!is_plain && !(torch.tensor_type && PyObject_TypeCheck(object, torch.tensor_type)))
         return NOT_AN_ARRAY;
-    if (!(is_plain && direct.is_open ? read_plain_tensor : ask_tensor)(object, array))
+    if ((is_plain && direct.is_open ? read_plain_tensor : ask_tensor)(object, array)) {
+        if (array->device != CPU_INDEX && !torch.uses_cuda)
+            torch.uses_cuda = true;
+        return ARRAY_FOUND;
+    }
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))
         return ARRAY_FAILED;
-    torch.uses_cuda |= array->device != CPU_INDEX;
-    return ARRAY_FOUND;
+    PyErr_Clear();
+    return NOT_AN_ARRAY;
 }

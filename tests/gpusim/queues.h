@@ -12,13 +12,13 @@ typedef struct {
 } Clock;
 
 typedef struct Queue {
-    const Device *device; /* NULL while it is unused. */
-    bool is_legacy, is_blocking;
+    const Device *device;  /* NULL while it is unused. */
     Clock latest, next;    /* Of the work that was last queued, and of what will be. */
     struct Queue *capture; /* Where the capture that it takes part in began, or NULL. */
+    bool is_legacy, is_blocking;
     /* Of the capture that began here. */
-    int node_count;
     bool is_broken;
+    int node_count;
 } Queue;
 
 /* What an event records. */

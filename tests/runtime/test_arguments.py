@@ -4,6 +4,7 @@ import array
 import collections
 import dataclasses
 import enum
+import types
 
 import numpy as np
 import pytest
@@ -215,10 +216,33 @@ def test_the_cuda_array_interface_shares_memory(gpu):
     assert gpu.get(out).tolist() == list(range(0, 16, 2))
 
 
-def test_a_view_may_reach_into_its_base():
-    x, out = np.arange(8.0), np.zeros(6)
-    double[(1,)](x[2:3], out, 6)
-    assert out.tolist() == [4, 6, 8, 10, 12, 14]
+@pytest.mark.parametrize(
+    "cut",
+    [
+        lambda x: x[2:3],
+        lambda x: memoryview(x[2:3]),
+        lambda x: np.lib.stride_tricks.as_strided(x[2:4], (1,)),
+    ],
+    ids=["slice", "memoryview", "as_strided"],
+)
+def test_a_view_may_reach_into_its_base(cut):
+    x, out = np.arange(8.0), np.zeros(8)
+    double[(1,)](cut(x), out, 6)
+    assert out.tolist() == [4, 6, 8, 10, 12, 14, 0, 0]
+    with pytest.raises(KernelFault):
+        double[(1,)](cut(x), out, 7)
+
+
+def test_a_foreign_view_on_a_gpu_has_its_whole_allocation_for_storage(gpu):
+    whole = gpu.put(np.zeros(1024, np.float32))
+    address = whole[100:].data_ptr()
+    interface = {"shape": (4,), "typestr": "<f4", "data": (address, False)}
+    for view in (
+        types.SimpleNamespace(__cuda_array_interface__=interface),
+        types.SimpleNamespace(data_ptr=lambda: address, dtype="float32"),
+    ):
+        memory = eft.runtime.arrays.describe(view)
+        assert memory.start <= whole.data_ptr() and memory.end >= whole.data_ptr() + 4096
 
 
 def test_a_read_only_array_is_read_but_never_written():

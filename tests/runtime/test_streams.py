@@ -1,4 +1,4 @@
-"""The order of a launch among other libraries' streams: by the simulator's account, and on a card with CuPy."""
+"""A launch's order among other libraries' streams: by the simulator's account, and on a card with CuPy."""
 
 import ctypes
 

@@ -57,9 +57,89 @@ def test_a_reinterpreted_view_may_reach_into_its_storage():
     assert out.tolist() == [0, 6]
 
 
-def test_a_tensor_with_no_memory_is_refused():
-    with pytest.raises(ValueError, match="'x'.*neither on the CPU nor"):
-        double[(1,)](torch.zeros(8, device="meta"), torch.zeros(8), 8)
+class Wrapper(torch.Tensor):
+    @staticmethod
+    def __new__(cls, inner):
+        return cls._make_wrapper_subclass(cls, inner.shape, dtype=inner.dtype, device=inner.device)
+
+    @classmethod
+    def __torch_dispatch__(cls, function, types, args=(), kwargs=None):
+        raise NotImplementedError
+
+
+def resized(x, size, start):
+    view = x[start:]
+    x.untyped_storage().resize_(size)
+    return view
+
+
+def derived_and_shrunk(x):
+    view = x.as_subclass(Derived)
+    x.untyped_storage().resize_(16)
+    return view
+
+
+HOLLOW = {
+    "fake": lambda x: torch._subclasses.FakeTensorMode().from_tensor(x),
+    "fake view": lambda x: torch._subclasses.FakeTensorMode().from_tensor(x)[4:],
+    "meta": lambda x: x.to("meta"),
+    "functional": lambda x: torch._to_functional_tensor(x[4:]),
+    "wrapper": Wrapper,
+    "batched": lambda x: torch._C._functorch._add_batch_dim(x.view(2, 8), 0, 1),
+    "sparse": lambda x: x.to_sparse(),
+    "zero": lambda x: torch._efficientzerotensor(16, device=x.device),
+    "negated": lambda x: torch.complex(x, x).conj().imag,
+    "negated and derived": lambda x: x.as_subclass(Derived)._neg_view(),
+    "freed": lambda x: resized(x, 0, 0),
+    "freed view": lambda x: resized(x, 0, 4),
+    "shrunk": lambda x: resized(x, 60, 4),
+    "shrunk and derived": derived_and_shrunk,
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", HOLLOW)
+def test_a_tensor_whose_memory_lacks_its_elements_is_refused(place, kind):
+    out = torch.zeros(8, device=place)
+    double[(1,)](out, out, 1)  # From here on, plain tensors of this dtype are read through the C interface.
+    hollow = HOLLOW[kind](torch.ones(16, device=place))
+    for argument in hollow, eft.reinterpret(hollow, tl.int32):
+        with pytest.raises(ValueError, match="'x'.*(memory|neither on the CPU|shrunk)"):
+            double[(1,)](argument, out, 1)
+
+
+def test_a_conjugate_cannot_be_reinterpreted():
+    with pytest.raises(ValueError, match="conjugation"):
+        double[(1,)](
+            eft.reinterpret(torch.ones(4, dtype=torch.complex64).conj(), tl.float32), torch.ones(8), 8
+        )
+
+
+def test_a_wrapper_may_name_the_memory_of_another_tensor():
+    inner = torch.ones(8)
+
+    class Forwarding(Wrapper):
+        def data_ptr(self):
+            return inner.data_ptr()
+
+    increment[(1,)](Forwarding(inner), 8, 8)
+    assert inner.tolist() == [2] * 8
+
+
+def test_an_empty_tensor_has_no_element_to_reach():
+    @eft.jit
+    def far(x, count):
+        tl.store(x + 100_000, 1.0, count > 0)
+
+    far[(1,)](torch.empty(0), 0)
+    with pytest.raises(KernelFault):
+        far[(1,)](torch.empty(0), 2)
+
+
+def test_numpys_view_of_a_tensor_may_reach_into_its_storage():
+    out = torch.zeros(6)
+    double[(1,)](torch.arange(8.0)[2:3].numpy(), out, 6)
+    assert out.tolist() == [4, 6, 8, 10, 12, 14]
 
 
 def test_a_dtype_stands_in_for_a_tensor_in_warmup():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -79,7 +80,7 @@ def describe(value: Any, stream: int | None = None) -> Memory | None:
         base = describe(value.base, stream)
         return base and base._replace(dtype=value.dtype)
     if hasattr(value, "data_ptr") and hasattr(value, "dtype"):
-        return _from_tensor(value)
+        return _from_pointer(value)
     interface = getattr(value, "__cuda_array_interface__", None)
     if interface is not None:
         return _from_cuda_interface(value, interface)
@@ -89,17 +90,64 @@ def describe(value: Any, stream: int | None = None) -> Memory | None:
     return _from_dlpack(value, stream) if hasattr(value, "__dlpack__") else None
 
 
-def _from_tensor(tensor: Any) -> Memory:
-    address = tensor.data_ptr()
-    place = getattr(tensor, "device", None)
-    if hasattr(place, "type"):
-        device = CPU if tensor.device.type == "cpu" else tensor.device.index or 0
-    else:
+def _from_pointer(value: Any) -> Memory:
+    """For anything that has `data_ptr` and `dtype`."""
+    kind = getattr(getattr(value, "device", None), "type", None)
+    if kind not in (None, "cpu", "cuda"):
+        raise ValueError(f"this tensor is neither on the CPU nor on a CUDA device, but on {value.device}")
+    torch = sys.modules.get("torch")
+    is_tensor = torch is not None and isinstance(value, torch.Tensor)
+    address, start, end = _find_elements(value) if is_tensor else (value.data_ptr(), 0, 0)
+    if not is_tensor and hasattr(value, "untyped_storage"):
+        start, end = _storage_span(value)
+
+    if kind is None:
         device = _core.device_of(address) if address and _core.device_count() else ANY_DEVICE
-    if not hasattr(tensor, "untyped_storage"):
-        return Memory(address, tensor.dtype, device)
+    else:
+        device = CPU if kind == "cpu" else value.device.index or 0
+    if device > CPU and address and not end:
+        start, end = _core.allocation_of(device, address)
+    return Memory(address, value.dtype, device, start, end)
+
+
+def _storage_span(tensor: Any) -> tuple[int, int]:
     storage = tensor.untyped_storage()
-    return Memory(address, tensor.dtype, device, storage.data_ptr(), storage.data_ptr() + storage.nbytes())
+    start = storage.data_ptr()
+    return start, start + storage.nbytes()
+
+
+def _find_elements(tensor: Any) -> tuple[int, int, int]:
+    """A torch tensor's address and storage, if the numbers there are its elements."""
+    if tensor.is_neg() or tensor.is_conj():
+        raise ValueError(
+            "this tensor's memory lacks a pending negation or conjugation; "
+            "pass its .resolve_neg().resolve_conj()"
+        )
+    absent = (
+        f"this {type(tensor).__name__} has no memory that holds its elements, as when it is fake, sparse, "
+        "freed, a wrapper of others or inside a torch.func transform; pass a plain, dense tensor"
+    )
+    size = tensor.element_size()
+    try:
+        address, shape, strides = tensor.data_ptr(), tensor.shape, tensor.stride()
+    except RuntimeError as error:
+        raise ValueError(absent) from error
+    if 0 in shape:
+        return 0, 0, 0
+    try:
+        start, end = _storage_span(tensor)
+    except RuntimeError:
+        start = end = 0
+    if address and address != start + tensor.storage_offset() * size:
+        return address, 0, 0  # A subclass has answered with other memory.
+    if not start:
+        raise ValueError(absent)
+    needed = extent(address, shape, [stride * size for stride in strides], size)[1] - start
+    if needed > end - start:
+        raise ValueError(
+            f"this tensor needs {needed} bytes of its storage, which has shrunk to {end - start}"
+        )
+    return address, start, end
 
 
 def _from_interface(value: Any, interface: dict[str, Any], device: int) -> Memory:
