@@ -1,6 +1,7 @@
 """Gated RMS normalisation. Axis 1 of the grid picks a group of `size` channels."""
 
 from common import at, read, silu, silu_slope
+from scaling import find_scale
 
 import eft
 import eft.language as tl
@@ -8,7 +9,11 @@ import eft.language as tl
 
 @eft.jit
 def inverse_rms(values, size, eps):
-    return tl.rsqrt(tl.sum(values * values, 1, keep_dims=True) / size + eps)
+    """As two factors. The first, a power of two, keeps the squares within fp32's range."""
+    peak = tl.maximum(tl.max(tl.abs(values), 1, keep_dims=True), tl.sqrt(tl.abs(eps)))
+    _, coarse = find_scale(peak, 0)
+    values *= coarse
+    return coarse, tl.rsqrt(tl.sum(values * values, 1, keep_dims=True) / size + eps * coarse * coarse)
 
 
 @eft.jit
@@ -24,7 +29,8 @@ def norm_forward(
     values = read(at(x, row, channel), inside)
     if z is not None and not NORM_FIRST:
         values *= silu(read(at(z, row, channel), inside))
-    values *= inverse_rms(values, size, eps) * read(at(weight, channel), in_group)
+    coarse, fine = inverse_rms(values, size, eps)
+    values = values * coarse * fine * read(at(weight, channel), in_group)
     if bias is not None:
         values += read(at(bias, channel), in_group)
     if z is not None and NORM_FIRST:
@@ -55,9 +61,10 @@ def norm_backward(
             gate = read(at(z, row, channel), inside)
             if not NORM_FIRST:
                 values = given * silu(gate)
+        coarse, fine = inverse_rms(values, size, eps)
         # With eps = 0, a row past the end would otherwise put NaN into the sums.
-        factor = tl.where(row < rows, inverse_rms(values, size, eps), 0.0)
-        normal = values * factor
+        fine = tl.where(row < rows, fine, 0.0)
+        normal = values * coarse * fine
 
         if z is not None and NORM_FIRST:
             ungated = normal * scale
@@ -68,11 +75,13 @@ def norm_backward(
         dscale += gradient * normal
         dshift += gradient
         gradient *= scale
-        gradient = (gradient - normal * (tl.sum(gradient * normal, 1, keep_dims=True) / size)) * factor
+        gradient -= normal * (tl.sum(gradient * normal, 1, keep_dims=True) / size)
+        gradient *= fine
+        slope = coarse
         if z is not None and not NORM_FIRST:
-            tl.store(at(dz, row, channel), gradient * given * silu_slope(gate), inside)
-            gradient *= silu(gate)
-        tl.store(at(dx, row, channel), gradient, inside)
+            tl.store(at(dz, row, channel), gradient * (given * silu_slope(gate) * coarse), inside)
+            slope = silu(gate) * coarse
+        tl.store(at(dx, row, channel), gradient * slope, inside)
 
     tl.store(at(dweights, part, channel), tl.sum(dscale, 0, keep_dims=True), in_group)
     if bias is not None:
