@@ -34,33 +34,51 @@ static void drop_first(Values *values, int count) {
     memmove((void *)values->items, (void *)(values->items + count), (size_t)values->count * sizeof(Value *));
 }
 
-static Value *is_short_of(Builder *builder, Value *index, Value *stop, Value *step) {
-    Value *descends = build_binary(builder, OP_LT, step, build_constant(builder, step->type, 0));
-    Value *above = build_binary(builder, OP_LT, stop, index),
-          *below = build_binary(builder, OP_LT, index, stop);
-    return BUILD(builder, OP_SELECT, scalar_type(I1), descends, above, below);
+static Value *by_direction(Builder *builder, Value *step, Value *going_down, Value *going_up) {
+    Value *counts_down = build_binary(builder, OP_LT, step, build_constant(builder, step->type, 0));
+    return BUILD(builder, OP_SELECT, going_up->type, counts_down, going_down, going_up);
 }
 
-/* The index becomes the last channel. */
+static Value *is_short_of(Builder *builder, Value *index, Value *bound, Value *step) {
+    Value *is_above = build_binary(builder, OP_LT, bound, index);
+    Value *is_below = build_binary(builder, OP_LT, index, bound);
+    return by_direction(builder, step, is_above, is_below);
+}
+
+/* Another iteration follows just when the index is short of this: one step before the stop, or if the type
+ * ends sooner, its end. Comparing the next index with the stop instead would be wrong where that wraps. */
+static Value *find_limit(Builder *builder, Value *stop, Value *step) {
+    Value *lowest = build_constant(builder, step->type, lowest_integer(step->type.dtype));
+    Value *highest = build_constant(builder, step->type, highest_integer(step->type.dtype));
+    Value *going_up = build_binary(builder, OP_MAX, stop, build_binary(builder, OP_ADD, lowest, step));
+    Value *going_down = build_binary(builder, OP_MIN, stop, build_binary(builder, OP_ADD, highest, step));
+    return build_binary(builder, OP_SUB, by_direction(builder, step, going_down, going_up), step);
+}
+
+/* The index becomes a channel, and so does whether it is still in the range. */
 static void turn_into_while(Function *function, Inst *loop) {
-    Value *start = operand(loop, 0), *stop = operand(loop, 1), *step = operand(loop, 2);
+    Value *start = operand(loop, FOR_START), *stop = operand(loop, FOR_STOP), *step = operand(loop, FOR_STEP);
     Block *body = loop->blocks[0], *test = add_block(function, loop);
     Value *index = body->parameters.items[0];
     loop->op = OP_WHILE;
     loop->attributes.immediate = 0;
     loop->blocks[0] = test;
     loop->blocks[1] = body;
-    drop_first(&loop->operands, 3);
+    drop_first(&loop->operands, FOR_CARRIED);
     drop_first(&body->parameters, 1);
     for (int i = 0; i < body->parameters.count; i++) {
         body->parameters.items[i]->index = i;
         add_parameter(function, test, body->parameters.items[i]->type);
     }
-    Builder end = builder_before(function, body->last), builder = builder_at_end(function, test, loop->span);
+
+    Builder before = builder_before(function, loop), end = builder_before(function, body->last);
     int channel = add_channel(function, loop, start, build_binary(&end, OP_ADD, index, step))->index;
     replace_value(index, body->parameters.items[channel]);
-    Value *goes_on = is_short_of(&builder, test->parameters.items[channel], stop, step);
-    build_inst(&builder, OP_YIELD, 1, &goes_on);
+    Value *has_first = is_short_of(&before, start, stop, step);
+    Value *has_next = is_short_of(&end, index, find_limit(&before, stop, step), step);
+    channel = add_channel(function, loop, has_first, has_next)->index;
+    Builder testing = builder_at_end(function, test, loop->span);
+    build_inst(&testing, OP_YIELD, OPERANDS(test->parameters.items[channel]));
 }
 
 /* Once the loop has been left, its condition is not evaluated: it might load what is no longer there. */

@@ -197,23 +197,6 @@ static bool close_loop(Front *front, const Loop *loop) {
     return true;
 }
 
-static void convert_bounds(Front *front, Object *range, Value *bounds[3]) {
-    Dtype dtype = I1;
-    for (int i = 0; i < 3; i++) {
-        bounds[i] = to_number(front, range->items[i], "range");
-        if (is_float(bounds[i]->type.dtype) || element_count(bounds[i]->type) != 1)
-            reject(front, NULL, "range needs integer scalars, but was given %s",
-                   describe(front, range->items[i]));
-        dtype = promote(front, dtype, bounds[i]->type.dtype);
-    }
-    if (dtype_info[dtype].bits < 32)
-        dtype = I32;
-    if (!is_signed(dtype) && is_integer(range->items[2]) && range->items[2]->integer < 0)
-        dtype = I64;
-    for (int i = 0; i < 3; i++)
-        bounds[i] = build_cast(&front->builder, build_reshape(&front->builder, bounds[i], (Type){0}), dtype);
-}
-
 static bool unrolls(const Front *front, Object *iterable) {
     if (iterable->kind != OBJECT_RANGE || iterable->integer)
         return true;
@@ -273,19 +256,18 @@ void lower_for(Front *front, const Node *node) {
         close_unrolled(front);
         return;
     }
-    Value *bounds[3];
-    convert_bounds(front, iterable, bounds);
+    LoopRange range = lower_range(front, iterable);
     point_at(front, node);
     if (node->a->kind != NODE_NAME)
         reject(front, NULL, "the variable of a loop over a range must be a single name");
     Loop loop;
     do {
-        loop = open_loop(front, node, node->a->slot, 3, bounds);
+        loop = open_loop(front, node, node->a->slot, FOR_CARRIED, range.bounds);
         loop.inst->attributes.immediate = (uint64_t)iterable->items[3]->integer;
         Block *body = add_block(front->builder.function, loop.inst);
-        Value *index = add_parameter(front->builder.function, body, bounds[0]->type);
+        Value *counter = add_parameter(front->builder.function, body, range.bounds[FOR_START]->type);
         enter_block(front, &loop, body);
-        assign(front, node->a, make_tensor(front, index));
+        assign(front, node->a, make_tensor(front, build_loop_index(&front->builder, &range, counter)));
         run_body(front, node, &scope);
     } while (!close_loop(front, &loop));
 }

@@ -119,6 +119,17 @@ Object *lower_conditional(Front *front, const Node *node, Value *condition);
 void lower_for(Front *front, const Node *node);
 void lower_while(Front *front, const Node *node);
 
+/* range.c */
+
+typedef struct {
+    Value *bounds[FOR_CARRIED]; /* Of the FOR. */
+    Value *start, *step;        /* Of the user's index, if the FOR only counts the trips; else NULL. */
+} LoopRange;
+
+LoopRange lower_range(Front *front, Object *range);
+/* The user's index, from that of the FOR. */
+Value *build_loop_index(Builder *builder, const LoopRange *range, Value *counter);
+
 /* exits.c */
 
 /* Makes a finished FOR or WHILE obey the flags in `body`, the variables at the end of its body, and sets

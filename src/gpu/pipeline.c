@@ -185,28 +185,33 @@ static void start_load(Pipeline *pipeline, Builder *builder, int index, const Va
     PUSH(pipeline->function->compiler, pipeline->arriving, value);
 }
 
-/* The distance to the end is taken as unsigned, so that looking ahead cannot wrap around. */
+/* `length` times `count`, or the highest number of its type if that is less. */
+static Value *saturating_product(Builder *builder, Value *length, int count) {
+    uint64_t highest = highest_integer(length->type.dtype);
+    Value *product = build_binary(builder, OP_MUL, length, build_integer(builder, length->type, count));
+    if (count < 2)
+        return product;
+    Value *longest = build_constant(builder, length->type, highest / (uint64_t)count);
+    return BUILD(builder, OP_SELECT, length->type, build_binary(builder, OP_LE, length, longest), product,
+                 build_constant(builder, length->type, highest));
+}
+
+/* Distances are taken as unsigned, so that looking ahead cannot wrap around. */
 static Value *iteration_exists(Builder *builder, const Inst *loop, Value *index, int ahead) {
-    Value *stop = operand(loop, 1), *step = operand(loop, 2), *zero = build_integer(builder, step->type, 0);
+    Value *stop = operand(loop, FOR_STOP), *step = operand(loop, FOR_STEP);
+    Value *zero = build_integer(builder, step->type, 0);
     Value *counts_down = build_binary(builder, OP_LT, step, zero);
     Value *low = BUILD(builder, OP_SELECT, step->type, counts_down, stop, index);
     Value *high = BUILD(builder, OP_SELECT, step->type, counts_down, index, stop);
-    uint64_t bits;
-    Dtype dtype = element_bytes(step->type) <= 4 && is_constant(step, &bits) && bits < 1 << 24 ? U32 : U64;
-    Value *distance = build_cast(builder,
-                                 build_cast(builder, build_binary(builder, OP_SUB, high, low),
-                                            element_bytes(step->type) == 8 ? U64 : U32),
-                                 dtype);
-    Value *length = build_cast(
-        builder,
-        BUILD(builder, OP_SELECT, step->type, counts_down, build_binary(builder, OP_SUB, zero, step), step),
-        dtype);
-    Value *fits = build_binary(
-        builder, OP_LT, build_binary(builder, OP_MUL, length, build_integer(builder, length->type, ahead)),
-        distance);
-    return index->block == loop->blocks[0]
-               ? fits
-               : build_binary(builder, OP_AND, fits, build_binary(builder, OP_LT, low, high));
+    Value *length =
+        BUILD(builder, OP_SELECT, step->type, counts_down, build_binary(builder, OP_SUB, zero, step), step);
+
+    Dtype magnitude = element_bytes(step->type) == 8 ? U64 : U32;
+    Value *distance = build_cast(builder, build_binary(builder, OP_SUB, high, low), magnitude);
+    Value *reach = saturating_product(builder, build_cast(builder, length, magnitude), ahead);
+    Value *fits = build_binary(builder, OP_LT, reach, distance);
+    bool is_in_range = index->block == loop->blocks[0];
+    return is_in_range ? fits : build_binary(builder, OP_AND, fits, build_binary(builder, OP_LT, low, high));
 }
 
 /* Starts the loads of the iteration `ahead` steps after `index`, and moves `carried` on by one iteration. */

@@ -50,6 +50,13 @@ static inline bool is_fp8(Dtype dtype) {
 static inline int dtype_bytes(Dtype dtype) {
     return (dtype_info[dtype].bits + 7) / 8;
 }
+/* The bits of an integer dtype's two ends. */
+static inline uint64_t lowest_integer(Dtype dtype) {
+    return is_signed(dtype) ? (uint64_t)1 << (dtype_info[dtype].bits - 1) : 0;
+}
+static inline uint64_t highest_integer(Dtype dtype) {
+    return UINT64_MAX >> (64 - dtype_info[dtype].bits + is_signed(dtype));
+}
 /* By either name. DTYPE_COUNT if there is none. */
 Dtype find_dtype(const char *name, size_t length);
 

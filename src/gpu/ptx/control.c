@@ -60,13 +60,74 @@ static void jump_unless(Code *code, Scalar *condition, int label) {
         perform(code, "$gbra.uni L$d", with_mask(code, OP_XOR, condition, 1), label);
 }
 
-static Scalar *is_within(const Emitter *emitter, const Inst *loop, Scalar *index) {
-    Code *code = emitter->code;
-    Dtype dtype = operand(loop, 0)->type.dtype;
-    Scalar *stop = scalar_of(emitter, operand(loop, 1)), *step = scalar_of(emitter, operand(loop, 2));
-    Scalar *counts_down = calculate(code, OP_LT, 0, dtype, (Scalar *[]){step, literal(code, step->class, 0)});
-    Scalar *above = calculate(code, OP_LT, 0, dtype, (Scalar *[]){stop, index});
-    return either_of(code, counts_down, above, calculate(code, OP_LT, 0, dtype, (Scalar *[]){index, stop}));
+/* The bounds of a `for`. */
+typedef struct {
+    Code *code;
+    Dtype dtype;
+    Scalar *start, *stop, *step, *counts_down;
+} Range;
+
+static Scalar *apply(const Range *range, Op op, Scalar *a, Scalar *b) {
+    return calculate(range->code, op, 0, range->dtype, (Scalar *[]){a, b});
+}
+
+static Range range_of(const Emitter *emitter, const Inst *loop) {
+    Range range = {
+        .code = emitter->code,
+        .dtype = operand(loop, FOR_START)->type.dtype,
+        .start = scalar_of(emitter, operand(loop, FOR_START)),
+        .stop = scalar_of(emitter, operand(loop, FOR_STOP)),
+        .step = scalar_of(emitter, operand(loop, FOR_STEP)),
+    };
+    range.counts_down = apply(&range, OP_LT, range.step, literal(range.code, range.step->class, 0));
+    return range;
+}
+
+static Scalar *is_short_of(const Range *range, Scalar *index, Scalar *bound) {
+    Scalar *is_above = apply(range, OP_LT, bound, index);
+    Scalar *is_below = apply(range, OP_LT, index, bound);
+    return either_of(range->code, range->counts_down, is_above, is_below);
+}
+
+/* One step before the stop, or if the type ends sooner, its end. */
+static Scalar *find_limit(const Range *range) {
+    Code *code = range->code;
+    Scalar *lowest = literal(code, range->step->class, lowest_integer(range->dtype));
+    Scalar *highest = literal(code, range->step->class, highest_integer(range->dtype));
+    Scalar *going_up = apply(range, OP_MAX, range->stop, plus(code, lowest, range->step));
+    Scalar *going_down = apply(range, OP_MIN, range->stop, plus(code, highest, range->step));
+    return apply(range, OP_SUB, either_of(code, range->counts_down, going_down, going_up), range->step);
+}
+
+/* The index that would follow the last, wrapped or not. The step is a power of two. */
+static Scalar *find_end(const Range *range) {
+    Code *code = range->code;
+    Scalar *distance = plus_number(code, apply(range, OP_SUB, range->stop, range->start), -1);
+    Scalar *rounded_up = plus_number(code, with_mask(code, OP_OR, distance, range->step->bits - 1), 1);
+    return plus(code, range->start, rounded_up);
+}
+
+/* How the bottom of a loop tells that another iteration follows. The next index may have wrapped, so it can
+ * be held against the stop only if the step is one. Each test is one comparison, but the last keeps two
+ * indices alive. */
+typedef struct {
+    enum { NEXT_BEFORE_STOP, NEXT_IS_NOT_END, INDEX_BEFORE_LIMIT } test;
+    Scalar *bound;
+} Latch;
+
+static Latch plan_latch(const Range *range) {
+    const Scalar *step = range->step;
+    if (is_literal(step, 1))
+        return (Latch){NEXT_BEFORE_STOP, range->stop};
+    if (step->is_constant && is_power_of_two(step->bits) && is_literal(range->counts_down, 0))
+        return (Latch){NEXT_IS_NOT_END, find_end(range)};
+    return (Latch){INDEX_BEFORE_LIMIT, find_limit(range)};
+}
+
+static Scalar *goes_on(const Range *range, Latch latch, Scalar *index, Scalar *next) {
+    if (latch.test == NEXT_IS_NOT_END)
+        return apply(range, OP_NE, next, latch.bound);
+    return is_short_of(range, latch.test == NEXT_BEFORE_STOP ? next : index, latch.bound);
 }
 
 static void note_heavy(Inst *inst, void *is_heavy) {
@@ -77,10 +138,13 @@ void emit_for(Emitter *emitter, const Inst *loop) {
     Code *code = emitter->code;
     Block *body = loop->blocks[0];
     int again = new_label(code), done = new_label(code);
-    Scalar *start = scalar_of(emitter, operand(loop, 0)), *index = new_variable(code, start);
+    Range range = range_of(emitter, loop);
+    Scalar *index = new_variable(code, range.start);
     define_value(emitter, body->parameters.items[0])->items[0] = index;
     Scalars variables = open_channels(emitter, loop);
-    jump_unless(code, is_within(emitter, loop, start), done);
+    jump_unless(code, is_short_of(&range, range.start, range.stop), done);
+    Latch latch = plan_latch(&range);
+
     open_region(code);
     place_label(code, again);
     bool is_heavy = false;
@@ -89,11 +153,11 @@ void emit_for(Emitter *emitter, const Inst *loop) {
         perform(code, ".pragma \"nounroll\"");
     read_channels(emitter, loop, 1, &variables);
     emit_block(emitter, body);
-    Scalar *next = plus(code, index, scalar_of(emitter, operand(loop, 2))),
-           *goes_on = is_within(emitter, loop, next);
+    Scalar *next = plus(code, index, range.step);
+    Scalar *has_next = goes_on(&range, latch, index, next);
     emit_yield(emitter, body, &variables);
     assign_variables(code, 1, &index, &next);
-    perform(code, "$gbra.uni L$d", goes_on, again);
+    perform(code, "$gbra.uni L$d", has_next, again);
     close_region(code);
     place_label(code, done);
     read_channels(emitter, loop, 0, &variables);
