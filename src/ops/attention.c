@@ -1,7 +1,7 @@
 /* Attention that never stores its scores. */
 #include "ops/operator.h"
 
-enum { MAX_HEAD_SIZE = 256 };
+enum { MAX_HEAD_SIZE = 256, MEANS_EACH = 1024 };
 
 /* A program owns some rows of one side, and walks the other a step at a time. */
 typedef struct {
@@ -91,6 +91,18 @@ static const Field backward_fields[] = {
     {0},
 };
 
+/* Returns a scale for each head, by which `means` is then divided. Does nothing if `scales` is absent. */
+static eft_tensor share_scale(Plan *plan, eft_tensor means, eft_tensor scales) {
+    if (!is_present(&scales))
+        return scales;
+    int64_t batch = means.shape[0], heads = means.shape[1], queries = means.shape[2];
+    eft_tensor shared = SCRATCH(plan, EFT_FLOAT32, batch, heads);
+    Launch launch = {"attention.attention_share_scale", {divide_up(queries, MEANS_EACH), heads, batch}};
+    LAUNCH(plan, launch, TENSOR(means), TENSOR(scales), TENSOR(shared), NUMBER(queries),
+           NUMBER(scales.shape[2]), CONSTANT(MEANS_EACH));
+    return shared;
+}
+
 /* Both kernels recompute the scores, so that each gradient has one writer and needs no atomics. */
 static eft_status plan_backward(Plan *plan, const void *arguments) {
     const Arguments *a = arguments;
@@ -98,12 +110,16 @@ static eft_status plan_backward(Plan *plan, const void *arguments) {
     eft_tensor means = SCRATCH(plan, EFT_FLOAT32, a->q.shape[0], a->q.shape[1], a->q.shape[2]);
     Tile tile = choose_tile(plan, QUERY_GRADIENT, &a->q);
     Launch launch = cover("attention.attention_query_gradient", &a->q, tile);
+    eft_tensor scales = {0};
+    if (a->q.dtype == EFT_FLOAT16 && a->q.shape[2])
+        scales = SCRATCH(plan, EFT_FLOAT32, a->q.shape[0], a->q.shape[1], launch.grid[0]);
     LAUNCH(plan, launch, INPUTS(a, tile), TENSOR(a->y), TENSOR(a->log_totals), TENSOR(a->dy), TENSOR(means),
-           TENSOR(a->dq));
+           TENSOR(scales), TENSOR(a->dq));
+    eft_tensor shared = share_scale(plan, means, scales);
     tile = choose_tile(plan, KEY_GRADIENT, &a->q);
     launch = cover("attention.attention_key_gradient", &a->k, tile);
-    LAUNCH(plan, launch, INPUTS(a, tile), TENSOR(a->log_totals), TENSOR(a->dy), TENSOR(means), TENSOR(a->dk),
-           TENSOR(a->dv));
+    LAUNCH(plan, launch, INPUTS(a, tile), TENSOR(a->log_totals), TENSOR(a->dy), TENSOR(means), TENSOR(shared),
+           TENSOR(a->dk), TENSOR(a->dv));
     return EFT_OK;
 }
 DEFINE_OPERATOR(attention_backward, backward_fields, plan_backward);

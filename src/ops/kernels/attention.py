@@ -3,14 +3,25 @@
 A program owns OWN rows of one side, and walks the other in steps of STEP. Most steps lie wholly within the
 sequence and below the diagonal, so only those at the edge mask their scores. Axes 1 and 2 of the grid are the
 head and the batch. Exponentials are in base 2, which is what a GPU computes.
+
+The scores' gradients can leave fp16's range where no input or result does, so in fp16 they are divided by a
+power of two before they are rounded. `scales`, (batch, head, program), has those, and is otherwise None.
 """
 
 from common import at, read_tile
+from scaling import find_scale, invert_scale, restore
 
 import eft
 import eft.language as tl
 
 LOG2_E = tl.constexpr(1.4426950408889634)
+# From here on, fp32 has no fraction.
+HUGE_SCORE = tl.constexpr(2.0**23)
+# The scores' gradients are seldom far from the largest of y * dy. The first scale gives that this exponent.
+GUESSED_PEAK = tl.constexpr(6)
+LEAST_PRODUCT = tl.constexpr(2.0**-48)  # Of two numbers in fp16, other than 0.
+SCALE_STEP = tl.constexpr(2.0**12)
+SAFE_SCALE = tl.constexpr(2.0**26)  # No finite operands overflow under it.
 
 
 @eft.jit
@@ -60,15 +71,20 @@ def attention_forward(
     total, out = tl.zeros((OWN,), tl.float32), tl.zeros(q_tile.shape, tl.float32)
     # A positive scale keeps the order of the scores, so it can wait and join the subtraction below.
     factor = scale * LOG2_E if POSITIVE else 1.0
+    power_of_two = find_scale(tl.cast(factor, tl.float32), 0)
 
     for first in range(0, end, STEP):
         scores = tl.dot(q_tile, read_rows(k, k_shape, first, STEP).T, input_precision=PRECISION)
         if not POSITIVE:
-            scores *= scale * LOG2_E
+            scores = tl.math.mul_rn(scores, scale * LOG2_E)
         if first >= edge:
             scores = tl.where(is_seen(query, first + tl.arange(0, STEP), keys, CAUSAL), scores, -float("inf"))
-        new_peak = tl.maximum(peak, tl.max(scores, 1) * factor)
-        weights, decay = tl.exp2(scores * factor - new_peak[:, None]), tl.exp2(peak - new_peak)
+        new_peak = tl.maximum(peak, tl.max(scores, 1))
+        # The fma leaves the peak the rounding error of its product, and a huge peak's would overflow. A power
+        # of two makes no error, and changes the differences of such scores no more than their rounding did.
+        slope = tl.where(tl.abs(new_peak) < HUGE_SCORE / factor, factor, power_of_two)
+        weights = tl.exp2(tl.fma(scores, slope[:, None], -(new_peak * slope)[:, None]))
+        decay = tl.exp2((peak - new_peak) * factor)
         total = total * decay + tl.sum(weights, 1)
         v_tile = read_rows(v, k_shape, first, STEP)
         out = tl.dot(weights.to(v_tile.dtype), v_tile, out * decay[:, None], input_precision=PRECISION)
@@ -76,48 +92,96 @@ def attention_forward(
 
     write_rows(y, q_shape, query, out * tl.where(keys > 0, 1 / total, 0.0)[:, None])
     if log_totals is not None:
-        tl.store(in_head(log_totals, query), peak + tl.log2(total), query < queries)
+        tl.store(in_head(log_totals, query), tl.math.mul_rn(peak, factor) + tl.log2(total), query < queries)
+
+
+@eft.jit
+def recover_weights(scores, scale, log_totals):
+    """The product is rounded as the peak's was, or a large peak would not cancel."""
+    return tl.exp2(tl.math.mul_rn(scores, scale * LOG2_E) - log_totals)
+
+
+@eft.jit
+def sum_query_gradient(
+    q_tile, k, v, scale, dy_tile, log_total, mean, shrink, k_shape,
+    CAUSAL: tl.constexpr, PRECISION: tl.constexpr, STEP: tl.constexpr,
+):  # fmt: skip
+    """shrink * dscores @ k, where dscores = weights * (dweights - mean)."""
+    OWN: tl.constexpr = q_tile.shape[0]
+    start, edge, end = own_queries(k_shape[2], CAUSAL, OWN, STEP)
+    query, keys = start + tl.arange(0, OWN), k_shape[2]
+    mean, dq_tile = mean * shrink, tl.zeros(q_tile.shape, tl.float32)
+    for first in range(0, end, STEP):
+        k_tile, v_tile = read_rows(k, k_shape, first, STEP), read_rows(v, k_shape, first, STEP)
+        scores = tl.dot(q_tile, k_tile.T, input_precision=PRECISION)
+        dweights = tl.dot(dy_tile, v_tile.T, input_precision=PRECISION)
+        dscores = recover_weights(scores, scale, log_total[:, None]) * (dweights * shrink - mean[:, None])
+        if first >= edge:
+            dscores = tl.where(is_seen(query, first + tl.arange(0, STEP), keys, CAUSAL), dscores, 0.0)
+        dq_tile = tl.dot(dscores.to(k_tile.dtype), k_tile, dq_tile, input_precision=PRECISION)
+    return dq_tile
 
 
 @eft.jit
 def attention_query_gradient(
     q, k, v, q_shape, k_shape, scale,
     CAUSAL: tl.constexpr, PRECISION: tl.constexpr, OWN: tl.constexpr, STEP: tl.constexpr,
-    y, log_totals, dy, means, dq,
+    y, log_totals, dy, means, scales, dq,
 ):  # fmt: skip
-    """dscores = weights * (dweights - mean), where the mean of dweights under the weights is y . dy."""
-    start, edge, end = own_queries(k_shape[2], CAUSAL, OWN, STEP)
-    query, queries, keys = start + tl.arange(0, OWN), q_shape[2], k_shape[2]
+    """Also leaves the mean of dweights under the weights, which is y . dy."""
+    start, _, _ = own_queries(k_shape[2], CAUSAL, OWN, STEP)
+    query, queries = start + tl.arange(0, OWN), q_shape[2]
     q_tile, dy_tile = read_rows(q, q_shape, start, OWN), read_rows(dy, q_shape, start, OWN)
-    mean = tl.sum(read_rows(y, q_shape, start, OWN).to(tl.float32) * dy_tile, 1)
+    products = read_rows(y, q_shape, start, OWN).to(tl.float32) * dy_tile
+    mean = tl.sum(products, 1)
     tl.store(in_head(means, query), mean, query < queries)
     log_total = tl.load(in_head(log_totals, query), query < queries)
-    dy_tile, dq_tile = dy_tile.to(q_tile.dtype), tl.zeros(q_tile.shape, tl.float32)
+    operands = q_tile, k, v, scale, dy_tile.to(q_tile.dtype), log_total, mean
 
-    for first in range(0, end, STEP):
-        k_tile, v_tile = read_rows(k, k_shape, first, STEP), read_rows(v, k_shape, first, STEP)
-        scores = tl.dot(q_tile, k_tile.T, input_precision=PRECISION)
-        dweights = tl.dot(dy_tile, v_tile.T, input_precision=PRECISION)
-        weights = tl.exp2(scores * (scale * LOG2_E) - log_total[:, None])
-        if first >= edge:
-            weights = tl.where(is_seen(query, first + tl.arange(0, STEP), keys, CAUSAL), weights, 0.0)
-        dscores = weights * (dweights - mean[:, None])
-        dq_tile = tl.dot(dscores.to(k_tile.dtype), k_tile, dq_tile, input_precision=PRECISION)
-
+    if scales is None:
+        dq_tile = sum_query_gradient(*operands, 1.0, k_shape, CAUSAL, PRECISION, STEP)
+    else:
+        # A bound would take a pass over v. A guess from y can only be too low, and then the result shows it.
+        tried = find_scale(tl.maximum(tl.max(tl.abs(products)), LEAST_PRODUCT), GUESSED_PEAK)
+        dq_tile, is_done = tl.zeros(q_tile.shape, tl.float32), False
+        while not is_done:
+            dq_tile = sum_query_gradient(*operands, invert_scale(tried), k_shape, CAUSAL, PRECISION, STEP)
+            is_done = (tl.abs(tl.sum(dq_tile)) < float("inf")) | (tried >= SAFE_SCALE)
+            tried = tl.where(is_done, tried, tried * SCALE_STEP)
+        tl.store(in_head(scales, tl.program_id(0)), tried)
+        dq_tile *= tried
     write_rows(dq, q_shape, query, dq_tile * scale)
+
+
+@eft.jit
+def attention_share_scale(means, scales, shared, queries, programs, BLOCK: tl.constexpr):
+    """Finds one scale for all of a head's queries, and divides their means by it."""
+    largest = tl.zeros((BLOCK,), tl.float32)
+    for first in range(0, programs, BLOCK):
+        program = first + tl.arange(0, BLOCK)
+        largest = tl.maximum(largest, tl.load(in_head(scales, program), program < programs))
+    # What just fitted might not, if the transposed product is summed in another order.
+    common = 2 * tl.max(largest)
+    if tl.program_id(0) == 0:
+        tl.store(in_head(shared), common)
+    query = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    mean = tl.load(in_head(means, query), query < queries)
+    tl.store(in_head(means, query), mean * invert_scale(common), query < queries)
 
 
 @eft.jit
 def attention_key_gradient(
     q, k, v, q_shape, k_shape, scale,
     CAUSAL: tl.constexpr, PRECISION: tl.constexpr, OWN: tl.constexpr, STEP: tl.constexpr,
-    log_totals, dy, means, dk, dv,
+    log_totals, dy, means, shared, dk, dv,
 ):  # fmt: skip
     """The same, transposed. A query past the end reads as zeros, so the only edge is the diagonal."""
     start = tl.program_id(0) * OWN
     key, queries = start + tl.arange(0, OWN), q_shape[2]
     k_tile, v_tile = read_rows(k, k_shape, start, OWN), read_rows(v, k_shape, start, OWN)
     dk_tile, dv_tile = tl.zeros(k_tile.shape, tl.float32), tl.zeros(k_tile.shape, tl.float32)
+    common = None if shared is None else tl.load(in_head(shared))
+    shrink = 1.0 if shared is None else invert_scale(common)
 
     for first in range(start if CAUSAL else 0, queries, STEP):
         query = first + tl.arange(0, STEP)
@@ -127,12 +191,12 @@ def attention_key_gradient(
         mean = tl.load(in_head(means, query), query < queries)
         scores = tl.dot(k_tile, q_tile.T, input_precision=PRECISION)
         dweights = tl.dot(v_tile, dy_tile.T, input_precision=PRECISION)
-        weights = tl.exp2(scores * (scale * LOG2_E) - log_total[None, :])
+        weights = recover_weights(scores, scale, log_total[None, :])
         if CAUSAL and first < start + OWN:
             weights = tl.where(key[:, None] <= query[None, :], weights, 0.0)
         dv_tile = tl.dot(weights.to(dy_tile.dtype), dy_tile, dv_tile, input_precision=PRECISION)
-        dscores = weights * (dweights - mean[None, :])
+        dscores = weights * (dweights * shrink - mean[None, :])
         dk_tile = tl.dot(dscores.to(q_tile.dtype), q_tile, dk_tile, input_precision=PRECISION)
 
-    write_rows(dk, k_shape, key, dk_tile * scale)
+    write_rows(dk, k_shape, key, restore(dk_tile, common) * scale)
     write_rows(dv, k_shape, key, dv_tile)

@@ -1,7 +1,7 @@
 """Gated RMS normalisation. Axis 1 of the grid picks a group of `size` channels."""
 
 from common import at, read, silu, silu_slope
-from scaling import find_scale
+from scaling import find_scale, invert_scale
 
 import eft
 import eft.language as tl
@@ -11,7 +11,7 @@ import eft.language as tl
 def inverse_rms(values, size, eps):
     """As two factors. The first, a power of two, keeps the squares within fp32's range."""
     peak = tl.maximum(tl.max(tl.abs(values), 1, keep_dims=True), tl.sqrt(tl.abs(eps)))
-    _, coarse = find_scale(peak, 0)
+    coarse = invert_scale(find_scale(peak, 0))
     values *= coarse
     return coarse, tl.rsqrt(tl.sum(values * values, 1, keep_dims=True) / size + eps * coarse * coarse)
 

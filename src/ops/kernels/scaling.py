@@ -18,13 +18,17 @@ FP16_PEAK = tl.constexpr(14)
 
 @eft.jit
 def find_scale(peak, EXPONENT: tl.constexpr):
-    """The power of two that divides `peak` into [2^EXPONENT, 2^(EXPONENT + 1)), and its inverse. Both are
+    """The power of two that divides `peak` into [2^EXPONENT, 2^(EXPONENT + 1)). It and its inverse are
     normal numbers, even for a peak of 0, infinity or NaN."""
     biased = (peak.to(tl.int32, bitcast=True) >> FRACTION_BITS) & 0xFF
     biased = tl.minimum(tl.maximum(biased - EXPONENT, 1), 2 * BIAS - 1)
-    scale = (biased << FRACTION_BITS).to(tl.float32, bitcast=True)
-    inverse = ((2 * BIAS - biased) << FRACTION_BITS).to(tl.float32, bitcast=True)
-    return scale, inverse
+    return (biased << FRACTION_BITS).to(tl.float32, bitcast=True)
+
+
+@eft.jit
+def invert_scale(scale):
+    """Exactly, which a GPU's division does not promise."""
+    return ((2 * BIAS << FRACTION_BITS) - scale.to(tl.int32, bitcast=True)).to(tl.float32, bitcast=True)
 
 
 @eft.jit
@@ -33,8 +37,8 @@ def normalize(tile, DTYPE: tl.constexpr, AXIS: tl.constexpr):
     AXIS, which a product will sum over, or by the whole tile if that is None."""
     if DTYPE == tl.float16 and tile.dtype != tl.float16:
         tile = tile.to(tl.float32)
-        scale, inverse = find_scale(tl.max(tl.abs(tile), AXIS, keep_dims=AXIS is not None), FP16_PEAK)
-        return tile * inverse, scale
+        scale = find_scale(tl.max(tl.abs(tile), AXIS, keep_dims=AXIS is not None), FP16_PEAK)
+        return tile * invert_scale(scale), scale
     else:
         return tile, None
 
