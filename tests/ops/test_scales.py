@@ -1,9 +1,16 @@
 """The operators at scales where their inputs and results fit a dtype, but what lies between may not."""
 
+import os
+
 import pytest
 import torch
 
-from . import scales
+from eft import ops
+
+from . import scales, test_dense
+from .checking import TOLERANCES
+
+SEEDS = int(os.environ.get("EFT_TEST_SCALE_SEEDS", "2"))
 
 # Two roundings to fp16 make an error of 3e-4.
 FP16_TOLERANCE = 1e-3
@@ -37,3 +44,44 @@ def test_fp16_scan(where, case, both, extras):
 def test_fp16_scan_with_full_tiles(where, case):
     draw = scales.Draw(0, torch.float16, where, SCAN_EXPONENTS[case])
     check(scales.scan, draw, FP16_TOLERANCE, both=False, extras="D initial", sizes=(70, 64, 128))
+
+
+@pytest.mark.parametrize(
+    "operator, dtype, exponents",
+    [
+        (scales.conv, torch.float16, dict(dy=-23, weight=12, x=-12, initial_states=-12)),
+        (scales.norm, torch.bfloat16, dict(x=100)),
+        (scales.norm, torch.float32, dict(x=-100, weight=20)),
+        (scales.attention, torch.float16, dict(dy=10, v=10, q=-8, k=-8)),
+        (scales.attention, torch.float16, dict(dy=-20, q=-10, k=10)),
+        (scales.attention, torch.float16, dict(dy=-20, q=10, k=-10)),
+        (scales.attention, torch.float16, dict(q=8, k=8)),
+        (scales.attention, torch.float16, dict(q=13, k=13, dy=-12)),
+        (scales.attention, torch.bfloat16, dict(q=20, k=20)),
+    ],
+)
+def test_other_operators(where, operator, dtype, exponents):
+    for seed in range(3):
+        check(operator, scales.Draw(seed, dtype, where, exponents))
+
+
+def test_attention_whose_output_is_no_guide_to_its_gradients(where):
+    """Equal weights on values that cancel give 0."""
+    k, v = torch.randn(2, 1, 1, 40, 32, device=where).half()
+    q, v = torch.zeros_like(k), torch.stack([v, -v], 3).flatten(2, 3)[:, :, :40] * 1024
+    problem = scales.Problem(ops.attention, test_dense.attention, {"q": q, "k": k, "v": v})
+    draw = scales.Draw(0, torch.float16, where, {})
+    draw.scales("dy")
+    assert scales.find_misses(problem, draw, FP16_TOLERANCE) == {}
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
+@pytest.mark.parametrize("operator", scales.OPERATORS)
+def test_generated_scales(where, operator, dtype):
+    misses = {}
+    for seed in range(SEEDS):
+        draw = scales.Draw(seed, dtype, where)
+        found = scales.find_misses(operator(draw), draw)
+        if found:
+            misses[seed] = draw.exponents, found
+    assert misses == {}

@@ -188,7 +188,7 @@ def test_mixed_dtypes(where, odd_ones):
     check({**arguments, "A": arguments["A"].half()})
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("rate", [1, 16, 1000])
 def test_strong_decay(where, dtype, rate):
     """A chunk decays by far more than a float can hold, but among its steps are small ones."""
