@@ -78,6 +78,7 @@ Function *lower_kernel(Compiler *compiler, const FrontRequest *request) {
     build_inst(&front->builder, OP_YIELD, 0, NULL);
     refresh_block(front->builder.function->body);
     limit_chains(front->builder.function);
+    mark_polls(front->builder.function);
     check_const_pointers(front, definition, values);
     return front->builder.function;
 }

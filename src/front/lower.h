@@ -136,6 +136,11 @@ Value *build_loop_index(Builder *builder, const LoopRange *range, Value *counter
  * those of the current variables to match. */
 void add_exits(Front *front, Inst *loop, Object **body);
 
+/* polls.c */
+
+/* Makes volatile the loads that a `while` may be waiting on. Operands must be fresh. */
+void mark_polls(Function *function);
+
 /* call.c */
 
 typedef struct {

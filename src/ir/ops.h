@@ -172,7 +172,7 @@ enum {
     FLAG_PROPAGATE_NAN = 2,
     FLAG_TOWARD_ZERO = 4, /* CAST to a narrower float. */
     FLAG_REVERSE = 8,
-    FLAG_VOLATILE = 16, /* LOAD */
+    FLAG_VOLATILE = 16, /* LOAD, LOAD_WINDOW */
 };
 
 /* An instruction's `mode`. The CPU computes every Precision in full. */

@@ -14,9 +14,15 @@ static void mark_value(Marker *marker, Value *value) {
     marker->live[value->id] = true;
 }
 
+/* Among a loop's operands. */
+static int first_carried(const Inst *loop) {
+    return loop->op == OP_FOR ? FOR_CARRIED : 0;
+}
+
 /* Marks what the instruction needs in order to run at all. What it carries is marked channel by channel. */
 static void mark_needs(Marker *marker, const Inst *inst) {
-    int count = inst->op == OP_FOR ? 3 : inst->op == OP_WHILE ? 0 : inst->operands.count;
+    bool is_loop = inst->op == OP_FOR || inst->op == OP_WHILE;
+    int count = is_loop ? first_carried(inst) : inst->operands.count;
     for (int i = 0; i < count; i++)
         mark_value(marker, operand(inst, i));
     if (inst->block_count && inst->op != OP_FOR && inst->op != OP_IF)
@@ -37,12 +43,16 @@ static void mark_definition(Marker *marker, const Value *value) {
         mark_needs(marker, value->inst);
 }
 
+/* A `while` that may never end has an effect. If it waits on memory, its atomics or volatile loads show that.
+ */
 static bool has_effect(const Inst *inst) {
+    if (inst->op == OP_WHILE && !contains_flag(inst, READS_MEMORY))
+        return true;
     for (int i = 0; i < inst->block_count; i++)
         FOR_EACH_INST (inner, inst->blocks[i])
             if (has_effect(inner))
                 return true;
-    return inst->op != OP_YIELD && (has_flag(inst, WRITES_MEMORY) || inst->attributes.flags & FLAG_VOLATILE);
+    return inst->op != OP_YIELD && (has_flag(inst, WRITES_MEMORY) || is_volatile(inst));
 }
 
 static void mark_effect(Inst *inst, void *marker) {
@@ -61,7 +71,7 @@ static void remove_at(Values *values, int index, bool renumber) {
 static void remove_channel(Inst *inst, int index) {
     remove_at(&inst->results, index, true);
     if (inst->op != OP_IF)
-        remove_at(&inst->operands, index + (inst->op == OP_FOR ? 3 : 0), false);
+        remove_at(&inst->operands, first_carried(inst) + index, false);
     for (int i = 0; i < inst->block_count; i++) {
         if (inst->op != OP_IF)
             remove_at(&inst->blocks[i]->parameters, index + (inst->op == OP_FOR), true);

@@ -43,7 +43,9 @@ void lower_window(Inst *inst, void *function) {
     Access access = spell_out(&builder, inst, tile);
     if (inst->op == OP_LOAD_WINDOW) {
         Value *other = build_broadcast(&builder, value, tile);
-        replace_value(result(inst), BUILD(&builder, OP_LOAD, tile, access.pointers, access.mask, other));
+        Value *loaded = BUILD(&builder, OP_LOAD, tile, access.pointers, access.mask, other);
+        loaded->inst->attributes.flags = inst->attributes.flags;
+        replace_value(result(inst), loaded);
     } else {
         build_inst(&builder, OP_STORE, OPERANDS(access.pointers, value, access.mask));
     }

@@ -51,8 +51,12 @@ static Object *load(Front *front, Call call) {
     check_block_options(front, given[0], !is_none(mask) || !is_none(other),
                         names_axes(front, given[3]) || truth_of(front, given[4]));
     CacheHint hint = choose_cache_hint(front, given[5], given[6]);
-    if (given[0]->kind == OBJECT_BLOCK_POINTER)
-        return load_block(front, given[0], given[3], given[4]);
+    unsigned flags = truth_of(front, given[7]) ? FLAG_VOLATILE : 0;
+    if (given[0]->kind == OBJECT_BLOCK_POINTER) {
+        Object *block = load_block(front, given[0], given[3], given[4]);
+        block->value->inst->attributes.flags = flags;
+        return block;
+    }
     Value *pointers = expect_pointer(front, given[0], "tl.load");
     if (is_none(mask) && !is_none(other))
         reject(front, "add a mask, or leave `other` out", "`other` is given without a mask");
@@ -67,7 +71,7 @@ static Object *load(Front *front, Call call) {
     Value *value =
         BUILD(&front->builder, OP_LOAD, type, pointers, enabled, broadcast_to(front, filler, type));
     value->inst->attributes.mode = hint;
-    value->inst->attributes.flags = truth_of(front, given[7]) ? FLAG_VOLATILE : 0;
+    value->inst->attributes.flags = flags;
     return make_tensor(front, value);
 }
 
