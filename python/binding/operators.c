@@ -7,8 +7,6 @@
 #define AS_ADDRESS(name) &name##_operator,
 static const Operator *const operators[] = {EFT_OPERATORS(AS_ADDRESS)};
 
-enum { MAX_FIELDS = 48 };
-
 static PyObject *field_names[COUNT_OF(operators)][MAX_FIELDS + 1]; /* Interned; a NULL ends each row. */
 static PyObject *dtypes;                                           /* torch's, in the order of eft_dtype. */
 static PyObject *allocate_workspace; /* From a device's index and a size to a tensor. */

@@ -30,7 +30,7 @@ static eft_status choose_tiling(const Plan *plan, int64_t channels, int64_t grou
         FIELD(eps, FIELD_REAL), FIELD(group_size, FIELD_INTEGER), FIELD(norm_before_gate, FIELD_FLAG)
 
 #define Arguments eft_gated_norm_arguments
-static const Field forward_fields[] = {INPUT_FIELDS, TWIN_FIELD(y, x, WRITTEN), {0}};
+static const Field forward_fields[] = {INPUT_FIELDS, TWIN_FIELD(y, x, WRITTEN | IN_PLACE), {0}};
 
 static eft_status plan_forward(Plan *plan, const void *arguments) {
     const Arguments *a = arguments;
@@ -50,8 +50,8 @@ DEFINE_OPERATOR(gated_norm, forward_fields, plan_forward);
 static const Field backward_fields[] = {
     INPUT_FIELDS,
     TWIN_FIELD(dy, x, 0),
-    TWIN_FIELD(dx, x, WRITTEN),
-    TWIN_FIELD(dz, z, WRITTEN),
+    TWIN_FIELD(dx, x, WRITTEN | IN_PLACE),
+    TWIN_FIELD(dz, z, WRITTEN | IN_PLACE),
     TWIN_FIELD(dweight, weight, WRITTEN),
     TWIN_FIELD(dbias, bias, WRITTEN),
     {0},

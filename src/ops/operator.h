@@ -44,7 +44,13 @@ typedef enum {
 } FieldKind;
 
 /* A tensor is by default required, only read, and of a float dtype. */
-enum { OPTIONAL = 1, WRITTEN = 2, INDICES = 4 /* int32 or int64 */ };
+enum {
+    OPTIONAL = 1,
+    WRITTEN = 2,
+    INDICES = 4,  /* int32 or int64 */
+    IN_PLACE = 8, /* May be written over an input of the same shape and strides. */
+};
+enum { MAX_FIELDS = 48 };
 
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that the tables give. */
 typedef struct {
@@ -80,6 +86,15 @@ EFT_OPERATORS(AS_OPERATOR_DECLARATION)
 
 eft_status check_fields(const Operator *op, const void *arguments);
 
+/* How checked tensors share memory with those that are written (overlap.c). */
+typedef struct {
+    bool is_in_place;
+    const Field *output, *other; /* Two that share it in a way that no operator allows; usually NULL. */
+} Overlap;
+
+Overlap find_overlap(const Operator *op, const void *arguments);
+eft_status refuse_overlap(Overlap overlap);
+
 /* Tensors (tensor.c). */
 
 static inline bool is_present(const eft_tensor *tensor) {
@@ -87,6 +102,9 @@ static inline bool is_present(const eft_tensor *tensor) {
 }
 Dtype dtype_of(const eft_tensor *tensor);
 int64_t count_elements(const eft_tensor *tensor);
+/* The elements from a tensor's first address to its last, and how many of them negative strides put before
+ * `data`. */
+int64_t measure_span(const eft_tensor *tensor, int64_t *before);
 /* Views. Each leaves an absent tensor absent. A new axis repeats the tensor, with stride 0. */
 eft_tensor insert_axis(eft_tensor tensor, int axis, int64_t extent);
 eft_tensor swap_axes(eft_tensor tensor, int a, int b);
@@ -97,6 +115,7 @@ eft_tensor slice_axis(eft_tensor tensor, int axis, int64_t start, int64_t extent
 struct Plan {
     Device *device;
     CudaStream stream;
+    Overlap overlap;
     size_t workspace_bytes;
     eft_status status; /* Of the first launch that could not be added. Later ones are ignored. */
     int step_count, value_count, step_room, value_room;

@@ -20,19 +20,6 @@ eft_tensor add_scratch(Plan *plan, eft_dtype dtype, int rank, const int64_t *sha
     return tensor;
 }
 
-/* The elements from a tensor's first address to its last, and how many of them negative strides put before
- * `data`. */
-static int64_t measure_span(const eft_tensor *tensor, int64_t *before) {
-    int64_t span = 1;
-    *before = 0;
-    for (int axis = 0; axis < tensor->rank; axis++) {
-        int64_t reach = (tensor->shape[axis] - 1) * tensor->strides[axis];
-        span += llabs(reach);
-        *before -= reach < 0 ? reach : 0;
-    }
-    return count_elements(tensor) ? span : 0;
-}
-
 /* Where an axis has one element its stride is arbitrary, and should not select a variant. */
 static int64_t stride_of(const eft_tensor *tensor, int axis) {
     int64_t stride = tensor->strides[axis];
@@ -148,7 +135,7 @@ static eft_status add_step(Plan *plan, const Launch *launch, const Passed *passe
     options.num_warps = launch->warps ? launch->warps : options.num_warps;
     options.num_stages = launch->stages ? launch->stages : options.num_stages;
     options.max_registers = launch->max_registers;
-    options.aliasing = ALIASING_NEVER;
+    options.aliasing = plan->overlap.is_in_place ? ALIASING_ANY : ALIASING_NEVER;
     int64_t before;
     for (int i = 0; i < count; i++)
         if (passed[i].kind == PASS_TENSOR && is_present(passed[i].tensor))

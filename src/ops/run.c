@@ -8,6 +8,7 @@ eft_status make_plan(const Operator *op, const void *arguments, Device *device, 
                      Plan *plan) {
     *plan = (Plan){device, stream};
     TRY(check_fields(op, arguments));
+    plan->overlap = find_overlap(op, arguments);
     eft_status status = op->plan(plan, arguments);
     status = status == EFT_OK ? plan->status : status;
     if (status != EFT_OK)
@@ -46,6 +47,7 @@ eft_status build_plan(const Plan *plan) {
 }
 
 eft_status run_plan(Plan *plan, void *workspace) {
+    TRY(refuse_overlap(plan->overlap)); /* Not before, since a rehearsal may be given any addresses. */
     TRY(build_plan(plan));
     uint64_t shift = (uintptr_t)workspace - SCRATCH_BASE;
     for (CpuArgument *value = plan->values; value < plan->values + plan->value_count; value++)

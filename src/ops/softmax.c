@@ -19,7 +19,8 @@ static Tiling choose_tiling(const Plan *plan, const char *kernel, const eft_tens
 }
 
 #define Arguments eft_softmax_arguments
-static const Field forward_fields[] = {TENSOR_FIELD(x, "rows columns", 0), TWIN_FIELD(y, x, WRITTEN), {0}};
+static const Field forward_fields[] = {
+    TENSOR_FIELD(x, "rows columns", 0), TWIN_FIELD(y, x, WRITTEN | IN_PLACE), {0}};
 
 static eft_status plan_forward(Plan *plan, const void *arguments) {
     const Arguments *a = arguments;
@@ -33,7 +34,7 @@ DEFINE_OPERATOR(softmax, forward_fields, plan_forward);
 
 #define Arguments eft_softmax_backward_arguments
 static const Field backward_fields[] = {
-    TENSOR_FIELD(y, "rows columns", 0), TWIN_FIELD(dy, y, 0), TWIN_FIELD(dx, y, WRITTEN), {0}};
+    TENSOR_FIELD(y, "rows columns", 0), TWIN_FIELD(dy, y, 0), TWIN_FIELD(dx, y, WRITTEN | IN_PLACE), {0}};
 
 static eft_status plan_backward(Plan *plan, const void *arguments) {
     const Arguments *a = arguments;

@@ -1,5 +1,7 @@
 #include "ops/operator.h"
 
+#include <stdlib.h>
+
 eft_tensor eft_dense(void *data, eft_dtype dtype, int rank, const int64_t *shape) {
     eft_tensor tensor = {data, dtype, rank};
     uint64_t stride = 1; /* An absurd rank or size is for the operator to report. */
@@ -25,6 +27,17 @@ int64_t count_elements(const eft_tensor *tensor) {
     for (int axis = 0; axis < tensor->rank; axis++)
         count *= tensor->shape[axis];
     return count;
+}
+
+int64_t measure_span(const eft_tensor *tensor, int64_t *before) {
+    int64_t span = 1;
+    *before = 0;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        int64_t reach = (tensor->shape[axis] - 1) * tensor->strides[axis];
+        span += llabs(reach);
+        *before -= reach < 0 ? reach : 0;
+    }
+    return count_elements(tensor) ? span : 0;
 }
 
 eft_tensor insert_axis(eft_tensor tensor, int axis, int64_t extent) {

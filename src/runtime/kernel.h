@@ -16,7 +16,7 @@
 /* A GPU takes 4 KiB of parameters. */
 enum { MAX_ARGUMENTS = 512, MAX_GRID_HEIGHT = 65535 };
 
-/* Whether a tensor that is stored to may overlap another argument. */
+/* Whether a tensor that is stored to may overlap another argument. NEVER is for a caller that has checked. */
 typedef enum { ALIASING_CHECKED /* at each launch */, ALIASING_NEVER, ALIASING_ANY } Aliasing;
 
 /* What a GPU kernel gives up, for launches that do not suit the one that is compiled first. */
