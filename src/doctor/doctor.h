@@ -16,26 +16,39 @@ typedef enum {
     SAW_MISSING_INSTRUCTION,
     SAW_COMPILER_CRASH,
     SAW_UNKNOWN_TARGET,
+    SAW_UNKNOWN_CAPABILITY,
     SAW_UNKNOWN_PROCESSOR,
     SAW_MISSING_BF16,
     SAW_MISSING_FP8,
     SAW_NO_BINARY,
     SAW_NO_TRITON_BINARY,
+    SAW_INVALID_FUNCTION,
+    SAW_OLD_TOOLKIT,
     SAW_FOREIGN_CONTEXT,
     SAW_FOREIGN_POINTER,
     SAW_ILLEGAL_ACCESS,
     SAW_REFUSED_LAUNCH,
+    SAW_POINTER_FOR_INTEGER,
     SAW_POINTER_OPERAND,
     SAW_NO_LIBCUDA,
+    SAW_NO_LDCONFIG,
     SAW_NO_BACKEND,
     SAW_NO_COMPILER,
     SAW_NO_HEADERS,
     SAW_FAILED_BUILD,
     SAW_FOREIGN_EXTENSION,
+    SAW_UNLOADABLE_EXTENSION,
+    SAW_MISSING_EXTENSION,
     SAW_MISSING_INTERNALS,
+    SAW_MISSING_API,
+    SAW_EMPTY_TRITON,
+    SAW_REFUSED_TRITON,
     SAW_FAILED_INDUCTOR,
     SAW_SHARED_MEMORY,
+    SAW_SHORT_OF_SHARED,
     SAW_BAD_CACHE,
+    SAW_UNREADABLE_FILE,
+    SAW_UNMAPPED_LAUNCHER,
     SAW_BROKEN_DRIVER,
     SAW_NO_JIT,
     SAW_UNKNOWN_PTXAS,
@@ -46,6 +59,7 @@ typedef enum {
 typedef struct {
     int number;       /* 1204 for 12.4.99; 0 if it is not known. */
     const char *text; /* In full. */
+    bool is_prerelease;
 } Version;
 
 typedef struct {
@@ -67,9 +81,17 @@ typedef struct {
     int named_sm;                        /* The target that a tool refused. */
     int needed_sm;                       /* The target that an instruction asked for. */
     int shared_wanted, shared_limit;
-    bool is_on_other_gpu, is_on_cpu; /* Where the tensors are; the other GPU is any but the first. */
-    bool has_error, has_complaint;   /* Recognised or not; from a program, and from a person. */
+    bool has_error, has_complaint; /* Recognised or not; from a program, and from a person. */
     bool has_triton_frames, has_harmless_noise;
+    bool is_of_other_library; /* The text names the likes of CuPy, and not Triton. */
+    bool is_torch_calling;    /* It is torch that asks Triton for something. */
+    bool sets_ptxas_path, has_noexec_mount;
+
+    /* The other GPU is any but the first. */
+    bool is_on_other_gpu, is_on_cpu, works_on_first_gpu, sets_current_gpu;
+
+    bool has_other_machines; /* In the text; their facts were left out. */
+    bool may_mix_machines;   /* Nothing marked where the others begin, so the facts may not all be of one. */
 
     bool is_live;
     bool torch_fits_gpus;  /* Seen, so that it need not be guessed from versions. */
@@ -77,9 +99,10 @@ typedef struct {
     Lines observations;    /* Whatever else is worth showing. */
 } Facts;
 
-/* `bytes` is a log, a traceback, a tool's report or prose, in any Unicode encoding or any superset of ASCII.
- */
+/* `bytes` is a log, a traceback, a tool's report or a whole thread, in UTF-8 or another superset of ASCII. */
 void read_pasted_facts(Compiler *compiler, const char *bytes, size_t size, Facts *facts);
+/* Takes only the symptoms from an error that is known to be this machine's. */
+void read_error_message(Compiler *compiler, const char *message, Facts *facts);
 /* Opens the driver, runs kernels on every device, and runs the active Python. */
 void read_machine_facts(Compiler *compiler, Facts *facts);
 
@@ -109,7 +132,8 @@ typedef enum { EFT_CAUSES(AS_CAUSE) } Cause;
 typedef struct {
     Cause cause;
     const char *explanation, *fix, *with_eft;
-    const char *question; /* Asks for the deciding fact that is missing. With none, the cause is confirmed. */
+    /* The deciding fact, which alone confirms the cause, or else a question that asks for it. */
+    const char *decided_by, *question;
 } Finding;
 
 typedef struct {

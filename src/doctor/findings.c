@@ -15,10 +15,6 @@ const char *dotted(const Setup *setup, int version) {
     return SAY("%d.%d", version / 100, version % 100);
 }
 
-static bool saw(const Setup *setup, Symptom symptom) {
-    return setup->facts->symptoms[symptom];
-}
-
 /* R580 is the last branch for Maxwell, Pascal and Volta. */
 static const char *driver_for(const Setup *setup, int cuda) {
     int branch = first_driver_for(cuda / 100 * 100);
@@ -37,21 +33,28 @@ static const char *if_eft_can(const Setup *setup, const char *promise) {
     return promise;
 }
 
+/* Triton has a second ptxas, with a variable of its own, from release 3.6. */
+static const char *ptxas_variable(const Setup *setup, bool is_for_blackwell) {
+    return setup->triton >= 306 && is_for_blackwell ? "TRITON_PTXAS_BLACKWELL_PATH" : "TRITON_PTXAS_PATH";
+}
+
 Finding driver_behind_ptxas(const Setup *setup) {
-    int ptxas = setup->ptxas ? setup->ptxas : setup->driver_cuda >= 1200 ? 1300 : 1200;
+    int ptxas = setup->ptxas;
+    if (!ptxas)
+        ptxas = setup->driver_cuda >= 1200 ? 1300 : 1200;
+    int older_major = ptxas / 100 - 1;
+    const char *origin = setup->ptxas ? dotted(setup, ptxas) : SAY("%d", ptxas / 100);
+    const char *example =
+        setup->driver_cuda ? SAY(", as this one for CUDA %s is,", dotted(setup, setup->driver_cuda)) : "";
     return (Finding){
         CAUSE_DRIVER_TOO_OLD,
         SAY("Triton assembles kernels with its own ptxas, from CUDA %s, whatever torch and nvcc were built "
-            "for. A "
-            "driver from an older major version of CUDA%s refuses the result, while torch's own kernels "
-            "still run.",
-            setup->ptxas ? dotted(setup, ptxas) : SAY("%d", ptxas / 100),
-            setup->driver_cuda ? SAY(", as this one for %s is,", dotted(setup, setup->driver_cuda)) : ""),
+            "for. A driver from an older major version of CUDA%s refuses the result, while torch's own "
+            "kernels still run.",
+            origin, example),
         SAY("Install %s. Or set %s to the ptxas of CUDA %d (pip install nvidia-cuda-nvcc-cu%d) and delete "
             "~/.triton/cache.",
-            driver_for(setup, ptxas),
-            setup->triton >= 306 && ptxas >= 1300 ? "TRITON_PTXAS_BLACKWELL_PATH" : "TRITON_PTXAS_PATH",
-            ptxas / 100 - 1, ptxas / 100 - 1),
+            driver_for(setup, ptxas), ptxas_variable(setup, ptxas >= 1300), older_major, older_major),
         if_eft_can(setup,
                    "eft brings no ptxas: it gives the driver PTX of a version that it takes." RUN_WITH_EFT)};
 }
@@ -87,41 +90,47 @@ Finding ptx_too_new(const Setup *setup) {
 }
 
 Finding gpu_too_old(const Setup *setup, int sm) {
-    bool is_borderline = sm >= 70;
-    return (Finding){
-        CAUSE_GPU_TOO_OLD,
-        is_borderline
-            ? SAY("This GPU is sm_%d. Triton supports only sm_80 and newer from release 3.3. On older GPUs "
-                  "simple kernels still compile, but others fail, and since 3.3 tl.dot gets no tensor cores.",
-                  sm)
-            : SAY("Triton needs a GPU of sm_70 or newer, and sm_80 from release 3.3%s.",
-                  sm ? SAY("; this one is sm_%d", sm) : ""),
-        is_borderline && setup->triton >= 303
-            ? "Use a GPU of sm_80 or newer, or go back to Triton 3.2 with torch 2.6."
-            : SAY("Use a GPU of sm_%d or newer, or a code path that does not need Triton.",
-                  is_borderline ? 80 : 70),
-        if_eft_can(setup, "eft compiles for every GPU from sm_50, and emulates what it lacks." RUN_WITH_EFT)};
+    Finding finding = {.cause = CAUSE_GPU_TOO_OLD};
+    finding.with_eft =
+        if_eft_can(setup, "eft compiles for every GPU from sm_50, and emulates what it lacks." RUN_WITH_EFT);
+    if (sm < 70) {
+        finding.explanation = SAY("Triton needs a GPU of sm_70 or newer, and sm_80 from release 3.3%s.",
+                                  sm ? SAY("; this one is sm_%d", sm) : "");
+        finding.fix = "Use a GPU of sm_70 or newer, or a code path that does not need Triton.";
+        return finding;
+    }
+    finding.explanation =
+        SAY("This GPU is sm_%d. Triton supports only sm_80 and newer from release 3.3. On older GPUs simple "
+            "kernels still compile, but others fail, and since 3.3 tl.dot gets no tensor cores.",
+            sm);
+    finding.fix = setup->triton >= 303
+                      ? "Use a GPU of sm_80 or newer, or go back to Triton 3.2 with torch 2.6."
+                      : "Use a GPU of sm_80 or newer, or a code path that does not need Triton.";
+    return finding;
+}
+
+static const char *fix_for_new_gpu(const Setup *setup, int sm) {
+    int triton = first_triton_for(sm), cuda = first_cuda_for(sm);
+    const char *which_ptxas = cuda ? SAY("of CUDA %s or newer", dotted(setup, cuda)) : "that knows this GPU";
+    const char *setting = SAY("%s to a ptxas %s", ptxas_variable(setup, sm >= 100), which_ptxas);
+    if (triton && setup->triton >= triton)
+        return SAY("This Triton's own ptxas knows the GPU, so another is in use: remove any second copy of "
+                   "Triton, and unset or set %s.",
+                   setting);
+
+    const char *upgrade = triton ? SAY("Triton %s or newer", dotted(setup, triton)) : "the newest Triton";
+    bool is_ptxas_enough = !setup->triton || setup->triton >= 303 || sm < 100;
+    if (is_ptxas_enough)
+        return SAY("Install %s with the torch that brings it, or set %s.", upgrade, setting);
+    return SAY("Install %s with the torch that brings it.", upgrade);
 }
 
 Finding gpu_too_new(const Setup *setup, int sm) {
-    int triton = first_triton_for(sm), cuda = first_cuda_for(sm);
-    const char *variable =
-        setup->triton >= 306 && sm >= 100 ? "TRITON_PTXAS_BLACKWELL_PATH" : "TRITON_PTXAS_PATH";
-    const char *ptxas = SAY("%s to a ptxas %s", variable,
-                            cuda ? SAY("of CUDA %s or newer", dotted(setup, cuda)) : "that knows this GPU");
-    const char *upgrade = triton ? SAY("Triton %s or newer", dotted(setup, triton)) : "the newest Triton";
-    bool is_ptxas_enough = !setup->triton || setup->triton >= 303 || sm < 100;
     return (Finding){CAUSE_GPU_TOO_NEW,
                      SAY("Triton compiles for exactly the GPU that it finds, and this Triton or its ptxas is "
                          "older than %s.",
                          sm ? SAY("sm_%d", sm) : "the GPU"),
-                     triton && setup->triton >= triton
-                         ? SAY("This Triton's own ptxas knows the GPU, so another is in use: remove any "
-                               "second copy of Triton, and unset or set %s.",
-                               ptxas)
-                     : is_ptxas_enough
-                         ? SAY("Install %s with the torch that brings it, or set %s.", upgrade, ptxas)
-                         : SAY("Install %s with the torch that brings it.", upgrade),
+                     fix_for_new_gpu(setup, sm),
                      "eft gives a GPU that it does not know the nearest older target, which the driver "
                      "translates." RUN_WITH_EFT};
 }
@@ -137,6 +146,12 @@ Finding dtype_unsupported(const Setup *setup) {
         if_eft_can(setup, "eft emulates bf16 and fp8 where the GPU lacks them." RUN_WITH_EFT)};
 }
 
+static const char *torch_build_for(int sm) {
+    if (sm >= 100)
+        return "for CUDA 12.8 or newer";
+    return sm && sm < 75 ? "for CUDA 12.6 or older" : "that has it";
+}
+
 Finding binary_lacks_gpu(const Setup *setup) {
     int sm = setup->newest_sm >= 100 ? setup->newest_sm : setup->oldest_sm;
     return (Finding){CAUSE_BINARY_LACKS_GPU,
@@ -145,9 +160,7 @@ Finding binary_lacks_gpu(const Setup *setup) {
                      SAY("If torch.cuda.get_arch_list() lacks the GPU, install a build of torch %s. "
                          "Otherwise rebuild the extension "
                          "from source%s.",
-                         sm >= 100       ? "for CUDA 12.8 or newer"
-                         : sm && sm < 75 ? "for CUDA 12.6 or older"
-                                         : "that has it",
+                         torch_build_for(sm),
                          sm ? SAY(" with TORCH_CUDA_ARCH_LIST=%d.%d", sm / 10, sm % 10) : " on this machine"),
                      "eft compiles Triton kernels for the GPU at hand, but does not replace the code in "
                      "torch or an extension."};
@@ -183,6 +196,16 @@ Finding libcuda_not_found(const Setup *setup) {
         "TRITON_LIBCUDA_PATH and LIBRARY_PATH. If not, run ldconfig, install the driver, or start the "
         "container with --gpus all.",
         "eft links nothing, and needs only libcuda.so.1 on the library path or named in EFT_LIBCUDA."};
+}
+
+Finding ldconfig_not_found(const Setup *setup) {
+    (void)setup;
+    return (Finding){
+        CAUSE_LIBCUDA_NOT_FOUND,
+        "Triton runs ldconfig to find the driver's library, and cannot find ldconfig itself.",
+        "Add /usr/sbin and /sbin to the PATH of the process, or name the folder of libcuda.so in "
+        "TRITON_LIBCUDA_PATH.",
+        "eft runs no other program to find the driver." RUN_WITH_EFT};
 }
 
 Finding toolchain_missing(const Setup *setup) {
@@ -250,6 +273,15 @@ Finding cache_unusable(const Setup *setup) {
         "eft treats any trouble with its cache as a miss." RUN_WITH_EFT};
 }
 
+Finding cache_not_executable(const Setup *setup) {
+    (void)setup;
+    return (Finding){CAUSE_CACHE_UNUSABLE,
+                     "Triton loads libraries from its cache folder, which a noexec mount does not allow.",
+                     "Set TRITON_CACHE_DIR and TORCHINDUCTOR_CACHE_DIR to folders on a mount that allows "
+                     "execution.",
+                     "eft loads no library from its cache." RUN_WITH_EFT};
+}
+
 static const char *ask_for_setup(const Setup *setup) {
     const char *missing[] = {setup->oldest_sm ? NULL : "the GPU's model",
                              setup->driver_cuda ? NULL : "the driver's version",
@@ -263,22 +295,39 @@ static const char *ask_for_setup(const Setup *setup) {
                        : NULL;
 }
 
+static Finding healthy_machine(const Setup *setup) {
+    Finding finding = {.cause = CAUSE_HEALTHY,
+                       .explanation = "Nothing on this machine shows a fault.",
+                       .fix = "None.",
+                       .with_eft = "Kernels run on every device.",
+                       .decided_by = "The self-test of each device, and Python's own answers."};
+    if (!setup->oldest_sm) {
+        finding.explanation = SAY("%s It has no NVIDIA GPU, which Triton needs.", finding.explanation);
+        finding.with_eft = "Kernels run on the CPU.";
+    }
+    return finding;
+}
+
 Finding healthy(const Setup *setup) {
     if (setup->facts->is_live)
-        return (Finding){
-            CAUSE_HEALTHY,
-            setup->oldest_sm
-                ? "Nothing on this machine shows a fault."
-                : "Nothing on this machine shows a fault. It has no NVIDIA GPU, which Triton needs.",
-            "None.", setup->oldest_sm ? "Kernels run on every device." : "Kernels run on the CPU."};
-    return (Finding){CAUSE_HEALTHY, "Nothing in the text shows a fault.", "None.",
-                     "`eft doctor`, run on that machine, also tests each device.", ask_for_setup(setup)};
+        return healthy_machine(setup);
+    Finding finding = {.cause = CAUSE_HEALTHY,
+                       .explanation = "Nothing in the text shows a fault.",
+                       .fix = "None.",
+                       .with_eft = "`eft doctor`, run on that machine, also tests each device.",
+                       .question = ask_for_setup(setup)};
+    if (setup->facts->may_mix_machines || setup->facts->has_other_machines)
+        finding.question = "Which machine is meant? The text describes several; give one at a time.";
+    if (!finding.question)
+        finding.decided_by = "The GPU, the driver, torch and Triton, which all go together.";
+    return finding;
 }
 
 /* Symptoms that are understood, or are left when their usual cause has been ruled out. */
 static const struct {
     Symptom symptom;
     const char *explanation, *fix;
+    const char *with_eft; /* Where eft is known to help. */
 } remarks[] = {
     {SAW_BROKEN_DRIVER,
      "The driver's library and its kernel module do not work together, so nothing can use the GPU.",
@@ -287,20 +336,41 @@ static const struct {
      "Install libnvidia-ptxjitcompiler.so.1 and unset CUDA_DISABLE_PTX_JIT. For eft, EFT_PTXAS can name a "
      "ptxas instead."},
     {SAW_UNKNOWN_PTXAS, "This Triton is older than the ptxas that it found, and does not know its version.",
-     "Unset TRITON_PTXAS_PATH, point it at an older ptxas, or update Triton."},
+     "Update Triton, unset TRITON_PTXAS_PATH, or point it at an older ptxas.",
+     "eft needs no ptxas." RUN_WITH_EFT},
+    {SAW_MISSING_EXTENSION,
+     "One of Mamba's CUDA extensions, causal_conv1d or selective_scan_cuda, is missing or is not the release "
+     "that "
+     "mamba_ssm expects. mamba_ssm passes over the failed import, and fails when it calls the function.",
+     "Run `python -c 'import causal_conv1d.cpp_functions, selective_scan_cuda'` to see why, then install "
+     "causal-conv1d and mamba-ssm together, with --no-build-isolation.",
+     "The drop-in supplies both extensions." RUN_WITH_EFT},
+    {SAW_EMPTY_TRITON,
+     "What Python imports as triton lacks what every release has, so it is probably a folder of that name or "
+     "a "
+     "damaged installation.",
+     "Print triton.__path__. Rename that folder if it is yours, or else reinstall Triton."},
+    {SAW_MISSING_API,
+     "The program uses a part of Triton that this release lacks. It was probably written for a newer Triton, "
+     "or "
+     "else for an older one that still had it.",
+     "Install the Triton that the program asks for, with the torch that brings it.",
+     "eft has the API of recent releases of Triton, under any torch." RUN_WITH_EFT},
+    {SAW_OLD_TOOLKIT, "A build with nvcc names a GPU that this CUDA toolkit or this torch does not know.",
+     "Use a toolkit and a torch that know the GPU, or take it out of TORCH_CUDA_ARCH_LIST."},
     {SAW_FULL_GPU, "The GPU's memory is full, which is no fault of the setup.",
      "Use a smaller batch, or end other processes on the GPU."},
     {SAW_INVALID_IMAGE,
-     "This usually means that the driver is too old for Triton's ptxas, but this driver is new enough.",
+     "This usually means that the driver is too old for Triton's ptxas, but this driver seems new enough.",
      "Delete ~/.triton/cache, unset TRITON_PTXAS_PATH, and check that no older libcuda.so.1 is on the "
      "library path."},
-    {SAW_FOREIGN_POINTER, "A tensor that was passed to the kernel is on the CPU.",
+    {SAW_FOREIGN_POINTER, "A tensor that was passed to the kernel is probably on the CPU.",
      "Move every argument to the GPU."},
     {SAW_ILLEGAL_ACCESS,
      "A kernel reached outside its tensors, as from a missing mask or a 32-bit offset that wrapped.",
      "Run it with `EFT_CHECK=1 python -m eft`, which names the line of the access."},
     {SAW_MISSING_INTERNALS,
-     "This Triton is the one that torch asks for, so another package expects a different one.",
+     "This Triton is the one that torch asks for, so another package expects an older or a newer Triton.",
      "Update the package in the traceback's last frame, or reinstall Triton if two copies were mixed."},
 };
 
@@ -310,29 +380,51 @@ static Finding unusable_device(const Setup *setup) {
     const char *fault = setup->facts->eft_fault, *hint = strstr(fault, mark);
     const char *with_eft = "eft cannot use the device until then.";
     if (!hint)
-        return (Finding){CAUSE_UNKNOWN, fault,
-                         "Check the driver's installation, then run `eft doctor` again.", with_eft,
-                         "Does `nvidia-smi` work, and what does it show?"};
+        return (Finding){.cause = CAUSE_UNKNOWN,
+                         .explanation = fault,
+                         .fix = "Check the driver's installation, then run `eft doctor` again.",
+                         .with_eft = with_eft,
+                         .question = "Does `nvidia-smi` work, and what does it show?"};
     const char *fix = hint + strlen(mark);
-    return (Finding){CAUSE_UNKNOWN, SAY("%.*s", (int)(hint - fault), fault),
-                     SAY("%c%s.", toupper(*fix), fix + 1), with_eft};
+    return (Finding){.cause = CAUSE_UNKNOWN,
+                     .explanation = SAY("%.*s", (int)(hint - fault), fault),
+                     .fix = SAY("%c%s.", toupper(*fix), fix + 1),
+                     .with_eft = with_eft,
+                     .decided_by = "eft's own attempt to use the device."};
+}
+
+bool has_remark(const Setup *setup) {
+    for (int i = 0; i < COUNT_OF(remarks); i++)
+        if (saw(setup, remarks[i].symptom))
+            return true;
+    return false;
+}
+
+static const char *ask_for_more(const Setup *setup) {
+    const char *for_error = "Add the whole error message, with its traceback.";
+    const char *for_setup = ask_for_setup(setup);
+    if (!for_setup)
+        return for_error;
+    return setup->facts->has_error || setup->facts->is_live ? for_setup : SAY("%s %s", for_error, for_setup);
 }
 
 Finding unknown(const Setup *setup) {
-    const Facts *facts = setup->facts;
-    if (facts->eft_fault)
+    if (setup->facts->eft_fault)
         return unusable_device(setup);
-    Finding finding = {CAUSE_UNKNOWN, "This shows no cause that eft doctor knows.",
-                       "Run `eft doctor` with no file on the machine that fails.",
-                       "Running the program with `python -m eft` tells whether Triton is at fault.",
-                       ask_for_setup(setup)};
-    if (!finding.question || (!facts->has_error && !facts->is_live))
-        finding.question = SAY("Add the whole error message, with its traceback.%s%s",
-                               finding.question ? " " : "", finding.question ? finding.question : "");
-    for (int i = COUNT_OF(remarks) - 1; i >= 0; i--)
-        if (saw(setup, remarks[i].symptom)) {
-            finding.explanation = remarks[i].explanation;
-            finding.fix = remarks[i].fix;
-        }
+    Finding finding = {.cause = CAUSE_UNKNOWN,
+                       .explanation = "This shows no cause that eft doctor knows.",
+                       .fix = "Run `eft doctor` with no file on the machine that fails.",
+                       .with_eft =
+                           "Running the program with `python -m eft` tells whether Triton is at fault.",
+                       .question = ask_for_more(setup)};
+    for (int i = 0; i < COUNT_OF(remarks); i++) {
+        if (!saw(setup, remarks[i].symptom))
+            continue;
+        finding.explanation = remarks[i].explanation;
+        finding.fix = remarks[i].fix;
+        if (remarks[i].with_eft)
+            finding.with_eft = if_eft_can(setup, remarks[i].with_eft);
+        break;
+    }
     return finding;
 }

@@ -1,155 +1,118 @@
-/* From bytes to a Paste: decodes them, drops what terminals and loggers added, and squeezes the rest. */
+/* From bytes to a Paste: drops what terminals, mailers and loggers added, and squeezes the rest. */
 #include "doctor/paste.h"
 
+#include "base/bits.h"
+#include "base/text.h"
+
 #include <ctype.h>
+#include <limits.h>
 #include <string.h>
 
-enum { ESCAPE = 0x1b, NARROWEST_TERMINAL = 16, WIDEST_TERMINAL = 512 };
+#define ESCAPE "\033"
+#define DIGITS "0123456789"
+
+enum { NARROWEST_TERMINAL = 16, WIDEST_TERMINAL = 512, MAX_REPEATS = 100 };
 
 typedef struct {
-    const unsigned char *next, *end;
-    int unit_bytes;
-    bool is_big_endian;
-} Decoder;
+    const char *written, *meant;
+} Spelling;
 
-/* Errors are mostly ASCII, so the places of the zero bytes give away a wide encoding that has no mark. */
-static Decoder start_decoding(const unsigned char *bytes, size_t size) {
-    size_t zeros[4] = {0};
-    for (size_t i = 0; i < size; i++)
-        zeros[i % 4] += !bytes[i];
-    size_t even = zeros[0] + zeros[2], odd = zeros[1] + zeros[3];
-    Decoder decoder = {bytes, bytes + size, 1};
-    bool has_mark = size >= 2 && bytes[0] + bytes[1] == 0xfe + 0xff;
-    if (zeros[1] > size / 8 && zeros[2] > size / 8 && (zeros[0] < size / 8 || zeros[3] < size / 8)) {
-        decoder.unit_bytes = 4;
-        decoder.is_big_endian = zeros[0] > zeros[3];
-    } else if (has_mark || even > 4 * odd + size / 16 || odd > 4 * even + size / 16) {
-        decoder.unit_bytes = 2;
-        decoder.is_big_endian = has_mark ? bytes[0] == 0xfe : even > odd;
-    }
-    return decoder;
-}
-
-/* A byte that begins no UTF-8 sequence stands for itself, as in Latin-1. */
-static uint32_t decode_utf8(Decoder *decoder) {
-    uint32_t first = *decoder->next++;
-    int extra = first >= 0xf0 ? 3 : first >= 0xe0 ? 2 : first >= 0xc2;
-    uint32_t character = first & (0x3fu >> extra);
-    for (int i = 0; i < extra; i++) {
-        if (decoder->next + i == decoder->end || (decoder->next[i] & 0xc0) != 0x80)
-            return first;
-        character = character << 6 | (decoder->next[i] & 0x3f);
-    }
-    decoder->next += extra;
-    return extra ? character : first;
-}
-
-static uint32_t decode(Decoder *decoder) {
-    if (decoder->unit_bytes == 1)
-        return decode_utf8(decoder);
-    uint32_t unit = 0;
-    for (int i = 0; i < decoder->unit_bytes && decoder->next < decoder->end; i++)
-        unit |= (uint32_t)*decoder->next++ << 8 * (decoder->is_big_endian ? decoder->unit_bytes - 1 - i : i);
-    return unit;
-}
-
-/* Returns 0 for what takes no room, and a space for what has no likeness in ASCII. */
-static char to_ascii(uint32_t character) {
-    if (character >= 0xff01 && character <= 0xff5e) /* Full-width forms. */
-        character -= 0xff01 - '!';
-    if (character < 0x80)
-        return (char)character;
-    if (character == 0xfeff || character == 0xad || character == 0x2060 ||
-        (character >= 0x200b && character <= 0x200f))
-        return 0;
-    if (character == 0x2190 || character == 0x241b) /* How consoles draw an escape. */
-        return ESCAPE;
-    if (character == 0x2028 || character == 0x2029)
-        return '\n';
-    return (character >= 0x2010 && character <= 0x2015) || character == 0x2212 ? '-' : ' ';
-}
-
-/* Two words matter in any script: a bare "470" means nothing without one, nor a failure without the other. */
-static const char *translate_word(Decoder *decoder) {
-    static const struct {
-        uint32_t word[8];
-        const char *english;
-    } words[] = {{U"驱动", " driver "},     {U"驅動", " driver "},    {U"ドライバ", " driver "},
-                 {U"드라이버", " driver "}, {U"драйвер", " driver "}, {U"Драйвер", " driver "},
-                 {U"错误", " fails "},      {U"报错", " fails "},     {U"エラー", " fails "},
-                 {U"오류", " fails "},      {U"ошибк", " fails "},    {U"Ошибк", " fails "}};
-    for (int i = 0; i < COUNT_OF(words); i++) {
-        Decoder ahead = *decoder;
-        const uint32_t *letter = words[i].word;
-        while (*letter && ahead.next < ahead.end && decode(&ahead) == *letter)
-            letter++;
-        if (!*letter) {
-            *decoder = ahead;
-            return words[i].english;
-        }
-    }
-    return NULL;
-}
-
-static char *decode_to_ascii(Compiler *compiler, const char *bytes, size_t size) {
-    Decoder decoder = start_decoding((const unsigned char *)bytes, size);
-    char *ascii = allocate(compiler, 2 * size + 1), *end = ascii;
-    while (decoder.next < decoder.end) {
-        Decoder before = decoder;
-        uint32_t character = decode(&decoder);
-        const char *english = character >= 0x400 ? translate_word(&before) : NULL;
-        if (english) {
-            decoder = before;
-            end = stpcpy(end, english);
-        } else if ((*end = to_ascii(character))) {
-            end++;
-        }
-    }
-    return ascii;
-}
+/* Of two that begin alike, the longer comes first. */
+/* clang-format off */
+static const Spelling spellings[] = {
+    /* Line ends. */
+    {"\r\n", "\n"}, {"\r", "\n"}, {"\u2028", "\n"}, {"\u2029", "\n"},
+    /* The quoting of JSON, Markdown and HTML. Any other backslash is in a path of Windows. */
+    {"\\r\\n", "\n"}, {"\\n", "\n"}, {"\\\"", "\""}, {"\\'", "'"}, {"\\_", "_"}, {"\\\\", "/"},
+    {"&lt;", "<"}, {"&gt;", ">"}, {"&quot;", "\""}, {"&#39;", "'"}, {"&#x27;", "'"}, {"&nbsp;", " "},
+    {"<br>", "\n"},
+    /* The ways of showing an escape. */
+    {"\\x1b", ESCAPE}, {"\\033", ESCAPE}, {"\\u001b", ESCAPE}, {"#033", ESCAPE}, {"^[", ESCAPE},
+    {"←", ESCAPE}, {"␛", ESCAPE}, {"\\", "/"},
+    /* Typography. */
+    {"\uFEFF", ""}, {"\u00AD", ""}, {"\u2060", ""}, {"\u200B", ""}, {"\u200C", ""}, {"\u200D", ""},
+    {"\u200E", ""}, {"\u200F", ""}, {"\u2010", "-"}, {"\u2011", "-"}, {"\u2012", "-"}, {"\u2013", "-"},
+    {"\u2014", "-"}, {"\u2212", "-"}, {"。", ". "},
+    /* Three words matter in any script: the label of a driver's version, and whether something fails or works. */
+    {"驱动", " driver "}, {"驅動", " driver "}, {"ドライバ", " driver "}, {"드라이버", " driver "},
+    {"драйвер", " driver "}, {"Драйвер", " driver "},
+    {"错误", " fails "}, {"报错", " fails "}, {"エラー", " fails "}, {"오류", " fails "},
+    {"ошибк", " fails "}, {"Ошибк", " fails "},
+    {"可以正常", " works "}, {"没问题", " works "}, {"没有问题", " works "}, {"解决了", " fixed it "},
+};
+/* clang-format on */
 
 static bool starts_with(const char *text, const char *prefix) {
     return *text == *prefix && !strncmp(text, prefix, strlen(prefix));
 }
 
-/* Undoes the quoting of HTML, JSON and Markdown, and the ways of writing an escape visibly. */
-static void unquote(char *text) {
-    static const struct {
-        const char *quoted;
-        char plain;
-    } forms[] = {{"\r\n", '\n'},    {"\r", '\n'},      {"\\r\\n", '\n'}, {"\\n", '\n'},       {"\\\"", '"'},
-                 {"\\'", '\''},     {"\\_", '_'},      {"\\\\", '/'},    {"&lt;", '<'},       {"&gt;", '>'},
-                 {"&quot;", '"'},   {"&#39;", '\''},   {"&#x27;", '\''}, {"&nbsp;", ' '},     {"<br>", '\n'},
-                 {"\\x1b", ESCAPE}, {"\\033", ESCAPE}, {"#033", ESCAPE}, {"\\u001b", ESCAPE}, {"^[", ESCAPE},
-                 {"\\", '/'}};
-    char *end = text;
+static const Spelling *find_spelling(const char *text) {
+    bool may_begin_one = !isascii(*text) || strchr("\r\\&<#^", *text);
+    for (int i = 0; may_begin_one && i < COUNT_OF(spellings); i++)
+        if (starts_with(text, spellings[i].written))
+            return &spellings[i];
+    return NULL;
+}
+
+/* East Asian keyboards type ASCII in its full-width forms, U+FF01 to U+FF5E. Returns 0 for anything else. */
+static char narrow_form(const char *text) {
+    if (starts_with(text, "\xef\xbc") && text[2] != '\0' && (text[2] & 0x3f))
+        return (char)(' ' + (text[2] & 0x3f));
+    if (starts_with(text, "\xef\xbd") && text[2] != '\0' && (text[2] & 0x3f) < 0x1f)
+        return (char)('`' + (text[2] & 0x3f));
+    return 0;
+}
+
+/* A character that has no likeness in ASCII becomes one space, so that a line keeps its width. */
+static char *to_ascii(Compiler *compiler, const char *text) {
+    Text ascii = {compiler};
+    append(&ascii, "");
     while (*text) {
-        int i = strchr("\r\\&<#^", *text) ? 0 : COUNT_OF(forms);
-        while (i < COUNT_OF(forms) && !starts_with(text, forms[i].quoted))
-            i++;
-        *end++ = i < COUNT_OF(forms) ? forms[i].plain : *text;
-        text += i < COUNT_OF(forms) ? strlen(forms[i].quoted) : 1;
+        const Spelling *spelling = find_spelling(text);
+        char narrow = narrow_form(text);
+        if (spelling) {
+            append(&ascii, spelling->meant);
+            text += strlen(spelling->written);
+        } else if (narrow) {
+            append_bytes(&ascii, &narrow, 1);
+            text += strlen("！");
+        } else if (isascii(*text)) {
+            append_bytes(&ascii, text++, 1);
+        } else {
+            append(&ascii, " ");
+            for (text++; (*text & 0xc0) == 0x80;)
+                text++;
+        }
     }
-    *end = '\0';
+    return ascii.bytes;
+}
+
+/* A terminal shows nothing for them. Without them, ASCII is itself again in UTF-16 that has lost its mark. */
+static char *drop_nuls(Compiler *compiler, const char *bytes, size_t size) {
+    char *text = allocate(compiler, size + 1), *end = text;
+    for (size_t i = 0; i < size; i++)
+        if (bytes[i])
+            *end++ = bytes[i];
+    return text;
 }
 
 /* The length of the terminal control sequence here, or 0. A colour often loses its escape on the way. */
 static size_t control_length(const char *text) {
     if (*text == '[') {
-        size_t digits = strspn(text + 1, "0123456789;");
+        size_t digits = strspn(text + 1, DIGITS ";");
         return digits && text[digits + 1] == 'm' ? digits + 2 : 0;
     }
-    if (*text != ESCAPE)
+    if (*text != *ESCAPE)
         return 0;
     if (text[1] == ']') { /* A title or a link. */
-        size_t length = 2 + strcspn(text + 2, "\a\033\n");
-        return length + (text[length] == ESCAPE && text[length + 1] == '/' ? 2 : 0);
+        size_t length = 2 + strcspn(text + 2, "\a" ESCAPE "\n");
+        return starts_with(text + length, ESCAPE "/") ? length + 2 : length;
     }
     size_t length = 1 + strspn(text + 1, "\n");
     if (text[length] != '[' && text[length] != '(')
         return 1;
-    length += 1 + strspn(text + length + 1, "0123456789;:?\n");
-    return length + (text[length] != '\0');
+    length += 1 + strspn(text + length + 1, DIGITS ";:?\n");
+    return text[length] ? length + 1 : length;
 }
 
 static void drop_controls(char *text) {
@@ -163,76 +126,167 @@ static void drop_controls(char *text) {
     *end = '\0';
 }
 
-/* The length of what a mailer or logger put before each line: "> ", "[rank0]: ", "(Worker pid=7) ", a time.
- */
-static size_t prefix_length(const char *line) {
-    size_t length = 0;
-    if (*line == '>' && line[1] && strchr("> ", line[1])) {
-        length = 1;
-    } else if (starts_with(line, "[rank") || starts_with(line, "[default")) {
-        length = strcspn(line, ":\n");
-        length = line[length] == ':' ? length + 1 : 0;
-    } else if (*line == '(') {
-        length = strcspn(line, ")\n");
-        length = line[length] == ')' && memmem(line, length, "pid=", 4) ? length + 1 : 0;
-    } else if (strspn(line, "0123456789") == 4 && line[4] == '-' && strspn(line, "0123456789-") == 10 &&
-               line[10] && strchr("T ", line[10])) {
-        length = 11 + strspn(line + 11, "0123456789:.,Z");
-    }
-    return length + (length && line[length] == ' ');
+/* Python's prompt, ">>> ", is not one. */
+static bool starts_with_quotation(const char *line) {
+    return starts_with(line, "> ") || starts_with(line, ">> ") || starts_with(line, ">\n");
 }
 
-static Gap gap_of(char character) {
+static bool starts_with_date(const char *line) {
+    const size_t length = strlen("2026-01-02");
+    return strspn(line, DIGITS) == 4 && strspn(line, DIGITS "-") == length &&
+           (line[length] == 'T' || line[length] == ' ');
+}
+
+/* The length of what a mailer or logger put before each line: ">", "[rank0]:", "(Worker pid=7)", a time. */
+static size_t prefix_length(const char *line) {
+    if (starts_with_quotation(line))
+        return strspn(line, ">");
+    if (starts_with(line, "[rank") || starts_with(line, "[default")) {
+        size_t length = strcspn(line, ":\n");
+        return line[length] == ':' ? length + 1 : 0;
+    }
+    if (*line == '(') {
+        size_t length = strcspn(line, ")\n");
+        return line[length] == ')' && memmem(line, length, "pid=", strlen("pid=")) ? length + 1 : 0;
+    }
+    if (starts_with_date(line)) {
+        size_t length = strlen("2026-01-02T");
+        return length + strspn(line + length, DIGITS ":.,Z");
+    }
+    return 0;
+}
+
+static const char *skip_prefixes(const char *line) {
+    for (size_t length = prefix_length(line); length; length = prefix_length(line))
+        line += line[length] == ' ' ? length + 1 : length;
+    return line;
+}
+
+static int quotation_depth(const char *line) {
+    int depth = 0;
+    for (; starts_with_quotation(line); line += line[1] == ' ' ? 2 : 1)
+        depth++;
+    return depth;
+}
+
+static bool is_blank(const char *line) {
+    size_t width = strcspn(line, "\n");
+    return strspn(line, " \t") == width || (starts_with_quotation(line) && strspn(line, "> \t") == width);
+}
+
+/* A text that is quoted as a whole is read as if it were not. */
+static int least_quotation_depth(const char *text, const char *end) {
+    int least = INT_MAX;
+    for (const char *line = text; line < end; line += strcspn(line, "\n") + 1)
+        if (!is_blank(line))
+            least = smaller(least, quotation_depth(line));
+    return least;
+}
+
+static int gap_of(char character) {
     if (character == '-' || character == '_')
         return GAP_HYPHEN;
-    return character <= ' ' || strchr("'\"`|*\177", character) ? GAP_SPACE : GAP_NONE;
+    return !isgraph(character) || strchr("'\"`|*", character) ? GAP_SPACE : 0;
 }
 
-static void widen_gap(Paste *paste, Gap gap) {
-    if (gap > paste->gaps[paste->length])
-        paste->gaps[paste->length] = (uint8_t)gap;
-}
-
-static void squeeze_line(Paste *paste, const char *line, const char *end) {
-    for (size_t length; (length = prefix_length(line));)
-        line += length;
-    for (; line < end; line++) {
-        widen_gap(paste, gap_of(*line));
-        if (!gap_of(*line))
-            paste->text[paste->length++] = (char)tolower(*line);
+static void squeeze_line(Paste *paste, const char *line, const char *end, bool is_quoted) {
+    bool is_rest_of_line = paste->length && (paste->gaps[paste->length] & (GAP_WRAP | GAP_LINE)) == GAP_WRAP;
+    int mark = is_quoted ? MARK_QUOTED : 0;
+    if (is_rest_of_line)
+        mark = paste->marks[paste->length - 1];
+    for (const char *next = skip_prefixes(line); next < end; next++) {
+        int gap = gap_of(*next);
+        paste->gaps[paste->length] |= gap;
+        if (gap)
+            continue;
+        paste->marks[paste->length] = (uint8_t)mark;
+        paste->text[paste->length++] = (char)tolower(*next);
     }
+}
+
+/* How many lines have each width that a terminal could have. */
+typedef struct {
+    int lines[WIDEST_TERMINAL];
+    size_t widest;
+} Widths;
+
+static bool could_be_terminal(size_t width) {
+    return width >= NARROWEST_TERMINAL && width < WIDEST_TERMINAL;
+}
+
+static Widths count_widths(const char *text, const char *end) {
+    Widths widths = {0};
+    for (const char *line = text; line < end; line += strcspn(line, "\n") + 1) {
+        size_t width = strcspn(line, "\n");
+        if (width > widths.widest)
+            widths.widest = width;
+        /* The rows of a table are alike in width without having been cut. */
+        if (could_be_terminal(width) && !strchr("|+", line[width - 1]))
+            widths.lines[width]++;
+    }
+    return widths;
 }
 
 /* Lines that were cut are all as wide as the terminal, so they are the widest, or share their width. */
+static int gap_after_line(const Widths *widths, size_t width) {
+    if (!could_be_terminal(width))
+        return GAP_LINE;
+    bool is_widest = width == widths->widest;
+    bool is_shared = widths->lines[width] > 1;
+    if (is_widest && is_shared)
+        return GAP_WRAP;
+    return is_widest || is_shared ? GAP_WRAP | GAP_LINE : GAP_LINE;
+}
+
+/* A longer one is the top of a notebook's traceback. */
+static bool is_rule(const char *line) {
+    const size_t shortest = 3, longest = 60;
+    size_t width = strcspn(line, "\n");
+    return width >= shortest && width <= longest && strspn(line, "-_*") == width;
+}
+
+/* Counts the lines that differ from this one only in their digits. */
+static int count_repeat(Compiler *compiler, Map *counts, const char *line, size_t width) {
+    char shape[WIDEST_TERMINAL];
+    size_t length = 0;
+    for (size_t i = 0; i < width && length < sizeof shape; i++)
+        if (!isdigit(line[i]))
+            shape[length++] = line[i];
+    void **place = map_place(compiler, counts, shape, length);
+    if (!*place)
+        *place = NEW(compiler, int);
+    int *count = *place;
+    return ++*count;
+}
+
+/* Most of a long log is one report of progress over and over, and searching is slow, so that is left out. */
 static Paste squeeze(Compiler *compiler, const char *text) {
-    int lines_of_width[WIDEST_TERMINAL] = {0};
-    size_t widest = 0, size = strlen(text) + 1;
-    for (size_t at = 0, width; at < size; at += width + 1) {
-        width = strcspn(text + at, "\n");
-        widest = width > widest ? width : widest;
-        lines_of_width[width >= NARROWEST_TERMINAL && width < WIDEST_TERMINAL ? width : 0]++;
+    size_t size = strlen(text);
+    Paste paste = {.compiler = compiler,
+                   .text = allocate(compiler, size + 1),
+                   .gaps = allocate(compiler, size + 1),
+                   .marks = allocate(compiler, size + 1)};
+    Widths widths = count_widths(text, text + size);
+    int least_depth = least_quotation_depth(text, text + size);
+    Map repeats = {0};
+    for (const char *line = text; line < text + size; line += strcspn(line, "\n") + 1) {
+        size_t width = strcspn(line, "\n");
+        if (is_blank(line)) {
+            paste.gaps[paste.length] |= GAP_PARAGRAPH | GAP_LINE;
+            continue;
+        }
+        if (paste.gaps[paste.length] & GAP_PARAGRAPH && is_rule(skip_prefixes(line)))
+            paste.gaps[paste.length] |= GAP_RULE;
+        if (count_repeat(compiler, &repeats, line, width) <= MAX_REPEATS)
+            squeeze_line(&paste, line, line + width, quotation_depth(line) > least_depth);
+        paste.gaps[paste.length] |= gap_after_line(&widths, width);
     }
-    lines_of_width[0] = 0;
-    Paste paste = {allocate(compiler, size), allocate(compiler, size)};
-    for (size_t at = 0, width; at < size; at += width + 1) {
-        width = strcspn(text + at, "\n");
-        squeeze_line(&paste, text + at, text + at + width);
-        bool is_full = width == widest || (width < WIDEST_TERMINAL && lines_of_width[width] > 1);
-        widen_gap(&paste, is_full ? GAP_WRAP : GAP_LINE);
-    }
+    paste.gaps[paste.length] |= GAP_LINE;
     return paste;
 }
 
 Paste read_paste(Compiler *compiler, const char *bytes, size_t size) {
-    char *text = decode_to_ascii(compiler, bytes, size);
-    unquote(text);
+    char *text = to_ascii(compiler, drop_nuls(compiler, bytes, size));
     drop_controls(text);
     return squeeze(compiler, text);
-}
-
-void read_pasted_facts(Compiler *compiler, const char *bytes, size_t size, Facts *facts) {
-    Paste paste = read_paste(compiler, bytes, size);
-    read_versions(compiler, &paste, facts);
-    read_gpus(compiler, &paste, facts);
-    read_symptoms(&paste, facts);
 }

@@ -1,51 +1,99 @@
-/* Pasted text, reduced to what survives terminals, editors, mail and chat.
+/* Pasted text, reduced to what survives terminals, editors, mail and chat, and the ways to search it.
  *
  * A terminal may break a line inside any word, so no search can rely on spacing. The text is therefore kept
  * with its spacing squeezed out: "Driver Ver\nsion: 470" is "driverversion:470". What stood between two
- * characters is kept on the side, for the few questions that need it. */
+ * characters is kept on the side, for the questions that need it. */
 #ifndef EFT_DOCTOR_PASTE_H
 #define EFT_DOCTOR_PASTE_H
 
-#include "doctor/doctor.h"
+#include "base/map.h"
 
-/* Where several meet, the later one in this list counts. */
-typedef enum {
-    GAP_NONE,
-    GAP_HYPHEN, /* Or an underscore. */
-    GAP_WRAP,   /* The end of a line so full that it may have been cut. */
-    GAP_LINE,
-    GAP_SPACE, /* Or a quotation mark, a table's rule, or a word in another script. */
-} Gap;
+#include <regex.h>
+
+/* What stood before a character. */
+enum {
+    GAP_HYPHEN = 1,     /* Or an underscore. */
+    GAP_SPACE = 2,      /* Or a quotation mark, a table's rule, or a word in another script. */
+    GAP_WRAP = 4,       /* The end of a line so full that it may have been cut. */
+    GAP_LINE = 8,       /* The end of a line, unless it was surely cut. */
+    GAP_PARAGRAPH = 16, /* A blank line. */
+    GAP_RULE = 32,      /* Markdown's horizontal rule, after a blank line. */
+};
+
+/* What a character is part of. */
+enum {
+    MARK_QUOTED = 1,  /* A line that begins with "> ". */
+    MARK_LISTING = 2, /* A numbered line of source code in a traceback. */
+    MARK_ASIDE = 4,   /* Advice, a requirement, the past, or a setup that works. */
+};
 
 typedef struct {
-    char *text;    /* Lower-case ASCII, then a NUL. */
-    uint8_t *gaps; /* The Gap before each character, and before the NUL. */
+    Compiler *compiler;
+    char *text;            /* Lower-case ASCII, then a NUL. */
+    uint8_t *gaps, *marks; /* For each character, and for the NUL. */
     int length;
+
+    Map expressions_by_pattern;
+    VECTOR(regex_t *) expressions;
 } Paste;
 
-Paste read_paste(Compiler *compiler, const char *bytes, size_t size);
-
-/* Starts zeroed. `numbers` are what the pattern's last two # or @ matched, the latest first. */
 typedef struct {
     int start, end;
-    int numbers[2];
-    int version_start, version_end;
-} Match;
+} Range;
 
-/* In a pattern, spaces are only for the reader, and
- *     a|b    is either,                   {a|b|}  the same within a longer pattern, here optional,
- *     #      a whole number,              @       a version with a dot, which gives 1204 for 12.4.99,
- *     *      up to 120 characters,        ~       up to 500,
- *     ^      the edge of a word,          ?       any one character. */
-bool match_at(const Paste *paste, int at, const char *pattern, Match *match);
-/* Finds the first match that starts at or after match->end, so that a loop visits them all. */
-bool find_next(const Paste *paste, const char *pattern, Match *match);
-bool contains(const Paste *paste, const char *pattern);
-/* Whether a match starts within `reach` characters before `at`, and ends by then. */
-bool is_preceded(const Paste *paste, int at, int reach, const char *pattern);
+/* `bytes` is UTF-8, or any encoding in which ASCII has its usual codes. */
+Paste read_paste(Compiler *compiler, const char *bytes, size_t size);
+/* Frees what searches keep outside the arena. */
+void close_paste(Paste *paste);
 
-void read_versions(Compiler *compiler, const Paste *paste, Facts *facts);
-void read_gpus(Compiler *compiler, const Paste *paste, Facts *facts);
-void read_symptoms(const Paste *paste, Facts *facts);
+/* A pattern is a POSIX extended regular expression, whose spaces are only for the reader. It is compiled once
+ * and known by its address from then on. Every search gives the longest of the leftmost matches. */
+
+enum { NOWHERE = -1 };
+
+bool find_in(Paste *paste, Range within, const char *pattern, Range *found);
+/* The match must also begin and end at the edge of a word. */
+bool find_words_in(Paste *paste, Range within, const char *pattern, Range *found);
+
+/* These search from found->end, so that a loop visits every match. */
+bool find_next(Paste *paste, const char *pattern, Range *found);
+bool find_next_words(Paste *paste, const char *pattern, Range *found);
+
+bool contains(Paste *paste, Range within, const char *pattern);
+bool contains_words(Paste *paste, Range within, const char *pattern);
+
+/* The end of the match that begins at `at`, or NOWHERE. */
+int match_at(Paste *paste, int at, const char *pattern);
+/* Whether matching words begin at `at`, and whether such words end there. */
+bool precedes_words(Paste *paste, int at, const char *pattern);
+bool follows_words(Paste *paste, int at, const char *pattern);
+
+static inline Range whole(const Paste *paste) {
+    return (Range){0, paste->length};
+}
+
+/* These may reach outside the text, which a search allows. */
+static inline Range before(int at, int reach) {
+    return (Range){at - reach, at};
+}
+static inline Range after(int at, int reach) {
+    return (Range){at, at + reach};
+}
+
+/* Whether a word may begin or end here. */
+bool is_edge(const Paste *paste, int at);
+
+/* Whether the character at `at` may continue the word or number before it. */
+static inline bool is_joined(const Paste *paste, int at) {
+    int gap = paste->gaps[at];
+    return gap & GAP_WRAP ? !(gap & (GAP_HYPHEN | GAP_SPACE | GAP_PARAGRAPH)) : !gap;
+}
+
+static inline bool starts_line(const Paste *paste, int at) {
+    return !at || paste->gaps[at] & GAP_LINE;
+}
+
+/* Reads the whole number at `at` and returns its end, or NOWHERE. */
+int read_number(const Paste *paste, int at, int *number);
 
 #endif

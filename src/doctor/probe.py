@@ -124,6 +124,8 @@ def check_cache() -> None:
         nearest = os.path.dirname(nearest)
     if not os.path.isdir(nearest) or not os.access(nearest, os.W_OK) or not shutil.disk_usage(nearest).free:
         answer("bad-cache", f"Triton cannot write to {cache}")
+    elif os.statvfs(nearest).f_flag & os.ST_NOEXEC:
+        answer("noexec-cache", f"{cache} is on a noexec mount")
 
 
 def check_triton(gpus: "list[int]") -> None:

@@ -3,7 +3,6 @@
 
 #include "base/os.h"
 #include "base/text.h"
-#include "doctor/paste.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -82,9 +81,7 @@ static char *run_probe(Compiler *compiler, const Facts *facts) {
 
 /* An import's error is read like a pasted one, but is its own evidence. */
 static void read_error(Compiler *compiler, const char *error, Facts *facts) {
-    Paste paste = read_paste(compiler, error, strlen(error));
-    read_symptoms(&paste, facts);
-    facts->has_error = true;
+    read_error_message(compiler, error, facts);
     OBSERVE(compiler, facts, "%s", error);
 }
 
@@ -99,11 +96,9 @@ static void read_answer(Compiler *compiler, const char *key, const char *value, 
     static const struct {
         const char *key;
         Symptom symptom;
-    } faults[] = {{"no-binary", SAW_NO_BINARY},
-                  {"no-compiler", SAW_NO_COMPILER},
-                  {"no-headers", SAW_NO_HEADERS},
-                  {"no-libcuda", SAW_NO_LIBCUDA},
-                  {"bad-cache", SAW_BAD_CACHE}};
+    } faults[] = {{"no-binary", SAW_NO_BINARY},   {"no-compiler", SAW_NO_COMPILER},
+                  {"no-headers", SAW_NO_HEADERS}, {"no-libcuda", SAW_NO_LIBCUDA},
+                  {"bad-cache", SAW_BAD_CACHE},   {"noexec-cache", SAW_UNMAPPED_LAUNCHER}};
     for (int i = 0; i < COUNT_OF(versions); i++)
         if (!strcmp(key, versions[i].key))
             *versions[i].version = parse_version(compiler, value);
@@ -112,6 +107,8 @@ static void read_answer(Compiler *compiler, const char *key, const char *value, 
             facts->symptoms[faults[i].symptom] = value;
     if (!strcmp(key, "torch-fits"))
         facts->torch_fits_gpus = true;
+    else if (!strcmp(key, "noexec-cache"))
+        facts->has_noexec_mount = true;
     else if (!strcmp(key, "note"))
         OBSERVE(compiler, facts, "%s", value);
     else if (!strcmp(key, "error"))

@@ -45,6 +45,21 @@ int first_driver_for(int cuda) {
     return 0;
 }
 
+bool is_branch(int number) {
+    for (int i = 0; i < COUNT_OF(drivers); i++)
+        if (drivers[i].branch == number)
+            return true;
+    return number % 5 == 0 && number >= 390;
+}
+
+bool is_known_sm(int sm) {
+    static const int before_volta[] = {30, 35, 37, 50, 52, 53, 60, 61, 62};
+    for (int i = 0; i < COUNT_OF(before_volta); i++)
+        if (before_volta[i] == sm)
+            return true;
+    return first_cuda_for(sm) != 0;
+}
+
 int first_cuda_for(int sm) {
     static const struct {
         int sm, cuda;

@@ -3,10 +3,16 @@
 #ifndef EFT_DOCTOR_RELEASES_H
 #define EFT_DOCTOR_RELEASES_H
 
+#include <stdbool.h>
+
 /* `branch` is such as 470. */
 int cuda_of_driver(int branch);
 int first_driver_for(int cuda);
 
+/* Whether NVIDIA has numbered a branch so, for Linux. */
+bool is_branch(int number);
+
+bool is_known_sm(int sm);
 /* The first CUDA whose ptxas and driver know this GPU. */
 int first_cuda_for(int sm);
 

@@ -10,7 +10,7 @@ enum { LABEL_WIDTH = 14, LINE_WIDTH = 100, JSON_FORMAT = 1 };
 static const char *const cause_names[] = {EFT_CAUSES(AS_NAME)};
 
 static const char *certainty_of(const Finding *finding) {
-    return finding->question ? "likely" : "confirmed";
+    return finding->decided_by ? "confirmed" : "likely";
 }
 
 static void append_paragraph(Text *text, const char *label, const char *words) {
@@ -36,6 +36,8 @@ const char *report_in_words(Compiler *compiler, const Diagnosis *diagnosis) {
         append(&text,
                finding->cause == CAUSE_UNKNOWN ? "\n" : format(compiler, " (%s)\n", certainty_of(finding)));
         append_paragraph(&text, "Why", finding->explanation);
+        if (finding->decided_by)
+            append_paragraph(&text, "Decided by", finding->decided_by);
         if (finding->question)
             append_paragraph(&text, "To be sure", finding->question);
         if (finding->cause != CAUSE_HEALTHY)
@@ -59,11 +61,9 @@ static void append_string(Text *text, const char *string) {
 }
 
 static void append_members(Text *text, const Finding *finding, const char *indent) {
-    const char *members[][2] = {{"cause", cause_names[finding->cause]},
-                                {"certainty", certainty_of(finding)},
-                                {"explanation", finding->explanation},
-                                {"question", finding->question},
-                                {"fix", finding->fix},
+    const char *members[][2] = {{"cause", cause_names[finding->cause]}, {"certainty", certainty_of(finding)},
+                                {"explanation", finding->explanation},  {"decided_by", finding->decided_by},
+                                {"question", finding->question},        {"fix", finding->fix},
                                 {"with_eft", finding->with_eft}};
     for (int i = 0; i < COUNT_OF(members); i++) {
         append_format(text, "%s\n%s\"%s\": ", i ? "," : "", indent, members[i][0]);

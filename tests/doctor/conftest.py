@@ -33,6 +33,12 @@ def diagnose(doctor, simulator):
             done = doctor("-", "--json", text=text.encode() if isinstance(text, str) else text)
         report = json.loads(done.stdout)
         assert (done.returncode, done.stderr) == (int(report["cause"] != "healthy"), b"")
+        for finding in report, *report["also"]:
+            is_confirmed = finding["certainty"] == "confirmed"
+            assert (bool(finding["decided_by"]), bool(finding["question"])) == (
+                is_confirmed,
+                not is_confirmed,
+            )
         return report
 
     return run
