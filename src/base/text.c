@@ -36,3 +36,10 @@ void append_format(Text *text, const char *pattern, ...) {
     append(text, format_list(text->compiler, pattern, arguments));
     va_end(arguments);
 }
+
+size_t count_characters(const char *text) {
+    size_t count = 0;
+    for (; *text; text++)
+        count += (*text & 0xC0) != 0x80;
+    return count;
+}

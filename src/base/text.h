@@ -16,4 +16,7 @@ void append(Text *text, const char *string);
 void append_integer(Text *text, int64_t number);
 void append_format(Text *text, const char *pattern, ...) PRINTF_LIKE(2, 3);
 
+/* Of UTF-8. */
+size_t count_characters(const char *text);
+
 #endif

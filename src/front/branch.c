@@ -45,9 +45,9 @@ static Value *tensor_in_arm(Front *front, const Branch *branch, int arm, Object 
 
 /* What stands after the IF for `a` from its first arm and `b` from its second; NULL if their types differ. */
 static Object *merge(Front *front, const Branch *branch, Object *a, Object *b) {
-    if (a == b || (a->kind == b->kind && !a->count && objects_equal(a, b)))
+    if (a == b || (!a->count && is_same_object(a, b)))
         return a;
-    if (a->count && a->kind == b->kind && a->count == b->count) {
+    if (a->count && has_same_form(a, b)) {
         Object **items = NEW_ARRAY(front->compiler, Object *, a->count);
         for (int i = 0; i < a->count; i++) {
             items[i] = merge(front, branch, a->items[i], b->items[i]);

@@ -49,18 +49,22 @@ static Object *find_global(Front *front, Callable *callable, const char *name) {
     return found ? found : find_member(front, "builtins", name);
 }
 
+/* A variable that has lost its value still hides a global, unless that is no value but a function or a
+ * module. */
 static Object *evaluate_name(Front *front, const Node *node) {
     Callable *callable = front->frame->callable;
     Object *local = front->frame->variables[node->slot];
-    if (local && local->kind != OBJECT_UNBOUND)
+    if (is_bound(local))
         return local;
     point_at(front, node);
     if (!callable->globals[node->slot])
         callable->globals[node->slot] = find_global(front, callable, node->text);
-    if (callable->globals[node->slot])
-        return callable->globals[node->slot];
-    if (local)
-        reject(front, local->text, "'%s' has no value here", node->text);
+    Object *global = callable->globals[node->slot];
+    bool is_code = global && (global->kind == OBJECT_FUNCTION || global->kind == OBJECT_NAMESPACE);
+    if (is_code || (!local && is_bound(global)))
+        return global;
+    if (local || global)
+        reject(front, local ? local->text : global->text, "'%s' has no value here", node->text);
     reject(front, "pass it as an argument, or define it in the kernel or its module", "'%s' is not defined",
            node->text);
 }
@@ -85,25 +89,44 @@ static Object *evaluate_tuple(Front *front, const Node *node) {
     return make_tuple(front, items.count, items.items);
 }
 
+static void restore_targets(Object **variables, Object *const *before, const Node *target) {
+    if (target->kind == NODE_NAME)
+        variables[target->slot] = before[target->slot];
+    for (const Node *item = target->a; target->kind == NODE_TUPLE && item; item = item->next)
+        restore_targets(variables, before, item);
+}
+
+/* Only its targets are its own. What `:=` assigns belongs to the function. */
 static Object *evaluate_comprehension(Front *front, const Node *node) {
+    const Node *target = node->b->a;
     Object *iterable = evaluate(front, node->b->b);
     point_at(front, node->b->b);
     Objects inputs = items_of(front, iterable), outputs = {0};
-    Object **outer = front->frame->variables;
-    front->frame->variables = copy_variables(front, outer);
+    Frame *frame = front->frame;
+    Object **before = copy_variables(front, frame->variables);
+    frame->lazy_depth += node->is_generator;
     for (int i = 0; i < inputs.count; i++) {
-        assign(front, node->b->a, inputs.items[i]);
+        assign(front, target, inputs.items[i]);
         if (!node->c || truth_of(front, evaluate(front, node->c)))
             evaluate_into(front, node->a, &outputs);
     }
-    front->frame->variables = outer;
+    frame->lazy_depth -= node->is_generator;
+    restore_targets(frame->variables, before, target);
     return make_tuple(front, outputs.count, outputs.items);
+}
+
+static Object *evaluate_field(Front *front, const Node *node) {
+    Object *value = evaluate(front, node->a);
+    point_at(front, node);
+    if (node->is_repr)
+        value = make_text(front, OBJECT_STRING, represent(front, value));
+    return make_text(front, OBJECT_STRING, format_object(front, value, node->text));
 }
 
 static Object *evaluate_format(Front *front, const Node *node) {
     Text text = {front->compiler};
     for (const Node *part = node->a; part; part = part->next)
-        append(&text, spell(front, evaluate(front, part)));
+        append(&text, evaluate(front, part)->text);
     return make_text(front, OBJECT_STRING, text.bytes);
 }
 
@@ -125,15 +148,36 @@ static Object *evaluate_subscript(Front *front, const Node *node) {
     return subscript_tensor(front, to_tensor(front, subject), index);
 }
 
+/* For an operand that Python skips if a run-time value before it settles the outcome. */
+static Object *evaluate_regardless(Front *front, const Node *node) {
+    front->frame->lazy_depth++;
+    Object *value = evaluate(front, node);
+    front->frame->lazy_depth--;
+    return value;
+}
+
+/* Triton's outcome has the truth of Python's, but for `n or 5` it is 5 whatever n is. */
+static void check_dropped_operand(Front *front, const Node *node, Object *a, Object *b) {
+    if (node->is_test || a->value->type.rank || !is_number(b) || real_of(b) == 0)
+        return;
+    if (same_type(a->value->type, scalar_type(I1)) && real_of(b) == 1)
+        return;
+    point_at(front, node);
+    reject(front, "choose with tl.where, or compare each with zero", "`%s` cannot choose between %s and %s",
+           operator_info[node->op].text, describe(front, a), describe(front, b));
+}
+
 /* A constexpr may settle `and` or `or` on its own, or else drops out. Run-time operands are all evaluated. */
 static Object *evaluate_logical(Front *front, const Node *node) {
     bool settling = node->op == OPERATOR_EITHER;
     Object *a = evaluate(front, node->a);
     if (!is_tensor(a))
         return truth_of(front, a) == settling ? a : evaluate(front, node->b);
-    Object *b = evaluate(front, node->b);
-    if (!is_tensor(b))
+    Object *b = evaluate_regardless(front, node->b);
+    if (!is_tensor(b)) {
+        check_dropped_operand(front, node, a, b);
         return truth_of(front, b) == settling ? b : a;
+    }
     point_at(front, node);
     if (!same_type(element_type(a->value->type), scalar_type(I1)) ||
         !same_type(element_type(b->value->type), scalar_type(I1)))
@@ -143,18 +187,29 @@ static Object *evaluate_logical(Front *front, const Node *node) {
 }
 
 static Object *evaluate_operator(Front *front, const Node *node) {
-    if (node->op == OPERATOR_EITHER || node->op == OPERATOR_BOTH)
+    if (is_logical(node->op))
         return evaluate_logical(front, node);
     Object *a = evaluate(front, node->a), *b = node->b ? evaluate(front, node->b) : NULL;
     point_at(front, node);
     return b ? apply_binary(front, node->op, a, b) : apply_unary(front, node->op, a);
 }
 
+static Object *evaluate_late_link(Front *front, const Node *link) {
+    const Inst *earlier = front->builder.block->last;
+    Object *value = evaluate_regardless(front, link->a);
+    point_at(front, link);
+    for (const Inst *inst = front->builder.block->last; inst != earlier; inst = inst->previous)
+        if (contains_flag(inst, WRITES_MEMORY))
+            reject(front, "put it under an `if`, or assign it first",
+                   "this writes to memory even where the comparison before it fails");
+    return value;
+}
+
 /* `a < b < c` is `a < b and b < c`, with `b` evaluated once. */
 static Object *evaluate_comparison(Front *front, const Node *node) {
     Object *left = evaluate(front, node->a), *outcome = make_bool(true);
     for (const Node *link = node->b; link; link = link->next) {
-        Object *right = evaluate(front, link->a);
+        Object *right = is_tensor(outcome) ? evaluate_late_link(front, link) : evaluate(front, link->a);
         point_at(front, link);
         Object *holds = apply_binary(front, link->op, left, right);
         if (link->is_negated)
@@ -179,10 +234,19 @@ static Object *evaluate_conditional(Front *front, const Node *node) {
 static Object *evaluate_named(Front *front, const Node *node) {
     Object *value = evaluate(front, node->b);
     point_at(front, node);
-    if (front->frame->loop_depth && is_bound(front->frame->variables[node->a->slot]))
-        reject(front, "assign it in a statement of its own", "inside a run-time loop, := cannot change '%s'",
-               node->a->text);
-    value = decay(front, value);
+    const Frame *frame = front->frame;
+    const char *name = node->a->text, *hint = "assign it in a statement of its own";
+    bool changes = is_bound(frame->variables[node->a->slot]);
+    if (changes && frame->loop_depth)
+        reject(front, hint, "inside a run-time loop, := cannot change '%s'", name);
+    if (changes && frame->lazy_depth)
+        reject(front, hint,
+               "in a generator, or after a run-time `and`, `or` or comparison, := cannot change '%s'", name);
+    if (frame->loop_depth)
+        frame->callable->globals[node->a->slot] =
+            make_text(front, OBJECT_UNBOUND, "what := assigns in the test of a `while` ends with the test");
+    if (!frame->keeps_constants)
+        value = decay(front, value);
     assign(front, node->a, value);
     return value;
 }
@@ -195,6 +259,7 @@ static Object *evaluate_node(Front *front, const Node *node) {
     case NODE_FLOAT: return make_float(front, node->real);
     case NODE_STRING: return make_object(front, (struct Object){OBJECT_STRING, .text = node->text});
     case NODE_FORMAT: return evaluate_format(front, node);
+    case NODE_FIELD: return evaluate_field(front, node);
     case NODE_NAME: return evaluate_name(front, node);
     case NODE_SUBSCRIPT: return evaluate_subscript(front, node);
     case NODE_SLICE: return evaluate_slice(front, node);

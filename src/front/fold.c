@@ -2,20 +2,35 @@
  */
 #include "front/lower.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
 enum { MAX_UNROLLED = 1 << 16 };
 
+/* An object of the host's, such as an empty set, may be false. */
+static bool truth_of_foreign(Front *front, Object *object) {
+    Object *method = find_attribute(front, object, "__bool__");
+    if (!method)
+        method = find_attribute(front, object, "__len__");
+    return !method || truth_of(front, call_object(front, method, (Arguments){0}));
+}
+
 bool truth_of(Front *front, Object *object) {
-    if (is_tensor(object))
+    switch (object->kind) {
+    case OBJECT_TENSOR:
         reject(front, "declare the value `: tl.constexpr`", "a constexpr is needed here, but this is %s",
                describe(front, object));
-    if (is_number(object))
-        return real_of(object) != 0;
-    if (object->kind == OBJECT_STRING)
-        return *object->text;
-    return object->kind == OBJECT_TUPLE ? object->count > 0 : !is_none(object);
+    case OBJECT_NONE: return false;
+    case OBJECT_BOOL:
+    case OBJECT_INTEGER:
+    case OBJECT_FLOAT: return real_of(object) != 0;
+    case OBJECT_STRING: return *object->text;
+    case OBJECT_TUPLE: return object->count > 0;
+    case OBJECT_RANGE: return items_of(front, object).count > 0;
+    case OBJECT_FOREIGN: return truth_of_foreign(front, object);
+    default: return true;
+    }
 }
 
 Object *fold_unary(Front *front, Operator op, Object *a) {
@@ -28,18 +43,72 @@ Object *fold_unary(Front *front, Operator op, Object *a) {
     return make_float(front, op == OPERATOR_ADD ? a->real : -a->real);
 }
 
+/* Has the sign of the divisor, even if it is zero. */
+static double floored_remainder(double a, double b) {
+    double remainder = fmod(a, b);
+    if (remainder == 0)
+        return copysign(0, b);
+    return (remainder < 0) != (b < 0) ? remainder + b : remainder;
+}
+
+/* a / b may round up to an integer that the exact quotient does not reach, so this divides a multiple of b.
+ */
+static double floored_quotient(double a, double b) {
+    double remainder = fmod(a, b);
+    double quotient = (a - remainder) / b;
+    if (remainder != 0 && (remainder < 0) != (b < 0))
+        quotient -= 1;
+    if (quotient == 0)
+        return copysign(0, a / b);
+    return quotient - floor(quotient) > 0.5 ? ceil(quotient) : floor(quotient);
+}
+
+static double real_power(Front *front, double base, double exponent) {
+    double power = pow(base, exponent);
+    if (isfinite(power) || !isfinite(base) || !isfinite(exponent))
+        return power;
+    if (base == 0)
+        reject(front, NULL, "division of a constexpr by zero");
+    reject(front, NULL, "this power is %s", isnan(power) ? "a complex number" : "too large for a float");
+}
+
 static Object *fold_reals(Front *front, Operator op, double a, double b) {
-    double remainder = op == OPERATOR_MOD || op == OPERATOR_FLOOR_DIV ? fmod(a, b) : 0;
-    remainder += remainder != 0 && (remainder < 0) != (b < 0) ? b : 0;
     switch (op) {
     case OPERATOR_ADD: return make_float(front, a + b);
     case OPERATOR_SUB: return make_float(front, a - b);
     case OPERATOR_MUL: return make_float(front, a * b);
     case OPERATOR_DIV: return make_float(front, a / b);
-    case OPERATOR_FLOOR_DIV: return make_float(front, round((a - remainder) / b));
-    case OPERATOR_MOD: return make_float(front, remainder);
-    case OPERATOR_POWER: return make_float(front, pow(a, b));
+    case OPERATOR_FLOOR_DIV: return make_float(front, floored_quotient(a, b));
+    case OPERATOR_MOD: return make_float(front, floored_remainder(a, b));
+    case OPERATOR_POWER: return make_float(front, real_power(front, a, b));
     default: return NULL;
+    }
+}
+
+/* Rounds once, where dividing two doubles would round three times. Long division finds more bits than a
+ * double has, and a last one that says whether anything was left. */
+static double divide_integers(Integer a, Integer b) {
+    Integer dividend = a < 0 ? -a : a;
+    Integer divisor = b < 0 ? -b : b;
+    Integer quotient = dividend / divisor, remainder = dividend % divisor;
+    int exponent = 0;
+    for (; remainder && quotient < (Integer)1 << (DBL_MANT_DIG + 2); exponent--) {
+        quotient = 2 * quotient + 2 * remainder / divisor;
+        remainder = 2 * remainder % divisor;
+    }
+    double size = ldexp((double)(quotient | (remainder != 0)), exponent);
+    return (a < 0) != (b < 0) ? -size : size;
+}
+
+/* How large the outcome is, roughly, for the operators that can make it larger than their operands. */
+static double estimate_size(Operator op, double a, double b) {
+    switch (op) {
+    case OPERATOR_ADD: return fabs(a + b);
+    case OPERATOR_SUB: return fabs(a - b);
+    case OPERATOR_MUL: return fabs(a * b);
+    case OPERATOR_POWER: return pow(fabs(a), b);
+    case OPERATOR_SHL: return ldexp(fabs(a), (int)fmin(b, INTEGER_BITS));
+    default: return 0;
     }
 }
 
@@ -55,13 +124,13 @@ static Integer integer_power(Integer base, Integer exponent) {
 static Object *fold_integers(Front *front, Operator op, Integer a, Integer b) {
     if ((op == OPERATOR_SHL || op == OPERATOR_SHR) && b < 0)
         reject(front, NULL, "the shift count is negative");
-    if (op == OPERATOR_DIV || (op == OPERATOR_POWER && b < 0))
+    if (op == OPERATOR_DIV)
+        return b ? make_float(front, divide_integers(a, b)) : NULL;
+    if (op == OPERATOR_POWER && b < 0)
         return fold_reals(front, op, (double)a, (double)b);
-    int shift = b > INTEGER_BITS ? INTEGER_BITS : b < 0 ? 0 : (int)b;
-    Object *estimate = op == OPERATOR_SHL ? make_float(front, ldexp((double)a, shift))
-                                          : fold_reals(front, op, (double)a, (double)b);
-    if (estimate && fabs(estimate->real) >= ldexp(1, INTEGER_BITS))
+    if (estimate_size(op, (double)a, (double)b) >= ldexp(1, INTEGER_BITS))
         reject(front, NULL, "this constexpr needs more than %d bits", INTEGER_BITS);
+    int shift = b < INTEGER_BITS ? (int)b : INTEGER_BITS;
     bool rounds_down = b && a % b && (a < 0) != (b < 0);
     switch (op) {
     case OPERATOR_ADD: return make_integer(front, a + b);
@@ -90,36 +159,6 @@ static Object *fold_numbers(Front *front, Operator op, Object *a, Object *b) {
                                                                           : outcome;
 }
 
-/* Whether a < b, or a <= b. NULL if they have no order. */
-static Object *fold_order(Object *a, Object *b, bool or_equal) {
-    if (or_equal && objects_equal(a, b))
-        return make_bool(true);
-    if (is_number(a) && is_number(b))
-        return make_bool(is_integer(a) && is_integer(b) ? a->integer < b->integer : real_of(a) < real_of(b));
-    if (a->kind == OBJECT_STRING && b->kind == OBJECT_STRING)
-        return make_bool(strcmp(a->text, b->text) < 0);
-    if (a->kind != OBJECT_TUPLE || b->kind != OBJECT_TUPLE)
-        return NULL;
-    for (int i = 0; i < a->count && i < b->count; i++)
-        if (!objects_equal(a->items[i], b->items[i]))
-            return fold_order(a->items[i], b->items[i], false);
-    return make_bool(a->count < b->count);
-}
-
-static Object *fold_membership(Object *a, Object *b) {
-    if (a->kind == OBJECT_STRING && b->kind == OBJECT_STRING)
-        return make_bool(strstr(b->text, a->text));
-    if (b->kind != OBJECT_TUPLE || is_tensor(a))
-        return NULL;
-    bool found = false;
-    for (int i = 0; i < b->count; i++) {
-        if (is_tensor(b->items[i]))
-            return NULL;
-        found |= objects_equal(a, b->items[i]);
-    }
-    return make_bool(found);
-}
-
 static void append_items(Front *front, Objects *list, Object *tuple) {
     for (int i = 0; i < tuple->count; i++)
         PUSH(front->compiler, *list, tuple->items[i]);
@@ -144,30 +183,27 @@ static Object *fold_sequences(Front *front, Operator op, Object *a, Object *b) {
 }
 
 static Object *try_folding(Front *front, Operator op, Object *a, Object *b) {
-    switch (op) {
-    case OPERATOR_IS: return make_bool(a->kind == b->kind && objects_equal(a, b));
-    case OPERATOR_IN: return fold_membership(a, b);
-    case OPERATOR_EQ: return make_bool(objects_equal(a, b));
-    case OPERATOR_NE: return make_bool(!objects_equal(a, b));
-    case OPERATOR_LT:
-    case OPERATOR_LE: return fold_order(a, b, op == OPERATOR_LE);
-    case OPERATOR_GT:
-    case OPERATOR_GE: return fold_order(b, a, op == OPERATOR_GE);
-    default:
-        return is_number(a) && is_number(b) ? fold_numbers(front, op, a, b) : fold_sequences(front, op, a, b);
-    }
+    if (is_comparison(op) || op == OPERATOR_IS || op == OPERATOR_IN)
+        return compare_objects(front, op, a, b);
+    return is_number(a) && is_number(b) ? fold_numbers(front, op, a, b) : fold_sequences(front, op, a, b);
+}
+
+static const char *suggest_operands(Operator op, Object *a, Object *b) {
+    if (is_none(a) || is_none(b))
+        return "if an argument may be None, use it under `if x is not None:`";
+    if (a->kind == OBJECT_FOREIGN || b->kind == OBJECT_FOREIGN)
+        return "pass a plain number, or do this in a @constexpr_function";
+    if (op == OPERATOR_IN)
+        return "compare with == and combine the results with |";
+    return op == OPERATOR_IS ? "compare them with ==" : NULL;
 }
 
 Object *fold_binary(Front *front, Operator op, Object *a, Object *b) {
     Object *outcome = try_folding(front, op, a, b);
     if (outcome)
         return outcome;
-    const char *hint = is_none(a) || is_none(b)
-                           ? "if an argument may be None, use it under `if x is not None:`"
-                       : op == OPERATOR_IN ? "compare with == and combine the results with |"
-                                           : NULL;
-    reject(front, hint, "%s cannot take %s and %s", operator_info[op].text, describe(front, a),
-           describe(front, b));
+    reject(front, suggest_operands(op, a, b), "%s cannot take %s and %s", operator_info[op].text,
+           describe(front, a), describe(front, b));
 }
 
 static Integer index_of(Front *front, Object *index) {

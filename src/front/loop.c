@@ -78,8 +78,8 @@ static bool collect_yields(Front *front, Object *before, Object *after, Values *
         PUSH(front->compiler, *yields, value);
         return same_type(before->value->type, value->type);
     }
-    if (!before->count || before->kind != after->kind || before->count != after->count)
-        return objects_equal(before, after);
+    if (!before->count || !has_same_form(before, after))
+        return is_same_object(before, after);
     for (int i = 0; i < before->count; i++)
         if (!collect_yields(front, before->items[i], after->items[i], yields))
             return false;
@@ -124,7 +124,7 @@ static Value *take_next(Front *front, Value *value, void *cursor) {
 
 static bool changes_constant(Object *before, Object *after) {
     if (is_number(before))
-        return is_bound(after) && (before->kind != after->kind || !objects_equal(before, after));
+        return is_bound(after) && !is_same_object(before, after);
     for (int i = 0; before->kind == OBJECT_TUPLE && i < before->count && i < after->count; i++)
         if (changes_constant(before->items[i], after->items[i]))
             return true;

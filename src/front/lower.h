@@ -38,6 +38,7 @@ typedef struct {
     Object **variables; /* By slot; NULL until assigned. */
     const Span *call;   /* NULL in the kernel itself. */
     int loop_depth;     /* Of run-time loops. */
+    int lazy_depth;     /* Of the expressions being evaluated that Python might have skipped. */
     LoopScope *loop;
     /* In the prelude and in constexpr functions, assigning or returning a number leaves it a constexpr, loops
      * over constexprs run at compile time, and `assert` is checked. */

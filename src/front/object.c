@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "front/lower.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -71,15 +72,29 @@ Object *shape_tuple(Front *front, Type type) {
     return make_tuple(front, type.rank, extents);
 }
 
-bool objects_equal(Object *a, Object *b) {
-    if (is_number(a) && is_number(b))
-        return is_integer(a) && is_integer(b) ? a->integer == b->integer : real_of(a) == real_of(b);
+bool has_same_form(Object *a, Object *b) {
     if (a->kind != b->kind || a->count != b->count)
         return false;
+    for (int i = 0; a->names && b->names && i < a->count; i++)
+        if (strcmp(a->names[i], b->names[i]) != 0)
+            return false;
+    return true;
+}
+
+static bool is_same_real(double a, double b) {
+    return (a == b || (isnan(a) && isnan(b))) && !signbit(a) == !signbit(b);
+}
+
+bool is_same_object(Object *a, Object *b) {
+    if (!has_same_form(a, b))
+        return false;
     for (int i = 0; i < a->count; i++)
-        if (!objects_equal(a->items[i], b->items[i]))
+        if (!is_same_object(a->items[i], b->items[i]))
             return false;
     switch (a->kind) {
+    case OBJECT_BOOL:
+    case OBJECT_INTEGER: return a->integer == b->integer;
+    case OBJECT_FLOAT: return is_same_real(a->real, b->real);
     case OBJECT_TENSOR: return a->value == b->value;
     case OBJECT_TYPE: return same_type(*a->type, *b->type);
     case OBJECT_FUNCTION: return a->callable == b->callable;
@@ -128,18 +143,27 @@ static const char *spell_integer(Front *front, Integer integer) {
     return copy_text(front->compiler, first, (size_t)(digits + sizeof digits - first));
 }
 
+/* In the fewest digits that read back as the same number. */
 static const char *spell_real(Front *front, double real) {
-    if (real == trunc(real) && fabs(real) < 1e16)
+    static const double SCIENTIFIC_FROM = 1e16;
+    if (isnan(real))
+        return "nan";
+    bool is_large = fabs(real) >= SCIENTIFIC_FROM;
+    if (!is_large && real == trunc(real))
         return format(front->compiler, "%.1f", real);
-    const char *text = format(front->compiler, "%.15g", real);
-    return strtod(text, NULL) == real ? text : format(front->compiler, "%.17g", real);
+    for (int digits = 1;; digits++) {
+        const char *text = is_large ? format(front->compiler, "%.*e", digits - 1, real)
+                                    : format(front->compiler, "%.*g", digits, real);
+        if (digits == DBL_DECIMAL_DIG || strtod(text, NULL) == real)
+            return text;
+    }
 }
 
 static const char *spell_tuple(Front *front, Object *tuple) {
     Text text = {front->compiler};
     append(&text, "(");
     for (int i = 0; i < tuple->count; i++)
-        append_format(&text, i ? ", %s" : "%s", spell(front, tuple->items[i]));
+        append_format(&text, i ? ", %s" : "%s", represent(front, tuple->items[i]));
     append(&text, tuple->count == 1 ? ",)" : ")");
     return text.bytes;
 }
@@ -165,6 +189,28 @@ const char *spell(Front *front, Object *object) {
     case OBJECT_FOREIGN: return object->datum->text ? object->datum->text : "an object of the host";
     default: return object->text;
     }
+}
+
+const char *represent(Front *front, Object *object) {
+    static const char controls[] = "\n\r\t", letters[] = "nrt";
+    if (object->kind != OBJECT_STRING)
+        return spell(front, object);
+    char quote = strchr(object->text, '\'') && !strchr(object->text, '"') ? '"' : '\'';
+    Text text = {front->compiler};
+    append_bytes(&text, &quote, 1);
+    for (const char *byte = object->text; *byte; byte++) {
+        const char *control = strchr(controls, *byte);
+        if (control)
+            append_format(&text, "\\%c", letters[control - controls]);
+        else if (*byte == quote || *byte == '\\')
+            append_format(&text, "\\%c", *byte);
+        else if ((unsigned char)*byte < ' ' || *byte == '\x7f')
+            append_format(&text, "\\x%02x", *byte);
+        else
+            append_bytes(&text, byte, 1);
+    }
+    append_bytes(&text, &quote, 1);
+    return text.bytes;
 }
 
 const char *describe(Front *front, Object *object) {

@@ -95,8 +95,10 @@ Object *with_items(Front *front, struct Object like, int count, Object *const *i
 Object *make_tuple(Front *front, int count, Object *const *items);
 Object *shape_tuple(Front *front, Type type);
 
-/* Python's ==, except that tensors are equal when they are the same value. */
-bool objects_equal(Object *a, Object *b);
+/* Whether either could stand for the other, which 0.0 and -0.0, or 1 and True, cannot. */
+bool is_same_object(Object *a, Object *b);
+/* Whether two structures differ in nothing but their items. */
+bool has_same_form(Object *a, Object *b);
 /* A copy with each tensor replaced, depth first. */
 Object *map_tensors(Front *front, Object *object, Value *(*replace)(Front *, Value *, void *), void *context);
 
@@ -105,11 +107,20 @@ const char *spell_type(Front *front, Type type);
 const char *spell_shape(Front *front, Type type);
 /* Python's str. */
 const char *spell(Front *front, Object *object);
+/* Python's repr. */
+const char *represent(Front *front, Object *object);
 /* For messages: "the constexpr 3", "a run-time int32", "None". */
 const char *describe(Front *front, Object *object);
 
 Object *from_datum(Front *front, const Datum *datum);
 Datum to_datum(Front *front, Object *object);
+
+/* format.c: Python's format(object, specification). */
+const char *format_object(Front *front, Object *object, const char *specification);
+
+/* compare.c: Python's comparisons, `is` and `in`, on anything but two operands of arithmetic of which one is
+ * a tensor. The outcome is a run-time one if it depends on a scalar in a tuple. NULL if there is none. */
+Object *compare_objects(Front *front, Operator op, Object *a, Object *b);
 
 /* fold.c: Python's operators, on anything but tensors. */
 

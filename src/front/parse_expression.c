@@ -40,9 +40,21 @@ Node *make_unsupported(Parser *parser, uint32_t start, const char *message, cons
     return with_text(make_node(parser, NODE_UNSUPPORTED, start, advice, NULL), message);
 }
 
+Node *as_test(Node *node) {
+    for (Node *left = node; left->kind == NODE_BINARY && is_logical(left->op); left = left->a) {
+        left->is_test = true;
+        as_test(left->b);
+    }
+    return node;
+}
+
 static Node *make_operation(Parser *parser, Operator op, uint32_t start, Node *a, Node *b) {
     Node *node = make_node(parser, b ? NODE_BINARY : NODE_UNARY, start, a, b);
     node->op = op;
+    if (op == OPERATOR_NOT)
+        as_test(a);
+    if (op == OPERATOR_BOTH && a->kind == NODE_BINARY && a->op == OPERATOR_BOTH) /* If true, it is dropped. */
+        a->is_test = true;
     return node;
 }
 
@@ -82,7 +94,7 @@ static Node *parse_comprehension(Parser *parser, Node *element) {
     Node *target = parse_targets(parser);
     expect(parser, "in");
     Node *clause = make_node(parser, NODE_FOR, target->offset, target, parse_binary(parser, 1));
-    Node *condition = consume(parser, "if") ? parse_binary(parser, 1) : NULL;
+    Node *condition = consume(parser, "if") ? as_test(parse_binary(parser, 1)) : NULL;
     if (at(parser, "for") || at(parser, "if")) {
         while (consume(parser, "for") || consume(parser, "if") || consume(parser, ","))
             parse_binary(parser, 1);
@@ -91,6 +103,7 @@ static Node *parse_comprehension(Parser *parser, Node *element) {
     }
     Node *node = make_node(parser, NODE_COMPREHENSION, element->offset, element, clause);
     node->c = condition;
+    node->is_generator = !at(parser, "]");
     return node;
 }
 
@@ -280,7 +293,7 @@ Node *parse_expression(Parser *parser) {
     uint32_t start = here(parser);
     Node *node = at(parser, "lambda") ? parse_lambda(parser) : parse_binary(parser, 1);
     if (consume(parser, "if")) {
-        Node *condition = parse_binary(parser, 1);
+        Node *condition = as_test(parse_binary(parser, 1));
         expect(parser, "else");
         Node *otherwise = parse_expression(parser);
         node = make_node(parser, NODE_CONDITIONAL, start, condition, node);
@@ -296,4 +309,8 @@ Node *parse_expressions(Parser *parser) {
 
 Node *parse_targets(Parser *parser) {
     return parse_list(parser, parse_target, false);
+}
+
+Node *parse_field(Parser *parser) {
+    return parse_list(parser, parse_expression, false);
 }

@@ -113,6 +113,7 @@ static Operator peek_update(const Parser *parser) {
 
 static Node *parse_assignment(Parser *parser) {
     uint32_t start = here(parser);
+    TokenKind start_kind = parser->lexer.token.kind;
     Node *value = parse_expressions(parser);
     Operator op = peek_update(parser);
     if (op != OPERATOR_COUNT) {
@@ -127,8 +128,13 @@ static Node *parse_assignment(Parser *parser) {
         add_node(&targets, value);
         value = parse_expressions(parser);
     }
+    bool is_docstring = start_kind == TOKEN_STRING && value->kind == NODE_UNSUPPORTED;
     if (!targets.first)
-        return make_node(parser, annotated ? NODE_PASS : NODE_EXPRESSION, start, value, NULL);
+        return make_node(parser, annotated || is_docstring ? NODE_PASS : NODE_EXPRESSION, start, value, NULL);
+    if (value->is_generator &&
+        targets.last->kind == NODE_NAME) /* Python would run it later, and only once. */
+        value = make_unsupported(parser, value->offset, "a generator cannot be kept in a variable",
+                                 "write it in square brackets");
     Node *node = make_node(parser, NODE_ASSIGN, start, targets.first, value);
     node->is_constexpr = is_constexpr;
     return node;
@@ -158,7 +164,7 @@ static Node *parse_small_statement(Parser *parser) {
         return make_node(parser, NODE_RETURN, start, value, NULL);
     }
     if (consume(parser, "assert")) {
-        Node *condition = parse_expression(parser);
+        Node *condition = as_test(parse_expression(parser));
         return make_node(parser, NODE_ASSERT, start, condition,
                          consume(parser, ",") ? parse_expression(parser) : NULL);
     }
@@ -207,7 +213,7 @@ static Node *parse_if(Parser *parser) {
     descend(parser);
     uint32_t start = here(parser);
     advance(parser);
-    Node *node = make_node(parser, NODE_IF, start, parse_expressions(parser), NULL);
+    Node *node = make_node(parser, NODE_IF, start, as_test(parse_expressions(parser)), NULL);
     node->b = parse_block(parser);
     node->c = at(parser, "elif") ? parse_if(parser) : consume(parser, "else") ? parse_block(parser) : NULL;
     parser->depth--;
@@ -223,7 +229,7 @@ static Node *parse_loop(Parser *parser) {
         node = make_node(parser, NODE_FOR, start, target, parse_expressions(parser));
     } else {
         expect(parser, "while");
-        node = make_node(parser, NODE_WHILE, start, parse_expressions(parser), NULL);
+        node = make_node(parser, NODE_WHILE, start, as_test(parse_expressions(parser)), NULL);
     }
     node->c = parse_block(parser);
     if (at(parser, "else"))

@@ -64,6 +64,11 @@ Node *parse_expressions(Parser *parser);
 /* The same, but stopping before the `in` of a `for`. */
 Node *parse_targets(Parser *parser);
 
+/* The same, but for an f-string's field, where `:=` starts a format. */
+Node *parse_field(Parser *parser);
+/* Returns the node, marked as one of which only the truth is used. */
+Node *as_test(Node *node);
+
 /* parse_literal.c */
 Node *parse_number(Parser *parser);
 Node *parse_strings(Parser *parser);

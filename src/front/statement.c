@@ -30,7 +30,7 @@ bool is_unchanged(Object *before, Object *after) {
     if (!before || !after || before == after)
         return before == after;
     return is_tensor(before) && is_tensor(after) ? without_hints(before->value) == without_hints(after->value)
-                                                 : objects_equal(before, after);
+                                                 : is_same_object(before, after);
 }
 
 Value *to_condition(Front *front, Object *object) {

@@ -48,6 +48,10 @@ typedef struct {
 } OperatorInfo;
 extern const OperatorInfo operator_info[OPERATOR_COUNT];
 
+static inline bool is_logical(Operator op) {
+    return op == OPERATOR_EITHER || op == OPERATOR_BOTH;
+}
+
 static inline bool is_comparison(Operator op) {
     return op >= OPERATOR_EQ && op <= OPERATOR_GE;
 }
@@ -60,18 +64,19 @@ typedef enum {
     NODE_INTEGER,       /* integer */
     NODE_FLOAT,         /* real */
     NODE_STRING,        /* text */
-    NODE_FORMAT,        /* f"{a...}", and adjacent strings */
+    NODE_FORMAT,        /* f"a...", and adjacent strings */
+    NODE_FIELD,         /* {a:text}; is_repr */
     NODE_NAME,          /* text, slot */
     NODE_ATTRIBUTE,     /* a.text */
     NODE_SUBSCRIPT,     /* a[b] */
     NODE_SLICE,         /* a:b:c, each optional */
     NODE_TUPLE,         /* (a...) or [a...] */
-    NODE_COMPREHENSION, /* [a for b->a in b->b if c] */
+    NODE_COMPREHENSION, /* [a for b->a in b->b if c]; is_generator */
     NODE_STARRED,       /* *a */
     NODE_CALL,          /* a(b...) */
     NODE_KEYWORD,       /* text=a, or **a if there is no text */
     NODE_UNARY,         /* op a */
-    NODE_BINARY,        /* a op b */
+    NODE_BINARY,        /* a op b; is_test */
     NODE_COMPARISON,    /* a b..., where each of b is a link */
     NODE_LINK,          /* op a; is_negated */
     NODE_CONDITIONAL,   /* b if a else c */
@@ -98,7 +103,8 @@ typedef struct Node {
     Operator op;
     uint32_t offset, length;
     int slot; /* Numbers the distinct names of one definition or module from 0. */
-    bool is_constexpr, is_negated;
+    bool is_constexpr, is_negated, is_repr, is_generator;
+    bool is_test; /* Only its truth is used. */
     struct Node *a, *b, *c, *next;
     union {
         const char *text;

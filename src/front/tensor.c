@@ -36,8 +36,8 @@ Value *to_tensor(Front *front, Object *object) {
 
 Value *to_dtype(Front *front, Object *object, Dtype dtype) {
     Type type = scalar_type(dtype);
-    if (is_number(object) && is_float(dtype)) /* Adding zero turns -0.0 into 0.0, as Triton does. */
-        return build_float(&front->builder, type, real_of(object) + 0.0);
+    if (is_number(object) && is_float(dtype))
+        return build_float(&front->builder, type, real_of(object));
     if (is_integer(object))
         return build_constant(&front->builder, type,
                               dtype == I1 ? !!object->integer : (uint64_t)object->integer);

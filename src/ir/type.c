@@ -36,7 +36,7 @@ static uint64_t round_to_nearest(Dtype dtype, double number) {
     uint64_t sign = signbit(number) ? (uint64_t)1 << (info->bits - 1) : 0, limit = largest_finite(dtype);
     uint64_t overflow = is_fp8(dtype) ? limit : limit + 1;
     if (isnan(number))
-        return is_fp8(dtype) ? 0x7F : overflow | (uint64_t)1 << (info->mantissa_bits - 1);
+        return sign | (is_fp8(dtype) ? 0x7F : overflow | (uint64_t)1 << (info->mantissa_bits - 1));
     if (isinf(number))
         return sign | overflow;
     int lowest = 1 - info->bias, exponent = number == 0 ? lowest : larger(ilogb(number), lowest);

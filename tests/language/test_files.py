@@ -76,7 +76,7 @@ def compile_body(folder, body, newline="\n"):
     [
         ("show((SIZE, EARLY))", "(4, 0)"),
         ("show()", "6"),
-        ("show((ROWS, COLUMNS, DTYPE, MODE))", "(2, 7, fp16, wide)"),
+        ("show((ROWS, COLUMNS, DTYPE, MODE))", "(2, 7, fp16, 'wide')"),
         ("show(round_up(digits(12345)))", "8"),
         ("show(rint(squash(tl.load(pointer))))", "fp32"),
     ],

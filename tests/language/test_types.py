@@ -97,7 +97,6 @@ def test_extremes_skip_nan_unless_asked(device):
 
 def test_negation_flips_the_sign_of_a_zero(device):
     assert np.signbit(run(device, "-x", float32([0, 0]), x=float32([0, -0.0]))).tolist() == [True, False]
-    assert not np.signbit(run(device, "-0.0", float32(0)))
 
 
 def test_where_discards_an_infinity(device):

@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "front/builtin/builtin.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
@@ -19,7 +20,7 @@ static Object *capability(Front *front, Call call) {
 
 static Object *length(Front *front, Call call) {
     Object *subject = call.arguments[0];
-    return make_integer(front, subject->kind == OBJECT_STRING ? (int)strlen(subject->text)
+    return make_integer(front, subject->kind == OBJECT_STRING ? (int)count_characters(subject->text)
                                                               : items_of(front, subject).count);
 }
 
@@ -35,8 +36,9 @@ static Object *to_string(Front *front, Call call) {
 static double read_number(Front *front, Object *subject, const char *cast) {
     if (is_number(subject))
         return real_of(subject);
+    bool is_decimal = subject->kind == OBJECT_STRING && !strpbrk(subject->text, "xX(");
     char *end = NULL;
-    double real = subject->kind == OBJECT_STRING ? strtod(subject->text, &end) : 0;
+    double real = is_decimal ? strtod(subject->text, &end) : 0;
     if (!end || *end || end == subject->text)
         reject(front, is_tensor(subject) ? format(front->compiler, "write x.to(%s)", cast) : NULL,
                "a constexpr number is needed here, but this is %s", describe(front, subject));
@@ -48,11 +50,14 @@ static Object *to_float(Front *front, Call call) {
 }
 
 static Object *read_integer(Front *front, const char *text, int base) {
-    bool is_negative = *text == '-';
+    const char *digits = text + strspn(text, " \t\n");
+    bool is_negative = *digits == '-';
+    digits += is_negative || *digits == '+';
+    bool has_base = base == 0 || (base >= 2 && base <= 36);
     char *end = NULL;
     errno = 0;
-    Integer size = base == 0 || (base >= 2 && base <= 36) ? strtoull(text + is_negative, &end, base) : 0;
-    if (!end || *end || end == text + is_negative || errno)
+    Integer size = has_base && isalnum((unsigned char)*digits) ? strtoull(digits, &end, base) : 0;
+    if (!end || *end || end == digits || errno)
         reject(front, NULL, "'%s' is not an integer of up to 64 bits", text);
     return make_integer(front, is_negative ? -size : size);
 }
@@ -71,7 +76,12 @@ static Object *to_int(Front *front, Call call) {
 
 static Object *real_function(Front *front, Call call) {
     static double (*const functions[])(double) = {sqrt, exp, log, log2, log10, sin, cos};
-    return make_float(front, functions[call.builtin->variant](read_number(front, call.arguments[0], "...")));
+    double argument = read_number(front, call.arguments[0], "...");
+    double outcome = functions[call.builtin->variant](argument);
+    if (isfinite(argument) && !isfinite(outcome))
+        reject(front, NULL, "%s has no finite value for %s", call.builtin->name,
+               describe(front, call.arguments[0]));
+    return make_float(front, outcome);
 }
 
 static bool is_instance(Front *front, Object *subject, Object *class) {

@@ -30,7 +30,7 @@ static Objects split_at(Front *front, const char *text, const char *separator) {
 }
 
 static Objects split_words(Front *front, const char *text) {
-    static const char blanks[] = " \t\r\n";
+    static const char blanks[] = " \t\r\n\v\f";
     Objects words = {0};
     for (text += strspn(text, blanks); *text; text += strspn(text, blanks)) {
         add_piece(front, &words, text, strcspn(text, blanks));

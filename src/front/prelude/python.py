@@ -32,7 +32,7 @@ def max(first, *rest, propagate_nan=None):
 def abs(x):
     if isinstance(x, tl.tensor):
         return tl.abs(x)
-    return -x if x < 0 else x
+    return -x if x < 0 else x + 0  # The sum makes 0.0 of -0.0, and 1 of True.
 
 
 def bool(x):
