@@ -2,6 +2,8 @@
  * compiled for their key or compile one, and launch it. */
 #include "binding.h"
 
+#include "runtime/safety.h"
+
 #include <structmember.h>
 
 /* Knowing that 2, 4 or 8 divides a size keeps accesses wide where 16 does not. But each combination is
@@ -19,6 +21,7 @@ typedef struct {
     PyObject *pre_run_hooks, *debug;
     Declaration *parameters;
     int count;
+    uint64_t family; /* Of its kernels. */
 } JitFunction;
 
 typedef struct {
@@ -159,6 +162,7 @@ static PyObject *compile(const Launch *launch) {
     if (!lower_function((PyObject *)function, function->objects, &launch->arguments.key, function->count,
                         launch->device, launch->options, &kernel))
         return NULL;
+    kernel->family = function->family;
     PyObject *compiled =
         PyObject_CallMethod((PyObject *)function, "_new_kernel", "(N)", bound_as_dict(launch));
     if (compiled && !PyObject_TypeCheck(compiled, &compiled_kernel_type))
@@ -227,8 +231,17 @@ static bool check_writes(const Launch *launch, const Kernel *kernel) {
     return true;
 }
 
+/* A grid that cannot be read is for the launch itself to report. */
+static void foresee(const Launch *launch, Kernel *kernel) {
+    CpuLaunch work = {.arguments = launch->arguments.values};
+    if (kernel->safety && read_grid(launch, work.grid))
+        foresee_launch(kernel, &work);
+    PyErr_Clear();
+}
+
 /* For the tuner, which builds many kernels at once and must undo what they write. */
-static bool rehearse(const Launch *launch, const Kernel *kernel, PyObject *rehearsal) {
+static bool rehearse(const Launch *launch, Kernel *kernel, PyObject *rehearsal) {
+    foresee(launch, kernel);
     PyObject *written = check_writes(launch, kernel) ? PyList_New(0) : NULL;
     for (int i = 0; i < kernel->slot_count && written; i++) {
         PyObject *array = launch->arguments.origins[i].object;
@@ -243,16 +256,11 @@ static bool rehearse(const Launch *launch, const Kernel *kernel, PyObject *rehea
                                                     PyLong_FromVoidPtr(streams.chosen), written));
 }
 
-static eft_status load_and_launch(Kernel *kernel, CudaStream stream, const CpuLaunch *launch) {
-    TRY(load_kernel(kernel));
-    return launch_kernel(kernel, stream, launch);
-}
-
 static bool start_kernel(const Launch *launch, Kernel *kernel, CudaStream stream, const CpuLaunch *work) {
     if (kernel->monitor)
         return launch_and_report(kernel, stream, work, launch->arguments.origins);
     eft_status status;
-    WITHOUT_GIL(status, load_and_launch(kernel, stream, work));
+    WITHOUT_GIL(status, launch_kernel(kernel, stream, work));
     return !PyErr_Occurred() && check(status);
 }
 
@@ -352,6 +360,7 @@ static int declare(PyObject *self, PyObject *declared, PyObject *Py_UNUSED(keywo
         return -1;
     }
     function->declared = hold(declared);
+    function->family = new_family();
     function->count = (int)PyTuple_GET_SIZE(declared);
     bool is_done = (function->positions = PyDict_New()) && (function->compiled = PyDict_New()) &&
                    (function->objects = PyDict_New()) && (function->captures = PyList_New(0)) &&

@@ -1,6 +1,7 @@
 #include "binding.h"
 
 #include "base/threads.h"
+#include "runtime/warnings.h"
 
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -10,7 +11,7 @@ Glue glue;
 
 bool check(eft_status status) {
     if (status == EFT_OK)
-        return true;
+        return !PyErr_Occurred(); /* A warning may have been turned into an exception. */
     const char *text = eft_last_error();
     /* A message that was cut short may end inside a character. */
     PyObject *message = PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
@@ -32,6 +33,13 @@ bool is_interrupted(void) {
     return has_raised;
 }
 
+static void warn_in_python(const char *message) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    if (!PyErr_Occurred())
+        PyErr_WarnFormat(PyExc_RuntimeWarning, 1, "%s", message);
+    PyGILState_Release(state);
+}
+
 static PyObject *connect_glue(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Glue given;
     if (!PyArg_ParseTuple(arguments, "OO!O!O!O!O!", &given.module, &PyFrozenSet_Type, &given.ignored_options,
@@ -39,6 +47,7 @@ static PyObject *connect_glue(PyObject *Py_UNUSED(module), PyObject *arguments) 
                           &given.descriptor_type, &PyType_Type, &given.rehearsal_type))
         return NULL;
     glue = given;
+    set_warning_handler(warn_in_python);
     Py_INCREF(arguments); /* For the life of the process. */
     Py_RETURN_NONE;
 }

@@ -25,12 +25,6 @@ static bool read_geometry(PyObject *array, Geometry *geometry) {
     return is_read;
 }
 
-static eft_status load_and_launch(Kernel *kernel, CudaStream stream, const CpuLaunch *launch,
-                                  const Geometry *geometries, Transcript *transcript) {
-    TRY(load_kernel(kernel));
-    return launch_monitored(kernel, stream, launch, geometries, transcript);
-}
-
 bool launch_and_report(Kernel *kernel, CudaStream stream, const CpuLaunch *launch, const Origin *origins) {
     Geometry *geometries = PyMem_Calloc((size_t)kernel->slot_count + 1, sizeof *geometries);
     bool is_done = geometries || PyErr_NoMemory();
@@ -39,7 +33,7 @@ bool launch_and_report(Kernel *kernel, CudaStream stream, const CpuLaunch *launc
     Transcript transcript = {0};
     eft_status status = EFT_OK;
     if (is_done)
-        WITHOUT_GIL(status, load_and_launch(kernel, stream, launch, geometries, &transcript));
+        WITHOUT_GIL(status, launch_monitored(kernel, stream, launch, geometries, &transcript));
     is_done = !PyErr_Occurred();
     if (is_done && transcript.printed)
         PySys_FormatStdout("%s", transcript.printed);

@@ -1,6 +1,7 @@
 /* Timing Python's calls on a device: for do_bench, and for the tuner's race. */
 #include "binding.h"
 
+#include "runtime/safety.h"
 #include "runtime/tuner.h"
 
 static PyObject *read_laps(Stopwatch *watch) {
@@ -59,7 +60,8 @@ static bool read_candidates(Race *race, PyObject *kernels) {
         return PyErr_NoMemory();
     for (int i = 0; i < race->count; i++)
         if (PyObject_TypeCheck(PyTuple_GET_ITEM(kernels, i), &compiled_kernel_type))
-            race->candidates[i].kernel = ((CompiledKernel *)PyTuple_GET_ITEM(kernels, i))->kernel;
+            race->candidates[i].kernel =
+                foreseen_variant(((CompiledKernel *)PyTuple_GET_ITEM(kernels, i))->kernel);
     return true;
 }
 

@@ -42,6 +42,7 @@ typedef struct {
     FailureKind kind; /* FAILURE_COMPILE if left out. */
     const char *message;
     const char *hint; /* What to try; may be NULL. */
+    bool is_warning;  /* Only changes how it is rendered. */
 } Diagnostic;
 
 typedef struct Chunk Chunk;

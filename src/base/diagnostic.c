@@ -52,7 +52,8 @@ static void put_excerpt(Output *output, Span span) {
 size_t render_diagnostic(char *buffer, size_t capacity, Span span, Diagnostic diagnostic) {
     Output output = {buffer, capacity, 0};
     if (span.source)
-        put(&output, "%s:%d: error: ", span.source->path, span_line(span));
+        put(&output, "%s:%d: %s: ", span.source->path, span_line(span),
+            diagnostic.is_warning ? "warning" : "error");
     put(&output, "%s", diagnostic.message);
     if (span.source)
         put_excerpt(&output, span);

@@ -6,6 +6,7 @@
 #include "ir/text.h"
 #include "opt/opt.h"
 #include "runtime/signature.h"
+#include "safety/guards.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -125,6 +126,7 @@ static Function *lower(Compiler *compiler, Job *job) {
 
 static const char *translate(Compiler *compiler, Job *job) {
     Function *function = lower(compiler, job);
+    trap_on_assertions(function);
     remove_reports(function);
     optimize(function);
     if (job->emits_ir)

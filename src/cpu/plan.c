@@ -103,7 +103,8 @@ static View plan_value(Planner *planner, const Inst *inst, const View *inputs) {
 }
 
 static void plan_inst(Planner *planner, const Inst *inst) {
-    if (inst->op == OP_LOAD_WINDOW || inst->op == OP_STORE_WINDOW || inst->op >= OP_CONVERT)
+    if (inst->op == OP_LOAD_WINDOW || inst->op == OP_STORE_WINDOW || inst->op == OP_ALARM ||
+        inst->op >= OP_CONVERT)
         fail_internal(planner->compiler, inst->span, "%s reached the CPU back end", op_info[inst->op].text);
     View inputs[MAX_OPERANDS] = {0};
     for (int i = 0; i < smaller(inst->operands.count, MAX_OPERANDS); i++)

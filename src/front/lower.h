@@ -107,6 +107,8 @@ Value *to_condition(Front *front, Object *object);
 
 /* builtin/debug.c */
 
+/* A print or an assertion. `subject` may be NULL. */
+Inst *build_report(Front *front, Op op, Value *subject, const char *text);
 /* `message` may be None. */
 void build_assertion(Front *front, Object *condition, Object *message);
 

@@ -30,13 +30,17 @@ static Value *take_slice(Front *front, Value *tile, int axis, Object *slice) {
                 range.step);
 }
 
+/* Python would raise, so this counts outside debug mode too. */
 static void assert_within(Front *front, Value *index, int extent) {
     Builder *builder = &front->builder;
-    Value *limit = build_integer(builder, scalar_type(U64), extent);
-    Value *shifted = build_binary(builder, OP_ADD, build_cast(builder, index, U64), limit);
-    Value *holds = build_binary(builder, OP_LT, shifted, build_binary(builder, OP_ADD, limit, limit));
+    index = build_cast(builder, index, is_signed(index->type.dtype) ? I64 : U64);
+    Value *holds = build_binary(builder, OP_LT, index, build_integer(builder, index->type, extent));
+    if (is_signed(index->type.dtype)) {
+        Value *reaches = build_binary(builder, OP_LE, build_integer(builder, index->type, -extent), index);
+        holds = build_binary(builder, OP_AND, holds, reaches);
+    }
     const char *message = format(front->compiler, "the index is outside an extent of %d", extent);
-    build_assertion(front, make_tensor(front, holds), make_text(front, OBJECT_STRING, message));
+    build_report(front, OP_ASSERT, holds, message)->attributes.flags = FLAG_FATAL;
 }
 
 /* A gather's indices wrap around, which gives negative ones their meaning. */

@@ -3,15 +3,16 @@
 
 enum { SECTOR_BYTES = 32 };
 
+/* A wrong guess here costs only time. */
 static uint32_t contiguous_bit(Access access, int place) {
-    return bit_with_step(access.pointers, (uint64_t)element_bytes(access.type) << place);
+    return bit_with_step(access.pointers->likely, (uint64_t)element_bytes(access.type) << place);
 }
 
 uint32_t vector_bits(Access access, uint32_t registers) {
     uint32_t vector = 0, usable = access.mask ? registers & constant_bits(access.mask) : registers;
     for (int place = 0, bytes; (bytes = element_bytes(access.type) << (place + 1)) <= access.widest;
          place++) {
-        uint32_t bit = contiguous_bit(access, place) & usable;
+        uint32_t bit = bit_with_step(access.pointers, (uint64_t)bytes / 2) & usable;
         if (bit <= vector ||
             alignment_without(access.pointers, vector | bit) < trailing_zeros((uint64_t)bytes))
             break;
@@ -59,6 +60,7 @@ bool is_coalesced_enough(Access access, const Layout *layout, bool is_load) {
 
 Layout default_layout(Type type, int thread_bits) {
     Facts dense = {.known = index_bits(type), .alignment = trailing_zeros(VECTOR_BYTES)};
+    dense.likely = &dense;
     for (int i = 0; i < count_bits(dense.known); i++)
         dense.steps[i] = (uint64_t)element_bytes(type) << i;
     return coalesced_layout((Access){&dense, NULL, type, VECTOR_BYTES}, thread_bits, true);

@@ -162,6 +162,7 @@ static void serve(Materializer *materializer, Inst *inst) {
     case OP_COPY_ASYNC: serve_access(materializer, inst); break;
     case OP_REDUCE:
     case OP_SCAN: serve_combiner(materializer, inst); break;
+    case OP_ALARM:
     case OP_HISTOGRAM: demand(materializer, inst, 0, any_layout(kernel, operand(inst, 0))); break;
     case OP_FOR: serve_channels(materializer, inst, 3, inst); break;
     case OP_WHILE: serve_channels(materializer, inst, 0, inst); break;

@@ -415,7 +415,7 @@ static bool only_writes(const Kernel *kernel, const Inst *inst) {
 /* No load may pass a barrier, nor an atomic or volatile load that could wait for another program. An inner
  * pipeline would upset the count of groups. */
 static bool is_obstacle(const Inst *inst) {
-    if (inst->op == OP_YIELD || inst->op == OP_ASSUME)
+    if (inst->op == OP_YIELD || inst->op == OP_ASSUME || inst->op == OP_ALARM)
         return false;
     return has_flag(inst, WRITES_MEMORY) || is_volatile(inst);
 }

@@ -87,10 +87,17 @@ static bool has_constant_slope(const Facts *facts, uint32_t bits, Slope *slope) 
 
 static bool find_slope(const Kernel *kernel, const Value *value, uint32_t bits, Slope *slope);
 
+/* A slope in 32 bits is one in 64 only if nothing wraps along it. */
+static bool survives_widening(const Inst *user, const Value *narrow, const Slope *slope) {
+    return narrow->type.dtype != I32 || !slope->scale || user->attributes.flags & FLAG_NO_WRAP;
+}
+
 static bool find_slope_of_sum(const Kernel *kernel, const Inst *sum, uint32_t bits, Slope *slope) {
     Slope second;
     if (!find_slope(kernel, operand(sum, 0), bits, slope) ||
         !find_slope(kernel, operand(sum, 1), bits, &second))
+        return false;
+    if (sum->op == OP_OFFSET && !survives_widening(sum, operand(sum, 1), &second))
         return false;
     second.scale *= sum->op == OP_OFFSET ? dtype_bytes(result(sum)->type.dtype) : 1;
     bool is_single = !slope->scale || !second.scale;
@@ -118,7 +125,8 @@ static bool find_slope_of_remainder(const Kernel *kernel, const Inst *remainder,
     const Facts *dividend = &kernel->facts[operand(remainder, 0)->id];
     const Value *modulus = uniform_source(operand(remainder, 1));
     bool is_block = has_constant_slope(dividend, bits, slope) && slope->scale == 1 &&
-                    dividend->not_negative && alignment_without(dividend, bits) >= count_bits(bits);
+                    divides_magnitudes(kernel->facts, remainder) &&
+                    alignment_without(dividend, bits) >= count_bits(bits);
     slope->modulus = modulus;
     return is_block && modulus && kernel->facts[modulus->id].alignment >= trailing_zeros(VECTOR_BYTES);
 }
@@ -138,7 +146,8 @@ static bool find_slope(const Kernel *kernel, const Value *value, uint32_t bits, 
     case OP_REM: return find_slope_of_remainder(kernel, inst, bits, slope);
     case OP_HINT: return find_slope(kernel, operand(inst, 0), bits, slope);
     case OP_CAST:
-        return operand(inst, 0)->type.dtype == I32 && find_slope(kernel, operand(inst, 0), bits, slope);
+        return operand(inst, 0)->type.dtype == I32 && find_slope(kernel, operand(inst, 0), bits, slope) &&
+               survives_widening(inst, operand(inst, 0), slope);
     default: return false;
     }
 }

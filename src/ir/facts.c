@@ -6,9 +6,11 @@ enum { MAX_ALIGNMENT = 30 };
 
 typedef struct {
     Facts *facts;
-    const Facts *certain; /* NULL while these are being found. */
-    bool *assumed;        /* By value id: the user has promised that it is not negative. */
-    bool *is_met;         /* By value id, for the first result of a loop. */
+    bool ignores_wrapping; /* These are the likely facts. */
+    const Facts *likely;   /* Once they have been found. */
+    bool has_lost_steps;   /* The likely facts would say more. */
+    bool *assumed;         /* By value id: the user has promised that it is not negative. */
+    bool *is_met;          /* By value id, for the first result of a loop. */
 } Analysis;
 
 static uint64_t step_of(const Facts *facts, uint32_t bit) {
@@ -111,25 +113,18 @@ static Facts either(Facts a, Facts b, uint32_t bits) {
     return a;
 }
 
-/* A wrapped step is no longer a step once the number is widened, so only modest ones are kept. */
-static Facts widened(Facts facts, Dtype from) {
-    uint32_t modest = 0;
-    FOR_EACH_BIT (bit, facts.known)
-        modest |= step_of(&facts, bit) + (1 << 24) < 1 << 25 ? bit : 0;
-    int width = dtype_info[from].bits;
-    return width == 64 ? facts : keep_only(facts, width == 32 ? modest : constant_bits(&facts));
-}
-
-/* The part of x's variation that stays between two neighbouring multiples of the power of two that divides
- * y. Along those bits x < y cannot change, nor can x / y. */
-static Facts within_blocks(Facts x, const Facts *y) {
-    x = keep_only(x, constant_bits(y));
-    for (int block = alignment_without(y, 0);; block--) {
+/* The part of x's variation that stays between two neighbouring multiples of 2^block, or of the largest
+ * smaller power of two for which there is such a part. */
+static Facts within_aligned_block(Facts x, int block) {
+    for (block = smaller(block, x.alignment);; block--) {
         uint32_t small = 0;
         uint64_t reach = 0;
-        FOR_EACH_BIT (bit, x.known)
-            if (step_of(&x, bit) >> block == 0)
-                small |= bit, reach += step_of(&x, bit);
+        FOR_EACH_BIT (bit, x.known) {
+            if (step_of(&x, bit) >> block)
+                continue;
+            small |= bit;
+            reach += step_of(&x, bit);
+        }
         Facts part = keep_only(x, small);
         if (part.alignment >= block && reach >> block == 0) {
             part.alignment = block;
@@ -138,12 +133,55 @@ static Facts within_blocks(Facts x, const Facts *y) {
     }
 }
 
-bool remainder_could_be_contiguous(const Facts *dividend, const Facts *divisor) {
-    Facts remainder = within_blocks(*dividend, divisor);
-    return bit_with_step(&remainder, 1) != 0;
+uint32_t aligned_bits(const Facts *facts) {
+    return within_aligned_block(*facts, MAX_ALIGNMENT).known;
 }
 
-static Facts hinted(const Inst *inst, Facts facts) {
+/* The part of x's variation that stays between two neighbouring multiples of the power of two that divides
+ * y. Along those bits x < y cannot change, nor can x / y. */
+static Facts within_blocks(Facts x, const Facts *y) {
+    return within_aligned_block(keep_only(x, constant_bits(y)), alignment_without(y, 0));
+}
+
+/* A step is known modulo 2^32. Between elements that are near each other, a small one is the true distance.
+ */
+static uint32_t bits_with_small_steps(const Facts *facts) {
+    enum { LIMIT = 1 << 24 };
+    uint32_t bits = 0;
+    FOR_EACH_BIT (bit, facts->known)
+        if (step_of(facts, bit) + LIMIT < 2 * LIMIT)
+            bits |= bit;
+    return bits;
+}
+
+/* What is left of an integer's facts once `user` has extended it to 64 bits. */
+static Facts widened(Analysis *analysis, const Inst *user, const Value *integer) {
+    Facts facts = analysis->facts[integer->id];
+    int width = dtype_info[integer->type.dtype].bits;
+    if (width == 64)
+        return facts;
+    if (width < 32)
+        return keep_only(facts, constant_bits(&facts));
+    Facts unwrapped = keep_only(facts, bits_with_small_steps(&facts));
+    if (analysis->ignores_wrapping || user->attributes.flags & FLAG_NO_WRAP)
+        return unwrapped;
+    uint32_t sure = aligned_bits(&unwrapped);
+    analysis->has_lost_steps |= sure != unwrapped.known;
+    return keep_only(unwrapped, sure);
+}
+
+bool divides_magnitudes(const Facts *facts, const Inst *division) {
+    return facts[operand(division, 0)->id].not_negative || division->attributes.flags & FLAG_NOT_NEGATIVE;
+}
+
+/* `multiple_of` speaks of the first element of each run, also of runs whose steps are only likely. */
+static int promised_alignment(const Analysis *analysis, const Inst *hint, const Facts *facts, int promised) {
+    if (!analysis->likely)
+        return promised;
+    return smaller(promised, alignment_without(&analysis->likely[result(hint)->id], facts->known));
+}
+
+static Facts hinted(const Analysis *analysis, const Inst *inst, Facts facts) {
     /* The launch knows better, and since Triton ignores a hint about an argument, some kernels have false
      * ones. */
     if (!operand(inst, 0)->inst && !operand(inst, 0)->block->owner)
@@ -154,7 +192,7 @@ static Facts hinted(const Inst *inst, Facts facts) {
         int count = smaller(trailing_zeros((uint32_t)larger(inst->attributes.axes[axis], 1)), MAX_ALIGNMENT);
         uint32_t along = type.rank ? axis_bits(type, axis) : 0;
         if (inst->attributes.mode == HINT_MULTIPLE_OF) {
-            facts.alignment = larger(facts.alignment, count);
+            facts.alignment = larger(facts.alignment, promised_alignment(analysis, inst, &facts, count));
             continue;
         }
         /* Such promises are often true only of the widest vector, so they are believed no further. */
@@ -180,41 +218,70 @@ static Facts opaque(const Analysis *analysis, const Inst *inst, Type type) {
     return facts;
 }
 
-static Facts integer_facts(const Inst *inst, Facts a, Facts b, Facts facts) {
-    Dtype dtype = result(inst)->type.dtype;
+static Facts division_facts(Analysis *analysis, const Inst *inst, Facts facts) {
+    const Facts *dividend = &analysis->facts[operand(inst, 0)->id];
+    const Facts *divisor = &analysis->facts[operand(inst, 1)->id];
+    Facts part = within_blocks(*dividend, divisor);
+    if (!divides_magnitudes(analysis->facts, inst)) {
+        analysis->has_lost_steps |= (part.known & ~facts.known) != 0;
+        if (inst->op == OP_REM)
+            facts.alignment = smaller(alignment_without(dividend, 0), alignment_without(divisor, 0));
+        return facts;
+    }
+    if (inst->op == OP_REM) {
+        part.not_negative = true;
+        return part;
+    }
+    facts.known |= part.known;
+    /* A count that a program's number is divided by is seldom negative. */
+    facts.not_negative |= divisor->not_negative || (analysis->ignores_wrapping && !result(inst)->type.rank);
+    return facts;
+}
+
+/* For the ops that may wrap. `facts` are those of any element-wise op. */
+static Facts ring_facts(const Inst *inst, Facts a, Facts b, Facts facts) {
     uint64_t constant = 0;
-    bool by_constant = inst->operands.count == 2 && is_constant(operand(inst, 1), &constant);
-    int a_zeros = alignment_without(&a, 0), b_zeros = alignment_without(&b, 0);
-    bool both_not_negative = a.not_negative && b.not_negative;
+    bool by_constant = is_constant(operand(inst, 1), &constant);
     switch (inst->op) {
     case OP_ADD: return sum(a, b);
     case OP_SUB: return sum(a, scaled(b, UINT64_MAX));
     case OP_SHL: return by_constant && constant < MAX_ALIGNMENT ? scaled(a, (uint64_t)1 << constant) : facts;
+    default: break;
+    }
+    if (by_constant)
+        return scaled(a, (uint64_t)sign_extend(constant, dtype_info[result(inst)->type.dtype].bits));
+    facts.alignment = smaller(alignment_without(&a, 0) + alignment_without(&b, 0), MAX_ALIGNMENT);
+    facts.not_negative |= a.not_negative && b.not_negative;
+    return facts;
+}
+
+static Facts integer_facts(Analysis *analysis, const Inst *inst, Facts a, Facts b, Facts facts) {
+    int a_zeros = alignment_without(&a, 0);
+    int b_zeros = alignment_without(&b, 0);
+    bool keeps_sign = a.not_negative && b.not_negative;
+    switch (inst->op) {
+    case OP_ADD:
+    case OP_SUB:
+    case OP_SHL:
     case OP_MUL:
-        if (by_constant)
-            return scaled(a, (uint64_t)sign_extend(constant, dtype_info[dtype].bits));
-        facts.alignment = smaller(a_zeros + b_zeros, MAX_ALIGNMENT);
-        break;
+        facts = ring_facts(inst, a, b, facts);
+        if (!analysis->ignores_wrapping)
+            facts.not_negative = !is_signed(result(inst)->type.dtype);
+        return facts;
     case OP_REM:
-        return a.not_negative ? within_blocks(a, &b)
-                              : (Facts){facts.known, .alignment = smaller(a_zeros, b_zeros)};
-    case OP_DIV:
-        facts.known |= a.not_negative ? within_blocks(a, &b).known : 0;
-        /* Like Triton, this trusts a count that a program's number is divided by not to be negative. */
-        both_not_negative |= a.not_negative && !by_constant && !result(inst)->type.rank;
-        break;
-    case OP_MAX: both_not_negative = a.not_negative || b.not_negative; /* fall through */
+    case OP_DIV: return division_facts(analysis, inst, facts);
+    case OP_MAX: keeps_sign = a.not_negative || b.not_negative; /* fall through */
     case OP_MIN:
     case OP_OR:
     case OP_XOR: facts.alignment = smaller(a_zeros, b_zeros); break;
     case OP_AND:
         facts.alignment = larger(a_zeros, b_zeros);
-        both_not_negative = a.not_negative || b.not_negative;
+        keeps_sign = a.not_negative || b.not_negative;
         break;
     case OP_SHR: break;
     default: return facts;
     }
-    facts.not_negative |= both_not_negative;
+    facts.not_negative |= keeps_sign;
     return facts;
 }
 
@@ -222,19 +289,22 @@ static bool is_wide_integer(Type type) {
     return !type.is_pointer && !is_float(type.dtype) && dtype_info[type.dtype].bits >= 32;
 }
 
-static Facts cast_facts(const Inst *inst, Facts source, Facts facts) {
-    Type from = operand(inst, 0)->type, to = result(inst)->type;
+static Facts cast_facts(Analysis *analysis, const Inst *inst, Facts facts) {
+    const Value *source = operand(inst, 0);
+    Type from = source->type;
+    Type to = result(inst)->type;
     if (from.is_pointer && to.is_pointer)
-        return source;
-    if (!is_wide_integer(from) || !is_wide_integer(to))
+        return analysis->facts[source->id];
+    if (!(from.is_pointer || is_wide_integer(from)) || !is_wide_integer(to))
         return facts;
-    bool keeps_number =
-        is_signed(from.dtype) == is_signed(to.dtype) || element_bytes(to) > element_bytes(from);
-    source.not_negative = facts.not_negative || (keeps_number && source.not_negative);
-    return widened(source, from.dtype);
+    bool widens = element_bytes(to) > element_bytes(from);
+    Facts kept = widens ? widened(analysis, inst, source) : analysis->facts[source->id];
+    kept.not_negative = facts.not_negative || (widens && kept.not_negative);
+    kept.arguments = 0;
+    return kept;
 }
 
-static Facts result_facts(const Analysis *analysis, const Inst *inst, Type type) {
+static Facts result_facts(Analysis *analysis, const Inst *inst, Type type) {
     Facts facts = opaque(analysis, inst, type), given[3] = {{0}};
     for (int i = 0; i < smaller(inst->operands.count, COUNT_OF(given)); i++)
         given[i] = analysis->facts[operand(inst, i)->id];
@@ -252,8 +322,8 @@ static Facts result_facts(const Analysis *analysis, const Inst *inst, Type type)
             set_step(&facts, bit, bit);
         return facts;
     case OP_OFFSET:
-        return sum(given[0], scaled(widened(given[1], operand(inst, 1)->type.dtype),
-                                    (uint64_t)dtype_bytes(type.dtype)));
+        return sum(given[0],
+                   scaled(widened(analysis, inst, operand(inst, 1)), (uint64_t)dtype_bytes(type.dtype)));
     case OP_LT:
     case OP_LE: /* y <= x is not x < y. */
         if (is_wide_integer(operand(inst, 0)->type))
@@ -261,13 +331,13 @@ static Facts result_facts(const Analysis *analysis, const Inst *inst, Type type)
         return facts;
     case OP_SELECT: return either(given[1], given[2], constant_bits(&given[0]));
     case OP_CAST:
-    case OP_BITCAST: return cast_facts(inst, given[0], facts);
-    case OP_HINT: return hinted(inst, given[0]);
+    case OP_BITCAST: return cast_facts(analysis, inst, facts);
+    case OP_HINT: return hinted(analysis, inst, given[0]);
     case OP_CONVERT: return given[0];
     default:
         if (has_flag(inst, VIEW))
             return through_view(inst, given[0]);
-        return is_wide_integer(type) ? integer_facts(inst, given[0], given[1], facts) : facts;
+        return is_wide_integer(type) ? integer_facts(analysis, inst, given[0], given[1], facts) : facts;
     }
 }
 
@@ -309,33 +379,16 @@ static void analyse_control_flow(Analysis *analysis, const Inst *inst) {
     }
 }
 
-/* Whether its result could be a sound offset though its operand has wrapped. */
-static bool hides_wrapping(const Inst *inst, Type type) {
-    bool is_bitwise = inst->op == OP_AND || inst->op == OP_OR || inst->op == OP_XOR || inst->op == OP_SHR;
-    return is_bitwise ? type.dtype != I1
-                      : inst->op == OP_CAST && element_bytes(type) < element_bytes(operand(inst, 0)->type);
-}
-
-static bool may_turn_negative(const Analysis *analysis, const Inst *inst) {
-    return inst->op == OP_ADD || inst->op == OP_SUB || inst->op == OP_MUL || inst->op == OP_SHL ||
-           (inst->op == OP_DIV && !analysis->facts[operand(inst, 1)->id].not_negative);
-}
-
-static void analyse_result(Analysis *analysis, const Inst *inst, const Value *value) {
-    Facts facts = analysis->certain && hides_wrapping(inst, value->type)
-                      ? analysis->certain[value->id]
-                      : result_facts(analysis, inst, value->type);
-    if (!analysis->certain && is_signed(value->type.dtype) && may_turn_negative(analysis, inst))
-        facts.not_negative = false;
-    record(analysis, value, facts);
-}
-
 static void analyse_block(Analysis *analysis, const Block *block) {
     FOR_EACH_INST (inst, block) {
-        if (is_control_flow(inst))
+        if (is_control_flow(inst)) {
             analyse_control_flow(analysis, inst);
-        for (int i = 0; !is_control_flow(inst) && i < inst->results.count; i++)
-            analyse_result(analysis, inst, inst->results.items[i]);
+            continue;
+        }
+        for (int i = 0; i < inst->results.count; i++) {
+            const Value *value = inst->results.items[i];
+            record(analysis, value, result_facts(analysis, inst, value->type));
+        }
     }
 }
 
@@ -356,10 +409,11 @@ static void find_promise(Inst *inst, void *analysis) {
         note_promise(analysis, operand(inst, 0), inst->parent);
 }
 
-static Facts *analyse_function(const Function *function, const Facts *certain) {
-    Analysis analysis = {NEW_ARRAY(function->compiler, Facts, function->value_count), certain,
-                         NEW_ARRAY(function->compiler, bool, function->value_count),
-                         NEW_ARRAY(function->compiler, bool, function->value_count)};
+/* `analysis` comes with its options set. */
+static Analysis analyse_function(const Function *function, Analysis analysis) {
+    analysis.facts = NEW_ARRAY(function->compiler, Facts, function->value_count);
+    analysis.assumed = NEW_ARRAY(function->compiler, bool, function->value_count);
+    analysis.is_met = NEW_ARRAY(function->compiler, bool, function->value_count);
     visit_insts(function->body, find_promise, &analysis);
     for (int i = 0; i < function->parameters.count; i++) {
         const Value *argument = function->body->parameters.items[i];
@@ -371,20 +425,24 @@ static Facts *analyse_function(const Function *function, const Facts *certain) {
         record(&analysis, argument, facts);
     }
     analyse_block(&analysis, function->body);
-    for (int id = 0; id < function->value_count; id++)
-        analysis.facts[id].certain = certain ? &certain[id] : &analysis.facts[id];
-    return analysis.facts;
+    return analysis;
 }
 
-static void find_division(Inst *inst, void *is_found) {
-    if ((inst->op == OP_DIV || inst->op == OP_REM) && result(inst)->type.rank &&
-        is_signed(result(inst)->type.dtype))
-        *(bool *)is_found = true;
+static void find_hint(Inst *inst, void *is_found) {
+    *(bool *)is_found |= inst->op == OP_HINT;
 }
 
 const Facts *find_facts(const Function *function) {
-    const Facts *certain = analyse_function(function, NULL);
-    bool needs_hope = false;
-    visit_insts(function->body, find_division, &needs_hope);
-    return needs_hope ? analyse_function(function, certain) : certain;
+    Analysis sure = analyse_function(function, (Analysis){0});
+    const Facts *likely = sure.facts;
+    if (sure.has_lost_steps) {
+        likely = analyse_function(function, (Analysis){.ignores_wrapping = true}).facts;
+        bool has_hints = false;
+        visit_insts(function->body, find_hint, &has_hints);
+        if (has_hints)
+            sure = analyse_function(function, (Analysis){.likely = likely});
+    }
+    for (int id = 0; id < function->value_count; id++)
+        sure.facts[id].likely = &likely[id];
+    return sure.facts;
 }

@@ -8,9 +8,9 @@
  * bits 0 and 1 have steps of 4 and 8 bytes, and bit 2 has none. Contiguity is a doubling run of steps and
  * constancy is a step of zero, along any axis, and both survive any reshape or transposition.
  *
- * `x % n` and `x / n` keep steps only if x is not negative, which no analysis can show of a program's number
- * times a block size. An offset that wraps is a fault, so facts that are meant for addresses hope that none
- * did. Anything else, a hash for one, must go by the `certain` ones. */
+ * Integers wrap, and their steps hold modulo their width. So `x % n` and `x / n` keep steps only if x is not
+ * negative, and a widened x keeps only those that cannot cross the end of its type. No analysis can show
+ * either of a program's number times a stride. The launch can, and says so by the flags in ASSUMPTIONS. */
 #ifndef EFT_IR_FACTS_H
 #define EFT_IR_FACTS_H
 
@@ -21,8 +21,9 @@ typedef struct Facts {
     uint64_t steps[MAX_TILE_BITS]; /* In bytes, for pointers. */
     int alignment;                 /* Trailing zeros of every element whose known index bits are clear. */
     bool not_negative;
-    uint64_t arguments;          /* For pointers: a bit for each argument that they may come from. */
-    const struct Facts *certain; /* What holds even if arithmetic wrapped. */
+    uint64_t arguments; /* For pointers: a bit for each argument that they may come from. */
+    /* What would hold if nothing wrapped. It may guide a choice among right answers, and nothing else. */
+    const struct Facts *likely;
 } Facts;
 
 /* By value id. Values made afterwards have no entry. */
@@ -34,10 +35,12 @@ uint32_t constant_bits(const Facts *facts);
 uint32_t bit_with_step(const Facts *facts, uint64_t step);
 /* Trailing zeros of every element whose index has none of these bits set. */
 int alignment_without(const Facts *facts, uint32_t bits);
+/* The index bits along which an integer stays within one aligned block of numbers, and so cannot wrap. */
+uint32_t aligned_bits(const Facts *facts);
+/* Whether the dividend of a DIV or REM is sure not to be negative. `facts` are all the function's. */
+bool divides_magnitudes(const Facts *facts, const Inst *division);
 /* The bytes that a tile's pointers span, if they are sure to name different elements; else 0. */
 uint64_t reach_if_apart(const Facts *facts, Type type);
-/* Whether `dividend % divisor` would keep some contiguity, were the dividend known not to be negative. */
-bool remainder_could_be_contiguous(const Facts *dividend, const Facts *divisor);
 
 /* For a view or a split: the index of the operand's element that gives the result's element `index`.
  * It is linear over the bits, but for the half that a split picks, which is left out. */

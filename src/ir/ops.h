@@ -121,9 +121,12 @@ enum { VARIADIC = -1 };
     X(ATOMIC,       "atomic",       VARIADIC, atomic,      READS_MEMORY | WRITES_MEMORY)                      \
     X(BARRIER,      "barrier",      0,        nothing,     WRITES_MEMORY)                                     \
     /* ([tile]) and (i1 tile), with the function's text `immediate`. A `mode` of 1 prints in hexadecimal. */  \
-    /* No back end sees either: opt/reports.h lowers them, or they are removed. */                            \
+    /* No back end sees either: opt/reports.h or safety/guards.h lowers them, or they are removed. */         \
     X(PRINT,        "print",        VARIADIC, nothing,     WRITES_MEMORY)                                     \
     X(ASSERT,       "assert",       1,        nothing,     WRITES_MEMORY)                                     \
+    /* (i1 tile, *u8 scalar), on a GPU. If any element is true, sets that byte of the host's, unless its */   \
+    /* address is the constant 0. See FLAG_FATAL. It is not ordered with the kernel's own accesses. */        \
+    X(ALARM,        "alarm",        2,        alarm,       WRITES_MEMORY)                                     \
                                                                                                               \
     /* (start, stop, step, carried...). The block takes (index, carried...) and yields the carried. The */    \
     /* index counts down if the step is negative. `immediate` is the loop's own num_stages, or 0. */          \
@@ -173,6 +176,12 @@ enum {
     FLAG_TOWARD_ZERO = 4, /* CAST to a narrower float. */
     FLAG_REVERSE = 8,
     FLAG_VOLATILE = 16, /* LOAD, LOAD_WINDOW */
+    /* ASSERT: counts outside debug mode too. ALARM: ends the launch. */
+    FLAG_FATAL = 32,
+    /* These two are assumptions, which every launch proves before it runs the code (safety/model.h). */
+    FLAG_NO_WRAP = 64,       /* OFFSET, CAST: no element of the i32 operand has wrapped past another. */
+    FLAG_NOT_NEGATIVE = 128, /* DIV, REM: no element of the dividend is negative. */
+    ASSUMPTIONS = FLAG_NO_WRAP | FLAG_NOT_NEGATIVE,
 };
 
 /* An instruction's `mode`. The CPU computes every Precision in full. */

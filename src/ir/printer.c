@@ -28,7 +28,8 @@ const char *mode_name(Op op, int mode) {
 }
 
 const char *flag_name(int bit) {
-    static const char *const flags[] = {"precise", "propagate_nan", "toward_zero", "reverse", "volatile"};
+    static const char *const flags[] = {"precise",  "propagate_nan", "toward_zero", "reverse",
+                                        "volatile", "fatal",         "no_wrap",     "not_negative"};
     return NAME_AT(flags, bit);
 }
 

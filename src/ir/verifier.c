@@ -170,6 +170,12 @@ static void check_assume(const Verifier *verifier) {
     expect_inputs(verifier, 0, 1, scalar_type(I1));
 }
 
+static void check_alarm(const Verifier *verifier) {
+    check_nothing(verifier);
+    expect_inputs(verifier, 0, 1, with_dtype(input(verifier, 0), I1));
+    expect_inputs(verifier, 1, 2, pointer_type(U8));
+}
+
 static void check_broadcast(const Verifier *verifier) {
     Type from = input(verifier, 0), to = output(verifier);
     expect_output(verifier, with_shape(from, to));

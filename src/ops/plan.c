@@ -136,6 +136,7 @@ static eft_status add_step(Plan *plan, const Launch *launch, const Passed *passe
     options.num_stages = launch->stages ? launch->stages : options.num_stages;
     options.max_registers = launch->max_registers;
     options.aliasing = plan->overlap.is_in_place ? ALIASING_ANY : ALIASING_NEVER;
+    options.trusts_accesses = true;
     int64_t before;
     for (int i = 0; i < count; i++)
         if (passed[i].kind == PASS_TENSOR && is_present(passed[i].tensor))

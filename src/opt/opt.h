@@ -41,6 +41,9 @@ void fuse_half_products(Function *function);
 
 /* Drops prints and assertions. See opt/reports.h for the alternative. */
 void remove_reports(Function *function);
+void remove_prints(Function *function);
+/* Keeps those with FLAG_FATAL. */
+void remove_debug_assertions(Function *function);
 
 /* An optimised function whose extents are all powers of two: this one, or else a padded copy. */
 const Function *with_padded_tiles(const Function *function);

@@ -172,6 +172,8 @@ static void pad_inst(Inst *inst, void *context) {
         return;
     else if (inst->op == OP_LOAD || inst->op == OP_STORE || inst->op == OP_ATOMIC)
         pad_access(&builder, mask_of(inst), logical);
+    else if (inst->op == OP_ALARM)
+        pad_access(&builder, &operands[0], logical);
     else if (inst->op == OP_REDUCE || inst->op == OP_SCAN)
         pad_combination(&builder, inst, logical);
     else if (inst->op == OP_GATHER)

@@ -173,14 +173,28 @@ static void lower_assertion(Inst *assertion, void *context) {
                   build_integer(&builder, scalar_type(I32), 0), fails, (Values){0});
 }
 
-static void remove_report(Inst *inst, void *context) {
+static void remove_print(Inst *inst, void *context) {
     (void)context;
-    if (inst->op == OP_PRINT || inst->op == OP_ASSERT)
+    if (inst->op == OP_PRINT)
         erase_inst(inst);
 }
 
+static void remove_assertion(Inst *inst, void *kept_flags) {
+    if (inst->op == OP_ASSERT && !(inst->attributes.flags & *(unsigned *)kept_flags))
+        erase_inst(inst);
+}
+
+void remove_prints(Function *function) {
+    visit_insts(function->body, remove_print, NULL);
+}
+
+void remove_debug_assertions(Function *function) {
+    visit_insts(function->body, remove_assertion, &(unsigned){FLAG_FATAL});
+}
+
 void remove_reports(Function *function) {
-    visit_insts(function->body, remove_report, NULL);
+    remove_prints(function);
+    visit_insts(function->body, remove_assertion, &(unsigned){0});
 }
 
 typedef struct {

@@ -71,9 +71,9 @@ static Value *divide_before_widening(Builder *builder, const Inst *inst) {
         !is_constant(operand(inst, 1), &divisor) || divisor > INT32_MAX)
         return NULL;
     Value *narrow = operand(dividend->inst, 0);
-    return build_cast(builder,
-                      build_binary(builder, inst->op, narrow, build_constant(builder, narrow->type, divisor)),
-                      I64);
+    Value *outcome = build_binary(builder, inst->op, narrow, build_constant(builder, narrow->type, divisor));
+    outcome->inst->attributes = inst->attributes;
+    return build_cast(builder, outcome, I64);
 }
 
 static Value *simplify_elementwise(Builder *builder, Inst *inst) {

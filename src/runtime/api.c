@@ -1,5 +1,6 @@
 /* The kernels of the public API, which come from a file's text and a signature. */
 #include "runtime/monitor.h"
+#include "runtime/safety.h"
 #include "runtime/signature.h"
 #include "runtime/specialization.h"
 #include "runtime/stopwatch.h"
@@ -80,9 +81,13 @@ eft_status eft_compile(eft_device *device, const char *path, const char *source,
 }
 
 static void unload_modules(const Kernel *kernel) {
-    if (!kernel || kernel->state != KERNEL_LOADED)
+    if (!kernel)
         return;
-    driver.cuModuleUnload(kernel->module);
+    if (kernel->state == KERNEL_LOADED)
+        driver.cuModuleUnload(kernel->module);
+    for (const Guarded *variant = kernel->safety ? kernel->safety->variants : NULL; variant;
+         variant = variant->next)
+        unload_modules(variant->kernel);
     unload_modules(kernel->sliced);
     unload_modules(kernel->cautious);
     for (int i = 0; kernel->monitor && i < COUNT_OF(kernel->monitor->companions); i++)

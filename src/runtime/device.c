@@ -2,6 +2,7 @@
 
 #include "base/bits.h"
 #include "base/os.h"
+#include "runtime/alarms.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -218,9 +219,11 @@ eft_status order_streams(Device *gpu, CudaStream earlier, CudaStream later) {
 }
 
 eft_status eft_synchronize(eft_device *device) {
-    eft_status status = EFT_OK;
-    if (is_gpu(device))
-        CALL_ON_GPU(status, device, cuCtxSynchronize(), "wait for the GPU");
+    if (!is_gpu(device))
+        return EFT_OK;
+    eft_status status;
+    CALL_ON_GPU(status, device, cuCtxSynchronize(), "wait for the GPU");
+    poll_all_alarms();
     return status;
 }
 
@@ -242,6 +245,39 @@ void eft_free(eft_device *device, void *memory) {
         free(memory);
     else if (memory)
         CALL_ON_GPU(status, device, cuMemFree((uintptr_t)memory), "free GPU memory");
+}
+
+/* A capture in progress would be spoilt by an allocation, unless the thread says that it is not part of it.
+ */
+static eft_status allocate_pinned(Device *gpu, size_t bytes) {
+    enum { CAPTURE_MODE_RELAXED = 2 };
+    bool was_pushed;
+    TRY(enter_gpu(gpu, &was_pushed));
+    void *memory = NULL;
+    int mode = CAPTURE_MODE_RELAXED;
+    driver.cuThreadExchangeStreamCaptureMode(&mode);
+    CudaResult result = driver.cuMemAllocHost(&memory, bytes);
+    driver.cuThreadExchangeStreamCaptureMode(&mode);
+    leave_gpu(was_pushed);
+    TRY(check_driver(result, "allocate pinned memory"));
+    gpu->pinned_next = memset(memory, 0, bytes);
+    gpu->pinned_end = gpu->pinned_next + bytes;
+    return EFT_OK;
+}
+
+eft_status take_pinned_bytes(Device *gpu, size_t count, volatile uint8_t **bytes) {
+    enum { PAGE_BYTES = 4096 };
+    static pthread_mutex_t taking = PTHREAD_MUTEX_INITIALIZER;
+    eft_status status = EFT_OK;
+    pthread_mutex_lock(&taking);
+    if (count > (size_t)(gpu->pinned_end - gpu->pinned_next))
+        status = allocate_pinned(gpu, (count / PAGE_BYTES + 1) * PAGE_BYTES);
+    if (status == EFT_OK) {
+        *bytes = gpu->pinned_next;
+        gpu->pinned_next += count;
+    }
+    pthread_mutex_unlock(&taking);
+    return status;
 }
 
 eft_status upload(Device *device, CudaStream stream, void *to, const void *from, size_t bytes) {

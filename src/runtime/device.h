@@ -16,8 +16,9 @@ typedef struct eft_device {
     int multiprocessors, threads_per_multiprocessor, warp_size;
     int registers, shared_bytes; /* The most that a block may use. */
     int l2_bytes, memory_kilohertz, memory_bus_bits;
-    _Atomic(CudaContext) context; /* Retained at first use, since that costs time and memory. */
-    _Atomic(void *) spare_log;    /* Of any device: memory that monitored launches take turns with. */
+    _Atomic(CudaContext) context;      /* Retained at first use, since that costs time and memory. */
+    _Atomic(void *) spare_log;         /* Of any device: memory that monitored launches take turns with. */
+    uint8_t *pinned_next, *pinned_end; /* What is left for take_pinned_bytes. */
 } Device;
 
 static inline bool is_gpu(const Device *device) {
@@ -56,6 +57,8 @@ eft_status order_streams(Device *gpu, CudaStream earlier, CudaStream later);
 /* Copies in the stream's order, to the device and from it. Only the second waits until it is done. */
 eft_status upload(Device *device, CudaStream stream, void *to, const void *from, size_t bytes);
 eft_status download(Device *device, CudaStream stream, void *to, const void *from, size_t bytes);
+/* Zeroed host memory that the GPU can store to under the same address. It is never freed. */
+eft_status take_pinned_bytes(Device *gpu, size_t count, volatile uint8_t **bytes);
 /* Whether work on the stream is being recorded into a CUDA graph, and not run. */
 bool is_capturing(Device *device, CudaStream stream);
 

@@ -1,13 +1,19 @@
 #include "runtime/driver.h"
 
 #include "base/os.h"
+#include "runtime/alarms.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
-enum { CUDA_STUB_LIBRARY = 34, CUDA_NO_DEVICE = 100 };
+enum {
+    CUDA_STUB_LIBRARY = 34,
+    CUDA_NO_DEVICE = 100,
+    CUDA_ILLEGAL_INSTRUCTION = 715,
+    CUDA_LAUNCH_FAILED = 719
+};
 
 Driver driver;
 
@@ -50,6 +56,10 @@ static const struct {
 eft_status check_driver(CudaResult result, const char *action) {
     if (!result)
         return EFT_OK;
+    const char *alarm =
+        result == CUDA_ILLEGAL_INSTRUCTION || result == CUDA_LAUNCH_FAILED ? find_fatal_alarm() : NULL;
+    if (alarm)
+        return FAIL(EFT_ERROR_FAULT, "%s", alarm);
     const char *text = NULL;
     if (driver.cuGetErrorString(result, &text) || !text)
         text = "unknown error";

@@ -26,6 +26,8 @@ typedef void *CudaContext, *CudaModule, *CudaFunction, *CudaStream, *CudaEvent, 
     X(cuCtxSynchronize,         "",    (void))                                                                \
     X(cuPointerGetAttribute,    "",    (void *value, int attribute, CudaAddress address))                     \
     X(cuMemAlloc,               "_v2", (CudaAddress *address, size_t bytes))                                  \
+    X(cuMemAllocHost,           "_v2", (void **address, size_t bytes))                                        \
+    X(cuThreadExchangeStreamCaptureMode, "", (int *mode))                                                     \
     X(cuMemFree,                "_v2", (CudaAddress address))                                                 \
     X(cuMemcpyHtoDAsync,        "_v2", (CudaAddress to, const void *from, size_t bytes, CudaStream stream))   \
     X(cuMemcpyDtoHAsync,        "_v2", (void *to, CudaAddress from, size_t bytes, CudaStream stream))         \

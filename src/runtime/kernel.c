@@ -7,6 +7,7 @@
 #include "ir/text.h"
 #include "opt/opt.h"
 #include "runtime/monitor.h"
+#include "runtime/safety.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,7 +18,7 @@ typedef struct {
     RequestMaker *make_request;
     void *context;
     const Kernel *parent;
-    void (*rewrite)(Function *);
+    Rewrite rewrite;
     Caution caution;
     int gap_levels;
 } Job;
@@ -73,15 +74,14 @@ static Digest make_key(Kernel *kernel) {
     return finish_digest(&hasher);
 }
 
-/* For what outlives the arena. */
-static void *keep(Compiler *compiler, void *memory) {
+void *require_memory(Compiler *compiler, void *memory) {
     if (!memory)
         fail_at(compiler, (Span){0}, (Diagnostic){FAILURE_MEMORY, "out of memory while compiling"});
     return memory;
 }
 
 static char *keep_text(Compiler *compiler, const char *text) {
-    return text ? keep(compiler, strdup(text)) : NULL;
+    return text ? require_memory(compiler, strdup(text)) : NULL;
 }
 
 static void describe_function(Compiler *compiler, Kernel *kernel) {
@@ -95,7 +95,7 @@ static void describe_function(Compiler *compiler, Kernel *kernel) {
                 (Diagnostic){.message = format(compiler, "a kernel takes at most %d run-time arguments",
                                                MAX_ARGUMENTS),
                              .hint = "pass them in a tensor"});
-    kernel->slots = keep(compiler, calloc((size_t)kernel->slot_count + 1, sizeof(Slot)));
+    kernel->slots = require_memory(compiler, calloc((size_t)kernel->slot_count + 1, sizeof(Slot)));
     const Inst *const *writers = find_writers(function);
     for (int i = 0; i < kernel->slot_count; i++) {
         const Value *parameter = function->body->parameters.items[i];
@@ -119,8 +119,10 @@ static void lower(Compiler *compiler, void *context) {
         widen_addresses(kernel->function);
     if (kernel->options.is_unfused)
         forbid_fusion(kernel->function);
-    kernel->monitor = open_monitor(kernel->function, kernel->options.is_debug);
-    remove_reports(kernel->function);
+    kernel->monitor = open_monitor(kernel);
+    kernel->family = new_family();
+    if (is_gpu(kernel->device))
+        plan_safety(kernel);
     kernel->ptxas = keep_text(compiler, environment("EFT_PTXAS"));
     describe_function(compiler, kernel);
 
@@ -151,14 +153,17 @@ static void derive(Compiler *compiler, void *context) {
     *source = (Source){job->parent->name, job->parent->ir, 1};
     kernel->function = parse_function(compiler, source);
     kernel->caution = job->caution;
-    if (job->rewrite)
-        job->rewrite(kernel->function);
+    if (job->rewrite.apply)
+        job->rewrite.apply(kernel->function, job->rewrite.context);
     inherit(compiler, kernel, job->parent);
 }
 
 static void accompany(Compiler *compiler, void *context) {
     Job *job = context;
     instrument(job->kernel, job->parent->monitor, job->gap_levels);
+    job->kernel->family = job->parent->family;
+    if (is_gpu(job->kernel->device) && !job->parent->monitor->checks_accesses)
+        plan_safety(job->kernel);
     inherit(compiler, job->kernel, job->parent);
 }
 
@@ -166,6 +171,7 @@ static void generate(Compiler *compiler, void *context) {
     (void)compiler;
     Job *job = context;
     Kernel *kernel = job->kernel;
+    remove_reports(kernel->function);
     if (kernel->is_plain) {
         lower_windows(kernel->function);
         kernel->cpu_program = plan_plainly(kernel->function);
@@ -241,30 +247,35 @@ eft_status create_kernel(Device *device, Options options, RequestMaker *make_req
                         (Job){.make_request = make_request, .context = context}, kernel);
 }
 
-static eft_status load_child(Kernel *parent, Options options, void (*stage)(Compiler *, void *), Job job,
-                             Kernel **child) {
+uint64_t new_family(void) {
+    static _Atomic uint64_t count;
+    return ++count;
+}
+
+static eft_status make_child(Kernel *parent, void (*stage)(Compiler *, void *), Job job, Kernel **child) {
     if (is_gpu(parent->device))
         TRY(check_not_forked());
     job.parent = parent;
+    eft_status status = EFT_OK;
     pthread_mutex_lock(&parent->lock);
-    eft_status status =
-        *child ? EFT_OK : start_kernel((Kernel){parent->device, options, parent->target}, stage, job, child);
+    if (!*child)
+        status = start_kernel((Kernel){parent->device, parent->options, parent->target}, stage, job, child);
     pthread_mutex_unlock(&parent->lock);
-    return status == EFT_OK ? load_kernel(*child) : status;
+    return status;
 }
 
-eft_status load_derived_kernel(Kernel *parent, Options options, void (*rewrite)(Function *),
-                               Kernel **derived) {
-    return load_child(parent, options, derive, (Job){.rewrite = rewrite}, derived);
+eft_status derive_kernel(Kernel *parent, Rewrite rewrite, Kernel **derived) {
+    return make_child(parent, derive, (Job){.rewrite = rewrite}, derived);
 }
 
 eft_status load_next_cautious(Kernel *kernel, Caution caution) {
-    return load_child(kernel, kernel->options, derive, (Job){.caution = caution}, &kernel->cautious);
+    TRY(make_child(kernel, derive, (Job){.caution = caution}, &kernel->cautious));
+    return load_kernel(kernel->cautious);
 }
 
 eft_status load_companion(Kernel *parent, int gap_levels, Kernel **companion) {
     Kernel **place = &parent->monitor->companions[gap_levels];
-    TRY(load_child(parent, parent->options, accompany, (Job){.gap_levels = gap_levels}, place));
+    TRY(make_child(parent, accompany, (Job){.gap_levels = gap_levels}, place));
     *companion = *place;
     return EFT_OK;
 }
@@ -339,6 +350,7 @@ void free_kernel(Kernel *kernel) {
         free_kernel(kernel->monitor->companions[i]);
     compiler_free(&kernel->compiler);
     free_tailored(kernel);
+    free_safety(kernel->safety);
     free_kernel(kernel->sliced);
     free_kernel(kernel->cautious);
     free(kernel->name);

@@ -33,6 +33,7 @@ typedef struct {
     int is_debug;       /* Assertions are checked. */
     int is_unfused;     /* Products are rounded before they are added. */
     int is_cooperative; /* All the programs of a grid run at once, or the launch fails. */
+    int trusts_accesses; /* Whoever launches it has checked that its tensors are as large as it needs. */
     Aliasing aliasing;
 } Options;
 #define DEFAULT_OPTIONS ((Options){.num_warps = 4, .num_stages = 3})
@@ -49,6 +50,7 @@ typedef enum { KERNEL_LOWERED, KERNEL_FAILED, KERNEL_BUILT, KERNEL_LOADED } Kern
 
 typedef struct Monitor Monitor;
 typedef struct Companion Companion;
+typedef struct Safety Safety;
 
 /* A plan for the CPU that is made for some sizes (tailor.c). */
 typedef struct Tailored Tailored;
@@ -71,6 +73,8 @@ typedef struct eft_kernel {
     /* Usually NULL; see monitor.h. Either keeps the arena alive. */
     Monitor *monitor;
     Companion *companion;
+    Safety *safety;  /* Of a GPU kernel that is not derived from another; see safety.h. */
+    uint64_t family; /* Kernels of one family give each warning once between them. */
 
     pthread_mutex_t lock; /* Held to advance the state. The fields of a state are fixed once it is reached. */
     _Atomic KernelState state;
@@ -110,11 +114,18 @@ eft_status load_kernel(Kernel *kernel);
 /* Leaves the code on the GPU, where a queued launch or a captured graph may still need it. */
 void free_kernel(Kernel *kernel);
 
-/* Runs a loaded kernel, on a GPU too: there `launch` lends only its grid and the bits of its arguments. */
+/* Loads what the launch needs, and runs it. On a GPU, `launch` lends only its grid and its arguments. */
 eft_status launch_kernel(Kernel *kernel, CudaStream stream, const CpuLaunch *launch);
+
+/* Differs from every earlier one. */
+uint64_t new_family(void);
 
 /* Between the files that implement the above. */
 
+/* For memory from malloc that outlives the arena: fails the stage if there is none. */
+void *require_memory(Compiler *compiler, void *memory);
+/* Takes the kernel's assumptions to hold. */
+eft_status launch_on_gpu(Kernel *kernel, CudaStream stream, const CpuLaunch *launch);
 /* The first half of eft_compile, which leaves the kernel lowered. */
 eft_status lower_source(Device *device, const char *path, const char *source, const char *name,
                         const char *signature, const char *options, Kernel **kernel);
@@ -131,10 +142,12 @@ bool assemble_directly(const Device *device, const GpuProgram *program, Binary *
 eft_status assemble_with_driver(Kernel *kernel);
 eft_status assemble_with_ptxas(const Kernel *kernel, const GpuProgram *program, Binary *binary);
 eft_status load_binary(Kernel *kernel);
-/* Makes sure that `*derived` is a loaded kernel like `parent`, but for its options and for what `rewrite`, if
- * not NULL, does to its IR. */
-eft_status load_derived_kernel(Kernel *parent, Options options, void (*rewrite)(Function *),
-                               Kernel **derived);
+typedef struct {
+    void (*apply)(Function *function, const void *context);
+    const void *context;
+} Rewrite;
+/* Makes sure that `*derived` is a kernel like `parent`, but for what `rewrite` does to its IR. */
+eft_status derive_kernel(Kernel *parent, Rewrite rewrite, Kernel **derived);
 typedef struct {
     _Alignas(64) char bytes[128];
 } EncodedMap;

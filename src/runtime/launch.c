@@ -1,5 +1,6 @@
 /* From PTX to a running kernel: assembling, loading and launching. */
 #include "runtime/monitor.h"
+#include "runtime/safety.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -95,10 +96,11 @@ static eft_status launch_cooperatively(const Kernel *kernel, CudaStream stream, 
     return status;
 }
 
-static eft_status launch_on_gpu(Kernel *kernel, CudaStream stream, const CpuLaunch *launch) {
+eft_status launch_on_gpu(Kernel *kernel, CudaStream stream, const CpuLaunch *launch) {
     const uint32_t *grid = launch->grid;
     if (grid[1] > MAX_GRID_HEIGHT || grid[2] > MAX_GRID_HEIGHT)
         return launch_in_slices(kernel, stream, launch);
+    TRY(load_kernel(kernel));
     uint64_t overlapping = find_overlapping(kernel, launch->arguments);
     if (overlapping)
         return launch_cautiously(kernel, (Caution){.overlapping = overlapping}, stream, launch);
@@ -123,6 +125,7 @@ static eft_status launch_on_gpu(Kernel *kernel, CudaStream stream, const CpuLaun
 }
 
 static eft_status launch_on_cpu(Kernel *kernel, CpuLaunch launch) {
+    TRY(load_kernel(kernel));
     const CpuProgram *program = choose_cpu_program(kernel, &launch);
     launch.is_cooperative = kernel->options.is_cooperative;
     int capacity = count_resident_programs(program);
@@ -144,6 +147,8 @@ eft_status launch_unmonitored(Kernel *kernel, CudaStream stream, const CpuLaunch
     if ((grid[0] | grid[1] | grid[2]) > INT32_MAX)
         return FAIL(EFT_ERROR_ARGUMENT, "the grid of %s has an extent of 2^31 or more", kernel->name);
     if (!grid[0] || !grid[1] || !grid[2])
-        return EFT_OK;
-    return is_gpu(kernel->device) ? launch_on_gpu(kernel, stream, launch) : launch_on_cpu(kernel, *launch);
+        return load_kernel(kernel);
+    if (!is_gpu(kernel->device))
+        return launch_on_cpu(kernel, *launch);
+    return kernel->safety ? launch_safely(kernel, stream, launch) : launch_on_gpu(kernel, stream, launch);
 }

@@ -5,18 +5,29 @@
 #include "base/map.h"
 #include "base/os.h"
 #include "opt/opt.h"
+#include "runtime/warnings.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-Monitor *open_monitor(const Function *function, bool is_debug) {
+/* A GPU needs no watching for an assertion that counts outside debug mode: it stops there by itself. */
+Monitor *open_monitor(Kernel *kernel) {
+    Function *function = kernel->function;
     bool checks_accesses = environment_flag("EFT_CHECK");
-    bool checks_assertions =
-        (checks_accesses || is_debug || environment_flag("TRITON_DEBUG")) && contains_op(function, OP_ASSERT);
-    if (!checks_accesses && !checks_assertions && !contains_op(function, OP_PRINT))
+    bool is_debug = checks_accesses || kernel->options.is_debug || environment_flag("TRITON_DEBUG");
+    if (!is_debug)
+        remove_debug_assertions(function);
+    bool asserts = contains_op(function, OP_ASSERT);
+    bool prints = contains_op(function, OP_PRINT);
+    bool watches_assertions = asserts && (is_debug || !is_gpu(kernel->device));
+    if (!checks_accesses && !prints && !watches_assertions)
         return NULL;
     Monitor *monitor = NEW(function->compiler, Monitor);
-    *monitor = (Monitor){copy_function(function), checks_accesses, checks_assertions};
+    *monitor = (Monitor){.function = copy_function(function),
+                         .checks_accesses = checks_accesses,
+                         .checks_assertions = asserts,
+                         .prints = prints};
+    remove_prints(function);
     return monitor;
 }
 
@@ -199,8 +210,10 @@ static eft_status run_watched(Watch *watch) {
     if (hash && *passed == hash)
         return launch_unmonitored(kernel, watch->stream, &real);
     if (is_capturing(kernel->device, watch->stream)) {
-        warn_once(watch, WARNING_CAPTURED, kernel->monitor->function->span,
-                  "this launch is captured in a CUDA graph, so it neither prints nor is checked");
+        if (kernel->monitor->prints || kernel->monitor->checks_accesses)
+            warn_once(watch, WARNING_CAPTURED, kernel->monitor->function->span,
+                      "this launch is captured in a CUDA graph, so it does not print, and EFT_CHECK does not "
+                      "apply");
         return launch_unmonitored(kernel, watch->stream, &real);
     }
     if (!companion->is_probe)
@@ -231,7 +244,7 @@ eft_status launch_kernel(Kernel *kernel, CudaStream stream, const CpuLaunch *lau
     if (transcript.printed && fputs(transcript.printed, stdout) >= 0)
         fflush(stdout);
     if (transcript.warning)
-        fprintf(stderr, "eft: %s\n", transcript.warning);
+        give_warning(transcript.warning);
     free(transcript.printed);
     free(transcript.warning);
     return status;

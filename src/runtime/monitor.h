@@ -16,7 +16,7 @@
 /* In the kernel's arena. */
 struct Monitor {
     const Function *function;
-    bool checks_accesses, checks_assertions;
+    bool checks_accesses, checks_assertions, prints;
     Kernel *companions[MAX_GAP_LEVELS + 1]; /* Made when first needed. */
     atomic_uint warnings;                   /* Those that have been given. */
 };
@@ -50,8 +50,8 @@ eft_status launch_monitored(Kernel *kernel, CudaStream stream, const CpuLaunch *
 
 /* Between the files that implement the above. */
 
-/* NULL for a kernel that needs none. */
-Monitor *open_monitor(const Function *function, bool is_debug);
+/* NULL for a kernel that needs none. Leaves in its function only the assertions that count, and no prints. */
+Monitor *open_monitor(Kernel *kernel);
 /* Sets the function, the options and the `companion` of a new kernel. */
 void instrument(Kernel *kernel, const Monitor *monitor, int gap_levels);
 eft_status load_companion(Kernel *parent, int gap_levels, Kernel **companion);

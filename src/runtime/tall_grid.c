@@ -29,7 +29,8 @@ static void rewrite_grid_op(Inst *inst, void *context) {
     erase_inst(inst);
 }
 
-static void take_slices(Function *function) {
+static void take_slices(Function *function, const void *context) {
+    (void)context;
     static const char *const names[EXTRA_COUNT] = {"grid_start_1", "grid_start_2", "grid_1", "grid_2"};
     Slicing slicing = {function};
     for (int i = 0; i < EXTRA_COUNT; i++)
@@ -43,7 +44,7 @@ eft_status launch_in_slices(Kernel *kernel, CudaStream stream, const CpuLaunch *
                     "the cooperative grid of %s is too large: no GPU holds more than %d programs at once\n"
                     "hint: launch fewer, and loop over the work",
                     kernel->name, MAX_GRID_HEIGHT);
-    TRY(load_derived_kernel(kernel, kernel->options, take_slices, &kernel->sliced));
+    TRY(derive_kernel(kernel, (Rewrite){take_slices}, &kernel->sliced));
     CpuArgument arguments[MAX_ARGUMENTS], *extras = arguments + kernel->slot_count;
     memcpy(arguments, launch->arguments, (size_t)kernel->slot_count * sizeof *arguments);
     const uint32_t *grid = launch->grid;

@@ -42,18 +42,25 @@ TEST(facts_see_a_mask_that_is_constant_over_whole_vectors) {
 }
 
 TEST(facts_keep_contiguity_through_a_remainder_only_without_a_sign) {
-    CHECK_EQ(facts_of(test, "%r = rem %i, %sizes : i32[64]").known, 15);
-    const char *shifted = "%j = add %i, %sizes : i32[64]\n %r = rem %j, %sizes : i32[64]";
-    CHECK_EQ(facts_of(test, shifted).known, 0);
-    const char *promise = "%zero = constant 0 : i32\n %holds = lt %zero, %size : i1\n assume %holds\n";
-    CHECK_EQ(facts_of(test, format(test->compiler, "%s%s", promise, shifted)).known, 15);
+    CHECK_EQ(facts_of(test, "%r = rem %lanes, %sizes : i32[64]").known, 15);
+    CHECK_EQ(facts_of(test, "%r = rem %i, %sizes : i32[64]").known, 0);
+    CHECK_EQ(facts_of(test, "%r = rem %i, %sizes : i32[64]").likely->known, 15);
+    CHECK_EQ(facts_of(test, "%r = rem %i, %sizes not_negative : i32[64]").known, 15);
+    CHECK_EQ(facts_of(test, "%q = div %i, %sizes not_negative : i32[64]").known, 15);
 }
 
-TEST(facts_hope_that_nothing_wrapped_only_on_the_way_to_an_address) {
-    CHECK_EQ(facts_of(test, "%r = rem %i, %sizes : i32[64]").certain->known, 0);
-    CHECK_EQ(facts_of(test, "%r = rem %lanes, %sizes : i32[64]").certain->known, 15);
-    CHECK_EQ(facts_of(test, "%q = div %i, %sizes : i32[64]").known, 15);
-    CHECK_EQ(facts_of(test, "%q = div %i, %sizes : i32[64]\n %hash = and %q, %anys : i32[64]").known, 0);
+TEST(facts_widen_only_the_steps_that_cannot_wrap) {
+    const char *shifted = "%j = add %i, %sizes : i32[64]\n";
+    const char *widened = "%s %%at = offset %%ps, %%j %s : *fp32[64]";
+    CHECK_EQ(facts_of(test, format(test->compiler, widened, shifted, "")).known, 15);
+    CHECK_EQ(facts_of(test, format(test->compiler, widened, shifted, "")).likely->known, 63);
+    CHECK_EQ(facts_of(test, format(test->compiler, widened, shifted, "no_wrap")).known, 63);
+}
+
+TEST(facts_forget_the_sign_of_what_is_narrowed) {
+    const char *wide = "%big = constant 4294967295 : i64\n";
+    CHECK(facts_of(test, wide).not_negative);
+    CHECK(!facts_of(test, format(test->compiler, "%s %%cut = cast %%big : i32", wide)).not_negative);
 }
 
 TEST(facts_follow_a_transposition) {

@@ -126,6 +126,14 @@ CUresult gpusim_end_capture(CUstream stream, int *node_count) {
     IN_STREAM(stream, count_nodes(queue_of(stream), node_count));
 }
 
+CUresult cuThreadExchangeStreamCaptureMode(int *mode) {
+    static _Thread_local int current;
+    int earlier = current;
+    current = *mode;
+    *mode = earlier;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuEventCreate(CUevent *event, unsigned flags) {
     CUresult status = enter_context();
     if (!status) {

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-static Inst *build_report(Front *front, Op op, Value *subject, const char *text) {
+Inst *build_report(Front *front, Op op, Value *subject, const char *text) {
     Function *function = front->builder.function;
     Inst *inst = build_inst(&front->builder, op, subject != NULL, &subject);
     inst->attributes.immediate = (uint64_t)function->texts.count;

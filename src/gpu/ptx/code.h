@@ -103,8 +103,15 @@ Scalar *with_mask(Code *code, Op op, Scalar *a, uint64_t mask);
 Scalar *shifted(Code *code, Scalar *a, int count);
 Scalar *either_of(Code *code, Scalar *condition, Scalar *a, Scalar *b);
 Scalar *is_nonzero(Code *code, Scalar *a);
-/* `address + index * size`, the index being of dtype `dtype`. */
-Scalar *indexed(Code *code, Scalar *address, Scalar *index, Dtype dtype, int size);
+/* Whether two integers differ by only a small constant and a small multiple of one stride. */
+bool is_near(Scalar *a, Scalar *b);
+typedef struct {
+    Scalar *value;
+    Scalar *anchor; /* The value itself, or one that is near it and that it has not wrapped past. */
+    Dtype dtype;
+} Index;
+/* `address + index * size`. */
+Scalar *indexed(Code *code, Scalar *address, Index index, int size);
 /* The XOR of `columns[i]` over the set bits i of a 32-bit number. */
 Scalar *through_matrix(Code *code, Scalar *number, const uint32_t *columns, int count);
 

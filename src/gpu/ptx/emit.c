@@ -14,10 +14,6 @@ static Scalar *map_element(Code *code, const Inst *inst, Scalar *const *operands
     case OP_HINT: return operands[0];
     case OP_CAST: return cast_scalar(code, operands[0], from.dtype, to.dtype, inst->attributes.flags);
     case OP_BITCAST: return bitcast_scalar(code, operands[0], from, to);
-    case OP_OFFSET:
-        return indexed(code, operands[0],
-                       from.dtype == I1 ? cast_scalar(code, operands[1], I1, I32, 0) : operands[1],
-                       from.dtype, dtype_bytes(to.dtype));
     default:
         return calculate(code, inst->op, inst->attributes.flags, from.is_pointer ? U64 : from.dtype,
                          operands);
@@ -25,7 +21,7 @@ static Scalar *map_element(Code *code, const Inst *inst, Scalar *const *operands
 }
 
 static const Facts *facts_of(const Emitter *emitter, const Value *value) {
-    return emitter->kernel->facts[value->id].certain;
+    return &emitter->kernel->facts[value->id];
 }
 
 /* Which operand of an integer product is the same for all of a thread's elements while the other is not; or
@@ -45,11 +41,36 @@ static int find_stride(const Emitter *emitter, const Inst *inst) {
 static bool widens_evenly(const Emitter *emitter, const Inst *inst) {
     if (inst->op != OP_CAST || operand(inst, 0)->type.dtype != I32 || result(inst)->type.dtype != I64)
         return false;
-    const Facts *facts = facts_of(emitter, operand(inst, 0));
-    uint64_t reach = 0;
-    FOR_EACH_BIT (bit, facts->known)
-        reach += facts->steps[trailing_zeros(bit)] & UINT32_MAX;
-    return facts->known == index_bits(result(inst)->type) && reach >> facts->alignment == 0;
+    return aligned_bits(facts_of(emitter, operand(inst, 0))) == index_bits(result(inst)->type);
+}
+
+/* The bits of a register's number along which the offsets that a thread holds cannot wrap past each other. */
+static int unwrapped_registers(const Emitter *emitter, const Inst *offset) {
+    const Layout *layout = &fragment_of(emitter, result(offset))->layout;
+    if (offset->attributes.flags & FLAG_NO_WRAP)
+        return register_count(layout) - 1;
+    return register_of(layout, aligned_bits(facts_of(emitter, operand(offset, 1))) & layout->registers);
+}
+
+/* Only the offset of an anchor is widened. Those of the elements near it become distances from its address.
+ */
+static void emit_offset(Emitter *emitter, const Inst *inst) {
+    Code *code = emitter->code;
+    Fragment *made = define_value(emitter, result(inst));
+    Scalar *const *pointers = fragment_of(emitter, operand(inst, 0))->items;
+    Scalar *const *offsets = fragment_of(emitter, operand(inst, 1))->items;
+    Dtype dtype = operand(inst, 1)->type.dtype;
+    int unwrapped = unwrapped_registers(emitter, inst);
+    for (int i = 0; i < register_count(&made->layout); i++) {
+        int anchor = i;
+        FOR_EACH_BIT (bit, (uint32_t)(i & unwrapped))
+            if (is_near(offsets[anchor ^ (int)bit], offsets[i]))
+                anchor ^= (int)bit;
+        Index index = {.value = offsets[i], .anchor = offsets[anchor], .dtype = dtype};
+        if (dtype == I1)
+            index.value = index.anchor = cast_scalar(code, offsets[i], I1, I32, 0);
+        made->items[i] = indexed(code, pointers[i], index, dtype_bytes(made->type.dtype));
+    }
 }
 
 /* Returns whether the target could do it two elements at a time. */
@@ -159,6 +180,24 @@ static void emit_fetch(Emitter *emitter, const Inst *inst) {
         read_shared(emitter, &tile, *layout_of(emitter->kernel, result(inst)), 0, NULL);
 }
 
+/* The fence lets the byte reach the host before the trap ends everything. */
+static void emit_alarm(Emitter *emitter, const Inst *inst) {
+    Code *code = emitter->code;
+    const Fragment *conditions = fragment_of(emitter, operand(inst, 0));
+    Scalar *place = scalar_of(emitter, operand(inst, 1));
+    Scalar *any = literal(code, PRED, 0);
+    for (int i = 0; i < register_count(&conditions->layout); i++)
+        any = bitwise(code, OP_OR, any, conditions->items[i]);
+    if (is_literal(any, 0))
+        return;
+    if (!is_literal(place, 0))
+        perform(code, "$gst.volatile.global.u8 $a, $x", any, place, literal(code, B32, 1));
+    if (inst->attributes.flags & FLAG_FATAL) {
+        perform(code, "$gmembar.sys", any);
+        perform(code, "$gtrap", any);
+    }
+}
+
 static void emit_await(Emitter *emitter, const Inst *inst) {
     perform(emitter->code, "cp.async.wait_group $d", (int)inst->attributes.immediate);
     publish_writes(emitter);
@@ -175,7 +214,8 @@ void emit_inst(Emitter *emitter, const Inst *inst) {
         [OP_CONVERT] = emit_convert, [OP_SHARE] = emit_share,         [OP_FETCH] = emit_fetch,
         [OP_COPY_ASYNC] = emit_copy, [OP_AWAIT] = emit_await,         [OP_COPY_WINDOW] = emit_window_copy,
         [OP_ARM] = emit_arm,         [OP_DISARM] = emit_disarm,       [OP_ARRIVE] = emit_arrive,
-        [OP_RECEIVE] = emit_receive, [OP_HISTOGRAM] = emit_histogram,
+        [OP_RECEIVE] = emit_receive, [OP_HISTOGRAM] = emit_histogram, [OP_OFFSET] = emit_offset,
+        [OP_ALARM] = emit_alarm,
     };
     if (emitters[inst->op])
         emitters[inst->op](emitter, inst);

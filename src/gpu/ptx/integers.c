@@ -3,6 +3,7 @@
  * multiply-add, and each column is a constant in the memory instruction. */
 #include "gpu/ptx/code.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 const char *class_name(Class class) {
@@ -147,24 +148,41 @@ Scalar *is_nonzero(Code *code, Scalar *a) {
                           : compute(code, PRED, "setp.ne.$s $r, $x, 0", class_name(a->class), a);
 }
 
-/* Taking small terms out of a signed index changes only sums that wrap within one tile, which no tensor that
- * is addressed in 32 bits has. An unsigned index may wrap to zero on purpose. */
-Scalar *indexed(Code *code, Scalar *address, Scalar *index, Dtype dtype, int size) {
-    if (index->class == B64)
-        return plus(code, address, times(code, index, literal(code, B64, (uint64_t)size)));
-    if (index->is_constant)
-        return plus_number(code, address,
-                           (dtype == U32 ? (int64_t)index->bits : sign_extend(index->bits, 32)) * size);
-    Sum moved = terms_of(index);
-    if (dtype == U32 || moved.constant >= 1 << 24 || moved.steps >= 1 << 16)
-        moved = (Sum){index};
-    Sum sum = moved.stride ? flat_terms(code, address) : terms_of(address);
-    if (moved.base)
-        sum.base = compute(code, B64, "mad.wide.$s $r, $x, $d, $i", dtype == U32 ? "u32" : "s32", moved.base,
+/* `to - from`, for 32-bit sums that have one base, and one stride or none. */
+static Sum distance_between(Sum from, Sum to) {
+    return (Sum){.stride = to.stride ? to.stride : from.stride,
+                 .steps =
+                     (uint64_t)sign_extend((to.stride ? to.steps : 0) - (from.stride ? from.steps : 0), 32),
+                 .constant = (uint64_t)sign_extend(to.constant - from.constant, 32)};
+}
+
+bool is_near(Scalar *a, Scalar *b) {
+    Sum from = terms_of(a);
+    Sum to = terms_of(b);
+    if (from.base != to.base || (from.stride && to.stride && from.stride != to.stride))
+        return false;
+    Sum distance = distance_between(from, to);
+    return llabs((int64_t)distance.constant) < 1 << 24 && llabs((int64_t)distance.steps) < 1 << 16;
+}
+
+Scalar *indexed(Code *code, Scalar *address, Index index, int size) {
+    bool is_unsigned = index.dtype == U32;
+    if (index.value->class == B64)
+        return plus(code, address, times(code, index.value, literal(code, B64, (uint64_t)size)));
+    Sum distance = distance_between(terms_of(index.anchor), terms_of(index.value));
+    Sum sum = distance.steps ? flat_terms(code, address) : terms_of(address);
+    if (index.anchor->is_constant) {
+        int64_t first = is_unsigned ? (int64_t)index.anchor->bits : sign_extend(index.anchor->bits, 32);
+        distance.constant += (uint64_t)first;
+    } else {
+        sum.base = compute(code, B64, "mad.wide.$s $r, $x, $d, $i", is_unsigned ? "u32" : "s32", index.anchor,
                            size, sum.base ? sum.base : literal(code, B64, 0));
-    if (moved.stride)
-        sum.stride = moved.stride, sum.steps = moved.steps * (uint64_t)size;
-    sum.constant += moved.constant * (uint64_t)size;
+    }
+    if (distance.steps) {
+        sum.stride = distance.stride;
+        sum.steps = distance.steps * (uint64_t)size;
+    }
+    sum.constant += distance.constant * (uint64_t)size;
     return summed(code, B64, sum);
 }
 
