@@ -146,7 +146,7 @@ static bool commute(Effect a, Effect b) {
 }
 
 static bool is_scalar_release(const Inst *access) {
-    return access->op == OP_ATOMIC && !result(access)->type.rank &&
+    return access->op == OP_ATOMIC && element_count(result(access)->type) == 1 &&
            access->attributes.immediate & ORDER_RELEASE;
 }
 

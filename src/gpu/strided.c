@@ -14,7 +14,7 @@
 
 #include <string.h>
 
-enum { LOW_BITS = 34, MAX_DEPTH = 24, MAX_CONDITIONS = 8 };
+enum { LOW_BITS = 34, MAX_DEPTH = 24, SUM_DEPTH = 8, MAX_CONDITIONS = 8 };
 
 /* How much one position along an axis adds: `scale`, times `factor` if there is one. */
 typedef struct {
@@ -23,10 +23,12 @@ typedef struct {
     const Value *modulus; /* It holds only if this is a multiple of the axis's extent. */
 } Slope;
 
+typedef enum { COLUMNS, ROWS, UNIFORM } Place;
+
 /* `low < high`, or `low <= high`, which holds for the first positions of one axis. Else a uniform one. */
 typedef struct {
     Value *test;
-    int place; /* 0 for columns, 1 for rows, -1 if uniform. */
+    Place place;
 } Condition;
 
 typedef struct {
@@ -157,31 +159,61 @@ static bool rises_by(const Kernel *kernel, const Value *value, uint32_t bits, in
     return has_constant_slope(&kernel->facts[value->id], bits, &slope) && slope.scale == scale;
 }
 
+/* Whether it is an i64 that is only a sum of a few narrower numbers. */
+static bool is_far_from_ends(const Value *value, int depth) {
+    const Inst *inst = value->inst;
+    uint64_t bits;
+    if (is_constant(value, &bits))
+        return (int64_t)bits == (int32_t)bits;
+    if (!inst || depth == 0)
+        return false;
+    if (inst->op == OP_CAST)
+        return operand(inst, 0)->type.dtype == I32;
+    if (inst->op == OP_ADD || inst->op == OP_SUB)
+        return is_far_from_ends(operand(inst, 0), depth - 1) && is_far_from_ends(operand(inst, 1), depth - 1);
+    return has_flag(inst, VIEW) && is_far_from_ends(operand(inst, 0), depth - 1);
+}
+
+/* Positions that wrapped past the end of their type would be below the bound again. */
+static bool cannot_wrap(const Kernel *kernel, const Value *positions, uint32_t axis) {
+    if (alignment_without(&kernel->facts[positions->id], axis) >= count_bits(axis))
+        return true;
+    return positions->type.dtype == I64 && is_far_from_ends(positions, SUM_DEPTH);
+}
+
+/* Whether it holds for the first positions `along` one axis, whatever the position `across` it. */
+static bool keeps_prefix(const Kernel *kernel, const Inst *test, uint32_t along, uint32_t across) {
+    if (test->op != OP_LT && test->op != OP_LE)
+        return false;
+    const Value *positions = operand(test, 0), *bound = operand(test, 1);
+    if (positions->type.is_pointer || (positions->type.dtype != I32 && positions->type.dtype != I64))
+        return false;
+    return rises_by(kernel, positions, along, 1) && rises_by(kernel, positions, across, 0) &&
+           rises_by(kernel, bound, along | across, 0) && cannot_wrap(kernel, positions, along);
+}
+
+static bool add_condition(Strided *strided, Value *test, Place place) {
+    if (strided->condition_count == MAX_CONDITIONS)
+        return false;
+    strided->conditions[strided->condition_count++] = (Condition){test, place};
+    return true;
+}
+
 /* `columns` and `rows` are where those axes have got to under the views so far. */
 static bool add_conditions(const Kernel *kernel, Strided *strided, Value *mask, uint32_t columns,
                            uint32_t rows) {
     const Inst *inst = mask->inst;
-    int place = -1;
-    if (index_bits(mask->type) & ~constant_bits(&kernel->facts[mask->id])) {
-        if (has_flag(inst, VIEW))
-            return bits_before_view(inst, &columns) && bits_before_view(inst, &rows) &&
-                   add_conditions(kernel, strided, operand(inst, 0), columns, rows);
-        if (inst->op == OP_AND)
-            return add_conditions(kernel, strided, operand(inst, 0), columns, rows) &&
-                   add_conditions(kernel, strided, operand(inst, 1), columns, rows);
-        if ((inst->op != OP_LT && inst->op != OP_LE) || operand(inst, 0)->type.is_pointer ||
-            (operand(inst, 0)->type.dtype != I32 && operand(inst, 0)->type.dtype != I64))
-            return false;
-        place = rises_by(kernel, operand(inst, 0), columns, 0);
-        if (!rises_by(kernel, operand(inst, 0), place ? rows : columns, 1) ||
-            !rises_by(kernel, operand(inst, 0), place ? columns : rows, 0) ||
-            !rises_by(kernel, operand(inst, 1), columns | rows, 0))
-            return false;
-    }
-    if (strided->condition_count == MAX_CONDITIONS)
-        return false;
-    strided->conditions[strided->condition_count++] = (Condition){mask, place};
-    return true;
+    if (!(index_bits(mask->type) & ~constant_bits(&kernel->facts[mask->id])))
+        return add_condition(strided, mask, UNIFORM);
+    if (has_flag(inst, VIEW))
+        return bits_before_view(inst, &columns) && bits_before_view(inst, &rows) &&
+               add_conditions(kernel, strided, operand(inst, 0), columns, rows);
+    if (inst->op == OP_AND)
+        return add_conditions(kernel, strided, operand(inst, 0), columns, rows) &&
+               add_conditions(kernel, strided, operand(inst, 1), columns, rows);
+    if (keeps_prefix(kernel, inst, columns, rows))
+        return add_condition(strided, mask, COLUMNS);
+    return keeps_prefix(kernel, inst, rows, columns) && add_condition(strided, mask, ROWS);
 }
 
 static Value *aligned_argument(const Kernel *kernel, uint64_t arguments) {
@@ -250,21 +282,30 @@ static Value *first_wide(Builder *builder, Value *tile) {
     return build_cast(builder, first_element(builder, tile), I64);
 }
 
-/* How many of the last positions along an axis the mask leaves out. */
-static Value *count_masked(Builder *builder, const Strided *strided, int place, const ValueMap *map) {
+/* How many positions a comparison keeps, up to `most`, if it keeps the first. The distance to its bound is
+ * taken as unsigned, since it may not fit otherwise. */
+static Value *count_kept(Builder *builder, const Inst *test, Value *most) {
+    Value *low = first_wide(builder, operand(test, 0)), *high = first_wide(builder, operand(test, 1));
+    Value *distance = build_cast(builder, build_binary(builder, OP_SUB, high, low), U64);
+    Value *kept =
+        build_cast(builder, build_binary(builder, OP_MIN, distance, build_cast(builder, most, U64)), I64);
+    if (test->op == OP_LT)
+        return kept;
+    return build_binary(builder, OP_MIN, build_binary(builder, OP_ADD, kept, wide(builder, 1)), most);
+}
+
+/* How many of the last positions along an axis the mask leaves out. A uniform condition counts for the rows.
+ */
+static Value *count_masked(Builder *builder, const Strided *strided, Place place, const ValueMap *map) {
     Value *extent = wide(builder, 1 << count_bits(strided->axes[place])), *kept = extent;
     for (int i = 0; i < strided->condition_count; i++) {
-        Value *test = mapped(map, strided->conditions[i].test);
-        if (strided->conditions[i].place == place) {
-            Value *low = first_wide(builder, operand(test->inst, 0)),
-                  *high = first_wide(builder, operand(test->inst, 1));
-            low = build_binary(builder, OP_SUB, low, wide(builder, test->inst->op == OP_LE));
-            high = build_binary(builder, OP_MIN, high, build_binary(builder, OP_ADD, low, kept));
-            kept = build_binary(builder, OP_SUB, build_binary(builder, OP_MAX, high, low), low);
-        } else if (strided->conditions[i].place < 0 && place == 1) {
-            kept =
-                BUILD(builder, OP_SELECT, kept->type, first_element(builder, test), kept, wide(builder, 0));
-        }
+        Condition condition = strided->conditions[i];
+        Value *test = mapped(map, condition.test);
+        if (condition.place == place)
+            kept = count_kept(builder, test->inst, kept);
+        else if (condition.place != UNIFORM || place != ROWS)
+            continue;
+        kept = BUILD(builder, OP_SELECT, kept->type, first_element(builder, test), kept, wide(builder, 0));
     }
     return build_binary(builder, OP_SUB, extent, kept);
 }
@@ -282,7 +323,7 @@ Value *locate_strided(const Kernel *kernel, Builder *builder, const Inst *load, 
     Value *first = first_element(builder, mapped(map, operand(load, 0)));
     Value *address = build_binary(builder, OP_SUB, BUILD(builder, OP_BITCAST, scalar_type(I64), first),
                                   BUILD(builder, OP_BITCAST, scalar_type(I64), strided.argument));
-    for (int place = 0; place < 2; place++) {
+    for (Place place = COLUMNS; place <= ROWS; place++) {
         const Slope *slope = &strided.slopes[place];
         Value *skipped = count_masked(builder, &strided, place, map), *step = wide(builder, slope->scale);
         if (slope->factor)

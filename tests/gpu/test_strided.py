@@ -86,3 +86,39 @@ def test_ordinary_tensors_need_no_second_kernel(gpu, library, monkeypatch, tmp_p
     eft.jit(sum_products.fn)[(1,)](x, put(np.eye(64, dtype=np.float16)), out, 80, 112, 64, 2, "plain")
     assert (gpu.get(out) if library == "eft" else out).sum() == 112 * 64
     assert len(list(tmp_path.glob("*.kernel"))) == 1
+
+
+@eft.jit
+def sum_rows_below(x, y, out, first, bound, steps, INCLUSIVE: tl.constexpr):
+    total, identity = tl.zeros((64, 64), tl.float32), tl.load(y + grid2(64, 64))
+    for step in range(steps):
+        row = first + step * 64 + tl.arange(0, 64)[:, None]
+        mask = row <= bound if INCLUSIVE else row < bound
+        total = tl.dot(identity, tl.load(x + step * 4096 + grid2(64, 64), mask, 0), total)
+    tl.store(out + grid2(64, 64), total)
+
+
+@parametrize("inclusive", [False, True])
+@parametrize("dtype", [np.int32, np.int64])
+@parametrize("before_end", [64, 80, 128])
+def test_a_mask_may_reach_the_end_of_its_type(memory, dtype, before_end, inclusive):
+    first, bound = np.iinfo(dtype).max + 1 - before_end, np.iinfo(dtype).max - 10
+    x, out = memory.small((128, 64)), memory.empty((64, 64))
+    identity = memory.put(np.eye(64), tl.float16)
+    sum_rows_below[(1,)](memory.put(x, tl.float16), identity, out, first, bound, 2, inclusive)
+    row = dtype(first) + np.arange(128, dtype=dtype)[:, None]
+    kept = row <= bound if inclusive else row < bound
+    assert_equal(memory.get(out), np.where(kept, x, 0).reshape(2, 64, 64).sum(0))
+
+
+@eft.jit
+def sum_aligned_rows(x, y, out, first, bound, steps):
+    sum_rows_below(x, y, out, first * 64, bound, steps, False)
+
+
+def test_an_aligned_mask_takes_the_engine_at_the_end_of_its_type(memory, launched):
+    x, out = memory.small((128, 64)), memory.empty((64, 64))
+    identity = memory.put(np.eye(64), tl.float16)
+    sum_aligned_rows[(1,)](memory.put(x, tl.float16), identity, out, 2**57 - 2, 2**63 - 11, 2)
+    assert_equal(memory.get(out), x[:64] + np.where(np.arange(64)[:, None] < 53, x[64:], 0))
+    assert uses_copy_engine(memory, launched) in (None, True)
