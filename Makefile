@@ -8,7 +8,7 @@ C_FILES = $(shell find include src python tests examples -name '*.[ch]')
 MAKEFLAGS += --no-print-directory
 
 .NOTPARALLEL:
-.PHONY: demo build test test-c test-threads test-aarch64 test-python fuzz lint bench wheel clean
+.PHONY: demo build test test-c test-threads test-aarch64 test-python test-drivers fuzz lint bench wheel clean
 
 demo:
 	cmake -S . -B build-demo --log-level=WARNING
@@ -46,6 +46,11 @@ test-python: export EFT_TEST_ASSEMBLERS = $(CURDIR)/.venv/assemblers
 test-python: build .venv/test-packages .venv/assemblers/installed
 	$(BIN)/python -m pytest --numprocesses=$(JOBS) --maxprocesses=8 --dist=loadfile $(PYTEST_ARGS)
 
+# Not part of `test`. Fetches the JIT libraries of NVIDIA's drivers into build-drivers/, with apt-get and micromamba
+# or conda. DRIVERS_ARGS=--help lists the options.
+test-drivers: build .venv/test-packages
+	PYTHONPATH=tests $(BIN)/python -m drivers --jobs=$(JOBS) $(DRIVERS_ARGS)
+
 # Not part of `test`. Needs clang and its libFuzzer; a failing input is left in build-fuzz/.
 FUZZ_SECONDS ?= 1200
 fuzz: build
@@ -79,7 +84,7 @@ wheel:
 		--wheel-dir dist build-wheel/*.whl
 
 clean:
-	rm -rf build build-aarch64 build-demo build-fuzz build-sanitize build-threads build-wheel dist python/eft/_core.*so
+	rm -rf build build-aarch64 build-demo build-drivers build-fuzz build-sanitize build-threads build-wheel dist python/eft/_core.*so
 
 build/compile_commands.json: Makefile .venv/pyvenv.cfg
 	cmake -S . -B build -DEFT_TESTS=ON -DEFT_PYTHON=$(BIN)/python
