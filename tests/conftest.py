@@ -26,6 +26,9 @@ SIMULATOR = _given / "libcuda.so.1" if _given.is_dir() else _given
 HAS_GPU = os.path.exists("/dev/nvidiactl") or os.path.exists("/usr/lib/wsl/lib/libcuda.so.1")
 IS_SIMULATED = bool(os.environ.get("EFT_TEST_GPUSIM")) or not HAS_GPU
 
+# What a run of the suite may have chosen for its own GPU, which does not hold for a simulated machine.
+CHOICE_OF_CODE = {"EFT_TARGET", "EFT_PTXAS", "EFT_LIBJIT"}
+
 
 def pytest_configure(config):
     """Child processes inherit these variables too."""
@@ -99,7 +102,7 @@ def simulate(tmp_path):
         path = tmp_path / "script.py"
         path.write_text(textwrap.dedent(script))
         environment = {
-            **{name: value for name, value in os.environ.items() if name != "EFT_TARGET"},
+            **{name: value for name, value in os.environ.items() if name not in CHOICE_OF_CODE},
             "PYTHONPATH": str(ROOT / "python"),
             "EFT_LIBCUDA": str(SIMULATOR),
             "EFT_CACHE_DIR": str(tmp_path / "cache"),

@@ -4,8 +4,8 @@
  *
  *     for i:  await i;  dot i;  settle dot i-1;  barrier;  copy into the slot that dot i-1 read
  *
- * Assemblers from CUDA 12.9 to 13.2 may reuse the registers of an operand that is in flight across a partial
- * wait. So while any dot reads an operand from registers, all are settled together. */
+ * An assembler with BUG_REUSED_OPERAND may overwrite the registers of an operand that is in flight across a
+ * partial wait. So while any dot reads an operand from registers, all are settled together. */
 #include "gpu/kernel.h"
 
 typedef VECTOR(const Inst *) Flight;
@@ -33,7 +33,8 @@ static Inst *insert_settle(Kernel *kernel, Inst *before, int pending) {
 
 static void settle_oldest(Kernel *kernel, Flight *flight, int count, Inst *before) {
     for (int i = 0; i < flight->count; i++)
-        count = reads_registers(kernel, flight->items[i]) ? flight->count : count;
+        if (reads_registers(kernel, flight->items[i]) && works_around(kernel->target, BUG_REUSED_OPERAND))
+            count = flight->count;
     Inst *settle = insert_settle(kernel, before, flight->count - count);
     for (int i = 0; i < count; i++)
         for (int side = reads_registers(kernel, flight->items[i]); side < 2; side++)

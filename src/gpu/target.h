@@ -1,19 +1,40 @@
-/* What a GPU and its driver can do. */
+/* What a GPU and its assembler can do. */
 #ifndef EFT_GPU_TARGET_H
 #define EFT_GPU_TARGET_H
+
+#include "base/digest.h"
+#include "gpu/assembler_bugs.h"
 
 #include <stdbool.h>
 
 typedef struct {
     int sm;           /* 80 for sm_80. */
-    int ptx_version;  /* The newest that the driver takes: 84 for ISA 8.4. */
+    int ptx_version;  /* The newest that the assembler takes: 84 for ISA 8.4. */
     int shared_bytes; /* The most that a block may use. */
     bool is_exact;    /* The GPU is this very one, so it also has the instructions that later ones dropped. */
+    bool lacks_tensor_cores;
+    BugSet workarounds;
+    Digest assembler; /* Its identity, where it is known. */
 } Target;
 
-/* The best target for a GPU of this capability (86 for 8.6) under a driver of this CUDA version (12040 for
- * 12.4; 0 for the newest). Returns NULL, or a constant string that says why there is none. */
-const char *choose_target(int capability, int driver_version, Target *target);
+/* The best target for a GPU of this capability (86 for 8.6) and an assembler of this CUDA version (12040 for
+ * 12.4; 0 for the newest). Any later assembler takes the same PTX, so the target has every workaround.
+ * Returns NULL, or a constant string that says why there is none. */
+const char *choose_target(int capability, int cuda_version, Target *target);
+
+static inline bool works_around(const Target *target, AssemblerBug bug) {
+    return target->workarounds >> bug & 1;
+}
+
+/* By the name that the driver gives, since no attribute tells. */
+bool is_sold_without_tensor_cores(int capability, const char *name);
+
+/* Each ISA with the CUDA version that first took it, oldest first. */
+typedef struct {
+    int cuda_version, ptx_version;
+} Isa;
+extern const Isa isas[];
+extern const int isa_count;
 
 /* clang-format off */
 /*    id                  first sm  first ISA */
@@ -38,6 +59,7 @@ const char *choose_target(int capability, int driver_version, Target *target);
     X(ATOMIC_VECTORS,     90,     81)  \
     X(BFLOAT_ARITHMETIC,  90,     78)  \
     X(BULK_COPY,          90,     80)  \
+    X(BULK_COPY_TO_CTA,   120,    86)  \
     X(WGMMA,              90,     80)
 /* clang-format on */
 

@@ -3,6 +3,7 @@
 #include "base/bits.h"
 #include "base/os.h"
 #include "runtime/alarms.h"
+#include "runtime/assembler.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -49,6 +50,7 @@ static eft_status describe_gpu(Device *gpu, int index) {
         TRY(check_driver(
             driver.cuDeviceGetAttribute(properties[i].value, properties[i].attribute, gpu->handle), action));
     gpu->capability = 10 * major + minor;
+    gpu->lacks_tensor_cores = is_sold_without_tensor_cores(gpu->capability, gpu->name);
     gpu->shared_bytes = larger(gpu->shared_bytes, plain_shared_bytes);
     return EFT_OK;
 }
@@ -128,12 +130,18 @@ eft_status choose_device_target(const Device *gpu, Target *target) {
     if (capability > gpu->capability)
         return FAIL(EFT_ERROR_ARGUMENT, "EFT_TARGET is %s, which is newer than cuda:%d (%s, sm_%d)", forced,
                     gpu->index, gpu->name, gpu->capability);
-    const char *obstacle = choose_target(capability, driver.version, target);
+    Assembler assembler;
+    TRY(identify_assembler(gpu, &assembler));
+    int version = smaller(assembler.cuda_version, driver.version);
+    const char *obstacle = choose_target(capability, version, target);
     if (obstacle)
-        return FAIL(EFT_ERROR_DEVICE,
-                    "cannot compile for cuda:%d (%s) as sm_%d under a CUDA %d.%d driver: %s", gpu->index,
-                    gpu->name, capability, driver.version / 1000, driver.version % 1000 / 10, obstacle);
+        return FAIL(EFT_ERROR_DEVICE, "cannot compile for cuda:%d (%s) as sm_%d under a CUDA %d.%d %s: %s",
+                    gpu->index, gpu->name, capability, version / 1000, version % 1000 / 10,
+                    version == driver.version ? "driver" : "assembler", obstacle);
     target->shared_bytes = smaller(target->shared_bytes, gpu->shared_bytes);
+    target->lacks_tensor_cores = gpu->lacks_tensor_cores;
+    target->workarounds = choose_workarounds(assembler.release, gpu->capability);
+    target->assembler = assembler.identity;
     return EFT_OK;
 }
 

@@ -12,7 +12,8 @@ typedef struct eft_device {
     char name[128];
     /* The rest describes a GPU. */
     int handle;
-    int capability; /* 86 for 8.6. */
+    int capability;          /* 86 for 8.6. */
+    bool lacks_tensor_cores; /* Though others of its capability have them. */
     int multiprocessors, threads_per_multiprocessor, warp_size;
     int registers, shared_bytes; /* The most that a block may use. */
     int l2_bytes, memory_kilohertz, memory_bus_bits;
@@ -34,7 +35,7 @@ bool find_allocation(Device *gpu, uint64_t address, uint64_t *start, uint64_t *e
 /* Whether this address is of page-locked host memory that `gpu` can reach under the same address. */
 bool is_pinned(Device *gpu, uint64_t address);
 
-/* What to compile for: the best that the GPU and its driver allow, or what EFT_TARGET asks. */
+/* What to compile for: the best that the GPU and the assembler allow, or what EFT_TARGET asks. */
 eft_status choose_device_target(const Device *gpu, Target *target);
 
 /* Driver calls for a GPU go between these two, which leave the thread's current context as it was. */

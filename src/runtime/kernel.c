@@ -58,6 +58,8 @@ static Digest make_key(Kernel *kernel) {
         target->sm,
         target->ptx_version,
         target->shared_bytes,
+        target->lacks_tensor_cores,
+        (int)target->workarounds,
         kernel->device->capability,
         is_gpu(kernel->device) ? driver.version : 0,
         kernel->caution.avoids_tensor_maps,
@@ -67,8 +69,7 @@ static Digest make_key(Kernel *kernel) {
     add_to_digest(&hasher, eft_build_id, strlen(eft_build_id));
     add_to_digest(&hasher, numbers, sizeof numbers);
     add_to_digest(&hasher, &separate, sizeof separate);
-    if (kernel->ptxas)
-        add_to_digest(&hasher, kernel->ptxas, strlen(kernel->ptxas) + 1);
+    add_to_digest(&hasher, target->assembler.text, DIGEST_LENGTH);
     add_to_digest(&hasher, kernel->name, strlen(kernel->name) + 1);
     add_to_digest(&hasher, kernel->ir, strlen(kernel->ir));
     return finish_digest(&hasher);
@@ -206,7 +207,7 @@ static eft_status build(Kernel *kernel) {
         return EFT_OK;
     if (!kernel->draft.ptx)
         TRY(run_stage(&kernel->compiler, generate, &job));
-    TRY(kernel->ptxas ? assemble_with_ptxas(kernel, &kernel->draft, &kernel->binary)
+    TRY(kernel->ptxas ? assemble_with_ptxas(kernel->ptxas, kernel->device, &kernel->draft, &kernel->binary)
                       : assemble_with_driver(kernel));
     write_cached_binary(&kernel->key, &kernel->binary);
     return EFT_OK;
@@ -245,6 +246,11 @@ eft_status create_kernel(Device *device, Options options, RequestMaker *make_req
         TRY(choose_device_target(device, &target));
     return start_kernel((Kernel){device, options, target}, lower,
                         (Job){.make_request = make_request, .context = context}, kernel);
+}
+
+void forgo_workarounds(Kernel *kernel) {
+    kernel->target.workarounds = 0;
+    kernel->key = make_key(kernel);
 }
 
 uint64_t new_family(void) {

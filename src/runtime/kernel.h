@@ -8,8 +8,7 @@
 
 #include "cpu/cpu.h"
 #include "front/front.h"
-#include "runtime/cache.h"
-#include "runtime/device.h"
+#include "runtime/assembler.h"
 
 #include <pthread.h>
 
@@ -106,6 +105,8 @@ typedef void RequestMaker(Compiler *compiler, FrontRequest *request, void *conte
 /* On EFT_OK the caller owns a lowered *kernel. */
 eft_status create_kernel(Device *device, Options options, RequestMaker *make_request, void *context,
                          Kernel **kernel);
+/* Has a lowered kernel compiled as if the assembler had no bugs, to find out whether it does. */
+void forgo_workarounds(Kernel *kernel);
 /* Of one GPU thread, found without assembling. 0 on the CPU, and for a kernel that cannot be built. */
 int count_instructions(Kernel *kernel);
 /* Each does what is left to do, so it is cheap to repeat. A kernel that cannot be built fails every time. */
@@ -131,16 +132,8 @@ eft_status lower_source(Device *device, const char *path, const char *source, co
                         const char *signature, const char *options, Kernel **kernel);
 const CpuProgram *choose_cpu_program(Kernel *kernel, const CpuLaunch *launch);
 void free_tailored(Kernel *kernel);
-typedef struct {
-    char name[24];
-} Architecture;
-/* As in "sm_90a". A cubin is for the GPU itself, whichever target its PTX is for. */
-Architecture architecture_for(const Device *device, const GpuProgram *program);
-/* False if the driver has no such way in, or for any fault, which its linker can then explain. */
-bool assemble_directly(const Device *device, const GpuProgram *program, Binary *binary);
 /* In the GPU's context. */
 eft_status assemble_with_driver(Kernel *kernel);
-eft_status assemble_with_ptxas(const Kernel *kernel, const GpuProgram *program, Binary *binary);
 eft_status load_binary(Kernel *kernel);
 typedef struct {
     void (*apply)(Function *function, const void *context);

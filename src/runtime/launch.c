@@ -35,12 +35,13 @@ static eft_status link_ptx(const GpuProgram *program, const char *ptx, Binary *b
  * fewer programs run at once. So it is told only if the threads do not fit otherwise. */
 eft_status assemble_with_driver(Kernel *kernel) {
     const GpuProgram *program = &kernel->draft;
-    if (assemble_directly(kernel->device, program, &kernel->binary))
-        return EFT_OK;
+    eft_status status = assemble_with_jit(kernel->device, program, &kernel->binary);
+    if (status == EFT_OK || is_jit_chosen())
+        return status;
     char *untold = strdup(program->ptx), *directive = untold ? strstr(untold, "\n.reqntid") : NULL;
     if (directive)
         directive[1] = directive[2] = '/';
-    eft_status status = untold ? link_ptx(program, untold, &kernel->binary) : FAIL_FOR_MEMORY();
+    status = untold ? link_ptx(program, untold, &kernel->binary) : FAIL_FOR_MEMORY();
     free(untold);
     if (status != EFT_OK || program->threads <= THREADS_THAT_ALWAYS_FIT || load_binary(kernel) == EFT_OK)
         return status;

@@ -13,9 +13,14 @@ parametrize = pytest.mark.parametrize
 
 
 def uses_copy_engine(memory, launched):
-    """None where there is none to use."""
-    ptx = launched[-1].asm["ptx"] if memory.device.is_gpu else None
-    return "cp.async.bulk" in ptx if ptx and target_of(ptx)[0] >= 90 else None
+    """None on all but Hopper. Later engines read ahead, so they must not be given a tile of pointers."""
+    if not memory.device.is_gpu:
+        return None
+    ptx = launched[-1].asm["ptx"]
+    if target_of(ptx) == (90, "a"):
+        return "cp.async.bulk" in ptx
+    assert "cp.async.bulk" not in ptx
+    return None
 
 
 @eft.jit

@@ -201,7 +201,10 @@ CUresult cuDeviceGet(int *device, int ordinal) {
 
 CUresult cuDeviceGetName(char *name, int size, int device) {
     CUresult status = enter_device(device);
-    if (!status && size > 0)
+    const char *product = getenv("GPUSIM_NAME");
+    if (!status && size > 0 && product)
+        snprintf(name, (size_t)size, "%s", product);
+    else if (!status && size > 0)
         snprintf(name, (size_t)size, "gpusim sm_%d", device_at(device)->sm);
     return unlock_driver(status);
 }

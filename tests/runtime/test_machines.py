@@ -208,7 +208,8 @@ def test_a_ptxas_can_stand_in_for_the_drivers_jit(run, tmp_path):
     ptxas.write_text(f'#!/bin/sh\necho "$1 $2" >> {log}\n{{ cat "$5"; printf "\\0"; }} > "$4"\n')
     ptxas.chmod(0o700)
     assert run(FROM_DISK) == run(FROM_DISK, EFT_PTXAS=ptxas, TMPDIR=tmp_path) == "False"
-    assert log.read_text() == "-arch sm_80\n" and not list(tmp_path.glob("eft-*"))
+    assert set(log.read_text().splitlines()) == {"--version ", "-arch sm_80"}
+    assert not list(tmp_path.glob("eft-*"))
     ptxas.write_text("#!/bin/sh\necho too old; exit 1\n")
     script = "attempt(lambda: doubled('cuda', 64))"
     assert run(script, EFT_PTXAS=ptxas).endswith("cannot assemble double:\ntoo old")
@@ -222,7 +223,8 @@ JIT_LIBRARY = r"""
 #include <string.h>
 int nvPTXCompilerCreate(char **ptx, size_t size, const char *text) { return !(*ptx = strndup(text, size)); }
 int nvPTXCompilerCompile(char *ptx, int count, const char **options) {
-    printf("%s ", options[count == 2 ? 0 : 2]);
+    const char *budget = strstr(ptx, ".minnctapersm");
+    printf("%.*s ", budget ? (int)strcspn(budget, "\n") : 99, budget ? budget : options[0]);
     fflush(stdout);
     return getenv("REFUSE") != NULL;
 }
@@ -249,7 +251,7 @@ def test_the_jit_beside_the_driver_assembles_and_else_the_linker(run, simulator,
     assert run("doubled('cuda')", **machine, USED=32) == "--gpu-name=sm_86"
     assert run("doubled('cuda', 64)", **machine, REFUSE=1, USED=0) == "--gpu-name=sm_86"
     # Twelve programs of 128 threads with 40 registers each are as many as fit in 65,536.
-    assert run("doubled('cuda', 256)", **machine, USED=36) == "--gpu-name=sm_86 --minnctapersm=12"
+    assert run("doubled('cuda', 256)", **machine, USED=36) == "--gpu-name=sm_86 .minnctapersm 12"
     assert run("doubled('cuda', 128)", LD_LIBRARY_PATH=tmp_path) == ""
 
 

@@ -62,6 +62,19 @@ static Dtype dividing_type(Code *code, Dtype dtype, Scalar *a, Scalar *b) {
     return is_position && b->is_constant && b->bits <= INT32_MAX ? U32 : dtype;
 }
 
+/* The assembler finds negations that the PTX does not show, as in `a - (a + b)` or the first trip of a loop
+ * that it unrolls, so no operand is safe from its bugs. It turns a comparison and a selection back into min
+ * or max itself, and fuses those, but only where there is no negation or abs to lose. */
+static Scalar *integer_extremum(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b) {
+    const char *type = computing_type(dtype);
+    bool may_lose_sign =
+        works_around(code->target, BUG_DROPPED_NEGATION) || works_around(code->target, BUG_DROPPED_ABS);
+    if (!may_lose_sign || !is_signed(dtype) || a->class != B32)
+        return compute(code, a->class, "$s.$s $r, $i, $i", op_info[op].text, type, a, b);
+    Scalar *is_less = compare_integers(code, OP_LT, dtype, a, b);
+    return op == OP_MIN ? either_of(code, is_less, a, b) : either_of(code, is_less, b, a);
+}
+
 static Scalar *integer_op(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b) {
     const char *type = computing_type(dtype);
     switch (op) {
@@ -74,6 +87,8 @@ static Scalar *integer_op(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b) 
     case OP_REM: return divide_integers(code, op, dividing_type(code, dtype, a, b), a, b);
     case OP_SHL:
     case OP_SHR: return shift(code, op, dtype, a, b);
+    case OP_MIN:
+    case OP_MAX: return integer_extremum(code, op, dtype, a, b);
     case OP_ABS: return is_signed(dtype) ? compute(code, a->class, "abs.$s $r, $i", type, a) : a;
     case OP_MUL_HIGH: return compute(code, a->class, "mul.hi.$s $r, $i, $i", type, a, b);
     case OP_CLZ:

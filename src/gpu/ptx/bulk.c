@@ -70,13 +70,14 @@ void emit_window_copy(Emitter *emitter, const Inst *inst) {
     for (int place = 0; place < map->rank; place++)
         coordinates[place] = scalar_of(emitter, operand(inst, inst->operands.count - 1 - place));
     perform(code, "$gmbarrier.arrive.expect_tx.shared::cta.b64 _, $a, $d", copies, signal, bytes);
+    /* From sm_120, a copy that may go to another block of the cluster is a call into the driver. */
+    const char *scope = use_feature(code, FEATURE_BULK_COPY_TO_CTA) ? "cta" : "cluster";
     for (int box = 0; box < boxes; box++) {
-        perform(
-            code,
-            "$gcp.async.bulk.tensor.$dd.shared::cluster.global.mbarrier::complete_tx::bytes $a, [$x, $V], $a",
-            copies, map->rank,
-            plus_number(code, scalar_of(emitter, operand(inst, 0)), (int64_t)box * (bytes / boxes)), name,
-            map->rank, coordinates, signal);
+        perform(code,
+                "$gcp.async.bulk.tensor.$dd.shared::$s.global.mbarrier::complete_tx::bytes $a, [$x, $V], $a",
+                copies, map->rank, scope,
+                plus_number(code, scalar_of(emitter, operand(inst, 0)), (int64_t)box * (bytes / boxes)), name,
+                map->rank, coordinates, signal);
         coordinates[0] = plus_number(code, coordinates[0], map->box[0]);
     }
     close_region(code);

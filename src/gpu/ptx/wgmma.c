@@ -26,6 +26,11 @@ static Scalar *group_offset(const Emitter *emitter, const SharedTile *tile, cons
     return through_matrix(code, emitter->warp, columns, COUNT_OF(columns));
 }
 
+/* A warp's index comes from a shuffle, so the assembler does not know how small it is. */
+static Scalar *opaque_zero(const Emitter *emitter) {
+    return shifted(emitter->code, emitter->warp, -(MAX_THREAD_BITS - LANE_BITS));
+}
+
 static Matrix describe(const Emitter *emitter, const Inst *dot, const DotPlan *plan, int side) {
     Code *code = emitter->code;
     Matrix matrix = {shared_tile_of(emitter, operand(dot, side))};
@@ -43,6 +48,9 @@ static Matrix describe(const Emitter *emitter, const Inst *dot, const DotPlan *p
     Layout layout = dot_operand_layout(plan, side, layout_of(emitter->kernel, result(dot)));
     Scalar *start =
         plus(code, compute(code, B32, "bfe.u32 $r, $x, 4, 14", base), group_offset(emitter, tile, &layout));
+    /* A register of its own would not do, since the assembler merges those that it knows to be equal. */
+    if (side == 0 && works_around(code->target, BUG_STALE_DESCRIPTOR))
+        start = plus(code, start, opaque_zero(emitter));
     start = compute(code, B64, "mov.b64 $r, {$x, $x}", start, literal(code, B32, form));
     matrix.start = plus_number(code, start, (int64_t)(displacement + (leading << 16)));
     return matrix;

@@ -1,0 +1,34 @@
+/* The assembler is the compiler's last stage, and differs from one machine to the next. It is the program
+ * that EFT_PTXAS names (ptxas.c), or else a driver's JIT library (jit.c), or else the driver's linker. */
+#ifndef EFT_RUNTIME_ASSEMBLER_H
+#define EFT_RUNTIME_ASSEMBLER_H
+
+#include "runtime/cache.h"
+#include "runtime/device.h"
+
+typedef struct {
+    int release;      /* 12040 for CUDA 12.4, or UNKNOWN_RELEASE. */
+    int cuda_version; /* The newest whose PTX it takes. */
+    Digest identity;  /* Differs between assemblers, even at one path. */
+} Assembler;
+
+/* The one that a kernel for this GPU would get now. Cheap after the first time. */
+eft_status identify_assembler(const Device *gpu, Assembler *assembler);
+
+typedef struct {
+    char name[24];
+} Architecture;
+/* As in "sm_90a". A cubin is for the GPU itself, whichever target its PTX is for. */
+Architecture architecture_for(const Device *gpu, const char *ptx);
+
+eft_status identify_ptxas(const char *ptxas, const Device *gpu, Assembler *assembler);
+eft_status assemble_with_ptxas(const char *ptxas, const Device *gpu, const GpuProgram *program,
+                               Binary *binary);
+
+eft_status identify_jit(Assembler *assembler);
+/* Whether EFT_LIBJIT names the library, so that the driver's linker is no substitute for it. */
+bool is_jit_chosen(void);
+/* Fails with no message if the driver has no such library. */
+eft_status assemble_with_jit(const Device *gpu, const GpuProgram *program, Binary *binary);
+
+#endif
