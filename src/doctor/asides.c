@@ -20,7 +20,8 @@ static const char suppositions[] =
     "uninstall(ing|ed)|existing installation|collecting(triton|torch)|downloading|using cached|would install|"
     "previously|used to(have|be|run|use)|formerly|(i|we)(had|was on|were on)|"
     "(also)?tried(with)?(triton|(py)?torch|drivers?)|(up|down)grading|updating|"
-    "(plan|planning|going|want|about|cannot|can t|unable|have|has)(to)?((up|down)grade|update|buy|move)|"
+    "(plan|planning|going|want|about|have|has|offered)to((up|down)grade|update|buy|move|install)|"
+"(cannot|can t|unable to)((up|down)grade|update|move)(the)?(driver|triton|torch)?to|sold|available:|"
     "maybe|perhaps|probably|whether|i (think|guess|suspect|assume|bet)|(are|do|did|can|could|have) you|"
     "(is|if) your|if you|you(can|could|may|might|have to|want)|usually|typically|(happens|occurs) when|"
     "(people|users|anyone|someone|others|those)(on|with|using|who)|"
@@ -39,6 +40,14 @@ static const char successes[] =
     "fine on|"
     "(no|without)(any|such)?" TROUBLE "|(cannot|can t|could not|couldn t|unable to)reproduce|"
     "(fix(es|ed)|(re)?solve[sd])(it|this|that|the" TROUBLE "|by|in|with|after|for)";
+
+/* These make an aside of their whole sentence. */
+static const char hearsay[] = "(i|we)(have)?(read|heard)|reported|claims|mention(s|ed)|paper|blog|forum|some(one|body)|"
+                              "related|see also|(issue|pr)#?[0-9]{3,5}|(last|next)(year|month)";
+/* So do these, the words of a story, and a question, unless the writer is in the sentence too. */
+static const char narration[] = "that|because|when|who|they|their|he|she|his|her|some|many|would|often|known|causes";
+static const char question_words[] = "is|are|could|can|does|do|would|will|might";
+static const char writer[] = "i|we|me|my|our|mine|ours|here|installed|nvidia smi|" FAILURE;
 
 /* "It runs on a T4" may only say where, unless a failure is set against it. */
 static const char runs[] = "(runs|ran|trains|trained)on";
@@ -177,11 +186,33 @@ static void mark_successes(Paste *paste) {
     }
 }
 
+/* What follows a colon is not the sentence's own, but what it introduces. */
+static void mark_sentence(Paste *paste, Range cue) {
+    Range sentence = sentence_around(paste, cue.start), colon;
+    bool introduces = find_in(paste, (Range){cue.end + 1, sentence.end}, ":", &colon);
+    mark(paste, sentence.start, introduces ? colon.start : sentence.end);
+}
+
+static void mark_stories(Paste *paste) {
+    for (Range cue = {0}; find_next_cue(paste, hearsay, &cue);)
+        mark_sentence(paste, cue);
+    for (Range cue = {0}; find_next_cue(paste, narration, &cue);)
+        if (!contains_words(paste, sentence_around(paste, cue.start), writer))
+            mark_sentence(paste, cue);
+    for (Range end = {0}; find_next(paste, "[?]", &end);) {
+        Range sentence = sentence_around(paste, end.start);
+        if (precedes_words(paste, sentence.start, question_words) && !contains_words(paste, sentence, "my|our"))
+            mark(paste, sentence.start, sentence.end);
+    }
+}
+
 void mark_asides(Paste *paste, bool has_failure) {
     mark_suppositions(paste);
     mark_orders(paste);
     for (Range cue = {0}; find_next_cue(paste, demands, &cue);)
         mark(paste, start_of_clause(paste, cue), end_of_clause(paste, cue));
-    if (has_failure)
+    if (has_failure) {
         mark_successes(paste);
+        mark_stories(paste);
+    }
 }

@@ -16,11 +16,11 @@ static bool is_clean_record(Paste *paste, Range word) {
 
 void find_trouble(Paste *paste, Mentions *mentions) {
     static const char errors[] =
-        "error[:[(]|exception:|traceback [(]most|fatal:|segmentation fault|core dumped|assertion[^:]*failed";
+        "error[:[(]|(assertion|runtime|implemented|memory)error|exception:|traceback [(]most|fatal:|segmentation fault|core dumped|assertion[^:]*failed";
     static const char complaints[] =
         "fail(s|ed|ing|ure)|crash(es|ed|ing)?|hang(s|ing)?|freezes|stuck|dies|nans?|killed|garbage|segfaults?"
         "|"
-        "aborted|broken|incorrect|wrong(result|value|output|answer|number)s?|(not|(doesn|don|won)t)(work(ing)"
+        "slow(er)?|differs?|mismatch(ed)?|aborted|broken|incorrect|wrong(result|value|output|answer|number)s?|(not|(doesn|don|won)t)(work(ing)"
         "?|run)|"
         "(an?|this|the|that|following|same)(error|exception|problem|bug)|errors out|fehler";
     for (Range found = {0}; find_next(paste, errors, &found);)
@@ -115,7 +115,7 @@ static void read_placement(Paste *paste, Facts *facts) {
         states(paste, "(on|to|use|using)(the|my|our|a)?(second|2nd|third|fourth|non default)"
                       "(gpu|card|device)|(other than|except)cuda:0");
     facts->is_on_cpu = states(paste, "device(=|[(]|:|[(]type=)cpu|(are|is|still|stays?|left)on(the)?cpu|"
-                                     "cpu tensors|cpu offload|offload(ed|ing)? to(the)?cpu");
+                                     "cpu tensors|offload|cpu and disk");
     /* The one GPU that CUDA_VISIBLE_DEVICES leaves is the first, whatever people call it. */
     facts->sets_current_gpu = states(paste, "set device[(]|with torch[.]cuda[.]device[(]|"
                                             "cuda visible devices]?=[1-9]([^,0-9]|$)");

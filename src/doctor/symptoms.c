@@ -7,7 +7,7 @@
 
 #define NUMBER "[0-9]+"
 #define CACHE \
-    "(/[.]triton|triton cache|/tmp/triton|torchinductor|/triton/cache|triton launcher|cuda utils|tmp[.]pid)"
+    "(/[.]triton($|/cache|/autotune)|triton cache|/tmp/triton/|torchinductor|/triton/cache|triton launcher|cuda utils|tmp[.]pid)"
 #define OS_ERROR                                                                                \
     "errno(2|5|13|16|17|20|26|28|30|39|116|122)]|winerror(5|32|183)]|permission(error|denied)|" \
     "read only file system|stale(nfs)?file handle|no space left|quota exceeded"
@@ -260,6 +260,7 @@ static bool has_happened(Paste *paste, Range message) {
     static const char supposed[] =
         "(if you|unless you|no longer|used to|do not|don t|never)(see|get|hit|have)"
         "(the|an?|this)?(error)?:?([a-z]*error:?)?(triton error[[]cuda]:)?(device)?";
+    static const char denied[] = "(not|unlike|different from)(the|an?)(usual|same|known)?(case of|as)?";
     static const char past[] =
         "(error|message)?(is gone|is now gone|went away|disappeared|was fixed|is fixed)";
     if (paste->marks[message.end - 1] & MARK_LISTING)
@@ -268,33 +269,43 @@ static bool has_happened(Paste *paste, Range message) {
     Range code;
     bool is_code =
         find_words_in(paste, line, in_code, &code) && code.start < message.start && code.end >= message.start;
-    return !is_code && !follows_words(paste, message.start, supposed) &&
+    return !is_code && !follows_words(paste, message.start, supposed) && !follows_words(paste, message.start, denied) &&
            !precedes_words(paste, message.end, past);
 }
 
-/* Libraries warn of these, work round them and go on, so an error further down has some other cause. */
-static bool was_survived(Paste *paste, Symptom symptom, Range message, int last_error) {
-    bool can_be_survived = symptom == SAW_MISSING_BF16 || symptom == SAW_MISSING_FP8 ||
-                           symptom == SAW_NO_LIBCUDA || symptom == SAW_SHARED_MEMORY ||
-                           symptom == SAW_BAD_CACHE || symptom == SAW_NO_COMPILER;
-    if (!can_be_survived)
-        return false;
+/* Libraries warn of these, work round them and go on. */
+static bool can_be_survived(Symptom symptom) {
+    switch (symptom) {
+    case SAW_MISSING_BF16:
+    case SAW_MISSING_FP8:
+    case SAW_NO_LIBCUDA:
+    case SAW_NO_COMPILER:
+    case SAW_SHARED_MEMORY:
+    case SAW_BAD_CACHE: return true;
+    default: return false;
+    }
+}
+
+static bool is_warning_before_error(Paste *paste, Range message, int last_error) {
     Range line = line_around(paste, message.start);
     return last_error >= line.end &&
-           contains(paste, line, "warning|ignoring|skipping($|[^i])|fall(ing)?back");
+           contains(paste, line, "warning|dlerror|ignoring|skipping($|[^i])|fall(ing)?back");
 }
 
 static void find_wording(Paste *paste, Mentions *mentions, const Wording *wording, int last_error) {
     bool (*find)(Paste *, const char *, Range *) = wording->is_words ? find_next_words : find_next;
     for (Range found = {0}; find(paste, wording->pattern, &found);) {
         Range message = {found.start, complete_wording(paste, wording, found)};
-        if (message.end == NOWHERE || !has_happened(paste, message) ||
-            was_survived(paste, wording->symptom, message, last_error))
+        if (message.end == NOWHERE || !has_happened(paste, message))
             continue;
-        Mention mention = {.subject = OF_SYMPTOM,
-                           .at = found.start,
-                           .symptom = wording->symptom,
-                           .evidence = evidence[wording->symptom]};
+        Symptom symptom = wording->symptom;
+        bool is_warning = is_warning_before_error(paste, message, last_error);
+        if (is_warning && can_be_survived(symptom))
+            continue;
+        /* The error may come from the lack of that extension, or have nothing to do with it. */
+        if (is_warning && symptom == SAW_FOREIGN_EXTENSION)
+            symptom = SAW_UNLOADABLE_EXTENSION;
+        Mention mention = {.subject = OF_SYMPTOM, .at = found.start, .symptom = symptom, .evidence = evidence[symptom]};
         PUSH(paste->compiler, *mentions, mention);
     }
 }

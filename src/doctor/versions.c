@@ -50,7 +50,7 @@ static const Label labels[] = {
 /* What people and tools put between a label and its version. A comparison such as ">=" is not among them. */
 static const char fillers[] =
     "([.]?versi(on|one|n|o)s?|ver[.]?|[:=()[]|>>>|ist?|est?|at|the|of|release|branch|"
-    "series|nightly|windows|api|only|still|now|v|r)+";
+    "series|nightly|windows|api|,which|only|still|now|v|r)+";
 static const char change[] = "(from)?(" DOTTED "|[0-9]+)(to|>)|to";
 
 /* A version as it is written. */
