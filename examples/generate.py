@@ -12,6 +12,7 @@ import math
 import sys
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from huggingface_hub import snapshot_download
@@ -34,25 +35,38 @@ class Norm(nn.Module):
         return eft.ops.rmsnorm_fn(x, self.weight, eps=self.eps).to(self.weight.dtype)
 
 
+class Config(NamedTuple):
+    depth: int
+    eps: float
+    options: dict  # Of eft.nn.Mamba2.
+    residual_in_fp32: bool
+    is_tied: bool  # Whether the head may be left out, to share the embedding's weights.
+    end_tokens: list
+
+
 class LanguageModel(nn.Module):
-    def __init__(self, vocabulary, width, depth, eps, options):
+    def __init__(self, vocabulary, width, config):
         super().__init__()
+        self.config = config
         self.embedding = nn.Embedding(vocabulary, width)
         self.layers = nn.ModuleList(
-            nn.ModuleDict({"norm": Norm(width, eps), "mixer": eft.nn.Mamba2(width, **options)})
-            for _ in range(depth)
+            nn.ModuleDict({"norm": Norm(width, config.eps), "mixer": eft.nn.Mamba2(width, **config.options)})
+            for _ in range(config.depth)
         )
-        self.norm_f = Norm(width, eps)
+        self.norm_f = Norm(width, config.eps)
         self.lm_head = nn.Linear(width, vocabulary, bias=False)
         for layer in self.layers:
-            layer.mixer.norm.eps = eps
+            if layer.mixer.rmsnorm:
+                layer.mixer.norm.eps = config.eps
 
     def start(self):
-        return [layer.mixer.allocate_inference_cache(1, dtype=torch.float32) for layer in self.layers]
+        return [layer.mixer.allocate_inference_cache(1) for layer in self.layers]
 
     def forward(self, tokens, states):
         """The logits of the token after these. Advances `states`."""
-        x = self.embedding(tokens).float()
+        x = self.embedding(tokens)
+        if self.config.residual_in_fp32:
+            x = x.float()
         for layer, state in zip(self.layers, states):
             x = x + layer.mixer.step(layer.norm(x), *state)[0]
         return self.lm_head(self.norm_f(x[:, -1])).float()
@@ -63,30 +77,68 @@ def find(name, *patterns):
 
 
 def read_config(folder):
-    """The depth, the norms' epsilon and the options of eft.nn.Mamba2."""
-    text = (folder / "config.json").read_text()
-    config = json.loads(
+    text = (folder / "config.json").read_text(encoding="utf-8-sig")
+    fields = json.loads(
         text, object_hook=lambda item: float(item["__float__"]) if "__float__" in item else item
     )
-    options = dict(config.get("ssm_cfg") or {})
-    if options.pop("layer", None) == "Mamba2":
-        if config.get("d_intermediate") or config.get("attn_layer_idx") or not config.get("rms_norm", True):
-            raise ValueError("this example takes only Mamba2 layers with RMS norms: no MLP and no attention")
-        return config["n_layer"], 1e-5, options
-    if config.get("model_type") != "mamba2":
+    require(fields, "quantization_config", None)
+    require(fields, "auto_map", None)  # The checkpoint brings code of its own.
+    try:
+        is_mamba_ssm = "layer" in (fields.get("ssm_cfg") or {})
+        return read_mamba_ssm_config(fields) if is_mamba_ssm else read_transformers_config(fields)
+    except KeyError as name:
+        raise ValueError(f"its config.json has no {name}") from None
+
+
+def require(fields, name, *allowed):
+    """For a field that would change the results, but that this example does not follow. It may be absent."""
+    if fields.get(name, allowed[0]) not in allowed:
+        raise ValueError(
+            f"its config.json has {name} = {fields[name]!r}, and this example takes {allowed[0]!r}"
+        )
+
+
+def read_mamba_ssm_config(fields):
+    options = dict(fields.get("ssm_cfg") or {})
+    if options.pop("layer", None) != "Mamba2":
         raise ValueError("its config.json is not that of a Mamba2 model")
+    require(fields, "d_intermediate", 0, None)
+    require(fields, "attn_layer_idx", [], None)
+    require(fields, "rms_norm", True)
+    return Config(
+        depth=fields["n_layer"],
+        eps=1e-5,
+        options=options,
+        residual_in_fp32=fields.get("residual_in_fp32", True),
+        is_tied=fields.get("tie_embeddings", True),
+        end_tokens=[],
+    )
+
+
+def read_transformers_config(fields):
+    if fields.get("model_type") != "mamba2":
+        raise ValueError("its config.json is not that of a Mamba2 model")
+    require(fields, "hidden_act", "silu", "swish")
     names = {
         "state_size": "d_state", "conv_kernel": "d_conv", "expand": "expand", "head_dim": "headdim",
         "n_groups": "ngroups", "use_bias": "bias", "use_conv_bias": "conv_bias",
     }  # fmt: skip
-    options = {ours: config[theirs] for theirs, ours in names.items()}
-    options["dt_limit"] = tuple(config.get("time_step_limit") or (0, math.inf))
-    return config["num_hidden_layers"], config["layer_norm_epsilon"], options
+    options = {ours: fields[theirs] for theirs, ours in names.items()}
+    options["dt_limit"] = tuple(fields.get("time_step_limit") or (0, math.inf))
+    ends = fields.get("eos_token_id")
+    return Config(
+        depth=fields["num_hidden_layers"],
+        eps=fields["layer_norm_epsilon"],
+        options=options,
+        residual_in_fp32=fields.get("residual_in_fp32", True),
+        is_tied=fields.get("tie_word_embeddings", True),  # Release 4 leaves it out when it is true.
+        end_tokens=ends if isinstance(ends, list) else [ends],
+    )
 
 
 def load_model(name, device, dtype):
     folder = find(name, "*.json", "*.safetensors")
-    depth, eps, options = read_config(folder)
+    config = read_config(folder)
     parts = [load_file(file) for file in folder.glob("*.safetensors")]
     if not parts:
         parts = [torch.load(find(name, "pytorch_model.bin") / "pytorch_model.bin", "cpu", weights_only=True)]
@@ -95,10 +147,14 @@ def load_model(name, device, dtype):
         for part in parts
         for key, value in part.items()
     }
-    weights.setdefault("lm_head.weight", weights["embedding.weight"])
-    with torch.device("meta"):
-        model = LanguageModel(*weights["embedding.weight"].shape, depth, eps, options)
-    model.load_state_dict(weights, assign=True)
+    try:
+        if config.is_tied:
+            weights.setdefault("lm_head.weight", weights["embedding.weight"])
+        with torch.device("meta"):
+            model = LanguageModel(*weights["embedding.weight"].shape, config)
+        model.load_state_dict(weights, assign=True)
+    except (KeyError, TypeError, RuntimeError) as error:
+        raise ValueError(f"its weights and config.json do not make a Mamba2 model: {error}") from None
     return model
 
 
@@ -137,7 +193,7 @@ def main(arguments=None):
 
     tokens, shown, start = list(prompt), "", time.perf_counter()
     for token in generate(model, prompt, options.tokens, options.temperature, tokenizer.get_vocab_size()):
-        if tokenizer.id_to_token(token) in ("<|endoftext|>", "</s>"):
+        if token in model.config.end_tokens or tokenizer.id_to_token(token) in ("<|endoftext|>", "</s>"):
             break
         tokens.append(token)
         text = tokenizer.decode(tokens).rstrip("\ufffd")  # A character may take several tokens.

@@ -62,7 +62,7 @@ def exchange_weights(original, kind, **options):
 
 
 def check_mamba_ssm():
-    from mamba_ssm import Mamba2
+    from mamba_ssm import Mamba, Mamba2
 
     options = dict(d_model=256, d_state=64, d_conv=4, expand=2, headdim=128)
     layer, u = Mamba2(**options, layer_idx=0).to(DEVICE), torch.randn(2, 512, 256, device=DEVICE)
@@ -75,6 +75,7 @@ def check_mamba_ssm():
     from mamba_ssm.ops.triton.ssd_combined import mamba_chunk_scan_combined
     from mamba_ssm.utils.generation import InferenceParams
 
+    check_hooks("hooks", Mamba(16, layer_idx=0).to(DEVICE), "x_proj")
     globals()["imported_earlier"] = mamba_chunk_scan_combined
     eft.accelerate()
     assert globals()["imported_earlier"] is eft.ops.mamba_chunk_scan_combined
@@ -85,6 +86,67 @@ def check_mamba_ssm():
         layer(u[:, :70], inference_params=inference)
         inference.seqlen_offset = 70
         report("decoding", [layer(u[:, 70:71], inference_params=inference)], [expected[0][:, 70:71]])
+
+    small = Mamba2(32, d_state=16, headdim=16, layer_idx=0).to(DEVICE)
+    check_hooks("hooks_accelerated", small, "norm")
+    check_offsets(small)
+    check_float64()
+    check_generate()
+
+
+@torch.no_grad()
+def check_hooks(name, layer, third):
+    """A hook that doubles a submodule's output does what doubling its weights does, in decoding too."""
+    from mamba_ssm.utils.generation import InferenceParams
+
+    u, found, expected = torch.randn(2, 9, layer.d_model, device=DEVICE), [], []
+    for child in "conv1d", "out_proj", third:
+        hooked, doubled, inference = copy.deepcopy(layer), copy.deepcopy(layer), InferenceParams(9, 2)
+        getattr(hooked, child).register_forward_hook(lambda module, inputs, y: 2 * y)
+        for parameter in getattr(doubled, child).parameters():
+            parameter *= 2
+        prompt = hooked(u[:, :8], inference_params=inference)
+        inference.seqlen_offset = 8
+        found += [hooked(u), torch.cat([prompt, hooked(u[:, 8:], inference_params=inference)], 1)]
+        expected += [doubled(u)] * 2
+    report(name, found, expected)
+
+
+@torch.no_grad()
+def check_offsets(layer):
+    """Upstream ignores cu_seqlens alone, except to find each sequence's states."""
+    from mamba_ssm.utils.generation import InferenceParams
+
+    layer.use_mem_eff_path = False
+    u, offsets = torch.randn(1, 14, 32, device=DEVICE), torch.tensor([0, 5, 12], device=DEVICE).int()
+    report("offsets", [layer(u[:, :12], cu_seqlens=offsets)], [layer(u[:, :12])])
+    inference = InferenceParams(14, 2)
+    prompts = layer(u[:, :12], cu_seqlens=offsets, inference_params=inference)
+    inference.seqlen_offset = 7
+    steps = layer(u[0, 12:, None], inference_params=inference)
+    found = [torch.cat([prompt, step[None]], 1) for prompt, step in zip(prompts.split([5, 7], 1), steps)]
+    report("packed_prompts", found, [layer(u[:, [*range(5), 12]]), layer(u[:, [*range(5, 12), 13]])])
+
+
+def check_float64():
+    from mamba_ssm.ops.triton.layernorm_gated import RMSNorm, rms_norm_ref
+
+    norm, x = RMSNorm(16, device=DEVICE, dtype=torch.float64), torch.randn(3, 16, device=DEVICE).double()
+    report("float64", [norm(x)], [rms_norm_ref(x, norm.weight, None, eps=norm.eps)])
+
+
+def check_generate():
+    """It makes CUDA events, whatever the device."""
+    from mamba_ssm.models.mixer_seq_simple import MambaConfig, MambaLMHeadModel
+
+    options = dict(layer="Mamba2", d_state=16, headdim=16)
+    model = MambaLMHeadModel(MambaConfig(d_model=32, n_layer=1, vocab_size=16, ssm_cfg=options)).to(DEVICE)
+    with contextlib.redirect_stdout(io.StringIO()):
+        out = model.generate(
+            torch.ones(1, 4, dtype=torch.long, device=DEVICE), max_length=7, enable_timing=True,
+            output_scores=True, return_dict_in_generate=True,
+        )  # fmt: skip
+    report("generate", [torch.stack(out.scores, 1)], [model(out.sequences.clone()).logits[:, 3:-1]])
 
 
 def report_error_ratio(layer, u, **options):

@@ -27,6 +27,7 @@ def test_mamba_ssm(python, monkeypatch, place):
         pytest.skip("mamba_ssm is not installed")
     errors = check(python, monkeypatch, "mamba_ssm", place, "-m", "eft")
     assert_close(errors, "mamba2", "mamba1", "fixed", "accelerated", "decoding")
+    assert_close(errors, "hooks", "hooks_accelerated", "offsets", "packed_prompts", "float64", "generate")
     assert errors["error_ratio"] < 2
 
 
@@ -40,6 +41,18 @@ def test_bimamba(python, monkeypatch, place):
 def test_transformers_without_mamba_ssm_or_the_drop_in(python, monkeypatch, place):
     pytest.importorskip("transformers")
     assert_close(check(python, monkeypatch, "transformers", place), "layers", "training", "generating")
+
+
+def test_transformers_models_keep_their_own_results(python, monkeypatch, place, tmp_path):
+    """After eft.accelerate(), and then under the drop-in. EFT_TEST_MODELS names others of the script's."""
+    pytest.importorskip("transformers")
+    monkeypatch.setenv("TRITON_F32_DEFAULT", "ieee")
+    models = os.environ.get("EFT_TEST_MODELS", "Mamba Mamba2").split()
+    for flags in [], ["-m", "eft"]:
+        script = Path(__file__).with_name("transformers_uses.py")
+        lines = python.run(*flags, script, tmp_path / "own.pt", place, *models)
+        assert len(lines) >= 10
+        assert [line for line in lines if not float(line.split()[2]) < 1e-4] == []
 
 
 def test_extensions_replace_installed_ones_unless_kept(python, monkeypatch):

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
 from importlib import import_module
-from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from .path._eft_hook import watched_spec
+from .path._eft_hook import is_transformers_model
+from .watching import Watcher
 
 _SCANS = ("mamba_chunk_scan_combined", "mamba_split_conv1d_scan_combined")
 _CONVOLUTIONS = ("causal_conv1d_fn", "causal_conv1d_update", "causal_conv1d_varlen_states")
@@ -24,6 +23,8 @@ _DEFINED = {
     "ssd.uni.ssd_combined": _SCANS,
     "ssd.uni.layernorm_gated": ("rmsnorm_fn",),
 }
+# Upstream's versions of these take more than eft's, such as float64, and stay in use for that.
+_GENERAL = ("rmsnorm_fn", "selective_state_update")
 # These take their convolutions from causal_conv1d, and hold None for them if it is missing.
 _LAYERS = ("mamba_ssm.modules.mamba2", "mamba_ssm.modules.mamba2_simple")
 
@@ -33,40 +34,49 @@ def accelerate() -> None:
 
     It covers models that exist already and libraries that are imported later, with or without the drop-in.
     """
-    if _Watcher in sys.meta_path:
-        return
-    sys.meta_path.insert(0, _Watcher)
-    for name, module in list(sys.modules.items()):
-        if _is_routed(name) and module is not None:
-            _route(module)
-
-
-class _Watcher:
-    @classmethod
-    def find_spec(
-        cls, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        return watched_spec(cls, name, path, _route) if _is_routed(name) else None
+    _watcher.start()
 
 
 def _is_routed(name: str) -> bool:
-    return (
-        name in _DEFINED
-        or name in _LAYERS
-        or (name.startswith("transformers.models.") and ".modeling_" in name)
-    )
+    return name in _DEFINED or name in _LAYERS or is_transformers_model(name)
 
 
 def _route(module: ModuleType) -> None:
-    ops, names = import_module("eft.ops"), vars(module)
     if module.__name__ in _DEFINED:
-        for name in _DEFINED[module.__name__]:
-            if name in names:
-                _replace_everywhere(names[name], getattr(ops, name))
+        _route_functions(module)
     elif module.__name__ in _LAYERS:
-        names.update({name: getattr(ops, name) for name in _CONVOLUTIONS if name in names})
+        _route_layers(module)
     else:
         import_module("eft.dropin.transformers_mamba2").route(module)
+
+
+_watcher = Watcher(_is_routed, _route)
+
+
+def _route_functions(module: ModuleType) -> None:
+    from .. import ops
+    from .fallback import standing_for, with_fallback
+
+    for name in vars(module).keys() & _DEFINED[module.__name__]:
+        own, replacement = getattr(module, name), getattr(ops, name)
+        if name in _GENERAL:
+            is_step = name == "selective_state_update"
+            replacement = standing_for(own, with_fallback(replacement, own, is_step))
+        _replace_everywhere(own, replacement)
+
+
+def _route_layers(module: ModuleType) -> None:
+    from .. import ops
+    from ..ops._conv import update_without_history
+    from . import mamba_layers
+
+    for name in vars(module).keys() & _CONVOLUTIONS:
+        setattr(module, name, getattr(ops, name))
+    if hasattr(module, "causal_conv1d_update"):
+        vars(module)["causal_conv1d_update"] = update_without_history
+    mamba_layers.call_submodules(module)
+    if hasattr(module, "Mamba2"):
+        mamba_layers.separate_wholly(module.Mamba2)
 
 
 def _replace_everywhere(original: Any, replacement: Any) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import os
+import time
 from collections.abc import Callable
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -19,6 +20,25 @@ def _is_cpu(device: Any) -> bool:
     import torch
 
     return isinstance(device, (str, torch.device)) and torch.device(device).type == "cpu"
+
+
+class _HostEvent:
+    """torch.cuda.Event where there is no GPU. A launch on the CPU has ended by the time it returns."""
+
+    def record(self, stream: Any = None) -> None:
+        self.seconds = time.perf_counter()
+
+    def elapsed_time(self, end_event: _HostEvent) -> float:
+        return 1000 * (end_event.seconds - self.seconds)
+
+    def query(self) -> bool:
+        return True
+
+    def synchronize(self) -> None:
+        pass
+
+    def wait(self, stream: Any = None) -> None:
+        pass
 
 
 def accept_cpu_devices(torch: ModuleType) -> None:
@@ -45,6 +65,13 @@ def accept_cpu_devices(torch: ModuleType) -> None:
     # get_device_capability and get_device_name go through this one.
     cuda.get_device_properties = divert(cuda.get_device_properties, _cpu_properties)
     cuda.synchronize = divert(cuda.synchronize, lambda: None)
+    make_event = cuda.Event.__new__
+
+    @functools.wraps(make_event)
+    def make_any_event(kind: type, *args: Any, **kwargs: Any) -> Any:
+        return make_event(kind, *args, **kwargs) if cuda.is_available() else _HostEvent()
+
+    cuda.Event.__new__ = staticmethod(make_any_event)
     # For code that picks the module by the device's type. torch.cpu has streams, but cannot set one.
     vars(torch.cpu).setdefault("set_stream", lambda stream: None)
 

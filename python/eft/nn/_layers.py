@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import ops
-from ..ops._conv import latest_inputs, sequence_indices, without_history
+from ..ops._conv import latest_inputs, sequence_indices, update_without_history, without_history
 from ..ops._mixer import beside_mlp, mix
 from ._parallel import CombiningLinear, SpreadingLinear
 from ._submodules import call_convolution, has_plain_convolution, is_plain
@@ -254,9 +254,7 @@ class Mamba2(_Layer):
         is_decoding = is_continued and zxbcdt.shape[1] == 1 and seq_idx is None
         if is_decoding and has_plain_convolution(self, self._padding()):
             weight = self.conv1d.weight.squeeze(1)
-            xBC = ops.causal_conv1d_update(
-                xBC.mT, without_history(conv_state), weight, self.conv1d.bias, "silu"
-            )
+            xBC = update_without_history(xBC.mT, conv_state, weight, self.conv1d.bias, "silu")
         else:
             xBC = self._convolve(xBC.mT, conv_state, is_continued, seq_idx, cu_seqlens)
 

@@ -180,6 +180,15 @@ def causal_conv1d_update(
     return y.squeeze(-1) if x.dim() == 2 else y
 
 
+def update_without_history(
+    x: Tensor, conv_state: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str | None = None,
+    cache_seqlens: Tensor | None = None, conv_state_indices: Tensor | None = None,
+) -> Tensor:  # fmt: skip
+    """`causal_conv1d_update` for layers, which may decode with gradients on."""
+    state = without_history(conv_state)
+    return causal_conv1d_update(x, state, weight, bias, activation, cache_seqlens, conv_state_indices)
+
+
 def causal_conv1d_varlen_states(x: Tensor, cu_seqlens: Tensor, state_len: int) -> Tensor:
     """The (sequences, channels, state_len) latest inputs of the sequences packed in x, (length, channels)."""
     sizes("x", x, "length channels")

@@ -35,6 +35,9 @@ _ADAPTERS = {
     "torch": ["torch_cpu.accept_cpu_devices"],
     "torch._dynamo": ["torch_cpu.trace_cpu_devices", "torch_compile.break_graphs_at_launches"],
     "torch._inductor.compile_fx": ["torch_compile.keep_inductor_off_triton"],
+    "mamba_ssm.modules.mamba_simple": ["mamba_layers.call_submodules"],
+    "mamba_ssm.modules.mamba2": ["mamba_layers.call_submodules"],
+    "mamba_ssm.modules.mamba2_simple": ["mamba_layers.call_submodules"],
 }
 
 
@@ -55,6 +58,8 @@ class Hook:
     ) -> "ModuleSpec | None":
         if name in _ADAPTERS:
             return watched_spec(cls, name, path, _adapt)
+        if is_transformers_model(name):
+            return watched_spec(cls, name, path, _guard_model)
         if name in _EXTENSIONS:
             return _extension_spec(name)
         top, _, rest = name.partition(".")
@@ -148,6 +153,21 @@ def watched_spec(
 
         spec.loader.exec_module = load_and_adapt  # type: ignore[method-assign]
     return spec
+
+
+def is_transformers_model(name: str) -> bool:
+    return name.startswith("transformers.models.") and ".modeling_" in name
+
+
+def _guard_model(module: "ModuleType") -> None:
+    """A model that takes the stand-ins for kernels must not get other results from them."""
+    from importlib import import_module
+    from importlib.util import find_spec
+
+    names = vars(module)
+    uses_extensions = "causal_conv1d_fn" in names or any("Mixer" in name for name in names)
+    if uses_extensions and find_spec("eft"):
+        import_module("eft.dropin.transformers_kernels").guard(module)
 
 
 def _adapt(module: "ModuleType") -> None:

@@ -1,0 +1,96 @@
+"""Keeps the results of mamba_ssm's layers when eft's convolutions appear among their imports.
+
+Given those, a layer hands its submodules' weights to kernels, and stops calling the submodules. So a layer
+with one that is not plain is run without its fused path, and with convolutions that do call `conv1d`.
+"""
+
+from __future__ import annotations
+
+import functools
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..nn._submodules import call_convolution, has_plain_convolution, is_plain
+from ..ops._conv import latest_inputs, sequence_indices
+from .fallback import Function, is_replaced, original_of, standing_for, with_globals, with_settings
+
+# Mamba2Simple's two paths take different norms, so the choice between them stays the user's.
+_UNFUSED: dict[str, dict[str, bool]] = {
+    "Mamba": {"use_fast_path": False},
+    "Mamba2": {"use_mem_eff_path": False},
+    "Mamba2Simple": {},
+}
+
+
+def call_submodules(module: ModuleType) -> None:
+    for name, settings in _UNFUSED.items():
+        kind = vars(module).get(name)
+        if kind is None or is_replaced(kind.forward):
+            continue
+        kind.forward = _calling_submodules(kind.forward, settings)
+        if hasattr(kind, "step"):
+            kind.step = _calling_submodules(kind.step, settings)
+
+
+def _calling_submodules(method: Any, settings: dict[str, bool]) -> Function:
+    def run(self: Any, *args: Any, **kwargs: Any) -> Any:
+        is_convolution_plain = has_plain_convolution(self, self.d_conv - 1)
+        if is_convolution_plain and _are_others_plain(self, method.__globals__):
+            return method(self, *args, **kwargs)
+        unfused = with_settings(self, **settings)
+        if is_convolution_plain:
+            return method(unfused, *args, **kwargs)
+        convolutions = dict(
+            causal_conv1d_fn=functools.partial(_convolve, self),
+            causal_conv1d_update=functools.partial(_convolve_step, self),
+        )
+        return with_globals(method, **convolutions)(unfused, *args, **kwargs)
+
+    return standing_for(method, run)
+
+
+def _are_others_plain(layer: Any, library: dict[str, Any]) -> bool:
+    is_parallel = getattr(layer, "process_group", None) is not None
+    kinds = {
+        "x_proj": nn.Linear,
+        "norm": library.get("RMSNormGated"),
+        "out_proj": library["RowParallelLinear"] if is_parallel else nn.Linear,
+    }
+    for name, child in layer._modules.items():
+        if name in kinds and not is_plain(child, kinds[name]):
+            return False
+    return True
+
+
+def _convolve(layer: Any, x: Tensor, *_: Any, seq_idx: Tensor | None = None, **__: Any) -> Tensor:
+    return call_convolution(layer, x, seq_idx)
+
+
+def _convolve_step(layer: Any, x: Tensor, state: Tensor, *_: Any) -> Tensor:
+    x = x[..., None]
+    y = call_convolution(layer, x, None, state[..., state.shape[2] + 1 - layer.d_conv :])
+    with torch.no_grad():
+        state.copy_(latest_inputs(x, state.shape[2], state))
+    return y.squeeze(2)
+
+
+def separate_wholly(kind: Any) -> None:
+    """For Mamba2 on eft's scan, which keeps the sequences of `cu_seqlens` apart. Upstream's does not."""
+    method = kind.forward
+
+    def forward(
+        self: Any, u: Tensor, seqlen: int | None = None, seq_idx: Tensor | None = None,
+        cu_seqlens: Tensor | None = None, inference_params: Any = None,
+    ) -> Any:  # fmt: skip
+        if inference_params is None:
+            cu_seqlens = None  # Upstream uses it only to fill the states.
+        elif cu_seqlens is not None and inference_params.seqlen_offset == 0:
+            # Each sequence is to go on alone, so the convolution must keep them apart too.
+            seq_idx = sequence_indices(cu_seqlens, u.shape[1] if seqlen is None else seqlen, seq_idx)
+        return method(self, u, seqlen, seq_idx, cu_seqlens, inference_params)
+
+    if "cu_seqlens" in original_of(method).__code__.co_varnames:
+        kind.forward = standing_for(method, forward)
