@@ -46,9 +46,8 @@ static PyObject *field_names(PyObject *sequence) {
     return fields;
 }
 
-/* The items are constants, unless `arguments` is given. */
-static bool add_sequence(Key *key, PyObject *objects, PyObject *sequence, Arguments *arguments,
-                         const Declaration *parameter) {
+/* The items are constants, unless `parameter` is given. */
+static bool add_sequence(Key *key, Arguments *arguments, PyObject *sequence, const Declaration *parameter) {
     if (Py_EnterRecursiveCall(" in a kernel's argument"))
         return false;
     PyObject *fields = field_names(sequence), *items = PySequence_Tuple(sequence);
@@ -59,7 +58,7 @@ static bool add_sequence(Key *key, PyObject *objects, PyObject *sequence, Argume
         PyObject *item = PyTuple_GET_ITEM(items, i);
         is_done =
             (!fields || add_string(key, PyTuple_GET_ITEM(fields, i))) &&
-            (arguments ? add_parameter_value(arguments, parameter, item) : add_constant(key, objects, item));
+            (parameter ? add_parameter_value(arguments, parameter, item) : add_constant(key, arguments, item));
     }
     Py_XDECREF(fields);
     Py_XDECREF(items);
@@ -79,26 +78,37 @@ static bool add_dtype(Key *key, PyObject *dtype) {
     return is_known;
 }
 
-/* The key holds an object's address, so equal objects must come to one that stays alive. */
-static bool add_object(Key *key, PyObject *objects, PyObject *object) {
-    PyObject *known = PyDict_GetItemWithError(objects, object);
-    if (known && Py_TYPE(known) == Py_TYPE(object)) {
-        write_object(key, known);
+static bool keep(Arguments *arguments, PyObject *object) {
+    bool is_kept = object && (arguments->held || (arguments->held = PyList_New(0))) &&
+                   !PyList_Append(arguments->held, object);
+    Py_XDECREF(object);
+    return is_kept;
+}
+
+/* The key holds an object's address, so objects that are alike must come to one that stays alive. */
+static bool add_object(Key *key, Arguments *arguments, PyObject *object) {
+    PyObject *known = arguments ? find_item(arguments->objects, object) : NULL;
+    Py_XDECREF(known);
+    if (known == object) {
+        write_object(key, object);
         return true;
     }
     PyErr_Clear(); /* The glue has better words for an object with no hash. */
-    PyObject *pair = CALL_GLUE("intern_constant", "OO", objects, object), *value;
+    PyObject *pair = CALL_GLUE("intern_constant", "OO", arguments ? arguments->objects : Py_None, object);
+    PyObject *value;
     int is_object;
     bool is_done = pair && PyArg_ParseTuple(pair, "Op", &value, &is_object);
-    if (is_done && is_object)
+    if (is_done && is_object) {
         write_object(key, value);
-    else if (is_done)
-        is_done = add_constant(key, objects, value);
+        is_done = !arguments || keep(arguments, hold(value));
+    } else if (is_done) {
+        is_done = add_constant(key, arguments, value);
+    }
     Py_XDECREF(pair);
     return is_done;
 }
 
-bool add_constant(Key *key, PyObject *objects, PyObject *value) {
+bool add_constant(Key *key, Arguments *arguments, PyObject *value) {
     if (value == Py_None) {
         write_integer(key, DATUM_NONE, 0);
     } else if (PyLong_Check(value)) {
@@ -112,16 +122,16 @@ bool add_constant(Key *key, PyObject *objects, PyObject *value) {
     } else if (PyUnicode_Check(value)) {
         return add_string(key, value);
     } else if (PyTuple_Check(value) || PyList_Check(value)) {
-        return add_sequence(key, objects, value, NULL, NULL);
+        return add_sequence(key, arguments, value, NULL);
     } else if (PyObject_TypeCheck(value, glue.dtype_type)) {
         return add_dtype(key, value);
     } else if (PyObject_TypeCheck(value, glue.constexpr_type)) {
         PyObject *inner = PyObject_GetAttr(value, names.value);
-        bool is_done = inner && add_constant(key, objects, inner);
+        bool is_done = inner && add_constant(key, arguments, inner);
         Py_XDECREF(inner);
         return is_done;
     } else {
-        return add_object(key, objects, value);
+        return add_object(key, arguments, value);
     }
     return true;
 }
@@ -129,7 +139,10 @@ bool add_constant(Key *key, PyObject *objects, PyObject *value) {
 static bool add_value(Arguments *arguments, Type type, CpuArgument value, Origin origin) {
     if (arguments->count == MAX_ARGUMENTS)
         return PyErr_Format(PyExc_TypeError, "a kernel takes at most %d run-time arguments", MAX_ARGUMENTS);
-    if (write_argument(&arguments->key, type.dtype, type.is_pointer, value.bits,
+    PyObject *assumed = arguments->assumed;
+    bool is_assumed = assumed && repeat_argument(&arguments->key, (const uint8_t *)PyBytes_AS_STRING(assumed),
+                                                 (size_t)PyBytes_GET_SIZE(assumed), type, value.bits);
+    if (is_assumed || write_argument(&arguments->key, type.dtype, type.is_pointer, value.bits,
                        origin.parameter->facts & arguments->allowed_facts)) {
         arguments->values[arguments->count] = value;
         arguments->origins[arguments->count++] = origin;
@@ -183,13 +196,6 @@ static bool add_array(Arguments *arguments, const Declaration *parameter, PyObje
     return add_value(arguments, pointer_type(array->dtype), array->argument, origin);
 }
 
-static bool keep(Arguments *arguments, PyObject *object) {
-    bool is_kept = object && (arguments->held || (arguments->held = PyList_New(0))) &&
-                   !PyList_Append(arguments->held, object);
-    Py_XDECREF(object);
-    return is_kept;
-}
-
 static bool add_extents(Arguments *arguments, const Declaration *parameter, PyObject *extents, Dtype dtype) {
     /* Origins outlive this call, so only the type may come from a declaration of our own. */
     Declaration typed = {parameter->name, .is_annotated = true, .annotation = {dtype},
@@ -237,11 +243,11 @@ static bool add_other(Arguments *arguments, const Declaration *parameter, PyObje
 
 bool add_parameter_value(Arguments *arguments, const Declaration *parameter, PyObject *value) {
     if (parameter->is_constexpr || value == Py_None || PyUnicode_Check(value))
-        return add_constant(&arguments->key, arguments->objects, value);
+        return add_constant(&arguments->key, arguments, value);
     if (PyLong_Check(value))
         return add_integer(arguments, parameter, value);
     if (PyTuple_Check(value))
-        return add_sequence(&arguments->key, arguments->objects, value, arguments, parameter);
+        return add_sequence(&arguments->key, arguments, value, parameter);
     if (is_plain_tensor(value)) /* Spares the commonest argument the searches of its ancestry. */
         return add_other(arguments, parameter, value);
     if (PyFloat_Check(value))
@@ -250,7 +256,7 @@ bool add_parameter_value(Arguments *arguments, const Declaration *parameter, PyO
         return add_descriptor(arguments, parameter, value);
     if (PyObject_TypeCheck(value, &function_type) || PyObject_TypeCheck(value, glue.constexpr_type) ||
         PyObject_TypeCheck(value, glue.dtype_type))
-        return add_constant(&arguments->key, arguments->objects, value);
+        return add_constant(&arguments->key, arguments, value);
     return add_other(arguments, parameter, value);
 }
 
@@ -283,7 +289,7 @@ bool choose_device(const Arguments *arguments, PyObject *function, Device **devi
         *best = larger(*best, arguments->origins[i].device);
     }
     if (index == ANY_DEVICE && (index = index_of_empty) == ANY_DEVICE)
-        return find_default_device(device);
+        return *device || find_default_device(device);
     if (!check(device_at(index, device)))
         return false;
     for (int i = 0; i < arguments->count; i++) {

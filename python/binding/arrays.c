@@ -2,21 +2,18 @@
  * torch.c, and the other protocols in eft/runtime/arrays.py. */
 #include "binding.h"
 
-PyObject *memoized(PyObject **memo, const char *function, PyObject *key) {
-    if (!*memo && !(*memo = PyDict_New()))
-        return NULL;
-    PyObject *known = PyDict_GetItemWithError(*memo, key);
+PyObject *memoized(PyObject *memo, const char *function, PyObject *key) {
+    PyObject *known = PyDict_GetItemWithError(memo, key);
     if (known || PyErr_Occurred())
         return known;
     PyObject *made = CALL_GLUE(function, "(O)", key);
-    known = made ? PyDict_SetDefault(*memo, key, made) : NULL;
+    known = made ? PyDict_SetDefault(memo, key, made) : NULL;
     Py_XDECREF(made);
     return known;
 }
 
 bool read_dtype(PyObject *foreign, Dtype *dtype) {
-    static PyObject *numbers;
-    PyObject *number = foreign ? memoized(&numbers, "dtype_number", foreign) : NULL;
+    PyObject *number = foreign ? memoized(dtype_numbers, "dtype_number", foreign) : NULL;
     *dtype = number ? (Dtype)PyLong_AsLong(number) : DTYPE_COUNT;
     return number;
 }

@@ -4,7 +4,10 @@
  * and the function at the end turns it into a key and a list of arguments. All that a warm launch needs is
  * here. What happens once, or seldom, is left to eft/runtime/glue.py.
  *
- * A function here that returns false or NULL has set a Python exception. The GIL guards all shared state. */
+ * A function here that returns false or NULL has set a Python exception.
+ *
+ * Nothing relies on the GIL. Shared state is fixed once made, atomic, or guarded by a critical section, and no
+ * reference is borrowed from a container that another thread could remove it from. */
 #ifndef EFT_BINDING_H
 #define EFT_BINDING_H
 
@@ -22,13 +25,17 @@
     X(describe_argument) X(dtype) X(fn) X(get_device) X(grid) X(is_cpu) X(is_cuda) X(keys) X(kwargs)        \
     X(maxnreg) X(name) X(nbytes) X(num_cpu_threads) X(num_ctas) X(num_stages) X(num_warps) X(padding)       \
     X(pre_hook) X(run) X(shape) X(stream) X(stride) X(strides) X(torch) X(untyped_storage) X(value)         \
-    X(values) X(warmup) X(debug) X(_cdata) X(enable_fp_fusion) X(launch_cooperative_grid) X(is_neg)
+    X(values) X(warmup) X(debug) X(_cdata) X(enable_fp_fusion) X(launch_cooperative_grid) X(is_neg)  \
+    X(_kernel)
 /* clang-format on */
 #define AS_NAME(name) PyObject *name; // NOLINT(bugprone-macro-parentheses)
 typedef struct {
     EFT_NAMES(AS_NAME)
 } Names;
 extern Names names; /* Interned. */
+
+/* Dicts for `memoized`, both by any library's dtype. */
+extern PyObject *dtype_numbers, *dtype_spellings;
 
 typedef struct {
     PyObject *module, *ignored_options;
@@ -54,6 +61,42 @@ bool is_interrupted(void);
 static inline PyObject *hold(PyObject *object) {
     Py_XINCREF(object);
     return object;
+}
+
+#if PY_VERSION_HEX < 0x030D0000 /* These versions always have the GIL. */
+#define Py_BEGIN_CRITICAL_SECTION(object) {
+#define Py_END_CRITICAL_SECTION() }
+#endif
+
+/* Holds what a field of `owner` refers to, if anything, while another thread may be replacing it. */
+static inline PyObject *hold_field(void *owner, PyObject *const *field) {
+    (void)owner;
+    PyObject *value;
+    Py_BEGIN_CRITICAL_SECTION(owner);
+    value = hold(*field);
+    Py_END_CRITICAL_SECTION();
+    return value;
+}
+
+/* NULL, with no exception, if the dict has no such key. */
+static inline PyObject *find_item(PyObject *dict, PyObject *key) {
+#ifdef Py_GIL_DISABLED
+    PyObject *value;
+    PyDict_GetItemRef(dict, key, &value);
+    return value;
+#else
+    return hold(PyDict_GetItemWithError(dict, key));
+#endif
+}
+
+/* As PySequence_Fast, but safe from other threads' changes. */
+static inline PyObject *stable_sequence(PyObject *sequence, const char *complaint) {
+    PyObject *items = PySequence_Fast(sequence, complaint);
+#ifdef Py_GIL_DISABLED
+    if (items)
+        Py_SETREF(items, PySequence_Tuple(items));
+#endif
+    return items;
 }
 
 /* For a call whose result does not matter. */
@@ -83,6 +126,9 @@ typedef struct {
     Py_ssize_t positional_count;
     PyObject *grid, *warmup;
     PyObject *untraced; /* While torch is tracing: the tuple that `positional` points into. */
+    /* Set by a tuner that could still take back its config. A function whose code has changed then launches
+     * nothing and gives Py_NotImplemented, since the config was chosen for the old code. */
+    bool may_retune;
     int keyword_count;
     struct {
         PyObject *name, *value; /* Both owned. Names are interned, so they compare by address. */
@@ -97,6 +143,8 @@ StageRunner run_next_stage;
 /* Borrowed; NULL, with no exception, if there is none. */
 PyObject *find_keyword(const Call *call, PyObject *name);
 bool set_keyword(Call *call, PyObject *name, PyObject *value);
+/* All but the first `kept`. */
+void drop_keywords(Call *call, int kept);
 PyObject *positional_tuple(const Call *call);
 /* The keywords, `grid` and `warmup` among them, and the positional arguments too if they are given names. */
 PyObject *call_as_dict(const Call *call, PyObject *parameter_names);
@@ -131,8 +179,8 @@ bool read_dtype(PyObject *foreign, Dtype *dtype);
 int look_for_torch(void);
 /* torch's current stream if torch uses CUDA, else the default stream. */
 bool find_current_stream(const Device *device, CudaStream *stream);
-/* What `function` of the glue makes of `key`, asked once and kept in the dict *memo. Borrowed. */
-PyObject *memoized(PyObject **memo, const char *function, PyObject *key);
+/* What `function` of the glue makes of `key`, asked once and kept for good in the dict `memo`. Borrowed. */
+PyObject *memoized(PyObject *memo, const char *function, PyObject *key);
 
 static inline bool is_plain_number(PyObject *object) {
     return PyLong_CheckExact(object) || PyFloat_CheckExact(object) || PyBool_Check(object);
@@ -158,7 +206,8 @@ typedef struct {
 
 typedef struct {
     Key key;
-    PyObject *objects; /* A dict that keeps one of each set of equal objects, which the key names. */
+    PyObject *assumed; /* The key of the kernel that must run, as bytes, borrowed; or NULL. */
+    PyObject *objects; /* A dict that keeps one of each set of alike objects, which the key names. */
     PyObject *held;
     PyObject *stream; /* The one that the launch asks for, borrowed; or NULL. */
     unsigned allowed_facts;
@@ -168,10 +217,12 @@ typedef struct {
     Origin origins[MAX_ARGUMENTS];
 } Arguments;
 
-bool add_constant(Key *key, PyObject *objects, PyObject *value);
+/* Without `arguments`, each object stands for itself, and the caller keeps it alive. */
+bool add_constant(Key *key, Arguments *arguments, PyObject *value);
 bool add_parameter_value(Arguments *arguments, const Declaration *parameter, PyObject *value);
 /* Reads a name such as "fp16" or "*i32". Returns false, with no exception, if kernels have no such type. */
 bool parse_type_name(PyObject *name, Type *type);
+/* If no array has a device, *device stays as it is, or if NULL becomes the default one. */
 bool choose_device(const Arguments *arguments, PyObject *function, Device **device);
 
 /* Streams (streams.c). */
@@ -198,11 +249,16 @@ bool launch_and_report(Kernel *kernel, CudaStream stream, const CpuLaunch *launc
 typedef struct {
     PyObject ob_base;
     Kernel *kernel;
+    PyObject *key;     /* Bytes. */
+    PyObject *watches; /* A tuple, as eft/runtime/watches.py describes. It may be replaced. */
 } CompiledKernel;
 extern PyTypeObject compiled_kernel_type;
 
-/* Runs the front end on the `count` arguments that `key` begins with. */
-bool lower_function(PyObject *function, PyObject *objects, const Key *key, int count, Device *device,
+/* Returns 1 if nothing that was compiled into the kernel has changed, 0 if something may have, or -1. */
+int watches_hold(CompiledKernel *compiled);
+
+/* Runs the front end on the `count` arguments that `key` begins with. `dependencies` answers its questions. */
+bool lower_function(PyObject *function, PyObject *dependencies, const Key *key, int count, Device *device,
                     Options options, Kernel **kernel);
 
 #endif

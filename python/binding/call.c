@@ -24,11 +24,20 @@ bool set_keyword(Call *call, PyObject *name, PyObject *value) {
     if (i < call->keyword_count) {
         Py_DECREF(name);
         Py_SETREF(call->keywords[i].value, value);
+        call->may_retune = false; /* The old value is gone. */
     } else {
         call->keywords[i].name = name;
         call->keywords[call->keyword_count++].value = value;
     }
     return true;
+}
+
+void drop_keywords(Call *call, int kept) {
+    for (int i = kept; i < call->keyword_count; i++) {
+        Py_DECREF(call->keywords[i].name);
+        Py_DECREF(call->keywords[i].value);
+    }
+    call->keyword_count = kept;
 }
 
 PyObject *positional_tuple(const Call *call) {
@@ -39,7 +48,7 @@ PyObject *positional_tuple(const Call *call) {
 }
 
 static bool add_positional(PyObject *dict, const Call *call, PyObject *parameter_names) {
-    PyObject *list = PySequence_Fast(parameter_names, "arg_names must be a list");
+    PyObject *list = stable_sequence(parameter_names, "arg_names must be a list");
     bool is_done = list;
     for (Py_ssize_t i = 0; is_done && i < call->positional_count && i < PySequence_Fast_GET_SIZE(list); i++)
         is_done = !PyDict_SetItem(dict, PySequence_Fast_GET_ITEM(list, i), call->positional[i]);
@@ -76,6 +85,7 @@ static PyObject *start_call(StageRunner *run, PyObject *stage, PyObject *grid, P
     Call call; /* Too large to clear. */
     call.positional = arguments, call.positional_count = count, call.keyword_count = 0;
     call.grid = grid ? grid : Py_None, call.warmup = Py_False, call.untraced = NULL;
+    call.may_retune = false;
     bool is_ready = untrace(&call);
     for (Py_ssize_t i = 0; is_ready && keywords && i < PyTuple_GET_SIZE(keywords); i++) {
         PyObject *name = PyTuple_GET_ITEM(keywords, i), *value = arguments[count + i];
@@ -87,10 +97,7 @@ static PyObject *start_call(StageRunner *run, PyObject *stage, PyObject *grid, P
             is_ready = set_keyword(&call, name, value);
     }
     PyObject *kernel = is_ready ? run(stage, &call) : NULL;
-    for (int i = 0; i < call.keyword_count; i++) {
-        Py_DECREF(call.keywords[i].name);
-        Py_DECREF(call.keywords[i].value);
-    }
+    drop_keywords(&call, 0);
     Py_XDECREF(call.untraced);
     return kernel;
 }

@@ -1,6 +1,8 @@
 /* The base of CompiledKernel: owns one of the runtime's kernels. */
 #include "binding.h"
 
+#include <structmember.h>
+
 static Kernel *kernel_of(PyObject *self) {
     Kernel *kernel = ((CompiledKernel *)self)->kernel;
     if (!kernel)
@@ -35,19 +37,95 @@ static PyObject *load(PyObject *self, PyObject *Py_UNUSED(nothing)) {
                          "is_from_disk", PyBool_FromLong(kernel->is_from_disk));
 }
 
+/* Numbers, strings and tuples may be made anew each time. Floats go by their bits, as in a key. */
+static bool is_as_expected(PyObject *value, PyObject *expected) {
+    if (value == expected)
+        return true;
+    if (Py_TYPE(value) != Py_TYPE(expected))
+        return false;
+    if (PyFloat_CheckExact(value))
+        return encode_float(F64, PyFloat_AS_DOUBLE(value)) == encode_float(F64, PyFloat_AS_DOUBLE(expected));
+    if (PyLong_CheckExact(value) || PyUnicode_CheckExact(value))
+        return PyObject_RichCompareBool(value, expected, Py_EQ) > 0;
+    if (!PyTuple_Check(value) || PyTuple_GET_SIZE(value) != PyTuple_GET_SIZE(expected))
+        return false;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(value); i++)
+        if (!is_as_expected(PyTuple_GET_ITEM(value, i), PyTuple_GET_ITEM(expected, i)))
+            return false;
+    return true;
+}
+
+enum { WATCH_EXPECTED, WATCH_FUNCTION, WATCH_ARGUMENTS };
+
+static bool watch_holds(PyObject *watch) {
+    PyObject *const *parts = &PyTuple_GET_ITEM(watch, 0);
+    size_t argument_count = (size_t)PyTuple_GET_SIZE(watch) - WATCH_ARGUMENTS;
+    PyObject *value = PyObject_Vectorcall(parts[WATCH_FUNCTION], parts + WATCH_ARGUMENTS, argument_count, NULL);
+    bool holds = value && is_as_expected(value, parts[WATCH_EXPECTED]);
+    Py_XDECREF(value);
+    return holds;
+}
+
+int watches_hold(CompiledKernel *compiled) {
+    PyObject *watches = hold_field(compiled, &compiled->watches);
+    bool all_hold = watches;
+    for (Py_ssize_t i = 0; all_hold && i < PyTuple_GET_SIZE(watches); i++)
+        all_hold = watch_holds(PyTuple_GET_ITEM(watches, i));
+    Py_XDECREF(watches);
+    if (all_hold)
+        return 1;
+    /* Any error is one more kind of change, but an interrupt goes on. */
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))
+        return -1;
+    PyErr_Clear();
+    return 0;
+}
+
+static PyObject *test_watches(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    int all_hold = watches_hold((CompiledKernel *)self);
+    return all_hold < 0 ? NULL : PyBool_FromLong(all_hold);
+}
+
+static int traverse_compiled_kernel(PyObject *self, visitproc visit, void *arg) {
+    Py_VISIT(((CompiledKernel *)self)->watches);
+    return 0;
+}
+
+static int clear_compiled_kernel(PyObject *self) {
+    Py_CLEAR(((CompiledKernel *)self)->watches);
+    return 0;
+}
+
 static void free_compiled_kernel(PyObject *self) {
+    PyObject_GC_UnTrack(self);
+    clear_compiled_kernel(self);
+    Py_XDECREF(((CompiledKernel *)self)->key);
     free_kernel(((CompiledKernel *)self)->kernel);
     Py_TYPE(self)->tp_free(self);
 }
 
-static PyMethodDef methods[] = {{"_identity", identity, METH_NOARGS}, {"_load", load, METH_NOARGS}, {NULL}};
+static PyMethodDef methods[] = {
+    {"_identity", identity, METH_NOARGS},
+    {"_load", load, METH_NOARGS},
+    {"_watches_hold", test_watches, METH_NOARGS},
+    {NULL},
+};
+
+static PyMemberDef members[] = {
+    {"_key", T_OBJECT_EX, offsetof(CompiledKernel, key), READONLY},
+    {"_watches", T_OBJECT_EX, offsetof(CompiledKernel, watches)},
+    {NULL},
+};
 
 PyTypeObject compiled_kernel_type = {
     .ob_base = {PyObject_HEAD_INIT(NULL)},
     .tp_name = "eft._core.Kernel",
     .tp_basicsize = sizeof(CompiledKernel),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
     .tp_new = PyType_GenericNew,
     .tp_dealloc = free_compiled_kernel,
+    .tp_traverse = traverse_compiled_kernel,
+    .tp_clear = clear_compiled_kernel,
     .tp_methods = methods,
+    .tp_members = members,
 };

@@ -1,6 +1,6 @@
 /* The base of JITFunction, and the last stage of a launch: bind the arguments, find the kernel that was
  * compiled for their key or compile one, and launch it. */
-#include "binding.h"
+#include "launch.h"
 
 #include "runtime/safety.h"
 
@@ -9,30 +9,6 @@
 /* Knowing that 2, 4 or 8 divides a size keeps accesses wide where 16 does not. But each combination is
  * another kernel, so a function that has needed this many goes back to asking only about 16. */
 enum { KERNELS_WITH_SMALL_DIVISORS = 96 };
-
-typedef struct {
-    PyObject ob_base;
-    PyObject *declared;  /* The tuple that `parameters` borrows from. */
-    PyObject *positions; /* A dict from a parameter's name to its index. */
-    PyObject *compiled;  /* A dict from the bytes of a key to a CompiledKernel. */
-    PyObject *last_key;  /* Bytes, whose hash a repeated launch need not find again; or NULL. */
-    PyObject *objects;   /* See Arguments. */
-    PyObject *captures;  /* A list of (dict or cell, name, value): the globals that were compiled in. */
-    PyObject *pre_run_hooks, *debug;
-    Declaration *parameters;
-    int count;
-    uint64_t family; /* Of its kernels. */
-} JitFunction;
-
-typedef struct {
-    JitFunction *function;
-    const Call *call;
-    PyObject *bound[MAX_ARGUMENTS]; /* Borrowed; one for each parameter. */
-    Options options;
-    int cpu_threads;
-    Device *device;
-    Arguments arguments;
-} Launch;
 
 static bool fail_for_call(const Launch *launch, PyObject *type, const char *complaint, PyObject *name) {
     return PyErr_Format(type, "%R %s %R", launch->function, complaint, name);
@@ -53,6 +29,17 @@ static bool read_option(PyObject *name, PyObject *value, int *option) {
         return PyErr_Format(PyExc_ValueError, "%U must be a count, but it is %R", name, value);
     }
     *option = (int)number;
+    return true;
+}
+
+/* `compiled[grid]` passes its kernel as a keyword, which then settles every option. */
+static bool bind_given(Launch *launch, PyObject *value) {
+    CompiledKernel *given = (CompiledKernel *)value;
+    if (!PyObject_TypeCheck(value, &compiled_kernel_type) || !given->kernel)
+        return PyErr_Format(PyExc_TypeError, "a CompiledKernel comes from a launch or from warmup()");
+    launch->given = given;
+    launch->cpu_threads = given->kernel->cpu_threads;
+    launch->arguments.assumed = given->key;
     return true;
 }
 
@@ -81,6 +68,8 @@ static bool bind_keyword(Launch *launch, PyObject *name, PyObject *value) {
         launch->options.is_cooperative = PyObject_IsTrue(value);
         return launch->options.is_cooperative >= 0;
     }
+    if (name == names._kernel)
+        return bind_given(launch, value);
     if (name == names.stream) {
         launch->arguments.stream = value == Py_None ? NULL : value;
         return true;
@@ -107,7 +96,7 @@ static bool bind(Launch *launch) {
     return true;
 }
 
-static PyObject *bound_as_dict(const Launch *launch) {
+PyObject *bound_as_dict(const Launch *launch) {
     const JitFunction *function = launch->function;
     PyObject *dict = PyDict_Copy(function->positions); /* Has the right keys, so it never grows. */
     for (int i = 0; i < function->count && dict; i++)
@@ -131,66 +120,34 @@ static bool blame_parameter(const Launch *launch, const Declaration *parameter) 
     return false;
 }
 
+static bool is_as_assumed(const Arguments *arguments) {
+    const Key *key = &arguments->key;
+    if (key->length <= (size_t)PyBytes_GET_SIZE(arguments->assumed) &&
+        !memcmp(key->bytes, PyBytes_AS_STRING(arguments->assumed), key->length))
+        return true;
+    return PyErr_Format(PyExc_ValueError,
+                        "this kernel was compiled for another type, constant, sign or alignment; launch the "
+                        "function itself, or name the parameter in do_not_specialize");
+}
+
 static bool collect_arguments(Launch *launch) {
     const JitFunction *function = launch->function;
     Arguments *arguments = &launch->arguments;
-    for (int i = 0; i < function->count; i++)
-        if (!add_parameter_value(arguments, &function->parameters[i], launch->bound[i]))
-            return blame_parameter(launch, &function->parameters[i]);
+    for (int i = 0; i < function->count; i++) {
+        const Declaration *parameter = &function->parameters[i];
+        if (!add_parameter_value(arguments, parameter, launch->bound[i]) ||
+            (arguments->assumed && !is_as_assumed(arguments)))
+            return blame_parameter(launch, parameter);
+    }
+    if (launch->given) /* For a launch with no arrays. */
+        launch->device = launch->given->kernel->device;
     if (!choose_device(arguments, (PyObject *)function, &launch->device))
         return false;
     launch->options.is_wide = arguments->is_wide;
     write_bytes(&arguments->key, &launch->options, sizeof launch->options);
+    write_bytes(&arguments->key, &launch->cpu_threads, sizeof launch->cpu_threads);
     write_bytes(&arguments->key, &launch->device->index, sizeof launch->device->index);
     return !arguments->key.is_exhausted || PyErr_NoMemory();
-}
-
-static bool check_captures(JitFunction *function) {
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(function->captures); i++) {
-        PyObject *capture = PyList_GET_ITEM(function->captures, i), *scope = PyTuple_GET_ITEM(capture, 0);
-        PyObject *now =
-            PyCell_Check(scope) ? PyCell_GET(scope) : PyDict_GetItem(scope, PyTuple_GET_ITEM(capture, 1));
-        if (now != PyTuple_GET_ITEM(capture, 2))
-            return succeeded(CALL_GLUE("review_captures", "O", function));
-    }
-    return true;
-}
-
-static PyObject *compile(const Launch *launch) {
-    JitFunction *function = launch->function;
-    Kernel *kernel;
-    if (!lower_function((PyObject *)function, function->objects, &launch->arguments.key, function->count,
-                        launch->device, launch->options, &kernel))
-        return NULL;
-    kernel->family = function->family;
-    PyObject *compiled =
-        PyObject_CallMethod((PyObject *)function, "_new_kernel", "(N)", bound_as_dict(launch));
-    if (compiled && !PyObject_TypeCheck(compiled, &compiled_kernel_type))
-        Py_SETREF(compiled, PyErr_Format(PyExc_TypeError, "_new_kernel must give a CompiledKernel"));
-    if (compiled)
-        ((CompiledKernel *)compiled)->kernel = kernel;
-    else
-        free_kernel(kernel);
-    return compiled;
-}
-
-static PyObject *key_as_bytes(JitFunction *function, const Key *key) {
-    PyObject *last = function->last_key;
-    if (!last || (size_t)PyBytes_GET_SIZE(last) != key->length ||
-        memcmp(PyBytes_AS_STRING(last), key->bytes, key->length) != 0)
-        Py_XSETREF(function->last_key,
-                   PyBytes_FromStringAndSize((const char *)key->bytes, (Py_ssize_t)key->length));
-    return hold(function->last_key);
-}
-
-static PyObject *find_or_compile(const Launch *launch) {
-    PyObject *bytes = key_as_bytes(launch->function, &launch->arguments.key);
-    PyObject *compiled = bytes ? hold(PyDict_GetItem(launch->function->compiled, bytes)) : NULL;
-    /* Another thread may have got there while this one compiled. */
-    if (bytes && !compiled && (compiled = compile(launch)))
-        Py_SETREF(compiled, hold(PyDict_SetDefault(launch->function->compiled, bytes, compiled)));
-    Py_XDECREF(bytes);
-    return compiled;
 }
 
 static bool read_extents(PyObject *extents, uint32_t grid[3]) {
@@ -286,36 +243,53 @@ static bool finish(const Launch *launch, Kernel *kernel) {
     return is_started && check(status);
 }
 
-static bool run_hooks(JitFunction *function, const Call *call) {
-    return !function->pre_run_hooks || PyObject_Not(function->pre_run_hooks) == 1 ||
-           succeeded(PyObject_CallMethod((PyObject *)function, "_run_hooks", "NN", positional_tuple(call),
-                                         call_as_dict(call, NULL)));
+static bool run_hooks(JitFunction *function, Call *call) {
+    PyObject *hooks = hold_field(function, &function->pre_run_hooks);
+    bool has_hooks = hooks && PyObject_Not(hooks) != 1;
+    Py_XDECREF(hooks);
+    call->may_retune &= !has_hooks; /* They would run twice. */
+    return !has_hooks || succeeded(PyObject_CallMethod((PyObject *)function, "_run_hooks", "NN",
+                                                       positional_tuple(call), call_as_dict(call, NULL)));
+}
+
+/* A Launch is too large to clear. */
+static void open_launch(Launch *launch, JitFunction *function, Call *call) {
+    launch->function = function;
+    launch->call = call;
+    launch->options = DEFAULT_OPTIONS;
+    launch->cpu_threads = 0;
+    launch->given = NULL;
+    launch->device = NULL;
+    PyObject *debug = hold_field(function, &function->debug);
+    launch->options.is_debug = debug == Py_True;
+    Py_XDECREF(debug);
+
+    Arguments *arguments = &launch->arguments;
+    open_key(&arguments->key);
+    arguments->assumed = NULL;
+    arguments->objects = function->objects;
+    arguments->held = NULL;
+    arguments->stream = NULL;
+    arguments->count = 0;
+    arguments->is_wide = false;
+    arguments->allowed_facts = LEARN_USUAL;
+    if (PyDict_GET_SIZE(function->compiled) < KERNELS_WITH_SMALL_DIVISORS)
+        arguments->allowed_facts |= LEARN_DIVISOR;
 }
 
 PyObject *run_jit(PyObject *stage, Call *call) {
     JitFunction *function = (JitFunction *)stage;
     if (!function->declared)
         return PyErr_Format(PyExc_TypeError, "a subclass of JITFunction must call its __init__");
-    Launch launch; /* Too large to clear. */
-    launch.function = function, launch.call = call, launch.options = DEFAULT_OPTIONS;
-    launch.options.is_debug = function->debug == Py_True;
-    launch.cpu_threads = 0;
-    Arguments *arguments = &launch.arguments;
-    arguments->objects = function->objects, arguments->held = NULL, arguments->count = 0,
-    arguments->is_wide = false;
-    arguments->stream = NULL;
-    arguments->allowed_facts =
-        LEARN_USUAL | (PyDict_GET_SIZE(function->compiled) < KERNELS_WITH_SMALL_DIVISORS ? LEARN_DIVISOR : 0);
-    open_key(&arguments->key);
-
-    bool is_ready =
-        run_hooks(function, call) && bind(&launch) && collect_arguments(&launch) && check_captures(function);
-    PyObject *compiled = is_ready ? find_or_compile(&launch) : NULL;
-    if (compiled && !finish(&launch, ((CompiledKernel *)compiled)->kernel))
+    Launch launch;
+    open_launch(&launch, function, call);
+    PyObject *compiled = NULL;
+    if (run_hooks(function, call) && bind(&launch) && collect_arguments(&launch))
+        compiled = launch.given ? accept_given(&launch) : find_or_compile(&launch);
+    if (compiled && compiled != Py_NotImplemented && !finish(&launch, ((CompiledKernel *)compiled)->kernel))
         Py_CLEAR(compiled);
-
-    close_key(&arguments->key);
-    Py_XDECREF(arguments->held);
+    close_key(&launch.arguments.key);
+    Py_XDECREF(launch.arguments.held);
     return compiled;
 }
 
@@ -344,7 +318,6 @@ static int clear_function(PyObject *self) {
     Py_CLEAR(function->compiled);
     Py_CLEAR(function->last_key);
     Py_CLEAR(function->objects);
-    Py_CLEAR(function->captures);
     Py_CLEAR(function->pre_run_hooks);
     Py_CLEAR(function->debug);
     PyMem_Free(function->parameters);
@@ -363,7 +336,7 @@ static int declare(PyObject *self, PyObject *declared, PyObject *Py_UNUSED(keywo
     function->family = new_family();
     function->count = (int)PyTuple_GET_SIZE(declared);
     bool is_done = (function->positions = PyDict_New()) && (function->compiled = PyDict_New()) &&
-                   (function->objects = PyDict_New()) && (function->captures = PyList_New(0)) &&
+                   (function->objects = PyDict_New()) &&
                    ((function->parameters = PyMem_Calloc((size_t)function->count + 1, sizeof(Declaration))) ||
                     PyErr_NoMemory());
     for (int i = 0; i < function->count && is_done; i++)
@@ -378,7 +351,6 @@ static int traverse_function(PyObject *self, visitproc visit, void *arg) {
     Py_VISIT(function->declared);
     Py_VISIT(function->compiled);
     Py_VISIT(function->objects);
-    Py_VISIT(function->captures);
     Py_VISIT(function->pre_run_hooks);
     Py_VISIT(function->debug);
     return 0;
@@ -392,7 +364,7 @@ static void free_function(PyObject *self) {
 
 static PyMemberDef members[] = {
     {"_compiled", T_OBJECT_EX, offsetof(JitFunction, compiled), READONLY},
-    {"_captures", T_OBJECT_EX, offsetof(JitFunction, captures), READONLY},
+    {"_objects", T_OBJECT_EX, offsetof(JitFunction, objects), READONLY},
     {"pre_run_hooks", T_OBJECT_EX, offsetof(JitFunction, pre_run_hooks)},
     {"debug", T_OBJECT, offsetof(JitFunction, debug)},
     {NULL},

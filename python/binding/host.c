@@ -4,7 +4,7 @@
 typedef struct {
     Host host;
     KeyReader reader;
-    PyObject *function, *objects;
+    PyObject *function, *dependencies;
     int argument_count;
     PyObject *held;  /* A list of what must be released even if the front end unwinds. */
     PyObject *error; /* The latest exception that a question met. */
@@ -40,18 +40,18 @@ static const char *catch_error(PythonHost *host) {
 static Datum describe(KeyReader *reader, void *object) {
     PythonHost *host = host_of(reader);
     Compiler *compiler = reader->compiler;
-    PyObject *identity = lend(host, CALL_GLUE("identify", "(O)", object));
+    PyObject *identity = lend(host, PyObject_CallMethod(host->dependencies, "identify", "(O)", object));
     const char *kind, *text, *path = NULL;
-    int line = 0;
-    if (!identity || !PyArg_ParseTuple(identity, "ss|si", &kind, &text, &path, &line))
+    int number = 0;
+    if (!identity || !PyArg_ParseTuple(identity, "ss|is", &kind, &text, &number, &path))
         fail_at(compiler, (Span){0}, (Diagnostic){.message = format(compiler, "%s", catch_error(host))});
     text = format(compiler, "%s", text);
     if (!strcmp(kind, "library"))
         return (Datum){DATUM_LIBRARY, .text = text};
     if (!strcmp(kind, "object"))
-        return (Datum){DATUM_OBJECT, .text = text, .object = object};
+        return (Datum){DATUM_OBJECT, .integer = number, .text = text, .object = object};
     Source *source = NEW(compiler, Source);
-    *source = (Source){format(compiler, "%s", path), text, line};
+    *source = (Source){format(compiler, "%s", path), text, number};
     return (Datum){DATUM_FUNCTION, .object = object, .source = source};
 }
 
@@ -102,15 +102,14 @@ static PyObject *datum_as_object(const Datum *datum) {
 
 /* A tuple of the answer, or an empty one if there is none. */
 static PyObject *ask_python(const PythonHost *host, const Question *question) {
+    static const char *const finders[] = {
+        [ASK_GLOBAL] = "find_global", [ASK_DEFAULT] = "find_default", [ASK_ATTRIBUTE] = "find_attribute"};
     PyObject *subject = question->subject;
-    switch (question->kind) {
-    case ASK_GLOBAL: return CALL_GLUE("find_global", "OOs", host->function, subject, question->name);
-    case ASK_DEFAULT: return CALL_GLUE("find_default", "Os", subject, question->name);
-    case ASK_ATTRIBUTE: return CALL_GLUE("find_attribute", "Os", subject, question->name);
-    default:
-        return CALL_GLUE("call", "ONN", subject, data_as_tuple(question->arguments, question->argument_count),
-                         names_as_tuple(question->keywords, question->argument_count));
-    }
+    if (question->kind != ASK_CALL)
+        return PyObject_CallMethod(host->dependencies, finders[question->kind], "Os", subject, question->name);
+    return PyObject_CallMethod(host->dependencies, "call", "ONN", subject,
+                               data_as_tuple(question->arguments, question->argument_count),
+                               names_as_tuple(question->keywords, question->argument_count));
 }
 
 typedef struct {
@@ -136,7 +135,7 @@ static Answer ask(Host *self, Compiler *compiler, const Question *question, Datu
     Key key;
     open_key(&key);
     Reply reply = {host, NULL, answer};
-    if (!found || !add_constant(&key, host->objects, PyTuple_GET_ITEM(found, 0)))
+    if (!found || !add_constant(&key, NULL, PyTuple_GET_ITEM(found, 0)))
         reply.failure = catch_error(host);
     else if (key.is_exhausted)
         reply.failure = "out of memory";
@@ -176,9 +175,9 @@ static void raise_with_cause(eft_status status, PyObject *cause) {
     PyErr_Restore(type, error, traceback);
 }
 
-bool lower_function(PyObject *function, PyObject *objects, const Key *key, int count, Device *device,
+bool lower_function(PyObject *function, PyObject *dependencies, const Key *key, int count, Device *device,
                     Options options, Kernel **kernel) {
-    PythonHost host = {{ask, print}, {NULL, key->bytes, describe}, function, objects, count, PyList_New(0)};
+    PythonHost host = {{ask, print}, {NULL, key->bytes, describe}, function, dependencies, count, PyList_New(0)};
     if (!host.held)
         return false;
     eft_status status = create_kernel(device, options, make_request, &host, kernel);

@@ -8,6 +8,7 @@
 
 Names names;
 Glue glue;
+PyObject *dtype_numbers, *dtype_spellings;
 
 bool check(eft_status status) {
     if (status == EFT_OK)
@@ -97,12 +98,17 @@ PyMODINIT_FUNC PyInit__core(void) {
     PyTypeObject *types[] = {&launcher_type, &function_type, &tuner_type, &heuristics_type,
                              &compiled_kernel_type};
     tuner_type.tp_new = heuristics_type.tp_new = PyBaseObject_Type.tp_new;
-    PyObject *module = intern_names() ? PyModule_Create(&definition) : NULL;
+    dtype_numbers = PyDict_New();
+    dtype_spellings = PyDict_New();
+    PyObject *module = dtype_numbers && dtype_spellings && intern_names() ? PyModule_Create(&definition) : NULL;
     bool is_ready = module && !PyModule_AddFunctions(module, device_functions) &&
                     !PyModule_AddFunctions(module, operator_functions) &&
                     !PyModule_AddFunctions(module, timing_functions);
     for (int i = 0; i < COUNT_OF(types) && is_ready; i++)
         is_ready = !PyModule_AddType(module, types[i]);
+#ifdef Py_GIL_DISABLED
+    is_ready = is_ready && !PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
+#endif
     if (!is_ready)
         Py_CLEAR(module);
     return module;

@@ -26,6 +26,16 @@ static PyObject *dict_attribute(PyObject *object, PyObject *name) {
     return value;
 }
 
+/* For PyDict_Next, which cannot bear another thread's changes. */
+static PyObject *stable_dict_attribute(PyObject *object, PyObject *name) {
+    PyObject *dict = dict_attribute(object, name);
+#ifdef Py_GIL_DISABLED
+    if (dict)
+        Py_SETREF(dict, PyDict_Copy(dict));
+#endif
+    return dict;
+}
+
 static bool apply_heuristic(Call *call, PyObject *arguments, PyObject *name, PyObject *heuristic) {
     Py_INCREF(name);
     PyObject *value = PyObject_CallOneArg(hold(heuristic), arguments);
@@ -39,7 +49,7 @@ static bool apply_heuristic(Call *call, PyObject *arguments, PyObject *name, PyO
 PyObject *run_heuristics(PyObject *stage, Call *call) {
     PyObject *parameter_names = PyObject_GetAttr(stage, names.arg_names);
     PyObject *arguments = parameter_names ? call_as_dict(call, parameter_names) : NULL;
-    PyObject *heuristics = arguments ? dict_attribute(stage, names.values) : NULL, *name, *heuristic;
+    PyObject *heuristics = arguments ? stable_dict_attribute(stage, names.values) : NULL, *name, *heuristic;
     bool is_done = heuristics;
     for (Py_ssize_t place = 0; is_done && PyDict_Next(heuristics, &place, &name, &heuristic);)
         is_done = apply_heuristic(call, arguments, name, heuristic);
@@ -69,9 +79,9 @@ static bool add_named_values(TuningKey *key, PyObject *stage, const Call *call) 
     PyObject *parameter_names = PyObject_GetAttr(stage, names.arg_names);
     PyObject *keys = parameter_names ? PyObject_GetAttr(stage, names.keys) : NULL;
     if (keys)
-        Py_SETREF(keys, PySequence_Fast(keys, "an autotuner's key must be a list of names"));
+        Py_SETREF(keys, stable_sequence(keys, "an autotuner's key must be a list of names"));
     if (keys)
-        Py_SETREF(parameter_names, PySequence_Fast(parameter_names, "arg_names must be a list"));
+        Py_SETREF(parameter_names, stable_sequence(parameter_names, "arg_names must be a list"));
     bool is_done = keys && parameter_names;
     for (Py_ssize_t i = 0; is_done && i < PySequence_Fast_GET_SIZE(keys); i++) {
         PyObject *value = find_argument(call, parameter_names, PySequence_Fast_GET_ITEM(keys, i));
@@ -95,7 +105,6 @@ static bool note_device(TuningKey *key, PyObject *value) {
 }
 
 static bool add_dtype(TuningKey *key, PyObject *value) {
-    static PyObject *spellings;
     if (is_plain_number(value) || value == Py_None || PyUnicode_CheckExact(value))
         return true;
     PyObject *dtype = PyObject_GetAttr(value, names.dtype);
@@ -105,7 +114,7 @@ static bool add_dtype(TuningKey *key, PyObject *value) {
         PyErr_Clear();
         return true;
     }
-    PyObject *spelling = memoized(&spellings, "spell", dtype);
+    PyObject *spelling = memoized(dtype_spellings, "spell", dtype);
     Py_DECREF(dtype);
     return spelling && !PyList_Append(key->items, spelling) && note_device(key, value);
 }
@@ -113,10 +122,10 @@ static bool add_dtype(TuningKey *key, PyObject *value) {
 /* A choice holds for one device. The tuner's first device is left out of the key, which then is Triton's. */
 static bool add_device(TuningKey *key, PyObject *stage) {
     PyObject *first = PyObject_GetAttr(stage, names._first_device), *device = PyLong_FromLong(key->device);
+    if (first == Py_None && device)
+        Py_SETREF(first, PyObject_CallMethod(stage, "_claim_device", "(O)", device));
     bool is_done = first && device;
-    if (is_done && first == Py_None)
-        is_done = !PyObject_SetAttr(stage, names._first_device, device);
-    else if (is_done && PyLong_AsLong(first) != key->device)
+    if (is_done && PyLong_AsLong(first) != key->device)
         is_done = !PyList_Append(key->items, device);
     Py_XDECREF(first);
     Py_XDECREF(device);
@@ -138,7 +147,7 @@ static PyObject *make_tuning_key(PyObject *stage, const Call *call) {
 static PyObject *look_up_or_tune(PyObject *stage, const Call *call) {
     PyObject *key = make_tuning_key(stage, call);
     PyObject *cache = key ? dict_attribute(stage, names.cache) : NULL;
-    PyObject *config = cache ? hold(PyDict_GetItemWithError(cache, key)) : NULL;
+    PyObject *config = cache ? find_item(cache, key) : NULL;
     if (!config && !PyErr_Occurred())
         config =
             PyObject_CallMethod(stage, "_tune", "ONN", key, positional_tuple(call), call_as_dict(call, NULL));
@@ -168,7 +177,7 @@ static bool add_setting(Call *call, PyObject *name, PyObject *value) {
 
 /* Does what Config.all_kwargs does, without running Python. */
 static bool apply_config(Call *call, PyObject *config) {
-    PyObject *settings = dict_attribute(config, names.kwargs), *name, *value;
+    PyObject *settings = stable_dict_attribute(config, names.kwargs), *name, *value;
     bool is_done = settings;
     for (Py_ssize_t place = 0; is_done && PyDict_Next(settings, &place, &name, &value);)
         is_done = add_setting(call, name, value);
@@ -184,15 +193,17 @@ static bool apply_config(Call *call, PyObject *config) {
     return is_done;
 }
 
-static bool run_pre_hook(PyObject *stage, PyObject *config, const Call *call) {
+static bool run_pre_hook(PyObject *stage, PyObject *config, Call *call) {
     PyObject *hook = PyObject_GetAttr(config, names.pre_hook);
+    call->may_retune &= hook == Py_None; /* What a hook does cannot be taken back. */
     bool is_done = hook && (hook == Py_None || succeeded(call_with_arguments(hook, stage, call)));
     Py_XDECREF(hook);
     return is_done;
 }
 
-PyObject *run_tuner(PyObject *stage, Call *call) {
+static PyObject *run_best_config(PyObject *stage, Call *call, bool may_retune) {
     PyObject *config = choose_config(stage, call);
+    call->may_retune = may_retune;
     bool is_ready = config && apply_config(call, config) && run_pre_hook(stage, config, call);
     PyObject *kernel = is_ready ? run_inner_stage(stage, call) : NULL;
     /* Last, since other threads ran meanwhile, and the caller may size its results by this config. */
@@ -200,6 +211,16 @@ PyObject *run_tuner(PyObject *stage, Call *call) {
         Py_CLEAR(kernel);
     Py_XDECREF(config);
     return kernel;
+}
+
+PyObject *run_tuner(PyObject *stage, Call *call) {
+    int keyword_count = call->keyword_count;
+    PyObject *kernel = run_best_config(stage, call, true);
+    if (kernel != Py_NotImplemented)
+        return kernel;
+    Py_DECREF(kernel);
+    drop_keywords(call, keyword_count);
+    return run_best_config(stage, call, false);
 }
 
 PyTypeObject heuristics_type = {

@@ -9,12 +9,14 @@
 #include "base/os.h"
 
 #include <dlfcn.h>
+#include <stdatomic.h>
 
 /* Set once the program has imported torch. `current_stream` needs a build for CUDA. */
 static struct {
-    PyTypeObject *tensor_type, *parameter_type;
+    _Atomic(PyTypeObject *) tensor_type; /* Set last, so the rest may be read once this is seen. */
+    _Atomic(PyTypeObject *) parameter_type;
     PyObject *is_tracing, *is_cuda_initialized, *current_stream;
-    bool uses_cuda;
+    atomic_bool uses_cuda;
 } torch;
 
 enum { TORCH_CPU = 0, TORCH_CUDA = 1, TORCH_DTYPES = 64 };
@@ -34,8 +36,8 @@ static struct {
     int32_t (*current_stream)(int32_t index, CudaStream *stream);
     bool is_open;
     struct {
-        bool is_trusted;
-        Dtype dtype;
+        atomic_bool is_trusted;
+        _Atomic Dtype dtype;
     } dtypes[TORCH_DTYPES];
 } direct;
 
@@ -56,18 +58,37 @@ static void open_direct(void) {
         find_symbol(cuda, "aoti_torch_get_current_cuda_stream", &direct.current_stream);
 }
 
+/* `found` is kept for the life of the process. */
+static bool connect_torch(PyObject *found) {
+    static pthread_mutex_t connecting = PTHREAD_MUTEX_INITIALIZER;
+    PyTypeObject *tensor_type, *parameter_type;
+    PyObject *is_tracing, *is_cuda_initialized, *current_stream;
+    if (!PyArg_ParseTuple(found, "O!O!OOO", &PyType_Type, &tensor_type, &PyType_Type, &parameter_type,
+                          &is_tracing, &is_cuda_initialized, &current_stream))
+        return false;
+    pthread_mutex_lock(&connecting);
+    if (!torch.tensor_type) {
+        open_direct();
+        torch.is_tracing = is_tracing;
+        torch.is_cuda_initialized = is_cuda_initialized;
+        torch.current_stream = current_stream;
+        torch.parameter_type = parameter_type;
+        torch.tensor_type = tensor_type;
+    }
+    pthread_mutex_unlock(&connecting);
+    return true;
+}
+
 int look_for_torch(void) {
     if (!torch.tensor_type) {
-        if (!PyDict_GetItem(PyImport_GetModuleDict(), names.torch))
-            return 0;
-        PyObject *found = CALL_GLUE("find_torch", NULL); /* Kept for the life of the process. */
+        int is_imported = PyDict_Contains(PyImport_GetModuleDict(), names.torch);
+        if (is_imported <= 0)
+            return is_imported;
+        PyObject *found = CALL_GLUE("find_torch", NULL);
         if (!found || found == Py_None)
             return succeeded(found) ? 0 : -1;
-        if (!PyArg_ParseTuple(found, "O!O!OOO", &PyType_Type, &torch.tensor_type, &PyType_Type,
-                              &torch.parameter_type, &torch.is_tracing, &torch.is_cuda_initialized,
-                              &torch.current_stream))
+        if (!connect_torch(found))
             return -1;
-        open_direct();
     }
     PyObject *answer = PyObject_CallNoArgs(torch.is_tracing);
     return succeeded(answer) ? answer == Py_True : -1;
@@ -88,9 +109,15 @@ bool find_current_stream(const Device *device, CudaStream *stream) {
     *stream = NULL;
     if (!is_gpu(device) || !torch.tensor_type || torch.current_stream == Py_None)
         return true;
-    if (!torch.uses_cuda && !take_flag(PyObject_CallNoArgs(torch.is_cuda_initialized), &torch.uses_cuda))
-        return false;
-    if (!torch.uses_cuda || (direct.current_stream && !direct.current_stream(device->index, stream)))
+    if (!torch.uses_cuda) {
+        bool is_initialized;
+        if (!take_flag(PyObject_CallNoArgs(torch.is_cuda_initialized), &is_initialized))
+            return false;
+        if (!is_initialized)
+            return true;
+        torch.uses_cuda = true;
+    }
+    if (direct.current_stream && !direct.current_stream(device->index, stream))
         return true;
     uint64_t handle;
     bool is_found = take_number(PyObject_CallFunction(torch.current_stream, "i", device->index), &handle);
@@ -196,9 +223,10 @@ static bool read_plain_tensor(PyObject *tensor, Array *array) {
     void *object = (void *)(uintptr_t)bits;
     if (direct.dtype(&object, &code) || code < 0 || code >= TORCH_DTYPES)
         return ask_tensor(tensor, array);
-    array->dtype = direct.dtypes[code].dtype;
-    if (direct.dtypes[code].is_trusted)
+    if (direct.dtypes[code].is_trusted) {
+        array->dtype = direct.dtypes[code].dtype;
         return read_directly(&object, array) || ask_tensor(tensor, array);
+    }
     if (!ask_tensor(tensor, array))
         return false;
     direct.dtypes[code].dtype = array->dtype;

@@ -19,7 +19,8 @@ typedef enum {
     DATUM_LIBRARY, /* text: a module, function or class of the language, as "tl", "tl.math.exp", "triton.cdiv"
                     */
     DATUM_FUNCTION, /* object and source: a jit function. Equal objects are the same function */
-    DATUM_OBJECT,   /* object: anything else, such as a module or a constexpr_function; `text` describes it */
+    DATUM_OBJECT,   /* object: anything else, such as a module or a constexpr_function; `text` describes it.
+                       Different objects are equal if they share an `integer` other than 0 */
     /* Only among a kernel's arguments: */
     DATUM_RUNTIME,    /* type and parameter: one scalar parameter of the compiled kernel */
     DATUM_DESCRIPTOR, /* type: the block. items: a pointer, an i32 extent per axis, an i64 stride per axis,

@@ -109,6 +109,22 @@ bool write_argument(Key *key, Dtype dtype, bool is_pointer, uint64_t bits, unsig
     return true;
 }
 
+bool repeat_argument(Key *key, const uint8_t *model, size_t model_length, Type type, uint64_t bits) {
+    Facts known;
+    /* The same bytes so far mean that a datum starts here in the model too. */
+    if (key->length + 1 + sizeof known > model_length || memcmp(key->bytes, model, key->length) != 0 ||
+        model[key->length] != DATUM_RUNTIME)
+        return false;
+    memcpy(&known, model + key->length + 1, sizeof known);
+    if (known.dtype != type.dtype || known.is_pointer != type.is_pointer || bits % known.divisor)
+        return false;
+    if (known.not_negative && sign_extend(bits, dtype_info[type.dtype].bits) < 0)
+        return false;
+    put_byte(key, DATUM_RUNTIME);
+    put(key, &known, sizeof known);
+    return true;
+}
+
 static void take(KeyReader *reader, void *bytes, size_t size) {
     memcpy(bytes, reader->next, size);
     reader->next += size;

@@ -86,6 +86,7 @@ class Autotuner(_core.TunerStage, KernelInterface[Any]):
     """Launches `fn` with the best of `configs` for each value of the arguments named in `key`."""
 
     best_config: Config
+    _first_device: int | None = None
 
     def __init__(
         self,
@@ -108,10 +109,11 @@ class Autotuner(_core.TunerStage, KernelInterface[Any]):
         self.configs = list(configs or ()) or [Config({})]
         self.base_fn = fn
         while not inspect.isfunction(self.base_fn):
+            if isinstance(self.base_fn, JITFunction):
+                self.base_fn._add_tuner(self)
             self.base_fn = self.base_fn.fn
         self.cache: dict[tuple[Any, ...], Config] = {}
         self.nargs: dict[str, Any] | None = None
-        self._first_device: int | None = None
 
         self.reset_to_zero, self.restore_value = list(reset_to_zero or ()), list(restore_value or ())
         self.restore_copies: dict[str, Any] = {}  # For subclasses. The race itself undoes what kernels write.
@@ -150,6 +152,16 @@ class Autotuner(_core.TunerStage, KernelInterface[Any]):
                 configs = sorted(configs, key=lambda config: model(**given, **config.all_kwargs()))[:count]
         return configs
 
+    def _claim_device(self, device: int) -> int:
+        """Gives the first device that any thread has launched on."""
+        first: int = vars(self).setdefault("_first_device", device)
+        return first
+
+    def _forget_winners(self) -> None:
+        """They were chosen for code that has changed. A contest that finds this out has lost none itself."""
+        if self.nargs is None:
+            self.cache.clear()
+
     def _reset(self, arguments: dict[str, Any], reset_only: bool = False) -> None:
         for name in self.reset_to_zero:
             arrays.clear(arguments[name])
@@ -161,8 +173,9 @@ class Autotuner(_core.TunerStage, KernelInterface[Any]):
 
     def _tune(self, key: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Config:
         with _racing:
-            if key in self.cache:
-                return self.cache[key]
+            known = self.cache.get(key)
+            if known is not None:
+                return known
             start = time.perf_counter()
             self.nargs = dict(zip(self.arg_names, args))
             try:

@@ -7,14 +7,16 @@ import inspect
 import re
 import sys
 import textwrap
-from collections import namedtuple
+import weakref
+from collections import deque, namedtuple
 from collections.abc import Callable, Iterable
 from types import SimpleNamespace
 from typing import Any, Generic, NoReturn, TypeVar
 
 from .. import _core, language
 from ..language.core import constexpr, dtype, pointer_type
-from . import arrays, driver, glue, source
+from . import arrays, constants, driver, glue, retention, source
+from .dependencies import Dependencies, source_edits
 from .memory import TensorWrapper, reinterpret
 
 __all__ = [
@@ -33,6 +35,7 @@ __all__ = [
 T = TypeVar("T")
 
 _PYTHON_TYPES = {"int": "i32", "float": "fp32", "bool": "i1"}
+_SHELVED_KERNELS = 16
 
 
 class KernelInterface(Generic[T]):
@@ -138,6 +141,11 @@ class JITFunction(_core.FunctionStage, KernelInterface[T]):
         self.constexprs = [param.num for param in self.params if param.is_constexpr]
         super().__init__(*(param._declaration() for param in self.params))
         self.pre_run_hooks = []
+        self._retention = retention.Retention(self._compiled)
+        self._latest: CompiledKernel | None = None
+        # Stale kernels, in case what they were compiled from changes back.
+        self._shelf: deque[CompiledKernel] = deque(maxlen=_SHELVED_KERNELS)
+        self._tuners: list[weakref.ref[Any]] = []
 
     def _describe(self, index: int, parameter: inspect.Parameter) -> KernelParam:
         lists = self.do_not_specialize, self.do_not_specialize_on_alignment
@@ -184,21 +192,61 @@ class JITFunction(_core.FunctionStage, KernelInterface[T]):
 
     def _unsafe_update_src(self, text: str) -> None:
         self._src = text
-        self._forget()
-
-    def _forget(self) -> None:
-        self._compiled.clear()
-        self._captures.clear()
+        source_edits.count += 1
 
     def _run_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         del kwargs["grid"], kwargs["warmup"]
+        kwargs.pop("_kernel", None)
         for hook in self.pre_run_hooks:
             hook(*args, **kwargs)
 
+    # The binding calls these three: before a compile, after it, and when one of a kernel's watches fails.
+
     def _new_kernel(self, bound: dict[str, Any]) -> CompiledKernel:
+        latest = self._latest
+        if latest and not latest._is_current():  # A global that has changed raises here.
+            self._latest = None
         return CompiledKernel(
             self, {param.name: bound[param.name] for param in self.params if param.is_constexpr}
         )
+
+    def _keep(self, kernel: CompiledKernel, device: int) -> CompiledKernel:
+        kernel._watches = kernel._dependencies.finish()
+        kept: CompiledKernel = self._compiled.setdefault(kernel._key, kernel)  # Another thread's, perhaps.
+        if kept is kernel:
+            self._latest = kernel
+            self._retention.admit(kernel._key, device == driver.CPU)
+            self._release_objects()
+        return kept
+
+    def _review(self, kernel: CompiledKernel) -> CompiledKernel | None:
+        """A kernel with the same key that is not stale, if there is one."""
+        if kernel._renew_watches():
+            return kernel
+        self._compiled.pop(kernel._key, None)
+        shelved = self._shelf.copy()
+        if kernel not in shelved:
+            self._shelf.append(kernel)
+        for other in shelved:
+            if other._key == kernel._key and other._is_current(may_raise=False):
+                self._compiled[other._key] = other
+                return other
+        for reference in self._tuners:
+            tuner = reference()
+            if tuner is not None:
+                tuner._forget_winners()
+        return None
+
+    def _add_tuner(self, tuner: Any) -> None:
+        self._tuners = [*(known for known in self._tuners if known() is not None), weakref.ref(tuner)]
+
+    def _release_objects(self) -> None:
+        """Lets go of the constants that only dropped kernels were compiled for."""
+        if len(self._objects) > 2 * len(self._compiled) + retention.NEWCOMERS:
+            kernels = self._compiled.copy().values()
+            used = {id(value) for kernel in kernels for value in kernel._dependencies.objects}
+            known = self._objects.copy().values()
+            constants.keep_only(self._objects, [value for value in known if id(value) in used])
 
 
 class _MetaFunction(JITFunction[T]):
@@ -233,8 +281,26 @@ def _find_function(module: str, qualified_name: str) -> Any:
 class CompiledKernel(_core.Kernel):
     """One specialisation of a jit function, as a launch or `warmup` returns it."""
 
-    def __init__(self, function: JITFunction[Any], constants: dict[str, Any]) -> None:
-        self._function, self._constants = function, constants
+    def __init__(self, function: JITFunction[Any], constexprs: dict[str, Any]) -> None:
+        self._function, self._constants = function, constexprs
+        self._dependencies = Dependencies()
+
+    def _renew_watches(self, may_raise: bool = True) -> bool:
+        """False if the kernel is stale."""
+        watches = self._dependencies.review(self._function, may_raise)
+        if watches is not None:
+            self._watches = watches
+        return watches is not None
+
+    def _is_current(self, may_raise: bool = True) -> bool:
+        return self._watches_hold() or self._renew_watches(may_raise)
+
+    def _refuse_if_stale(self) -> None:
+        if not self._renew_watches():
+            raise RuntimeError(
+                f"something that this kernel of {self._function!r} was compiled from has changed; "
+                "launch the function itself to compile it again"
+            )
 
     @functools.cached_property
     def _facts(self) -> SimpleNamespace:
@@ -284,13 +350,8 @@ class CompiledKernel(_core.Kernel):
         return {stage: code for stage in ("ir", "ptx", "cubin") if (code := getattr(self._facts, stage))}
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
-        """Takes every argument by position, or all but the constexprs.
-
-        It goes through the jit function, so arguments that break what this kernel assumes get another one.
-        """
-        function, facts = self._function, self._facts
-        options = {"num_warps": facts.num_warps, "num_stages": facts.num_stages, "maxnreg": facts.maxnreg}
-        options["launch_cooperative_grid"] = facts.launch_cooperative_grid
+        """Launches this very kernel. Takes every argument by position, or all but the constexprs."""
+        function = self._function
 
         def launch(*args: Any, stream: int | None = None) -> Any:
             if len(args) == len(function.params) - len(self._constants):
@@ -298,8 +359,7 @@ class CompiledKernel(_core.Kernel):
                 args = tuple(
                     self._constants[p.name] if p.is_constexpr else next(given) for p in function.params
                 )
-            extra = {} if stream is None else {"stream": stream}
-            return function.run(*args, grid=grid, warmup=False, **options, **extra)
+            return _core.FunctionStage.run(function, *args, grid=grid, stream=stream, _kernel=self)
 
         return launch
 
@@ -321,6 +381,8 @@ def jit(fn: Callable[..., Any] | str | None = None, **options: Any) -> Any:
 
 class ConstexprFunction:
     """An ordinary Python function that kernels may call, on constants, while they are compiled."""
+
+    _eft_calls_fn = True  # So it reads only what `fn` does.
 
     def __init__(self, fn: Callable[..., Any]) -> None:
         functools.update_wrapper(self, fn)
