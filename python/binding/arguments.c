@@ -56,9 +56,9 @@ static bool add_sequence(Key *key, Arguments *arguments, PyObject *sequence, con
         write_tuple(key, (int)PyTuple_GET_SIZE(items), fields);
     for (Py_ssize_t i = 0; is_done && i < PyTuple_GET_SIZE(items); i++) {
         PyObject *item = PyTuple_GET_ITEM(items, i);
-        is_done =
-            (!fields || add_string(key, PyTuple_GET_ITEM(fields, i))) &&
-            (parameter ? add_parameter_value(arguments, parameter, item) : add_constant(key, arguments, item));
+        is_done = (!fields || add_string(key, PyTuple_GET_ITEM(fields, i))) &&
+                  (parameter ? add_parameter_value(arguments, parameter, item)
+                             : add_constant(key, arguments, item));
     }
     Py_XDECREF(fields);
     Py_XDECREF(items);
@@ -143,7 +143,7 @@ static bool add_value(Arguments *arguments, Type type, CpuArgument value, Origin
     bool is_assumed = assumed && repeat_argument(&arguments->key, (const uint8_t *)PyBytes_AS_STRING(assumed),
                                                  (size_t)PyBytes_GET_SIZE(assumed), type, value.bits);
     if (is_assumed || write_argument(&arguments->key, type.dtype, type.is_pointer, value.bits,
-                       origin.parameter->facts & arguments->allowed_facts)) {
+                                     origin.parameter->facts & arguments->allowed_facts)) {
         arguments->values[arguments->count] = value;
         arguments->origins[arguments->count++] = origin;
     }

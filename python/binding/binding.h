@@ -6,8 +6,8 @@
  *
  * A function here that returns false or NULL has set a Python exception.
  *
- * Nothing relies on the GIL. Shared state is fixed once made, atomic, or guarded by a critical section, and no
- * reference is borrowed from a container that another thread could remove it from. */
+ * Nothing relies on the GIL. Shared state is fixed once made, atomic, or guarded by a critical section, and
+ * no reference is borrowed from a container that another thread could remove it from. */
 #ifndef EFT_BINDING_H
 #define EFT_BINDING_H
 
@@ -257,7 +257,8 @@ extern PyTypeObject compiled_kernel_type;
 /* Returns 1 if nothing that was compiled into the kernel has changed, 0 if something may have, or -1. */
 int watches_hold(CompiledKernel *compiled);
 
-/* Runs the front end on the `count` arguments that `key` begins with. `dependencies` answers its questions. */
+/* Runs the front end on the `count` arguments that `key` begins with. `dependencies` answers its questions.
+ */
 bool lower_function(PyObject *function, PyObject *dependencies, const Key *key, int count, Device *device,
                     Options options, Kernel **kernel);
 

@@ -60,7 +60,8 @@ enum { WATCH_EXPECTED, WATCH_FUNCTION, WATCH_ARGUMENTS };
 static bool watch_holds(PyObject *watch) {
     PyObject *const *parts = &PyTuple_GET_ITEM(watch, 0);
     size_t argument_count = (size_t)PyTuple_GET_SIZE(watch) - WATCH_ARGUMENTS;
-    PyObject *value = PyObject_Vectorcall(parts[WATCH_FUNCTION], parts + WATCH_ARGUMENTS, argument_count, NULL);
+    PyObject *value =
+        PyObject_Vectorcall(parts[WATCH_FUNCTION], parts + WATCH_ARGUMENTS, argument_count, NULL);
     bool holds = value && is_as_expected(value, parts[WATCH_EXPECTED]);
     Py_XDECREF(value);
     return holds;

@@ -2,8 +2,6 @@
  * compiled for their key or compile one, and launch it. */
 #include "launch.h"
 
-#include "runtime/safety.h"
-
 #include <structmember.h>
 
 /* Knowing that 2, 4 or 8 divides a size keeps accesses wide where 16 does not. But each combination is
@@ -169,7 +167,7 @@ static bool read_extents(PyObject *extents, uint32_t grid[3]) {
                         extents);
 }
 
-static bool read_grid(const Launch *launch, uint32_t grid[3]) {
+bool read_grid(const Launch *launch, uint32_t grid[3]) {
     PyObject *given = launch->call->grid;
     if (!PyCallable_Check(given))
         return read_extents(given, grid);
@@ -188,31 +186,6 @@ static bool check_writes(const Launch *launch, const Kernel *kernel) {
     return true;
 }
 
-/* A grid that cannot be read is for the launch itself to report. */
-static void foresee(const Launch *launch, Kernel *kernel) {
-    CpuLaunch work = {.arguments = launch->arguments.values};
-    if (kernel->safety && read_grid(launch, work.grid))
-        foresee_launch(kernel, &work);
-    PyErr_Clear();
-}
-
-/* For the tuner, which builds many kernels at once and must undo what they write. */
-static bool rehearse(const Launch *launch, Kernel *kernel, PyObject *rehearsal) {
-    foresee(launch, kernel);
-    PyObject *written = check_writes(launch, kernel) ? PyList_New(0) : NULL;
-    for (int i = 0; i < kernel->slot_count && written; i++) {
-        PyObject *array = launch->arguments.origins[i].object;
-        if (kernel->slots[i].is_written && array && PyList_Append(written, array))
-            Py_CLEAR(written);
-    }
-    Streams streams;
-    if (written && !(choose_streams(&launch->arguments, launch->device, &streams) &&
-                     check(follow_other_streams(&streams))))
-        Py_CLEAR(written);
-    return written && succeeded(PyObject_CallMethod(rehearsal, "note", "iNN", launch->device->index,
-                                                    PyLong_FromVoidPtr(streams.chosen), written));
-}
-
 static bool start_kernel(const Launch *launch, Kernel *kernel, CudaStream stream, const CpuLaunch *work) {
     if (kernel->monitor)
         return launch_and_report(kernel, stream, work, launch->arguments.origins);
@@ -225,7 +198,7 @@ static bool finish(const Launch *launch, Kernel *kernel) {
     PyObject *warmup = launch->call->warmup;
     eft_status status;
     if (warmup != Py_False && Py_IS_TYPE(warmup, glue.rehearsal_type))
-        return rehearse(launch, kernel, warmup);
+        return check_writes(launch, kernel) && rehearse(launch, kernel, warmup);
     if (warmup != Py_False && PyObject_IsTrue(warmup) > 0) {
         WITHOUT_GIL(status, build_kernel(kernel));
         return check(status);

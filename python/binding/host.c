@@ -106,7 +106,8 @@ static PyObject *ask_python(const PythonHost *host, const Question *question) {
         [ASK_GLOBAL] = "find_global", [ASK_DEFAULT] = "find_default", [ASK_ATTRIBUTE] = "find_attribute"};
     PyObject *subject = question->subject;
     if (question->kind != ASK_CALL)
-        return PyObject_CallMethod(host->dependencies, finders[question->kind], "Os", subject, question->name);
+        return PyObject_CallMethod(host->dependencies, finders[question->kind], "Os", subject,
+                                   question->name);
     return PyObject_CallMethod(host->dependencies, "call", "ONN", subject,
                                data_as_tuple(question->arguments, question->argument_count),
                                names_as_tuple(question->keywords, question->argument_count));
@@ -177,7 +178,8 @@ static void raise_with_cause(eft_status status, PyObject *cause) {
 
 bool lower_function(PyObject *function, PyObject *dependencies, const Key *key, int count, Device *device,
                     Options options, Kernel **kernel) {
-    PythonHost host = {{ask, print}, {NULL, key->bytes, describe}, function, dependencies, count, PyList_New(0)};
+    PythonHost host = {{ask, print}, {NULL, key->bytes, describe}, function, dependencies, count,
+                       PyList_New(0)};
     if (!host.held)
         return false;
     eft_status status = create_kernel(device, options, make_request, &host, kernel);

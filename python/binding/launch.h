@@ -1,4 +1,4 @@
-/* The last stage of a launch, between the files that share it: function.c and lookup.c. */
+/* The last stage of a launch, between the files that share it: function.c, lookup.c and rehearsal.c. */
 #ifndef EFT_BINDING_LAUNCH_H
 #define EFT_BINDING_LAUNCH_H
 
@@ -30,10 +30,14 @@ typedef struct {
 } Launch;
 
 PyObject *bound_as_dict(const Launch *launch);
+bool read_grid(const Launch *launch, uint32_t grid[3]);
 
 /* The CompiledKernel for the launch's key, or Py_NotImplemented as Call explains. */
 PyObject *find_or_compile(const Launch *launch);
 /* The launch's given kernel, if it may run on these arguments. */
 PyObject *accept_given(const Launch *launch);
+
+/* Tells a Rehearsal what the launch would do, for a tuner that must undo it. */
+bool rehearse(const Launch *launch, Kernel *kernel, PyObject *rehearsal);
 
 #endif

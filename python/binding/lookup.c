@@ -3,7 +3,8 @@
 
 static PyObject *compile(const Launch *launch, PyObject *key) {
     JitFunction *function = launch->function;
-    PyObject *compiled = PyObject_CallMethod((PyObject *)function, "_new_kernel", "(N)", bound_as_dict(launch));
+    PyObject *compiled =
+        PyObject_CallMethod((PyObject *)function, "_new_kernel", "(N)", bound_as_dict(launch));
     if (compiled && !PyObject_TypeCheck(compiled, &compiled_kernel_type))
         Py_SETREF(compiled, PyErr_Format(PyExc_TypeError, "_new_kernel must give a CompiledKernel"));
     PyObject *dependencies = compiled ? PyObject_GetAttrString(compiled, "_dependencies") : NULL;
@@ -62,7 +63,8 @@ PyObject *accept_given(const Launch *launch) {
     CompiledKernel *given = launch->given;
     const Kernel *kernel = given->kernel;
     if (launch->device != kernel->device) {
-        Py_XDECREF(CALL_GLUE("refuse_device", "Oii", launch->function, kernel->device->index, launch->device->index));
+        Py_XDECREF(CALL_GLUE("refuse_device", "Oii", launch->function, kernel->device->index,
+                             launch->device->index));
         return NULL;
     }
     if (launch->arguments.is_wide && !kernel->options.is_wide)

@@ -100,7 +100,8 @@ PyMODINIT_FUNC PyInit__core(void) {
     tuner_type.tp_new = heuristics_type.tp_new = PyBaseObject_Type.tp_new;
     dtype_numbers = PyDict_New();
     dtype_spellings = PyDict_New();
-    PyObject *module = dtype_numbers && dtype_spellings && intern_names() ? PyModule_Create(&definition) : NULL;
+    PyObject *module =
+        dtype_numbers && dtype_spellings && intern_names() ? PyModule_Create(&definition) : NULL;
     bool is_ready = module && !PyModule_AddFunctions(module, device_functions) &&
                     !PyModule_AddFunctions(module, operator_functions) &&
                     !PyModule_AddFunctions(module, timing_functions);

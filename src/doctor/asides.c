@@ -21,7 +21,7 @@ static const char suppositions[] =
     "previously|used to(have|be|run|use)|formerly|(i|we)(had|was on|were on)|"
     "(also)?tried(with)?(triton|(py)?torch|drivers?)|(up|down)grading|updating|"
     "(plan|planning|going|want|about|have|has|offered)to((up|down)grade|update|buy|move|install)|"
-"(cannot|can t|unable to)((up|down)grade|update|move)(the)?(driver|triton|torch)?to|sold|available:|"
+    "(cannot|can t|unable to)((up|down)grade|update|move)(the)?(driver|triton|torch)?to|sold|available:|"
     "maybe|perhaps|probably|whether|i (think|guess|suspect|assume|bet)|(are|do|did|can|could|have) you|"
     "(is|if) your|if you|you(can|could|may|might|have to|want)|usually|typically|(happens|occurs) when|"
     "(people|users|anyone|someone|others|those)(on|with|using|who)|"
@@ -42,10 +42,12 @@ static const char successes[] =
     "(fix(es|ed)|(re)?solve[sd])(it|this|that|the" TROUBLE "|by|in|with|after|for)";
 
 /* These make an aside of their whole sentence. */
-static const char hearsay[] = "(i|we)(have)?(read|heard)|reported|claims|mention(s|ed)|paper|blog|forum|some(one|body)|"
-                              "related|see also|(issue|pr)#?[0-9]{3,5}|(last|next)(year|month)";
+static const char hearsay[] =
+    "(i|we)(have)?(read|heard)|reported|claims|mention(s|ed)|paper|blog|forum|some(one|body)|"
+    "related|see also|(issue|pr)#?[0-9]{3,5}|(last|next)(year|month)";
 /* So do these, the words of a story, and a question, unless the writer is in the sentence too. */
-static const char narration[] = "that|because|when|who|they|their|he|she|his|her|some|many|would|often|known|causes";
+static const char narration[] =
+    "that|because|when|who|they|their|he|she|his|her|some|many|would|often|known|causes";
 static const char question_words[] = "is|are|could|can|does|do|would|will|might";
 static const char writer[] = "i|we|me|my|our|mine|ours|here|installed|nvidia smi|" FAILURE;
 
@@ -201,7 +203,8 @@ static void mark_stories(Paste *paste) {
             mark_sentence(paste, cue);
     for (Range end = {0}; find_next(paste, "[?]", &end);) {
         Range sentence = sentence_around(paste, end.start);
-        if (precedes_words(paste, sentence.start, question_words) && !contains_words(paste, sentence, "my|our"))
+        if (precedes_words(paste, sentence.start, question_words) &&
+            !contains_words(paste, sentence, "my|our"))
             mark(paste, sentence.start, sentence.end);
     }
 }

@@ -16,11 +16,13 @@ static bool is_clean_record(Paste *paste, Range word) {
 
 void find_trouble(Paste *paste, Mentions *mentions) {
     static const char errors[] =
-        "error[:[(]|(assertion|runtime|implemented|memory)error|exception:|traceback [(]most|fatal:|segmentation fault|core dumped|assertion[^:]*failed";
+        "error[:[(]|(assertion|runtime|implemented|memory)error|exception:|traceback "
+        "[(]most|fatal:|segmentation fault|core dumped|assertion[^:]*failed";
     static const char complaints[] =
         "fail(s|ed|ing|ure)|crash(es|ed|ing)?|hang(s|ing)?|freezes|stuck|dies|nans?|killed|garbage|segfaults?"
         "|"
-        "slow(er)?|differs?|mismatch(ed)?|aborted|broken|incorrect|wrong(result|value|output|answer|number)s?|(not|(doesn|don|won)t)(work(ing)"
+        "slow(er)?|differs?|mismatch(ed)?|aborted|broken|incorrect|wrong(result|value|output|answer|number)s?"
+        "|(not|(doesn|don|won)t)(work(ing)"
         "?|run)|"
         "(an?|this|the|that|following|same)(error|exception|problem|bug)|errors out|fehler";
     for (Range found = {0}; find_next(paste, errors, &found);)

@@ -2,7 +2,7 @@
 #include "doctor/machine.h"
 
 #include "base/os.h"
-#include "runtime/device.h"
+#include "runtime/assembler.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -55,6 +55,25 @@ static int read_driver(Compiler *compiler, Facts *facts) {
     return count;
 }
 
+static const char *describe_assembler(Compiler *compiler, const Device *gpu) {
+    Assembler assembler;
+    if (identify_assembler(gpu, &assembler) != EFT_OK || assembler.release == UNKNOWN_RELEASE)
+        return "of an unknown release";
+    return format(compiler, "of CUDA %d.%d", assembler.release / 1000, assembler.release % 1000 / 10);
+}
+
+static void read_assembler(Compiler *compiler, Facts *facts, Device *gpu, const char *name) {
+    OBSERVE(compiler, facts, "the assembler for %s is %s", name, describe_assembler(compiler, gpu));
+    for (AssemblerBug bug = 0; bug < BUG_COUNT; bug++) {
+        bool has_bug = false;
+        const char *fault = test_assembler(compiler, gpu, bug, &has_bug);
+        const char *outcome = has_bug ? "present, and worked around" : "not seen";
+        OBSERVE(compiler, facts, "its bug '%s': %s", assembler_bugs[bug].name, fault ? "FAILED" : outcome);
+        if (fault)
+            note_fault(facts, format(compiler, "eft's self-test failed on %s: %s", name, fault));
+    }
+}
+
 static void read_device(Compiler *compiler, Facts *facts, int index) {
     const char *name = index == CPU_INDEX ? "cpu" : format(compiler, "cuda:%d", index), *compiled_for = "";
     Device *device;
@@ -70,10 +89,13 @@ static void read_device(Compiler *compiler, Facts *facts, int index) {
     OBSERVE(compiler, facts, "eft's self-test on %s%s: %s", name, compiled_for, fault ? "FAILED" : "passed");
     if (fault)
         note_fault(facts, format(compiler, "eft's self-test failed on %s: %s", name, fault));
+    else if (is_gpu(device))
+        read_assembler(compiler, facts, device, name);
 }
 
 void read_machine_facts(Compiler *compiler, Facts *facts) {
-    static const char *const variables[] = {"CUDA_VISIBLE_DEVICES", "EFT_LIBCUDA", "EFT_TARGET", "EFT_PTXAS"};
+    static const char *const variables[] = {"CUDA_VISIBLE_DEVICES", "EFT_LIBCUDA", "EFT_TARGET", "EFT_PTXAS",
+                                            "EFT_LIBJIT"};
     facts->is_live = true;
     int count = read_driver(compiler, facts);
     for (int index = CPU_INDEX; index < count; index++)

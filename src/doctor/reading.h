@@ -46,7 +46,8 @@ Range line_around(const Paste *paste, int at);
 Range sentence_around(Paste *paste, int at);
 void mark_listings(Paste *paste);
 
-/* asides.c. Where nothing fails, a text may well say of its own machine that it works, or ask whether it will. */
+/* asides.c. Where nothing fails, a text may well say of its own machine that it works, or ask whether it
+ * will. */
 void mark_asides(Paste *paste, bool has_failure);
 /* Whether what ends here is a bound, as in "535 or newer". */
 bool is_bound(Paste *paste, int end);

@@ -6,8 +6,9 @@
 #include "doctor/reading.h"
 
 #define NUMBER "[0-9]+"
-#define CACHE \
-    "(/[.]triton($|/cache|/autotune)|triton cache|/tmp/triton/|torchinductor|/triton/cache|triton launcher|cuda utils|tmp[.]pid)"
+#define CACHE                                                                                       \
+    "(/[.]triton($|/cache|/autotune)|triton cache|/tmp/triton/|torchinductor|/triton/cache|triton " \
+    "launcher|cuda utils|tmp[.]pid)"
 #define OS_ERROR                                                                                \
     "errno(2|5|13|16|17|20|26|28|30|39|116|122)]|winerror(5|32|183)]|permission(error|denied)|" \
     "read only file system|stale(nfs)?file handle|no space left|quota exceeded"
@@ -269,8 +270,8 @@ static bool has_happened(Paste *paste, Range message) {
     Range code;
     bool is_code =
         find_words_in(paste, line, in_code, &code) && code.start < message.start && code.end >= message.start;
-    return !is_code && !follows_words(paste, message.start, supposed) && !follows_words(paste, message.start, denied) &&
-           !precedes_words(paste, message.end, past);
+    return !is_code && !follows_words(paste, message.start, supposed) &&
+           !follows_words(paste, message.start, denied) && !precedes_words(paste, message.end, past);
 }
 
 /* Libraries warn of these, work round them and go on. */
@@ -305,7 +306,8 @@ static void find_wording(Paste *paste, Mentions *mentions, const Wording *wordin
         /* The error may come from the lack of that extension, or have nothing to do with it. */
         if (is_warning && symptom == SAW_FOREIGN_EXTENSION)
             symptom = SAW_UNLOADABLE_EXTENSION;
-        Mention mention = {.subject = OF_SYMPTOM, .at = found.start, .symptom = symptom, .evidence = evidence[symptom]};
+        Mention mention = {
+            .subject = OF_SYMPTOM, .at = found.start, .symptom = symptom, .evidence = evidence[symptom]};
         PUSH(paste->compiler, *mentions, mention);
     }
 }

@@ -33,7 +33,8 @@ static const char captions[] = "error|warning|exception|edit|update|note|ps|ques
 /* With these, a sentence after the failure begins another person's report. */
 static const char echoes[] = "((hi|hello),?)?(same here|me too|[+]1|mine|for me|in my case|fwiw|"
                              "on my(side|end)|(i|we)(am|m|have|ve)?(also)?" MEET "(an?)?" SAME "|" SAME "|"
-                             "(i|we)(am|m|have|ve)?(also" MEET "(this|it|that)|" MEET "(this|it|that)(too|as well))|for what it s worth)";
+                             "(i|we)(am|m|have|ve)?(also" MEET "(this|it|that)|" MEET
+                             "(this|it|that)(too|as well))|for what it s worth)";
 static const char other_machines[] = "(another|other|second|different|older|newer|colleague s|friend s|"
                                      "coworker s)" MACHINE "|(my|a)(colleague|friend|coworker|labmate)|"
                                      "(another|second|third)(user|person|commenter|reporter)|someone else";

@@ -99,7 +99,8 @@ bool is_same_object(Object *a, Object *b) {
     case OBJECT_TYPE: return same_type(*a->type, *b->type);
     case OBJECT_FUNCTION: return a->callable == b->callable;
     case OBJECT_FOREIGN:
-        return a->datum->object == b->datum->object || (a->datum->integer && a->datum->integer == b->datum->integer);
+        return a->datum->object == b->datum->object ||
+               (a->datum->integer && a->datum->integer == b->datum->integer);
     case OBJECT_STRING:
     case OBJECT_NAMESPACE:
     case OBJECT_SYMBOL: return !strcmp(a->text, b->text);

@@ -11,6 +11,9 @@ const int *find_origins(const Function *function);
 /* By value id, a store or atomic whose address may be computed from the value, or NULL. */
 const Inst *const *find_writers(const Function *function);
 
+/* Whether a store or an atomic may go through a pointer that was loaded, or made from an integer. */
+bool writes_elsewhere(const Function *function);
+
 /* Follows pointers while the kernel runs, where find_origins cannot tell beforehand. */
 typedef struct {
     Function *function;

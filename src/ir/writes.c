@@ -56,3 +56,26 @@ const Inst *const *find_writers(const Function *function) {
     visit_insts(function->body, follow_store, &search);
     return search.writers;
 }
+
+typedef struct {
+    const Inst *const *writers;
+    bool is_found;
+} Elsewhere;
+
+static void find_made_pointer(Inst *inst, void *context) {
+    Elsewhere *elsewhere = context;
+    if (!inst->results.count || !result(inst)->type.is_pointer || !elsewhere->writers[result(inst)->id])
+        return;
+    if (is_control_flow(inst))
+        return;
+    bool is_derived = false;
+    for (int i = 0; i < inst->operands.count; i++)
+        is_derived |= operand(inst, i)->type.is_pointer;
+    elsewhere->is_found |= !is_derived || has_flag(inst, READS_MEMORY);
+}
+
+bool writes_elsewhere(const Function *function) {
+    Elsewhere elsewhere = {find_writers(function)};
+    visit_insts(function->body, find_made_pointer, &elsewhere);
+    return elsewhere.is_found;
+}

@@ -97,6 +97,7 @@ static void describe_function(Compiler *compiler, Kernel *kernel) {
                                                MAX_ARGUMENTS),
                              .hint = "pass them in a tensor"});
     kernel->slots = require_memory(compiler, calloc((size_t)kernel->slot_count + 1, sizeof(Slot)));
+    kernel->writes_elsewhere = writes_elsewhere(function);
     const Inst *const *writers = find_writers(function);
     for (int i = 0; i < kernel->slot_count; i++) {
         const Value *parameter = function->body->parameters.items[i];

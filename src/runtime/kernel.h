@@ -27,11 +27,11 @@ typedef struct {
 /* Options that change the generated code, or how it is launched. */
 typedef struct {
     int num_warps, num_stages;
-    int max_registers;  /* 0 for no limit. */
-    int is_wide;        /* Addresses are computed in 64 bits. */
-    int is_debug;       /* Assertions are checked. */
-    int is_unfused;     /* Products are rounded before they are added. */
-    int is_cooperative; /* All the programs of a grid run at once, or the launch fails. */
+    int max_registers;   /* 0 for no limit. */
+    int is_wide;         /* Addresses are computed in 64 bits. */
+    int is_debug;        /* Assertions are checked. */
+    int is_unfused;      /* Products are rounded before they are added. */
+    int is_cooperative;  /* All the programs of a grid run at once, or the launch fails. */
     int trusts_accesses; /* Whoever launches it has checked that its tensors are as large as it needs. */
     Aliasing aliasing;
 } Options;
@@ -64,8 +64,9 @@ typedef struct eft_kernel {
     char *ir; /* As the front end made it. */
     Slot *slots;
     int slot_count;
-    int cpu_threads; /* For eft_launch; 0 for all. */
-    Digest key;      /* Of everything that the generated code depends on. */
+    bool writes_elsewhere; /* Through a pointer that belongs to no argument. */
+    int cpu_threads;       /* For eft_launch; 0 for all. */
+    Digest key;            /* Of everything that the generated code depends on. */
     /* From the environment when it was lowered, since other threads cannot safely read that. */
     bool is_verified, is_plain;
     char *dump_prefix, *ptxas;

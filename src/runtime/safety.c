@@ -203,18 +203,24 @@ static Guard choose_guard(Choice *choice, const Goal *goal, const Evidence *evid
     return GUARD_QUIET;
 }
 
+/* Leaves each pointer's storage in `storages`. False if there is no memory. */
+static bool judge_launch(const Safety *safety, const CpuLaunch *launch, Range *storages, Verdict *verdicts) {
+    const Model *model = &safety->model;
+    uint64_t numbers[MAX_ARGUMENTS];
+    for (int i = 0; i < model->numbers.count; i++)
+        numbers[model->numbers.items[i]] = launch->arguments[model->numbers.items[i]].bits;
+    for (int i = 0; i < model->pointers.count; i++)
+        storages[model->pointers.items[i]] = storage_of(&launch->arguments[model->pointers.items[i]]);
+    return prove_goals(model, &(Problem){numbers, storages, launch->grid, safety->is_hard}, verdicts);
+}
+
 /* `verdicts` and `guards` have room for every goal. */
 static eft_status weigh_goals(Choice *choice, Verdict *verdicts, uint8_t *guards) {
     const CpuLaunch *launch = choice->launch;
     Safety *safety = choice->kernel->safety;
     const Model *model = &safety->model;
-    uint64_t numbers[MAX_ARGUMENTS];
     Range storages[MAX_ARGUMENTS];
-    for (int i = 0; i < model->numbers.count; i++)
-        numbers[model->numbers.items[i]] = launch->arguments[model->numbers.items[i]].bits;
-    for (int i = 0; i < model->pointers.count; i++)
-        storages[model->pointers.items[i]] = storage_of(&launch->arguments[model->pointers.items[i]]);
-    if (!prove_goals(model, &(Problem){numbers, storages, launch->grid, safety->is_hard}, verdicts))
+    if (!judge_launch(safety, launch, storages, verdicts))
         return FAIL_FOR_MEMORY();
 
     for (int i = 0; i < model->goals.count; i++) {
@@ -339,4 +345,27 @@ void foresee_launch(Kernel *kernel, const CpuLaunch *launch) {
 Kernel *foreseen_variant(Kernel *kernel) {
     const Guarded *variant = kernel->safety ? kernel->safety->foreseen : NULL;
     return variant ? variant->kernel : kernel;
+}
+
+static bool stores_through(const Goal *goal, int parameter) {
+    for (int i = 0; goal->kind == GOAL_STORE && i < goal->origins.count; i++)
+        if (goal->origins.items[i] == parameter)
+            return true;
+    return false;
+}
+
+bool proves_stores(const Kernel *kernel, const CpuLaunch *launch, int parameter) {
+    Safety *safety = kernel->safety;
+    if (!safety || safety->model.is_scattered_to[parameter])
+        return false;
+    const Model *model = &safety->model;
+    Verdict *verdicts = calloc((size_t)model->goals.count + 1, sizeof *verdicts);
+    Range storages[MAX_ARGUMENTS];
+    pthread_mutex_lock(&safety->lock);
+    bool is_proved = verdicts && judge_launch(safety, launch, storages, verdicts);
+    pthread_mutex_unlock(&safety->lock);
+    for (int i = 0; is_proved && i < model->goals.count; i++)
+        is_proved = verdicts[i].kind == VERDICT_PROVED || !stores_through(&model->goals.items[i], parameter);
+    free(verdicts);
+    return is_proved;
 }

@@ -47,6 +47,8 @@ eft_status launch_safely(Kernel *kernel, CudaStream stream, const CpuLaunch *lau
  * shown to the first would run, so that no other is built in vain. */
 void foresee_launch(Kernel *kernel, const CpuLaunch *launch);
 Kernel *foreseen_variant(Kernel *kernel);
+/* Whether every store through this parameter is proved to stay in the storage that the launch gives it. */
+bool proves_stores(const Kernel *kernel, const CpuLaunch *launch, int parameter);
 
 /* Putting a goal into words (safety_messages.c). Each text is for the caller to free; NULL if there is no
  * memory. */

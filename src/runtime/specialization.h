@@ -60,7 +60,8 @@ static inline bool narrow_integer(Dtype dtype, int64_t integer, uint64_t *bits) 
 /* A run-time number or pointer with these bits. Returns false if it became a constant instead. */
 bool write_argument(Key *key, Dtype dtype, bool is_pointer, uint64_t bits, unsigned facts);
 
-/* Writes what the key `model` has at this place, if that is a run-time argument and is true of this one too. */
+/* Writes what the key `model` has at this place, if that is a run-time argument and is true of this one too.
+ */
 bool repeat_argument(Key *key, const uint8_t *model, size_t model_length, Type type, uint64_t bits);
 
 typedef struct KeyReader {

@@ -93,8 +93,8 @@ static bool is_parameter_of(const Value *value, const Inst *loop) {
     return value->block && value->block->owner == loop;
 }
 
-/* How often a counter passes a comparison with a limit: the length of the range that they describe. Should the
- * counter stand still, run backwards or wrap, nothing is known. */
+/* How often a counter passes a comparison with a limit: the length of the range that they describe. Should
+ * the counter stand still, run backwards or wrap, nothing is known. */
 static Node *trips_until(Translator *translator, const Inst *loop, const Inst *comparison, Node *no_bound) {
     bool counts_up = is_parameter_of(operand(comparison, 0), loop);
     const Value *counter = operand(comparison, !counts_up);
@@ -132,7 +132,8 @@ static Node *trips_while_flagged(Translator *translator, const Inst *loop, const
         return later;
     later = make_binary(translator, OP_MIN, I64, later, make_constant(translator, INT64_MAX - 1));
     Node *all = add(translator, later, make_constant(translator, 1));
-    return make_select(translator, translate_scalar(translator, *channel.inputs[0]), all, make_constant(translator, 0));
+    return make_select(translator, translate_scalar(translator, *channel.inputs[0]), all,
+                       make_constant(translator, 0));
 }
 
 /* At least as many trips as a `while` with this test makes. */

@@ -11,6 +11,7 @@ typedef struct {
     bool trusts_accesses;
     const int *origins;
     VECTOR(Goal) goals;
+    bool *is_scattered_to;
     Map assumed;
     /* For the copy into the model's own arena. */
     Model *model;
@@ -115,13 +116,18 @@ static Goal goal_at(Translator *translator, const Inst *inst, int site, Node *is
 static void add_access(Modeller *modeller, const Inst *access, int site) {
     Translator *translator = &modeller->translator;
     Reach reach = reach_of(translator, access);
-    if (reach.address->is_loaded || modeller->trusts_accesses)
+    bool is_load = access->op == OP_LOAD || access->op == OP_LOAD_WINDOW;
+    Indices origins = list_origins(modeller, operand(access, 0));
+    if (reach.address->is_loaded || modeller->trusts_accesses) {
+        for (int i = 0; !is_load && i < origins.count; i++)
+            modeller->is_scattered_to[origins.items[i]] = true;
         return;
+    }
     Goal goal = goal_at(translator, access, site, reach.is_live);
-    goal.kind = access->op == OP_LOAD || access->op == OP_LOAD_WINDOW ? GOAL_LOAD : GOAL_STORE;
+    goal.kind = is_load ? GOAL_LOAD : GOAL_STORE;
     goal.subject = reach.address->id;
     goal.element_bytes = dtype_bytes(operand(access, 0)->type.dtype);
-    goal.origins = list_origins(modeller, operand(access, 0));
+    goal.origins = origins;
     if (goal.origins.count)
         PUSH(translator->compiler, modeller->goals, goal);
 }
@@ -226,7 +232,10 @@ static void keep_formulas(Modeller *modeller, int *places) {
 
 static void keep_goals(Modeller *modeller, int *places) {
     Model *model = modeller->model;
-    model->names = NEW_ARRAY(&model->arena, const char *, modeller->translator.function->parameters.count);
+    int parameter_count = modeller->translator.function->parameters.count;
+    model->names = NEW_ARRAY(&model->arena, const char *, parameter_count);
+    model->is_scattered_to = NEW_ARRAY(&model->arena, bool, parameter_count);
+    memcpy(model->is_scattered_to, modeller->is_scattered_to, (size_t)parameter_count * sizeof(bool));
     model->goals.items = NEW_ARRAY(&model->arena, Goal, modeller->goals.count);
     for (int i = 0; i < modeller->goals.count; i++) {
         Goal goal = modeller->goals.items[i];
@@ -253,8 +262,11 @@ static void keep(Compiler *arena, void *context) {
 
 void make_model(Function *function, bool trusts_accesses, Model *model) {
     Compiler *compiler = function->compiler;
-    Modeller modeller = {
-        .translator = {function, compiler}, .trusts_accesses = trusts_accesses, .origins = find_origins(function), .model = model};
+    Modeller modeller = {.translator = {function, compiler},
+                         .trusts_accesses = trusts_accesses,
+                         .origins = find_origins(function),
+                         .model = model};
+    modeller.is_scattered_to = NEW_ARRAY(compiler, bool, function->parameters.count);
     Sites sites = find_sites(function);
     for (int site = 0; site < sites.count; site++) {
         if (sites.items[site]->op == OP_ASSERT)

@@ -75,6 +75,7 @@ typedef struct {
     VECTOR(Formula) formulas;
     VECTOR(Goal) goals;
     Indices numbers, pointers; /* The parameters that any goal depends on. */
+    bool *is_scattered_to;     /* By parameter: a store through it has an address from memory, and no goal. */
     const char **names;        /* By parameter, for those pointers. */
 } Model;
 

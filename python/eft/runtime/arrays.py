@@ -225,7 +225,8 @@ def written_span(value: Any) -> tuple[int, int]:
     """The start and end of anything that a launch accepts as an array."""
     if isinstance(value, TensorWrapper):
         return written_span(value.base)
-    if hasattr(value, "untyped_storage"):  # Other streams may be writing to the rest of a tensor's storage.
+    if getattr(value, "is_cuda", False) and hasattr(value, "untyped_storage"):
+        # Other streams may be writing to the rest of the tensor's storage.
         size = value.element_size()
         return extent(value.data_ptr(), value.shape, [stride * size for stride in value.stride()], size)
     memory = describe(value)

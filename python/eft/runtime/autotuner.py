@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import numbers
 import os
 import threading
 import time
@@ -142,11 +143,9 @@ class Autotuner(_core.TunerStage, KernelInterface[Any]):
             configs = list(self.early_config_prune(configs, self.nargs, **kwargs))
             if not configs:
                 raise ValueError(f"early_config_prune left no config for {self.base_fn.__name__}")
-        model, top_k = self.perf_model, self.configs_top_k
+        model = self.perf_model
         if model:
-            count = max(
-                1, int(len(self.configs) * top_k) if isinstance(top_k, float) and top_k <= 1 else int(top_k)
-            )
+            count = _count_survivors(self.configs_top_k, len(configs))
             given = {**(self.nargs or {}), **kwargs}
             if len(configs) > count:
                 configs = sorted(configs, key=lambda config: model(**given, **config.all_kwargs()))[:count]
@@ -192,6 +191,14 @@ class Autotuner(_core.TunerStage, KernelInterface[Any]):
                 name = self.base_fn.__name__
                 print(f"eft tuned {name} for {key} in {self.bench_time:.2f} s and chose {winner}")
             return winner
+
+
+def _count_survivors(top_k: Any, candidates: int) -> int:
+    if isinstance(top_k, float) and 0 < top_k <= 1:
+        return max(1, int(candidates * top_k))
+    if isinstance(top_k, numbers.Integral) and not isinstance(top_k, bool) and int(top_k) > 0:
+        return int(top_k)
+    raise ValueError(f"top_k is {top_k!r}, but it should be a count of 1 or more, or a share in (0, 1]")
 
 
 def autotune(

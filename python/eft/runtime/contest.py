@@ -73,6 +73,8 @@ class Contest:
         if self.kwargs["warmup"] or _core.is_capturing(device, stream):
             self.is_final = False
             return self._first_that_loads()
+        if not self._rehearsal.can_undo:
+            return self._first_that_loads()
 
         times = self._race(kernels, mode == "full")
         self.timings = {config: [milliseconds] * 3 for config, milliseconds in zip(self.configs, times)}
@@ -83,9 +85,11 @@ class Contest:
         return self.configs[winner]
 
     def time_first(self) -> float:
-        """Infinite if that config cannot run."""
+        """Infinite if that config cannot run, and 0 if a trial of it could not be undone."""
         self._check_conflicts()
-        return self._race((self._lower(0),), False)[0] if self._loads(0) else math.inf
+        if not self._loads(0):
+            return math.inf
+        return self._race((self._lower(0),), False)[0] if self._rehearsal.can_undo else 0.0
 
     def _describe(self, mode: str, kernels: tuple[Any, ...]) -> str:
         """Leaves out the driver, so that a winner can be carried to another machine with the same GPU."""
@@ -146,8 +150,8 @@ class Contest:
     def _written_spans(self) -> tuple[tuple[int, int], ...]:
         given = self.arguments(self.configs[0])
         named = [given.get(name) for name in self.tuner.restore_value]
-        written = [*self._rehearsal.written.values(), *(array for array in named if array is not None)]
-        return tuple({(start, end) for start, end in map(arrays.written_span, written) if end > start})
+        spans = self._rehearsal.written | {arrays.written_span(array) for array in named if array is not None}
+        return tuple((start, end) for start, end in spans if end > start)
 
     def _race(self, kernels: tuple[Any, ...], is_thorough: bool) -> list[float]:
         device, stream = self._rehearsal.device, self._rehearsal.stream

@@ -37,7 +37,9 @@ class Question(NamedTuple):
             return self.subject.src, [edits]
         if self.kind == "default":
             parameter = self.subject.signature.parameters.get(self.name)
-            value = MISSING if parameter is None or parameter.default is parameter.empty else parameter.default
+            value = (
+                MISSING if parameter is None or parameter.default is parameter.empty else parameter.default
+            )
             return freeze(value), list(watch_contents(value))
         if self.kind == "global":
             watch = read_variable(self.subject.fn, self.name)

@@ -13,7 +13,7 @@ from ..language.core import constexpr, dtype, pointer_type
 from ..tools.tensor_descriptor import TensorDescriptor
 from . import driver, errors
 from .arrays import describe as describe_argument  # noqa: F401
-from .arrays import dtype_number, geometry  # noqa: F401
+from .arrays import dtype_number, geometry, written_span  # noqa: F401
 from .constants import as_number, intern_constant  # noqa: F401
 
 # Triton's launch options that ask for nothing that eft can act on.
@@ -40,11 +40,13 @@ class Rehearsal:
 
     def __init__(self) -> None:
         self.device, self.stream = driver.CPU, 0
-        self.written: dict[int, Any] = {}
+        self.written: set[tuple[int, int]] = set()  # The start and end of each span of memory.
+        self.can_undo = True  # By restoring those.
 
-    def note(self, device: int, stream: int, written: list[Any]) -> None:
+    def note(self, device: int, stream: int, written: list[tuple[int, int]], can_undo: int) -> None:
         self.device, self.stream = device, stream
-        self.written.update((id(array), array) for array in written)
+        self.written.update(written)
+        self.can_undo &= bool(can_undo)
 
 
 def make_error(status: int, message: str) -> Exception:

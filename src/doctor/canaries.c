@@ -1,0 +1,153 @@
+/* A canary is a small kernel that sets off one known bug of the assembler (gpu/assembler_bugs.h). It runs as
+ * eft would compile it, which must be right, and without the workarounds, to tell whether the bug is there.
+ */
+#include "doctor/machine.h"
+
+#include "base/bits.h"
+#include "runtime/kernel.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { SIDE = 64, COUNT = SIDE * SIDE, TRIPS = 4 };
+
+static const char source[] =
+    "import triton\n"
+    "import triton.language as tl\n"
+    "@triton.jit\n"
+    "def square(N: tl.constexpr):\n"
+    "    return tl.arange(0, N)[:, None] * N + tl.arange(0, N)[None, :]\n"
+    "@triton.jit\n"
+    "def chained_dots(a, b, c, out, trips, N: tl.constexpr):\n"
+    "    i = square(N)\n"
+    "    x = tl.load(a + i).to(tl.float16)\n"
+    "    y = tl.load(b + i).to(tl.float16)\n"
+    "    product = tl.dot(x, y).to(tl.float16)\n"
+    "    tl.store(out + i, tl.dot(product, tl.load(c + i).to(tl.float16)).to(tl.int32))\n"
+    "@triton.jit\n"
+    "def clamped_abs(a, b, c, out, trips, N: tl.constexpr):\n"
+    "    i = square(N)\n"
+    "    tl.store(out + i, tl.maximum(tl.minimum(tl.abs(tl.load(a + i)), tl.load(b + i)), 0))\n"
+    "@triton.jit\n"
+    "def negated_max(a, b, c, out, trips, N: tl.constexpr):\n"
+    "    i = square(N)\n"
+    "    tl.store(out + i, tl.maximum(tl.maximum(tl.load(a + i), -tl.load(b + i)), tl.load(c + i)))\n"
+    "@triton.jit\n"
+    "def dots_in_flight(a, b, c, out, trips, N: tl.constexpr):\n"
+    "    i = square(N)\n"
+    "    x = tl.load(a + i).to(tl.float16)\n"
+    "    y = tl.load(b + i).to(tl.float16)\n"
+    "    product = tl.dot(x, y)\n"
+    "    total = tl.zeros((N, N), tl.float32)\n"
+    "    for trip in range(trips):\n"
+    "        total = tl.dot((product + trip).to(tl.float16), y, total)\n"
+    "    tl.store(out + i, total.to(tl.int32))\n";
+
+typedef struct {
+    int32_t a[COUNT], b[COUNT], c[COUNT], out[COUNT];
+} Arrays;
+
+static void multiply(const int32_t *a, const int32_t *b, int32_t *total) {
+    for (int row = 0; row < SIDE; row++)
+        for (int k = 0; k < SIDE; k++)
+            for (int column = 0; column < SIDE; column++)
+                total[row * SIDE + column] += a[row * SIDE + k] * b[k * SIDE + column];
+}
+
+static void expect_chained_dots(Arrays *arrays) {
+    int32_t product[COUNT] = {0};
+    multiply(arrays->a, arrays->b, product);
+    multiply(product, arrays->c, arrays->out);
+}
+
+static void expect_clamped_abs(Arrays *arrays) {
+    for (int i = 0; i < COUNT; i++)
+        arrays->out[i] = larger(smaller(abs(arrays->a[i]), arrays->b[i]), 0);
+}
+
+static void expect_negated_max(Arrays *arrays) {
+    for (int i = 0; i < COUNT; i++)
+        arrays->out[i] = larger(larger(arrays->a[i], -arrays->b[i]), arrays->c[i]);
+}
+
+static void expect_dots_in_flight(Arrays *arrays) {
+    int32_t product[COUNT] = {0};
+    multiply(arrays->a, arrays->b, product);
+    for (int trip = 0; trip < TRIPS; trip++) {
+        multiply(product, arrays->b, arrays->out);
+        for (int i = 0; i < COUNT; i++)
+            product[i]++;
+    }
+}
+
+typedef struct {
+    const char *kernel;
+    void (*expect)(Arrays *arrays);
+} Canary;
+
+static const Canary canaries[BUG_COUNT] = {
+    [BUG_STALE_DESCRIPTOR] = {"chained_dots", expect_chained_dots},
+    [BUG_DROPPED_ABS] = {"clamped_abs", expect_clamped_abs},
+    [BUG_DROPPED_NEGATION] = {"negated_max", expect_negated_max},
+    [BUG_REUSED_OPERAND] = {"dots_in_flight", expect_dots_in_flight},
+};
+
+/* From -2 to 1, so that every product of tiles is exact in fp16. */
+static void fill(Arrays *arrays) {
+    uint32_t state = 1;
+    for (int i = 0; i < COUNT; i++) {
+        state = state * 1664525 + 1013904223;
+        arrays->a[i] = (int32_t)(state >> 30) - 2;
+        arrays->b[i] = (int32_t)(state >> 28 & 3) - 2;
+        arrays->c[i] = (int32_t)(state >> 26 & 3) - 2;
+        arrays->out[i] = 0;
+    }
+}
+
+static eft_status launch_canary(Kernel *kernel, Arrays *there, Arrays *arrays) {
+    const uint32_t grid[] = {1, 1, 1};
+    const eft_value arguments[] = {{there->a}, {there->b}, {there->c}, {there->out}, {.integer = TRIPS}};
+    TRY(eft_copy_to_device(kernel->device, there, arrays, sizeof *arrays));
+    TRY(eft_launch(kernel, NULL, grid, arguments, COUNT_OF(arguments)));
+    return eft_copy_to_host(kernel->device, arrays->out, there->out, sizeof arrays->out);
+}
+
+typedef enum { CANARY_RIGHT, CANARY_WRONG, CANARY_NOT_RUN } Outcome;
+
+static Outcome run_canary(Compiler *compiler, Device *gpu, const Canary *canary, bool uses_workarounds) {
+    Arrays *actual = NEW(compiler, Arrays);
+    Arrays *expected = NEW(compiler, Arrays);
+    fill(actual);
+    fill(expected);
+    canary->expect(expected);
+
+    const char *signature = format(compiler, "*i32:16,*i32:16,*i32:16,*i32:16,i32,%d", SIDE);
+    Kernel *kernel = NULL;
+    void *memory = NULL;
+    eft_status status = lower_source(gpu, "canaries.py", source, canary->kernel, signature, NULL, &kernel);
+    if (status == EFT_OK && !uses_workarounds)
+        forgo_workarounds(kernel);
+    if (status == EFT_OK)
+        status = eft_allocate(gpu, sizeof *actual, &memory);
+    if (status == EFT_OK)
+        status = launch_canary(kernel, memory, actual);
+    eft_free(gpu, memory);
+    eft_kernel_free(kernel);
+    if (status != EFT_OK)
+        return CANARY_NOT_RUN;
+    return memcmp(actual->out, expected->out, sizeof actual->out) ? CANARY_WRONG : CANARY_RIGHT;
+}
+
+const char *test_assembler(Compiler *compiler, eft_device *gpu, AssemblerBug bug, bool *has_bug) {
+    const BugInfo *info = &assembler_bugs[bug];
+    Outcome outcome = run_canary(compiler, gpu, &canaries[bug], true);
+    if (outcome == CANARY_NOT_RUN)
+        return format(compiler, "%s", eft_last_error());
+    if (outcome == CANARY_WRONG)
+        return format(compiler,
+                      "the assembler has a bug that eft does not work around here: %s\n"
+                      "hint: do not trust this device's results; try another driver, and report this to eft",
+                      info->effect);
+    *has_bug = run_canary(compiler, gpu, &canaries[bug], false) == CANARY_WRONG;
+    return NULL;
+}
