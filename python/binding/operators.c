@@ -54,18 +54,6 @@ static bool blame(const char *name) {
     return false;
 }
 
-/* A storage may be freed or shrunk under its tensors, as FSDP does, and some wrappers never have one. */
-static bool lies_in_storage(const eft_tensor *tensor, const Array *array) {
-    int64_t last = 0;
-    for (int axis = 0; axis < tensor->rank && axis < EFT_MAX_RANK; axis++) {
-        if (!tensor->shape[axis])
-            return true;
-        last += (tensor->shape[axis] - 1) * tensor->strides[axis];
-    }
-    uint64_t end = array->argument.bits + (uint64_t)((last + 1) * dtype_bytes(array->dtype));
-    return array->argument.storage_start && end <= array->argument.storage_end;
-}
-
 /* For an object that only acts as a tensor, and is taken at its word. */
 static bool ask_for_memory(PyObject *object, const char *name, eft_tensor *tensor, Place *place) {
     PyObject *index = PyObject_CallMethodNoArgs(object, names.get_device);
@@ -78,13 +66,16 @@ static bool ask_for_memory(PyObject *object, const char *name, eft_tensor *tenso
 
 static bool find_memory(PyObject *object, const char *name, eft_tensor *tensor, Place *place) {
     Array array = {0};
-    switch (read_torch_tensor(object, &array)) {
-    case ARRAY_FAILED: return blame(name);
-    case NOT_AN_ARRAY: return ask_for_memory(object, name, tensor, place);
-    case ARRAY_FOUND: break;
+    ArraySearch search = read_torch_tensor(object, &array);
+    if (search == ARRAY_FAILED)
+        return blame(name);
+    if (search == NOT_AN_ARRAY) {
+        /* A storage may be freed or shrunk under its tensors, as FSDP does. The glue raises for those. */
+        if (PyObject_TypeCheck(object, tensor_type) &&
+            !succeeded(CALL_GLUE("describe_argument", "(O)", object)))
+            return blame(name);
+        return ask_for_memory(object, name, tensor, place);
     }
-    if (!lies_in_storage(tensor, &array))
-        return PyErr_Format(PyExc_ValueError, "%s has no memory behind it: was its storage freed?", name);
     tensor->data = (void *)(uintptr_t)array.argument.bits;
     return join_place(place, array.device, name);
 }

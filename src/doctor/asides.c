@@ -21,7 +21,7 @@ static const char suppositions[] =
     "previously|used to(have|be|run|use)|formerly|(i|we)(had|was on|were on)|"
     "(also)?tried(with)?(triton|(py)?torch|drivers?)|(up|down)grading|updating|"
     "(plan|planning|going|want|about|have|has|offered)to((up|down)grade|update|buy|move|install)|"
-    "(cannot|can t|unable to)((up|down)grade|update|move)(the)?(driver|triton|torch)?to|sold|available:|"
+    "(cannot|can t|unable to)((up|down)grade|update|move)(the)?(driver|triton|torch)?to|sold|"
     "maybe|perhaps|probably|whether|i (think|guess|suspect|assume|bet)|(are|do|did|can|could|have) you|"
     "(is|if) your|if you|you(can|could|may|might|have to|want)|usually|typically|(happens|occurs) when|"
     "(people|users|anyone|someone|others|those)(on|with|using|who)|"
@@ -47,7 +47,7 @@ static const char hearsay[] =
     "related|see also|(issue|pr)#?[0-9]{3,5}|(last|next)(year|month)";
 /* So do these, the words of a story, and a question, unless the writer is in the sentence too. */
 static const char narration[] =
-    "that|because|when|who|they|their|he|she|his|her|some|many|would|often|known|causes";
+    "because|when|who|they|their|he|she|his|her|some|many|would|often|known|causes";
 static const char question_words[] = "is|are|could|can|does|do|would|will|might";
 static const char writer[] = "i|we|me|my|our|mine|ours|here|installed|nvidia smi|" FAILURE;
 

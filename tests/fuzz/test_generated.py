@@ -47,7 +47,7 @@ def faulty_assembler(gpu, tmp_path):
 
 
 def test_a_wrong_instruction_is_found_and_its_kernel_shrunk(faulty_assembler):
-    variables = faulty_assembler("s/add.f32/sub.f32/")
+    variables = faulty_assembler("s/^\\s*xor/or/")
     done = fuzz("--count=20", "--targets=sm_80", "--no-shrink", **variables)
     seeds = re.findall(r"seed (\d+): disagreement on sm_80", done.stdout)
     assert done.returncode == 1 and seeds

@@ -1,6 +1,7 @@
 """The contract of @autotune and @heuristics. EFT_AUTOTUNE=full makes the CPU race too."""
 
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -197,7 +198,8 @@ def test_a_fast_race_drops_the_slow_early(gpu, monkeypatch):
         return (1,)
 
     tuned(increment)[grid](gpu.put(np.zeros(8)), 8)
-    assert launches.count(16) == 2 < len(launches) - 4
+    trials = launches[3:]  # Each config's grid is first read to see what it would write.
+    assert trials.count(16) == 2 < len(trials) - 4
 
 
 def test_nothing_is_timed_during_graph_capture(gpu, monkeypatch):
@@ -245,3 +247,72 @@ def test_a_subclass_can_time_configs_itself():
 def test_warmup_compiles_every_config_and_runs_none():
     x = np.zeros(8)
     assert len({kernel.hash for kernel in tuned(increment).warmup(x, 8, grid=(1,))}) == 3 and not x.any()
+
+
+@eft.jit
+def increment_at_address(x, address, count, BLOCK: tl.constexpr):
+    increment(address.to(tl.pointer_type(tl.float32)), count, BLOCK)
+
+
+@eft.jit
+def increment_from_table(x, table, count, BLOCK: tl.constexpr):
+    increment(tl.load(table).to(tl.pointer_type(tl.float32)), count, BLOCK)
+
+
+@pytest.mark.parametrize("kernel", [increment_at_address, increment_from_table], ids=["address", "table"])
+def test_writes_that_cannot_be_undone_are_not_raced(device, kernel):
+    x = device.put(np.zeros(100, np.float32))
+    way = x.data_ptr() if kernel is increment_at_address else device.put(np.int64([x.data_ptr()]))
+    tuned(kernel)[blocks](x, way, 100)
+    np.testing.assert_array_equal(device.get(x), 1)
+
+
+@pytest.mark.parametrize("viewed", [1, 100])
+def test_writes_past_a_view_happen_once(device, viewed):
+    torch = pytest.importorskip("torch")
+    if device.is_simulated:
+        whole = device.put(np.zeros(200, np.float32))
+        x = CudaView(whole, viewed)
+    else:
+        whole = torch.zeros(200, device=device.name)
+        x = whole[:viewed]
+    kernel = tuned(increment)
+    kernel[blocks](x, 100)
+    np.testing.assert_array_equal(whole.numpy() if device.is_simulated else whole.cpu(), np.arange(200) < 100)
+    assert kernel.configs_timings or viewed < 100
+
+
+class CudaView:
+    """As much of a torch tensor on a GPU as a launch asks for."""
+
+    dtype, is_cuda = np.dtype(np.float32), True
+
+    def __init__(self, whole, length):
+        self.data_ptr, self.shape = whole.data_ptr, (length,)
+
+    def untyped_storage(self):
+        return SimpleNamespace(data_ptr=self.data_ptr, nbytes=lambda: 800)
+
+    def element_size(self):
+        return 4
+
+    def stride(self):
+        return (1,)
+
+
+@pytest.mark.parametrize("survivors, top_k, expected", [(8, 0.5, 4), (2, 0.05, 1), (8, 3, 3), (8, 1.0, 8)])
+def test_top_k_counts_the_survivors_of_early_pruning(survivors, top_k, expected):
+    pruning = {
+        "early_config_prune": lambda candidates, *_, **__: candidates[:survivors],
+        "perf_model": lambda BLOCK, **_: BLOCK,
+        "top_k": top_k,
+    }
+    kernel = tuned(increment, [eft.Config({"BLOCK": 2**i}) for i in range(12)], prune_configs_by=pruning)
+    assert len(kernel.warmup(np.zeros(4), 4, grid=(1,))) == expected
+
+
+@pytest.mark.parametrize("top_k", [0, -1, 1.5, 0.0, "2"])
+def test_a_top_k_out_of_range_is_refused(top_k):
+    kernel = tuned(increment, prune_configs_by={"perf_model": lambda **_: 1, "top_k": top_k})
+    with pytest.raises(ValueError, match="top_k"):
+        kernel[blocks](np.zeros(4), 4)

@@ -115,3 +115,27 @@ def test_other_uses_of_an_offset_still_wrap(device, huge):
     out = device.put(np.zeros(1, np.int64))
     kernel[(1,)](huge.argument, out, 2049, ROW)
     assert device.get(out)[0] == 2049 * ROW + 7 - 2**32
+
+
+@eft.jit
+def hashed(x, out, seed, FORM: tl.constexpr):
+    keys = seed + tl.arange(0, 8)
+    if FORM == "remainder":
+        value = tl.abs(keys * 1103515245 + 12345) % 101
+    elif FORM == "signed remainder":
+        value = (keys * 1103515245 + 12345) % 101 + 100
+    elif FORM == "comparison":
+        value = (keys * 1103515245 < 0).to(tl.int32)
+    else:
+        value = tl.where(keys * 1103515245 < 0, 1, 0)
+    tl.store(out + tl.arange(0, 8), value + tl.load(x + value, value >= 0).to(tl.int32))
+
+
+@pytest.mark.parametrize("form", ["remainder", "signed remainder", "comparison", "selection"])
+def test_a_huge_storage_changes_no_stored_value(device, huge, form):
+    out = device.put(np.zeros(8, np.int32))
+    hashed[(1,)](huge.argument, out, 77, form)
+    product = np.arange(77, 85, dtype=np.int32) * np.int32(1103515245)
+    remainder = np.fmod(product + np.int32(12345), 101)
+    expected = {"remainder": abs(remainder), "signed remainder": remainder + 100}.get(form, product < 0)
+    np.testing.assert_array_equal(device.get(out), expected)

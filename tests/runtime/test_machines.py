@@ -88,7 +88,7 @@ def test_a_fault_and_a_full_gpu_are_explained(run):
     script = """
         attempt(lambda: eft._core.allocate(0, 1 << 40))
         x = on("cuda")
-        double[(100,)](x, x, 3200)
+        eft.jit("def stray(x): tl.store(x + tl.load(x).to(tl.int32) + 2**30, 1)")[(1,)](x)
         attempt(x.tobytes)
     """
     printed = run(script)

@@ -27,7 +27,8 @@ def freeze(value: Any) -> Any:
     if not isinstance(value, (tuple, list)):
         return value
     items = map(freeze, value)
-    return tuple.__new__(type(value), items) if hasattr(value, "_fields") else tuple(items)
+    kind: Any = type(value) if hasattr(value, "_fields") else tuple
+    return tuple.__new__(kind, items)
 
 
 def is_alike(a: Any, b: Any) -> bool:
@@ -37,7 +38,7 @@ def is_alike(a: Any, b: Any) -> bool:
     if type(a) is not type(b):
         return False
     if isinstance(a, float):
-        return a.hex() == b.hex()
+        return a.hex() == float.hex(b)
     if isinstance(a, (tuple, list)):
         return len(a) == len(b) and all(map(is_alike, a, b))
     if isinstance(a, dict):

@@ -1,0 +1,86 @@
+"""What NVIDIA's assemblers get wrong. Only `make test-drivers` on a card runs their code; the rest checks
+that each assembler is given the PTX that is meant for it."""
+
+import numpy as np
+import pytest
+
+import eft
+import eft.language as tl
+
+from .harness import assert_equal, grid2, name
+
+parametrize = pytest.mark.parametrize
+CHAINS = [
+    "maximum(maximum(a, -a), c)",
+    "minimum(minimum(-a, -b), -c)",
+    "maximum(maximum(a, -b), c)",
+    "maximum(maximum(a, abs(b)), c)",
+    "maximum(minimum(abs(a), c), 0)",
+    "maximum(minimum(c, -a), 0)",
+    "maximum(a, maximum(b, -c))",
+    "maximum(maximum(a, -b), 0)",
+    "maximum(maximum(a, b * -1), c)",
+    "minimum(minimum(a - (a + b), c), a)",
+    "maximum(maximum(~a + 1, b), c)",
+]
+
+
+@parametrize("dtype", [tl.int8, tl.int16, tl.int32, tl.int64], ids=name)
+@parametrize("chain", CHAINS)
+def test_a_chain_of_extrema_keeps_its_signs(memory, chain, dtype):
+    expression = chain.replace("maximum", "tl.maximum").replace("minimum", "tl.minimum")
+    kernel = eft.jit(f"""
+def kernel(x, out):
+    i = tl.arange(0, 128)
+    a, b, c = tl.load(x + i), tl.load(x + 128 + i), tl.load(x + 256 + i)
+    tl.store(out + i, {expression})
+""")
+    x, out = memory.small((3, 128), 60), memory.empty(128, dtype)
+    kernel[(1,)](memory.put(x, dtype), out)
+    assert_equal(memory.get(out), eval(chain, {**vars(np), **dict(zip("abc", x))}))
+
+
+@parametrize("is_abs", [False, True])
+def test_a_reduction_keeps_its_signs(memory, is_abs):
+    @eft.jit
+    def kernel(x, out, IS_ABS: tl.constexpr):
+        a = tl.load(x + grid2(128, 4))
+        tl.store(out + tl.arange(0, 128), tl.max(tl.abs(a) if IS_ABS else -a, 1))
+
+    x, out = memory.small((128, 4), 99), memory.empty(128, tl.int32)
+    kernel[(1,)](memory.put(x, tl.int32), out, is_abs)
+    assert_equal(memory.get(out), (abs(x) if is_abs else -x).max(1))
+
+
+PRINT_PTX = """
+    import numpy as np, eft, eft.language as tl
+
+    @eft.jit
+    def kernel(x, out):
+        narrow = tl.load(x + 1).to(tl.float32).to(tl.float8e4nv)
+        tl.store(out, tl.maximum(tl.load(x), 5) + narrow.to(tl.float32))
+
+    x, out = eft.to_device(np.int32([2, 3]), "cuda"), eft.to_device(np.float32([0]), "cuda")
+    print(kernel[(1,)](x, out).asm["ptx"])
+    assert out.numpy()[0] == 8
+"""
+
+
+@parametrize(
+    "gpu_name, driver, has_max", [("sm_90", "12.2", True), ("sm_90", "12.9", False), ("sm_80", "12.9", True)]
+)
+def test_a_workaround_is_only_for_assemblers_that_need_it(simulate, gpu_name, driver, has_max):
+    assert ("max.s32" in simulate(PRINT_PTX, GPUSIM_DEVICES=gpu_name, GPUSIM_DRIVER=driver)) == has_max
+
+
+@parametrize("knows_its_release", [True, False])
+def test_an_older_ptxas_gets_ptx_that_it_takes(simulate, tmp_path, knows_its_release):
+    ptxas = tmp_path / "ptxas"
+    banner = "echo 'Cuda compilation tools, release 12.0, V12.0.140'" if knows_its_release else "false"
+    ptxas.write_text(
+        f'#!/bin/sh\nif [ "$1" = --version ]; then {banner}; exit; fi\n'
+        'grep -Eq "^.version ([67].|8.0)" "$5" && { cat "$5"; printf "\\0"; } > "$4"\n'
+    )
+    ptxas.chmod(0o700)
+    assert "e4m3" in simulate(PRINT_PTX, GPUSIM_DEVICES="sm_90")
+    assert "e4m3" not in simulate(PRINT_PTX, GPUSIM_DEVICES="sm_90", EFT_PTXAS=ptxas)

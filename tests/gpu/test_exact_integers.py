@@ -1,0 +1,67 @@
+"""What is known of an integer's sign or order holds even where it has wrapped or been narrowed."""
+
+import numpy as np
+import pytest
+
+import eft
+import eft.language as tl
+
+from .harness import assert_equal
+
+parametrize = pytest.mark.parametrize
+LANES = np.arange(256, dtype=np.int32)
+
+
+@eft.jit
+def dividend(a, b, FORM: tl.constexpr):
+    i = tl.arange(0, 256)
+    if FORM == "narrowed":
+        return a.to(tl.int32) + i
+    elif FORM == "product":
+        return a * b + i
+    elif FORM == "sum":
+        return a + b + i
+    elif FORM == "shifted":
+        return (a << b) + i
+    else:
+        return (tl.program_id(0) + a) // b * 16 + i
+
+
+@eft.jit
+def look_up(table, out, a, b, FORM: tl.constexpr):
+    n = dividend(a, b, FORM)
+    i = tl.arange(0, 256)
+    tl.store(out + i, tl.load(table + 64 + n % 64))
+    tl.store(out + 256 + i, tl.load(table + 64 + n // 16 % 64))
+    tl.store(out + 512 + i, 1, n % 32 < 0)
+
+
+@parametrize(
+    "form, a, b, first",
+    [
+        ("narrowed", 2**32 - 128, 0, -128),
+        ("narrowed", 2**33 + 2**31, 0, -(2**31)),
+        ("product", 2**16 - 16, 2**16 + 16, -256),
+        ("product", 48, 32, 1536),
+        ("sum", 2**31 - 256, 128, 2**31 - 128),
+        ("shifted", 2**28 - 16, 4, -256),
+        ("quotient", 32, -4, -128),
+    ],
+)
+def test_division_in_an_address_truncates(device, form, a, b, first):
+    out = device.put(np.zeros((3, 256), np.int32))
+    look_up[(1,)](device.put(np.arange(-64, 64, dtype=np.int32)), out, a, b, form)
+    n = (np.int32(first) + LANES).astype(np.int64)
+    quotient = (n - np.fmod(n, 16)) // 16
+    assert_equal(device.get(out), np.stack([np.fmod(n, 64), np.fmod(quotient, 64), np.fmod(n, 32) < 0]))
+
+
+def test_a_mask_on_offsets_that_wrap_is_exact(device):
+    @eft.jit
+    def kernel(out, start, bound):
+        i = tl.arange(0, 256)
+        tl.store(out + i, 1, start + i < bound)
+
+    out = device.put(np.zeros(256, np.int32))
+    kernel[(1,)](out, 2**31 - 100, 2**31 - 48)
+    assert_equal(device.get(out), np.int32(2**31 - 100) + LANES < 2**31 - 48)
