@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import itertools
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -104,6 +105,23 @@ def narrow_launch(setting: Setting) -> Problem:
         return out
 
     return Problem(launch, torch.add, inputs, 1e-7)
+
+
+def varying_launch(setting: Setting) -> Problem:
+    """A matmul whose number of rows does not come again for hundreds of launches."""
+    from kernels.matmul import matmul_kernel
+
+    heights = itertools.cycle(range(16, 8192, 16))
+    inputs = [setting.random(rows, 64, dtype=torch.float16) for rows in (8192, 64)]
+    out, kernel = torch.empty_like(inputs[0]), matmul_kernel.fn
+    top = out[:16]
+
+    def launch(a: Tensor, b: Tensor) -> Tensor:
+        m = next(heights)
+        kernel[((m + 63) // 64,)](a, b, out, m, 64, 64, 64, 1, 64, 1, BAND=8, M=64, N=64, K=32)
+        return top
+
+    return Problem(launch, lambda a, b: a[:16] @ b, inputs, 1e-3)
 
 
 def wide_launch(setting: Setting) -> Problem:

@@ -58,6 +58,7 @@ ROWS = [
     Row("attention-backward", "attention", *ATTENTION, (*EVERYONE, BUILT_IN), "backward"),
     Row("launch-5", "narrow_launch", (), (), clock="launch"),
     Row("launch-60-autotuned", "wide_launch", (), (), COMPILERS, clock="launch"),
+    Row("launch-new-sizes", "varying_launch", (), (), COMPILERS, clock="launch"),
     *scan_rows("mamba", "mamba_ssm"),
     *scan_rows("bimamba", "ssd"),
     Row("first-step-mamba", "mamba", (4, 8192, 80), (2, 256, 2), SCANNERS, "both", "first", "mamba_ssm"),

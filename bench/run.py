@@ -24,6 +24,7 @@ from rows import BUILT_IN, PEERS, ROWS, Row
 HERE = Path(__file__).resolve().parent
 FORMAT_VERSION = 1
 CACHES = "EFT_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"
+OLD = "old "  # Before a peer's name, for the same one from --baseline.
 MOST_JOBS = 12  # Each holds up to 4 GiB of the GPU's memory.
 
 
@@ -32,6 +33,7 @@ class Worker:
 
     def __init__(self, peer: str, options: argparse.Namespace, share: tuple[int, int] | None = None) -> None:
         self.timeout, self.environment = options.timeout, dict(os.environ)
+        is_old, peer = peer.startswith(OLD), peer.removeprefix(OLD)
         self.command = [
             sys.executable,
             *["-m", "eft"] * (peer == "eft"),
@@ -42,8 +44,9 @@ class Worker:
         self.command += ["--small"] * options.small + ["--tutorials", str(options.tutorials)] * bool(
             options.tutorials
         )
-        if peer in ("eft", BUILT_IN) and not find_spec("eft"):
-            path = [str(HERE.parent / "python"), os.environ.get("PYTHONPATH")]
+        if is_old or (peer in ("eft", BUILT_IN) and not find_spec("eft")):
+            checkout = options.baseline.resolve() if is_old else HERE.parent
+            path = [str(checkout / "python"), os.environ.get("PYTHONPATH")]
             self.environment["PYTHONPATH"] = os.pathsep.join(filter(None, path))
         if peer == "triton-mma":
             self.environment["DISABLE_MMA_V3"] = "1"
@@ -147,7 +150,9 @@ def middle_of(results: list[dict[str, Any]]) -> dict[str, Any]:
 def measure(row: Row, workers: dict[str, Worker], rounds: int) -> dict[str, dict[str, Any]]:
     """A GPU slows as it heats, so the peers take turns, in one order and then in the other."""
     ask = Worker.ask_afresh if row.clock == "first" else Worker.ask
-    results: dict[str, list[dict[str, Any]]] = {peer: [] for peer in workers if peer in row.peers}
+    results: dict[str, list[dict[str, Any]]] = {
+        peer: [] for peer in workers if peer.removeprefix(OLD) in row.peers
+    }
     for index in range(1 if row.clock in ("compile", "first") else rounds):
         for peer in reversed(results) if index % 2 else results:
             if not any("failure" in result for result in results[peer]):
@@ -169,6 +174,10 @@ def run_rows(
         ratios = f"{speedup:.2f}" if speedup else ""
         if theirs and (built_in := results.get(BUILT_IN, {}).get("seconds")):
             ratios += f" ({BUILT_IN} {theirs / built_in:.2f})"
+        for peer in "eft", BUILT_IN:
+            new, old = (results.get(name, {}).get("seconds") for name in (peer, OLD + peer))
+            if new and old:
+                ratios += f" {peer} takes {new / old - 1:+.1%}"
         print_line(row.name, [cell(results.get(peer)) for peer in workers], ratios)
         if path:
             path.write_text(
@@ -206,6 +215,7 @@ def parse_options() -> argparse.Namespace:
     add("--device", choices=["cuda", "cpu"], default="cuda" if has_gpu else "cpu")
     add("--small", action="store_true", help="tiny shapes, to try things out; always so on the CPU")
     add("--tutorials", type=Path, metavar="FOLDER", help="take the kernels from Triton's tutorials")
+    add("--baseline", type=Path, metavar="FOLDER", help="also time the eft of this built checkout")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
     add(
         "--jobs",
@@ -244,6 +254,8 @@ def main() -> int:
         return 0
     start = time.perf_counter()
     peers = [peer for peer in PEERS if peer in options.peers and any(peer in row.peers for row in rows)]
+    if options.baseline:
+        peers += [OLD + peer for peer in peers if peer in ("eft", BUILT_IN)]
     workers = {peer: Worker(peer, options) for peer in peers}
     try:
         if options.jobs > 0 and any(peer.startswith("triton") for peer in peers):

@@ -247,9 +247,9 @@ Node *condition_of(Translator *translator, const Block *block) {
     return block->owner ? both(translator, condition_of(translator, block->owner->parent), own) : own;
 }
 
-static Node *translate_branch(Translator *translator, const Value *value, const Element *element) {
-    Channel channel = channel_of(value->inst, value->index);
-    Node *condition = translate_scalar(translator, operand(value->inst, 0));
+static Node *translate_branch(Translator *translator, const Inst *branch, int index, const Element *element) {
+    Channel channel = channel_of(branch, index);
+    Node *condition = translate_scalar(translator, operand(branch, 0));
     Node *first = translate(translator, *channel.inputs[0], element);
     return make_select(translator, condition, first, translate(translator, *channel.inputs[1], element));
 }
@@ -265,7 +265,7 @@ static Node *trips_before(Translator *translator, const Inst *loop, const Value 
 Node *translate_control_flow(Translator *translator, const Value *value, const Element *element) {
     const Inst *inst = value->inst ? value->inst : value->block->owner;
     if (inst->op == OP_IF)
-        return translate_branch(translator, value, element);
+        return translate_branch(translator, inst, value->index, element);
     int index;
     Node *trips = trips_before(translator, inst, value);
     if (trips && !find_channel(value, &index))

@@ -125,7 +125,8 @@ def _find_elements(tensor: Any) -> tuple[int, int, int]:
         )
     absent = (
         f"this {type(tensor).__name__} has no memory that holds its elements, as when it is fake, sparse, "
-        "a wrapper of others, inside a torch.func transform or its storage was freed; pass a plain, dense tensor"
+        "a wrapper of others, inside a torch.func transform or its storage was freed; "
+        "pass a plain, dense tensor"
     )
     size = tensor.element_size()
     try:
