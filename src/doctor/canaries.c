@@ -41,7 +41,16 @@ static const char source[] =
     "    total = tl.zeros((N, N), tl.float32)\n"
     "    for trip in range(trips):\n"
     "        total = tl.dot((product + trip).to(tl.float16), y, total)\n"
-    "    tl.store(out + i, total.to(tl.int32))\n";
+    "    tl.store(out + i, total.to(tl.int32))\n"
+    "@triton.jit\n"
+    "def sign_of_abs(a, b, c, out, trips, N: tl.constexpr):\n"
+    "    i = square(N)\n"
+    "    tl.store(out + i, tl.maximum(0, tl.abs(tl.load(a + i) << 30)))\n"
+    "@triton.jit\n"
+    "def half_atomic(a, b, c, out, trips, N: tl.constexpr):\n"
+    "    i = tl.arange(0, N)\n"
+    "    halves = out.to(tl.pointer_type(tl.bfloat16))\n"
+    "    tl.atomic_add(halves + 2 * i + 1, tl.load(a + i).to(tl.bfloat16), i < trips)\n";
 
 typedef struct {
     int32_t a[COUNT], b[COUNT], c[COUNT], out[COUNT];
@@ -80,6 +89,17 @@ static void expect_dots_in_flight(Arrays *arrays) {
     }
 }
 
+static void expect_sign_of_abs(Arrays *arrays) {
+    for (int i = 0; i < COUNT; i++)
+        arrays->out[i] = abs(arrays->a[i]) == 1 ? 1 << 30 : 0;
+}
+
+/* A bf16 in the upper half of a word of zeros is the fp32 of the same value. */
+static void expect_half_atomic(Arrays *arrays) {
+    for (int i = 0; i < TRIPS; i++)
+        memcpy(&arrays->out[i], &(float){(float)arrays->a[i]}, sizeof(float));
+}
+
 typedef struct {
     const char *kernel;
     void (*expect)(Arrays *arrays);
@@ -90,6 +110,8 @@ static const Canary canaries[BUG_COUNT] = {
     [BUG_DROPPED_ABS] = {"clamped_abs", expect_clamped_abs},
     [BUG_DROPPED_NEGATION] = {"negated_max", expect_negated_max},
     [BUG_REUSED_OPERAND] = {"dots_in_flight", expect_dots_in_flight},
+    [BUG_POSITIVE_ABS] = {"sign_of_abs", expect_sign_of_abs},
+    [BUG_HALF_ATOMIC] = {"half_atomic", expect_half_atomic},
 };
 
 /* From -2 to 1, so that every product of tiles is exact in fp16. */

@@ -55,6 +55,31 @@ const BugInfo assembler_bugs[BUG_COUNT] = {
             .workaround = "while a dot reads registers, every wait is for all dots",
             .source = "github.com/triton-lang/triton/pull/11781",
         },
+    /* The abs of the least integer wraps to itself, but the assembler folds comparisons as if it could not.
+     */
+    [BUG_POSITIVE_ABS] =
+        {
+            .name = "abs taken as positive",
+            .first_release = 10020,
+            .last_release = 13010,
+            .first_capability = 50,
+            .last_capability = INT_MAX,
+            .effect = "abs(x) < 0 is false for the least 32-bit integer",
+            .workaround = "abs is written with a shift, an xor and a subtraction",
+            .source = "eft's generated kernels, on an H100",
+        },
+    /* The assembler expands the add to a loop on the whole word, and leaves the term in its lower half. */
+    [BUG_HALF_ATOMIC] =
+        {
+            .name = "misplaced 16-bit atomic add",
+            .first_release = 10020,
+            .last_release = 12010,
+            .first_capability = 70,
+            .last_capability = INT_MAX,
+            .effect = "an atomic add of one fp16 or bf16 misses odd elements, or crashes the assembler",
+            .workaround = "eft writes the loop of compare-and-swap itself",
+            .source = "eft's own tests, on an H100",
+        },
 };
 
 static bool needs_workaround(const BugInfo *bug, int release, int capability) {

@@ -10,6 +10,8 @@ typedef enum {
     BUG_DROPPED_ABS,
     BUG_DROPPED_NEGATION,
     BUG_REUSED_OPERAND,
+    BUG_POSITIVE_ABS,
+    BUG_HALF_ATOMIC,
     BUG_COUNT
 } AssemblerBug;
 

@@ -52,6 +52,20 @@ def test_a_reduction_keeps_its_signs(memory, is_abs):
     assert_equal(memory.get(out), (abs(x) if is_abs else -x).max(1))
 
 
+@parametrize("dtype", [np.int8, np.int16, np.int32, np.int64])
+def test_the_abs_of_the_least_integer_is_negative(device, dtype):
+    @eft.jit
+    def kernel(x, out):
+        i = tl.arange(0, 4)
+        size = tl.abs(tl.load(x + i))
+        tl.store(out + i, tl.maximum(size, 0))
+        tl.store(out + 4 + i, size < 0)
+
+    out = device.put(np.zeros(8, dtype))
+    kernel[(1,)](device.put(np.array([np.iinfo(dtype).min, -3, 0, 4], dtype)), out)
+    assert device.get(out).tolist() == [0, 3, 0, 4, 1, 0, 0, 0]
+
+
 PRINT_PTX = """
     import numpy as np, eft, eft.language as tl
 

@@ -119,7 +119,9 @@ def test_a_freed_storage_raises(call, kept):
         view.untyped_storage().resize_(int(kept * 2 * x.nbytes))
         return view
 
-    for _, tensors in call.each_changed(freed):
+    for key, tensors in call.each_changed(freed):
+        if key.startswith("outproj"):  # torch's linear reads these.
+            continue
         # torch itself refuses to make a view of one.
         with pytest.raises((ValueError, RuntimeError), match="storage"):
             call(tensors)

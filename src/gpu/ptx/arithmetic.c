@@ -75,6 +75,16 @@ static Scalar *integer_extremum(Code *code, Op op, Dtype dtype, Scalar *a, Scala
     return op == OP_MIN ? either_of(code, is_less, a, b) : either_of(code, is_less, b, a);
 }
 
+static Scalar *integer_abs(Code *code, Dtype dtype, Scalar *a) {
+    const char *type = computing_type(dtype);
+    if (!is_signed(dtype))
+        return a;
+    if (dtype_bytes(dtype) < 4 || !works_around(code->target, BUG_POSITIVE_ABS))
+        return compute(code, a->class, "abs.$s $r, $i", type, a);
+    Scalar *sign = compute(code, a->class, "shr.$s $r, $i, $d", type, a, class_bits(a->class) - 1);
+    return compute(code, a->class, "sub.$s $r, $i, $i", type, bitwise(code, OP_XOR, a, sign), sign);
+}
+
 static Scalar *integer_op(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b) {
     const char *type = computing_type(dtype);
     switch (op) {
@@ -89,7 +99,7 @@ static Scalar *integer_op(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b) 
     case OP_SHR: return shift(code, op, dtype, a, b);
     case OP_MIN:
     case OP_MAX: return integer_extremum(code, op, dtype, a, b);
-    case OP_ABS: return is_signed(dtype) ? compute(code, a->class, "abs.$s $r, $i", type, a) : a;
+    case OP_ABS: return integer_abs(code, dtype, a);
     case OP_MUL_HIGH: return compute(code, a->class, "mul.hi.$s $r, $i, $i", type, a, b);
     case OP_CLZ:
     case OP_POPCOUNT:

@@ -27,6 +27,8 @@ static const char *native_type(Code *code, AtomicKind kind, Type type) {
         return element_bytes(type) < 4
                    ? NULL
                    : computing_type(kind == ATOMIC_ADD && type.dtype == I64 ? U64 : type.dtype);
+    if (element_bytes(type) < 4 && works_around(code->target, BUG_HALF_ATOMIC))
+        return NULL;
     switch (kind == ATOMIC_ADD ? type.dtype : DTYPE_COUNT) {
     case F16: return use_feature(code, FEATURE_ATOMIC_ADD_F16) ? "noftz.f16" : NULL;
     case BF16: return use_feature(code, FEATURE_ATOMIC_ADD_BF16) ? "noftz.bf16" : NULL;

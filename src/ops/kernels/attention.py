@@ -17,6 +17,8 @@ import eft.language as tl
 LOG2_E = tl.constexpr(1.4426950408889634)
 # From here on, fp32 has no fraction.
 HUGE_SCORE = tl.constexpr(2.0**23)
+# Below this, the rounding of a log total changes its weights by under 2^-18.
+LARGE_LOG_TOTAL = tl.constexpr(2.0**6)
 # The scores' gradients are seldom far from the largest of y * dy. The first scale gives that this exponent.
 GUESSED_PEAK = tl.constexpr(6)
 LEAST_PRODUCT = tl.constexpr(2.0**-48)  # Of two numbers in fp16, other than 0.
@@ -96,15 +98,18 @@ def attention_forward(
 
 
 @eft.jit
-def recover_weights(scores, scale, log_totals):
-    """The product is rounded as the peak's was, or a large peak would not cancel."""
-    return tl.exp2(tl.math.mul_rn(scores, scale * LOG2_E) - log_totals)
+def recover_weights(scores, scale, log_totals, IS_LARGE: tl.constexpr):
+    """A large peak cancels only if the product is rounded as the peak's was, which takes one more step."""
+    if IS_LARGE:
+        return tl.exp2(tl.math.mul_rn(scores, scale * LOG2_E) - log_totals)
+    else:
+        return tl.exp2(scores * (scale * LOG2_E) - log_totals)
 
 
 @eft.jit
-def sum_query_gradient(
+def walk_keys(
     q_tile, k, v, scale, dy_tile, log_total, mean, shrink, k_shape,
-    CAUSAL: tl.constexpr, PRECISION: tl.constexpr, STEP: tl.constexpr,
+    CAUSAL: tl.constexpr, PRECISION: tl.constexpr, STEP: tl.constexpr, IS_LARGE: tl.constexpr,
 ):  # fmt: skip
     """shrink * dscores @ k, where dscores = weights * (dweights - mean)."""
     OWN: tl.constexpr = q_tile.shape[0]
@@ -115,10 +120,20 @@ def sum_query_gradient(
         k_tile, v_tile = read_rows(k, k_shape, first, STEP), read_rows(v, k_shape, first, STEP)
         scores = tl.dot(q_tile, k_tile.T, input_precision=PRECISION)
         dweights = tl.dot(dy_tile, v_tile.T, input_precision=PRECISION)
-        dscores = recover_weights(scores, scale, log_total[:, None]) * (dweights * shrink - mean[:, None])
+        weights = recover_weights(scores, scale, log_total[:, None], IS_LARGE)
+        dscores = weights * (dweights * shrink - mean[:, None])
         if first >= edge:
             dscores = tl.where(is_seen(query, first + tl.arange(0, STEP), keys, CAUSAL), dscores, 0.0)
         dq_tile = tl.dot(dscores.to(k_tile.dtype), k_tile, dq_tile, input_precision=PRECISION)
+    return dq_tile
+
+
+@eft.jit
+def sum_query_gradient(is_large, *operands):
+    if not is_large:
+        dq_tile = walk_keys(*operands, False)
+    else:
+        dq_tile = walk_keys(*operands, True)
     return dq_tile
 
 
@@ -136,7 +151,8 @@ def attention_query_gradient(
     mean = tl.sum(products, 1)
     tl.store(in_head(means, query), mean, query < queries)
     log_total = tl.load(in_head(log_totals, query), query < queries)
-    operands = q_tile, k, v, scale, dy_tile.to(q_tile.dtype), log_total, mean
+    is_large = tl.max(tl.abs(log_total)) >= LARGE_LOG_TOTAL
+    operands = is_large, q_tile, k, v, scale, dy_tile.to(q_tile.dtype), log_total, mean
 
     if scales is None:
         dq_tile = sum_query_gradient(*operands, 1.0, k_shape, CAUSAL, PRECISION, STEP)
@@ -170,19 +186,25 @@ def attention_share_scale(means, scales, shared, queries, programs, BLOCK: tl.co
 
 
 @eft.jit
-def attention_key_gradient(
-    q, k, v, q_shape, k_shape, scale,
-    CAUSAL: tl.constexpr, PRECISION: tl.constexpr, OWN: tl.constexpr, STEP: tl.constexpr,
-    log_totals, dy, means, shared, dk, dv,
+def has_large_total(log_totals, first, end):
+    BLOCK: tl.constexpr = 4096
+    largest = 0.0
+    for start in tl.range(first, end, BLOCK, num_stages=1):
+        query = start + tl.arange(0, BLOCK)
+        largest = tl.maximum(largest, tl.max(tl.abs(tl.load(in_head(log_totals, query), query < end))))
+    return largest >= LARGE_LOG_TOTAL
+
+
+@eft.jit
+def walk_queries(
+    q, k_tile, v_tile, scale, log_totals, dy, means, shrink, q_shape,
+    CAUSAL: tl.constexpr, PRECISION: tl.constexpr, STEP: tl.constexpr, IS_LARGE: tl.constexpr,
 ):  # fmt: skip
-    """The same, transposed. A query past the end reads as zeros, so the only edge is the diagonal."""
+    """A query past the end reads as zeros, so the only edge is the diagonal."""
+    OWN: tl.constexpr = k_tile.shape[0]
     start = tl.program_id(0) * OWN
     key, queries = start + tl.arange(0, OWN), q_shape[2]
-    k_tile, v_tile = read_rows(k, k_shape, start, OWN), read_rows(v, k_shape, start, OWN)
     dk_tile, dv_tile = tl.zeros(k_tile.shape, tl.float32), tl.zeros(k_tile.shape, tl.float32)
-    common = None if shared is None else tl.load(in_head(shared))
-    shrink = 1.0 if shared is None else invert_scale(common)
-
     for first in range(start if CAUSAL else 0, queries, STEP):
         query = first + tl.arange(0, STEP)
         q_tile = read_rows(q, q_shape, first, STEP)
@@ -191,12 +213,32 @@ def attention_key_gradient(
         mean = tl.load(in_head(means, query), query < queries)
         scores = tl.dot(k_tile, q_tile.T, input_precision=PRECISION)
         dweights = tl.dot(v_tile, dy_tile.T, input_precision=PRECISION)
-        weights = recover_weights(scores, scale, log_total[None, :])
+        weights = recover_weights(scores, scale, log_total[None, :], IS_LARGE)
         if CAUSAL and first < start + OWN:
             weights = tl.where(key[:, None] <= query[None, :], weights, 0.0)
         dv_tile = tl.dot(weights.to(dy_tile.dtype), dy_tile, dv_tile, input_precision=PRECISION)
         dscores = weights * (dweights * shrink - mean[None, :])
         dk_tile = tl.dot(dscores.to(q_tile.dtype), q_tile, dk_tile, input_precision=PRECISION)
+    return dk_tile, dv_tile
 
+
+@eft.jit
+def attention_key_gradient(
+    q, k, v, q_shape, k_shape, scale,
+    CAUSAL: tl.constexpr, PRECISION: tl.constexpr, OWN: tl.constexpr, STEP: tl.constexpr,
+    log_totals, dy, means, shared, dk, dv,
+):  # fmt: skip
+    """As the queries' gradient, transposed."""
+    start = tl.program_id(0) * OWN
+    k_tile, v_tile = read_rows(k, k_shape, start, OWN), read_rows(v, k_shape, start, OWN)
+    common = None if shared is None else tl.load(in_head(shared))
+    shrink = 1.0 if shared is None else invert_scale(common)
+    operands = q, k_tile, v_tile, scale, log_totals, dy, means, shrink
+    if not has_large_total(log_totals, start if CAUSAL else 0, q_shape[2]):
+        dk_tile, dv_tile = walk_queries(*operands, q_shape, CAUSAL, PRECISION, STEP, False)
+    else:
+        dk_tile, dv_tile = walk_queries(*operands, q_shape, CAUSAL, PRECISION, STEP, True)
+
+    key = start + tl.arange(0, OWN)
     write_rows(dk, k_shape, key, restore(dk_tile, common) * scale)
     write_rows(dv, k_shape, key, dv_tile)
