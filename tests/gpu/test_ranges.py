@@ -152,3 +152,18 @@ def test_a_pipeline_loads_for_just_the_trips_that_are_made(memory, dtype, route,
         tiles = memory.device.put(x.astype(np.float16))
         sum_tiles[(1,)](out, tiles, *put_bounds(memory, [r], [dtype] * 3), route, n, num_stages=4)
         assert_equal(memory.get(out), (x if route == "registers" else x @ x[0])[: len(r)].sum())
+
+
+def test_a_skipped_loop_leaves_nothing_that_later_code_needs(device):
+    """The loop computes `stop - start` for its own test, but only if it runs."""
+
+    @eft.jit
+    def kernel(out, start, stop):
+        for _ in range(start, stop, 16):
+            tl.store(out + 1, 1)
+        if tl.load(out + 1) == 0:
+            tl.store(out, (stop - start).to(tl.int64))
+
+    out = device.put(np.zeros(2, np.int64))
+    kernel[(1,)](out, 40, 7)
+    assert device.get(out).tolist() == [-33, 0]

@@ -143,9 +143,9 @@ void emit_for(Emitter *emitter, const Inst *loop) {
     define_value(emitter, body->parameters.items[0])->items[0] = index;
     Scalars variables = open_channels(emitter, loop);
     jump_unless(code, is_short_of(&range, range.start, range.stop), done);
-    Latch latch = plan_latch(&range);
 
     open_region(code);
+    Latch latch = plan_latch(&range);
     place_label(code, again);
     bool is_heavy = false;
     visit_insts(body, note_heavy, &is_heavy);
