@@ -7,6 +7,8 @@
 
 /* In evaluations of a formula, of which a millisecond has some 100,000. */
 enum { BUDGET_OF_GOAL = 200000, BUDGET_OF_LAUNCH = 800000 };
+/* Enough to halve several variables of 64 bits down to a point, and little enough for any thread's stack. */
+enum { MOST_HALVINGS = 256 };
 
 typedef struct {
     Evaluation evaluation;
@@ -125,7 +127,7 @@ static bool can_halve(const Prover *prover, int id) {
     FormulaKind kind = formula_at(prover, id)->kind;
     bool is_variable =
         kind == FORMULA_VARIABLE || (kind == FORMULA_POSITION && prover->goal->kind != GOAL_NO_WRAP);
-    return is_variable && !is_point(form_at(prover, id)->range);
+    return is_variable && prover->is_needed[id] && !is_point(form_at(prover, id)->range);
 }
 
 static double spread_of(const Prover *prover, Term term) {
@@ -179,7 +181,7 @@ static Verdict refutation(const Prover *prover) {
 }
 
 /* The upper half goes first, since most faults are at the far end of a tensor. */
-static Verdict search_box(Prover *prover, bool may_halve) {
+static Verdict search_box(Prover *prover, int halvings_left) {
     const Goal *goal = prover->goal;
     if (!evaluate_box(prover, NULL, 0))
         return (Verdict){VERDICT_PROVED};
@@ -194,16 +196,16 @@ static Verdict search_box(Prover *prover, bool may_halve) {
     Range whole = variable < 0 ? ANY_NUMBER : form_at(prover, variable)->range;
     if (is_proved_by_narrowing(prover, &inequalities))
         return (Verdict){VERDICT_PROVED};
-    if (variable < 0 || !may_halve || prover->budget < 0)
+    if (variable < 0 || !halvings_left || prover->budget < 0)
         return (Verdict){VERDICT_OPEN};
 
     Range outer = prover->box[variable];
     int64_t middle = whole.low + (whole.high - whole.low) / 2;
     prover->box[variable] = (Range){middle + 1, whole.high};
-    Verdict verdict = search_box(prover, may_halve);
+    Verdict verdict = search_box(prover, halvings_left - 1);
     prover->box[variable] = (Range){whole.low, middle};
     if (verdict.kind == VERDICT_PROVED)
-        verdict = search_box(prover, may_halve);
+        verdict = search_box(prover, halvings_left - 1);
     prover->box[variable] = outer;
     return verdict;
 }
@@ -235,7 +237,7 @@ static void search_open_goals(Prover *prover, Verdict *verdicts) {
         prover->goal = &model->goals.items[i];
         prover->budget = BUDGET_OF_GOAL;
         find_slice(prover);
-        verdicts[i] = search_box(prover, !prover->problem->is_hard[i]);
+        verdicts[i] = search_box(prover, prover->problem->is_hard[i] ? 0 : MOST_HALVINGS);
         left -= BUDGET_OF_GOAL - prover->budget;
     }
 }

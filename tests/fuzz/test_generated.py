@@ -31,6 +31,11 @@ def test_generated_kernels_agree(gpu):
     assert re.match(summary, done.stdout), done.stdout + done.stderr
 
 
+@pytest.mark.parametrize("seed", [1719, 8778])
+def test_a_proof_that_makes_no_progress_is_given_up(gpu, seed):
+    assert "0 findings" in fuzz(f"--first={seed}", "--count=1", "--each=1", "--no-shrink").stdout
+
+
 @pytest.fixture
 def faulty_assembler(gpu, tmp_path):
     """Makes the variables for a `ptxas` that edits the PTX by a command of sed."""
