@@ -80,16 +80,20 @@ static void remove_channel(Inst *inst, int index) {
     }
 }
 
-static void sweep(Inst *inst, void *context) {
-    const Marker *marker = context;
-    bool is_needed = inst->op == OP_YIELD || has_effect(inst);
-    for (int i = inst->results.count - 1; i >= 0; i--)
-        if (marker->live[inst->results.items[i]->id])
-            is_needed = true;
-        else if (is_control_flow(inst))
-            remove_channel(inst, i);
-    if (!is_needed)
-        erase_inst(inst);
+/* Outer instructions go first: a `while` that lost its last load would seem to have gained an effect. */
+static void sweep(const Marker *marker, Block *block) {
+    FOR_EACH_INST (inst, block) {
+        bool is_needed = inst->op == OP_YIELD || has_effect(inst);
+        for (int i = inst->results.count - 1; i >= 0; i--)
+            if (marker->live[inst->results.items[i]->id])
+                is_needed = true;
+            else if (is_control_flow(inst))
+                remove_channel(inst, i);
+        if (!is_needed)
+            erase_inst(inst);
+        for (int i = 0; is_needed && i < inst->block_count; i++)
+            sweep(marker, inst->blocks[i]);
+    }
 }
 
 void remove_dead_code(Function *function) {
@@ -97,5 +101,5 @@ void remove_dead_code(Function *function) {
     visit_insts(function->body, mark_effect, &marker);
     while (marker.pending.count)
         mark_definition(&marker, marker.pending.items[--marker.pending.count]);
-    visit_insts(function->body, sweep, &marker);
+    sweep(&marker, function->body);
 }

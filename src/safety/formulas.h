@@ -13,7 +13,7 @@ typedef struct Node {
     bool varies_in_tile;  /* It depends on a position. */
     bool has_unknown;     /* It depends on something that the model cannot express... */
     bool is_loaded;       /* ...such as what is in memory. */
-    bool may_be_negative; /* Even if nothing wraps. */
+    bool may_be_negative; /* If nothing wraps. It only tells what is worth assuming, and proves nothing. */
 } Node;
 
 /* One element of a tile: its position along each axis. */

@@ -193,7 +193,8 @@ static void enter_for(Translator *translator, Context *context, const Inst *loop
     count_trip(translator, context, make_trips(translator, start, stop, step));
     Node *index = index_of(translator, loop, context->trip);
     Node *is_short = is_less(translator, index, stop);
-    if (step->may_be_negative) {
+    bool counts_up = step->formula.kind == FORMULA_CONSTANT && step->formula.number > 0;
+    if (!counts_up) {
         Node *descends = is_less(translator, step, make_constant(translator, 0));
         is_short = make_select(translator, descends, is_less(translator, stop, index), is_short);
     }

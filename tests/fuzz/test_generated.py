@@ -33,7 +33,7 @@ def test_generated_kernels_agree(gpu):
 
 @pytest.mark.parametrize("seed", [1719, 8778])
 def test_a_proof_that_makes_no_progress_is_given_up(gpu, seed):
-    assert "0 findings" in fuzz(f"--first={seed}", "--count=1", "--each=1", "--no-shrink").stdout
+    assert " 0 findings" in fuzz(f"--first={seed}", "--count=1", "--each=1", "--no-shrink").stdout
 
 
 @pytest.fixture

@@ -331,3 +331,13 @@ def test_a_warning_that_is_an_error_is_raised(gpu):
     with warnings.catch_warnings(), pytest.raises(RuntimeWarning):
         warnings.simplefilter("error")
         fresh(copy)[(1,)](gpu.put(np.ones(3)), gpu.put(np.ones(16)), 0, 16)
+
+
+def test_a_loop_whose_step_wrapped_is_judged_going_down(gpu):
+    @eft.jit
+    def kernel(x, start, half):
+        for i in range(start, -5, 2 * half + 1):
+            tl.store(x + i, 1)
+
+    with pytest.raises(KernelFault, match="offset -. of 'x'"):
+        kernel[(1,)](gpu.put(np.zeros(8, np.int32)), 7, 2**31 - 1)

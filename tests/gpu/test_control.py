@@ -209,3 +209,17 @@ def test_a_loop_reads_what_it_stored_through_an_alias(memory):
     both = memory.put(x, tl.float16)
     feed_forward[(1,)](both, both, memory.put(shift, tl.float16), 6, 64)
     assert_equal(memory.get(both), [np.roll(x[0], step, 1) for step in range(7)])
+
+
+def test_a_while_that_only_loads_is_harmless(memory):
+    @eft.jit
+    def kernel(x, n):
+        count = 0
+        while count < n:
+            tl.load(x + tl.arange(0, 4))
+            count += 1
+        tl.store(x, 7)
+
+    x = memory.put(np.zeros(4))
+    kernel[(1,)](x, 3)
+    assert memory.get(x)[0] == 7
