@@ -33,42 +33,37 @@ endif()
 find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
+list(FILTER library_sources EXCLUDE REGEX "/src/(cli|doctor)/")
 add_library(eft STATIC ${library_sources})
 target_include_directories(eft PUBLIC include src)
 target_link_libraries(eft PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
 
 file(GLOB_RECURSE compiler_files CONFIGURE_DEPENDS src/*)
 add_custom_command(OUTPUT build_id.c DEPENDS ${compiler_files} cmake/build_id.cmake VERBATIM
-                   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DOUTPUT=build_id.c
+                   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DVERSION=${PROJECT_VERSION} -DOUTPUT=build_id.c
                            -P ${PROJECT_SOURCE_DIR}/cmake/build_id.cmake)
 target_sources(eft PRIVATE build_id.c)
-set_source_files_properties(src/runtime/api.c PROPERTIES COMPILE_DEFINITIONS EFT_VERSION="${PROJECT_VERSION}")
 
 if(EFT_PYTHON OR SKBUILD)
   add_subdirectory(python/binding)
 endif()
 
-# The part of the language that is written in the language goes into the library as text.
-file(GLOB prelude_files CONFIGURE_DEPENDS src/front/prelude/*.py)
-set(embed_prelude ${PROJECT_SOURCE_DIR}/src/front/prelude/embed.cmake)
-add_custom_command(OUTPUT prelude.c DEPENDS ${prelude_files} ${embed_prelude}
-                   COMMAND ${CMAKE_COMMAND} -DOUTPUT=prelude.c -P ${embed_prelude})
-target_sources(eft PRIVATE ${PROJECT_BINARY_DIR}/prelude.c)
+# Puts the text of a folder's Python files into a target.
+function(embed target prefix folder)
+  file(GLOB files CONFIGURE_DEPENDS ${folder}/*.py)
+  add_custom_command(OUTPUT ${prefix}_sources.c DEPENDS ${files} cmake/embed.cmake VERBATIM
+                     COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DFOLDER=${folder} -DPREFIX=${prefix}
+                             -DOUTPUT=${prefix}_sources.c -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+  target_sources(${target} PRIVATE ${PROJECT_BINARY_DIR}/${prefix}_sources.c)
+endfunction()
+embed(eft prelude src/front/prelude)
+embed(eft kernel src/ops/kernels)
 
-# So do the kernels of the built-in operators.
-file(GLOB operator_kernels CONFIGURE_DEPENDS src/ops/kernels/*.py)
-set(embed_kernels ${PROJECT_SOURCE_DIR}/src/ops/kernels/embed.cmake)
-add_custom_command(OUTPUT kernels.c DEPENDS ${operator_kernels} ${embed_kernels}
-                   COMMAND ${CMAKE_COMMAND} -DOUTPUT=kernels.c -P ${embed_kernels})
-target_sources(eft PRIVATE ${PROJECT_BINARY_DIR}/kernels.c)
-
-# So does the script that `eft doctor` runs in the user's Python.
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/doctor/probe.py)
-file(READ src/doctor/probe.py probe HEX)
-string(REGEX REPLACE "(..)" "0x\\1," probe "${probe}")
-file(CONFIGURE OUTPUT probe.c CONTENT "const char doctor_probe[] = {${probe}0};\n")
-target_sources(eft PRIVATE ${PROJECT_BINARY_DIR}/probe.c)
+# The doctor is part of the command, and not of the library.
+file(GLOB doctor_sources CONFIGURE_DEPENDS src/doctor/*.c)
+add_library(eft_doctor STATIC ${doctor_sources})
+target_link_libraries(eft_doctor PUBLIC eft)
+embed(eft_doctor doctor src/doctor)
 
 # The CPU's inner loops are plain C, and vectorise only if errno and floating-point traps may be ignored.
 if(NOT EFT_SANITIZE)
@@ -80,8 +75,7 @@ endif()
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c)
 add_executable(eft_program ${program_sources})
 set_target_properties(eft_program PROPERTIES OUTPUT_NAME eft RUNTIME_OUTPUT_DIRECTORY bin)
-target_compile_definitions(eft_program PRIVATE EFT_PROGRAM_VERSION="${PROJECT_VERSION}")
-target_link_libraries(eft_program PRIVATE eft)
+target_link_libraries(eft_program PRIVATE eft_doctor)
 if(SKBUILD)
   install(TARGETS eft_program DESTINATION ${SKBUILD_SCRIPTS_DIR})
 endif()

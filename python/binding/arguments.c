@@ -136,7 +136,7 @@ bool add_constant(Key *key, Arguments *arguments, PyObject *value) {
     return true;
 }
 
-static bool add_value(Arguments *arguments, Type type, CpuArgument value, Origin origin) {
+static bool add_value(Arguments *arguments, Type type, Argument value, Origin origin) {
     if (arguments->count == MAX_ARGUMENTS)
         return PyErr_Format(PyExc_TypeError, "a kernel takes at most %d run-time arguments", MAX_ARGUMENTS);
     PyObject *assumed = arguments->assumed;
@@ -151,7 +151,7 @@ static bool add_value(Arguments *arguments, Type type, CpuArgument value, Origin
 }
 
 static bool add_bits(Arguments *arguments, const Declaration *parameter, Type type, uint64_t bits) {
-    return add_value(arguments, type, (CpuArgument){bits}, (Origin){NULL, parameter, ANY_DEVICE});
+    return add_value(arguments, type, (Argument){bits}, (Origin){NULL, parameter, ANY_DEVICE});
 }
 
 static bool add_real(Arguments *arguments, const Declaration *parameter, PyObject *value) {
@@ -296,7 +296,7 @@ bool choose_device(const Arguments *arguments, PyObject *function, Device **devi
         int place = arguments->origins[i].device;
         uint64_t address = arguments->values[i].bits;
         if (place != index && place != ANY_DEVICE && address &&
-            !(place == CPU_INDEX && is_pinned(*device, address)))
+            !(place == CPU_INDEX && (*device)->backend->reaches(*device, address)))
             return fail_for_mixed_devices(arguments, function);
     }
     return true;

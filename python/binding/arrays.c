@@ -35,14 +35,14 @@ static Dtype dtype_of_format(const char *format, Py_ssize_t size) {
 }
 
 /* A base may also be the owner of some other memory, which a view only keeps alive. */
-static void include_span(CpuArgument *argument, uintptr_t start, uintptr_t end) {
+static void include_span(Argument *argument, uintptr_t start, uintptr_t end) {
     if (argument->bits < start || argument->bits > end)
         return;
     argument->storage_start = Py_MIN(argument->storage_start, start);
     argument->storage_end = Py_MAX(argument->storage_end, end);
 }
 
-static void include_view(CpuArgument *argument, const Py_buffer *view) {
+static void include_view(Argument *argument, const Py_buffer *view) {
     uintptr_t start = (uintptr_t)view->buf,
               end = start + (uintptr_t)(view->strides ? view->itemsize : view->len);
     if (!view->len)
@@ -53,7 +53,7 @@ static void include_view(CpuArgument *argument, const Py_buffer *view) {
     include_span(argument, start, end);
 }
 
-static void include_memory_of(CpuArgument *argument, PyObject *owner) {
+static void include_memory_of(Argument *argument, PyObject *owner) {
     Py_buffer view;
     Array tensor;
     if (PyObject_CheckBuffer(owner) && !PyObject_GetBuffer(owner, &view, PyBUF_STRIDED_RO)) {
@@ -66,7 +66,7 @@ static void include_memory_of(CpuArgument *argument, PyObject *owner) {
 }
 
 /* A kernel may reach past a view into the rest of the array that it was cut from. */
-static void include_bases(CpuArgument *argument, PyObject *object) {
+static void include_bases(Argument *argument, PyObject *object) {
     enum { MAX_BASES = 16 }; /* The chain is anyone's to make, and may be a loop. */
     Py_INCREF(object);
     for (int i = 0; i < MAX_BASES; i++) {
@@ -87,7 +87,7 @@ static bool read_buffer(PyObject *object, Array *array) {
         return false;
     }
     uintptr_t address = (uintptr_t)view.buf;
-    array->argument = (CpuArgument){address, address, address};
+    array->argument = (Argument){address, address, address};
     array->dtype = dtype_of_format(view.format ? view.format : "B", view.itemsize);
     array->is_read_only = view.readonly;
     include_view(&array->argument, &view);
@@ -105,7 +105,7 @@ static bool read_description(PyObject *description, Array *array) {
     if (!PyArg_ParseTuple(description, "KOiKKpOO", &address, &dtype, &array->device, &start, &end,
                           &is_read_only, &stream, &owner))
         return false;
-    array->argument = (CpuArgument){address, start, end};
+    array->argument = (Argument){address, start, end};
     array->is_read_only = is_read_only;
     array->has_stream = stream != Py_None;
     array->stream = array->has_stream ? PyLong_AsVoidPtr(stream) : NULL;

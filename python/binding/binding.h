@@ -14,8 +14,8 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include "runtime/kernel.h"
-#include "runtime/specialization.h"
+#include "compile/specialization.h"
+#include "launch/launch.h"
 
 /* The module (module.c). */
 
@@ -39,7 +39,7 @@ extern PyObject *dtype_numbers, *dtype_spellings;
 
 typedef struct {
     PyObject *module, *ignored_options;
-    PyTypeObject *constexpr_type, *dtype_type, *descriptor_type, *rehearsal_type;
+    PyTypeObject *constexpr_type, *dtype_type, *descriptor_type;
 } Glue;
 extern Glue glue;
 #define CALL_GLUE(...) PyObject_CallMethod(glue.module, __VA_ARGS__)
@@ -113,7 +113,7 @@ static inline bool is_same_name(PyObject *a, PyObject *b) {
 
 #define AS_METHOD(function) ((PyCFunction)(void (*)(void))(function))
 
-extern PyMethodDef device_functions[], operator_functions[], timing_functions[];
+extern PyMethodDef device_functions[], operator_functions[], timing_functions[], tuning_functions[];
 /* A converter for PyArg_ParseTuple, from a device's index to its Device. */
 int parse_device(PyObject *index, void *device);
 
@@ -157,11 +157,11 @@ extern PyTypeObject launcher_type, function_type, tuner_type, heuristics_type;
 enum { ANY_DEVICE = -2 };
 
 typedef struct {
-    CpuArgument argument;
+    Argument argument;
     Dtype dtype;
     int device; /* An index, CPU_INDEX or ANY_DEVICE. */
     bool is_read_only, has_stream;
-    CudaStream stream; /* Where its producer queued the work that fills it. */
+    Stream stream; /* Where its producer queued the work that fills it. */
 } Array;
 
 typedef enum { ARRAY_FAILED, ARRAY_FOUND, NOT_AN_ARRAY } ArraySearch;
@@ -178,7 +178,7 @@ bool read_dtype(PyObject *foreign, Dtype *dtype);
 /* Call it before reading a launch's arrays. Returns 1 if torch.jit.trace is running, 0 if not, or -1. */
 int look_for_torch(void);
 /* torch's current stream if torch uses CUDA, else the default stream. */
-bool find_current_stream(const Device *device, CudaStream *stream);
+bool find_current_stream(const Device *device, Stream *stream);
 /* What `function` of the glue makes of `key`, asked once and kept for good in the dict `memo`. Borrowed. */
 PyObject *memoized(PyObject *memo, const char *function, PyObject *key);
 
@@ -201,7 +201,7 @@ typedef struct {
     const Declaration *parameter;
     int device;
     bool is_read_only, has_stream;
-    CudaStream stream;
+    Stream stream;
 } Origin;
 
 typedef struct {
@@ -213,7 +213,7 @@ typedef struct {
     unsigned allowed_facts;
     bool is_wide; /* Some array's storage has 2^31 elements or more. */
     int count;
-    CpuArgument values[MAX_ARGUMENTS];
+    Argument values[MAX_ARGUMENTS];
     Origin origins[MAX_ARGUMENTS];
 } Arguments;
 
@@ -231,9 +231,9 @@ enum { LEGACY_STREAM = 1 }; /* Another handle for the default stream, which is N
 
 typedef struct {
     Device *device;
-    CudaStream chosen;
+    Stream chosen;
     int other_count;
-    CudaStream others[MAX_ARGUMENTS]; /* Where the owners of the launch's arrays queue their own work. */
+    Stream others[MAX_ARGUMENTS]; /* Where the owners of the launch's arrays queue their own work. */
 } Streams;
 
 bool choose_streams(const Arguments *arguments, Device *device, Streams *streams);
@@ -241,8 +241,8 @@ bool choose_streams(const Arguments *arguments, Device *device, Streams *streams
 eft_status follow_other_streams(const Streams *streams);
 eft_status lead_other_streams(const Streams *streams);
 
-/* Launches a kernel that has a monitor, and passes on what it printed or warned of (monitored.c). */
-bool launch_and_report(Kernel *kernel, CudaStream stream, const CpuLaunch *launch, const Origin *origins);
+/* One for each argument, for the caller to give to PyMem_Free (geometries.c). */
+Geometry *read_geometries(const Arguments *arguments);
 
 /* Compiled kernels (host.c, compiled.c). */
 

@@ -14,10 +14,11 @@ static PyObject *identity(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     const Kernel *kernel = kernel_of(self);
     if (!kernel)
         return NULL;
-    const Options *options = &kernel->options;
-    return Py_BuildValue("{ss ss ss si si si si si sN}", "name", kernel->name, "hash", kernel->key.text, "ir",
-                         kernel->ir, "device", kernel->device->index, "arch", kernel->target.sm, "num_warps",
-                         options->num_warps, "num_stages", options->num_stages, "maxnreg",
+    const Lowered *lowered = &kernel->lowered;
+    const Options *options = &lowered->options;
+    return Py_BuildValue("{ss ss ss si si si si si sN}", "name", lowered->name, "hash", lowered->key.text,
+                         "ir", lowered->ir, "device", kernel->device->index, "arch", lowered->target.sm,
+                         "num_warps", options->num_warps, "num_stages", options->num_stages, "maxnreg",
                          options->max_registers, "launch_cooperative_grid",
                          PyBool_FromLong(options->is_cooperative));
 }
@@ -27,14 +28,15 @@ static PyObject *load(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     eft_status status;
     if (!kernel)
         return NULL;
-    WITHOUT_GIL(status, load_kernel(kernel));
+    WITHOUT_GIL(status, load_variant(kernel->plain));
     if (!check(status))
         return NULL;
-    const Binary *binary = &kernel->binary;
-    return Py_BuildValue("{si si si sz sy# sN}", "registers", kernel->registers, "local_bytes",
-                         kernel->local_bytes, "shared", binary->program.shared_bytes, "ptx",
-                         binary->program.ptx, "cubin", binary->cubin, (Py_ssize_t)binary->cubin_size,
-                         "is_from_disk", PyBool_FromLong(kernel->is_from_disk));
+    const Module *module = &kernel->plain->module;
+    const Binary *binary = &module->binary;
+    return Py_BuildValue("{si si si sz sy# sN}", "registers", module->registers, "local_bytes",
+                         module->local_bytes, "shared", binary->program.shared_bytes, "ptx",
+                         binary->program.ptx.text, "cubin", binary->cubin, (Py_ssize_t)binary->cubin_size,
+                         "is_from_disk", PyBool_FromLong(module->is_from_disk));
 }
 
 /* Numbers, strings and tuples may be made anew each time. Floats go by their bits, as in a key. */

@@ -1,8 +1,6 @@
 /* Devices and their memory, for eft/device.py and eft/runtime/driver.py. */
 #include "binding.h"
 
-#include "base/threads.h"
-
 int parse_device(PyObject *index, void *device) {
     int number;
     return PyArg_Parse(index, "i", &number) && check(device_at(number, device));
@@ -27,19 +25,12 @@ static PyObject *device_properties(PyObject *Py_UNUSED(module), PyObject *index)
     const Device *device;
     if (!parse_device(index, &device))
         return NULL;
-    /* Programs size their grids by these numbers and divide by them, so the CPU poses as a small GPU. */
-    const Device cpu = {.multiprocessors = thread_count(),
-                        .threads_per_multiprocessor = 2048,
-                        .warp_size = 32,
-                        .registers = 65536,
-                        .shared_bytes = 99 * 1024};
-    const Device *sizes = is_gpu(device) ? device : &cpu;
-    return Py_BuildValue(
-        "{ss si si si si si si si si si si}", "name", device->name, "capability", device->capability,
-        "driver_version", is_gpu(device) ? driver.version : 0, "multiprocessor_count", sizes->multiprocessors,
-        "max_threads_per_sm", sizes->threads_per_multiprocessor, "warpSize", sizes->warp_size, "max_num_regs",
-        sizes->registers, "max_shared_mem", sizes->shared_bytes, "l2_cache_size", sizes->l2_bytes,
-        "mem_clock_rate", sizes->memory_kilohertz, "mem_bus_width", sizes->memory_bus_bits);
+    return Py_BuildValue("{ss si si si si si si si si si si}", "name", device->name, "capability",
+                         device->capability, "driver_version", device->driver_version, "multiprocessor_count",
+                         device->multiprocessors, "max_threads_per_sm", device->threads_per_multiprocessor,
+                         "warpSize", device->warp_size, "max_num_regs", device->registers, "max_shared_mem",
+                         device->shared_bytes, "l2_cache_size", device->l2_bytes, "mem_clock_rate",
+                         device->memory_kilohertz, "mem_bus_width", device->memory_bus_bits);
 }
 
 static PyObject *device_of(PyObject *Py_UNUSED(module), PyObject *argument) {
@@ -56,7 +47,7 @@ static PyObject *allocation_of(PyObject *Py_UNUSED(module), PyObject *arguments)
     uint64_t start, end;
     if (!PyArg_ParseTuple(arguments, "O&K", parse_device, &gpu, &address))
         return NULL;
-    if (!find_allocation(gpu, address, &start, &end))
+    if (!gpu->backend->find_allocation(gpu, address, &start, &end))
         start = end = 0;
     return Py_BuildValue("KK", (unsigned long long)start, (unsigned long long)end);
 }

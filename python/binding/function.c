@@ -8,16 +8,18 @@
  * another kernel, so a function that has needed this many goes back to asking only about 16. */
 enum { KERNELS_WITH_SMALL_DIVISORS = 96 };
 
-static bool fail_for_call(const Launch *launch, PyObject *type, const char *complaint, PyObject *name) {
+static bool fail_for_call(const BoundCall *launch, PyObject *type, const char *complaint, PyObject *name) {
     return PyErr_Format(type, "%R %s %R", launch->function, complaint, name);
 }
 
-static int *place_of_option(Launch *launch, PyObject *name) {
-    return name == names.num_warps         ? &launch->options.num_warps
-           : name == names.num_stages      ? &launch->options.num_stages
-           : name == names.maxnreg         ? &launch->options.max_registers
-           : name == names.num_cpu_threads ? &launch->cpu_threads
-                                           : NULL;
+static int *place_of_option(Options *options, PyObject *name) {
+    if (name == names.num_warps)
+        return &options->num_warps;
+    if (name == names.num_stages)
+        return &options->num_stages;
+    if (name == names.maxnreg)
+        return &options->max_registers;
+    return name == names.num_cpu_threads ? &options->cpu_threads : NULL;
 }
 
 static bool read_option(PyObject *name, PyObject *value, int *option) {
@@ -31,19 +33,18 @@ static bool read_option(PyObject *name, PyObject *value, int *option) {
 }
 
 /* `compiled[grid]` passes its kernel as a keyword, which then settles every option. */
-static bool bind_given(Launch *launch, PyObject *value) {
+static bool bind_given(BoundCall *launch, PyObject *value) {
     CompiledKernel *given = (CompiledKernel *)value;
     if (!PyObject_TypeCheck(value, &compiled_kernel_type) || !given->kernel)
         return PyErr_Format(PyExc_TypeError, "a CompiledKernel comes from a launch or from warmup()");
     launch->given = given;
-    launch->cpu_threads = given->kernel->cpu_threads;
     launch->arguments.assumed = given->key;
     return true;
 }
 
 /* A keyword such as num_stages may be both an option and a parameter. */
-static bool bind_keyword(Launch *launch, PyObject *name, PyObject *value) {
-    int *option = place_of_option(launch, name);
+static bool bind_keyword(BoundCall *launch, PyObject *name, PyObject *value) {
+    int *option = place_of_option(&launch->options, name);
     if (option && value != Py_None && !read_option(name, value, option))
         return false;
     PyObject *position = PyDict_GetItem(launch->function->positions, name);
@@ -76,7 +77,7 @@ static bool bind_keyword(Launch *launch, PyObject *name, PyObject *value) {
            fail_for_call(launch, PyExc_KeyError, "has no parameter or launch option", name);
 }
 
-static bool bind(Launch *launch) {
+static bool bind(BoundCall *launch) {
     const JitFunction *function = launch->function;
     const Call *call = launch->call;
     if (call->positional_count > function->count)
@@ -94,7 +95,7 @@ static bool bind(Launch *launch) {
     return true;
 }
 
-PyObject *bound_as_dict(const Launch *launch) {
+PyObject *bound_as_dict(const BoundCall *launch) {
     const JitFunction *function = launch->function;
     PyObject *dict = PyDict_Copy(function->positions); /* Has the right keys, so it never grows. */
     for (int i = 0; i < function->count && dict; i++)
@@ -103,7 +104,7 @@ PyObject *bound_as_dict(const Launch *launch) {
     return dict;
 }
 
-static bool blame_parameter(const Launch *launch, const Declaration *parameter) {
+static bool blame_parameter(const BoundCall *launch, const Declaration *parameter) {
     PyObject *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);
     PyErr_NormalizeException(&type, &error, &traceback);
@@ -128,7 +129,7 @@ static bool is_as_assumed(const Arguments *arguments) {
                         "function itself, or name the parameter in do_not_specialize");
 }
 
-static bool collect_arguments(Launch *launch) {
+static bool collect_arguments(BoundCall *launch) {
     const JitFunction *function = launch->function;
     Arguments *arguments = &launch->arguments;
     for (int i = 0; i < function->count; i++) {
@@ -143,7 +144,6 @@ static bool collect_arguments(Launch *launch) {
         return false;
     launch->options.is_wide = arguments->is_wide;
     write_bytes(&arguments->key, &launch->options, sizeof launch->options);
-    write_bytes(&arguments->key, &launch->cpu_threads, sizeof launch->cpu_threads);
     write_bytes(&arguments->key, &launch->device->index, sizeof launch->device->index);
     return !arguments->key.is_exhausted || PyErr_NoMemory();
 }
@@ -167,7 +167,7 @@ static bool read_extents(PyObject *extents, uint32_t grid[3]) {
                         extents);
 }
 
-bool read_grid(const Launch *launch, uint32_t grid[3]) {
+static bool read_grid(const BoundCall *launch, uint32_t grid[3]) {
     PyObject *given = launch->call->grid;
     if (!PyCallable_Check(given))
         return read_extents(given, grid);
@@ -178,41 +178,62 @@ bool read_grid(const Launch *launch, uint32_t grid[3]) {
     return is_read;
 }
 
-static bool check_writes(const Launch *launch, const Kernel *kernel) {
-    for (int i = 0; i < kernel->slot_count; i++)
-        if (kernel->slots[i].is_written && launch->arguments.origins[i].is_read_only)
+static bool check_writes(const BoundCall *launch, const Kernel *kernel) {
+    for (int i = 0; i < kernel->lowered.slot_count; i++)
+        if (kernel->lowered.slots[i].is_written && launch->arguments.origins[i].is_read_only)
             return fail_for_call(launch, PyExc_ValueError, "may store to the read-only array",
                                  launch->arguments.origins[i].parameter->name);
     return true;
 }
 
-static bool start_kernel(const Launch *launch, Kernel *kernel, CudaStream stream, const CpuLaunch *work) {
-    if (kernel->monitor)
-        return launch_and_report(kernel, stream, work, launch->arguments.origins);
+/* A grid that cannot be read is left empty, for the launch itself to report. */
+static bool warm_up(const BoundCall *launch, CompiledKernel *compiled, Launch *work) {
+    if (!is_entering_contest()) {
+        eft_status status;
+        WITHOUT_GIL(status, build_variant(compiled->kernel->plain));
+        return check(status);
+    }
+    if (!read_grid(launch, work->grid)) {
+        PyErr_Clear();
+        work->grid[0] = 0;
+    }
+    return check_writes(launch, compiled->kernel) && enter_contest(launch, compiled, work);
+}
+
+static bool start_kernel(const BoundCall *launch, Kernel *kernel, Launch *work) {
+    Geometry *geometries = NULL;
+    if (kernel->lowered.logging.accesses) {
+        geometries = read_geometries(&launch->arguments);
+        if (!geometries)
+            return false;
+    }
+    work->geometries = geometries;
     eft_status status;
-    WITHOUT_GIL(status, launch_kernel(kernel, stream, work));
+    WITHOUT_GIL(status, launch_kernel(kernel, work));
+    if (geometries)
+        PyMem_Free(geometries);
     return !PyErr_Occurred() && check(status);
 }
 
-static bool finish(const Launch *launch, Kernel *kernel) {
+static bool finish(const BoundCall *launch, CompiledKernel *compiled) {
+    Launch work = {
+        .arguments = launch->arguments.values,
+        .argument_count = launch->arguments.count,
+        .is_interrupted = is_interrupted,
+    };
     PyObject *warmup = launch->call->warmup;
-    eft_status status;
-    if (warmup != Py_False && Py_IS_TYPE(warmup, glue.rehearsal_type))
-        return check_writes(launch, kernel) && rehearse(launch, kernel, warmup);
-    if (warmup != Py_False && PyObject_IsTrue(warmup) > 0) {
-        WITHOUT_GIL(status, build_kernel(kernel));
-        return check(status);
-    }
-    CpuLaunch work = {.arguments = launch->arguments.values,
-                      .max_threads = launch->cpu_threads,
-                      .is_interrupted = is_interrupted};
+    if (warmup != Py_False && PyObject_IsTrue(warmup) > 0)
+        return warm_up(launch, compiled, &work);
+
     Streams streams;
-    if (!read_grid(launch, work.grid) || !check_writes(launch, kernel) ||
+    if (!read_grid(launch, work.grid) || !check_writes(launch, compiled->kernel) ||
         !choose_streams(&launch->arguments, launch->device, &streams) ||
         !check(follow_other_streams(&streams)))
         return false;
-    bool is_started = start_kernel(launch, kernel, streams.chosen, &work);
-    status = lead_other_streams(&streams); /* Even a launch that raises may have queued its kernel. */
+    work.stream = streams.chosen;
+    bool is_started = start_kernel(launch, compiled->kernel, &work);
+    eft_status status =
+        lead_other_streams(&streams); /* Even a launch that raises may have queued its kernel. */
     return is_started && check(status);
 }
 
@@ -225,12 +246,11 @@ static bool run_hooks(JitFunction *function, Call *call) {
                                                        positional_tuple(call), call_as_dict(call, NULL)));
 }
 
-/* A Launch is too large to clear. */
-static void open_launch(Launch *launch, JitFunction *function, Call *call) {
+/* A BoundCall is too large to clear. */
+static void open_launch(BoundCall *launch, JitFunction *function, Call *call) {
     launch->function = function;
     launch->call = call;
     launch->options = DEFAULT_OPTIONS;
-    launch->cpu_threads = 0;
     launch->given = NULL;
     launch->device = NULL;
     PyObject *debug = hold_field(function, &function->debug);
@@ -254,12 +274,12 @@ PyObject *run_jit(PyObject *stage, Call *call) {
     JitFunction *function = (JitFunction *)stage;
     if (!function->declared)
         return PyErr_Format(PyExc_TypeError, "a subclass of JITFunction must call its __init__");
-    Launch launch;
+    BoundCall launch;
     open_launch(&launch, function, call);
     PyObject *compiled = NULL;
     if (run_hooks(function, call) && bind(&launch) && collect_arguments(&launch))
         compiled = launch.given ? accept_given(&launch) : find_or_compile(&launch);
-    if (compiled && compiled != Py_NotImplemented && !finish(&launch, ((CompiledKernel *)compiled)->kernel))
+    if (compiled && compiled != Py_NotImplemented && !finish(&launch, (CompiledKernel *)compiled))
         Py_CLEAR(compiled);
     close_key(&launch.arguments.key);
     Py_XDECREF(launch.arguments.held);

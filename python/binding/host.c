@@ -152,14 +152,16 @@ static void print(Host *Py_UNUSED(host), const char *line) {
     PySys_FormatStdout("%s\n", line);
 }
 
-static void make_request(Compiler *compiler, FrontRequest *request, void *context) {
+static void read_source(Compiler *compiler, void *context, FrontRequest *front) {
     PythonHost *host = context;
     host->reader.compiler = compiler;
     Datum *arguments = NEW_ARRAY(compiler, Datum, host->argument_count);
     for (int i = 0; i < host->argument_count; i++)
         arguments[i] = read_datum(&host->reader);
-    *request =
-        (FrontRequest){&host->host, describe(&host->reader, host->function), arguments, host->argument_count};
+    front->host = &host->host;
+    front->kernel = describe(&host->reader, host->function);
+    front->arguments = arguments;
+    front->argument_count = host->argument_count;
 }
 
 /* An interrupt goes on as it was; any other exception becomes the cause of the compile's error. */
@@ -182,7 +184,7 @@ bool lower_function(PyObject *function, PyObject *dependencies, const Key *key, 
                        PyList_New(0)};
     if (!host.held)
         return false;
-    eft_status status = create_kernel(device, options, make_request, &host, kernel);
+    eft_status status = create_kernel(device, options, read_source, &host, kernel);
     if (status != EFT_OK && host.error)
         raise_with_cause(status, host.error);
     else

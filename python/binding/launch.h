@@ -1,4 +1,4 @@
-/* The last stage of a launch, between the files that share it: function.c, lookup.c and rehearsal.c. */
+/* The last stage of a launch, between the files that share it: function.c, lookup.c and tuning.c. */
 #ifndef EFT_BINDING_LAUNCH_H
 #define EFT_BINDING_LAUNCH_H
 
@@ -23,21 +23,20 @@ typedef struct {
     Call *call;
     PyObject *bound[MAX_ARGUMENTS]; /* Borrowed; one for each parameter. */
     Options options;
-    int cpu_threads;
     CompiledKernel *given; /* By `compiled[grid]`, borrowed; or NULL. */
     Device *device;
     Arguments arguments;
-} Launch;
+} BoundCall;
 
-PyObject *bound_as_dict(const Launch *launch);
-bool read_grid(const Launch *launch, uint32_t grid[3]);
+PyObject *bound_as_dict(const BoundCall *launch);
 
 /* The CompiledKernel for the launch's key, or Py_NotImplemented as Call explains. */
-PyObject *find_or_compile(const Launch *launch);
+PyObject *find_or_compile(const BoundCall *launch);
 /* The launch's given kernel, if it may run on these arguments. */
-PyObject *accept_given(const Launch *launch);
+PyObject *accept_given(const BoundCall *launch);
 
-/* Tells a Rehearsal what the launch would do, for a tuner that must undo it. */
-bool rehearse(const Launch *launch, Kernel *kernel, PyObject *rehearsal);
+/* Whether this thread is lowering a config for the tuner. A warm-up then enters its kernel in the contest. */
+bool is_entering_contest(void);
+bool enter_contest(const BoundCall *bound, CompiledKernel *compiled, const Launch *launch);
 
 #endif

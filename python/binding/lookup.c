@@ -1,7 +1,7 @@
 /* Finds a launch's kernel: one that was compiled for its key and is not stale, or else a new one. */
 #include "launch.h"
 
-static PyObject *compile(const Launch *launch, PyObject *key) {
+static PyObject *compile(const BoundCall *launch, PyObject *key) {
     JitFunction *function = launch->function;
     PyObject *compiled =
         PyObject_CallMethod((PyObject *)function, "_new_kernel", "(N)", bound_as_dict(launch));
@@ -13,7 +13,6 @@ static PyObject *compile(const Launch *launch, PyObject *key) {
     if (dependencies && lower_function((PyObject *)function, dependencies, &launch->arguments.key,
                                        function->count, launch->device, launch->options, &kernel)) {
         kernel->family = function->family;
-        kernel->cpu_threads = launch->cpu_threads;
         ((CompiledKernel *)compiled)->kernel = kernel;
         ((CompiledKernel *)compiled)->key = hold(key);
         kept = PyObject_CallMethod((PyObject *)function, "_keep", "Oi", compiled, launch->device->index);
@@ -37,7 +36,7 @@ static PyObject *key_as_bytes(JitFunction *function, const Key *key) {
 }
 
 /* For a kernel one of whose watches has failed. */
-static PyObject *review(const Launch *launch, PyObject *compiled, PyObject *key) {
+static PyObject *review(const BoundCall *launch, PyObject *compiled, PyObject *key) {
     PyObject *current = PyObject_CallMethod((PyObject *)launch->function, "_review", "(O)", compiled);
     if (current != Py_None)
         return current;
@@ -45,7 +44,7 @@ static PyObject *review(const Launch *launch, PyObject *compiled, PyObject *key)
     return launch->call->may_retune ? hold(Py_NotImplemented) : compile(launch, key);
 }
 
-PyObject *find_or_compile(const Launch *launch) {
+PyObject *find_or_compile(const BoundCall *launch) {
     PyObject *key = key_as_bytes(launch->function, &launch->arguments.key);
     if (!key)
         return NULL;
@@ -59,7 +58,7 @@ PyObject *find_or_compile(const Launch *launch) {
     return compiled;
 }
 
-PyObject *accept_given(const Launch *launch) {
+PyObject *accept_given(const BoundCall *launch) {
     CompiledKernel *given = launch->given;
     const Kernel *kernel = given->kernel;
     if (launch->device != kernel->device) {
@@ -67,7 +66,7 @@ PyObject *accept_given(const Launch *launch) {
                              launch->device->index));
         return NULL;
     }
-    if (launch->arguments.is_wide && !kernel->options.is_wide)
+    if (launch->arguments.is_wide && !kernel->lowered.options.is_wide)
         return PyErr_Format(PyExc_ValueError,
                             "this kernel of %R was compiled for arrays of under 2**31 elements; launch the "
                             "function itself to get another",

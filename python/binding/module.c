@@ -1,10 +1,8 @@
 #include "binding.h"
 
+#include "base/messages.h"
+#include "base/os.h"
 #include "base/threads.h"
-#include "runtime/warnings.h"
-
-#include <sys/syscall.h>
-#include <unistd.h>
 
 Names names;
 Glue glue;
@@ -26,7 +24,7 @@ bool check(eft_status status) {
 /* Only the main thread has handlers to run, and any other that asked for the GIL while Python shut down would
  * be ended in the middle of its launch. */
 bool is_interrupted(void) {
-    if (syscall(SYS_gettid) != getpid())
+    if (!is_main_thread())
         return false;
     PyGILState_STATE state = PyGILState_Ensure();
     bool has_raised = PyErr_CheckSignals() != 0;
@@ -41,14 +39,23 @@ static void warn_in_python(const char *message) {
     PyGILState_Release(state);
 }
 
+static void print_in_python(const char *lines) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    if (!PyErr_Occurred())
+        PySys_FormatStdout("%s", lines);
+    PyGILState_Release(state);
+}
+
+static const Audience python_audience = {.print = print_in_python, .warn = warn_in_python};
+
 static PyObject *connect_glue(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Glue given;
-    if (!PyArg_ParseTuple(arguments, "OO!O!O!O!O!", &given.module, &PyFrozenSet_Type, &given.ignored_options,
+    if (!PyArg_ParseTuple(arguments, "OO!O!O!O!", &given.module, &PyFrozenSet_Type, &given.ignored_options,
                           &PyType_Type, &given.constexpr_type, &PyType_Type, &given.dtype_type, &PyType_Type,
-                          &given.descriptor_type, &PyType_Type, &given.rehearsal_type))
+                          &given.descriptor_type))
         return NULL;
     glue = given;
-    set_warning_handler(warn_in_python);
+    set_audience(&python_audience);
     Py_INCREF(arguments); /* For the life of the process. */
     Py_RETURN_NONE;
 }
@@ -104,7 +111,8 @@ PyMODINIT_FUNC PyInit__core(void) {
         dtype_numbers && dtype_spellings && intern_names() ? PyModule_Create(&definition) : NULL;
     bool is_ready = module && !PyModule_AddFunctions(module, device_functions) &&
                     !PyModule_AddFunctions(module, operator_functions) &&
-                    !PyModule_AddFunctions(module, timing_functions);
+                    !PyModule_AddFunctions(module, timing_functions) &&
+                    !PyModule_AddFunctions(module, tuning_functions);
     for (int i = 0; i < COUNT_OF(types) && is_ready; i++)
         is_ready = !PyModule_AddType(module, types[i]);
 #ifdef Py_GIL_DISABLED

@@ -110,7 +110,7 @@ static bool read_field(const Field *field, PyObject *value, char *arguments, Pla
 
 static bool run_operator(const Operator *op, const void *arguments, int device_index) {
     Device *device;
-    CudaStream stream;
+    Stream stream;
     Plan plan;
     if (!check(device_at(device_index, &device)) || !find_current_stream(device, &stream) ||
         !check(make_plan(op, arguments, device, stream, &plan)))

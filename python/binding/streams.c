@@ -4,7 +4,7 @@
  * the producer's stream waits for that work in turn. Events do both, so the host never waits. */
 #include "binding.h"
 
-static void add_stream(Streams *streams, CudaStream stream) {
+static void add_stream(Streams *streams, Stream stream) {
     for (int i = 0; i < streams->other_count; i++)
         if (streams->others[i] == stream)
             return;
@@ -12,7 +12,7 @@ static void add_stream(Streams *streams, CudaStream stream) {
         streams->others[streams->other_count++] = stream;
 }
 
-static bool read_stream(PyObject *handle, CudaStream *stream) {
+static bool read_stream(PyObject *handle, Stream *stream) {
     *stream = PyLong_AsVoidPtr(handle);
     if (!*stream && PyErr_Occurred())
         return PyErr_Format(PyExc_TypeError, "stream must be a stream's handle, an integer, but it is %R",
@@ -25,7 +25,7 @@ static bool read_stream(PyObject *handle, CudaStream *stream) {
 /* A launch among arrays whose stream is being captured belongs in that graph. */
 static void move_into_capture(Streams *streams) {
     for (int i = 0; i < streams->other_count; i++) {
-        CudaStream other = streams->others[i];
+        Stream other = streams->others[i];
         if (is_capturing(streams->device, other)) {
             streams->others[i] = streams->chosen;
             streams->chosen = other;
@@ -44,7 +44,7 @@ static void drop_uncaptured(Streams *streams) {
 }
 
 static void gather_streams(const Arguments *arguments, Streams *streams) {
-    CudaStream current = streams->chosen;
+    Stream current = streams->chosen;
     bool is_settled = current || arguments->stream;
     bool uses_current = false;
     for (int i = 0; i < arguments->count; i++) {
@@ -67,7 +67,7 @@ bool choose_streams(const Arguments *arguments, Device *device, Streams *streams
     streams->device = device;
     streams->chosen = NULL;
     streams->other_count = 0;
-    if (!is_gpu(device))
+    if (!device->has_streams)
         return true;
     bool is_found = arguments->stream ? read_stream(arguments->stream, &streams->chosen)
                                       : find_current_stream(device, &streams->chosen);
@@ -85,12 +85,12 @@ bool choose_streams(const Arguments *arguments, Device *device, Streams *streams
 
 eft_status follow_other_streams(const Streams *streams) {
     for (int i = 0; i < streams->other_count; i++)
-        TRY(order_streams(streams->device, streams->others[i], streams->chosen));
+        TRY(streams->device->backend->order_streams(streams->device, streams->others[i], streams->chosen));
     return EFT_OK;
 }
 
 eft_status lead_other_streams(const Streams *streams) {
     for (int i = 0; i < streams->other_count; i++)
-        TRY(order_streams(streams->device, streams->chosen, streams->others[i]));
+        TRY(streams->device->backend->order_streams(streams->device, streams->chosen, streams->others[i]));
     return EFT_OK;
 }

@@ -6,9 +6,8 @@
  * eft/runtime/arrays.py, which says what is wrong with it. */
 #include "binding.h"
 
-#include "base/os.h"
+#include "base/library.h"
 
-#include <dlfcn.h>
 #include <stdatomic.h>
 
 /* Set once the program has imported torch. `current_stream` needs a build for CUDA. */
@@ -33,7 +32,7 @@ static struct {
     int32_t (*shape)(void **handle, int64_t **shape);
     int32_t (*strides)(void **handle, int64_t **strides);
     bool (*is_negated)(void **handle); /* at::native::is_neg, which the C interface lacks. */
-    int32_t (*current_stream)(int32_t index, CudaStream *stream);
+    int32_t (*current_stream)(int32_t index, Stream *stream);
     bool is_open;
     struct {
         atomic_bool is_trusted;
@@ -42,8 +41,8 @@ static struct {
 } direct;
 
 static void open_direct(void) {
-    void *core = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
-    void *cuda = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
+    void *core = find_loaded_library("libtorch_cpu.so");
+    void *cuda = find_loaded_library("libtorch_cuda.so");
     direct.is_open = core && find_symbol(core, "aoti_torch_get_dtype", &direct.dtype) &&
                      find_symbol(core, "aoti_torch_get_device_type", &direct.device_type) &&
                      find_symbol(core, "aoti_torch_get_device_index", &direct.device_index) &&
@@ -60,13 +59,13 @@ static void open_direct(void) {
 
 /* `found` is kept for the life of the process. */
 static bool connect_torch(PyObject *found) {
-    static pthread_mutex_t connecting = PTHREAD_MUTEX_INITIALIZER;
+    static Mutex connecting = UNLOCKED;
     PyTypeObject *tensor_type, *parameter_type;
     PyObject *is_tracing, *is_cuda_initialized, *current_stream;
     if (!PyArg_ParseTuple(found, "O!O!OOO", &PyType_Type, &tensor_type, &PyType_Type, &parameter_type,
                           &is_tracing, &is_cuda_initialized, &current_stream))
         return false;
-    pthread_mutex_lock(&connecting);
+    lock_mutex(&connecting);
     if (!torch.tensor_type) {
         open_direct();
         torch.is_tracing = is_tracing;
@@ -75,7 +74,7 @@ static bool connect_torch(PyObject *found) {
         torch.parameter_type = parameter_type;
         torch.tensor_type = tensor_type;
     }
-    pthread_mutex_unlock(&connecting);
+    unlock_mutex(&connecting);
     return true;
 }
 
@@ -105,9 +104,9 @@ static bool take_number(PyObject *outcome, uint64_t *number) {
     return succeeded(outcome) && (*number != UINT64_MAX || !PyErr_Occurred());
 }
 
-bool find_current_stream(const Device *device, CudaStream *stream) {
+bool find_current_stream(const Device *device, Stream *stream) {
     *stream = NULL;
-    if (!is_gpu(device) || !torch.tensor_type || torch.current_stream == Py_None)
+    if (!device->has_streams || !torch.tensor_type || torch.current_stream == Py_None)
         return true;
     if (!torch.uses_cuda) {
         bool is_initialized;
@@ -121,7 +120,7 @@ bool find_current_stream(const Device *device, CudaStream *stream) {
         return true;
     uint64_t handle;
     bool is_found = take_number(PyObject_CallFunction(torch.current_stream, "i", device->index), &handle);
-    *stream = (CudaStream)(uintptr_t)handle;
+    *stream = (Stream)(uintptr_t)handle;
     return is_found;
 }
 
@@ -147,7 +146,7 @@ static bool ask_for_place(PyObject *tensor, int *device) {
 
 /* `count` is of the elements from the first to the last, with any gaps. */
 static bool is_in_storage(const Array *array, int64_t count) {
-    const CpuArgument *argument = &array->argument;
+    const Argument *argument = &array->argument;
     uint64_t end = argument->bits + (uint64_t)count * (uint64_t)dtype_bytes(array->dtype);
     return argument->storage_start && argument->storage_start <= argument->bits &&
            end <= argument->storage_end;
@@ -204,7 +203,7 @@ static bool read_directly(void **handle, Array *array) {
         direct.storage_offset(handle, &offset) || direct.storage_size(handle, &size))
         return false;
     uint64_t start = (uintptr_t)address - (uint64_t)(offset * dtype_bytes(array->dtype));
-    array->argument = (CpuArgument){(uintptr_t)address, start, start + (uint64_t)size};
+    array->argument = (Argument){(uintptr_t)address, start, start + (uint64_t)size};
     array->device = type == TORCH_CPU ? CPU_INDEX : index;
     return !direct.is_negated(handle) && read_if_in_storage(handle, array);
 }

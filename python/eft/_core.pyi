@@ -10,7 +10,6 @@ def connect(
     constexpr: type,
     dtype: type,
     descriptor: type,
-    rehearsal: type,
     /,
 ) -> None: ...
 def library_names() -> list[str]: ...
@@ -30,23 +29,33 @@ def read_dlpack(
     capsule: Any, /
 ) -> tuple[int, tuple[int, int, int], tuple[int, ...], tuple[int, ...] | None, bool]: ...
 def measure(call: Callable[[], Any], device: int, repeats: int, flush_l2: bool, /) -> list[float]: ...
-def race(
-    device: int,
-    stream: int,
-    kernels: tuple[Kernel | None, ...],
-    spans: tuple[tuple[int, int], ...],
+def tune(
     trials: Any,
-    is_thorough: bool,
-    /,
-) -> list[float]: ...
+    *,
+    name: str,
+    count: int,
+    topic: str,
+    restored: tuple[tuple[int, int], ...],
+    measures: bool,
+    recalls: bool,
+    can_run: bool,
+) -> tuple[int, bool, list[float]]: ...
+def time_config(
+    trials: Any,
+    *,
+    name: str,
+    count: int,
+    topic: str,
+    restored: tuple[tuple[int, int], ...],
+    measures: bool,
+    recalls: bool,
+    can_run: bool,
+) -> float: ...
 def are_plain(arguments: tuple[Any, ...], /) -> bool: ...
 def any_requires_grad(arguments: tuple[Any, ...], /) -> bool: ...
 def connect_operators(
     dtypes: tuple[Any, ...], allocate: Callable[[int, int], Any], /
 ) -> dict[str, Callable[..., None]]: ...
-def is_capturing(device: int, stream: int, /) -> bool: ...
-def recall_winner(contest: str, /) -> int: ...
-def remember_winner(contest: str, winner: int, /) -> None: ...
 
 class Kernel:
     _key: bytes

@@ -16,7 +16,8 @@ enum { GAP_BYTES = 16 };
 enum { GAP_BYTES = 0 };
 #endif
 
-enum { CHUNK_BYTES = 64 * 1024, ALIGNMENT = 16 };
+/* The first chunk is small, since a kernel keeps an arena for life and most kernels are small. */
+enum { FIRST_CHUNK_BYTES = 16 * 1024, CHUNK_BYTES = 64 * 1024, ALIGNMENT = 16 };
 
 struct Chunk {
     Chunk *next;
@@ -78,13 +79,14 @@ static char *add_chunk(Compiler *compiler, size_t size) {
 }
 
 void *allocate(Compiler *compiler, size_t size) {
-    if (size > CHUNK_BYTES / 4)
+    if (size > FIRST_CHUNK_BYTES - GAP_BYTES)
         return add_chunk(compiler, size);
     size_t taken = (size + GAP_BYTES + ALIGNMENT - 1) & ~(size_t)(ALIGNMENT - 1);
     if (!compiler->next || (size_t)(compiler->end - compiler->next) < taken) {
-        compiler->next = add_chunk(compiler, CHUNK_BYTES);
-        compiler->end = compiler->next + CHUNK_BYTES;
-        ASAN_POISON_MEMORY_REGION(compiler->next, CHUNK_BYTES);
+        size_t chunk_bytes = compiler->next ? CHUNK_BYTES : FIRST_CHUNK_BYTES;
+        compiler->next = add_chunk(compiler, chunk_bytes);
+        compiler->end = compiler->next + chunk_bytes;
+        ASAN_POISON_MEMORY_REGION(compiler->next, chunk_bytes);
     }
     ASAN_UNPOISON_MEMORY_REGION(compiler->next, size);
     compiler->next += taken;

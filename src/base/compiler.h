@@ -19,7 +19,8 @@
 typedef struct {
     const char *path;
     const char *text;
-    int first_line; /* The file's line number for the first line of `text`. */
+    int first_line;   /* The file's line number for the first line of `text`. */
+    bool is_embedded; /* Its path and text are part of the program. */
 } Source;
 
 /* Bytes of a source. Inlined code remembers the calls that led to it. A zeroed span points nowhere. */

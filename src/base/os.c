@@ -1,13 +1,12 @@
 #include "base/os.h"
 
-#include <dlfcn.h>
 #include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <stdio.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -27,78 +26,39 @@ bool environment_flag(const char *name) {
     return value && strcmp(value, "0") != 0;
 }
 
-static bool read_exactly(int file, char *bytes, size_t size) {
-    while (size) {
-        ssize_t done = read(file, bytes, size);
-        if (done < 0 && errno == EINTR)
-            continue;
-        if (done <= 0)
-            return false;
-        bytes += done;
-        size -= (size_t)done;
-    }
-    return true;
+void set_environment(const char *name, const char *value) {
+    setenv(name, value, true);
 }
 
-static bool write_exactly(int file, const char *bytes, size_t size) {
-    while (size) {
-        ssize_t done = write(file, bytes, size);
-        if (done < 0 && errno == EINTR)
-            continue;
-        if (done <= 0)
-            return false;
-        bytes += done;
-        size -= (size_t)done;
-    }
-    return true;
+bool run_in_forked_children(void (*action)(void)) {
+    return !pthread_atfork(NULL, NULL, action);
 }
 
-bool find_symbol(void *library, const char *name, void *place) {
-    void *symbol = dlsym(library, name);
-    memcpy(place, &symbol, sizeof symbol);
-    return symbol;
+bool is_main_thread(void) {
+    return syscall(SYS_gettid) == getpid();
 }
 
-char *read_file(const char *path, size_t *size) {
-    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file < 0)
-        return NULL;
-    struct stat status;
-    char *bytes = NULL;
-    if (!fstat(file, &status) && S_ISREG(status.st_mode) && (bytes = malloc((size_t)status.st_size + 1))) {
-        *size = (size_t)status.st_size;
-        bytes[*size] = '\0';
-        if (!read_exactly(file, bytes, *size)) {
-            free(bytes);
-            bytes = NULL;
-        }
-    }
-    close(file);
-    return bytes;
+void yield_thread(void) {
+    sched_yield();
 }
 
-/* A folder that cannot be made shows when the file cannot. */
-static void make_parent_folders(char *path) {
-    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        mkdir(path, 0700);
-        *slash = '/';
-    }
+/* A futex call reaches a word as an instruction would, but answers EFAULT where that would raise a signal.
+ * Unlike the calls that are meant for this, every kernel has it and no sandbox forbids it. */
+static uintptr_t word_at(uintptr_t address) {
+    return address - address % sizeof(uint32_t);
 }
 
-bool replace_file(const char *path, const Piece *pieces, int count) {
-    char draft[PATH_MAX];
-    if (snprintf(draft, sizeof draft, "%s" DRAFT_SUFFIX, path) >= (int)sizeof draft)
-        return false;
-    make_parent_folders(draft);
-    int file = mkostemp(draft, O_CLOEXEC);
-    if (file < 0)
-        return false;
-    bool written = true;
-    for (int i = 0; i < count && written; i++)
-        written = write_exactly(file, pieces[i].bytes, pieces[i].size);
-    if (!close(file) && written && !rename(draft, path))
-        return true;
-    unlink(draft);
-    return false;
+/* Compares the word with zero, and then moves no waiter. */
+bool can_read_address(uintptr_t address) {
+    uint32_t own = 0;
+    return syscall(SYS_futex, word_at(address), FUTEX_CMP_REQUEUE_PRIVATE, 0, 0L, &own, 0) >= 0 ||
+           errno != EFAULT;
+}
+
+/* Adds zero to the word, atomically. */
+bool can_write_address(uintptr_t address) {
+    uint32_t own = 0;
+    int add_zero = FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0);
+    return syscall(SYS_futex, &own, FUTEX_WAKE_OP_PRIVATE, 0, 0L, word_at(address), add_zero) >= 0 ||
+           errno != EFAULT;
 }

@@ -1,9 +1,9 @@
-/* What eft asks of the operating system, apart from threads. */
+/* The clock, the environment and this process. Files, programs and libraries have headers of their own. */
 #ifndef EFT_BASE_OS_H
 #define EFT_BASE_OS_H
 
 #include <stdbool.h>
-#include <stddef.h>
+#include <stdint.h>
 
 /* Since some moment in the past; never goes backwards. */
 double now_in_milliseconds(void);
@@ -12,24 +12,17 @@ double now_in_milliseconds(void);
 const char *environment(const char *name);
 /* Whether it is set to anything but "0". */
 bool environment_flag(const char *name);
+/* Only while there is one thread. */
+void set_environment(const char *name, const char *value);
 
-/* Sets the function pointer at `place` to what a library from dlopen exports by that name, or to NULL. */
-bool find_symbol(void *library, const char *name, void *place);
+/* Has every forked child run `action` first, while it has one thread. False if there is no memory. */
+bool run_in_forked_children(void (*action)(void));
+bool is_main_thread(void);
+/* Lets another thread have this core. */
+void yield_thread(void);
 
-/* The contents of a regular file and a NUL after them, for the caller to free. NULL on any failure. */
-char *read_file(const char *path, size_t *size);
-
-typedef struct {
-    const void *bytes;
-    size_t size;
-} Piece;
-
-/* Follows a file's name while replace_file writes it, with a letter or digit for each X. Nobody would give a
- * copy of their own such a name. */
-#define DRAFT_SUFFIX ".eft-draft-XXXXXX"
-
-/* Replaces a file with these pieces, so that a reader sees all of the old or all of the new. Makes missing
- * folders. What it makes is private to the user. */
-bool replace_file(const char *path, const Piece *pieces, int count);
+/* Whether an instruction could reach this address without raising a signal. Neither changes the memory. */
+bool can_read_address(uintptr_t address);
+bool can_write_address(uintptr_t address);
 
 #endif

@@ -1,5 +1,5 @@
 /* eft cache: shows or clears the disk cache, or passes on to winners.c. */
-#include "runtime/cache.h"
+#include "compile/cache.h"
 
 #include "cli/cli.h"
 

@@ -1,26 +1,25 @@
 /* `eft compile`: one kernel of a Python file to PTX or tile IR. The file is read, never run. */
-#include "base/bits.h"
+#include "base/files.h"
 #include "cli/cli.h"
 #include "cli/files.h"
-#include "gpu/gpu.h"
+#include "compile/source_text.h"
 #include "ir/text.h"
-#include "opt/opt.h"
-#include "runtime/signature.h"
-#include "safety/guards.h"
 
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 enum { MAX_WARPS = 32, MAX_STAGES = 16 };
 
 typedef struct {
-    Source file;
-    const char *kernel, *signature, *output_path;
+    SourceText text;
+    CompileRequest request;
+    const char *output_path;
     bool emits_ir;
-    GpuOptions gpu;
+    Lowered lowered;
+    Program program;
+    int status; /* To exit with. */
 } Job;
 
 /* Reads a number of up to three digits and moves past it; -1 if there is none. */
@@ -51,44 +50,66 @@ static int parse_cuda_version(const char *text) {
     return major > 0 && major < 100 && minor >= 0 && minor < 100 ? 1000 * major + 10 * minor : -1;
 }
 
-static int parse_target(const char *name, const char *driver, Target *target) {
-    int capability = parse_capability(name), version = driver ? parse_cuda_version(driver) : 0;
+/* Self-contained PTX may meet any later assembler, and so keeps every workaround. */
+static int parse_target(const char *name, const char *driver, CompileRequest *request) {
+    int capability = parse_capability(name);
+    int version = driver ? parse_cuda_version(driver) : 0;
     if (capability < 0)
         return report_misuse("--target is a compute capability such as sm_80, not '%s'", name);
     if (version < 0)
         return report_misuse("--driver is the CUDA version that nvidia-smi shows, such as 12.4, not '%s'",
                              driver);
-    const char *refusal = choose_target(capability, version, target);
-    return refusal ? report_misuse("%s", refusal) : EXIT_SUCCESS;
+    const char *refusal = choose_target(capability, version, &request->target);
+    if (refusal)
+        return report_misuse("%s", refusal);
+    if (!request->options.is_self_contained)
+        request->target.workarounds =
+            choose_workarounds(version ? version : isas[isa_count - 1].cuda_version, capability);
+    return EXIT_SUCCESS;
+}
+
+static int parse_counts(const char *warps, const char *stages, Options *options) {
+    options->num_warps = parse_count(warps);
+    options->num_stages = parse_count(stages);
+    if (options->num_warps < 1 || options->num_warps > MAX_WARPS || !is_power_of_two(options->num_warps))
+        return report_misuse("--num-warps is a power of two up to %d, not '%s'", MAX_WARPS, warps);
+    if (options->num_stages < 0 || options->num_stages > MAX_STAGES)
+        return report_misuse("--num-stages is a number up to %d, not '%s'", MAX_STAGES, stages);
+    return EXIT_SUCCESS;
 }
 
 static int parse_job(int count, char **words, Job *job) {
-    const char *target = NULL, *driver = NULL, *warps = "4", *stages = "3", *emit = "ptx";
+    const char *target = NULL;
+    const char *driver = NULL;
+    const char *as_launched = NULL;
+    const char *warps = "4";
+    const char *stages = "3";
+    const char *emit = "ptx";
     const Option options[] = {
-        {"FILE.py", &job->file.path, true},
-        {"KERNEL", &job->kernel, true},
-        {"--signature", &job->signature, true},
+        {"FILE.py", &job->text.file.path, true},
+        {"KERNEL", &job->text.kernel, true},
+        {"--signature", &job->text.signature, true},
         {"--target", &target},
         {"--driver", &driver},
         {"--num-warps", &warps},
         {"--num-stages", &stages},
         {"--emit", &emit},
+        {"--as-launched", &as_launched, .is_switch = true},
         {"-o", &job->output_path},
         {NULL},
     };
     if (parse_options(count, words, options) != EXIT_SUCCESS)
         return EXIT_MISUSE;
     job->emits_ir = !strcmp(emit, "ir");
-    job->gpu = (GpuOptions){.num_warps = parse_count(warps), .num_stages = parse_count(stages)};
     if (!job->emits_ir && strcmp(emit, "ptx") != 0)
         return report_misuse("--emit is ir or ptx, not '%s'", emit);
-    if (job->gpu.num_warps < 1 || job->gpu.num_warps > MAX_WARPS || !is_power_of_two(job->gpu.num_warps))
-        return report_misuse("--num-warps is a power of two up to %d, not '%s'", MAX_WARPS, warps);
-    if (job->gpu.num_stages < 0 || job->gpu.num_stages > MAX_STAGES)
-        return report_misuse("--num-stages is a number up to %d, not '%s'", MAX_STAGES, stages);
+    job->request.options.is_self_contained = !as_launched;
+    job->text.has_natural_integers = as_launched;
+    if (parse_counts(warps, stages, &job->request.options) != EXIT_SUCCESS)
+        return EXIT_MISUSE;
     if (!target)
         return job->emits_ir ? EXIT_SUCCESS : report_misuse("--target is missing");
-    return parse_target(target, driver, &job->gpu.target);
+    return parse_target(target, driver, &job->request);
 }
 
 static const char *read_text(Compiler *compiler, const char *path) {
@@ -100,8 +121,8 @@ static const char *read_text(Compiler *compiler, const char *path) {
 }
 
 static const Source *read_import(Compiler *compiler, const char *path) {
-    struct stat status;
-    if (stat(path, &status) || !S_ISREG(status.st_mode))
+    FileStatus status;
+    if (!stat_file(path, &status) || !status.is_regular)
         return NULL;
     Source *source = NEW(compiler, Source);
     *source = (Source){path, read_text(compiler, path), 1};
@@ -114,36 +135,49 @@ static void print_to_stderr(Host *host, const char *line) {
     fprintf(stderr, "%s\n", line);
 }
 
-static Function *lower(Compiler *compiler, Job *job) {
-    job->file.text = read_text(compiler, job->file.path);
-    Host *host = open_file_host(compiler, &job->file, read_import);
-    host->print = print_to_stderr;
-    Datum kernel = find_file_function(host, job->kernel);
-    Datum signature = parse_signature(compiler, job->signature, host, kernel);
-    return lower_kernel(compiler, &(FrontRequest){host, kernel, signature.items, signature.count,
-                                                  getenv("TRITON_F32_DEFAULT"), job->gpu.target.sm});
+static eft_status translate(Job *job) {
+    TRY(lower_request(&job->request, &job->lowered));
+    TRY(open_program(&job->lowered, &(Variation){0}, &job->program));
+    return job->emits_ir ? optimize_program(&job->program) : generate_program(&job->program);
 }
 
-static const char *translate(Compiler *compiler, Job *job) {
-    Function *function = lower(compiler, job);
-    trap_on_assertions(function);
-    remove_reports(function);
-    optimize(function);
-    if (job->emits_ir)
-        return print_function(function);
-    GpuProgram program = compile_for_gpu(function, &job->gpu);
-    return format(compiler, "// eft %s: entry=%s threads=%d dynamic_shared_bytes=%d\n%s", EFT_PROGRAM_VERSION,
-                  program.entry, program.threads, program.shared_bytes, program.ptx);
+static const char *describe_ptx(Compiler *compiler, const Job *job) {
+    const GpuProgram *program = &job->program.gpu;
+    const char *maps = "";
+    if (!job->request.options.is_self_contained)
+        maps = format(compiler, " tensor_maps=%d", program->tensor_maps.count);
+    return format(compiler, "// eft %s: entry=%s threads=%d dynamic_shared_bytes=%d%s\n%s", eft_version(),
+                  program->entry, program->threads, program->shared_bytes, maps, program->ptx.text);
 }
 
 static void compile(Compiler *compiler, void *context) {
     Job *job = context;
-    write_text_file(compiler, job->output_path, translate(compiler, job));
+    job->text.file.text = read_text(compiler, job->text.file.path);
+    if (translate(job) != EFT_OK) {
+        const char *message = eft_last_error();
+        fprintf(stderr, "%s%s\n", strstr(message, ": error: ") ? "" : "eft: ", message);
+        job->status = EXIT_FAILURE;
+        return;
+    }
+    if (!job->emits_ir) {
+        write_text_file(compiler, job->output_path, describe_ptx(compiler, job));
+        return;
+    }
+    Function *function = job->program.function;
+    function->compiler = compiler;
+    write_text_file(compiler, job->output_path, print_function(function));
 }
 
 int run_compile(int count, char **words) {
-    Job job = {.file.first_line = 1, .output_path = "-"};
+    Job job = {
+        .text = {.file.first_line = 1, .read_import = read_import, .print = print_to_stderr},
+        .request = {.read_source = read_source_text, .context = &job.text, .environment = read_environment()},
+        .output_path = "-",
+    };
     if (parse_job(count, words, &job) != EXIT_SUCCESS)
         return EXIT_MISUSE;
-    return run_reporting(compile, &job);
+    int status = run_reporting(compile, &job);
+    compiler_free(&job.program.arena);
+    compiler_free(&job.lowered.arena);
+    return status == EXIT_SUCCESS ? job.status : status;
 }

@@ -1,6 +1,7 @@
 /* eft doctor: explains this machine, or a text about another. */
 #include "doctor/doctor.h"
 
+#include "base/os.h"
 #include "cli/cli.h"
 #include "cli/files.h"
 
@@ -23,7 +24,7 @@ static void examine(Compiler *compiler, void *context) {
         read_pasted_facts(compiler, text.bytes, text.length, &facts);
     } else {
         /* A kernel from the cache would hide a driver that can no longer assemble one. */
-        setenv("EFT_CACHE_DIR", "/dev/null", true);
+        set_environment("EFT_CACHE_DIR", "/dev/null");
         hide_current_folder_from_python(compiler);
         read_machine_facts(compiler, &facts);
     }

@@ -1,6 +1,8 @@
 /* `eft enable` and `eft disable`. Only a Python knows where its environment keeps .pth files, so these
  * find the right one and become it. */
+#include "base/files.h"
 #include "base/os.h"
+#include "base/process.h"
 #include "cli/cli.h"
 #include "cli/files.h"
 
@@ -8,7 +10,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 static const char *const python_names[] = {"python3", "python"};
 
@@ -22,12 +23,14 @@ static const char script[] = "import sys\n"
 
 /* An empty entry, as `PYTHONPATH=$PYTHONPATH:/more` leaves, also means the current folder. */
 static bool is_current_folder(const char *entry) {
-    struct stat current, named;
-    return !*entry || (!stat(".", &current) && !stat(entry, &named) && is_same_file(&current, &named));
+    FileStatus current;
+    FileStatus named;
+    return !*entry ||
+           (stat_file(".", &current) && stat_file(entry, &named) && is_same_file(&current, &named));
 }
 
 void hide_current_folder_from_python(Compiler *compiler) {
-    setenv("PYTHONSAFEPATH", "1", true);
+    set_environment("PYTHONSAFEPATH", "1");
     const char *path = environment("PYTHONPATH");
     if (!path)
         return;
@@ -38,27 +41,20 @@ void hide_current_folder_from_python(Compiler *compiler) {
         if (!is_current_folder(entry))
             append_format(&kept, "%s%s", kept.length ? ":" : "", entry);
     }
-    setenv("PYTHONPATH", kept.bytes, true);
+    set_environment("PYTHONPATH", kept.bytes);
 }
 
 /* Returns only if there is no such program. */
 static void become_python(const char *python, const char *action) {
-    execlp(python, python, "-c", script, action, (char *)NULL);
-}
-
-static void become_neighbouring_python(const char *action) {
-    char path[PATH_MAX] = "";
-    char *slash =
-        readlink("/proc/self/exe", path, sizeof path - sizeof "python3") > 0 ? strrchr(path, '/') : NULL;
-    for (int i = 0; slash && i < COUNT_OF(python_names); i++) {
-        snprintf(slash + 1, sizeof "python3", "%s", python_names[i]);
-        become_python(path, action);
-    }
+    become_program((const char *[]){python, "-c", script, action, NULL});
 }
 
 static void hand_over(Compiler *compiler, void *action) {
     hide_current_folder_from_python(compiler);
-    become_neighbouring_python(action);
+    char folder[PATH_MAX];
+    if (find_own_folder(folder))
+        for (int i = 0; i < COUNT_OF(python_names); i++)
+            become_python(format(compiler, "%s/%s", folder, python_names[i]), action);
     for (int i = 0; i < COUNT_OF(python_names); i++)
         become_python(python_names[i], action);
     fail_at(compiler, (Span){0},

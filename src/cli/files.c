@@ -1,20 +1,22 @@
 #include "cli/files.h"
 
+#include "base/files.h"
+
 #include <errno.h>
 #include <iconv.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-typedef struct {
-    const char *path;
-    struct stat status;
+typedef struct Input {
+    struct Input *next;
+    FileStatus status;
+    char path[];
 } Input;
 
-/* A process runs one command, and these live in that command's arena. */
-static VECTOR(Input) inputs;
+/* A process runs one command, and these last until it ends. */
+static Input *inputs;
 
 static bool is_standard_stream(const char *path) {
     return !strcmp(path, "-");
@@ -26,9 +28,16 @@ static _Noreturn void fail_to(Compiler *compiler, const char *verb, const char *
 }
 
 void protect_input(Compiler *compiler, const char *path) {
-    Input input = {.path = path};
-    if (!stat(path, &input.status))
-        PUSH(compiler, inputs, input);
+    FileStatus status;
+    if (!stat_file(path, &status))
+        return;
+    Input *input = malloc(sizeof *input + strlen(path) + 1);
+    if (!input)
+        fail_to(compiler, "read", path, strerror(ENOMEM));
+    input->next = inputs;
+    input->status = status;
+    memcpy(input->path, path, strlen(path) + 1);
+    inputs = input;
 }
 
 static Text read_bytes(Compiler *compiler, const char *path) {
@@ -111,11 +120,11 @@ Text read_text_file(Compiler *compiler, const char *path) {
     return raw;
 }
 
-static void refuse_input(Compiler *compiler, const char *name, const struct stat *output) {
-    for (int i = 0; i < inputs.count; i++)
-        if (is_same_file(output, &inputs.items[i].status))
+static void refuse_input(Compiler *compiler, const char *name, const FileStatus *output) {
+    for (const Input *input = inputs; input; input = input->next)
+        if (is_same_file(output, &input->status))
             fail_to(compiler, "write", name,
-                    format(compiler, "that would overwrite the input %s", inputs.items[i].path));
+                    format(compiler, "that would overwrite the input %s", input->path));
 }
 
 static bool is_python_file(const char *path) {
@@ -127,16 +136,16 @@ static bool is_python_file(const char *path) {
  * The others are known by their name. One that hides behind a hard link keeps its text, since the output
  * becomes a file of its own. */
 static void make_way(Compiler *compiler, const char *path) {
-    struct stat output;
+    FileStatus output;
     char target[PATH_MAX];
-    if (stat(path, &output) || !S_ISREG(output.st_mode))
+    if (!stat_file(path, &output) || !output.is_regular)
         return;
     refuse_input(compiler, path, &output);
-    if (!realpath(path, target))
+    if (!resolve_path(path, target))
         return;
     if (is_python_file(path) || is_python_file(target))
         fail_to(compiler, "write", path, "that would overwrite a Python file");
-    if (output.st_nlink > 1 && unlink(target))
+    if (output.has_other_names && !remove_file(target))
         fail_to(compiler, "write", path, strerror(errno));
 }
 
@@ -154,8 +163,8 @@ void write_text_file(Compiler *compiler, const char *path, const char *text) {
         write_stream(compiler, fopen(path, "w"), path, text);
         return;
     }
-    struct stat output;
-    if (!fstat(STDOUT_FILENO, &output) && S_ISREG(output.st_mode))
+    FileStatus output;
+    if (stat_standard_output(&output) && output.is_regular)
         refuse_input(compiler, "standard output", &output);
     write_stream(compiler, stdout, "standard output", text);
 }

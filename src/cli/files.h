@@ -4,8 +4,6 @@
 
 #include "base/text.h"
 
-#include <sys/stat.h>
-
 enum { MAX_TEXT_MIB = 64 };
 
 /* Gives UTF-8 without a byte-order mark. A file that has no mark is taken as it is, so the text may hold any
@@ -17,9 +15,5 @@ void write_text_file(Compiler *compiler, const char *path, const char *text);
 
 /* Makes write_text_file refuse this file under every name. read_text_file does so for what it reads. */
 void protect_input(Compiler *compiler, const char *path);
-
-static inline bool is_same_file(const struct stat *a, const struct stat *b) {
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
 
 #endif

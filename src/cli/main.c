@@ -1,6 +1,8 @@
 /* The eft program: picks a subcommand from a table, which is also the text of --help. */
 #include "cli/cli.h"
 
+#include "eft.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,6 +23,7 @@ static const Command commands[] = {
      "  --num-warps N   Warps in a program (default: 4)\n"
      "  --num-stages N  How deep loops are pipelined (default: 3)\n"
      "  --emit ir|ptx   What to write (default: ptx)\n"
+     "  --as-launched   Show the code that a launch from Python would run, with any tensor maps\n"
      "  -o OUT          Where to write it (default: standard output)\n"},
     {"doctor", run_doctor, "Explain what will fail on this machine, or what failed in a pasted text",
      " [FILE | -] [--json]",
@@ -106,7 +109,7 @@ int main(int count, char **words) {
         return EXIT_SUCCESS;
     }
     if (!strcmp(words[1], "--version")) {
-        puts("eft " EFT_PROGRAM_VERSION);
+        printf("eft %s\n", eft_version());
         return EXIT_SUCCESS;
     }
     for (int i = 0; i < COUNT_OF(commands); i++)

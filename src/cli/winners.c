@@ -2,7 +2,7 @@
  * After a heading, each line of their file is a race's key and the index of its winner. */
 #include "cli/cli.h"
 #include "cli/files.h"
-#include "runtime/cache.h"
+#include "compile/cache.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -25,7 +25,7 @@ static void append_winner(const Digest *key, int index, void *text) {
 }
 
 static void protect_entry(const char *path, void *compiler) {
-    protect_input(compiler, copy_text(compiler, path, strlen(path)));
+    protect_input(compiler, path);
 }
 
 void export_winners(Compiler *compiler, void *path) {

@@ -20,7 +20,7 @@ bool is_mapped(Worker *worker, uintptr_t first, uintptr_t last, bool is_written)
 
 INLINE Storage storage_from(int origin, const Step *step, Worker *worker) {
     if (origin >= 0 && worker->arguments[origin].storage_end) {
-        const CpuArgument *argument = &worker->arguments[origin];
+        const Argument *argument = &worker->arguments[origin];
         return (Storage){.start = argument->storage_start,
                          .length = argument->storage_end - argument->storage_start};
     }

@@ -3,6 +3,7 @@
 #ifndef EFT_CPU_CPU_H
 #define EFT_CPU_CPU_H
 
+#include "ir/argument.h"
 #include "ir/ir.h"
 
 typedef struct CpuProgram CpuProgram;
@@ -15,13 +16,7 @@ CpuProgram *plan_cpu_program(Function *function);
 CpuProgram *plan_plainly(Function *function);
 
 typedef struct {
-    uint64_t bits; /* The number, zero-extended, or the address. */
-    /* For a pointer: the storage that it points into. An access outside is an error. Both 0 if unknown. */
-    uintptr_t storage_start, storage_end;
-} CpuArgument;
-
-typedef struct {
-    const CpuArgument *arguments; /* One for each parameter of the function. */
+    const Argument *arguments; /* One for each parameter of the function. */
     uint32_t grid[3];
     /* A pointer whose storage is unknown is taken to be good. Otherwise its memory must be mapped. */
     bool trusts_arguments;

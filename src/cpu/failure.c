@@ -26,7 +26,7 @@ static Phrase name_address(const Run *run, const Failure *failure) {
         snprintf(name.text, sizeof name.text, "address 0x%" PRIxPTR, address);
         return name;
     }
-    const CpuArgument *argument = &run->launch->arguments[origin];
+    const Argument *argument = &run->launch->arguments[origin];
     const char *parameter = run->program->function->parameters.items[origin].name;
     int bytes = failure->step->access.bytes;
     int64_t offset = (int64_t)(address - argument->bits) / bytes;

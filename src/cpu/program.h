@@ -57,7 +57,7 @@ typedef struct {
 /* What a program runs with. */
 typedef struct {
     char *workspace;
-    const CpuArgument *arguments;
+    const Argument *arguments;
     bool trusts_arguments;
     int traced_origin;
     Pages *pages; /* NULL until a pointer of unknown extent is used. */

@@ -5,9 +5,9 @@
  * common addresses links the two. Any real order passes that test, so there are no false alarms. One lock is
  * held over each store and atomic, which makes the order seen here the order in memory. */
 #include "base/map.h"
+#include "base/sync.h"
 #include "cpu/access.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 
 enum { PAGE_ELEMENTS = 512 };
@@ -25,7 +25,7 @@ typedef struct {
 } Event;
 
 struct Races {
-    pthread_mutex_t lock;
+    Mutex lock;
     Compiler arena;
     Map actors, pages;
     uint64_t clock;
@@ -48,7 +48,7 @@ typedef struct {
 Races *open_races(void) {
     Races *races = calloc(1, sizeof *races);
     if (races)
-        pthread_mutex_init(&races->lock, NULL);
+        init_mutex(&races->lock);
     return races;
 }
 
@@ -129,9 +129,9 @@ Fault run_watching_races(const Step *step, Worker *worker, const Place *places) 
     Races *races = worker->races;
     Visit visit = {races, step, worker, places,
                    .page_key = {0, step->access.bytes, step->routine == run_atomic}};
-    pthread_mutex_lock(&races->lock);
+    lock_mutex(&races->lock);
     Fault fault = run_protected(&races->arena, visit_lanes, &visit) ? visit.fault : FAULT_NO_MEMORY;
     fault = fault ? fault : step->routine(step, worker, places);
-    pthread_mutex_unlock(&races->lock);
+    unlock_mutex(&races->lock);
     return fault;
 }

@@ -1,56 +1,38 @@
 /* Bounds for the pointers that do not simply belong to one argument.
  *
  * One that may come from any of several has its origin traced beside it. One that is made from an integer has
- * no storage at all, so the system is asked about each page that it touches, once in a launch. The question
- * is a futex call, which reaches a word as an instruction would, but answers EFAULT where that would raise a
- * signal. Unlike the calls that are meant for this, every kernel has it and no sandbox forbids it. */
+ * no storage at all, so the system is asked about each page that it touches, once in a launch. */
 #include "cpu/access.h"
 
-#include <errno.h>
-#include <linux/futex.h>
-#include <stdlib.h>
-#include <sys/syscall.h>
-#include <unistd.h>
+#include "base/os.h"
 
-enum { PAGES_PER_REGION = 64, REGION_COUNT = 1024 };
+#include <stdlib.h>
+
+enum { PAGES_PER_GROUP = 64, GROUP_COUNT = 1024 };
 
 /* What is known of some neighbouring pages, with a bit for each. */
 typedef struct {
     uintptr_t number;
     uint64_t readable, writable;
-} Region;
+} PageGroup;
 
 /* A direct-mapped cache. */
 struct Pages {
-    Region regions[REGION_COUNT];
+    PageGroup groups[GROUP_COUNT];
 };
 
-/* Compares the word with zero, and then moves no waiter. */
-static bool can_read(uintptr_t word) {
-    uint32_t own = 0;
-    return syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0L, &own, 0) >= 0 || errno != EFAULT;
-}
-
-/* Adds zero to the word, atomically. */
-static bool can_write(uintptr_t word) {
-    uint32_t own = 0;
-    int add_zero = FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0);
-    return syscall(SYS_futex, &own, FUTEX_WAKE_OP_PRIVATE, 0, 0L, word, add_zero) >= 0 || errno != EFAULT;
-}
-
 static bool probe(uintptr_t address, bool is_written) {
-    uintptr_t word = address - address % sizeof(uint32_t);
-    return is_written ? can_write(word) : can_read(word);
+    return is_written ? can_write_address(address) : can_read_address(address);
 }
 
 static bool is_page_mapped(Pages *pages, uintptr_t address, bool is_written) {
     uintptr_t page = address / SMALLEST_PAGE;
-    uintptr_t number = page / PAGES_PER_REGION;
-    Region *region = &pages->regions[number % REGION_COUNT];
-    if (region->number != number)
-        *region = (Region){.number = number};
-    uint64_t *known = is_written ? &region->writable : &region->readable;
-    uint64_t bit = (uint64_t)1 << page % PAGES_PER_REGION;
+    uintptr_t number = page / PAGES_PER_GROUP;
+    PageGroup *group = &pages->groups[number % GROUP_COUNT];
+    if (group->number != number)
+        *group = (PageGroup){.number = number};
+    uint64_t *known = is_written ? &group->writable : &group->readable;
+    uint64_t bit = (uint64_t)1 << page % PAGES_PER_GROUP;
     if (!(*known & bit) && probe(address, is_written))
         *known |= bit;
     return *known & bit;

@@ -8,7 +8,6 @@
 #include "base/os.h"
 #include "cpu/run.h"
 
-#include <sched.h>
 #include <stdlib.h>
 
 enum {
@@ -148,7 +147,7 @@ bool take_turns(void *context, int64_t unused, int worker) {
     for (start_programs(&turns); turns.waiting; start_programs(&turns)) {
         if (has_unstarted_programs(run))
             lose_patience(&turns);
-        sched_yield(); /* The program that these wait for may be off its core. */
+        yield_thread(); /* The program that these wait for may be off its core. */
         resume_programs(&turns);
     }
     atomic_fetch_sub(&run->live_threads, 1);

@@ -4,7 +4,8 @@
 #include "doctor/machine.h"
 
 #include "base/bits.h"
-#include "runtime/kernel.h"
+#include "compile/source_text.h"
+#include "launch/kernel.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -134,6 +135,25 @@ static eft_status launch_canary(Kernel *kernel, Arrays *there, Arrays *arrays) {
     return eft_copy_to_host(kernel->device, arrays->out, there->out, sizeof arrays->out);
 }
 
+static eft_status lower_canary(Device *gpu, const Canary *canary, bool uses_workarounds, Kernel **kernel) {
+    SourceText text = {
+        .file = {.path = "canaries.py", .text = source, .first_line = 1},
+        .kernel = canary->kernel,
+        .signature = "*i32:16,*i32:16,*i32:16,*i32:16,i32,64",
+    };
+    CompileRequest request = {
+        .read_source = read_source_text,
+        .context = &text,
+        .options = DEFAULT_OPTIONS,
+        .environment = read_target_environment(),
+    };
+    request.options.aliasing = ALIASING_NEVER;
+    TRY(gpu->backend->choose_target(gpu, &request.environment, &request.target));
+    if (!uses_workarounds)
+        request.target.workarounds = 0;
+    return create_kernel_for(gpu, &request, kernel);
+}
+
 typedef enum { CANARY_RIGHT, CANARY_WRONG, CANARY_NOT_RUN } Outcome;
 
 static Outcome run_canary(Compiler *compiler, Device *gpu, const Canary *canary, bool uses_workarounds) {
@@ -143,12 +163,9 @@ static Outcome run_canary(Compiler *compiler, Device *gpu, const Canary *canary,
     fill(expected);
     canary->expect(expected);
 
-    const char *signature = format(compiler, "*i32:16,*i32:16,*i32:16,*i32:16,i32,%d", SIDE);
     Kernel *kernel = NULL;
     void *memory = NULL;
-    eft_status status = lower_source(gpu, "canaries.py", source, canary->kernel, signature, NULL, &kernel);
-    if (status == EFT_OK && !uses_workarounds)
-        forgo_workarounds(kernel);
+    eft_status status = lower_canary(gpu, canary, uses_workarounds, &kernel);
     if (status == EFT_OK)
         status = eft_allocate(gpu, sizeof *actual, &memory);
     if (status == EFT_OK)

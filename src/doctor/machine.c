@@ -1,13 +1,14 @@
 /* The facts of this machine: its driver, its devices, and whether each computes correctly. */
 #include "doctor/machine.h"
 
+#include "base/files.h"
+#include "base/library.h"
 #include "base/os.h"
-#include "runtime/assembler.h"
+#include "device/cuda/driver.h"
+#include "device/device.h"
 
-#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 static void note_fault(Facts *facts, const char *fault) {
     if (!facts->eft_fault)
@@ -25,11 +26,10 @@ static Version read_kernel_module(Compiler *compiler) {
 }
 
 static void read_jit(Compiler *compiler, Facts *facts) {
-    void *library = dlopen("libnvidia-ptxjitcompiler.so.1", RTLD_LAZY | RTLD_LOCAL);
+    const char *obstacle;
+    void *library = open_library("libnvidia-ptxjitcompiler.so.1", &obstacle);
     OBSERVE(compiler, facts, "the driver's JIT library: %s%s", library ? "found" : "not on the library path",
             environment_flag("CUDA_DISABLE_PTX_JIT") ? "; CUDA_DISABLE_PTX_JIT switches it off" : "");
-    if (library)
-        dlclose(library);
 }
 
 /* Returns the number of GPUs. */
@@ -46,7 +46,7 @@ static int read_driver(Compiler *compiler, Facts *facts) {
                    format(compiler,
                           "The driver sees no GPU, since CUDA_VISIBLE_DEVICES is '%s'.\nhint: unset it",
                           getenv("CUDA_VISIBLE_DEVICES")));
-    } else if (!driver.cuInit && !access("/dev/nvidiactl", F_OK)) {
+    } else if (!driver.cuInit && stat_file("/dev/nvidiactl", &(FileStatus){0})) {
         facts->symptoms[SAW_NO_LIBCUDA] =
             "there is an NVIDIA device, but no libcuda.so.1 on the library path";
     } else {
@@ -55,15 +55,14 @@ static int read_driver(Compiler *compiler, Facts *facts) {
     return count;
 }
 
-static const char *describe_assembler(Compiler *compiler, const Device *gpu) {
-    Assembler assembler;
-    if (identify_assembler(gpu, &assembler) != EFT_OK || assembler.release == UNKNOWN_RELEASE)
-        return "of an unknown release";
-    return format(compiler, "of CUDA %d.%d", assembler.release / 1000, assembler.release % 1000 / 10);
+static const char *describe_release(Compiler *compiler, int release) {
+    if (release == UNKNOWN_RELEASE)
+        return "an unknown release";
+    return format(compiler, "CUDA %d.%d", release / 1000, release % 1000 / 10);
 }
 
-static void read_assembler(Compiler *compiler, Facts *facts, Device *gpu, const char *name) {
-    OBSERVE(compiler, facts, "the assembler for %s is %s", name, describe_assembler(compiler, gpu));
+static void read_assembler(Compiler *compiler, Facts *facts, Device *gpu, const char *name, int release) {
+    OBSERVE(compiler, facts, "the assembler for %s is of %s", name, describe_release(compiler, release));
     for (AssemblerBug bug = 0; bug < BUG_COUNT; bug++) {
         bool has_bug = false;
         const char *fault = test_assembler(compiler, gpu, bug, &has_bug);
@@ -74,23 +73,36 @@ static void read_assembler(Compiler *compiler, Facts *facts, Device *gpu, const 
     }
 }
 
-static void read_device(Compiler *compiler, Facts *facts, int index) {
-    const char *name = index == CPU_INDEX ? "cpu" : format(compiler, "cuda:%d", index), *compiled_for = "";
-    Device *device;
-    Target target;
-    bool is_there = device_at(index, &device) == EFT_OK;
-    const char *fault = is_there ? test_device(compiler, device) : format(compiler, "%s", eft_last_error());
-    if (is_there && is_gpu(device)) {
-        PUSH(compiler, facts->gpus,
-             ((Gpu){format(compiler, "%s, %s", name, device->name), device->capability}));
-        if (choose_device_target(device, &target) == EFT_OK)
-            compiled_for = format(compiler, ", compiled for sm_%d", target.sm);
-    }
-    OBSERVE(compiler, facts, "eft's self-test on %s%s: %s", name, compiled_for, fault ? "FAILED" : "passed");
+/* Returns whether it passed. */
+static bool note_self_test(Compiler *compiler, Facts *facts, const char *name, const char *target,
+                           const char *fault) {
+    OBSERVE(compiler, facts, "eft's self-test on %s%s: %s", name, target, fault ? "FAILED" : "passed");
     if (fault)
         note_fault(facts, format(compiler, "eft's self-test failed on %s: %s", name, fault));
-    else if (is_gpu(device))
-        read_assembler(compiler, facts, device, name);
+    return !fault;
+}
+
+static void read_cpu(Compiler *compiler, Facts *facts) {
+    Device *cpu;
+    device_at(CPU_INDEX, &cpu);
+    note_self_test(compiler, facts, "cpu", "", test_device(compiler, cpu));
+}
+
+static void read_gpu(Compiler *compiler, Facts *facts, int index) {
+    const char *name = format(compiler, "cuda:%d", index);
+    Device *gpu;
+    if (device_at(index, &gpu) != EFT_OK) {
+        note_self_test(compiler, facts, name, "", format(compiler, "%s", eft_last_error()));
+        return;
+    }
+    PUSH(compiler, facts->gpus, ((Gpu){format(compiler, "%s, %s", name, gpu->name), gpu->capability}));
+    Environment environment = read_target_environment();
+    Target target = {0};
+    const char *compiled_for = "";
+    if (gpu->backend->choose_target(gpu, &environment, &target) == EFT_OK)
+        compiled_for = format(compiler, ", compiled for sm_%d", target.sm);
+    if (note_self_test(compiler, facts, name, compiled_for, test_device(compiler, gpu)))
+        read_assembler(compiler, facts, gpu, name, target.assembler_release);
 }
 
 void read_machine_facts(Compiler *compiler, Facts *facts) {
@@ -98,8 +110,9 @@ void read_machine_facts(Compiler *compiler, Facts *facts) {
                                             "EFT_LIBJIT"};
     facts->is_live = true;
     int count = read_driver(compiler, facts);
-    for (int index = CPU_INDEX; index < count; index++)
-        read_device(compiler, facts, index);
+    read_cpu(compiler, facts);
+    for (int index = 0; index < count; index++)
+        read_gpu(compiler, facts, index);
     for (int i = 0; i < COUNT_OF(variables); i++)
         if (getenv(variables[i]))
             OBSERVE(compiler, facts, "%s is '%s'", variables[i], getenv(variables[i]));

@@ -2,16 +2,11 @@
 #include "doctor/machine.h"
 
 #include "base/os.h"
+#include "base/process.h"
 #include "base/text.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 extern const char doctor_probe[];
 
@@ -31,52 +26,31 @@ static Lines list_pythons(Compiler *compiler) {
     for (int i = 0; i < COUNT_OF(prefixes); i++)
         if (prefixes[i])
             PUSH(compiler, pythons, format(compiler, "%s/bin/python", prefixes[i]));
-    char own[PATH_MAX] = "";
-    const char *slash = readlink("/proc/self/exe", own, sizeof own - 1) > 0 ? strrchr(own, '/') : NULL;
-    if (slash)
-        PUSH(compiler, pythons, format(compiler, "%.*s/python3", (int)(slash - own), own));
+    char own[PATH_MAX];
+    if (find_own_folder(own))
+        PUSH(compiler, pythons, format(compiler, "%s/python3", own));
     PUSH(compiler, pythons, "python3");
     PUSH(compiler, pythons, "python");
     return pythons;
 }
 
-/* Returns the child, or 0. */
-static pid_t start_probe(Compiler *compiler, const char *capabilities, int output) {
-    Lines pythons = list_pythons(compiler);
-    posix_spawn_file_actions_t actions;
-    if (posix_spawn_file_actions_init(&actions))
-        return 0;
-    pid_t child = 0;
-    if (!posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO) &&
-        !posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0))
-        for (int i = 0; i < pythons.count && !child; i++) {
-            const char *words[] = {pythons.items[i], "-c", doctor_probe, capabilities, NULL};
-            if (posix_spawnp(&child, words[0], &actions, NULL, (char **)words, environ))
-                child = 0;
-        }
-    posix_spawn_file_actions_destroy(&actions);
-    return child;
-}
-
 /* Returns what the probe printed, or NULL if there is no Python. */
 static char *run_probe(Compiler *compiler, const Facts *facts) {
-    Text capabilities = {compiler}, output = {compiler};
+    Text capabilities = {.compiler = compiler};
     append(&capabilities, " ");
     for (int i = 0; i < facts->gpus.count; i++)
         append_format(&capabilities, "%d ", facts->gpus.items[i].sm);
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC))
-        return NULL;
-    pid_t child = start_probe(compiler, capabilities.bytes, ends[1]);
-    close(ends[1]);
-    append(&output, "\n");
-    char block[4096];
-    for (ssize_t size; (size = read(ends[0], block, sizeof block)) > 0 || (size && errno == EINTR);)
-        append_bytes(&output, block, size > 0 ? (size_t)size : 0);
-    close(ends[0]);
-    while (child && waitpid(child, NULL, 0) < 0 && errno == EINTR)
-        continue;
-    return child ? output.bytes : NULL;
+    Lines pythons = list_pythons(compiler);
+    for (int i = 0; i < pythons.count; i++) {
+        const char *words[] = {pythons.items[i], "-c", doctor_probe, capabilities.bytes, NULL};
+        ProgramRun run;
+        if (run_program(words, ERRORS_DROPPED, &run))
+            continue;
+        char *output = format(compiler, "%s", run.output ? run.output : "");
+        free(run.output);
+        return output;
+    }
+    return NULL;
 }
 
 /* An import's error is read like a pasted one, but is its own evidence. */

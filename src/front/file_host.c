@@ -18,11 +18,11 @@ typedef struct Guard {
     const struct Guard *outer;
 } Guard;
 
-typedef struct Module Module;
+typedef struct PythonModule PythonModule;
 
 /* Also the `object` of a function, and with no statement, of a module. */
 typedef struct {
-    Module *module;
+    PythonModule *module;
     const Node *statement, *target;
     const Guard *guard;
     int position; /* How many bindings come before it. */
@@ -30,7 +30,7 @@ typedef struct {
     Datum value;
 } Binding;
 
-struct Module {
+struct PythonModule {
     const Definition *syntax;
     VECTOR(Binding *) bindings;
 };
@@ -39,12 +39,12 @@ typedef struct {
     Host host;
     Compiler *compiler;
     FileReader *read;
-    Module *main;
+    PythonModule *main;
     Map modules; /* By path. */
     int chain;   /* How many answers are waiting for another. */
 } FileHost;
 
-static void add_targets(Compiler *compiler, Module *module, const Node *statement, const Node *target,
+static void add_targets(Compiler *compiler, PythonModule *module, const Node *statement, const Node *target,
                         const Guard *guard) {
     for (; target; target = target->next) {
         if (target->kind == NODE_TUPLE)
@@ -57,7 +57,8 @@ static void add_targets(Compiler *compiler, Module *module, const Node *statemen
     }
 }
 
-static void add_bindings(Compiler *compiler, Module *module, const Node *statement, const Guard *guard) {
+static void add_bindings(Compiler *compiler, PythonModule *module, const Node *statement,
+                         const Guard *guard) {
     for (; statement; statement = statement->next) {
         if (statement->kind == NODE_ASSIGN || statement->kind == NODE_IMPORT || statement->kind == NODE_DEF)
             add_targets(compiler, module, statement, statement->a, guard);
@@ -76,18 +77,18 @@ static void add_bindings(Compiler *compiler, Module *module, const Node *stateme
     }
 }
 
-static Module *open_module(FileHost *file, const Source *source) {
+static PythonModule *open_module(FileHost *file, const Source *source) {
     Compiler *compiler = file->compiler;
-    Module *module = *map_place(compiler, &file->modules, source->path, strlen(source->path));
+    PythonModule *module = *map_place(compiler, &file->modules, source->path, strlen(source->path));
     if (module)
         return module;
-    module = NEW(compiler, Module);
+    module = NEW(compiler, PythonModule);
     module->syntax = parse_module(compiler, source, INT_MAX);
     add_bindings(compiler, module, module->syntax->body, NULL);
     return *map_place(compiler, &file->modules, source->path, strlen(source->path)) = module;
 }
 
-static Module *import_module(FileHost *file, const Module *importer, const char *name) {
+static PythonModule *import_module(FileHost *file, const PythonModule *importer, const char *name) {
     const Source *source =
         file->read ? locate_module(file->compiler, file->read, importer->syntax->source->path, name) : NULL;
     return source ? open_module(file, source) : NULL;
@@ -98,7 +99,7 @@ static Front *open_scratch_front(FileHost *file) {
 }
 
 /* With the names as they stood in `module` after `position` bindings. */
-static Object *evaluate_at(Front *front, Module *module, int position, const Definition *scope,
+static Object *evaluate_at(Front *front, PythonModule *module, int position, const Definition *scope,
                            const Node *node) {
     Binding *place = NEW(front->compiler, Binding);
     *place = (Binding){module, .position = position};
@@ -108,7 +109,7 @@ static Object *evaluate_at(Front *front, Module *module, int position, const Def
     return evaluate_constant(front, callable, node);
 }
 
-static bool is_reached(FileHost *file, Module *module, const Guard *guard) {
+static bool is_reached(FileHost *file, PythonModule *module, const Guard *guard) {
     if (!guard || !is_reached(file, module, guard->outer))
         return !guard;
     Front *front = open_scratch_front(file);
@@ -119,11 +120,11 @@ static bool is_reached(FileHost *file, Module *module, const Guard *guard) {
     return truth_of(front, condition) == guard->wanted;
 }
 
-static Binding *find_binding(FileHost *file, Module *module, const char *name, int end);
+static Binding *find_binding(FileHost *file, PythonModule *module, const char *name, int end);
 
 /* What `from ... import *` gives by this name. */
 static Binding *find_starred(FileHost *file, Binding *star, const char *name) {
-    Module *other = *name == '_' ? NULL : import_module(file, star->module, star->statement->text);
+    PythonModule *other = *name == '_' ? NULL : import_module(file, star->module, star->statement->text);
     if (!other || file->chain > MAX_CHAIN)
         return NULL;
     star->is_pending = true;
@@ -135,7 +136,7 @@ static Binding *find_starred(FileHost *file, Binding *star, const char *name) {
 }
 
 /* An import that is still being followed has not happened yet, as in Python. */
-static Binding *find_binding(FileHost *file, Module *module, const char *name, int end) {
+static Binding *find_binding(FileHost *file, PythonModule *module, const char *name, int end) {
     for (int i = end - 1; i >= 0; i--) {
         Binding *binding = module->bindings.items[i];
         if (binding->is_pending)
@@ -155,7 +156,7 @@ static const char *member_path(Compiler *compiler, const char *module, const cha
     return format(compiler, "%s%s%s", module, module[strspn(module, ".")] ? "." : "", name);
 }
 
-static bool find_module(FileHost *file, const Module *importer, const char *name, Datum *datum) {
+static bool find_module(FileHost *file, const PythonModule *importer, const char *name, Datum *datum) {
     Binding *handle = NEW(file->compiler, Binding);
     handle->module = import_module(file, importer, name);
     *datum = (Datum){DATUM_OBJECT, .text = format(file->compiler, "the module %s", name), .object = handle};
@@ -163,7 +164,7 @@ static bool find_module(FileHost *file, const Module *importer, const char *name
 }
 
 /* A name that the module binds, or else a module of the package that it heads. */
-static bool find_export(FileHost *file, Module *module, const char *name, Datum *datum) {
+static bool find_export(FileHost *file, PythonModule *module, const char *name, Datum *datum) {
     Binding *binding = find_binding(file, module, name, module->bindings.count);
     if (binding)
         *datum = value_of(file, binding);
@@ -180,7 +181,7 @@ static Datum import_value(FileHost *file, Binding *binding) {
     root = strcmp(root, "eft") ? root : "triton";
     if (is_library_root(root))
         return (Datum){DATUM_LIBRARY, .text = format(compiler, "%s%s", root, path + length)};
-    Module *owner = node->b ? import_module(file, binding->module, node->text) : NULL;
+    PythonModule *owner = node->b ? import_module(file, binding->module, node->text) : NULL;
     Datum datum;
     binding->is_pending = true;
     bool is_found =
@@ -204,7 +205,9 @@ static Datum function_value(FileHost *file, Binding *binding) {
     while (text > span.source->text && (text[-1] == ' ' || text[-1] == '\t'))
         text--;
     Source *source = NEW(file->compiler, Source);
-    *source = (Source){span.source->path, text, span_line(span)};
+    *source = *span.source;
+    source->text = text;
+    source->first_line = span_line(span);
     return (Datum){DATUM_FUNCTION, .object = binding, .source = source};
 }
 
@@ -220,7 +223,7 @@ static Object *part_for(const Node *target, const Node *pattern, Object *value) 
 }
 
 static Datum assigned_value(FileHost *file, const Binding *binding) {
-    Module *module = binding->module;
+    PythonModule *module = binding->module;
     int first = binding->position;
     while (first && module->bindings.items[first - 1]->statement == binding->statement)
         first--;
@@ -326,7 +329,7 @@ Host *open_file_host(Compiler *compiler, const Source *source, FileReader *read)
 
 Datum find_file_function(Host *file_host, const char *name) {
     FileHost *file = (FileHost *)file_host;
-    Module *module = file->main;
+    PythonModule *module = file->main;
     Binding *binding = find_binding(file, module, name, module->bindings.count);
     if (binding && value_of(file, binding).kind == DATUM_FUNCTION)
         return binding->value;

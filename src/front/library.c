@@ -127,7 +127,7 @@ static Object *load_from_file(Front *front, const PreludeFile *file, const char 
     if (!start)
         return NULL;
     Source *source = NEW(front->compiler, Source);
-    *source = (Source){"<prelude>", start + 1, 1};
+    *source = (Source){.path = "<prelude>", .text = start + 1, .first_line = 1, .is_embedded = true};
     Callable callable = {public_name(front, file->shelf, name), .datum.source = source, .prelude = file};
     if (function)
         return make_function(front, callable);

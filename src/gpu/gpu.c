@@ -85,7 +85,7 @@ GpuProgram compile_for_gpu(const Function *function, const GpuOptions *options) 
     Kernel kernel;
     for (int stage_limit = 16, thrift = 0;; stage_limit--) {
         kernel = (Kernel){compiler,
-                          copy_function(function),
+                          copy_function(function->compiler, function),
                           &options->target,
                           choose_thread_bits(function, options),
                           .separate = options->separate,

@@ -50,7 +50,9 @@ enum { MAX_MAP_RANK = 5, MAX_TENSOR_MAPS = 8 };
 
 /* The value of a parameter, or if that is negative, a constant. */
 typedef struct {
-    int64_t parameter, constant;
+    int parameter;
+    int width; /* Of the parameter, in bits. */
+    int64_t constant;
 } HostNumber;
 
 /* A tensor for the copy engine, innermost axis first. A box is swizzled by the length of its rows. */
@@ -66,9 +68,21 @@ typedef struct {
     TensorMap items[MAX_TENSOR_MAPS];
 } TensorMaps;
 
+/* PTX, and all that anyone needs to know of it without reading it. */
+typedef struct {
+    const char *text;
+    int instruction_count;
+    bool is_architecture_specific;  /* Its target has the suffix "a". */
+    int reqntid_start, reqntid_end; /* Where that directive's line is in the text. */
+} Ptx;
+
+/* A copy of the text with other directives for `.reqntid`, for the caller to free. NULL if there is no
+ * memory. */
+char *replace_reqntid(const Ptx *ptx, const char *directives);
+
 /* The entry takes one parameter for each of the function's, of its size in memory, then the tensor maps. */
 typedef struct {
-    const char *ptx;
+    Ptx ptx;
     const char *entry; /* The function's name, made fit for PTX. */
     int threads;       /* Along x. */
     int shared_bytes;  /* Dynamic. */

@@ -91,7 +91,7 @@ void settle_dots(Kernel *kernel);
 bool accumulates_in_place(const Kernel *kernel, const Inst *dot);
 void allocate_shared(Kernel *kernel);
 void insert_barriers(Kernel *kernel);
-const char *emit_ptx(Kernel *kernel, const char *entry, int max_registers);
+Ptx emit_ptx(Kernel *kernel, const char *entry, int max_registers);
 
 /* The IR with each tile's placement (report.c). */
 const char *print_schedule(Kernel *kernel);

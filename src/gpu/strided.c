@@ -244,7 +244,7 @@ static bool recognise(const Kernel *kernel, const Inst *load, Strided *strided) 
 }
 
 static HostNumber fixed(int64_t constant) {
-    return (HostNumber){-1, constant};
+    return (HostNumber){.parameter = -1, .constant = constant};
 }
 
 bool plan_strided_map(const Kernel *kernel, const Inst *load, TensorMap *map) {
@@ -255,14 +255,16 @@ bool plan_strided_map(const Kernel *kernel, const Inst *load, TensorMap *map) {
     int bytes = element_bytes(result(load)->type), columns = 1 << count_bits(strided.axes[0]),
         rows = 1 << count_bits(strided.axes[1]);
     const Slope *down = &strided.slopes[1];
-    *map = (TensorMap){STRIDED_RANK,
-                       bytes,
-                       {smaller(columns, BOX_ROW_BYTES / bytes), rows, 1, 1},
-                       strided.axes[0],
-                       {strided.argument->index},
-                       {fixed(columns), fixed(rows), fixed(INT32_MAX), fixed(INT32_MAX)},
-                       {fixed(1), fixed(down->scale / bytes), fixed(VECTOR_BYTES / bytes),
-                        fixed(((int64_t)1 << LOW_BITS) / bytes)}};
+    *map = (TensorMap){
+        .rank = STRIDED_RANK,
+        .element_bytes = bytes,
+        .box = {smaller(columns, BOX_ROW_BYTES / bytes), rows, 1, 1},
+        .columns = strided.axes[0],
+        .extents = {fixed(columns), fixed(rows), fixed(INT32_MAX), fixed(INT32_MAX)},
+        .strides = {fixed(1), fixed(down->scale / bytes), fixed(VECTOR_BYTES / bytes),
+                    fixed(((int64_t)1 << LOW_BITS) / bytes)},
+    };
+    find_on_host(kernel, strided.argument, &map->base);
     bool fits =
         rows >= 8 && rows <= LARGEST_BOX && down->scale % bytes == 0 &&
         (!down->factor || (down->scale == bytes && find_on_host(kernel, down->factor, &map->strides[1])));

@@ -75,6 +75,16 @@ bool has_feature(const Target *target, Feature feature) {
     return target->sm >= features[feature].sm && target->ptx_version >= features[feature].ptx_version;
 }
 
+Generation generation_of(const Target *target) {
+    if (!target->sm)
+        return GENERATION_CPU;
+    if (has_feature(target, FEATURE_WGMMA))
+        return GENERATION_HOPPER;
+    if (target->sm >= 80)
+        return GENERATION_AMPERE;
+    return target->sm >= 75 ? GENERATION_TURING : GENERATION_BEFORE_TURING;
+}
+
 int feature_ptx_version(Feature feature) {
     return features[feature].ptx_version;
 }

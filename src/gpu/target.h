@@ -8,14 +8,29 @@
 #include <stdbool.h>
 
 typedef struct {
-    int sm;           /* 80 for sm_80. */
+    int sm;           /* 80 for sm_80. A zeroed target stands for the CPU. */
     int ptx_version;  /* The newest that the assembler takes: 84 for ISA 8.4. */
     int shared_bytes; /* The most that a block may use. */
     bool is_exact;    /* The GPU is this very one, so it also has the instructions that later ones dropped. */
     bool lacks_tensor_cores;
     BugSet workarounds;
-    Digest assembler; /* Its identity, where it is known. */
+    bool lacks_tensor_maps; /* The driver cannot encode them. */
+    /* The machine that is to run it, where that is known. Other machines need other cubins. */
+    int capability, driver_version;
+    int assembler_release;
+    Digest assembler;
 } Target;
+
+/* The kinds of processor that want different tiles. */
+typedef enum {
+    GENERATION_CPU,
+    GENERATION_BEFORE_TURING,
+    GENERATION_TURING,
+    GENERATION_AMPERE, /* And any later GPU that is given mma.sync. */
+    GENERATION_HOPPER,
+} Generation;
+
+Generation generation_of(const Target *target);
 
 /* The best target for a GPU of this capability (86 for 8.6) and an assembler of this CUDA version (12040 for
  * 12.4; 0 for the newest). Any later assembler takes the same PTX, so the target has every workaround.

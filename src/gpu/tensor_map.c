@@ -9,10 +9,11 @@ bool find_on_host(const Kernel *kernel, const Value *value, HostNumber *number) 
         value = operand(value->inst, 0);
     uint64_t bits;
     if (is_constant(value, &bits)) {
-        *number = (HostNumber){-1, sign_extend(bits, dtype_info[value->type.dtype].bits)};
+        *number =
+            (HostNumber){.parameter = -1, .constant = sign_extend(bits, dtype_info[value->type.dtype].bits)};
         return true;
     }
-    *number = (HostNumber){value->index};
+    *number = (HostNumber){.parameter = value->index, .width = 8 * element_bytes(value->type)};
     return value->block == kernel->function->body;
 }
 

@@ -122,8 +122,8 @@ Inst *build_copy(Builder *builder, const Inst *inst, ValueMap *map) {
     return copy;
 }
 
-Function *copy_function(const Function *function) {
-    Function *copy = new_function(function->compiler, function->name, function->span);
+Function *copy_function(Compiler *arena, const Function *function) {
+    Function *copy = new_function(arena, function->name, function->span);
     for (int i = 0; i < function->parameters.count; i++)
         PUSH(copy->compiler, copy->parameters, function->parameters.items[i]);
     for (int i = 0; i < function->texts.count; i++)

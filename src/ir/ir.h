@@ -197,6 +197,9 @@ Value *mapped(const ValueMap *map, Value *value);
 /* Copies an instruction with its blocks, on mapped operands, and maps its results to the copy's.
  * One with no blocks needs no map. */
 Inst *build_copy(Builder *builder, const Inst *inst, ValueMap *map);
-Function *copy_function(const Function *function);
+/* Into this arena. The copy still shares its names and sources, so the original's arena must outlive it. */
+Function *copy_function(Compiler *arena, const Function *function);
+/* The same, but sharing nothing (detach.c). */
+Function *detach_function(Compiler *arena, const Function *function);
 
 #endif

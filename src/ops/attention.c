@@ -11,27 +11,26 @@ typedef struct {
 typedef enum { FORWARD, QUERY_GRADIENT, KEY_GRADIENT } Pass;
 
 static Tile choose_tile(const Plan *plan, Pass pass, const eft_tensor *q) {
-    if (!is_gpu(plan->device))
+    if (plan->generation == GENERATION_CPU)
         return (Tile){128, 128};
-    int capability = plan->device->capability;
-    if (q->dtype == EFT_FLOAT32 || q->shape[3] > 128 || capability < 75)
+    if (q->dtype == EFT_FLOAT32 || q->shape[3] > 128 || plan->generation == GENERATION_BEFORE_TURING)
         return (Tile){32, 16, 4, 2};
     /* Where two programs share a multiprocessor, one's exponentials overlap the other's products. */
     static const Tile hopper[] = {[FORWARD] = {128, 64, 8, 2, 128},
                                   [QUERY_GRADIENT] = {128, 64, 8, 3},
                                   [KEY_GRADIENT] = {64, 64, 4, 2}};
-    if (capability == 90)
+    if (plan->generation == GENERATION_HOPPER)
         return hopper[pass];
     return (Tile){64, pass == FORWARD ? 64 : 32, 4, 2};
 }
 
-static Launch cover(const char *kernel, const eft_tensor *owned, Tile tile) {
+static Invocation cover(const char *kernel, const eft_tensor *owned, Tile tile) {
     const int64_t *shape = owned->shape;
-    return (Launch){kernel,
-                    {divide_up(shape[2], tile.own), shape[1], shape[0]},
-                    tile.warps,
-                    tile.stages,
-                    tile.max_registers};
+    return (Invocation){kernel,
+                        {divide_up(shape[2], tile.own), shape[1], shape[0]},
+                        tile.warps,
+                        tile.stages,
+                        tile.max_registers};
 }
 
 static eft_status check_inputs(const eft_tensor *q, const eft_tensor *k, const eft_tensor *v,
@@ -72,7 +71,7 @@ static eft_status plan_forward(Plan *plan, const void *arguments) {
     const Arguments *a = arguments;
     TRY(check_inputs(&a->q, &a->k, &a->v, &a->log_totals));
     Tile tile = choose_tile(plan, FORWARD, &a->q);
-    Launch launch = cover("attention.attention_forward", &a->q, tile);
+    Invocation launch = cover("attention.attention_forward", &a->q, tile);
     LAUNCH(plan, launch, INPUTS(a, tile), FLAG(a->scale > 0), TENSOR(a->y), TENSOR(a->log_totals));
     return EFT_OK;
 }
@@ -97,7 +96,7 @@ static eft_tensor share_scale(Plan *plan, eft_tensor means, eft_tensor scales) {
         return scales;
     int64_t batch = means.shape[0], heads = means.shape[1], queries = means.shape[2];
     eft_tensor shared = SCRATCH(plan, EFT_FLOAT32, batch, heads);
-    Launch launch = {"attention.attention_share_scale", {divide_up(queries, MEANS_EACH), heads, batch}};
+    Invocation launch = {"attention.attention_share_scale", {divide_up(queries, MEANS_EACH), heads, batch}};
     LAUNCH(plan, launch, TENSOR(means), TENSOR(scales), TENSOR(shared), NUMBER(queries),
            NUMBER(scales.shape[2]), CONSTANT(MEANS_EACH));
     return shared;
@@ -109,7 +108,7 @@ static eft_status plan_backward(Plan *plan, const void *arguments) {
     TRY(check_inputs(&a->q, &a->k, &a->v, &a->log_totals));
     eft_tensor means = SCRATCH(plan, EFT_FLOAT32, a->q.shape[0], a->q.shape[1], a->q.shape[2]);
     Tile tile = choose_tile(plan, QUERY_GRADIENT, &a->q);
-    Launch launch = cover("attention.attention_query_gradient", &a->q, tile);
+    Invocation launch = cover("attention.attention_query_gradient", &a->q, tile);
     eft_tensor scales = {0};
     if (a->q.dtype == EFT_FLOAT16 && a->q.shape[2])
         scales = SCRATCH(plan, EFT_FLOAT32, a->q.shape[0], a->q.shape[1], launch.grid[0]);

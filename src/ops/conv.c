@@ -16,7 +16,7 @@ static bool is_channel_last(const eft_tensor *x) {
  * processor several programs. */
 static Tile choose_tile(const Plan *plan, const eft_tensor *x, int gpu_steps) {
     Tile tile = is_channel_last(x) ? (Tile){16, 256} : (Tile){256, 16};
-    if (is_gpu(plan->device))
+    if (plan->generation != GENERATION_CPU)
         tile = is_channel_last(x) ? (Tile){gpu_steps, 128} : (Tile){256, 4};
     int64_t tiles = x->shape[0] * divide_up(x->shape[1], tile.channels) * divide_up(x->shape[2], tile.steps);
     tile.span = tile.steps * block_for(tiles / 32 / count_processors(plan), 1, MAX_SPAN_TILES);
@@ -28,8 +28,9 @@ static int64_t count_spans(const eft_tensor *target, Tile tile) {
     return target->shape[0] * divide_up(target->shape[2], tile.span);
 }
 
-static Launch cover(const char *kernel, const eft_tensor *target, Tile tile) {
-    return (Launch){kernel, {count_spans(target, tile) * divide_up(target->shape[1], tile.channels), 1, 1}};
+static Invocation cover(const char *kernel, const eft_tensor *target, Tile tile) {
+    return (Invocation){kernel,
+                        {count_spans(target, tile) * divide_up(target->shape[1], tile.channels), 1, 1}};
 }
 
 /* A tile's last axis is the one that is contiguous in x. */
@@ -66,7 +67,7 @@ static eft_status plan_forward(Plan *plan, const void *arguments) {
     const Arguments *a = arguments;
     TRY(check_window(&a->weight, a->lookahead, &a->initial_states));
     Tile tile = choose_tile(plan, &a->x, a->weight.shape[1] <= 4 ? 32 : 16);
-    Launch launch = cover("conv.conv_forward", &a->x, tile);
+    Invocation launch = cover("conv.conv_forward", &a->x, tile);
     LAUNCH(plan, launch, TENSOR(a->x), TENSOR(a->weight), TENSOR(a->bias), TENSOR(a->seq_idx),
            TENSOR(a->initial_states), TENSOR(a->y), SIZE(a->x.shape[1]), NUMBER(a->x.shape[2]),
            CONSTANT(a->weight.shape[1] - 1 - a->lookahead), CONSTANT(a->lookahead), FLAG(a->silu),
@@ -93,7 +94,7 @@ static void add_input_gradient(Plan *plan, const Arguments *a, eft_tensor dsums,
     if (!is_present(&target))
         return;
     Tile tile = choose_tile(plan, &a->x, 16);
-    Launch launch = cover("conv.conv_input_gradient", &target, tile);
+    Invocation launch = cover("conv.conv_input_gradient", &target, tile);
     LAUNCH(plan, launch, TENSOR(dsums), TENSOR(a->weight), TENSOR(a->seq_idx), TENSOR(target),
            CONSTANT(first), NUMBER(target.shape[2]), SIZE(a->x.shape[1]), NUMBER(a->x.shape[2]),
            CONSTANT(a->weight.shape[1] - 1 - a->lookahead), CONSTANT(a->lookahead), TILE(tile, &a->x));
@@ -106,7 +107,7 @@ static eft_status plan_backward(Plan *plan, const void *arguments) {
             width = a->weight.shape[1];
     int64_t behind = width - 1 - a->lookahead;
     Tile tile = choose_tile(plan, &a->x, 8);
-    Launch launch = cover("conv.conv_filter_gradient", &a->x, tile);
+    Invocation launch = cover("conv.conv_filter_gradient", &a->x, tile);
 
     eft_tensor dsums = a->dy; /* The gradient before the activation. */
     eft_dtype dtype = intermediate_dtype(a->dy.dtype);
@@ -148,7 +149,7 @@ static eft_status plan_update(Plan *plan, const void *arguments) {
     if (!is_present(&a->conv_state_indices) && slots != batch)
         return FAIL(EFT_ERROR_ARGUMENT, "conv_state has %lld rows, but x has a batch of %lld", slots, batch);
     int columns = block_for(kept, 1, MAX_STATE), block = larger(1024 / larger(columns, 8), 1);
-    Launch launch = {"conv.conv_update", {batch, divide_up(a->x.shape[1], block), 1}};
+    Invocation launch = {"conv.conv_update", {batch, divide_up(a->x.shape[1], block), 1}};
     LAUNCH(plan, launch, TENSOR(a->x), TENSOR(a->conv_state), TENSOR(a->weight), TENSOR(a->bias),
            TENSOR(a->cache_seqlens), TENSOR(a->conv_state_indices), TENSOR(a->y), NUMBER(slots),
            SIZE(a->x.shape[1]), NUMBER(a->x.shape[2]), CONSTANT(width), CONSTANT(kept), FLAG(a->silu),

@@ -6,12 +6,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* The text of src/ops/kernels, from the build. A zeroed source ends it. */
+extern const Source kernel_sources[];
+
 static const Source *read_kernel_file(Compiler *compiler, const char *path) {
     (void)compiler;
-    const KernelFile *file = kernel_files;
-    while (file->name && strcmp(file->source.path, path) != 0)
-        file++;
-    return file->name ? &file->source : NULL;
+    for (const Source *source = kernel_sources; source->path; source++)
+        if (!strcmp(source->path, path))
+            return source;
+    return NULL;
 }
 
 typedef struct {
@@ -20,55 +23,56 @@ typedef struct {
     int count;
 } Order;
 
-static void make_request(Compiler *compiler, FrontRequest *request, void *context) {
+static void read_source(Compiler *compiler, void *context, FrontRequest *front) {
     const Order *order = context;
-    size_t length = strcspn(order->name, ".");
-    const KernelFile *file = kernel_files;
-    while (file->name && (strlen(file->name) != length || strncmp(file->name, order->name, length) != 0))
-        file++;
-    if (!file->name || !order->name[length])
+    int length = (int)strcspn(order->name, ".");
+    const Source *file =
+        read_kernel_file(compiler, format(compiler, "src/ops/kernels/%.*s.py", length, order->name));
+    if (!file || !order->name[length])
         fail_internal(compiler, (Span){0}, "there is no built-in kernel %s", order->name);
-    Host *host = open_file_host(compiler, &file->source, read_kernel_file);
-    Datum kernel = find_file_function(host, order->name + length + 1);
+    front->host = open_file_host(compiler, file, read_kernel_file);
+    front->kernel = find_file_function(front->host, order->name + length + 1);
     Datum *arguments = NEW_ARRAY(compiler, Datum, order->count);
-    KeyReader reader = {compiler, order->key->bytes};
+    KeyReader reader = {.compiler = compiler, .next = order->key->bytes};
     for (int i = 0; i < order->count; i++)
         arguments[i] = read_datum(&reader);
-    *request = (FrontRequest){host, kernel, arguments, order->count};
+    front->arguments = arguments;
+    front->argument_count = order->count;
 }
 
-/* The variants. Lists only ever grow at the head, so they need no lock, and a fork cannot catch one held. */
+/* Those compiled so far. Lists only ever grow at the head, so they need no lock, and a fork cannot catch one
+ * held. */
 
-typedef struct Variant {
-    struct Variant *next;
+typedef struct Entry {
+    struct Entry *next;
     Kernel *kernel;
     size_t length;
     uint8_t key[];
-} Variant;
+} Entry;
 
-static _Atomic(Variant *) buckets[1024];
+static _Atomic(Entry *) buckets[1024];
 
-static Kernel *search(const Variant *variant, const Key *key) {
-    for (; variant; variant = variant->next)
-        if (variant->length == key->length && !memcmp(variant->key, key->bytes, key->length))
-            return variant->kernel;
+static Kernel *search(const Entry *entry, const Key *key) {
+    for (; entry; entry = entry->next)
+        if (entry->length == key->length && !memcmp(entry->key, key->bytes, key->length))
+            return entry->kernel;
     return NULL;
 }
 
 /* Takes over *kernel, and replaces it if another thread was first. */
-static eft_status insert(_Atomic(Variant *) *bucket, const Key *key, Kernel **kernel) {
-    Variant *variant = malloc(sizeof *variant + key->length);
-    if (!variant) {
+static eft_status insert(_Atomic(Entry *) *bucket, const Key *key, Kernel **kernel) {
+    Entry *entry = malloc(sizeof *entry + key->length);
+    if (!entry) {
         free_kernel(*kernel);
         return FAIL_FOR_MEMORY();
     }
-    *variant = (Variant){NULL, *kernel, key->length};
-    memcpy(variant->key, key->bytes, key->length);
-    while (!atomic_compare_exchange_weak(bucket, &variant->next, variant)) {
-        Kernel *earlier = search(variant->next, key);
+    *entry = (Entry){NULL, *kernel, key->length};
+    memcpy(entry->key, key->bytes, key->length);
+    while (!atomic_compare_exchange_weak(bucket, &entry->next, entry)) {
+        Kernel *earlier = search(entry->next, key);
         if (earlier) {
             free_kernel(*kernel);
-            free(variant);
+            free(entry);
             *kernel = earlier;
             break;
         }
@@ -76,16 +80,16 @@ static eft_status insert(_Atomic(Variant *) *bucket, const Key *key, Kernel **ke
     return EFT_OK;
 }
 
-eft_status find_variant(Device *device, const char *name, Options options, Key *key, int count,
-                        Kernel **kernel) {
+eft_status find_built_in(Device *device, const char *name, Options options, Key *key, int count,
+                         Kernel **kernel) {
     write_bytes(key, name, strlen(name));
     write_bytes(key, &options, sizeof options);
     write_bytes(key, &device->index, sizeof device->index);
     if (key->is_exhausted)
         return FAIL_FOR_MEMORY();
-    _Atomic(Variant *) *bucket = &buckets[hash_bytes(key->bytes, key->length) % COUNT_OF(buckets)];
+    _Atomic(Entry *) *bucket = &buckets[hash_bytes(key->bytes, key->length) % COUNT_OF(buckets)];
     if ((*kernel = search(*bucket, key)))
         return EFT_OK;
-    TRY(create_kernel(device, options, make_request, &(Order){name, key, count}, kernel));
+    TRY(create_kernel(device, options, read_source, &(Order){name, key, count}, kernel));
     return insert(bucket, key, kernel);
 }

@@ -5,24 +5,47 @@ typedef struct {
     int m, n, k, warps, stages;
 } Tile;
 
-/* The largest tile that still gives most multiprocessors one to work on. */
-static Tile choose_tile(const Plan *plan, const eft_tensor *c, bool is_fp32, bool allow_tf32) {
-    static const Tile tiles[] = {
-        {128, 256, 64, 8, 4}, {128, 128, 64, 4, 4}, {64, 64, 64, 4, 4}, {64, 32, 64, 4, 4}};
+static Tile choose_cpu_tile(int64_t m, int64_t n) {
+    if (m <= 32)
+        return (Tile){.m = 16, .n = 256, .k = 128};
+    if (m * n <= 256 * 256)
+        return (Tile){.m = 64, .n = 64, .k = 128};
+    return (Tile){.m = 256, .n = 256, .k = 128};
+}
+
+static bool uses_tensor_cores(Generation generation, bool is_fp32, bool allow_tf32) {
+    if (generation == GENERATION_BEFORE_TURING)
+        return false;
+    return !is_fp32 || (allow_tf32 && generation != GENERATION_TURING);
+}
+
+/* Whether a tile would be half empty, or leave over a quarter of the multiprocessors without work. */
+static bool is_too_large(const Plan *plan, const eft_tensor *c, const Tile *tile) {
     int64_t batch = c->shape[0], m = c->shape[1], n = c->shape[2];
-    if (!is_gpu(plan->device))
-        return m <= 32              ? (Tile){16, 256, 128}
-               : m * n <= 256 * 256 ? (Tile){64, 64, 128}
-                                    : (Tile){256, 256, 128};
-    int capability = plan->device->capability;
-    if (capability < 75 || (is_fp32 && (!allow_tf32 || capability < 80))) /* No tensor cores. */
-        return (Tile){64, 64, 16, 4, 3};
-    const Tile *tile = &tiles[capability == 90 && !is_fp32 ? 0 : 1];
-    while (tile + 1 < tiles + COUNT_OF(tiles) &&
-           (m <= tile->m / 2 ||
-            4 * batch * divide_up(m, tile->m) * divide_up(n, tile->n) < 3 * count_processors(plan)))
-        tile++;
-    return (Tile){tile->m, tile->n, capability == 90 && !is_fp32 ? tile->k : 32, tile->warps, tile->stages};
+    int64_t programs = batch * divide_up(m, tile->m) * divide_up(n, tile->n);
+    return m <= tile->m / 2 || 4 * programs < 3 * count_processors(plan);
+}
+
+static Tile choose_tile(const Plan *plan, const eft_tensor *c, bool is_fp32, bool allow_tf32) {
+    static const Tile largest_first[] = {
+        {.m = 128, .n = 256, .k = 64, .warps = 8, .stages = 4}, /* Only wgmma gains from this one. */
+        {.m = 128, .n = 128, .k = 64, .warps = 4, .stages = 4},
+        {.m = 64, .n = 64, .k = 64, .warps = 4, .stages = 4},
+        {.m = 64, .n = 32, .k = 64, .warps = 4, .stages = 4},
+    };
+    if (plan->generation == GENERATION_CPU)
+        return choose_cpu_tile(c->shape[1], c->shape[2]);
+    if (!uses_tensor_cores(plan->generation, is_fp32, allow_tf32))
+        return (Tile){.m = 64, .n = 64, .k = 16, .warps = 4, .stages = 3};
+
+    bool uses_wgmma = plan->generation == GENERATION_HOPPER && !is_fp32;
+    int index = uses_wgmma ? 0 : 1;
+    while (index + 1 < COUNT_OF(largest_first) && is_too_large(plan, c, &largest_first[index]))
+        index++;
+    Tile tile = largest_first[index];
+    if (!uses_wgmma)
+        tile.k = 32;
+    return tile;
 }
 
 /* A program of Hopper's largest tile has a multiprocessor to itself. Those stay, and take equal shares. */
@@ -59,11 +82,11 @@ static eft_status plan_matmul(Plan *plan, const void *arguments) {
     eft_tensor c = batched(given->c, 1), a = batched(given->a, c.shape[0]), b = batched(given->b, c.shape[0]);
     int64_t m = c.shape[1], n = c.shape[2], k = a.shape[2];
     Tile tile = choose_tile(plan, &c, a.dtype == EFT_FLOAT32, given->allow_tf32);
-    Launch launch = {"matmul.matmul",
-                     {count_programs(plan, &c, tile), c.shape[0], 1},
-                     tile.warps,
-                     tile.stages,
-                     .takes_half_vectors = true};
+    Invocation launch = {"matmul.matmul",
+                         {count_programs(plan, &c, tile), c.shape[0], 1},
+                         tile.warps,
+                         tile.stages,
+                         .takes_half_vectors = true};
     LAUNCH(plan, launch, TENSOR(a), TENSOR(b), TENSOR(c), NUMBER(c.shape[0]),
            extent(m, a.strides[1], c.strides[1]), extent(n, b.strides[2], c.strides[2]),
            extent(k, a.strides[2], b.strides[1]), TEXT(given->allow_tf32 ? "tf32" : "ieee"), CONSTANT(tile.m),

@@ -17,8 +17,7 @@ static eft_status choose_tiling(const Plan *plan, int64_t channels, int64_t grou
         return FAIL(EFT_ERROR_ARGUMENT,
                     "group_size is %lld, but at most %d channels can be normalised together", (long long)size,
                     MAX_GROUP);
-    int columns = block_for(size, 16, MAX_GROUP),
-        elements = larger(columns, is_gpu(plan->device) ? 1024 : 4096);
+    int columns = block_for(size, 16, MAX_GROUP), elements = larger(columns, plan->device->tile_elements);
     *tiling =
         (Tiling){size, size ? channels / size : 0, elements / columns, columns, smaller(elements / 256, 16)};
     return EFT_OK;
@@ -37,7 +36,7 @@ static eft_status plan_forward(Plan *plan, const void *arguments) {
     int64_t rows = a->x.shape[0];
     Tiling tiling;
     TRY(choose_tiling(plan, a->x.shape[1], a->group_size, &tiling));
-    Launch launch = {"norm.norm_forward", {divide_up(rows, tiling.rows), tiling.groups, 1}, tiling.warps};
+    Invocation launch = {"norm.norm_forward", {divide_up(rows, tiling.rows), tiling.groups, 1}, tiling.warps};
     LAUNCH(plan, launch, TENSOR(a->x), TENSOR(a->z), TENSOR(a->weight), TENSOR(a->bias), TENSOR(a->y),
            NUMBER(rows), SIZE(tiling.size), REAL(a->eps), FLAG(a->norm_before_gate), CONSTANT(tiling.rows),
            CONSTANT(tiling.columns));
@@ -66,7 +65,7 @@ static eft_status plan_backward(Plan *plan, const void *arguments) {
     parts = parts < enough ? parts : enough;
     eft_tensor dweights = SCRATCH(plan, EFT_FLOAT32, parts, channels);
     eft_tensor dbiases = is_present(&a->bias) ? SCRATCH(plan, EFT_FLOAT32, parts, channels) : a->bias;
-    Launch launch = {"norm.norm_backward", {parts, tiling.groups, 1}, tiling.warps};
+    Invocation launch = {"norm.norm_backward", {parts, tiling.groups, 1}, tiling.warps};
     LAUNCH(plan, launch, TENSOR(a->x), TENSOR(a->z), TENSOR(a->weight), TENSOR(a->bias), TENSOR(a->dy),
            TENSOR(a->dx), TENSOR(a->dz), TENSOR(dweights), TENSOR(dbiases), NUMBER(rows), SIZE(tiling.size),
            REAL(a->eps), FLAG(a->norm_before_gate), CONSTANT(tiling.rows), CONSTANT(tiling.columns));

@@ -13,7 +13,7 @@
 #define EFT_OPS_OPERATOR_H
 
 #include "base/bits.h"
-#include "runtime/kernel.h"
+#include "launch/launch.h"
 
 /* clang-format off */
 #define EFT_OPERATORS(X)   \
@@ -114,7 +114,9 @@ eft_tensor slice_axis(eft_tensor tensor, int axis, int64_t start, int64_t extent
 
 struct Plan {
     Device *device;
-    CudaStream stream;
+    Stream stream;
+    Target target;
+    Generation generation; /* Of that target. */
     Overlap overlap;
     size_t workspace_bytes;
     eft_status status; /* Of the first launch that could not be added. Later ones are ignored. */
@@ -124,8 +126,8 @@ struct Plan {
         uint32_t grid[3];
         int first_value;
     } * steps;
-    CpuArgument *values;
-    bool (*is_interrupted)(void); /* As in CpuLaunch. */
+    Argument *values;
+    bool (*is_interrupted)(void); /* As in Launch. */
 };
 
 /* A dense, uninitialised tensor in the workspace, as in SCRATCH(plan, EFT_FLOAT32, rows, columns). Its
@@ -146,7 +148,7 @@ typedef struct {
     int warps, stages;  /* 4 and 3 if left out. */
     int max_registers;
     bool takes_half_vectors; /* Tensors aligned to only 8 bytes are worth variants of their own. */
-} Launch;
+} Invocation;
 
 typedef struct {
     enum {
@@ -196,7 +198,7 @@ typedef struct {
 #define TEXT(value) ((Passed){PASS_TEXT, .text = (value)})
 #define DTYPE(value) ((Passed){PASS_DTYPE, .integer = (value)})
 
-void add_launch(Plan *plan, const Launch *launch, const Passed *passed, int count);
+void add_launch(Plan *plan, const Invocation *launch, const Passed *passed, int count);
 #define LAUNCH(plan, launch, ...) \
     add_launch(plan, &(launch), (Passed[]){__VA_ARGS__}, COUNT_OF(((Passed[]){__VA_ARGS__})))
 
@@ -221,8 +223,7 @@ static inline int block_for(int64_t size, int least, int most) {
 /* Running (run.c). */
 
 /* On EFT_OK the caller must close the plan. */
-eft_status make_plan(const Operator *op, const void *arguments, Device *device, CudaStream stream,
-                     Plan *plan);
+eft_status make_plan(const Operator *op, const void *arguments, Device *device, Stream stream, Plan *plan);
 void close_plan(Plan *plan);
 /* Whether run_plan will have to compile. */
 bool needs_building(const Plan *plan);

@@ -1,5 +1,4 @@
 /* Adds launches to a plan: writes each one's key and values, and finds its kernel. */
-#include "base/threads.h"
 #include "ops/library.h"
 #include "ops/operator.h"
 
@@ -9,7 +8,7 @@
 enum { VECTOR_BYTES = 16, SCRATCH_ALIGNMENT = 256 };
 
 int count_processors(const Plan *plan) {
-    return is_gpu(plan->device) ? plan->device->multiprocessors : thread_count();
+    return plan->device->multiprocessors;
 }
 
 eft_tensor add_scratch(Plan *plan, eft_dtype dtype, int rank, const int64_t *shape) {
@@ -43,15 +42,15 @@ static bool is_aligned(const eft_tensor *tensor, int bytes) {
 static void pass_integer(Plan *plan, Key *key, Dtype dtype, int64_t integer, int divisor) {
     write_argument(key, dtype, false, (uint64_t)(integer < 0 ? -divisor : divisor),
                    LEARN_SIGN | LEARN_SIXTEEN | LEARN_DIVISOR);
-    CpuArgument *value = &plan->values[plan->value_count++];
-    *value = (CpuArgument){0};
+    Argument *value = &plan->values[plan->value_count++];
+    *value = (Argument){0};
     narrow_integer(dtype, integer, &value->bits);
 }
 
 static void add_pointer(Plan *plan, const eft_tensor *tensor) {
     int64_t before, span = measure_span(tensor, &before), bytes = dtype_bytes(dtype_of(tensor));
     uintptr_t address = (uintptr_t)tensor->data, start = address - (uintptr_t)(before * bytes);
-    plan->values[plan->value_count++] = (CpuArgument){address, start, start + (uintptr_t)(span * bytes)};
+    plan->values[plan->value_count++] = (Argument){address, start, start + (uintptr_t)(span * bytes)};
 }
 
 static void pass_address(Plan *plan, Key *key, const eft_tensor *tensor) {
@@ -63,7 +62,8 @@ static void pass_address(Plan *plan, Key *key, const eft_tensor *tensor) {
     write_argument(key, dtype_of(tensor), true, 0, LEARN_SIXTEEN);
 }
 
-static void pass_tensor(Plan *plan, Key *key, const eft_tensor *tensor, const Launch *launch, bool is_wide) {
+static void pass_tensor(Plan *plan, Key *key, const eft_tensor *tensor, const Invocation *launch,
+                        bool is_wide) {
     if (!is_present(tensor)) {
         write_integer(key, DATUM_NONE, 0);
         return;
@@ -85,7 +85,7 @@ static void pass_tensor(Plan *plan, Key *key, const eft_tensor *tensor, const La
             pass_integer(plan, key, is_wide ? I64 : I32, stride_of(tensor, axis), alignment / element);
 }
 
-static void pass(Plan *plan, Key *key, Passed passed, const Launch *launch, bool is_wide) {
+static void pass(Plan *plan, Key *key, Passed passed, const Invocation *launch, bool is_wide) {
     switch (passed.kind) {
     case PASS_TENSOR: pass_tensor(plan, key, passed.tensor, launch, is_wide); break;
     case PASS_ADDRESS: pass_address(plan, key, passed.tensor); break;
@@ -98,7 +98,7 @@ static void pass(Plan *plan, Key *key, Passed passed, const Launch *launch, bool
         break;
     case PASS_REAL:
         write_argument(key, F32, false, 0, 0);
-        plan->values[plan->value_count++] = (CpuArgument){encode_float(F32, passed.real)};
+        plan->values[plan->value_count++] = (Argument){encode_float(F32, passed.real)};
         break;
     case PASS_CONSTANT: write_integer(key, DATUM_INTEGER, passed.integer); break;
     case PASS_FLAG: write_integer(key, DATUM_BOOL, passed.integer); break;
@@ -120,13 +120,13 @@ static void *with_room(void *items, int *room, int64_t count, size_t item_size) 
 static eft_status grow_plan(Plan *plan, int value_count) {
     struct Step *steps = with_room(plan->steps, &plan->step_room, plan->step_count + 1, sizeof *steps);
     plan->steps = steps ? steps : plan->steps;
-    CpuArgument *values =
+    Argument *values =
         with_room(plan->values, &plan->value_room, plan->value_count + value_count, sizeof *values);
     plan->values = values ? values : plan->values;
     return steps && values ? EFT_OK : FAIL_FOR_MEMORY();
 }
 
-static eft_status add_step(Plan *plan, const Launch *launch, const Passed *passed, int count) {
+static eft_status add_step(Plan *plan, const Invocation *launch, const Passed *passed, int count) {
     const int64_t *grid = launch->grid;
     if ((grid[0] | grid[1] | grid[2]) > INT32_MAX)
         return FAIL(EFT_ERROR_ARGUMENT, "the tensors are too large: they need 2^31 programs or more");
@@ -152,12 +152,12 @@ static eft_status add_step(Plan *plan, const Launch *launch, const Passed *passe
         bool gathers = passed[i].kind == PASS_TUPLE || passed[i].kind == PASS_RECORD;
         parameters -= gathers ? (int)passed[i].integer : passed[i].kind == PASS_NAME;
     }
-    eft_status status = find_variant(plan->device, launch->kernel, options, &key, parameters, &step->kernel);
+    eft_status status = find_built_in(plan->device, launch->kernel, options, &key, parameters, &step->kernel);
     close_key(&key);
     return status;
 }
 
-void add_launch(Plan *plan, const Launch *launch, const Passed *passed, int count) {
+void add_launch(Plan *plan, const Invocation *launch, const Passed *passed, int count) {
     if (plan->status == EFT_OK && launch->grid[0] && launch->grid[1] && launch->grid[2])
         plan->status = add_step(plan, launch, passed, count);
 }
@@ -171,7 +171,7 @@ static void sum_in_tiles(Plan *plan, eft_tensor parts, eft_tensor total, int par
     while (total.rank < RANK)
         parts = insert_axis(parts, 1, 1), total = insert_axis(total, 0, 1);
     const int64_t *shape = total.shape;
-    Launch launch = {"common.sum_parts", {divide_up(count_elements(&total), block), 1, 1}};
+    Invocation launch = {"common.sum_parts", {divide_up(count_elements(&total), block), 1, 1}};
     LAUNCH(plan, launch, TENSOR(parts), TENSOR(total), NUMBER(parts.shape[0]), NUMBER(shape[0]),
            NUMBER(shape[1]), NUMBER(shape[2]), NUMBER(shape[3]), CONSTANT(parts_each), CONSTANT(block));
 }

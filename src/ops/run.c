@@ -4,10 +4,12 @@
 
 #include <stdlib.h>
 
-eft_status make_plan(const Operator *op, const void *arguments, Device *device, CudaStream stream,
-                     Plan *plan) {
-    *plan = (Plan){device, stream};
+eft_status make_plan(const Operator *op, const void *arguments, Device *device, Stream stream, Plan *plan) {
+    *plan = (Plan){.device = device, .stream = stream};
     TRY(check_fields(op, arguments));
+    Environment environment = read_target_environment();
+    TRY(device->backend->choose_target(device, &environment, &plan->target));
+    plan->generation = generation_of(&plan->target);
     plan->overlap = find_overlap(op, arguments);
     eft_status status = op->plan(plan, arguments);
     status = status == EFT_OK ? plan->status : status;
@@ -23,7 +25,7 @@ void close_plan(Plan *plan) {
 
 bool needs_building(const Plan *plan) {
     for (int i = 0; i < plan->step_count; i++)
-        if (plan->steps[i].kernel->state != KERNEL_LOADED)
+        if (plan->steps[i].kernel->plain->state != VARIANT_LOADED)
             return true;
     return false;
 }
@@ -34,7 +36,7 @@ static void build_step(void *plan, int64_t index, int worker) {
     while (first->kernel != steps[index].kernel)
         first++;
     if (first == steps + index)
-        build_kernel(first->kernel); /* Loading it will repeat any failure. */
+        build_variant(first->kernel->plain); /* Loading it will repeat any failure. */
 }
 
 eft_status build_plan(const Plan *plan) {
@@ -42,7 +44,7 @@ eft_status build_plan(const Plan *plan) {
         return EFT_OK;
     parallel_for(plan->step_count, 0, build_step, (void *)plan);
     for (int i = 0; i < plan->step_count; i++)
-        TRY(load_kernel(plan->steps[i].kernel));
+        TRY(load_variant(plan->steps[i].kernel->plain));
     return EFT_OK;
 }
 
@@ -50,15 +52,19 @@ eft_status run_plan(Plan *plan, void *workspace) {
     TRY(refuse_overlap(plan->overlap)); /* Not before, since a rehearsal may be given any addresses. */
     TRY(build_plan(plan));
     uint64_t shift = (uintptr_t)workspace - SCRATCH_BASE;
-    for (CpuArgument *value = plan->values; value < plan->values + plan->value_count; value++)
+    for (Argument *value = plan->values; value < plan->values + plan->value_count; value++)
         if (value->storage_end >= SCRATCH_BASE)
             *value =
-                (CpuArgument){value->bits + shift, value->storage_start + shift, value->storage_end + shift};
+                (Argument){value->bits + shift, value->storage_start + shift, value->storage_end + shift};
     for (const struct Step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-        CpuLaunch launch = {.arguments = plan->values + step->first_value,
-                            .grid = {step->grid[0], step->grid[1], step->grid[2]},
-                            .is_interrupted = plan->is_interrupted};
-        TRY(launch_kernel(step->kernel, plan->stream, &launch));
+        Launch launch = {
+            .arguments = plan->values + step->first_value,
+            .argument_count = step->kernel->lowered.slot_count,
+            .grid = {step->grid[0], step->grid[1], step->grid[2]},
+            .stream = plan->stream,
+            .is_interrupted = plan->is_interrupted,
+        };
+        TRY(launch_kernel(step->kernel, &launch));
     }
     return EFT_OK;
 }

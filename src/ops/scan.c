@@ -12,21 +12,20 @@ static bool is_packed(const eft_scan_inputs *in) {
 static eft_status choose_tiling(const Plan *plan, const eft_scan_inputs *in, ScanTiling *tiling) {
     int chunk = 64, width = 64, columns = 128;
     *tiling = (ScanTiling){.dtype = EFT_FLOAT32, .precision = in->allow_tf32 ? "tf32" : "ieee"};
-    if (is_gpu(plan->device)) {
-        Target target;
-        TRY(choose_device_target(plan->device, &target));
+    if (plan->generation != GENERATION_CPU) {
+        const Target *target = &plan->target;
         bool are_alike = in->x.dtype == in->B.dtype && in->x.dtype == in->C.dtype;
         bool is_narrow = are_alike && in->x.dtype != EFT_FLOAT32;
         bool has_tensor_cores =
-            has_feature(&target, in->x.dtype == EFT_FLOAT16 ? FEATURE_MMA_QUADS : FEATURE_MMA);
+            has_feature(target, in->x.dtype == EFT_FLOAT16 ? FEATURE_MMA_QUADS : FEATURE_MMA);
         if (is_narrow && has_tensor_cores) {
             tiling->dtype = in->x.dtype, tiling->precision = "ieee";
-            tiling->is_roomy = target.shared_bytes >= LARGE_SHARED_BYTES;
-            tiling->has_windows = has_feature(&target, FEATURE_WGMMA) && !is_packed(in);
+            tiling->is_roomy = target->shared_bytes >= LARGE_SHARED_BYTES;
+            tiling->has_windows = has_feature(target, FEATURE_WGMMA) && !is_packed(in);
             columns = tiling->is_roomy ? 128 : 64;
         } else {
-            chunk = target.shared_bytes < HUGE_SHARED_BYTES ? 32 : 64, columns = 64;
-            width = target.shared_bytes < LARGE_SHARED_BYTES ? 32 : 64;
+            chunk = target->shared_bytes < HUGE_SHARED_BYTES ? 32 : 64, columns = 64;
+            width = target->shared_bytes < LARGE_SHARED_BYTES ? 32 : 64;
         }
     }
     tiling->chunk = chunk;

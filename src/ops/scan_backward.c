@@ -99,29 +99,29 @@ static void run_slab(const Scan *rows, const Work *work, int64_t index) {
     int64_t shares = work->slabs.shares;
     /* A slab has few walks, so on a GPU each is cut into stripes of columns, unless those must share
      * a scale. */
-    bool is_striped = is_gpu(rows->plan->device) && !is_present(&work->trail_scales);
+    bool is_striped = rows->plan->generation != GENERATION_CPU && !is_present(&work->trail_scales);
     int stripe = is_striped ? smaller(tiling->columns, tiling->chunk) : tiling->columns;
     eft_tensor entering = slice_axis(work->entering, 0, index, 1);
 
-    Launch launch = {"scan_walks.trace_states",
-                     {rows->batch * rows->units * (tiling->columns / stripe), 2, 1},
-                     .stages = tiling->is_roomy ? 4 : 3};
+    Invocation launch = {"scan_walks.trace_states",
+                         {rows->batch * rows->units * (tiling->columns / stripe), 2, 1},
+                         .stages = tiling->is_roomy ? 4 : 3};
     LAUNCH(rows->plan, launch, SCAN(rows), TENSOR(in->x), TENSOR(in->B), TENSOR(work->dy), TENSOR(in->C),
            ADDRESS(entering), NUMBER(index > 0 || is_present(&in->initial_states)), ADDRESS(work->adjoint),
            NUMBER(index < work->slabs.count - 1 || is_present(&work->dfinal)), ADDRESS(work->trails),
            ADDRESS(work->trail_scales), TUPLE(2), NUMBER(first), NUMBER(chunks), CONSTANT(stripe));
 
-    launch = (Launch){"scan_gradients.chunk_gradients",
-                      {chunks, rows->batch, rows->groups * shares},
-                      .warps = 8,
-                      .stages = 2};
+    launch = (Invocation){"scan_gradients.chunk_gradients",
+                          {chunks, rows->batch, rows->groups * shares},
+                          .warps = 8,
+                          .stages = 2};
     LAUNCH(rows->plan, launch, SCAN(rows), TENSOR(in->x), TENSOR(in->B), TENSOR(in->C), TENSOR(in->D),
            TENSOR(work->dy), TENSOR(work->earlier_dx), TENSOR(work->dx), ADDRESS(work->trails),
            ADDRESS(work->trail_scales), FLOWS(work), ADDRESS(work->key_sums), ADDRESS(work->skip_sums),
            TUPLE(2), NUMBER(first), NUMBER(chunks));
 
     int64_t parts = rows->groups * (tiling->chunk / SCAN_ROWS) + divide_up(rows->heads, SCAN_HEADS);
-    launch = (Launch){"scan_gradients.finish_slab", {chunks, rows->batch, parts}};
+    launch = (Invocation){"scan_gradients.finish_slab", {chunks, rows->batch, parts}};
     LAUNCH(rows->plan, launch, SCAN(rows), TENSOR(in->dt), TENSOR(in->A), TENSOR(in->dt_bias), RULE(rows),
            TENSOR(work->ddt), TENSOR(work->dB), TENSOR(work->dC), FLOWS(work), ADDRESS(work->key_sums),
            ADDRESS(work->head_sums), TUPLE(2), NUMBER(rows->is_reversed), NUMBER(!rows->is_first),
@@ -149,7 +149,7 @@ static eft_tensor remove_gate(const Scan *scan, const eft_chunk_scan_backward_ar
     Scan ungated = *scan;
     ungated.in.z = (eft_tensor){0};
     plan_scan_forward(&ungated, &outputs);
-    Launch launch = {"scan_gradients.ungate", {scan->chunks * scan->units, scan->batch, 1}};
+    Invocation launch = {"scan_gradients.ungate", {scan->chunks * scan->units, scan->batch, 1}};
     LAUNCH(scan->plan, launch, SCAN(scan), TENSOR(scan->in.z), TENSOR(gradients->dy), TENSOR(outputs.y),
            TENSOR(gradients->dz));
     return outputs.y;
@@ -186,7 +186,7 @@ void plan_scan_backward(const Scan *scan, const eft_chunk_scan_backward_argument
     finish_running_sum(scan->plan, work.ddt, gradients->ddt);
     finish_running_sum(scan->plan, dB, gradients->dB);
     finish_running_sum(scan->plan, dC, gradients->dC);
-    Launch launch = {"scan_gradients.finish_heads", {scan->heads, 1, 1}};
+    Invocation launch = {"scan_gradients.finish_heads", {scan->heads, 1, 1}};
     LAUNCH(scan->plan, launch, SCAN(scan), TENSOR(gradients->dA), TENSOR(gradients->ddt_bias),
            TENSOR(gradients->dD), ADDRESS(work.head_sums), ADDRESS(skip_sums));
 }

@@ -31,7 +31,8 @@ static int choose_team(const Scan *scan) {
 
 static Schedule choose_schedule(const Scan *scan) {
     int team = choose_team(scan);
-    int64_t slots = (int64_t)count_processors(scan->plan) * (is_gpu(scan->plan->device) ? 2 / team : 1);
+    int64_t slots =
+        (int64_t)count_processors(scan->plan) * larger(scan->plan->device->resident_programs / team, 1);
     int64_t chains = scan->batch * scan->units / team, waves = divide_up(chains, slots);
     Schedule best = {team, chains, 1, scan->chunks ? scan->chunks : 1, chains};
     double lowest = (double)(waves * (scan->chunks + START_COST));
@@ -55,13 +56,13 @@ static Schedule choose_schedule(const Scan *scan) {
 void prepare_pass(const Scan *pass, bool needs_scores) {
     const eft_scan_inputs *in = &pass->in;
     if (is_present(&pass->opens) && !pass->first_column) {
-        Launch launch = {"scan_steps.mark_opens", {pass->chunks, pass->batch, 1}};
+        Invocation launch = {"scan_steps.mark_opens", {pass->chunks, pass->batch, 1}};
         LAUNCH(pass->plan, launch, SCAN(pass), TENSOR(in->seq_idx), TENSOR(in->cu_seqlens),
                NUMBER(is_present(&in->cu_seqlens) ? in->cu_seqlens.shape[0] : 0));
     }
     int64_t groups = needs_scores ? pass->groups : 0;
-    Launch launch = {"scan_steps.prepare",
-                     {pass->chunks, pass->batch, groups + divide_up(pass->heads, SCAN_HEADS)}};
+    Invocation launch = {"scan_steps.prepare",
+                         {pass->chunks, pass->batch, groups + divide_up(pass->heads, SCAN_HEADS)}};
     LAUNCH(pass->plan, launch, SCAN(pass), TENSOR(in->dt), TENSOR(in->A), TENSOR(in->dt_bias), RULE(pass),
            TENSOR(in->B), TENSOR(in->C), ADDRESS(pass->scores), NUMBER(groups), CONSTANT(SCAN_HEADS));
 }
@@ -71,8 +72,8 @@ static void copy_states(const Scan *pass, eft_tensor tensor, eft_tensor states, 
     if (!is_present(&tensor))
         return;
     tensor = in_columns(pass, tensor);
-    Launch launch = {"scan_walks.copy_states",
-                     {tensor.shape[0] * pass->units * pass->tiling.width / SCAN_ROWS, 1, 1}};
+    Invocation launch = {"scan_walks.copy_states",
+                         {tensor.shape[0] * pass->units * pass->tiling.width / SCAN_ROWS, 1, 1}};
     LAUNCH(pass->plan, launch, SCAN(pass), TENSOR(tensor), ADDRESS(states), TENSOR(last_seq_idx),
            CONSTANT(SCAN_ROWS), FLAG(is_inward));
 }
@@ -102,7 +103,7 @@ void import_final_gradients(const Scan *pass, eft_tensor tensor, eft_tensor stat
 
 static void summarize(const Scan *pass, int64_t segments, int64_t chunks_each, eft_tensor cu_seqlens,
                       eft_tensor states, eft_tensor levels) {
-    Launch launch = {"scan_walks.summarize", {pass->batch * pass->units, segments, 1}};
+    Invocation launch = {"scan_walks.summarize", {pass->batch * pass->units, segments, 1}};
     LAUNCH(pass->plan, launch, SCAN(pass), TENSOR(pass->in.x), TENSOR(pass->in.B), TENSOR(cu_seqlens),
            ADDRESS(states), NUMBER(is_present(&pass->in.initial_states)), ADDRESS(levels),
            NUMBER(chunks_each * pass->tiling.chunk));
@@ -114,8 +115,8 @@ void find_entering_states(const Scan *pass, int64_t segments, int64_t chunks_eac
     if (segments == 1)
         return;
     summarize(pass, segments - 1, chunks_each, (eft_tensor){0}, states, levels);
-    Launch launch = {"scan_walks.join_segments",
-                     {pass->batch * pass->units * pass->tiling.width / SCAN_ROWS, 1, 1}};
+    Invocation launch = {"scan_walks.join_segments",
+                         {pass->batch * pass->units * pass->tiling.width / SCAN_ROWS, 1, 1}};
     LAUNCH(pass->plan, launch, ADDRESS(states), ADDRESS(levels), NUMBER(segments),
            NUMBER(is_present(&pass->in.initial_states)), CONSTANT(pass->tiling.width),
            CONSTANT(pass->tiling.columns), CONSTANT(SCAN_ROWS));
@@ -132,10 +133,10 @@ static void run_pass(const Scan *pass, const Schedule *schedule, eft_tensor sum,
     prepare_pass(pass, true);
     find_entering_states(pass, schedule->is_split ? segments : 1, schedule->chunks_each, states, levels);
     for (int64_t first = 0; first < pieces; first += schedule->pieces_each) {
-        Launch launch = {"scan_walks.scan_forward",
-                         {least(schedule->pieces_each, pieces - first), 1, 1},
-                         .warps = 4 * schedule->team,
-                         .stages = 2};
+        Invocation launch = {"scan_walks.scan_forward",
+                             {least(schedule->pieces_each, pieces - first), 1, 1},
+                             .warps = 4 * schedule->team,
+                             .stages = 2};
         LAUNCH(pass->plan, launch, SCAN(pass), TENSOR(in->x), TENSOR(in->B), TENSOR(in->C), TENSOR(in->D),
                TENSOR(in->z), TENSOR(earlier), TENSOR(output), ADDRESS(pass->scores), ADDRESS(states),
                NUMBER(loads), NUMBER(stores), TUPLE(4), NUMBER(first), NUMBER(schedule->chains),

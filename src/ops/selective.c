@@ -58,8 +58,8 @@ static eft_status plan_update(Plan *plan, const void *arguments) {
     A = A.rank == 2 ? insert_axis(A, 2, state_size) : A;
     bool is_limited = a->dt_min != 0 || a->dt_max != 0;
     int columns = block_for(state_size, 4, MAX_STATE_SIZE);
-    int block = block_for(head_size, 1, (is_gpu(plan->device) ? 2048 : 8192) / columns);
-    Launch launch = {"selective.state_update", {batch, heads, divide_up(head_size, block)}};
+    int block = block_for(head_size, 1, 2 * plan->device->tile_elements / columns);
+    Invocation launch = {"selective.state_update", {batch, heads, divide_up(head_size, block)}};
     LAUNCH(plan, launch, TENSOR(a->state), TENSOR(a->x), TENSOR(dt), TENSOR(A), TENSOR(a->B), TENSOR(a->C),
            TENSOR(D), TENSOR(a->z), TENSOR(dt_bias), TENSOR(a->state_batch_indices), TENSOR(a->y),
            NUMBER(slots), NUMBER(heads / a->B.shape[1]), SIZE(head_size), SIZE(state_size),
@@ -122,7 +122,7 @@ static eft_status plan_forward(Plan *plan, const void *arguments) {
     const Arguments *a = arguments;
     Blocking blocking;
     TRY(choose_blocking(&a->A, &a->B, &a->C, &blocking));
-    Launch launch = {"selective.selective_forward", {blocking.blocks, a->u.shape[0], 1}, .stages = 1};
+    Invocation launch = {"selective.selective_forward", {blocking.blocks, a->u.shape[0], 1}, .stages = 1};
     LAUNCH(plan, launch, SCAN_INPUTS(a, blocking), TENSOR(a->y), TENSOR(a->last_state), TENSOR(absent));
     return EFT_OK;
 }
@@ -158,7 +158,7 @@ static eft_status plan_backward(Plan *plan, const void *arguments) {
     int64_t batch = a->u.shape[0], channels = a->u.shape[1], state_size = a->A.shape[1];
     eft_tensor starts =
         SCRATCH(plan, EFT_FLOAT32, batch, divide_up(a->u.shape[2], blocking.steps), channels, state_size);
-    Launch launch = {"selective.selective_forward", {blocking.blocks, batch, 1}, .stages = 1};
+    Invocation launch = {"selective.selective_forward", {blocking.blocks, batch, 1}, .stages = 1};
     LAUNCH(plan, launch, SCAN_INPUTS(a, blocking), TENSOR(absent), TENSOR(absent), TENSOR(starts));
 
     eft_tensor dAs = SCRATCH(plan, EFT_FLOAT32, batch, channels, state_size);

@@ -4,7 +4,7 @@
 enum { MAX_COLUMNS = 16384, LONG_ROW_COLUMNS = 4096 };
 
 typedef struct {
-    Launch launch;
+    Invocation launch;
     int rows, columns;
     bool is_whole;
 } Tiling;
@@ -12,7 +12,7 @@ typedef struct {
 static Tiling choose_tiling(const Plan *plan, const char *kernel, const eft_tensor *x) {
     bool is_whole = x->shape[1] <= MAX_COLUMNS;
     int columns = is_whole ? block_for(x->shape[1], 16, MAX_COLUMNS) : LONG_ROW_COLUMNS;
-    int elements = larger(columns, is_gpu(plan->device) ? 1024 : 4096), rows = elements / columns;
+    int elements = larger(columns, plan->device->tile_elements), rows = elements / columns;
     int warps = block_for(elements / 512, 4, 16);
     return (Tiling){
         {kernel, {divide_up(x->shape[0], rows), x->shape[1] > 0, 1}, warps}, rows, columns, is_whole};

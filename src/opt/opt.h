@@ -33,6 +33,10 @@ void widen_addresses(Function *function);
  * zeroed, and spares later calls the work of earlier ones. */
 Value *without_wrapping(Function *function, ValueMap *twins, Value *value);
 
+/* Adds these i32 parameters, by which a launch of part of a grid looks like one of the whole. */
+enum { SLICE_START_1, SLICE_START_2, GRID_EXTENT_1, GRID_EXTENT_2, SLICE_PARAMETERS };
+void take_slices(Function *function);
+
 /* Makes every product of floats round before it is used. */
 void forbid_fusion(Function *function);
 /* Fuses 16-bit products into their sums. An assembler does so only if nothing else uses the product, and at

@@ -213,7 +213,7 @@ const Function *with_padded_tiles(const Function *function) {
     visit_insts(function->body, note_ragged, &is_needed);
     if (!is_needed)
         return function;
-    Function *copy = copy_function(function);
+    Function *copy = copy_function(function->compiler, function);
     visit_insts(copy->body, lower_ragged_window, copy);
     Padder padder = {copy, NEW_ARRAY(copy->compiler, Type, copy->value_count)};
     visit_insts(copy->body, pad_types, &padder);

@@ -38,7 +38,8 @@ static void remove_effect(Inst *access) {
 }
 
 Function *make_probe(const Reporter *reporter) {
-    Reporter probe = {copy_function(reporter->function), reporter->argument_count};
+    Reporter probe = {copy_function(reporter->function->compiler, reporter->function),
+                      reporter->argument_count};
     Insts accesses = find_user_accesses(&probe);
     for (int i = 0; i < accesses.count; i++)
         remove_effect(accesses.items[i]);

@@ -95,9 +95,13 @@ static void guard_assertion(Guarder *guarder, Inst *assertion) {
     build_alarm(&builder, build_not(&builder, operand(assertion, 0)), next_alarm(guarder, &builder), true);
 }
 
-static void drop_assumptions(Inst *inst, void *context) {
+static void clear_flags(Inst *inst, void *context) {
     (void)context;
     inst->attributes.flags &= ~(unsigned)ASSUMPTIONS;
+}
+
+void drop_assumptions(Function *function) {
+    visit_insts(function->body, clear_flags, NULL);
 }
 
 static void add_parameters(Guarder *guarder, const Guarding *guarding) {
@@ -115,7 +119,7 @@ static void add_parameters(Guarder *guarder, const Guarding *guarding) {
     guarder->alarms = add_argument(function, pointer_type(U8), (Parameter){"alarms", 1});
 }
 
-void add_guards(Function *function, const Guarding *guarding) {
+void add_guards(Function *function, const Guarding *guarding, bool guards_assertions) {
     Guarder guarder = {function, guarding->alignment};
     Sites sites = find_sites(function);
     add_parameters(&guarder, guarding);
@@ -126,13 +130,15 @@ void add_guards(Function *function, const Guarding *guarding) {
             continue;
         if (is_assumption(goal))
             assumes = false;
-        else if (goal->kind == GOAL_ASSERTION)
+        else if (goal->kind != GOAL_ASSERTION)
+            guard_access(&guarder, sites.items[goal->site], goal, guarding->guards[i]);
+        else if (guards_assertions)
             guard_assertion(&guarder, sites.items[goal->site]);
         else
-            guard_access(&guarder, sites.items[goal->site], goal, guarding->guards[i]);
+            guarder.alarm_count++;
     }
     if (!assumes)
-        visit_insts(function->body, drop_assumptions, NULL);
+        drop_assumptions(function);
     refresh_block(function->body);
 }
 

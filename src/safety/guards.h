@@ -23,7 +23,9 @@ typedef struct {
 /* `function` is the one that the model was made from, or a copy. It gets more parameters: the start and the
  * size in bytes of each storage that find_guarded_pointers lists, then the address of a byte for each alarm,
  * in order. */
-void add_guards(Function *function, const Guarding *guarding);
+void add_guards(Function *function, const Guarding *guarding, bool guards_assertions);
+/* Clears the flags in ASSUMPTIONS, for code that runs with no proof of them. */
+void drop_assumptions(Function *function);
 /* Writes them to `parameters`, which has room for all the model's pointers, and returns how many there are.
  */
 int find_guarded_pointers(const Guarding *guarding, int *parameters);

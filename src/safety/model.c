@@ -13,9 +13,8 @@ typedef struct {
     VECTOR(Goal) goals;
     bool *is_scattered_to;
     Map assumed;
-    /* For the copy into the model's own arena. */
+    Compiler *arena; /* The model's. */
     Model *model;
-    Map copies;
 } Modeller;
 
 typedef struct {
@@ -160,48 +159,16 @@ static void add_assumption(Modeller *modeller, Assumption assumption) {
 
 /* The copy that the model keeps. */
 
-static const char *keep_text(Modeller *modeller, const char *text) {
-    return text ? copy_text(&modeller->model->arena, text, strlen(text)) : NULL;
-}
-
-static void **copy_place(Modeller *modeller, const void *original) {
-    return map_place(&modeller->model->arena, &modeller->copies, (const void *)&original, sizeof original);
-}
-
-static const Source *keep_source(Modeller *modeller, const Source *source) {
-    void **place = copy_place(modeller, source);
-    if (source && !*place) {
-        Source *copy = *place = NEW(&modeller->model->arena, Source);
-        *copy = (Source){keep_text(modeller, source->path), keep_text(modeller, source->text),
-                         source->first_line};
-    }
-    return *place;
-}
-
-static Span keep_span(Modeller *modeller, Span span) {
-    span.source = keep_source(modeller, span.source);
-    if (!span.caller)
-        return span;
-    void **place = copy_place(modeller, span.caller);
-    if (!*place) {
-        Span *copy = *place = NEW(&modeller->model->arena, Span);
-        *copy = keep_span(modeller, *span.caller);
-    }
-    span.caller = *place;
-    return span;
-}
-
 static Indices keep_origins(Modeller *modeller, Indices origins) {
     Model *model = modeller->model;
     Indices kept = {0};
     for (int i = 0; i < origins.count; i++) {
         int parameter = origins.items[i];
-        PUSH(&model->arena, kept, parameter);
+        PUSH(modeller->arena, kept, parameter);
         if (model->names[parameter])
             continue;
-        model->names[parameter] =
-            keep_text(modeller, modeller->translator.function->parameters.items[parameter].name);
-        PUSH(&model->arena, model->pointers, parameter);
+        model->names[parameter] = modeller->translator.function->parameters.items[parameter].name;
+        PUSH(modeller->arena, model->pointers, parameter);
     }
     return kept;
 }
@@ -216,7 +183,7 @@ static void keep_formulas(Modeller *modeller, int *places) {
             places[nodes[id]->formula.operands[i]] = true;
         count += places[id];
     }
-    model->formulas.items = NEW_ARRAY(&model->arena, Formula, count);
+    model->formulas.items = NEW_ARRAY(modeller->arena, Formula, count);
     for (int id = 0; id < modeller->translator.nodes.count; id++) {
         if (!places[id])
             continue;
@@ -224,7 +191,7 @@ static void keep_formulas(Modeller *modeller, int *places) {
         for (int i = 0; i < formula.operand_count; i++)
             formula.operands[i] = places[formula.operands[i]];
         if (formula.kind == FORMULA_ARGUMENT)
-            PUSH(&model->arena, model->numbers, (int)formula.number);
+            PUSH(modeller->arena, model->numbers, (int)formula.number);
         places[id] = model->formulas.count;
         model->formulas.items[model->formulas.count++] = formula;
     }
@@ -233,17 +200,15 @@ static void keep_formulas(Modeller *modeller, int *places) {
 static void keep_goals(Modeller *modeller, int *places) {
     Model *model = modeller->model;
     int parameter_count = modeller->translator.function->parameters.count;
-    model->names = NEW_ARRAY(&model->arena, const char *, parameter_count);
-    model->is_scattered_to = NEW_ARRAY(&model->arena, bool, parameter_count);
+    model->names = NEW_ARRAY(modeller->arena, const char *, parameter_count);
+    model->is_scattered_to = NEW_ARRAY(modeller->arena, bool, parameter_count);
     memcpy(model->is_scattered_to, modeller->is_scattered_to, (size_t)parameter_count * sizeof(bool));
-    model->goals.items = NEW_ARRAY(&model->arena, Goal, modeller->goals.count);
+    model->goals.items = NEW_ARRAY(modeller->arena, Goal, modeller->goals.count);
     for (int i = 0; i < modeller->goals.count; i++) {
         Goal goal = modeller->goals.items[i];
         goal.subject = places[goal.subject];
         goal.condition = places[goal.condition];
-        goal.span = keep_span(modeller, goal.span);
         goal.origins = keep_origins(modeller, goal.origins);
-        goal.text = keep_text(modeller, goal.text);
         model->goals.items[model->goals.count++] = goal;
     }
 }
@@ -260,12 +225,17 @@ static void keep(Compiler *arena, void *context) {
     keep_goals(keeping->modeller, keeping->places);
 }
 
-void make_model(Function *function, bool trusts_accesses, Model *model) {
-    Compiler *compiler = function->compiler;
-    Modeller modeller = {.translator = {function, compiler},
-                         .trusts_accesses = trusts_accesses,
-                         .origins = find_origins(function),
-                         .model = model};
+void make_model(Compiler *compiler, Function *kept, bool trusts_accesses, Model *model) {
+    Function borrowed = *kept;
+    borrowed.compiler = compiler;
+    Function *function = &borrowed;
+    Modeller modeller = {
+        .translator = {.function = function, .compiler = compiler},
+        .trusts_accesses = trusts_accesses,
+        .origins = find_origins(function),
+        .arena = kept->compiler,
+        .model = model,
+    };
     modeller.is_scattered_to = NEW_ARRAY(compiler, bool, function->parameters.count);
     Sites sites = find_sites(function);
     for (int site = 0; site < sites.count; site++) {
@@ -283,6 +253,6 @@ void make_model(Function *function, bool trusts_accesses, Model *model) {
         is_needed[modeller.goals.items[i].subject] = true;
         is_needed[modeller.goals.items[i].condition] = true;
     }
-    if (!run_protected(&model->arena, keep, &(Keeping){&modeller, is_needed}))
+    if (!run_protected(modeller.arena, keep, &(Keeping){&modeller, is_needed}))
         fail_at(compiler, (Span){0}, (Diagnostic){FAILURE_MEMORY, "out of memory while compiling"});
 }

@@ -69,9 +69,7 @@ static inline bool is_assumption(const Goal *goal) {
     return goal->kind == GOAL_NO_WRAP || goal->kind == GOAL_NOT_NEGATIVE;
 }
 
-/* It has an arena of its own, since it outlives the kernel's. */
 typedef struct {
-    Compiler arena;
     VECTOR(Formula) formulas;
     VECTOR(Goal) goals;
     Indices numbers, pointers; /* The parameters that any goal depends on. */
@@ -79,9 +77,9 @@ typedef struct {
     const char **names;        /* By parameter, for those pointers. */
 } Model;
 
-/* Fills in a zeroed model, and sets the function's ASSUMPTIONS. The function must have no dead code. Whether
- * or not this fails, the caller frees the model's arena. */
-void make_model(Function *function, bool trusts_accesses, Model *model);
+/* Fills in a zeroed model, in the function's own arena, and sets the function's ASSUMPTIONS. The function
+ * must have no dead code. `compiler` holds only what is needed on the way. */
+void make_model(Compiler *compiler, Function *kept, bool trusts_accesses, Model *model);
 
 /* The accesses and assertions, in order. */
 typedef VECTOR(Inst *) Sites;

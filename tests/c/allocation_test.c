@@ -1,8 +1,8 @@
 /* Fails each allocation of a compile and a launch in turn. The linker sends the library's calls here. */
 #include "check.h"
 
+#include "compile/cache.h"
 #include "eft.h"
-#include "runtime/cache.h"
 
 #include <errno.h>
 #include <stdatomic.h>

@@ -2,8 +2,8 @@
 #include "check.h"
 
 #include "base/digest.h"
+#include "compile/cache.h"
 #include "eft.h"
-#include "runtime/cache.h"
 
 #include <pthread.h>
 #include <stdlib.h>

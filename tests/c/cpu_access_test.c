@@ -105,7 +105,7 @@ static void check_window(Test *test, Window *window, const CpuProgram *program) 
         if (is_live)
             stamp(after, place, bytes, place, 1);
     }
-    CpuArgument base = storage(memory, (size_t)bytes * MEMORY_LENGTH);
+    Argument base = storage(memory, (size_t)bytes * MEMORY_LENGTH);
     base.bits += (uint64_t)bytes * MEMORY_LENGTH / 2;
     run_program(test, program,
                 LAUNCH(1, base, NUMBER((uint32_t)window->shift), ARRAY(window->rows), ARRAY(window->columns),

@@ -93,7 +93,7 @@ static float given[ARRAYS * MAX_ELEMENTS], expected[COUNT_OF(given)], actual[COU
 
 static void run_on_copy(Test *test, const CpuProgram *program, float *memory, const int *starts) {
     memcpy(memory, given, sizeof given);
-    CpuArgument arguments[ARRAYS + 2] = {[ARRAYS] = ARRAY(given), ARRAY(given)};
+    Argument arguments[ARRAYS + 2] = {[ARRAYS] = ARRAY(given), ARRAY(given)};
     for (int i = 0; i < ARRAYS; i++)
         arguments[i] = storage(memory + starts[i], sizeof(float) * MAX_ELEMENTS);
     run_program(test, program, (CpuLaunch){arguments, {1, 1, 1}});

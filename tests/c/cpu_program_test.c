@@ -30,7 +30,7 @@ TEST(cpu_masked_lanes_are_not_touched) {
         int32_t in[2001], out[512] = {0};
         for (int i = 0; i < COUNT_OF(in); i++)
             in[i] = 3 * i;
-        CpuArgument middle = ARRAY(in);
+        Argument middle = ARRAY(in);
         middle.bits = (uintptr_t)&in[1000];
         RUN(parse_ir(test, "%s", increment), 9, middle, ARRAY(out), NUMBER(501), NUMBER((uint32_t)stride));
         for (int i = 0; i < COUNT_OF(out); i++)
@@ -69,7 +69,7 @@ TEST(cpu_runs_each_program_of_the_grid_once) {
                                   "%old = atomic %at, %i, %yes : i32\n yield }");
     enum { COUNT = 37 * 29 * 31 };
     int32_t *out = NEW_ARRAY(test->compiler, int32_t, COUNT);
-    CpuArgument argument = storage(out, COUNT * sizeof *out);
+    Argument argument = storage(out, COUNT * sizeof *out);
     run_program(test, plan_cpu_program(function), (CpuLaunch){&argument, {37, 29, 31}});
     run_program(test, plan_cpu_program(function), (CpuLaunch){&argument, {37, 0, 31}});
     for (int i = 0; i < COUNT; i++)

@@ -1,6 +1,6 @@
 /* The CPU quota, read from made-up control groups in a temporary folder. */
 #include "base/cpu_quota.h"
-#include "base/os.h"
+#include "base/files.h"
 #include "check.h"
 
 #include <ftw.h>

@@ -16,7 +16,7 @@ static Tile random_tile(Test *test, Type type) {
     return tile;
 }
 
-static CpuArgument argument_of(Tile tile) {
+static Argument argument_of(Tile tile) {
     return storage(tile.numbers, sizeof(float) * element_count(tile.type));
 }
 

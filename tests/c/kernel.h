@@ -8,16 +8,16 @@
 /* Parsed and verified, as the file "test.ir". */
 Function *parse_ir(Test *test, const char *pattern, ...) PRINTF_LIKE(2, 3);
 
-static inline CpuArgument storage(const void *start, size_t bytes) {
-    return (CpuArgument){(uintptr_t)start, (uintptr_t)start, (uintptr_t)start + bytes};
+static inline Argument storage(const void *start, size_t bytes) {
+    return (Argument){(uintptr_t)start, (uintptr_t)start, (uintptr_t)start + bytes};
 }
 #define ARRAY(array) storage(array, sizeof(array))
-#define NUMBER(bits) ((CpuArgument){(uint64_t)(bits)})
+#define NUMBER(bits) ((Argument){(uint64_t)(bits)})
 
 /* NULL, or the message of the failure. */
 const char *try_program(Test *test, const CpuProgram *program, CpuLaunch launch);
 void run_program(Test *test, const CpuProgram *program, CpuLaunch launch);
-#define LAUNCH(programs, ...) ((CpuLaunch){(CpuArgument[]){__VA_ARGS__}, {programs, 1, 1}})
+#define LAUNCH(programs, ...) ((CpuLaunch){(Argument[]){__VA_ARGS__}, {programs, 1, 1}})
 #define RUN(function, programs, ...) \
     run_program(test, plan_cpu_program(function), LAUNCH(programs, __VA_ARGS__))
 

@@ -160,7 +160,7 @@ TEST(windows_are_masked_along_the_axes_that_ask_for_it) {
 
 TEST(optimizing_changes_no_result_of_a_random_program) {
     for (int round = 0; round < 200; round++) {
-        Function *plain = random_program(test), *optimized = copy_function(plain);
+        Function *plain = random_program(test), *optimized = copy_function(plain->compiler, plain);
         optimize(optimized);
         verify_function(optimized);
         int64_t out[RANDOM_OUTPUT_COUNT * RANDOM_TILE_LENGTH], expected[COUNT_OF(out)];
@@ -184,7 +184,7 @@ TEST(fixing_sizes_changes_no_result_of_a_random_program) {
         uint64_t *bits = NEW_ARRAY(test->compiler, uint64_t, general->parameters.count);
         for (int i = 0; i < general->parameters.count; i++)
             bits[i] = launch.arguments[i].bits;
-        Function *fixed = copy_function(general);
+        Function *fixed = copy_function(general->compiler, general);
         fix_sizes(fixed, find_sizes(general), bits);
         verify_function(fixed);
         run_program(test, plan_cpu_program(general), launch);

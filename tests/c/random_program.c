@@ -166,8 +166,8 @@ Function *random_program(Test *test) {
     return function;
 }
 
-CpuLaunch random_launch(Test *test, CpuArgument out) {
-    CpuArgument *arguments = NEW_ARRAY(test->compiler, CpuArgument, 4);
+CpuLaunch random_launch(Test *test, Argument out) {
+    Argument *arguments = NEW_ARRAY(test->compiler, Argument, 4);
     arguments[0] = out;
     arguments[1].bits = 16 * (1000 + random_below(test, 8));
     arguments[2].bits = 16 * random_below(test, 4);

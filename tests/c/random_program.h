@@ -11,7 +11,7 @@ enum { RANDOM_TILE_LENGTH = 64, RANDOM_OUTPUT_COUNT = 8 };
  * `base`, and stores RANDOM_OUTPUT_COUNT tiles to `out`. */
 Function *random_program(Test *test);
 /* Makes up arguments that keep those promises. */
-CpuLaunch random_launch(Test *test, CpuArgument out);
+CpuLaunch random_launch(Test *test, Argument out);
 
 /* Stores the elements of a number or pointer, as i64, from `to` on. */
 void build_dump(Builder *builder, Value *to, Value *value);

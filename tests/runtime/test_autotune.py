@@ -202,13 +202,6 @@ def test_a_fast_race_drops_the_slow_early(gpu, monkeypatch):
     assert trials.count(16) == 2 < len(trials) - 4
 
 
-def test_nothing_is_timed_during_graph_capture(gpu, monkeypatch):
-    kernel, x = tuned(increment), gpu.put(np.zeros(8))
-    monkeypatch.setattr(eft._core, "is_capturing", lambda device, stream: True)
-    kernel[blocks](x, 8)
-    assert not kernel.cache and not kernel.configs_timings and gpu.get(x).tolist() == [1] * 8
-
-
 def test_heuristics_run_in_order_around_the_tuner():
     @eft.heuristics({"A": lambda given: given["count"] + 1, "B": lambda given: given["A"] * 2})
     @eft.autotune([eft.Config({"BLOCK": 16}), eft.Config({"BLOCK": 16}, num_warps=2)], ["B"])

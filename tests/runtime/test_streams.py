@@ -121,6 +121,16 @@ def test_a_requested_stream_stays_apart_from_arrays_that_name_none(driver):
     assert not driver.follows(requested, DEFAULT)
 
 
+def test_nothing_is_timed_during_graph_capture(driver, monkeypatch, tmp_path):
+    monkeypatch.setenv("EFT_CACHE_DIR", str(tmp_path))
+    captured = driver.new_stream()
+    x, out = Foreign(captured), Foreign(captured)
+    configs = [eft.Config({"BLOCK": 8}), eft.Config({"BLOCK": 16})]
+    kernel = eft.autotune(configs, [])(fresh(double))
+    assert driver.count_captured(captured, lambda: kernel[(1,)](x, out, 8)) == 1
+    assert not kernel.cache and not kernel.configs_timings
+
+
 @pytest.mark.parametrize("is_blocking", [False, True])
 @pytest.mark.parametrize("route", ["requested", "first array", "second array"])
 def test_a_launch_is_captured_whichever_stream_is(driver, route, is_blocking):

@@ -13,9 +13,9 @@ from typing import Any
 
 from .. import _core
 from . import arrays
-from .contest import Contest
 from .errors import OutOfResources
 from .jit import JITFunction, KernelInterface, MockTensor, _MetaFunction
+from .trials import Trials
 
 __all__ = ["Autotuner", "Config", "Heuristics", "JITFunction", "OutOfResources", "autotune", "heuristics"]
 
@@ -168,7 +168,7 @@ class Autotuner(_core.TunerStage, KernelInterface[Any]):
     def _bench(self, *args: Any, config: Config, **kwargs: Any) -> list[float]:
         """For subclasses that search by themselves: a config's milliseconds, as three quantiles."""
         with _racing:
-            return [Contest(self, [config], (), args, kwargs).time_first()] * 3
+            return [Trials(self, [config], args, kwargs).time_first()] * 3
 
     def _tune(self, key: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Config:
         with _racing:
@@ -178,14 +178,14 @@ class Autotuner(_core.TunerStage, KernelInterface[Any]):
             start = time.perf_counter()
             self.nargs = dict(zip(self.arg_names, args))
             try:
-                contest = Contest(self, self.prune_configs(kwargs), key, args, kwargs)
-                winner = contest.decide()
+                trials = Trials(self, self.prune_configs(kwargs), args, kwargs)
+                winner, is_provisional, self.configs_timings = trials.decide(key)
             finally:
                 self.nargs = None
             if not kwargs["warmup"]:
-                self.pre_hook(contest.arguments(winner), reset_only=True)
-            self.bench_time, self.configs_timings = time.perf_counter() - start, contest.timings
-            if contest.is_final:
+                self.pre_hook(trials.arguments(winner), reset_only=True)
+            self.bench_time = time.perf_counter() - start
+            if not is_provisional:
                 self.cache[key] = winner
             if os.environ.get("TRITON_PRINT_AUTOTUNING") == "1":
                 name = self.base_fn.__name__

@@ -35,22 +35,12 @@ _ERRORS: dict[int, type[Exception]] = {  # By eft_status.
 }
 
 
-class Rehearsal:
-    """Passed as `warmup`, stops a launch once its kernel is lowered, and learns what it would have done."""
-
-    def __init__(self) -> None:
-        self.device, self.stream = driver.CPU, 0
-        self.written: set[tuple[int, int]] = set()  # The start and end of each span of memory.
-        self.can_undo = True  # By restoring those.
-
-    def note(self, device: int, stream: int, written: list[tuple[int, int]], can_undo: int) -> None:
-        self.device, self.stream = device, stream
-        self.written.update(written)
-        self.can_undo &= bool(can_undo)
-
-
 def make_error(status: int, message: str) -> Exception:
     return _ERRORS.get(status, errors.EftError)(message)
+
+
+def status_of(error: Exception) -> int:
+    return max(status for status, kind in _ERRORS.items() if isinstance(error, kind))
 
 
 # Arguments.
@@ -139,4 +129,4 @@ def find_in_library(name: str) -> Any:
     return operator.attrgetter(rest)(root) if rest else root
 
 
-_core.connect(sys.modules[__name__], _IGNORED_OPTIONS, constexpr, dtype, TensorDescriptor, Rehearsal)
+_core.connect(sys.modules[__name__], _IGNORED_OPTIONS, constexpr, dtype, TensorDescriptor)

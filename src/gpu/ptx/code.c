@@ -261,11 +261,13 @@ static void print_line(const Line *line, Text *text) {
     append(text, is_label ? "\n" : ";\n");
 }
 
-void print_code(Code *code, Text *text) {
+int print_code(Code *code, Text *text) {
     append(text, "\t.reg .b16 %unused;\n");
     for (Class class = 0; class < CLASS_COUNT; class ++)
         append_format(text, "\t.reg .%s %s<%d>;\n", class_name(class), prefixes[class],
                       code->register_counts[class] + 1);
-    for (const Line *line = link_needed_lines(code); line; line = line->next)
+    int count = 0;
+    for (const Line *line = link_needed_lines(code); line; line = line->next, count++)
         print_line(line, text);
+    return count;
 }

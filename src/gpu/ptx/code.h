@@ -77,8 +77,8 @@ void place_label(Code *code, int label);
 void open_region(Code *code);
 void close_region(Code *code);
 
-/* The register declarations and the lines that are needed. */
-void print_code(Code *code, Text *text);
+/* The register declarations and the lines that are needed. Returns how many lines those are. */
+int print_code(Code *code, Text *text);
 
 /* Integers and predicates, folded where they can be (integers.c). Both operands are of one class. */
 

@@ -1,6 +1,10 @@
 /* The walk over a kernel, the ops that stay within a thread, and the text around the code. */
 #include "gpu/ptx/emitter.h"
 
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
 static Scalar *bitcast_scalar(Code *code, Scalar *scalar, Type from, Type to) {
     if (element_bytes(to) >= 4)
         return scalar;
@@ -245,7 +249,7 @@ static void load_parameters(Emitter *emitter, const Values *parameters) {
     }
 }
 
-static void print_header(const Emitter *emitter, const char *entry, int max_registers, Text *text) {
+static void print_header(const Emitter *emitter, const char *entry, Text *text) {
     const Kernel *kernel = emitter->kernel;
     const Values *parameters = &kernel->function->body->parameters;
     int version = emitter->code->ptx_version;
@@ -257,12 +261,10 @@ static void print_header(const Emitter *emitter, const char *entry, int max_regi
                       8 * element_bytes(parameters->items[i]->type), i);
     for (int i = 0; i < kernel->tensor_maps.count; i++)
         append_format(text, ",\n\t.param .align 64 .b8 $m%d[128]", i);
-    append_format(text, "\n)\n.reqntid %d\n", 1 << kernel->thread_bits);
-    if (max_registers)
-        append_format(text, ".maxnreg %d\n", max_registers);
+    append(text, "\n)\n");
 }
 
-const char *emit_ptx(Kernel *kernel, const char *entry, int max_registers) {
+Ptx emit_ptx(Kernel *kernel, const char *entry, int max_registers) {
     Compiler *compiler = kernel->compiler;
     Code code = {compiler, kernel->target, target_ptx_version(kernel->target)};
     Emitter emitter = {&code, kernel, NEW_ARRAY(compiler, Fragment, kernel->function->value_count)};
@@ -274,9 +276,24 @@ const char *emit_ptx(Kernel *kernel, const char *entry, int max_registers) {
     load_parameters(&emitter, &kernel->function->body->parameters);
     emit_block(&emitter, kernel->function->body);
     Text text = {compiler};
-    print_header(&emitter, entry, max_registers, &text);
+    print_header(&emitter, entry, &text);
+    Ptx ptx = {.is_architecture_specific = kernel->uses_warpgroups, .reqntid_start = (int)text.length};
+    append_format(&text, ".reqntid %d\n", 1 << kernel->thread_bits);
+    ptx.reqntid_end = (int)text.length;
+    if (max_registers)
+        append_format(&text, ".maxnreg %d\n", max_registers);
     append(&text, "{\n");
-    print_code(&code, &text);
+    ptx.instruction_count = print_code(&code, &text);
     append(&text, "\tret;\n}\n");
-    return text.bytes;
+    ptx.text = text.bytes;
+    return ptx;
+}
+
+char *replace_reqntid(const Ptx *ptx, const char *directives) {
+    size_t capacity = strlen(ptx->text) + strlen(directives) + 1;
+    char *text = malloc(capacity);
+    if (text)
+        snprintf(text, capacity, "%.*s%s%s", ptx->reqntid_start, ptx->text, directives,
+                 ptx->text + ptx->reqntid_end);
+    return text;
 }

@@ -4,19 +4,19 @@
 #include "target.h"
 
 #include "base/bits.h"
-#include "base/os.h"
-#include "runtime/cache.h"
+#include "base/files.h"
+#include "compile/cache.h"
 
 #include <unistd.h>
 
 static char folder[] = "/tmp/eft-fuzz-XXXXXX";
 
-static void remove_folder(void) {
+static void remove_cache(void) {
     rmdir(folder);
 }
 
 __attribute__((constructor)) static void make_folder(void) {
-    REQUIRE(mkdtemp(folder) && !setenv("EFT_CACHE_DIR", folder, true) && !atexit(remove_folder));
+    REQUIRE(mkdtemp(folder) && !setenv("EFT_CACHE_DIR", folder, true) && !atexit(remove_cache));
 }
 
 static const Digest key = {"0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"};
@@ -57,7 +57,7 @@ static bool is_kernel_read(size_t size) {
     if (!read_cached_binary(&key, &binary))
         return false;
     REQUIRE(binary.cubin_size < size);
-    REQUIRE(binary.cubin_size + strlen(binary.program.entry) + strlen(binary.program.ptx) < size);
+    REQUIRE(binary.cubin_size + strlen(binary.program.entry) + strlen(binary.program.ptx.text) < size);
     free(binary.storage);
     return true;
 }
@@ -80,7 +80,8 @@ static void try_input(Compiler *compiler, Input *input) {
     if (!input->size)
         return;
     Binary binary;
-    REQUIRE(pack_binary(&(GpuProgram){"some PTX", "entry", 128}, "a cubin", 7, &binary));
+    REQUIRE(pack_binary(&(GpuProgram){.ptx.text = "some PTX", .entry = "entry", .threads = 128}, "a cubin", 7,
+                        &binary));
     write_cached_binary(&key, &binary);
     free(binary.storage);
     try_damaged(compiler, input, path_of(compiler, "kernel"), is_kernel_read);

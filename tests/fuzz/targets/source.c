@@ -1,10 +1,10 @@
 /* From a file's text to optimised IR. The first line is `# KERNEL SIGNATURE`. */
 #include "target.h"
 
+#include "compile/signature.h"
 #include "front/front.h"
 #include "ir/text.h"
 #include "opt/opt.h"
-#include "runtime/signature.h"
 
 typedef struct {
     Source file;
