@@ -112,6 +112,7 @@ static GpuOptions choose_gpu_options(Program *program) {
         .max_registers = options->max_registers,
         .separate = may_alias ? 0 : ~program->variation.overlapping,
         .takes_tensor_maps = !avoids_maps && !lowered->target.lacks_tensor_maps,
+        .verifies = lowered->environment.verifies,
         .observe = lowered->environment.dump_folder ? observe : NULL,
         .context = program,
     };

@@ -31,7 +31,7 @@ static bool apply_view(const Inst *inst, View *part) {
     if (inst->op == OP_BROADCAST)
         *part = broadcast_view(*part, result(inst)->type);
     else if (inst->op == OP_PERMUTE)
-        *part = permute_view(*part, inst->attributes.axes);
+        *part = permute_view(*part, inst->attributes.order);
     else
         return inst->op == OP_RESHAPE && try_reshape(part, result(inst)->type);
     return true;

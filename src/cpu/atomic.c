@@ -57,7 +57,7 @@ DEFINE_UPDATE(64)
 
 Fault run_atomic(const Step *step, Worker *worker, const Place *places) {
     Storage storage = storage_of(step, worker);
-    AtomicKind kind = (AtomicKind)step->inst->attributes.mode;
+    AtomicKind kind = step->inst->attributes.atomic.kind;
     Dtype dtype = result(step->inst)->type.dtype;
     int bytes = step->access.bytes;
     bool (*update)(AtomicKind, Dtype, void *, void *, const void *, const void *) = bytes == 1   ? update_8

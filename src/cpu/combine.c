@@ -10,7 +10,7 @@ typedef struct {
 } Tiles;
 
 static Tiles tiles_of(Planner *planner, const Inst *inst) {
-    return (Tiles){views_of(planner, inst->operands), inst->operands.count, (int)inst->attributes.immediate};
+    return (Tiles){views_of(planner, inst->operands), inst->operands.count, inst->attributes.axis};
 }
 
 static int extent_of(Tiles tiles) {
@@ -129,7 +129,7 @@ void plan_scan(Planner *planner, const Inst *inst) {
     while (distance /= 2)
         sweep(planner, inst, tiles, 3 * distance - 1, distance);
     for (int i = 0; i < scanned.count; i++) {
-        View view = move_axis(scanned.views[i], 0, (int)inst->attributes.immediate);
+        View view = move_axis(scanned.views[i], 0, inst->attributes.axis);
         scanned.views[i] = dense_from(planner, view, 0);
     }
     bind_views(planner, inst->results, scanned.views);

@@ -75,11 +75,10 @@ static View plan_value(Planner *planner, const Inst *inst, const View *inputs) {
     Type type = result(inst)->type;
     Dtype dtype = type.is_pointer ? U64 : type.dtype;
     const Attributes *attributes = &inst->attributes;
-    int immediate = (int)attributes->immediate;
     switch (inst->op) {
-    case OP_CONSTANT: return emit_constant(planner, dtype, attributes->immediate);
-    case OP_PROGRAM_ID: return index_view(planner->program_ids, 0, immediate);
-    case OP_NUM_PROGRAMS: return index_view(planner->grid, 0, immediate);
+    case OP_CONSTANT: return emit_constant(planner, dtype, attributes->bits);
+    case OP_PROGRAM_ID: return index_view(planner->program_ids, 0, attributes->axis);
+    case OP_NUM_PROGRAMS: return index_view(planner->grid, 0, attributes->axis);
     case OP_ARANGE: return plan_arange(planner, type);
     case OP_LT:
     case OP_LE: return plan_comparison(planner, inst);
@@ -90,10 +89,10 @@ static View plan_value(Planner *planner, const Inst *inst, const View *inputs) {
     case OP_OFFSET: return emit_offset(planner, inputs[0], inputs[1], dtype_bytes(type.dtype));
     case OP_BROADCAST: return broadcast_view(inputs[0], type);
     case OP_RESHAPE: return reshape_view(planner, inputs[0], type);
-    case OP_PERMUTE: return permute_view(inputs[0], attributes->axes);
+    case OP_PERMUTE: return permute_view(inputs[0], attributes->order);
     case OP_JOIN: return plan_join(planner, type, inputs);
-    case OP_SPLIT: return index_view(inputs[0], type.rank, immediate);
-    case OP_GATHER: return plan_gather(planner, inputs[0], inputs[1], immediate);
+    case OP_SPLIT: return index_view(inputs[0], type.rank, attributes->half);
+    case OP_GATHER: return plan_gather(planner, inputs[0], inputs[1], attributes->axis);
     case OP_HISTOGRAM: return plan_histogram(planner, type, inputs[0]);
     case OP_DOT: return plan_dot(planner, inputs);
     case OP_LOAD:

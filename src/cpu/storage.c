@@ -58,10 +58,10 @@ Fault run_note_origin(const Step *step, Worker *worker, const Place *places) {
 }
 
 Fault run_check_origins(const Step *step, Worker *worker, const Place *places) {
-    enum { POINTERS = 1, MASK, ORIGINS };
-    Plane pointers = plane_of(step, worker, places, POINTERS);
-    Plane mask = plane_of(step, worker, places, MASK);
-    Plane origins = plane_of(step, worker, places, ORIGINS);
+    enum { POINTERS_PLACE = 1, MASK_PLACE, ORIGINS_PLACE };
+    Plane pointers = plane_of(step, worker, places, POINTERS_PLACE);
+    Plane mask = plane_of(step, worker, places, MASK_PLACE);
+    Plane origins = plane_of(step, worker, places, ORIGINS_PLACE);
     for (int row = 0; row < step->axes[1].extent; row++)
         for (int lane = 0; lane < step->axes[0].extent; lane++) {
             if (!*moved(mask, lane, row).start)

@@ -101,7 +101,7 @@ static Object *descriptor_attribute(Front *front, Object *descriptor, const char
     for (int i = 0; i < COUNT_OF(parts); i++)
         if (is(name, parts[i]))
             return descriptor->items[i];
-    Type block = *descriptor->items[WINDOW_BLOCK]->type;
+    Type block = *descriptor->items[PART_BLOCK]->type;
     if (is(name, "block_shape"))
         return shape_tuple(front, block);
     if (is(name, "dtype"))
@@ -124,7 +124,7 @@ static Object *own_attribute(Front *front, Object *subject, const char *name) {
     case OBJECT_DESCRIPTOR: return descriptor_attribute(front, subject, name);
     case OBJECT_BLOCK_POINTER:
         return tensor_attribute(
-            front, is(name, "dtype") || is(name, "type") ? subject->items[WINDOW_BASE] : subject, name);
+            front, is(name, "dtype") || is(name, "type") ? subject->items[PART_BASE] : subject, name);
     case OBJECT_NAMESPACE: return find_member(front, subject->text, name);
     case OBJECT_FOREIGN: return ask_host(front, (Question){ASK_ATTRIBUTE, subject->datum->object, name});
     default: return NULL;

@@ -61,7 +61,7 @@ static void turn_into_while(Function *function, Inst *loop) {
     Block *body = loop->blocks[0], *test = add_block(function, loop);
     Value *index = body->parameters.items[0];
     loop->op = OP_WHILE;
-    loop->attributes.immediate = 0;
+    loop->attributes.num_stages = 0;
     loop->blocks[0] = test;
     loop->blocks[1] = body;
     drop_first(&loop->operands, FOR_CARRIED);

@@ -263,7 +263,7 @@ void lower_for(Front *front, const Node *node) {
     Loop loop;
     do {
         loop = open_loop(front, node, node->a->slot, FOR_CARRIED, range.bounds);
-        loop.inst->attributes.immediate = (uint64_t)iterable->items[3]->integer;
+        loop.inst->attributes.num_stages = (int)iterable->items[3]->integer;
         Block *body = add_block(front->builder.function, loop.inst);
         Value *counter = add_parameter(front->builder.function, body, range.bounds[FOR_START]->type);
         enter_block(front, &loop, body);

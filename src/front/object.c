@@ -182,9 +182,9 @@ const char *spell(Front *front, Object *object) {
     case OBJECT_SLICE: return "a slice";
     case OBJECT_RANGE: return "a range";
     case OBJECT_DESCRIPTOR:
-        return format(front->compiler, "tensor_descriptor<%s>", spell(front, object->items[WINDOW_BLOCK]));
+        return format(front->compiler, "tensor_descriptor<%s>", spell(front, object->items[PART_BLOCK]));
     case OBJECT_BLOCK_POINTER:
-        return format(front->compiler, "pointer<%s>", spell(front, object->items[WINDOW_BLOCK]));
+        return format(front->compiler, "pointer<%s>", spell(front, object->items[PART_BLOCK]));
     case OBJECT_METHOD: return spell(front, object->items[0]);
     case OBJECT_FUNCTION:
         return object->callable->name ? object->callable->name : definition_of(front, object->callable)->name;

@@ -31,12 +31,12 @@ typedef enum {
 } ObjectKind;
 
 typedef enum {
-    WINDOW_BASE,
-    WINDOW_SHAPE,
-    WINDOW_STRIDES,
-    WINDOW_BLOCK, /* A type. */
-    WINDOW_STATE, /* A block pointer's offsets, or whether a descriptor pads with NaN. */
-    WINDOW_PART_COUNT,
+    PART_BASE,
+    PART_SHAPE,
+    PART_STRIDES,
+    PART_BLOCK, /* A type. */
+    PART_STATE, /* A block pointer's offsets, or whether a descriptor pads with NaN. */
+    PART_COUNT,
 } WindowPart;
 
 typedef const struct Object Object;

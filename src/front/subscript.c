@@ -9,7 +9,7 @@ static Value *pick(Front *front, Value *tile, int axis, Value *first, int count,
     Value *steps = build_binary(builder, OP_MUL, build_positions(builder, type, axis),
                                 build_integer(builder, scalar_type(I32), step));
     Value *picked = BUILD(builder, OP_GATHER, type, tile, build_binary(builder, OP_ADD, steps, first));
-    picked->inst->attributes.immediate = (uint64_t)axis;
+    picked->inst->attributes.axis = axis;
     return picked;
 }
 

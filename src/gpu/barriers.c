@@ -2,7 +2,7 @@
  * element is seldom the one that wrote it. This pass tracks what has been touched since the last barrier, in
  * shared memory by allocation and in global memory by argument, and puts a barrier before any instruction
  * that could overtake it. Where it needs none only because two arguments are apart, it records that. */
-#include "gpu/kernel.h"
+#include "gpu/schedule.h"
 #include "opt/opt.h"
 
 #include <stdlib.h>
@@ -26,10 +26,10 @@ typedef struct {
     uint8_t *shared;                          /* By allocation index. */
 } Touched;
 
-static Touched copy_touched(const Kernel *kernel, const Touched *touched) {
+static Touched copy_touched(const Schedule *schedule, const Touched *touched) {
     Touched copy = *touched;
-    copy.shared = NEW_ARRAY(kernel->compiler, uint8_t, kernel->allocations.count);
-    memcpy(copy.shared, touched->shared, (size_t)kernel->allocations.count);
+    copy.shared = NEW_ARRAY(schedule->compiler, uint8_t, schedule->allocations.count);
+    memcpy(copy.shared, touched->shared, (size_t)schedule->allocations.count);
     return copy;
 }
 
@@ -54,7 +54,7 @@ static bool note_pointers(Touched *touched, int argument, const Value *pointers)
 }
 
 /* Returns whether `into` grew. */
-static bool merge(const Kernel *kernel, Touched *into, const Touched *from) {
+static bool merge(const Schedule *schedule, Touched *into, const Touched *from) {
     bool grew = false;
     FOR_EACH_ARGUMENT (argument, touched_arguments(from))
         grew |= note_pointers(into, argument, from->only_through[argument]);
@@ -62,80 +62,81 @@ static bool merge(const Kernel *kernel, Touched *into, const Touched *from) {
         grew |= (from->arguments[effect] & ~into->arguments[effect]) != 0;
         into->arguments[effect] |= from->arguments[effect];
     }
-    for (int i = 0; i < kernel->allocations.count; i++) {
+    for (int i = 0; i < schedule->allocations.count; i++) {
         grew |= (from->shared[i] & ~into->shared[i]) != 0;
         into->shared[i] |= from->shared[i];
     }
     return grew;
 }
 
-static void clear(const Kernel *kernel, Touched *touched) {
-    memset(touched->shared, 0, (size_t)kernel->allocations.count);
+static void clear(const Schedule *schedule, Touched *touched) {
+    memset(touched->shared, 0, (size_t)schedule->allocations.count);
     *touched = (Touched){.shared = touched->shared};
 }
 
-static void add_barrier(Kernel *kernel, Touched *touched, Inst *before) {
-    Builder builder = builder_before(kernel->function, before);
+static void add_barrier(Schedule *schedule, Touched *touched, Inst *before) {
+    Builder builder = builder_before(schedule->function, before);
     build_inst(&builder, OP_BARRIER, 0, NULL);
-    clear(kernel, touched);
+    clear(schedule, touched);
 }
 
 /* Shared memory. */
 
-/* A ring's own slots are kept apart by its awaits. */
-static void prepare_write(Kernel *kernel, Touched *touched, Inst *inst, const Allocation *target) {
-    for (int i = 0; i < kernel->allocations.count; i++) {
-        const Allocation *other = kernel->allocations.items[i];
+/* A ring's own slots are kept apart by its waits. */
+static void prepare_write(Schedule *schedule, Touched *touched, Inst *inst, const Allocation *target) {
+    for (int i = 0; i < schedule->allocations.count; i++) {
+        const Allocation *other = schedule->allocations.items[i];
         bool is_own_ring = other == target && is_copy(inst);
         if (touched->shared[i] && overlaps(other, target) && !is_own_ring)
-            add_barrier(kernel, touched, inst);
+            add_barrier(schedule, touched, inst);
     }
 }
 
-static void read_shared_operands(Kernel *kernel, Touched *touched, Inst *inst) {
+static void read_shared_operands(Schedule *schedule, Touched *touched, Inst *inst) {
     for (int i = 0; i < inst->operands.count; i++) {
-        const Placement *source = placement_of(kernel, operand(inst, i));
-        if (source->is_shared && touched->shared[source->allocation->index] & WRITTEN)
-            add_barrier(kernel, touched, inst);
+        const Placement *source = placement_of(schedule, operand(inst, i));
+        if (source->storage == STORAGE_SHARED && touched->shared[source->allocation->index] & WRITTEN)
+            add_barrier(schedule, touched, inst);
     }
     for (int i = 0; i < inst->operands.count; i++) {
-        const Placement *source = placement_of(kernel, operand(inst, i));
-        if (source->is_shared)
+        const Placement *source = placement_of(schedule, operand(inst, i));
+        if (source->storage == STORAGE_SHARED)
             touched->shared[source->allocation->index] |= READ;
     }
 }
 
-static void touch_shared(Kernel *kernel, Touched *touched, Inst *inst) {
-    if (inst->op == OP_ARRIVE || inst->op == OP_RECEIVE)
+static void touch_shared(Schedule *schedule, Touched *touched, Inst *inst) {
+    if (inst->op == OP_MBARRIER_ARRIVE || inst->op == OP_MBARRIER_WAIT || inst->op == OP_WAIT_COPIES)
         return;
-    if (is_copy(inst) || inst->op == OP_ARM) {
-        prepare_write(kernel, touched, inst, placement_of(kernel, operand(inst, 0))->allocation);
+    if (is_copy(inst) || inst->op == OP_MBARRIER_INIT) {
+        prepare_write(schedule, touched, inst,
+                      placement_of(schedule, operand(inst, COPY_DESTINATION))->allocation);
         return;
     }
-    const Placement *made = inst->results.count ? placement_of(kernel, result(inst)) : NULL;
-    bool only_names_memory = made && made->is_shared && inst->op != OP_SHARE;
-    if (only_names_memory)
+    if (inst->op == OP_BUFFER || (inst->results.count && only_names_memory(schedule, inst)))
         return;
-    read_shared_operands(kernel, touched, inst);
+    read_shared_operands(schedule, touched, inst);
+    const Placement *made = inst->results.count ? placement_of(schedule, result(inst)) : NULL;
     if (!made || !made->allocation)
         return;
 
-    prepare_write(kernel, touched, inst, made->allocation);
-    if (made->is_shared) {
+    prepare_write(schedule, touched, inst, made->allocation);
+    if (made->storage == STORAGE_SHARED) {
         touched->shared[made->allocation->index] |= WRITTEN;
         return;
     }
     /* Scratch is written, then read after a barrier of the instruction's own. */
-    clear(kernel, touched);
+    clear(schedule, touched);
     touched->shared[made->allocation->index] |= READ;
 }
 
 /* Global memory. */
 
-static Effect effect_of(const Kernel *kernel, const Inst *access) {
+static Effect effect_of(const Schedule *schedule, const Inst *access) {
     if (access->op == OP_LOAD || is_copy(access))
         return EFFECT_LOAD;
-    if (access->op == OP_ATOMIC && access->attributes.mode == ATOMIC_ADD && is_unused(kernel, access))
+    if (access->op == OP_ATOMIC && access->attributes.atomic.kind == ATOMIC_ADD &&
+        is_unused(schedule, access))
         return (Effect)(EFFECT_ACCUMULATE + (int)result(access)->type.dtype);
     return EFFECT_STORE;
 }
@@ -147,18 +148,18 @@ static bool commute(Effect a, Effect b) {
 
 static bool is_scalar_release(const Inst *access) {
     return access->op == OP_ATOMIC && element_count(result(access)->type) == 1 &&
-           access->attributes.immediate & ORDER_RELEASE;
+           access->attributes.atomic.ordering & ORDER_RELEASE;
 }
 
 /* The pointers of a load or store, if no address is used by two threads; else NULL. Of the threads that hold
  * an element all load it, but only one stores it. */
-static const Value *private_pointers(Kernel *kernel, const Inst *access) {
+static const Value *private_pointers(Schedule *schedule, const Inst *access) {
     const Value *pointers = pointers_of(access);
     if ((access->op != OP_LOAD && access->op != OP_STORE) || !pointers->type.rank)
         return NULL;
-    if (access->op == OP_LOAD && is_replicated(kernel, pointers))
+    if (access->op == OP_LOAD && is_replicated(schedule, pointers))
         return NULL;
-    return reach_if_apart(&kernel->facts[pointers->id], pointers->type) ? pointers : NULL;
+    return reach_if_apart(&schedule->facts[pointers->id], pointers->type) ? pointers : NULL;
 }
 
 /* The arguments with an earlier access that this one must not overtake, were they to meet. A thread needs no
@@ -175,34 +176,34 @@ static uint64_t find_conflicts(const Touched *touched, Effect effect, const Valu
 }
 
 /* An element-wise kernel may be given one tensor as input and output: each thread still follows itself. */
-static void assume_no_conflict(Kernel *kernel, const Touched *touched, const Inst *access,
+static void assume_no_conflict(Schedule *schedule, const Touched *touched, const Inst *access,
                                uint64_t conflicts) {
-    const Value *pointers = private_pointers(kernel, access);
+    const Value *pointers = private_pointers(schedule, access);
     uint64_t alike = 0;
     FOR_EACH_ARGUMENT (argument, conflicts) {
         const Value *earlier = touched->only_through[argument];
-        if (pointers && earlier && differ_only_in_argument(kernel, earlier, pointers))
+        if (pointers && earlier && differ_only_in_argument(schedule, earlier, pointers))
             alike |= argument_bit(argument);
     }
-    assume_apart_or_equal(kernel, arguments_of(kernel, access), alike);
-    assume_apart(kernel, arguments_of(kernel, access), conflicts & ~alike);
+    assume_apart_or_equal(schedule, arguments_of(schedule, access), alike);
+    assume_apart(schedule, arguments_of(schedule, access), conflicts & ~alike);
 }
 
-static void touch_global(Kernel *kernel, Touched *touched, Inst *access) {
-    uint64_t arguments = arguments_of(kernel, access);
-    Effect effect = effect_of(kernel, access);
-    const Value *pointers = private_pointers(kernel, access);
+static void touch_global(Schedule *schedule, Touched *touched, Inst *access) {
+    uint64_t arguments = arguments_of(schedule, access);
+    Effect effect = effect_of(schedule, access);
+    const Value *pointers = private_pointers(schedule, access);
     uint64_t conflicts = find_conflicts(touched, effect, pointers);
     /* A scalar atomic that releases speaks for all that the program did before it. */
     bool publishes = is_scalar_release(access) && touched_arguments(touched);
-    if (publishes || conflicts & with_aliases(kernel, arguments))
-        add_barrier(kernel, touched, access);
+    if (publishes || conflicts & with_aliases(schedule, arguments))
+        add_barrier(schedule, touched, access);
     else
-        assume_no_conflict(kernel, touched, access, conflicts);
+        assume_no_conflict(schedule, touched, access, conflicts);
 
-    touch_shared(kernel, touched, access);
+    touch_shared(schedule, touched, access);
     /* A result that one thread hands to the others has passed a barrier by then. */
-    if (access->results.count && placement_of(kernel, result(access))->allocation)
+    if (access->results.count && placement_of(schedule, result(access))->allocation)
         return;
     FOR_EACH_ARGUMENT (argument, arguments)
         note_pointers(touched, argument, pointers);
@@ -211,78 +212,78 @@ static void touch_global(Kernel *kernel, Touched *touched, Inst *access) {
 
 /* Control flow. */
 
-static void walk_block(Kernel *kernel, Touched *touched, Block *block);
+static void walk_block(Schedule *schedule, Touched *touched, Block *block);
 
 /* What is written before a loop needs one barrier, not one in each iteration. */
-static void enter_loop(Kernel *kernel, Touched *touched, Inst *loop) {
+static void enter_loop(Schedule *schedule, Touched *touched, Inst *loop) {
     FOR_EACH_INST (inst, loop->blocks[0])
-        if (inst->op == OP_AWAIT)
+        if (inst->op == OP_WAIT_COPIES)
             return;
     bool is_written = touched->arguments[EFFECT_STORE] && contains_flag(loop, READS_MEMORY);
-    for (int i = 0; i < kernel->allocations.count; i++)
+    for (int i = 0; i < schedule->allocations.count; i++)
         is_written |= touched->shared[i] & WRITTEN;
     if (is_written)
-        add_barrier(kernel, touched, loop);
+        add_barrier(schedule, touched, loop);
 }
 
 /* Goes round until an iteration leaves nothing new for the next to meet. A `while` is left after its test. */
-static void walk_loop(Kernel *kernel, Touched *touched, Inst *loop) {
-    enter_loop(kernel, touched, loop);
+static void walk_loop(Schedule *schedule, Touched *touched, Inst *loop) {
+    enter_loop(schedule, touched, loop);
     for (bool grew = true; grew;) {
-        Touched inside = copy_touched(kernel, touched);
+        Touched inside = copy_touched(schedule, touched);
         grew = false;
         for (int i = 0; i < loop->block_count; i++) {
-            walk_block(kernel, &inside, loop->blocks[i]);
-            grew |= merge(kernel, touched, &inside);
+            walk_block(schedule, &inside, loop->blocks[i]);
+            grew |= merge(schedule, touched, &inside);
         }
     }
 }
 
-static void walk_branch(Kernel *kernel, Touched *touched, Inst *branch) {
-    Touched taken = copy_touched(kernel, touched);
-    walk_block(kernel, &taken, branch->blocks[0]);
-    walk_block(kernel, touched, branch->blocks[1]);
-    merge(kernel, touched, &taken);
+static void walk_branch(Schedule *schedule, Touched *touched, Inst *branch) {
+    Touched taken = copy_touched(schedule, touched);
+    walk_block(schedule, &taken, branch->blocks[0]);
+    walk_block(schedule, touched, branch->blocks[1]);
+    merge(schedule, touched, &taken);
 }
 
-static void walk_control_flow(Kernel *kernel, Touched *touched, Inst *inst) {
+static void walk_control_flow(Schedule *schedule, Touched *touched, Inst *inst) {
     if (inst->op == OP_IF)
-        walk_branch(kernel, touched, inst);
+        walk_branch(schedule, touched, inst);
     else
-        walk_loop(kernel, touched, inst);
+        walk_loop(schedule, touched, inst);
     for (int i = 0; i < ARGUMENT_BITS; i++)
         if (touched->only_through[i] && is_defined_inside(touched->only_through[i], inst))
             touched->only_through[i] = NULL;
 }
 
 /* Whether each iteration's pointers lie wholly beyond those of the one before. */
-static bool moves_clear(const Kernel *kernel, const Value *pointers, const Inst *loop) {
+static bool moves_clear(const Schedule *schedule, const Value *pointers, const Inst *loop) {
     int64_t advance;
     if (!loop || loop->op != OP_FOR || !find_advance(pointers, loop, &advance))
         return false;
-    return (uint64_t)llabs(advance) >= reach_if_apart(&kernel->facts[pointers->id], pointers->type);
+    return (uint64_t)llabs(advance) >= reach_if_apart(&schedule->facts[pointers->id], pointers->type);
 }
 
-static void walk_block(Kernel *kernel, Touched *touched, Block *block) {
+static void walk_block(Schedule *schedule, Touched *touched, Block *block) {
     FOR_EACH_INST (inst, block) {
         if (is_control_flow(inst))
-            walk_control_flow(kernel, touched, inst);
-        else if (inst->op == OP_BARRIER || inst->op == OP_AWAIT)
-            clear(kernel, touched);
+            walk_control_flow(schedule, touched, inst);
+        else if (inst->op == OP_BARRIER)
+            clear(schedule, touched);
         else if (has_flag(inst, READS_MEMORY) || inst->op == OP_STORE)
-            touch_global(kernel, touched, inst);
+            touch_global(schedule, touched, inst);
         else
-            touch_shared(kernel, touched, inst);
+            touch_shared(schedule, touched, inst);
     }
     /* The next iteration's pointers go by the same names. */
     for (int i = 0; i < ARGUMENT_BITS; i++) {
         const Value *pointers = touched->only_through[i];
-        if (pointers && defining_block(pointers) == block && !moves_clear(kernel, pointers, block->owner))
+        if (pointers && defining_block(pointers) == block && !moves_clear(schedule, pointers, block->owner))
             touched->only_through[i] = NULL;
     }
 }
 
-void insert_barriers(Kernel *kernel) {
-    Touched touched = {.shared = NEW_ARRAY(kernel->compiler, uint8_t, kernel->allocations.count)};
-    walk_block(kernel, &touched, kernel->function->body);
+void insert_barriers(Schedule *schedule) {
+    Touched touched = {.shared = NEW_ARRAY(schedule->compiler, uint8_t, schedule->allocations.count)};
+    walk_block(schedule, &touched, schedule->function->body);
 }

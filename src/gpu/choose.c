@@ -1,7 +1,7 @@
 /* Layout assignment. Anchors have a layout that they want: first dots, then memory accesses from the largest
  * down. Each in turn floods its layout as far as it can, forwards and backwards, through the ops that work in
  * any layout, and stops at tiles that already have one. Conversions end up where two floods meet. */
-#include "gpu/kernel.h"
+#include "gpu/schedule.h"
 
 #include <stdlib.h>
 
@@ -22,7 +22,7 @@ typedef struct {
 } Anchor;
 
 typedef struct {
-    Kernel *kernel;
+    Schedule *schedule;
     Notes *notes; /* By value id. */
     Values pending, tiles;
     VECTOR(Inst *) dots;
@@ -40,16 +40,14 @@ static bool is_load(const Value *value) {
 
 /* The outputs of a channel are the same registers, so they all get their layout at once. */
 static void assign(Chooser *chooser, Value *value, Layout layout) {
-    if (!value->type.rank || placement_of(chooser->kernel, value)->has_layout)
+    if (!value->type.rank || placement_of(chooser->schedule, value)->has_layout)
         return;
     int index;
     const Inst *carrier = find_channel(value, &index);
     Channel channel = carrier ? channel_of(carrier, index) : (Channel){.outputs = {value}, .output_count = 1};
     for (int i = 0; i < channel.output_count; i++) {
-        Placement *placement = placement_of(chooser->kernel, channel.outputs[i]);
-        placement->has_layout = true;
-        placement->layout = layout;
-        PUSH(chooser->kernel->compiler, chooser->pending, channel.outputs[i]);
+        set_layout(chooser->schedule, channel.outputs[i], layout);
+        PUSH(chooser->schedule->compiler, chooser->pending, channel.outputs[i]);
     }
 }
 
@@ -58,35 +56,59 @@ static void assign_operands(Chooser *chooser, const Inst *inst, int first, Layou
         assign(chooser, operand(inst, i), operand_layout(inst, i, layout));
 }
 
+/* Into the operands of what defines the value, where they share its layout. */
 static void flood_backwards(Chooser *chooser, const Value *value, Layout layout) {
     int index;
-    const Inst *inst = value->inst, *carrier = find_channel(value, &index);
+    const Inst *carrier = find_channel(value, &index);
     if (carrier) {
         Channel channel = channel_of(carrier, index);
-        assign(chooser, *channel.inputs[0], layout);
-        assign(chooser, *channel.inputs[1], layout);
-    } else if (is_access(inst)) {
-        assign_operands(chooser, inst, 0, access_layout(chooser->kernel, inst, &layout));
-    } else if (inst->op != OP_REDUCE && inst->op != OP_HISTOGRAM && inst->op != OP_FETCH) {
-        assign_operands(chooser, inst, inst->op == OP_DOT ? 2 : inst->op == OP_GATHER, layout);
+        for (int i = 0; i < COUNT_OF(channel.inputs); i++)
+            assign(chooser, *channel.inputs[i], layout);
+        return;
+    }
+    const Inst *inst = value->inst;
+    switch (inst->op) {
+    case OP_LOAD:
+    case OP_ATOMIC: assign_operands(chooser, inst, 0, access_layout(chooser->schedule, inst, &layout)); break;
+    case OP_DOT: assign_operands(chooser, inst, DOT_ACCUMULATOR, layout); break;
+    case OP_GATHER: assign_operands(chooser, inst, GATHER_INDICES, layout); break;
+    case OP_REDUCE:
+    case OP_HISTOGRAM:
+    case OP_FETCH: break;
+    default: assign_operands(chooser, inst, 0, layout);
     }
 }
 
+static void assign_results(Chooser *chooser, const Inst *inst, Layout layout) {
+    for (int i = 0; i < inst->results.count; i++)
+        assign(chooser, inst->results.items[i], layout);
+}
+
+/* From one use of a value into the results of its user. */
 static void flood_forwards(Chooser *chooser, Use use, Layout layout) {
     const Inst *inst = use.inst;
-    if (inst->op == OP_YIELD || is_control_flow(inst)) {
-        const Inst *carrier = inst->op == OP_YIELD ? inst->parent->owner : inst;
-        assign(chooser, carrier->results.items[use.index - (inst->op == OP_FOR ? 3 : 0)], layout);
-    } else if (inst->op == OP_RESHAPE || inst->op == OP_PERMUTE || inst->op == OP_SPLIT) {
-        assign(chooser, result(inst), layout_after_view(inst, layout));
-    } else if (has_flag(inst, ELEMENTWISE) || inst->op == OP_SCAN || inst->op == OP_REDUCE ||
-               (inst->op == OP_DOT && use.index == 2) ||
-               (inst->op == OP_GATHER && same_shape(operand(inst, use.index)->type, result(inst)->type))) {
-        for (int i = 0; i < inst->results.count; i++)
-            assign(chooser, inst->results.items[i],
-                   inst->op == OP_REDUCE ? reduced_layout(inst, layout) : layout);
-        if (inst->op == OP_REDUCE)
-            assign_operands(chooser, inst, 0, layout);
+    switch (inst->op) {
+    case OP_YIELD: assign(chooser, inst->parent->owner->results.items[use.index], layout); break;
+    case OP_FOR: assign(chooser, inst->results.items[use.index - FOR_CARRIED], layout); break;
+    case OP_WHILE: assign(chooser, inst->results.items[use.index], layout); break;
+    case OP_RESHAPE:
+    case OP_PERMUTE:
+    case OP_SPLIT: assign_results(chooser, inst, layout_after_view(inst, layout)); break;
+    case OP_REDUCE:
+        assign_results(chooser, inst, reduced_layout(inst, layout));
+        assign_operands(chooser, inst, 0, layout);
+        break;
+    case OP_DOT:
+        if (use.index == DOT_ACCUMULATOR)
+            assign_results(chooser, inst, layout);
+        break;
+    case OP_GATHER:
+        if (same_shape(operand(inst, use.index)->type, result(inst)->type))
+            assign_results(chooser, inst, layout);
+        break;
+    default:
+        if (has_flag(inst, ELEMENTWISE) || inst->op == OP_SCAN)
+            assign_results(chooser, inst, layout);
     }
 }
 
@@ -95,7 +117,7 @@ static void flood(Chooser *chooser, Value *seed, Layout layout) {
     for (int next = 0; next < chooser->pending.count; next++) {
         const Value *value = chooser->pending.items[next];
         const Notes *notes = &chooser->notes[value->id];
-        layout = *layout_of(chooser->kernel, value);
+        layout = *layout_of(chooser->schedule, value);
         flood_backwards(chooser, value, layout);
         bool binds_users = !notes->is_index && !is_op(viewed_value(value), OP_FETCH);
         for (int i = 0; binds_users && i < notes->uses.count; i++)
@@ -112,27 +134,26 @@ static void classify(Chooser *chooser, const Inst *inst) {
     for (int i = 0; i < inst->operands.count && inst->op != OP_BROADCAST; i++)
         is_index &= !operand(inst, i)->type.rank || chooser->notes[operand(inst, i)->id].is_index;
     chooser->notes[value->id].is_index = is_index;
-    Placement *placement = placement_of(chooser->kernel, value);
-    placement->is_remade = is_index || is_view || inst->op == OP_FETCH;
-    placement->is_shared = inst->op == OP_BUFFER || inst->op == OP_SLOT;
+    if (is_index || is_view || inst->op == OP_FETCH)
+        placement_of(chooser->schedule, value)->storage = STORAGE_NONE;
+    else if (inst->op == OP_BUFFER || inst->op == OP_SLOT)
+        placement_of(chooser->schedule, value)->storage = STORAGE_SHARED;
 }
 
 static void take_notes(Inst *inst, void *context) {
     Chooser *chooser = context;
-    Compiler *compiler = chooser->kernel->compiler;
+    Compiler *compiler = chooser->schedule->compiler;
     for (int i = 0; i < inst->operands.count; i++)
         PUSH(compiler, chooser->notes[operand(inst, i)->id].uses, ((Use){inst, i}));
     if (inst->results.count == 1)
         classify(chooser, inst);
-    for (int i = 0; i < inst->results.count; i++) {
-        const Placement *placement = placement_of(chooser->kernel, inst->results.items[i]);
-        if (!placement->is_remade && !placement->is_shared)
+    for (int i = 0; i < inst->results.count; i++)
+        if (placement_of(chooser->schedule, inst->results.items[i])->storage == STORAGE_REGISTERS)
             PUSH(compiler, chooser->tiles, inst->results.items[i]);
-    }
     if (inst->op == OP_DOT)
         PUSH(compiler, chooser->dots, inst);
     if (is_access(inst)) {
-        Access access = access_of(chooser->kernel, inst);
+        GlobalAccess access = access_of(chooser->schedule, inst);
         int weight = VECTOR_BYTES * element_count(access.type) + count_bits(vector_bits(access, UINT32_MAX));
         PUSH(compiler, chooser->accesses, ((Anchor){inst, weight, chooser->accesses.count}));
     }
@@ -150,30 +171,40 @@ static void note_dot_input(Chooser *chooser, const Value *value) {
 /* A left operand that is computed stays in registers if its warps hold whole rows; so must a dot that feeds
  * it. */
 static bool wants_whole_rows(const Chooser *chooser, const Inst *dot) {
-    return chooser->notes[result(dot)->id].feeds_dot || !is_load(operand(dot, 0));
+    return chooser->notes[result(dot)->id].feeds_dot || !is_load(operand(dot, DOT_A));
+}
+
+static void flood_from_dots(Chooser *chooser, bool by_rows) {
+    for (int i = 0; i < chooser->dots.count; i++) {
+        const Inst *dot = chooser->dots.items[i];
+        if (wants_whole_rows(chooser, dot) == by_rows)
+            flood(chooser, result(dot), accumulator_layout(chooser->schedule, dot, by_rows));
+    }
+}
+
+/* Where several warps need the same rows, they had better share out the work of computing them. */
+static void flood_from_left_operand(Chooser *chooser, const Inst *dot) {
+    Schedule *schedule = chooser->schedule;
+    DotPlan plan = plan_dot(schedule, dot);
+    Layout left = dot_operand_layout(&plan, DOT_A, layout_of(schedule, result(dot)));
+    int copying_warp_bits = schedule->thread_bits - LANE_BITS - count_bits(warp_bits(&left));
+    if (takes_fragments(&plan) && !is_load(operand(dot, DOT_A)) && copying_warp_bits <= 1)
+        flood(chooser, operand(dot, DOT_A), left);
 }
 
 static void anchor_dots(Chooser *chooser) {
-    Kernel *kernel = chooser->kernel;
+    Schedule *schedule = chooser->schedule;
     for (int i = 0; i < chooser->dots.count; i++)
-        note_dot_input(chooser, operand(chooser->dots.items[i], 0));
-    for (int by_rows = 1; by_rows >= 0; by_rows--)
-        for (int i = 0; i < chooser->dots.count; i++) {
-            const Inst *dot = chooser->dots.items[i];
-            if (wants_whole_rows(chooser, dot) == by_rows)
-                flood(chooser, result(dot), accumulator_layout(kernel, dot, by_rows));
-        }
+        note_dot_input(chooser, operand(chooser->dots.items[i], DOT_A));
+    flood_from_dots(chooser, true);
+    flood_from_dots(chooser, false);
     for (int i = 0; i < chooser->dots.count; i++) {
         const Inst *dot = chooser->dots.items[i];
-        Layout *layout = &placement_of(kernel, result(dot))->layout;
-        if (!suits_accumulator(kernel, dot, layout))
-            *layout = accumulator_layout(kernel, dot, wants_whole_rows(chooser, dot));
-        DotPlan plan = plan_dot(kernel, dot);
-        /* Where several warps need the same rows, they had better share out the work of computing them. */
-        Layout left = dot_operand_layout(&plan, 0, layout);
-        if (plan.engine >= ENGINE_WARP && !is_load(operand(dot, 0)) &&
-            count_bits(warp_bits(&left)) + 1 >= kernel->thread_bits - LANE_BITS)
-            flood(chooser, operand(dot, 0), left);
+        /* Another dot's flood may have got here first. */
+        if (!suits_accumulator(schedule, dot, layout_of(schedule, result(dot))))
+            set_layout(schedule, result(dot),
+                       accumulator_layout(schedule, dot, wants_whole_rows(chooser, dot)));
+        flood_from_left_operand(chooser, dot);
     }
 }
 
@@ -187,8 +218,7 @@ static void anchor_accesses(Chooser *chooser) {
         qsort(chooser->accesses.items, (size_t)chooser->accesses.count, sizeof(Anchor), heavier_first);
     for (int i = 0; i < chooser->accesses.count; i++) {
         const Inst *inst = chooser->accesses.items[i].inst;
-        flood(chooser, inst->op == OP_LOAD ? result(inst) : operand(inst, 1),
-              access_layout(chooser->kernel, inst, NULL));
+        flood(chooser, data_of(inst), access_layout(chooser->schedule, inst, NULL));
     }
 }
 
@@ -198,41 +228,48 @@ static int larger_first(const void *left, const void *right) {
     return excess ? excess : a->id - b->id;
 }
 
-/* The largest go first, since a flood passes backwards through a broadcast but not forwards. What is computed
- * from a prefetched tile and nothing else follows the order that the tile arrived in. */
+static Value *buffer_of(const Value *slot) {
+    return operand(slot->inst, SLOT_BUFFER);
+}
+
+/* What is computed from a pipelined tile and nothing else follows the order that the tile arrived in. */
+static Layout leftover_layout(Schedule *schedule, const Value *tile) {
+    const Inst *inst = tile->inst;
+    for (int i = inst->operands.count - 1; i >= 0; i--)
+        if (has_flag(inst, ELEMENTWISE) && is_op(operand(inst, i), OP_FETCH))
+            return *layout_of(schedule, buffer_of(source_of(operand(inst, i))));
+    return default_layout(tile->type, schedule->thread_bits);
+}
+
+/* The largest go first, since a flood passes backwards through a broadcast but not forwards. */
 static void anchor_leftovers(Chooser *chooser) {
     if (chooser->tiles.count)
         qsort(chooser->tiles.items, (size_t)chooser->tiles.count, sizeof(Value *), larger_first);
-    for (int i = 0; i < chooser->tiles.count; i++) {
-        Value *tile = chooser->tiles.items[i];
-        Layout layout = default_layout(tile->type, chooser->kernel->thread_bits);
-        for (int j = 0; has_flag(tile->inst, ELEMENTWISE) && j < tile->inst->operands.count; j++)
-            if (is_op(operand(tile->inst, j), OP_FETCH))
-                layout =
-                    *layout_of(chooser->kernel, operand(operand(operand(tile->inst, j)->inst, 0)->inst, 0));
-        flood(chooser, tile, layout);
-    }
+    for (int i = 0; i < chooser->tiles.count; i++)
+        flood(chooser, chooser->tiles.items[i], leftover_layout(chooser->schedule, chooser->tiles.items[i]));
 }
 
-static void place_ring(Inst *copy, void *kernel) {
+static void place_buffer(Inst *copy, void *context) {
+    Schedule *schedule = context;
     if (!is_copy(copy))
         return;
-    Value *ring = operand(operand(copy, 0)->inst, 0);
-    Placement *placement = placement_of(kernel, ring);
-    if (copy->op == OP_COPY_WINDOW) {
-        placement->layout = default_layout(ring->type, ((Kernel *)kernel)->thread_bits);
-        placement->swizzle = row_swizzle(
-            ring->type, ((Kernel *)kernel)->tensor_maps.items[copy->attributes.immediate].columns);
-        return;
+    const Value *buffer = buffer_of(operand(copy, COPY_DESTINATION));
+    Placement *placement = placement_of(schedule, buffer);
+    uint32_t along;
+    if (copy->op == OP_COPY_TENSOR) {
+        placement->layout = default_layout(buffer->type, schedule->thread_bits);
+        along = schedule->tensor_maps.items[copy->attributes.tensor_map].columns;
+    } else {
+        placement->layout = access_layout(schedule, copy, NULL);
+        along = written_axis(buffer->type, &placement->layout);
     }
-    placement->layout = access_layout(kernel, copy, NULL);
-    placement->swizzle = row_swizzle(ring->type, written_axis(ring->type, &placement->layout));
+    placement->swizzle = row_swizzle(buffer->type, along);
 }
 
-void choose_layouts(Kernel *kernel) {
-    Chooser chooser = {kernel, NEW_ARRAY(kernel->compiler, Notes, kernel->function->value_count)};
-    visit_insts(kernel->function->body, take_notes, &chooser);
-    visit_insts(kernel->function->body, place_ring, kernel);
+void choose_layouts(Schedule *schedule) {
+    Chooser chooser = {schedule, NEW_ARRAY(schedule->compiler, Notes, schedule->function->value_count)};
+    visit_insts(schedule->function->body, take_notes, &chooser);
+    visit_insts(schedule->function->body, place_buffer, schedule);
     anchor_dots(&chooser);
     anchor_accesses(&chooser);
     anchor_leftovers(&chooser);

@@ -4,14 +4,14 @@
 enum { SECTOR_BYTES = 32 };
 
 /* A wrong guess here costs only time. */
-static uint32_t contiguous_bit(Access access, int place) {
+static uint32_t contiguous_bit(GlobalAccess access, int place) {
     return bit_with_step(access.pointers->likely, (uint64_t)element_bytes(access.type) << place);
 }
 
-uint32_t vector_bits(Access access, uint32_t registers) {
-    uint32_t vector = 0, usable = access.mask ? registers & constant_bits(access.mask) : registers;
-    for (int place = 0, bytes; (bytes = element_bytes(access.type) << (place + 1)) <= access.widest;
-         place++) {
+uint32_t vector_bits(GlobalAccess access, uint32_t registers) {
+    uint32_t usable = access.mask ? registers & constant_bits(access.mask) : registers;
+    uint32_t vector = 0;
+    for (int bytes = 2 * element_bytes(access.type); bytes <= access.widest; bytes *= 2) {
         uint32_t bit = bit_with_step(access.pointers, (uint64_t)bytes / 2) & usable;
         if (bit <= vector ||
             alignment_without(access.pointers, vector | bit) < trailing_zeros((uint64_t)bytes))
@@ -23,28 +23,33 @@ uint32_t vector_bits(Access access, uint32_t registers) {
 
 /* The unused index bit likeliest to be next in memory: one that is known to be, else the rest of the same
  * axis, else the innermost, and last those along which the address does not move at all. */
-static uint32_t nearest_bit(Access access, uint32_t used) {
-    uint32_t free = index_bits(access.type) & ~used, first = contiguous_bit(access, 0);
-    uint32_t choices[] = {contiguous_bit(access, count_bits(used)), 0, ~constant_bits(access.pointers), free};
+static uint32_t nearest_bit(GlobalAccess access, uint32_t used) {
+    uint32_t contiguous_axis = 0;
     for (int axis = 0; axis < access.type.rank; axis++)
-        choices[1] |= axis_bits(access.type, axis) & first ? axis_bits(access.type, axis) : 0;
+        if (axis_bits(access.type, axis) & contiguous_bit(access, 0))
+            contiguous_axis = axis_bits(access.type, axis);
+    uint32_t free = index_bits(access.type) & ~used;
+    uint32_t choices[] = {contiguous_bit(access, count_bits(used)), contiguous_axis,
+                          ~constant_bits(access.pointers), free};
     for (int i = 0; i < COUNT_OF(choices); i++)
         if (choices[i] & free)
             return lowest_bit(choices[i] & free);
     return 0;
 }
 
-Layout coalesced_layout(Access access, int thread_bits, bool spread) {
+Layout coalesced_layout(GlobalAccess access, int thread_bits, bool spread) {
     uint32_t all = index_bits(access.type), used = vector_bits(access, all);
     while (spread && used && count_bits(all ^ used) < thread_bits)
         used ^= highest_bit(used);
     Layout layout = {{0}};
-    for (int i = 0; i < thread_bits; i++)
-        used |= layout.threads[i] = nearest_bit(access, used);
+    for (int i = 0; i < thread_bits; i++) {
+        layout.threads[i] = nearest_bit(access, used);
+        used |= layout.threads[i];
+    }
     return completed(layout, all);
 }
 
-bool is_coalesced_enough(Access access, const Layout *layout, bool is_load) {
+bool is_coalesced_enough(GlobalAccess access, const Layout *layout, bool is_load) {
     uint32_t vector = vector_bits(access, layout->registers), together = vector | lane_bits(layout);
     /* The halves of a sector that one thread moves with two full vectors meet again in the cache. */
     if (element_bytes(access.type) << count_bits(vector) == VECTOR_BYTES)
@@ -63,5 +68,5 @@ Layout default_layout(Type type, int thread_bits) {
     dense.likely = &dense;
     for (int i = 0; i < count_bits(dense.known); i++)
         dense.steps[i] = (uint64_t)element_bytes(type) << i;
-    return coalesced_layout((Access){&dense, NULL, type, VECTOR_BYTES}, thread_bits, true);
+    return coalesced_layout((GlobalAccess){&dense, NULL, type, VECTOR_BYTES}, thread_bits, true);
 }

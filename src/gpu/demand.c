@@ -1,8 +1,8 @@
 /* What instructions ask of their operands' layouts, and which tiles can meet any demand.
  *
  * Index arithmetic, views and reads of shared memory cost less to do again than to convert, so they have no
- * layout of their own: a demand passes through them to their operands. Every other tile has one home. */
-#include "gpu/kernel.h"
+ * layout of their own: a demand passes through them to their operands. Every other tile has its own. */
+#include "gpu/schedule.h"
 
 static bool is_renaming(const Value *value) {
     return is_op(value, OP_RESHAPE) || is_op(value, OP_PERMUTE);
@@ -10,7 +10,7 @@ static bool is_renaming(const Value *value) {
 
 Value *viewed_value(const Value *value) {
     while (is_renaming(value))
-        value = operand(value->inst, 0);
+        value = source_of(value);
     return (Value *)value;
 }
 
@@ -20,19 +20,19 @@ bool is_prefetched(const Value *value) {
            is_op(operand(value->block->last, value->index - 1), OP_LOAD);
 }
 
-bool is_remade(Kernel *kernel, const Value *value) {
-    return value->type.rank && placement_of(kernel, value)->is_remade;
+bool is_rematerialized(Schedule *schedule, const Value *value) {
+    return value->type.rank && placement_of(schedule, value)->storage == STORAGE_NONE;
 }
 
-bool find_home(Kernel *kernel, const Value *value, Layout *layout) {
+bool find_own_layout(Schedule *schedule, const Value *value, Layout *layout) {
     if (is_renaming(value) || is_op(value, OP_SPLIT) || is_op(value, OP_JOIN)) {
-        if (!find_home(kernel, operand(value->inst, 0), layout) || !operand(value->inst, 0)->type.rank)
+        if (!source_of(value)->type.rank || !find_own_layout(schedule, source_of(value), layout))
             return false;
         *layout = layout_after_view(value->inst, *layout);
         return true;
     }
-    *layout = *layout_of(kernel, value);
-    return !is_remade(kernel, value) && placement_of(kernel, value)->has_layout;
+    *layout = *layout_of(schedule, value);
+    return !is_rematerialized(schedule, value) && placement_of(schedule, value)->has_layout;
 }
 
 Layout operand_layout(const Inst *inst, int index, Layout layout) {
@@ -42,31 +42,35 @@ Layout operand_layout(const Inst *inst, int index, Layout layout) {
 }
 
 /* Only sums of floats come in vectors. */
-static int atomic_bytes(const Kernel *kernel, const Inst *atomic) {
+static int atomic_bytes(const Schedule *schedule, const Inst *atomic) {
     Dtype dtype = result(atomic)->type.dtype;
-    if (atomic->attributes.mode != ATOMIC_ADD || (dtype != F32 && dtype != F16 && dtype != BF16))
+    if (atomic->attributes.atomic.kind != ATOMIC_ADD || (dtype != F32 && dtype != F16 && dtype != BF16))
         return 1;
-    if (has_feature(kernel->target, FEATURE_ATOMIC_VECTORS))
+    if (has_feature(schedule->target, FEATURE_ATOMIC_VECTORS))
         return VECTOR_BYTES;
-    return dtype == F16 && has_feature(kernel->target, FEATURE_ATOMIC_ADD_F16) ? 4 : 1;
+    return dtype == F16 && has_feature(schedule->target, FEATURE_ATOMIC_ADD_F16) ? 4 : 1;
 }
 
-Access access_of(const Kernel *kernel, const Inst *inst) {
-    const Value *pointers = pointers_of(inst), *mask = operand(inst, inst->op == OP_LOAD ? 1 : 2);
-    return (Access){&kernel->facts[pointers->id], &kernel->facts[mask->id],
-                    with_dtype(pointers->type, pointers->type.dtype),
-                    inst->op == OP_ATOMIC ? atomic_bytes(kernel, inst) : VECTOR_BYTES};
+GlobalAccess access_of(const Schedule *schedule, const Inst *inst) {
+    const Value *pointers = pointers_of(inst);
+    const Value *mask = inst->op == OP_COPY_ASYNC ? operand(inst, COPY_MASK) : *mask_of(inst);
+    return (GlobalAccess){
+        .pointers = &schedule->facts[pointers->id],
+        .mask = &schedule->facts[mask->id],
+        .type = with_dtype(pointers->type, pointers->type.dtype),
+        .widest = inst->op == OP_ATOMIC ? atomic_bytes(schedule, inst) : VECTOR_BYTES,
+    };
 }
 
-Layout access_layout(const Kernel *kernel, const Inst *inst, const Layout *data) {
-    Access access = access_of(kernel, inst);
+Layout access_layout(const Schedule *schedule, const Inst *inst, const Layout *data) {
+    GlobalAccess access = access_of(schedule, inst);
     if (data && is_coalesced_enough(access, data, inst->op == OP_LOAD))
         return *data;
-    return coalesced_layout(access, kernel->thread_bits, inst->op != OP_COPY_ASYNC);
+    return coalesced_layout(access, schedule->thread_bits, inst->op != OP_COPY_ASYNC);
 }
 
 Layout reduced_layout(const Inst *reduce, Layout layout) {
     Type type = operand(reduce, 0)->type;
-    return with_bits_moved(layout, index_bits(type) ^ axis_bits(type, (int)reduce->attributes.immediate),
+    return with_bits_moved(layout, index_bits(type) ^ axis_bits(type, reduce->attributes.axis),
                            index_bits(result(reduce)->type));
 }

@@ -4,44 +4,70 @@
  * register spans a word of K, lanes 0 and 1 the next four words, and lanes 2 to 4 eight rows or columns.
  * A wgmma is the same, four warps deep and up to 32 blocks wide.
  * Where a tile is smaller than that, the missing index bits are zero and the hardware computes copies. */
-#include "gpu/kernel.h"
+#include "gpu/schedule.h"
 
-static bool fills_warpgroup(const Kernel *kernel, Type sum) {
-    return has_feature(kernel->target, FEATURE_WGMMA) && kernel->thread_bits >= LANE_BITS + 2 &&
+static bool fills_warpgroup(const Schedule *schedule, Type sum) {
+    return has_feature(schedule->target, FEATURE_WGMMA) && schedule->thread_bits >= WARPGROUP_BITS &&
            sum.shape[sum.rank - 2] >= 64 && sum.shape[sum.rank - 1] >= 16;
 }
 
 /* How many bytes of K one instruction takes, or 0 if tensor cores cannot be used. */
-static int step_bytes(const Kernel *kernel, const Inst *dot) {
-    Dtype dtype = operand(dot, 0)->type.dtype;
-    bool is_native_fp8 = is_fp8(dtype) && dtype != F8E4B15 && operand(dot, 1)->type.dtype != F8E4B15;
+static int step_bytes(const Schedule *schedule, const Inst *dot) {
+    Dtype dtype = operand(dot, DOT_A)->type.dtype;
+    bool is_native_fp8 = is_fp8(dtype) && dtype != F8E4B15 && operand(dot, DOT_B)->type.dtype != F8E4B15;
     bool is_taken = dtype == F16 || dtype == BF16 || dtype == I8 ||
-                    (is_native_fp8 && fills_warpgroup(kernel, result(dot)->type)) ||
-                    (dtype == F32 && dot->attributes.mode == PRECISION_TF32);
-    if (is_taken && has_feature(kernel->target, FEATURE_MMA))
+                    (is_native_fp8 && fills_warpgroup(schedule, result(dot)->type)) ||
+                    (dtype == F32 && dot->attributes.precision == PRECISION_TF32);
+    if (is_taken && has_feature(schedule->target, FEATURE_MMA))
         return 32;
-    return dtype == F16 && has_feature(kernel->target, FEATURE_MMA_K8) ? 16 : 0;
+    return dtype == F16 && has_feature(schedule->target, FEATURE_MMA_K8) ? 16 : 0;
 }
 
-DotPlan plan_dot(const Kernel *kernel, const Inst *dot) {
-    Type a = operand(dot, 0)->type, b = operand(dot, 1)->type, c = result(dot)->type;
-    int last = c.rank - 1, step = step_bytes(kernel, dot) / element_bytes(a);
+DotPlan plan_dot(const Schedule *schedule, const Inst *dot) {
+    Type a = operand(dot, DOT_A)->type, b = operand(dot, DOT_B)->type, c = result(dot)->type;
+    int last = c.rank - 1, step = step_bytes(schedule, dot) / element_bytes(a);
     DotPlan plan = {.outer = {axis_bits(a, last - 1), axis_bits(b, last)},
                     .inner = {axis_bits(a, last), axis_bits(b, last - 1)},
                     .rows = axis_bits(c, last - 1),
                     .columns = axis_bits(c, last)};
-    plan.batch[0] = index_bits(a) & ~(plan.outer[0] | plan.inner[0]);
-    plan.batch[1] = index_bits(b) & ~(plan.outer[1] | plan.inner[1]);
-    plan.batch[2] = index_bits(c) & ~(plan.rows | plan.columns);
+    plan.batch[DOT_A] = index_bits(a) & ~(plan.outer[DOT_A] | plan.inner[DOT_A]);
+    plan.batch[DOT_B] = index_bits(b) & ~(plan.outer[DOT_B] | plan.inner[DOT_B]);
+    plan.batch[DOT_ACCUMULATOR] = index_bits(c) & ~(plan.rows | plan.columns);
     if (step && a.shape[last] >= step) {
-        plan.engine = fills_warpgroup(kernel, c) ? ENGINE_WARPGROUP : ENGINE_WARP;
+        plan.engine = fills_warpgroup(schedule, c) ? ENGINE_WARPGROUP : ENGINE_WARP;
         plan.word_bits = trailing_zeros(4 / (uint64_t)element_bytes(a));
         plan.step_bits = trailing_zeros((uint64_t)step);
-    } else if (a.dtype == F16 && has_feature(kernel->target, FEATURE_MMA_QUADS) && !step &&
+    } else if (a.dtype == F16 && has_feature(schedule->target, FEATURE_MMA_QUADS) && !step &&
                smaller(a.shape[last], smaller(c.shape[last], c.shape[last - 1])) >= 8) {
         plan.engine = ENGINE_QUADS;
     }
     return plan;
+}
+
+bool is_warpgroup_dot(const Schedule *schedule, const Inst *inst) {
+    return inst && inst->op == OP_DOT && plan_dot(schedule, inst).engine == ENGINE_WARPGROUP;
+}
+
+static bool contains_warpgroup_dot(const Schedule *schedule, const Block *block) {
+    FOR_EACH_INST (inst, block) {
+        if (is_warpgroup_dot(schedule, inst))
+            return true;
+        for (int i = 0; i < inst->block_count; i++)
+            if (contains_warpgroup_dot(schedule, inst->blocks[i]))
+                return true;
+    }
+    return false;
+}
+
+bool has_warpgroup_dot(const Schedule *schedule) {
+    return contains_warpgroup_dot(schedule, schedule->function->body);
+}
+
+bool accumulates_in_place(const Schedule *schedule, const Inst *dot) {
+    const Value *sum = operand(dot, DOT_ACCUMULATOR);
+    if (schedule->uses[sum->id] != 1 || defining_block(sum) != dot->parent)
+        return false;
+    return !sum->inst || is_warpgroup_dot(schedule, sum->inst);
 }
 
 /* Gives each thread bit from `first` on to whichever side of a thread's or warp's share is longer, since a
@@ -50,7 +76,8 @@ static void share_out(Layout *layout, int first, int last, uint32_t rows, uint32
     for (int i = first; i < last; i++) {
         bool by_row = rows && (!columns || count_bits(rows) + row_bias >= count_bits(columns));
         uint32_t *side = by_row ? &rows : &columns;
-        *side ^= layout->threads[i] = lowest_bit(*side);
+        layout->threads[i] = lowest_bit(*side);
+        *side ^= layout->threads[i];
     }
 }
 
@@ -75,58 +102,71 @@ static Layout fragment_layout(const DotPlan *plan) {
 /* The wider an instruction, the less it reads for its arithmetic, so columns are shared out last. */
 static Layout warpgroup_layout(const DotPlan *plan, int thread_bits) {
     Layout layout = fragment_layout(plan);
-    for (int i = LANE_BITS + 2; i < thread_bits; i++) {
+    for (int i = WARPGROUP_BITS; i < thread_bits; i++) {
         uint32_t free = ~(layout.registers | held_by(&layout, 0, i));
-        uint32_t whole = (plan->batch[2] | plan->rows) & free;
+        uint32_t whole = (plan->batch[DOT_ACCUMULATOR] | plan->rows) & free;
         layout.threads[i] = whole ? lowest_bit(whole) : highest_bit(plan->columns & free);
     }
-    return completed(layout, plan->batch[2] | plan->rows | plan->columns);
+    return completed(layout, plan->batch[DOT_ACCUMULATOR] | plan->rows | plan->columns);
 }
 
-Layout accumulator_layout(const Kernel *kernel, const Inst *dot, bool by_rows) {
-    DotPlan plan = plan_dot(kernel, dot);
+Layout accumulator_layout(const Schedule *schedule, const Inst *dot, bool by_rows) {
+    DotPlan plan = plan_dot(schedule, dot);
     if (plan.engine == ENGINE_WARPGROUP)
-        return warpgroup_layout(&plan, kernel->thread_bits);
+        return warpgroup_layout(&plan, schedule->thread_bits);
     Type type = result(dot)->type;
     Layout layout = fragment_layout(&plan);
     int first = LANE_BITS;
+    int row_bias = by_rows ? MAX_TILE_BITS : 1;
     if (plan.engine == ENGINE_THREAD) {
         /* Eight lanes take four columns each, which reads one row of the banks. */
-        int kept = larger(smaller(count_bits(index_bits(type)) - kernel->thread_bits, 2), 0);
+        int kept = larger(smaller(count_bits(index_bits(type)) - schedule->thread_bits, 2), 0);
         layout.registers = deposit_bits((uint32_t)low_bits(kept), plan.columns);
         first = smaller(count_bits(plan.columns ^ layout.registers), 3);
         share_out(&layout, 0, first, 0, plan.columns ^ layout.registers, 0);
+        row_bias = -count_bits(layout.registers);
     }
     uint32_t free = ~(layout.registers | lane_bits(&layout));
-    int batched = smaller(count_bits(plan.batch[2]), kernel->thread_bits - LANE_BITS),
-        last = kernel->thread_bits - batched;
-    int row_bias = plan.engine == ENGINE_THREAD ? -count_bits(layout.registers) : by_rows ? MAX_TILE_BITS : 1;
+    int batched = smaller(count_bits(plan.batch[DOT_ACCUMULATOR]), schedule->thread_bits - LANE_BITS),
+        last = schedule->thread_bits - batched;
     share_out(&layout, first, last, plan.rows & free, plan.columns & free, row_bias);
-    share_out(&layout, last, kernel->thread_bits, plan.batch[2], 0, 0);
+    share_out(&layout, last, schedule->thread_bits, plan.batch[DOT_ACCUMULATOR], 0, 0);
     return completed(layout, index_bits(type));
 }
 
-bool suits_accumulator(const Kernel *kernel, const Inst *dot, const Layout *layout) {
-    DotPlan plan = plan_dot(kernel, dot);
+bool suits_accumulator(const Schedule *schedule, const Inst *dot, const Layout *layout) {
+    DotPlan plan = plan_dot(schedule, dot);
+    if (plan.engine == ENGINE_THREAD)
+        return true;
     Layout fragment = fragment_layout(&plan);
-    bool suits = !(fragment.registers & ~layout->registers);
-    for (int i = 0; i < LANE_BITS + 2 * (plan.engine == ENGINE_WARPGROUP); i++)
-        suits &= layout->threads[i] == fragment.threads[i];
-    return suits || plan.engine == ENGINE_THREAD;
+    int fixed_bits = plan.engine == ENGINE_WARPGROUP ? WARPGROUP_BITS : LANE_BITS;
+    for (int i = 0; i < fixed_bits; i++)
+        if (layout->threads[i] != fragment.threads[i])
+            return false;
+    return !(fragment.registers & ~layout->registers);
 }
 
-Layout dot_operand_layout(const DotPlan *plan, int index, const Layout *accumulator) {
-    uint32_t outer = plan->outer[index], inner = plan->inner[index];
-    Layout layout = with_bits_moved(*accumulator, plan->batch[2] | (index ? plan->columns : plan->rows),
-                                    plan->batch[index] | outer);
-    for (int i = 0; plan->engine >= ENGINE_WARP && i < LANE_BITS; i++)
-        layout.threads[i] = i < 2 ? nth_bit(inner, plan->word_bits + i) : nth_bit(outer, i - 2);
-    return completed(layout, plan->batch[index] | outer | inner);
+/* The bits of the sum's index that an operand's index has too. */
+static uint32_t bits_in_common(const DotPlan *plan, int side) {
+    return plan->batch[DOT_ACCUMULATOR] | (side == DOT_A ? plan->rows : plan->columns);
+}
+
+Layout dot_operand_layout(const DotPlan *plan, int side, const Layout *accumulator) {
+    uint32_t outer = plan->outer[side];
+    uint32_t inner = plan->inner[side];
+    Layout layout = with_bits_moved(*accumulator, bits_in_common(plan, side), plan->batch[side] | outer);
+    if (takes_fragments(plan)) {
+        for (int i = 0; i < 2; i++)
+            layout.threads[i] = nth_bit(inner, plan->word_bits + i);
+        for (int i = 2; i < LANE_BITS; i++)
+            layout.threads[i] = nth_bit(outer, i - 2);
+    }
+    return completed(layout, plan->batch[side] | outer | inner);
 }
 
 uint32_t operand_index(const DotPlan *plan, int side, uint32_t index, uint32_t position) {
-    uint32_t kept = plan->batch[2] | (side ? plan->columns : plan->rows);
-    return deposit_bits(extract_bits(index, kept), plan->batch[side] | plan->outer[side]) |
+    uint32_t common = extract_bits(index, bits_in_common(plan, side));
+    return deposit_bits(common, plan->batch[side] | plan->outer[side]) |
            deposit_bits(position, plan->inner[side]);
 }
 

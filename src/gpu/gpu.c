@@ -1,58 +1,75 @@
 /* The GPU back end from end to end. */
-#include "gpu/kernel.h"
+#include "gpu/schedule.h"
 #include "ir/text.h"
 #include "opt/opt.h"
 
 #include <ctype.h>
 #include <string.h>
 
-enum { MAX_THRIFT = 4 };
+enum { MAX_WARPS = 32, MAX_DOT_HALVINGS = 3 };
 
-Placement *placement_of(Kernel *kernel, const Value *value) {
-    while (kernel->placements.count <= value->id)
-        PUSH(kernel->compiler, kernel->placements, NULL);
-    Placement **placement = &kernel->placements.items[value->id];
-    return *placement ? *placement : (*placement = NEW(kernel->compiler, Placement));
-}
-
-Value *pointers_of(const Inst *inst) {
-    return operand(inst, is_copy(inst));
-}
-
-static void tidy(Kernel *kernel) {
-    hoist_invariants(kernel->function);
-    simplify(kernel->function);
-    remove_dead_code(kernel->function);
-    kernel->facts = find_facts(kernel->function);
-}
-
-static void show(Kernel *kernel, const GpuOptions *options, const char *stage) {
+/* `outcome` names the text that the observer is shown. */
+static void run_pass(Schedule *schedule, void (*pass)(Schedule *), const char *outcome) {
+    const GpuOptions *options = schedule->options;
+    pass(schedule);
     if (options->observe)
-        options->observe(stage,
-                         kernel->placements.count ? print_schedule(kernel) : print_function(kernel->function),
-                         options->context);
+        options->observe(outcome, print_schedule(schedule), options->context);
+    if (options->verifies)
+        verify_function(schedule->function);
 }
 
-/* Returns how deep the deepest loop was pipelined. */
-static int schedule(Kernel *kernel, const GpuOptions *options, int stage_limit) {
-    kernel->facts = find_facts(kernel->function);
-    legalize(kernel);
-    tidy(kernel);
-    show(kernel, options, "legalized.ir");
-    int value_count = kernel->function->value_count,
-        depth = pipeline_loops(kernel, options->num_stages, stage_limit);
-    lower_windows(kernel->function);
-    if (kernel->function->value_count > value_count)
-        tidy(kernel);
-    show(kernel, options, "pipelined.ir");
-    choose_layouts(kernel);
-    materialize(kernel);
-    remove_dead_code(kernel->function);
-    kernel->facts = find_facts(kernel->function);
-    kernel->uses = count_uses(kernel->function);
-    settle_dots(kernel);
-    allocate_shared(kernel);
-    return depth;
+static void run_placed_pass(Schedule *schedule, void (*pass)(Schedule *), const char *outcome) {
+    run_pass(schedule, pass, outcome);
+    if (schedule->options->verifies)
+        verify_placements(schedule);
+}
+
+/* Goes as far as it must to know how much shared memory this budget leads to. */
+static Schedule try_budget(const Function *function, const GpuOptions *options, Budget budget) {
+    Function *copy = copy_function(function->compiler, function);
+    Schedule schedule = new_schedule(copy, options, budget, choose_thread_bits(function, options));
+    analyze_schedule(&schedule);
+    run_pass(&schedule, legalize, "legalized.ir");
+    run_pass(&schedule, pipeline_loops, "pipelined.ir");
+    run_pass(&schedule, choose_layouts, "layouts.ir");
+    run_placed_pass(&schedule, materialize, "materialized.ir");
+    run_placed_pass(&schedule, insert_dot_waits, "waits.ir");
+    run_placed_pass(&schedule, insert_fences, "fences.ir");
+    run_placed_pass(&schedule, allocate_shared, "allocated.ir");
+    return schedule;
+}
+
+/* Takes the next concession. False when none is left. */
+static bool tighten(Budget *budget, int deepest_pipeline) {
+    budget->max_stages = deepest_pipeline - 1;
+    if (deepest_pipeline > 1)
+        return true;
+    if (budget->is_frugal)
+        budget->dot_halvings++;
+    budget->is_frugal = true;
+    return budget->dot_halvings <= MAX_DOT_HALVINGS;
+}
+
+_Noreturn static void refuse(const Schedule *schedule) {
+    const char *message =
+        format(schedule->compiler, "the kernel needs %d bytes of shared memory, but sm_%d has %d",
+               schedule->shared_bytes, schedule->target->sm, schedule->target->shared_bytes);
+    fail_at(schedule->compiler, schedule->function->span,
+            (Diagnostic){.kind = FAILURE_RESOURCES, .message = message, .hint = "use smaller blocks"});
+}
+
+static Schedule make_schedule(const Function *function, const GpuOptions *options) {
+    Budget budget = {.max_stages = MAX_STAGES};
+    Schedule schedule = try_budget(function, options, budget);
+    while (schedule.shared_bytes > options->target.shared_bytes) {
+        if (!tighten(&budget, schedule.deepest_pipeline))
+            refuse(&schedule);
+        schedule = try_budget(function, options, budget);
+    }
+    run_placed_pass(&schedule, insert_barriers, "scheduled.ir");
+    if (options->verifies)
+        verify_order(&schedule);
+    return schedule;
 }
 
 /* PTX names are ASCII, and must not be `_` alone or one of its few reserved words. */
@@ -66,45 +83,24 @@ static const char *entry_name(const Function *function) {
     return name;
 }
 
-_Noreturn static void refuse(const Kernel *kernel) {
-    const char *message =
-        format(kernel->compiler, "the kernel needs %d bytes of shared memory, but sm_%d has %d",
-               kernel->shared_bytes, kernel->target->sm, kernel->target->shared_bytes);
-    fail_at(kernel->compiler, kernel->function->span,
-            (Diagnostic){FAILURE_RESOURCES, message, "use smaller blocks"});
+static void check_warps(const Function *function, int num_warps) {
+    if (num_warps >= 1 && num_warps <= MAX_WARPS && is_power_of_two((uint64_t)num_warps))
+        return;
+    const char *message = format(function->compiler, "num_warps is %d", num_warps);
+    fail_at(function->compiler, function->span,
+            (Diagnostic){.message = message, .hint = "use 1, 2, 4, 8, 16 or 32"});
 }
 
 GpuProgram compile_for_gpu(const Function *function, const GpuOptions *options) {
-    Compiler *compiler = function->compiler;
-    if (options->num_warps < 1 || options->num_warps > 32 || !is_power_of_two((uint64_t)options->num_warps))
-        fail_at(compiler, function->span,
-                (Diagnostic){.message = format(compiler, "num_warps is %d", options->num_warps),
-                             .hint = "use 1, 2, 4, 8, 16 or 32"});
-    function = with_padded_tiles(function);
-    /* Whatever does not fit is scheduled again: with shallower pipelines, then with dots in pieces. */
-    Kernel kernel;
-    for (int stage_limit = 16, thrift = 0;; stage_limit--) {
-        kernel = (Kernel){compiler,
-                          copy_function(function->compiler, function),
-                          &options->target,
-                          choose_thread_bits(function, options),
-                          .separate = options->separate,
-                          .thrift = thrift};
-        kernel.may_use_tensor_maps =
-            options->takes_tensor_maps && has_feature(&options->target, FEATURE_BULK_COPY);
-        stage_limit = schedule(&kernel, options, stage_limit);
-        if (kernel.shared_bytes <= options->target.shared_bytes)
-            break;
-        if (stage_limit <= 1 && ++thrift > MAX_THRIFT)
-            refuse(&kernel);
-    }
-    insert_barriers(&kernel);
-    show(&kernel, options, "scheduled.ir");
+    check_warps(function, options->num_warps);
+    Schedule schedule = make_schedule(with_padded_tiles(function), options);
     const char *entry = entry_name(function);
-    return (GpuProgram){emit_ptx(&kernel, entry, options->max_registers),
-                        entry,
-                        1 << kernel.thread_bits,
-                        kernel.shared_bytes,
-                        kernel.separation,
-                        kernel.tensor_maps};
+    return (GpuProgram){
+        .ptx = emit_ptx(&schedule, entry),
+        .entry = entry,
+        .threads = 1 << schedule.thread_bits,
+        .shared_bytes = schedule.shared_bytes,
+        .separation = schedule.separation,
+        .tensor_maps = schedule.tensor_maps,
+    };
 }

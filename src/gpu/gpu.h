@@ -33,7 +33,8 @@ typedef struct {
     int max_registers;      /* Of a thread; 0 leaves it to the assembler. */
     uint64_t separate;      /* The arguments that may be taken to overlap no other; see Separation. */
     bool takes_tensor_maps; /* Whether the caller can encode them. */
-    /* Is shown the IR after each stage; may be NULL. A stage that is run again is shown again. */
+    bool verifies;          /* The schedule, after each pass. */
+    /* Is shown the schedule after each pass; may be NULL. A pass that is run again is shown again. */
     void (*observe)(const char *stage, const char *text, void *context);
     void *context;
 } GpuOptions;
@@ -55,7 +56,7 @@ typedef struct {
     int64_t constant;
 } HostNumber;
 
-/* A tensor for the copy engine, innermost axis first. A box is swizzled by the length of its rows. */
+/* A tensor for TMA, innermost axis first. A box is swizzled by the length of its rows. */
 typedef struct {
     int rank, element_bytes, box[MAX_MAP_RANK];
     uint32_t columns; /* The tile's index bits along the innermost axis. */

@@ -14,7 +14,7 @@
 #include "base/bits.h"
 #include "ir/facts.h"
 
-enum { LANE_BITS = 5, MAX_THREAD_BITS = 10, VECTOR_BYTES = 16 };
+enum { LANE_BITS = 5, WARPGROUP_BITS = 7, MAX_THREAD_BITS = 10, VECTOR_BYTES = 16 };
 
 typedef struct {
     uint32_t threads[MAX_THREAD_BITS]; /* For each bit of the thread id: one index bit, or none. */
@@ -59,14 +59,14 @@ typedef struct {
     const Facts *pointers, *mask;
     Type type;  /* Of the elements. */
     int widest; /* The most bytes that one instruction can move. */
-} Access;
+} GlobalAccess;
 
 /* The index bits, among `registers`, that one instruction can move together. */
-uint32_t vector_bits(Access access, uint32_t registers);
+uint32_t vector_bits(GlobalAccess access, uint32_t registers);
 /* Neighbouring threads take neighbouring vectors. With `spread`, vectors shrink to give every thread work. */
-Layout coalesced_layout(Access access, int thread_bits, bool spread);
+Layout coalesced_layout(GlobalAccess access, int thread_bits, bool spread);
 /* Whether accessing memory straight from `layout` wastes so little that a conversion would not pay. */
-bool is_coalesced_enough(Access access, const Layout *layout, bool is_load);
+bool is_coalesced_enough(GlobalAccess access, const Layout *layout, bool is_load);
 /* As if the tile were a dense row-major array. */
 Layout default_layout(Type type, int thread_bits);
 

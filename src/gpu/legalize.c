@@ -1,5 +1,5 @@
 /* Rewrites, in the IR's own terms, what the later stages would otherwise need cases for. */
-#include "gpu/kernel.h"
+#include "gpu/schedule.h"
 #include "opt/opt.h"
 
 #include <math.h>
@@ -22,10 +22,12 @@ static Value *half_along(Builder *builder, Value *tile, int axis, int half) {
     narrow.shape[axis] /= 2;
     Value *pairs = BUILD(builder, OP_PERMUTE, with_axis(narrow, narrow.rank, 2),
                          build_reshape(builder, tile, with_axis(narrow, axis, 2)));
-    for (int i = 0; i <= narrow.rank; i++)
-        pairs->inst->attributes.axes[i] = i == narrow.rank ? axis : i + (i >= axis);
+    int *order = pairs->inst->attributes.order;
+    for (int i = 0; i < narrow.rank; i++)
+        order[i] = i < axis ? i : i + 1;
+    order[narrow.rank] = axis;
     Value *part = BUILD(builder, OP_SPLIT, narrow, pairs);
-    part->inst->attributes.immediate = (uint64_t)half;
+    part->inst->attributes.half = half;
     return part;
 }
 
@@ -53,7 +55,7 @@ static Value *tf32_part(Builder *builder, Value *x) {
 
 static Value *tf32_dot(Builder *builder, Value *a, Value *b, Value *c) {
     Value *sum = BUILD(builder, OP_DOT, c->type, a, b, c);
-    sum->inst->attributes.mode = PRECISION_TF32;
+    sum->inst->attributes.precision = PRECISION_TF32;
     return sum;
 }
 
@@ -70,41 +72,42 @@ static Value *dot_in_three(Builder *builder, Value *a, Value *b, Value *c) {
 }
 
 /* fp16 holds every fp8 type exactly, and narrow accumulators are summed in fp32. */
-static Value *legal_dot(const Kernel *kernel, Builder *builder, const Inst *dot) {
-    Value *a = operand(dot, 0), *b = operand(dot, 1), *c = operand(dot, 2);
+static Value *legal_dot(const Schedule *schedule, Builder *builder, const Inst *dot) {
+    Value *a = operand(dot, DOT_A), *b = operand(dot, DOT_B), *c = operand(dot, DOT_ACCUMULATOR);
     Dtype output = c->type.dtype;
-    if (dot->attributes.mode == PRECISION_TF32X3 && has_feature(kernel->target, FEATURE_MMA) &&
-        a->type.shape[a->type.rank - 1] >= SHORTEST_SPLIT_DOT && !kernel->thrift)
+    if (dot->attributes.precision == PRECISION_TF32X3 && has_feature(schedule->target, FEATURE_MMA) &&
+        a->type.shape[a->type.rank - 1] >= SHORTEST_SPLIT_DOT && !schedule->budget.is_frugal)
         return dot_in_three(builder, a, b, c);
-    if (is_fp8(a->type.dtype) && plan_dot(kernel, dot).engine != ENGINE_WARPGROUP) {
+    if (is_fp8(a->type.dtype) && plan_dot(schedule, dot).engine != ENGINE_WARPGROUP) {
         a = build_cast(builder, a, F16);
         b = build_cast(builder, b, F16);
     }
-    c = output == F16 || output == BF16 ? build_cast(builder, c, F32) : c;
-    return build_cast(builder, dot_in_pieces(builder, dot, a, b, c, kernel->thrift - 1), output);
+    if (output == F16 || output == BF16)
+        c = build_cast(builder, c, F32);
+    return build_cast(builder, dot_in_pieces(builder, dot, a, b, c, schedule->budget.dot_halvings), output);
 }
 
 static void legalize_inst(Inst *inst, void *context) {
-    Kernel *kernel = context;
-    Builder builder = builder_before(kernel->function, inst);
-    Value *legal = inst->op == OP_JOIN  ? join_by_select(&builder, inst)
-                   : inst->op == OP_DOT ? legal_dot(kernel, &builder, inst)
-                                        : NULL;
-    if (legal)
-        replace_value(result(inst), legal);
+    Schedule *schedule = context;
+    Builder builder = builder_before(schedule->function, inst);
+    if (inst->op == OP_JOIN)
+        replace_value(result(inst), join_by_select(&builder, inst));
+    else if (inst->op == OP_DOT)
+        replace_value(result(inst), legal_dot(schedule, &builder, inst));
 }
 
-/* A loop's windows are left for the pipeline, if the copy engine could take them. */
+/* A loop's windows are left for the pipeline, if TMA could take them. */
 static void lower_plain_window(Inst *inst, void *context) {
-    Kernel *kernel = context;
+    Schedule *schedule = context;
     const Inst *owner = inst->parent->owner;
     TensorMap map;
-    if (inst->op != OP_LOAD_WINDOW || !owner || owner->op != OP_FOR || !plan_tensor_map(kernel, inst, &map))
-        lower_window(inst, kernel->function);
+    if (inst->op != OP_LOAD_WINDOW || !owner || owner->op != OP_FOR || !plan_tensor_map(schedule, inst, &map))
+        lower_window(inst, schedule->function);
 }
 
-void legalize(Kernel *kernel) {
-    visit_insts(kernel->function->body, lower_plain_window, kernel);
-    visit_insts(kernel->function->body, legalize_inst, kernel);
-    fuse_half_products(kernel->function);
+void legalize(Schedule *schedule) {
+    visit_insts(schedule->function->body, lower_plain_window, schedule);
+    visit_insts(schedule->function->body, legalize_inst, schedule);
+    fuse_half_products(schedule->function);
+    tidy_schedule(schedule);
 }

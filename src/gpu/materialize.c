@@ -1,11 +1,12 @@
 /* Meets every demand for a layout. A version of a tile is made once, in the block that defines the tile and
  * just before the first instruction there that needs it: as late as can be, yet outside any loop that the
- * tile was outside of. Leaves the originals of remade tiles dead. */
+ * tile was outside of. The originals of rematerialised tiles are then dead. */
 #include "base/map.h"
-#include "gpu/kernel.h"
+#include "gpu/schedule.h"
+#include "opt/opt.h"
 
 typedef struct {
-    Kernel *kernel;
+    Schedule *schedule;
     Map versions;
 } Materializer;
 
@@ -15,37 +16,36 @@ static Value **version_place(Materializer *materializer, const Value *value, con
         Layout layout;
         int id;
     } key = {*layout, value->id};
-    return (Value **)map_place(materializer->kernel->compiler, &materializer->versions, &key, sizeof key);
+    return (Value **)map_place(materializer->schedule->compiler, &materializer->versions, &key, sizeof key);
 }
 
-static Builder builder_for(const Kernel *kernel, const Value *value, Inst *user) {
-    Builder builder = builder_before(kernel->function, ancestor_in(defining_block(value), user));
+static Builder builder_for(const Schedule *schedule, const Value *value, Inst *user) {
+    Builder builder = builder_before(schedule->function, ancestor_in(defining_block(value), user));
     builder.span = value->inst ? value->inst->span : user->span;
     return builder;
 }
 
-static void set_layout(Kernel *kernel, const Value *value, Layout layout) {
-    Placement *placement = placement_of(kernel, value);
-    placement->has_layout = true;
-    placement->layout = layout;
-}
+/* Registers. */
 
 static void demand_operands(Materializer *materializer, Inst *inst, Layout layout);
 
 static Value *in_layout(Materializer *materializer, Value *value, Layout layout, Inst *user) {
-    Kernel *kernel = materializer->kernel;
-    bool remakes = is_remade(kernel, value);
-    if (!value->type.rank || (!remakes && same_layout(layout_of(kernel, value), &layout)))
+    Schedule *schedule = materializer->schedule;
+    bool is_recomputed = is_rematerialized(schedule, value);
+    if (!value->type.rank || (!is_recomputed && same_layout(layout_of(schedule, value), &layout)))
         return value;
     Value **version = version_place(materializer, value, &layout);
     if (*version)
         return *version;
-    Builder builder = builder_for(kernel, value, user);
-    *version = remakes ? result(build_copy(&builder, value->inst, NULL))
-                       : BUILD(&builder, OP_CONVERT, value->type, value);
-    set_layout(kernel, *version, layout);
-    if (remakes)
+
+    Builder builder = builder_for(schedule, value, user);
+    if (is_recomputed) {
+        *version = result(build_copy(&builder, value->inst, NULL));
         demand_operands(materializer, (*version)->inst, layout);
+    } else {
+        *version = BUILD(&builder, OP_CONVERT, value->type, value);
+    }
+    set_layout(schedule, *version, layout);
     return *version;
 }
 
@@ -55,93 +55,131 @@ static void demand(Materializer *materializer, Inst *inst, int index, Layout lay
 
 static void demand_operands(Materializer *materializer, Inst *inst, Layout layout) {
     for (int i = 0; i < inst->operands.count; i++)
-        if (!placement_of(materializer->kernel, operand(inst, i))->is_shared)
+        if (!is_shared(materializer->schedule, operand(inst, i)))
             demand(materializer, inst, i, operand_layout(inst, i, layout));
 }
 
-static Layout any_layout(Kernel *kernel, const Value *value) {
+static Layout any_layout(Schedule *schedule, const Value *value) {
     Layout layout;
-    return find_home(kernel, value, &layout) ? layout : default_layout(value->type, kernel->thread_bits);
+    return find_own_layout(schedule, value, &layout) ? layout
+                                                     : default_layout(value->type, schedule->thread_bits);
+}
+
+/* Shared memory. */
+
+static void place_in_shared(Schedule *schedule, const Value *value, Swizzle swizzle) {
+    *placement_of(schedule, value) = (Placement){.storage = STORAGE_SHARED, .swizzle = swizzle};
+}
+
+static Builder builder_for_share(const Schedule *schedule, const Value *value, Inst *user) {
+    if (schedule->budget.is_frugal)
+        return builder_before(schedule->function, user);
+    Builder builder = builder_for(schedule, value, user);
+    /* A prefetched tile leaves its registers before the next one needs them. */
+    if (is_prefetched(value))
+        builder.before = builder.block->first;
+    return builder;
 }
 
 /* In rows along `along`, or if that is 0, along the axis that is cheapest to write. */
 static Value *share(Materializer *materializer, Value *value, uint32_t along, Inst *user) {
-    Kernel *kernel = materializer->kernel;
-    Layout layout = any_layout(kernel, value);
-    along = along ? along : written_axis(value->type, &layout);
+    Schedule *schedule = materializer->schedule;
+    Layout layout = any_layout(schedule, value);
+    if (!along)
+        along = written_axis(value->type, &layout);
     Value **version = version_place(materializer, value, &(Layout){.registers = ~along});
-    if (*version && !kernel->thrift)
+    if (*version && !schedule->budget.is_frugal)
         return *version;
-    Builder builder =
-        kernel->thrift ? builder_before(kernel->function, user) : builder_for(kernel, value, user);
-    /* A prefetched tile leaves its registers before the next one needs them. */
-    if (is_prefetched(value) && !kernel->thrift)
-        builder.before = builder.block->first;
+
+    Builder builder = builder_for_share(schedule, value, user);
     *version = BUILD(&builder, OP_SHARE, value->type, value);
-    demand(materializer, (*version)->inst, 0, layout);
-    *placement_of(kernel, *version) =
-        (Placement){.is_shared = true, .swizzle = row_swizzle(value->type, along)};
+    demand(materializer, (*version)->inst, SOURCE, layout);
+    place_in_shared(schedule, *version, row_swizzle(value->type, along));
     return *version;
 }
 
 /* Views are taken of the shared tile, so that x and its transpose need only one copy. */
 static Value *in_shared(Materializer *materializer, Value *value, Inst *user) {
-    Kernel *kernel = materializer->kernel;
+    Schedule *schedule = materializer->schedule;
     if (is_op(value, OP_FETCH))
-        return operand(value->inst, 0);
-    if (viewed_value(value) == value || !operand(value->inst, 0)->type.rank)
+        return source_of(value);
+    if (viewed_value(value) == value || !source_of(value)->type.rank)
         return share(materializer, value, 0, user);
-    Builder builder = builder_before(kernel->function, user);
+
+    Builder builder = builder_before(schedule->function, user);
     Inst *view = build_copy(&builder, value->inst, NULL);
-    view->operands.items[0] = in_shared(materializer, operand(view, 0), view);
-    Swizzle swizzle = swizzle_after_view(view, &placement_of(kernel, operand(view, 0))->swizzle);
-    *placement_of(kernel, result(view)) = (Placement){.is_shared = true, .swizzle = swizzle};
+    Value *viewed = in_shared(materializer, operand(view, SOURCE), view);
+    view->operands.items[SOURCE] = viewed;
+    place_in_shared(schedule, result(view),
+                    swizzle_after_view(view, &placement_of(schedule, viewed)->swizzle));
     return result(view);
 }
 
-static void serve_dot_operand(Materializer *materializer, Inst *dot, const DotPlan *plan, int side) {
-    Kernel *kernel = materializer->kernel;
-    Layout wanted = dot_operand_layout(plan, side, layout_of(kernel, result(dot))), home;
+/* Instructions. */
+
+/* Whether it can be had in this layout without passing through shared memory. */
+static bool is_near(Schedule *schedule, const Value *value, const Layout *wanted) {
+    Layout own;
+    if (find_own_layout(schedule, value, &own))
+        return can_shuffle(&own, wanted);
+    return !is_op(viewed_value(value), OP_FETCH);
+}
+
+static Value *as_dot_operand(Materializer *materializer, Inst *dot, const DotPlan *plan, int side) {
+    Schedule *schedule = materializer->schedule;
+    Layout wanted = dot_operand_layout(plan, side, layout_of(schedule, result(dot)));
     Value *value = operand(dot, side);
-    bool is_fetched = is_op(viewed_value(value), OP_FETCH),
-         may_stay = side == 0 && plan->engine >= ENGINE_WARP;
-    bool is_near = find_home(kernel, value, &home) ? can_shuffle(&home, &wanted) : !is_fetched;
-    Value *shared = may_stay && is_near ? NULL : in_shared(materializer, value, dot);
-    if (shared && plan->engine == ENGINE_WARPGROUP &&
-        !suits_warpgroups(plan, side, value->type, &placement_of(kernel, shared)->swizzle))
-        shared = may_stay ? NULL : share(materializer, value, plan->inner[side], dot);
-    dot->operands.items[side] = shared ? shared : in_layout(materializer, value, wanted, dot);
+    bool may_use_registers = side == DOT_A && takes_fragments(plan);
+    if (may_use_registers && is_near(schedule, value, &wanted))
+        return in_layout(materializer, value, wanted, dot);
+
+    Value *shared = in_shared(materializer, value, dot);
+    const Swizzle *swizzle = &placement_of(schedule, shared)->swizzle;
+    if (plan->engine != ENGINE_WARPGROUP || suits_warpgroups(plan, side, value->type, swizzle))
+        return shared;
+    if (may_use_registers)
+        return in_layout(materializer, value, wanted, dot);
+    return share(materializer, value, plan->inner[side], dot);
 }
 
 static void serve_dot(Materializer *materializer, Inst *dot) {
-    DotPlan plan = plan_dot(materializer->kernel, dot);
-    serve_dot_operand(materializer, dot, &plan, 0);
-    serve_dot_operand(materializer, dot, &plan, 1);
-    demand(materializer, dot, 2, *layout_of(materializer->kernel, result(dot)));
+    DotPlan plan = plan_dot(materializer->schedule, dot);
+    for (int side = DOT_A; side <= DOT_B; side++)
+        dot->operands.items[side] = as_dot_operand(materializer, dot, &plan, side);
+    demand(materializer, dot, DOT_ACCUMULATOR, *layout_of(materializer->schedule, result(dot)));
 }
 
 static void serve_access(Materializer *materializer, Inst *inst) {
-    Kernel *kernel = materializer->kernel;
+    Schedule *schedule = materializer->schedule;
     Layout data;
-    bool has_data = inst->op != OP_COPY_ASYNC &&
-                    find_home(kernel, inst->op == OP_LOAD ? result(inst) : operand(inst, 1), &data);
-    Layout layout = access_layout(kernel, inst, has_data ? &data : NULL);
+    bool has_data = inst->op != OP_COPY_ASYNC && find_own_layout(schedule, data_of(inst), &data);
+    Layout layout = access_layout(schedule, inst, has_data ? &data : NULL);
     demand_operands(materializer, inst, layout);
     if (inst->results.count)
-        set_layout(kernel, result(inst), layout);
+        set_layout(schedule, result(inst), layout);
 }
 
-static void serve_combiner(Materializer *materializer, Inst *inst) {
-    Kernel *kernel = materializer->kernel;
-    Layout layout = any_layout(kernel, inst->op == OP_SCAN ? result(inst) : operand(inst, 0));
-    for (int i = inst->operands.count - 1; i >= 0; i--) {
-        Layout home;
-        layout = inst->op == OP_REDUCE && find_home(kernel, operand(inst, i), &home) ? home : layout;
-    }
-    demand_operands(materializer, inst, layout);
-    for (int i = 0; i < inst->results.count; i++)
-        set_layout(kernel, inst->results.items[i],
-                   inst->op == OP_REDUCE ? reduced_layout(inst, layout) : layout);
+static void serve_scan(Materializer *materializer, Inst *scan) {
+    Layout layout = any_layout(materializer->schedule, result(scan));
+    demand_operands(materializer, scan, layout);
+    for (int i = 0; i < scan->results.count; i++)
+        set_layout(materializer->schedule, scan->results.items[i], layout);
+}
+
+/* That of the first operand that has one. */
+static Layout layout_to_reduce_in(Schedule *schedule, const Inst *reduce) {
+    Layout layout;
+    for (int i = 0; i < reduce->operands.count; i++)
+        if (find_own_layout(schedule, operand(reduce, i), &layout))
+            return layout;
+    return default_layout(operand(reduce, SOURCE)->type, schedule->thread_bits);
+}
+
+static void serve_reduce(Materializer *materializer, Inst *reduce) {
+    Layout layout = layout_to_reduce_in(materializer->schedule, reduce);
+    demand_operands(materializer, reduce, layout);
+    for (int i = 0; i < reduce->results.count; i++)
+        set_layout(materializer->schedule, reduce->results.items[i], reduced_layout(reduce, layout));
 }
 
 /* The operands from `first` on enter the channels of `carrier`. */
@@ -149,34 +187,38 @@ static void serve_channels(Materializer *materializer, Inst *inst, int first, co
     for (int i = first; i < inst->operands.count; i++)
         if (operand(inst, i)->type.rank)
             demand(materializer, inst, i,
-                   *layout_of(materializer->kernel, carrier->results.items[i - first]));
+                   *layout_of(materializer->schedule, carrier->results.items[i - first]));
+}
+
+static void serve_like_result(Materializer *materializer, Inst *inst) {
+    if (inst->results.count && !is_rematerialized(materializer->schedule, result(inst)))
+        demand_operands(materializer, inst, *layout_of(materializer->schedule, result(inst)));
 }
 
 static void serve(Materializer *materializer, Inst *inst) {
-    Kernel *kernel = materializer->kernel;
+    Schedule *schedule = materializer->schedule;
     switch (inst->op) {
     case OP_DOT: serve_dot(materializer, inst); break;
     case OP_LOAD:
     case OP_STORE:
     case OP_ATOMIC:
     case OP_COPY_ASYNC: serve_access(materializer, inst); break;
-    case OP_REDUCE:
-    case OP_SCAN: serve_combiner(materializer, inst); break;
+    case OP_REDUCE: serve_reduce(materializer, inst); break;
+    case OP_SCAN: serve_scan(materializer, inst); break;
     case OP_ALARM:
-    case OP_HISTOGRAM: demand(materializer, inst, 0, any_layout(kernel, operand(inst, 0))); break;
-    case OP_FOR: serve_channels(materializer, inst, 3, inst); break;
+    case OP_HISTOGRAM: demand(materializer, inst, SOURCE, any_layout(schedule, operand(inst, SOURCE))); break;
+    case OP_FOR: serve_channels(materializer, inst, FOR_CARRIED, inst); break;
     case OP_WHILE: serve_channels(materializer, inst, 0, inst); break;
     case OP_IF: break;
     case OP_YIELD: serve_channels(materializer, inst, 0, inst->parent->owner); break;
     case OP_SLOT:
-        placement_of(kernel, result(inst))->swizzle = placement_of(kernel, operand(inst, 0))->swizzle;
+        place_in_shared(schedule, result(inst), placement_of(schedule, operand(inst, SLOT_BUFFER))->swizzle);
         break;
     case OP_GATHER:
-        inst->operands.items[0] = in_shared(materializer, operand(inst, 0), inst);
-        /* fall through */
-    default:
-        if (inst->results.count && !is_remade(kernel, result(inst)))
-            demand_operands(materializer, inst, *layout_of(kernel, result(inst)));
+        inst->operands.items[GATHER_SOURCE] = in_shared(materializer, operand(inst, GATHER_SOURCE), inst);
+        serve_like_result(materializer, inst);
+        break;
+    default: serve_like_result(materializer, inst);
     }
 }
 
@@ -188,6 +230,8 @@ static void serve_block(Materializer *materializer, Block *block) {
     }
 }
 
-void materialize(Kernel *kernel) {
-    serve_block(&(Materializer){kernel}, kernel->function->body);
+void materialize(Schedule *schedule) {
+    serve_block(&(Materializer){.schedule = schedule}, schedule->function->body);
+    remove_dead_code(schedule->function);
+    analyze_schedule(schedule);
 }

@@ -1,17 +1,19 @@
 /* Shared memory is handed out by lifetime: the largest first, each at the lowest offset that is free for as
  * long as it lives. */
-#include "gpu/kernel.h"
+#include "gpu/schedule.h"
 
 #include <stdlib.h>
 
 /* Small scratch areas are never reused, up to a budget: that would save nothing and cost barriers. */
-enum { ALIGNMENT = 128, SMALL_BYTES = 512, PRIVATE_BYTES = 2048 };
+enum { ALIGNMENT = 128, SMALL_BYTES = 512, PRIVATE_BYTES = 2048, LONGEST_SWIZZLE_BYTES = 1024 };
 
 typedef struct {
-    Kernel *kernel;
+    Schedule *schedule;
     int position;
     int private_bytes;
 } Allocator;
+
+/* Sizes. */
 
 static int exchange_bytes(Layout from, Layout to, const Inst *inst) {
     int bytes = 0;
@@ -21,13 +23,15 @@ static int exchange_bytes(Layout from, Layout to, const Inst *inst) {
 }
 
 /* A reduction brings all its warps' parts together at once; a scan takes one warp bit at a time. */
-static int combiner_bytes(Kernel *kernel, const Inst *inst) {
-    Layout layout = *layout_of(kernel, operand(inst, 0));
-    uint32_t axis = axis_bits(operand(inst, 0)->type, (int)inst->attributes.immediate),
-             across = axis & warp_bits(&layout);
-    if (inst->op == OP_REDUCE && across)
-        return exchange_bytes(without_bits(layout, axis ^ across),
-                              with_registers(without_bits(layout, axis), across), inst);
+static int combiner_bytes(Schedule *schedule, const Inst *inst) {
+    const Value *source = operand(inst, SOURCE);
+    Layout layout = *layout_of(schedule, source);
+    uint32_t axis = axis_bits(source->type, inst->attributes.axis);
+    uint32_t across = axis & warp_bits(&layout);
+    if (inst->op == OP_REDUCE && across) {
+        Layout parts = without_bits(layout, axis ^ across);
+        return exchange_bytes(parts, with_registers(without_bits(layout, axis), across), inst);
+    }
     int bytes = 0;
     FOR_EACH_BIT (bit, across) {
         Layout totals = without_bits(layout, axis & (bit - 1));
@@ -36,102 +40,127 @@ static int combiner_bytes(Kernel *kernel, const Inst *inst) {
     return bytes;
 }
 
-bool is_replicated(Kernel *kernel, const Value *value) {
-    return count_bits(threads_holding(layout_of(kernel, value), UINT32_MAX)) < kernel->thread_bits;
+/* Threads that hold copies could each see another value, so one acts for all and tells the rest. */
+static bool is_broadcast_by_owner(Schedule *schedule, const Inst *inst) {
+    bool may_differ = inst->op == OP_ATOMIC || (inst->op == OP_LOAD && is_volatile(inst));
+    return may_differ && is_replicated(schedule, result(inst)) && !is_unused(schedule, inst);
 }
 
-bool is_done_once(Kernel *kernel, const Inst *inst) {
-    bool may_differ =
-        inst->op == OP_ATOMIC || (inst->op == OP_LOAD && inst->attributes.flags & FLAG_VOLATILE);
-    return may_differ && is_replicated(kernel, result(inst));
-}
-
-static int bytes_needed(Kernel *kernel, const Inst *inst) {
-    const Value *value = result(inst);
-    const Layout *layout = layout_of(kernel, value);
-    int tile_bytes = element_count(value->type) * element_bytes(value->type);
+static int bytes_needed(Schedule *schedule, const Inst *inst) {
+    Type type = result(inst)->type;
+    const Layout *layout = layout_of(schedule, result(inst));
     switch (inst->op) {
-    case OP_BUFFER: return (int)inst->attributes.immediate * tile_bytes;
+    case OP_BUFFER: return inst->attributes.slots * tile_bytes(type);
     case OP_SHARE:
-    case OP_HISTOGRAM: return tile_bytes;
+    case OP_HISTOGRAM: return tile_bytes(type);
     case OP_REDUCE:
-    case OP_SCAN: return combiner_bytes(kernel, inst);
+    case OP_SCAN: return combiner_bytes(schedule, inst);
     case OP_CONVERT: {
-        const Layout *from = layout_of(kernel, operand(inst, 0));
+        const Layout *from = layout_of(schedule, operand(inst, SOURCE));
         return can_shuffle(from, layout) ? 0 : exchange_bytes(*from, *layout, inst);
     }
-    default:
-        return is_done_once(kernel, inst) && kernel->uses[value->id] ? exchange_bytes(*layout, *layout, inst)
-                                                                     : 0;
+    default: return is_broadcast_by_owner(schedule, inst) ? exchange_bytes(*layout, *layout, inst) : 0;
     }
 }
 
+/* Lifetimes. */
+
 static void add_allocation(Allocator *allocator, const Inst *inst) {
-    Kernel *kernel = allocator->kernel;
-    Placement *placement = placement_of(kernel, result(inst));
-    int bytes = bytes_needed(kernel, inst);
-    if (!bytes) {
-        placement->allocation =
-            placement->is_shared ? placement_of(kernel, operand(inst, 0))->allocation : NULL;
+    Schedule *schedule = allocator->schedule;
+    Placement *placement = placement_of(schedule, result(inst));
+    if (only_names_memory(schedule, inst)) {
+        placement->allocation = placement_of(schedule, operand(inst, SOURCE))->allocation;
         return;
     }
-    Allocation *allocation = placement->allocation = NEW(kernel->compiler, Allocation);
-    *allocation = (Allocation){0, round_up(bytes, ALIGNMENT), allocator->position, allocator->position,
-                               kernel->allocations.count};
-    PUSH(kernel->compiler, kernel->allocations, allocation);
-    if (!placement->is_shared && bytes <= SMALL_BYTES && allocator->private_bytes < PRIVATE_BYTES) {
+    int bytes = bytes_needed(schedule, inst);
+    if (!bytes)
+        return;
+
+    Allocation *allocation = NEW(schedule->compiler, Allocation);
+    *allocation = (Allocation){
+        .bytes = round_up(bytes, ALIGNMENT),
+        .first = allocator->position,
+        .last = allocator->position,
+        .index = schedule->allocations.count,
+    };
+    placement->allocation = allocation;
+    PUSH(schedule->compiler, schedule->allocations, allocation);
+    bool is_scratch = placement->storage != STORAGE_SHARED;
+    if (is_scratch && bytes <= SMALL_BYTES && allocator->private_bytes < PRIVATE_BYTES) {
         allocator->private_bytes += allocation->bytes;
-        allocation->first = 0, allocation->last = INT32_MAX;
+        allocation->first = 0;
+        allocation->last = INT32_MAX;
+    }
+}
+
+/* What a loop uses from outside it, the next iteration needs too. */
+static void extend_over_loop(const Allocator *allocator, int start) {
+    for (int i = 0; i < allocator->schedule->allocations.count; i++) {
+        Allocation *allocation = allocator->schedule->allocations.items[i];
+        if (allocation->first < start && allocation->last > start)
+            allocation->last = larger(allocation->last, allocator->position);
     }
 }
 
 static void find_lifetimes(Allocator *allocator, const Block *block) {
-    Kernel *kernel = allocator->kernel;
+    Schedule *schedule = allocator->schedule;
     FOR_EACH_INST (inst, block) {
         int start = ++allocator->position;
         for (int i = 0; i < inst->operands.count; i++)
-            if (placement_of(kernel, operand(inst, i))->is_shared)
-                placement_of(kernel, operand(inst, i))->allocation->last = start;
-        if (inst->results.count && !is_control_flow(inst))
+            if (is_shared(schedule, operand(inst, i)))
+                placement_of(schedule, operand(inst, i))->allocation->last = start;
+
+        if (is_control_flow(inst)) {
+            for (int i = 0; i < inst->block_count; i++)
+                find_lifetimes(allocator, inst->blocks[i]);
+            if (inst->op != OP_IF)
+                extend_over_loop(allocator, start);
+        } else if (inst->results.count) {
             add_allocation(allocator, inst);
-        for (int i = 0; is_control_flow(inst) && i < inst->block_count; i++)
-            find_lifetimes(allocator, inst->blocks[i]);
-        /* What a loop uses from outside it, the next iteration needs too. */
-        for (int i = 0; (inst->op == OP_FOR || inst->op == OP_WHILE) && i < kernel->allocations.count; i++) {
-            Allocation *allocation = kernel->allocations.items[i];
-            if (allocation->first < start && allocation->last > start)
-                allocation->last = larger(allocation->last, allocator->position);
         }
     }
 }
 
-bool overlaps(const Allocation *a, const Allocation *b) {
-    return a->offset < b->offset + b->bytes && b->offset < a->offset + a->bytes;
-}
+/* Offsets. */
 
-/* The hardware swizzles addresses, not offsets, and the longest pattern repeats after 1024 bytes. */
+/* The hardware swizzles addresses, not offsets, so a tile starts where its pattern does. */
 static int alignment_of(const Allocation *allocation) {
-    return smaller((int)lowest_bit((uint32_t)allocation->bytes), 1024);
+    return smaller((int)lowest_bit((uint32_t)allocation->bytes), LONGEST_SWIZZLE_BYTES);
 }
 
 static int larger_first(const void *left, const void *right) {
-    const Allocation *a = *(Allocation *const *)left, *b = *(Allocation *const *)right;
+    const Allocation *a = *(Allocation *const *)left;
+    const Allocation *b = *(Allocation *const *)right;
     return a->bytes != b->bytes ? b->bytes - a->bytes : a->index - b->index;
 }
 
-void allocate_shared(Kernel *kernel) {
-    find_lifetimes(&(Allocator){kernel}, kernel->function->body);
-    Allocation **all = kernel->allocations.items;
-    if (all)
-        qsort(all, (size_t)kernel->allocations.count, sizeof *all, larger_first);
-    for (int i = 0; all && i < kernel->allocations.count; i++) {
+/* One of those placed so far that needs some of the same bytes at the same time, or NULL. */
+static const Allocation *find_clash(Allocation *const *placed, int count, const Allocation *allocation) {
+    for (int i = 0; i < count; i++) {
+        bool lives_with_it = placed[i]->first <= allocation->last && allocation->first <= placed[i]->last;
+        if (lives_with_it && overlaps(placed[i], allocation))
+            return placed[i];
+    }
+    return NULL;
+}
+
+static void place_after(Allocation *const *placed, int count, Allocation *allocation) {
+    const Allocation *clash = find_clash(placed, count, allocation);
+    while (clash) {
+        allocation->offset = round_up(clash->offset + clash->bytes, alignment_of(allocation));
+        clash = find_clash(placed, count, allocation);
+    }
+}
+
+void allocate_shared(Schedule *schedule) {
+    find_lifetimes(&(Allocator){.schedule = schedule}, schedule->function->body);
+    Allocation **all = schedule->allocations.items;
+    if (!all)
+        return;
+    qsort(all, (size_t)schedule->allocations.count, sizeof *all, larger_first);
+    for (int i = 0; i < schedule->allocations.count; i++) {
         all[i]->index = i;
-        for (int other = 0; other < i; other++)
-            if (all[other]->first <= all[i]->last && all[i]->first <= all[other]->last &&
-                overlaps(all[other], all[i])) {
-                all[i]->offset = round_up(all[other]->offset + all[other]->bytes, alignment_of(all[i]));
-                other = -1;
-            }
-        kernel->shared_bytes = larger(kernel->shared_bytes, all[i]->offset + all[i]->bytes);
+        place_after(all, i, all[i]);
+        schedule->shared_bytes = larger(schedule->shared_bytes, all[i]->offset + all[i]->bytes);
     }
 }

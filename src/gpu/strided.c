@@ -1,16 +1,16 @@
-/* Lets the copy engine load through a tile of pointers whose rows are contiguous and evenly spaced.
+/* Lets TMA load through a tile of pointers whose rows are contiguous and evenly spaced.
  *
  * A tensor map is made on the host, which knows the stride but neither where the tile starts nor where its
  * mask ends. So the map describes one tile, and two more axes slide that tile over all of memory:
  *
  *     address = argument + column + row * stride + low * 16 + high * 2^34      modulo 2^64
  *
- * A mask that keeps the first n rows becomes a start at row `rows - n`: the engine gives zeros for what hangs
+ * A mask that keeps the first n rows becomes a start at row `rows - n`: TMA gives zeros for what hangs
  * over the end, and the slide makes up for the rows that were skipped. Columns likewise.
  *
- * Hopper's engine touches only the elements that it loads, and the map's base if there are none. Later ones
- * read ahead within a map's extents, so they cannot be told such a tale. */
-#include "gpu/kernel.h"
+ * Hopper's TMA touches only the elements that it loads, and the map's base if there are none. Later ones
+ * read ahead within a map's extents, so their maps must describe real memory. */
+#include "gpu/schedule.h"
 
 #include <string.h>
 
@@ -87,76 +87,85 @@ static bool has_constant_slope(const Facts *facts, uint32_t bits, Slope *slope) 
     return slope->scale > INT32_MIN && slope->scale < INT32_MAX;
 }
 
-static bool find_slope(const Kernel *kernel, const Value *value, uint32_t bits, Slope *slope);
+static bool find_slope(const Schedule *schedule, const Value *value, uint32_t bits, Slope *slope);
 
 /* A slope in 32 bits is one in 64 only if nothing wraps along it. */
 static bool survives_widening(const Inst *user, const Value *narrow, const Slope *slope) {
     return narrow->type.dtype != I32 || !slope->scale || user->attributes.flags & FLAG_NO_WRAP;
 }
 
-static bool find_slope_of_sum(const Kernel *kernel, const Inst *sum, uint32_t bits, Slope *slope) {
+/* Only one of the terms may move along the axis. */
+static bool find_slope_of_sum(const Schedule *schedule, const Inst *sum, uint32_t bits, Slope *slope) {
     Slope second;
-    if (!find_slope(kernel, operand(sum, 0), bits, slope) ||
-        !find_slope(kernel, operand(sum, 1), bits, &second))
+    if (!find_slope(schedule, operand(sum, LEFT), bits, slope) ||
+        !find_slope(schedule, operand(sum, RIGHT), bits, &second))
         return false;
-    if (sum->op == OP_OFFSET && !survives_widening(sum, operand(sum, 1), &second))
-        return false;
-    second.scale *= sum->op == OP_OFFSET ? dtype_bytes(result(sum)->type.dtype) : 1;
-    bool is_single = !slope->scale || !second.scale;
-    *slope = slope->scale ? *slope : second;
-    return is_single;
+    if (sum->op == OP_OFFSET) {
+        if (!survives_widening(sum, operand(sum, OFFSET_AMOUNTS), &second))
+            return false;
+        second.scale *= dtype_bytes(result(sum)->type.dtype);
+    }
+    if (slope->scale)
+        return !second.scale;
+    *slope = second;
+    return true;
 }
 
-static bool find_slope_of_product(const Kernel *kernel, const Inst *product, uint32_t bits, Slope *slope) {
-    int uniform = uniform_source(operand(product, 1)) != NULL;
-    const Value *factor = uniform_source(operand(product, uniform));
-    uint64_t constant;
-    if (!factor || !find_slope(kernel, operand(product, !uniform), bits, slope))
+static bool find_slope_of_product(const Schedule *schedule, const Inst *product, uint32_t bits,
+                                  Slope *slope) {
+    bool is_right_uniform = uniform_source(operand(product, RIGHT)) != NULL;
+    const Value *factor = uniform_source(operand(product, is_right_uniform ? RIGHT : LEFT));
+    if (!factor || !find_slope(schedule, operand(product, is_right_uniform ? LEFT : RIGHT), bits, slope))
         return false;
-    if (is_constant(factor, &constant))
-        return constant < INT32_MAX && (slope->scale *= (int64_t)constant) < INT32_MAX;
-    bool is_first = !slope->factor;
-    slope->factor = factor;
-    return is_first;
+    uint64_t constant;
+    if (!is_constant(factor, &constant)) {
+        bool is_first = !slope->factor;
+        slope->factor = factor;
+        return is_first;
+    }
+    if (constant >= INT32_MAX)
+        return false;
+    slope->scale *= (int64_t)constant;
+    return slope->scale < INT32_MAX;
 }
 
 /* A whole aligned block of positions, modulo a multiple of the block, is again such a block. A modulus that
  * is not even known to be a multiple of 16 is not worth the bet. */
-static bool find_slope_of_remainder(const Kernel *kernel, const Inst *remainder, uint32_t bits,
+static bool find_slope_of_remainder(const Schedule *schedule, const Inst *remainder, uint32_t bits,
                                     Slope *slope) {
-    const Facts *dividend = &kernel->facts[operand(remainder, 0)->id];
+    const Facts *dividend = &schedule->facts[operand(remainder, 0)->id];
     const Value *modulus = uniform_source(operand(remainder, 1));
     bool is_block = has_constant_slope(dividend, bits, slope) && slope->scale == 1 &&
-                    divides_magnitudes(kernel->facts, remainder) &&
+                    divides_magnitudes(schedule->facts, remainder) &&
                     alignment_without(dividend, bits) >= count_bits(bits);
     slope->modulus = modulus;
-    return is_block && modulus && kernel->facts[modulus->id].alignment >= trailing_zeros(VECTOR_BYTES);
+    return is_block && modulus && schedule->facts[modulus->id].alignment >= trailing_zeros(VECTOR_BYTES);
 }
 
-static bool find_slope(const Kernel *kernel, const Value *value, uint32_t bits, Slope *slope) {
+static bool find_slope(const Schedule *schedule, const Value *value, uint32_t bits, Slope *slope) {
     const Inst *inst = value->inst;
-    if (has_constant_slope(&kernel->facts[value->id], bits, slope))
+    if (has_constant_slope(&schedule->facts[value->id], bits, slope))
         return true;
     if (has_flag(inst, VIEW))
-        return bits_before_view(inst, &bits) && find_slope(kernel, operand(inst, 0), bits, slope);
+        return bits_before_view(inst, &bits) && find_slope(schedule, operand(inst, 0), bits, slope);
     if (!value->type.is_pointer && value->type.dtype != I32 && value->type.dtype != I64)
         return false;
     switch (inst->op) {
     case OP_ADD:
-    case OP_OFFSET: return find_slope_of_sum(kernel, inst, bits, slope);
-    case OP_MUL: return find_slope_of_product(kernel, inst, bits, slope);
-    case OP_REM: return find_slope_of_remainder(kernel, inst, bits, slope);
-    case OP_HINT: return find_slope(kernel, operand(inst, 0), bits, slope);
+    case OP_OFFSET: return find_slope_of_sum(schedule, inst, bits, slope);
+    case OP_MUL: return find_slope_of_product(schedule, inst, bits, slope);
+    case OP_REM: return find_slope_of_remainder(schedule, inst, bits, slope);
+    case OP_HINT: return find_slope(schedule, operand(inst, 0), bits, slope);
     case OP_CAST:
-        return operand(inst, 0)->type.dtype == I32 && find_slope(kernel, operand(inst, 0), bits, slope) &&
+        return operand(inst, 0)->type.dtype == I32 && find_slope(schedule, operand(inst, 0), bits, slope) &&
                survives_widening(inst, operand(inst, 0), slope);
     default: return false;
     }
 }
 
-static bool rises_by(const Kernel *kernel, const Value *value, uint32_t bits, int scale) {
+static bool rises_by(const Schedule *schedule, const Value *value, uint32_t bits, int scale) {
     Slope slope;
-    return has_constant_slope(&kernel->facts[value->id], bits, &slope) && slope.scale == scale;
+    return has_constant_slope(&schedule->facts[value->id], bits, &slope) && slope.scale == scale;
 }
 
 /* Whether it is an i64 that is only a sum of a few narrower numbers. */
@@ -175,21 +184,21 @@ static bool is_far_from_ends(const Value *value, int depth) {
 }
 
 /* Positions that wrapped past the end of their type would be below the bound again. */
-static bool cannot_wrap(const Kernel *kernel, const Value *positions, uint32_t axis) {
-    if (alignment_without(&kernel->facts[positions->id], axis) >= count_bits(axis))
+static bool cannot_wrap(const Schedule *schedule, const Value *positions, uint32_t axis) {
+    if (alignment_without(&schedule->facts[positions->id], axis) >= count_bits(axis))
         return true;
     return positions->type.dtype == I64 && is_far_from_ends(positions, SUM_DEPTH);
 }
 
 /* Whether it holds for the first positions `along` one axis, whatever the position `across` it. */
-static bool keeps_prefix(const Kernel *kernel, const Inst *test, uint32_t along, uint32_t across) {
+static bool keeps_prefix(const Schedule *schedule, const Inst *test, uint32_t along, uint32_t across) {
     if (test->op != OP_LT && test->op != OP_LE)
         return false;
     const Value *positions = operand(test, 0), *bound = operand(test, 1);
     if (positions->type.is_pointer || (positions->type.dtype != I32 && positions->type.dtype != I64))
         return false;
-    return rises_by(kernel, positions, along, 1) && rises_by(kernel, positions, across, 0) &&
-           rises_by(kernel, bound, along | across, 0) && cannot_wrap(kernel, positions, along);
+    return rises_by(schedule, positions, along, 1) && rises_by(schedule, positions, across, 0) &&
+           rises_by(schedule, bound, along | across, 0) && cannot_wrap(schedule, positions, along);
 }
 
 static bool add_condition(Strided *strided, Value *test, Place place) {
@@ -200,26 +209,26 @@ static bool add_condition(Strided *strided, Value *test, Place place) {
 }
 
 /* `columns` and `rows` are where those axes have got to under the views so far. */
-static bool add_conditions(const Kernel *kernel, Strided *strided, Value *mask, uint32_t columns,
+static bool add_conditions(const Schedule *schedule, Strided *strided, Value *mask, uint32_t columns,
                            uint32_t rows) {
     const Inst *inst = mask->inst;
-    if (!(index_bits(mask->type) & ~constant_bits(&kernel->facts[mask->id])))
+    if (!(index_bits(mask->type) & ~constant_bits(&schedule->facts[mask->id])))
         return add_condition(strided, mask, UNIFORM);
     if (has_flag(inst, VIEW))
         return bits_before_view(inst, &columns) && bits_before_view(inst, &rows) &&
-               add_conditions(kernel, strided, operand(inst, 0), columns, rows);
+               add_conditions(schedule, strided, operand(inst, 0), columns, rows);
     if (inst->op == OP_AND)
-        return add_conditions(kernel, strided, operand(inst, 0), columns, rows) &&
-               add_conditions(kernel, strided, operand(inst, 1), columns, rows);
-    if (keeps_prefix(kernel, inst, columns, rows))
+        return add_conditions(schedule, strided, operand(inst, 0), columns, rows) &&
+               add_conditions(schedule, strided, operand(inst, 1), columns, rows);
+    if (keeps_prefix(schedule, inst, columns, rows))
         return add_condition(strided, mask, COLUMNS);
-    return keeps_prefix(kernel, inst, rows, columns) && add_condition(strided, mask, ROWS);
+    return keeps_prefix(schedule, inst, rows, columns) && add_condition(strided, mask, ROWS);
 }
 
-static Value *aligned_argument(const Kernel *kernel, uint64_t arguments) {
-    const Values *parameters = &kernel->function->body->parameters;
+static Value *aligned_argument(const Schedule *schedule, uint64_t arguments) {
+    const Values *parameters = &schedule->function->body->parameters;
     for (int i = 0; i < parameters->count; i++) {
-        const Facts *facts = &kernel->facts[parameters->items[i]->id];
+        const Facts *facts = &schedule->facts[parameters->items[i]->id];
         if (facts->arguments == arguments && facts->alignment >= trailing_zeros(VECTOR_BYTES))
             return parameters->items[i];
     }
@@ -227,51 +236,64 @@ static Value *aligned_argument(const Kernel *kernel, uint64_t arguments) {
 }
 
 /* The columns are what the tile's widest vectors run along, so every row and every end is aligned. */
-static bool recognise(const Kernel *kernel, const Inst *load, Strided *strided) {
-    Access access = access_of(kernel, load);
+static bool recognise(const Schedule *schedule, const Inst *load, Strided *strided) {
+    GlobalAccess access = access_of(schedule, load);
     uint32_t vector = vector_bits(access, UINT32_MAX), all = index_bits(access.type);
     if (access.type.rank != 2 || element_bytes(access.type) << count_bits(vector) != VECTOR_BYTES)
         return false;
-    uint32_t columns = axis_bits(access.type, (vector & axis_bits(access.type, 1)) != 0);
-    *strided = (Strided){aligned_argument(kernel, access.pointers->arguments), {columns, all ^ columns}};
-    return strided->argument && !(vector & ~columns) && is_made_of_positions(operand(load, 0), MAX_DEPTH) &&
-           is_made_of_positions(operand(load, 1), MAX_DEPTH) &&
-           find_slope(kernel, operand(load, 0), columns, &strided->slopes[0]) &&
-           strided->slopes[0].scale == element_bytes(access.type) && !strided->slopes[0].factor &&
-           find_slope(kernel, operand(load, 0), all ^ columns, &strided->slopes[1]) &&
-           strided->slopes[1].scale > 0 &&
-           add_conditions(kernel, strided, operand(load, 1), columns, all ^ columns);
+    int column_axis = vector & axis_bits(access.type, 1) ? 1 : 0;
+    uint32_t columns = axis_bits(access.type, column_axis);
+    uint32_t rows = all ^ columns;
+    *strided = (Strided){
+        .argument = aligned_argument(schedule, access.pointers->arguments),
+        .axes = {[COLUMNS] = columns, [ROWS] = rows},
+    };
+    Value *pointers = operand(load, LOAD_POINTERS);
+    Value *mask = operand(load, LOAD_MASK);
+    if (!strided->argument || vector & rows)
+        return false;
+    if (!is_made_of_positions(pointers, MAX_DEPTH) || !is_made_of_positions(mask, MAX_DEPTH))
+        return false;
+
+    Slope *along = &strided->slopes[COLUMNS];
+    if (!find_slope(schedule, pointers, columns, along) || along->scale != element_bytes(access.type) ||
+        along->factor)
+        return false;
+    Slope *down = &strided->slopes[ROWS];
+    if (!find_slope(schedule, pointers, rows, down) || down->scale <= 0)
+        return false;
+    return add_conditions(schedule, strided, mask, columns, rows);
 }
 
 static HostNumber fixed(int64_t constant) {
     return (HostNumber){.parameter = -1, .constant = constant};
 }
 
-bool plan_strided_map(const Kernel *kernel, const Inst *load, TensorMap *map) {
+bool plan_strided_map(const Schedule *schedule, const Inst *load, TensorMap *map) {
     Strided strided;
     memset(map, 0, sizeof *map);
-    if (!has_feature(kernel->target, FEATURE_WGMMA) || !recognise(kernel, load, &strided))
+    if (!has_feature(schedule->target, FEATURE_WGMMA) || !recognise(schedule, load, &strided))
         return false;
-    int bytes = element_bytes(result(load)->type), columns = 1 << count_bits(strided.axes[0]),
-        rows = 1 << count_bits(strided.axes[1]);
-    const Slope *down = &strided.slopes[1];
+    int bytes = element_bytes(result(load)->type), columns = 1 << count_bits(strided.axes[COLUMNS]),
+        rows = 1 << count_bits(strided.axes[ROWS]);
+    const Slope *down = &strided.slopes[ROWS];
     *map = (TensorMap){
         .rank = STRIDED_RANK,
         .element_bytes = bytes,
         .box = {smaller(columns, BOX_ROW_BYTES / bytes), rows, 1, 1},
-        .columns = strided.axes[0],
+        .columns = strided.axes[COLUMNS],
         .extents = {fixed(columns), fixed(rows), fixed(INT32_MAX), fixed(INT32_MAX)},
         .strides = {fixed(1), fixed(down->scale / bytes), fixed(VECTOR_BYTES / bytes),
                     fixed(((int64_t)1 << LOW_BITS) / bytes)},
     };
-    find_on_host(kernel, strided.argument, &map->base);
-    bool fits =
-        rows >= 8 && rows <= LARGEST_BOX && down->scale % bytes == 0 &&
-        (!down->factor || (down->scale == bytes && find_on_host(kernel, down->factor, &map->strides[1])));
+    find_on_host(schedule, strided.argument, &map->base);
+    bool fits = rows >= SMALLEST_BOX && rows <= LARGEST_BOX && down->scale % bytes == 0 &&
+                (!down->factor ||
+                 (down->scale == bytes && find_on_host(schedule, down->factor, &map->strides[ROWS])));
     for (int place = 0; place < map->rank; place++) {
-        const Value *modulus = place < 2 ? strided.slopes[place].modulus : NULL;
+        const Value *modulus = place <= ROWS ? strided.slopes[place].modulus : NULL;
         map->moduli[place] = fixed(0);
-        fits &= !modulus || find_on_host(kernel, modulus, &map->moduli[place]);
+        fits &= !modulus || find_on_host(schedule, modulus, &map->moduli[place]);
     }
     return fits;
 }
@@ -318,11 +340,11 @@ static Value *bit_field(Builder *builder, Value *number, int first, int end) {
         builder, build_binary(builder, OP_AND, number, wide(builder, (int64_t)low_bits(end - first))), I32);
 }
 
-Value *locate_strided(const Kernel *kernel, Builder *builder, const Inst *load, const ValueMap *map,
+Value *locate_strided(const Schedule *schedule, Builder *builder, const Inst *load, const ValueMap *map,
                       Value **offsets) {
     Strided strided;
-    recognise(kernel, load, &strided);
-    Value *first = first_element(builder, mapped(map, operand(load, 0)));
+    recognise(schedule, load, &strided);
+    Value *first = first_element(builder, mapped(map, operand(load, LOAD_POINTERS)));
     Value *address = build_binary(builder, OP_SUB, BUILD(builder, OP_BITCAST, scalar_type(I64), first),
                                   BUILD(builder, OP_BITCAST, scalar_type(I64), strided.argument));
     for (Place place = COLUMNS; place <= ROWS; place++) {

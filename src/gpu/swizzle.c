@@ -43,7 +43,8 @@ static int places_in(int bytes, int element_bytes) {
 uint32_t written_axis(Type type, const Layout *writer) {
     uint32_t along = axis_bits(type, type.rank - 1);
     for (int axis = 0; axis < type.rank; axis++)
-        along = axis_bits(type, axis) & writer->threads[0] ? axis_bits(type, axis) : along;
+        if (axis_bits(type, axis) & writer->threads[0])
+            along = axis_bits(type, axis);
     /* The writer's own vector comes first, even where it is a whole row and the lanes go elsewhere. */
     for (int axis = 0; axis < type.rank; axis++)
         if (type.shape[axis] * element_bytes(type) == VECTOR_BYTES &&
@@ -107,24 +108,50 @@ static uint32_t take_turns(Packing *packing, uint32_t bits, int limit) {
     return all ^ packing->left;
 }
 
+/* How the two sides of an exchange move their elements. */
+typedef struct {
+    enum { MOVE_PLAIN, MOVE_LDMATRIX, MOVE_STMATRIX, MOVE_STMATRIX_TRANS } kind;
+    uint32_t vector; /* The index bits that would best lie side by side. */
+} Move;
+
+static Move choose_move(const Layout *from, const Layout *to, int element_bytes) {
+    uint32_t vector = matrix_row(from, to, element_bytes);
+    if (vector)
+        return (Move){MOVE_LDMATRIX, vector};
+    vector = matrix_row(to, from, element_bytes);
+    if (vector)
+        return (Move){MOVE_STMATRIX, vector};
+    vector = matrix_column(from, to, element_bytes);
+    if (vector)
+        return (Move){MOVE_STMATRIX_TRANS, vector};
+    return (Move){MOVE_PLAIN, from->registers & to->registers};
+}
+
+/* The index bits in which the writes that are served together differ. `together` counts lane bits. */
+static uint32_t written_together(Move move, const Layout *from, const Packing *packing, int together) {
+    switch (move.kind) {
+    case MOVE_STMATRIX: return held_by(from, 2, LANE_BITS);
+    case MOVE_STMATRIX_TRANS: return lowest_bit(from->registers & packing->left) | held_by(from, 0, 2);
+    default: return held_by(from, 0, together);
+    }
+}
+
 /* The lowest offset bits go to a vector that both sides can move whole. The bits that choose a bank then go
  * to the lanes that write together; and each lane bit that only the readers have also flips a bank bit that
  * only the writers have, so that neither side meets a conflict. */
 Exchange plan_exchange(const Layout *from, const Layout *to, int element_bytes) {
-    Exchange exchange = {{{0}}};
+    Exchange exchange = {0};
     Packing packing = {.left = to->registers | held_by(to, 0, MAX_THREAD_BITS)};
-    uint32_t common = from->registers & to->registers, matrix = matrix_row(from, to, element_bytes);
-    uint32_t rows = matrix ? 0 : matrix_row(to, from, element_bytes);
-    uint32_t columns = matrix || rows ? 0 : matrix_column(from, to, element_bytes);
-    pack(&packing, matrix | rows | columns ? matrix | rows | columns : common,
-         places_in(VECTOR_BYTES, element_bytes));
-    exchange.rounds = take_turns(&packing, common, places_in(EXCHANGE_BYTES, element_bytes));
+    Move move = choose_move(from, to, element_bytes);
+    pack(&packing, move.vector, places_in(VECTOR_BYTES, element_bytes));
+    exchange.rounds =
+        take_turns(&packing, from->registers & to->registers, places_in(EXCHANGE_BYTES, element_bytes));
     exchange.rounds |= take_turns(&packing, to->registers, places_in(2 * EXCHANGE_BYTES, element_bytes));
-    int row = places_in(ROW_BYTES, element_bytes), together = smaller(row - packing.place, LANE_BITS);
-    uint32_t writers = rows      ? held_by(from, 2, LANE_BITS)
-                       : columns ? lowest_bit(from->registers & packing.left) | held_by(from, 0, 2)
-                                 : held_by(from, 0, together);
-    uint32_t readers = matrix ? held_by(to, 2, LANE_BITS) : held_by(to, 0, together);
+
+    int row = places_in(ROW_BYTES, element_bytes);
+    int together = smaller(row - packing.place, LANE_BITS);
+    uint32_t writers = written_together(move, from, &packing, together);
+    uint32_t readers = move.kind == MOVE_LDMATRIX ? held_by(to, 2, LANE_BITS) : held_by(to, 0, together);
     pack(&packing, ~(writers | readers), places_in(BANK_BYTES, element_bytes));
     pack(&packing, writers, row);
     pack(&packing, readers, row);

@@ -1,10 +1,10 @@
 /* Which windows Hopper's copy engine can load. It is told of a tensor by a map that the host encodes at each
  * launch, so the base, extents and strides must be arguments or constants. */
-#include "gpu/kernel.h"
+#include "gpu/schedule.h"
 
 #include <string.h>
 
-bool find_on_host(const Kernel *kernel, const Value *value, HostNumber *number) {
+bool find_on_host(const Schedule *schedule, const Value *value, HostNumber *number) {
     while (is_op(value, OP_HINT) || (is_op(value, OP_CAST) && operand(value->inst, 0)->type.dtype == I32))
         value = operand(value->inst, 0);
     uint64_t bits;
@@ -14,42 +14,61 @@ bool find_on_host(const Kernel *kernel, const Value *value, HostNumber *number) 
         return true;
     }
     *number = (HostNumber){.parameter = value->index, .width = 8 * element_bytes(value->type)};
-    return value->block == kernel->function->body;
+    return value->block == schedule->function->body;
 }
 
-static bool is_aligned(const Kernel *kernel, const Value *number, int unit_bytes) {
-    return kernel->facts[number->id].alignment + trailing_zeros((uint64_t)unit_bytes) >=
+static bool is_aligned(const Schedule *schedule, const Value *number, int unit_bytes) {
+    return schedule->facts[number->id].alignment + trailing_zeros((uint64_t)unit_bytes) >=
            trailing_zeros(VECTOR_BYTES);
 }
 
-/* A tile arrives as boxes of up to 128 bytes by all its rows, which is how row_swizzle lays it out. */
-bool plan_tensor_map(const Kernel *kernel, const Inst *window, TensorMap *map) {
-    Type type = result(window)->type;
-    int rank = type.rank, last = rank - 1, bytes = element_bytes(type);
-    Value *const *extents = window->operands.items + 2, *const *strides = extents + rank,
-                 *const *offsets = strides + rank;
-    memset(map, 0, sizeof *map);
-    if (!kernel->may_use_tensor_maps || rank > MAX_MAP_RANK ||
-        window->attributes.immediate != low_bits(rank) || !is_constant_equal(operand(window, 1), 0) ||
-        !is_constant_equal(strides[last], 1))
-        return false;
-    map->rank = rank, map->element_bytes = bytes, map->columns = axis_bits(type, last);
-    bool fits = type.shape[last] * bytes >= VECTOR_BYTES && element_count(type) / type.shape[last] >= 8 &&
-                find_on_host(kernel, operand(window, 0), &map->base) &&
-                is_aligned(kernel, operand(window, 0), 1) && is_aligned(kernel, offsets[last], bytes);
-    for (int axis = 0; axis < rank; axis++) {
-        int place = last - axis;
-        map->moduli[place].parameter = -1;
-        map->box[place] = place ? type.shape[axis] : smaller(type.shape[axis], BOX_ROW_BYTES / bytes);
-        fits &= map->box[place] <= LARGEST_BOX && find_on_host(kernel, extents[axis], &map->extents[place]) &&
-                find_on_host(kernel, strides[axis], &map->strides[place]) &&
-                (!place || is_aligned(kernel, strides[axis], bytes));
-    }
-    return fits;
+/* TMA checks every axis, fills with zeros, and needs contiguous rows. */
+static bool has_tma_semantics(const Inst *load, const WindowOperands *window) {
+    int rank = window->tile.rank;
+    return rank <= MAX_MAP_RANK && load->attributes.checked_axes == low_bits(rank) &&
+           is_constant_equal(operand(load, WINDOW_VALUE), 0) &&
+           is_constant_equal(window->strides[rank - 1], 1);
 }
 
-int add_tensor_map(Kernel *kernel, const TensorMap *map) {
-    TensorMaps *maps = &kernel->tensor_maps;
+/* A map lists its axes innermost first. */
+static bool plan_axis(const Schedule *schedule, const WindowOperands *window, int axis, TensorMap *map) {
+    int place = map->rank - 1 - axis;
+    int extent = window->tile.shape[axis];
+    map->moduli[place].parameter = -1;
+    map->box[place] = place ? extent : smaller(extent, BOX_ROW_BYTES / map->element_bytes);
+    if (map->box[place] > LARGEST_BOX ||
+        (place && !is_aligned(schedule, window->strides[axis], map->element_bytes)))
+        return false;
+    return find_on_host(schedule, window->extents[axis], &map->extents[place]) &&
+           find_on_host(schedule, window->strides[axis], &map->strides[place]);
+}
+
+/* A tile arrives as boxes of up to 128 bytes by all its rows, which is how row_swizzle lays it out. */
+bool plan_tensor_map(const Schedule *schedule, const Inst *load, TensorMap *map) {
+    WindowOperands window = window_operands(load);
+    memset(map, 0, sizeof *map);
+    if (!may_use_tensor_maps(schedule) || !has_tma_semantics(load, &window))
+        return false;
+
+    int last = window.tile.rank - 1;
+    int columns = window.tile.shape[last];
+    map->rank = window.tile.rank;
+    map->element_bytes = element_bytes(window.tile);
+    map->columns = axis_bits(window.tile, last);
+    if (columns * map->element_bytes < VECTOR_BYTES || element_count(window.tile) / columns < SMALLEST_BOX)
+        return false;
+
+    const Value *base = operand(load, WINDOW_BASE);
+    if (!is_aligned(schedule, base, 1) || !is_aligned(schedule, window.offsets[last], map->element_bytes))
+        return false;
+    for (int axis = 0; axis < map->rank; axis++)
+        if (!plan_axis(schedule, &window, axis, map))
+            return false;
+    return find_on_host(schedule, base, &map->base);
+}
+
+int add_tensor_map(Schedule *schedule, const TensorMap *map) {
+    TensorMaps *maps = &schedule->tensor_maps;
     for (int i = 0; i < maps->count; i++)
         if (!memcmp(&maps->items[i], map, sizeof *map))
             return i;

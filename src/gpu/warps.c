@@ -1,45 +1,68 @@
 /* A thread has at most 255 registers, and a kernel that needs more spills and runs several times slower.
  * Since num_warps changes no result, such a kernel gets more warps than it asked for. Eight of them own the
  * whole register file, so there it stops. */
-#include "gpu/kernel.h"
+#include "gpu/schedule.h"
 
-enum { TILE_REGISTERS = 224, FULL_THREAD_BITS = 8 };
+enum { TILE_REGISTERS = 224, FULL_THREAD_BITS = 8, REGISTER_BYTES = 4 };
 
-static int tile_bytes(const Value *value) {
-    return is_float(value->type.dtype) && !value->type.is_pointer
-               ? element_count(value->type) * element_bytes(value->type)
-               : 0;
+/* Integers and pointers are mostly rematerialised. */
+static int float_bytes(const Value *value) {
+    return is_float(value->type.dtype) && !value->type.is_pointer ? tile_bytes(value->type) : 0;
+}
+
+/* The operand whose registers the value can take over, or NULL. */
+static const Value *updated_operand(const Value *value) {
+    const Inst *inst = value->inst;
+    if (inst->op != OP_DOT && !has_flag(inst, ELEMENTWISE))
+        return NULL;
+    const Value *updated = operand(inst, inst->op == OP_DOT ? DOT_ACCUMULATOR : LEFT);
+    return same_type(updated->type, value->type) ? updated : NULL;
 }
 
 static bool adds_to_carried(const Value *value) {
-    while (value->inst && (value->inst->op == OP_DOT || has_flag(value->inst, ELEMENTWISE)) &&
-           same_type(operand(value->inst, value->inst->op == OP_DOT ? 2 : 0)->type, value->type))
-        value = operand(value->inst, value->inst->op == OP_DOT ? 2 : 0);
-    return !value->inst;
+    while (value && value->inst)
+        value = updated_operand(value);
+    return value != NULL;
+}
+
+/* A value that an outer loop carries has been counted there. */
+static int carried_bytes(const Inst *loop) {
+    int bytes = 0;
+    for (int i = 0; i < loop->results.count; i++) {
+        const Value *initial = *channel_of(loop, i).inputs[CHANNEL_INITIAL];
+        if (initial->inst)
+            bytes += float_bytes(loop->results.items[i]);
+    }
+    return bytes;
+}
+
+static int bytes_held(const Block *block);
+
+static int bytes_held_by(const Inst *inst) {
+    switch (inst->op) {
+    case OP_FOR: return carried_bytes(inst) + bytes_held(inst->blocks[0]);
+    case OP_WHILE:
+        return carried_bytes(inst) + larger(bytes_held(inst->blocks[0]), bytes_held(inst->blocks[1]));
+    case OP_IF: return larger(bytes_held(inst->blocks[0]), bytes_held(inst->blocks[1]));
+    case OP_DOT:
+    case OP_SCAN: return adds_to_carried(result(inst)) ? 0 : float_bytes(result(inst));
+    case OP_REDUCE: return inst->parent->owner ? 0 : float_bytes(operand(inst, SOURCE));
+    default: return 0;
+    }
 }
 
 /* A floor: what loops carry, and the largest tile that exists all at once beside it. */
 static int bytes_held(const Block *block) {
     int most = 0;
-    FOR_EACH_INST (inst, block) {
-        int carried = 0, inner = 0;
-        for (int i = 0; is_control_flow(inst) && i < inst->block_count; i++)
-            inner = larger(inner, bytes_held(inst->blocks[i]));
-        for (int i = 0; is_control_flow(inst) && inst->op != OP_IF && i < inst->results.count; i++)
-            carried += channel_of(inst, i).inputs[0][0]->inst ? tile_bytes(inst->results.items[i]) : 0;
-        if ((inst->op == OP_DOT || inst->op == OP_SCAN) && !adds_to_carried(result(inst)))
-            inner = tile_bytes(result(inst));
-        if (inst->op == OP_REDUCE && !block->owner)
-            inner = tile_bytes(operand(inst, 0));
-        most = larger(most, carried + inner);
-    }
+    FOR_EACH_INST (inst, block)
+        most = larger(most, bytes_held_by(inst));
     return most;
 }
 
 int choose_thread_bits(const Function *function, const GpuOptions *options) {
-    int thread_bits = LANE_BITS + trailing_zeros((uint64_t)options->num_warps),
-        bytes = bytes_held(function->body);
-    while (thread_bits < FULL_THREAD_BITS && bytes / 4 >> thread_bits > TILE_REGISTERS)
+    int thread_bits = LANE_BITS + trailing_zeros((uint64_t)options->num_warps);
+    int registers = bytes_held(function->body) / REGISTER_BYTES;
+    while (thread_bits < FULL_THREAD_BITS && registers >> thread_bits > TILE_REGISTERS)
         thread_bits++;
     return thread_bits;
 }

@@ -28,7 +28,7 @@ Value *build_value(Builder *builder, Op op, Type type, int operand_count, Value 
 
 Value *build_constant(Builder *builder, Type type, uint64_t bits) {
     Value *scalar = build_value(builder, OP_CONSTANT, element_type(type), 0, NULL);
-    scalar->inst->attributes.immediate = bits & low_bits(type.is_pointer ? 64 : dtype_info[type.dtype].bits);
+    scalar->inst->attributes.bits = bits & low_bits(type.is_pointer ? 64 : dtype_info[type.dtype].bits);
     return build_broadcast(builder, scalar, type);
 }
 

@@ -66,7 +66,7 @@ uint32_t source_index(const Inst *view, uint32_t index) {
     Type from = operand(view, 0)->type, to = result(view)->type;
     uint32_t source = 0;
     for (int axis = 0; axis < from.rank; axis++) {
-        int source_axis = view->op == OP_PERMUTE ? view->attributes.axes[axis] : axis;
+        int source_axis = view->op == OP_PERMUTE ? view->attributes.order[axis] : axis;
         source |= deposit_bits(extract_bits(index, axis_bits(to, axis)), axis_bits(from, source_axis));
     }
     return source;
@@ -189,9 +189,10 @@ static Facts hinted(const Analysis *analysis, const Inst *inst, Facts facts) {
     Type type = result(inst)->type;
     uint64_t unit = type.is_pointer ? (uint64_t)dtype_bytes(type.dtype) : 1;
     for (int axis = 0; axis < larger(type.rank, 1); axis++) {
-        int count = smaller(trailing_zeros((uint32_t)larger(inst->attributes.axes[axis], 1)), MAX_ALIGNMENT);
+        int count =
+            smaller(trailing_zeros((uint32_t)larger(inst->attributes.hint.numbers[axis], 1)), MAX_ALIGNMENT);
         uint32_t along = type.rank ? axis_bits(type, axis) : 0;
-        if (inst->attributes.mode == HINT_MULTIPLE_OF) {
+        if (inst->attributes.hint.kind == HINT_MULTIPLE_OF) {
             facts.alignment = larger(facts.alignment, promised_alignment(analysis, inst, &facts, count));
             continue;
         }
@@ -199,7 +200,7 @@ static Facts hinted(const Analysis *analysis, const Inst *inst, Facts facts) {
         uint32_t added = deposit_bits((uint32_t)low_bits(count), along) & ~facts.known;
         FOR_EACH_BIT (bit, added)
             set_step(&facts, bit,
-                     inst->attributes.mode == HINT_CONTIGUOUS ? unit * extract_bits(bit, along) : 0);
+                     inst->attributes.hint.kind == HINT_CONTIGUOUS ? unit * extract_bits(bit, along) : 0);
         facts = keep_only(facts, ~added | deposit_bits(15, along));
     }
     return facts;
@@ -308,7 +309,7 @@ static Facts result_facts(Analysis *analysis, const Inst *inst, Type type) {
     Facts facts = opaque(analysis, inst, type), given[3] = {{0}};
     for (int i = 0; i < smaller(inst->operands.count, COUNT_OF(given)); i++)
         given[i] = analysis->facts[operand(inst, i)->id];
-    uint64_t bits = inst->attributes.immediate;
+    uint64_t bits = inst->attributes.bits;
     switch (inst->op) {
     case OP_CONSTANT:
         facts.alignment = smaller(trailing_zeros(bits), MAX_ALIGNMENT);

@@ -42,7 +42,8 @@ Value *add_result(Function *function, Inst *inst, Type type) {
 Block *add_block(Function *function, Inst *owner) {
     Block *block = NEW(function->compiler, Block);
     block->owner = owner;
-    return owner->blocks[owner->block_count++] = block;
+    owner->blocks[owner->block_count++] = block;
+    return block;
 }
 
 Value *add_parameter(Function *function, Block *block, Type type) {
@@ -51,17 +52,26 @@ Value *add_parameter(Function *function, Block *block, Type type) {
     return value;
 }
 
+/* Makes the two neighbours in a block. NULL stands for its start or its end. */
+static void link_insts(Block *block, Inst *earlier, Inst *later) {
+    if (earlier)
+        earlier->next = later;
+    else
+        block->first = later;
+    if (later)
+        later->previous = earlier;
+    else
+        block->last = earlier;
+}
+
 void insert_inst(Block *block, Inst *before, Inst *inst) {
     inst->parent = block;
-    inst->next = before;
-    inst->previous = before ? before->previous : block->last;
-    *(inst->previous ? &inst->previous->next : &block->first) = inst;
-    *(before ? &before->previous : &block->last) = inst;
+    link_insts(block, before ? before->previous : block->last, inst);
+    link_insts(block, inst, before);
 }
 
 void erase_inst(Inst *inst) {
-    *(inst->previous ? &inst->previous->next : &inst->parent->first) = inst->next;
-    *(inst->next ? &inst->next->previous : &inst->parent->last) = inst->previous;
+    link_insts(inst->parent, inst->previous, inst->next);
 }
 
 void replace_value(Value *old, Value *replacement) {
@@ -108,7 +118,7 @@ bool is_constant(const Value *value, uint64_t *bits) {
         value = operand(value->inst, 0);
     if (!value->inst || value->inst->op != OP_CONSTANT)
         return false;
-    *bits = value->inst->attributes.immediate;
+    *bits = value->inst->attributes.bits;
     return true;
 }
 
@@ -129,6 +139,14 @@ Value *uniform_source(Value *value) {
     while (value->type.rank && value->inst && has_flag(value->inst, VIEW))
         value = operand(value->inst, 0);
     return value->type.rank ? NULL : value;
+}
+
+WindowOperands window_operands(const Inst *access) {
+    const Value *data = access->op == OP_LOAD_WINDOW ? result(access) : operand(access, WINDOW_VALUE);
+    WindowOperands window = {.tile = data->type, .extents = access->operands.items + WINDOW_EXTENTS};
+    window.strides = window.extents + window.tile.rank;
+    window.offsets = window.strides + window.tile.rank;
+    return window;
 }
 
 static void count_block_uses(const Block *block, int *counts) {
@@ -156,21 +174,35 @@ void visit_insts(Block *block, void (*visit)(Inst *, void *), void *context) {
 }
 
 Channel channel_of(const Inst *inst, int index) {
-    Block *first = inst->blocks[0], *last = inst->blocks[inst->block_count - 1];
-    Value **yielded = &last->last->operands.items[index], *outcome = inst->results.items[index];
-    if (inst->op == OP_IF)
-        return (Channel){{&first->last->operands.items[index], yielded}, {outcome}, 1};
-    if (inst->op == OP_FOR)
-        return (Channel){
-            {&inst->operands.items[3 + index], yielded}, {outcome, first->parameters.items[1 + index]}, 2};
-    return (Channel){{&inst->operands.items[index], yielded},
-                     {outcome, first->parameters.items[index], last->parameters.items[index]},
-                     3};
+    Block *first = inst->blocks[0];
+    Block *last = inst->blocks[inst->block_count - 1];
+    Channel channel = {
+        .inputs[CHANNEL_YIELDED] = &last->last->operands.items[index],
+        .outputs[CHANNEL_RESULT] = inst->results.items[index],
+    };
+    switch (inst->op) {
+    case OP_IF:
+        channel.inputs[0] = &first->last->operands.items[index];
+        channel.output_count = 1;
+        break;
+    case OP_FOR:
+        channel.inputs[CHANNEL_INITIAL] = &inst->operands.items[FOR_CARRIED + index];
+        channel.outputs[CHANNEL_PARAMETER] = first->parameters.items[1 + index];
+        channel.output_count = 2;
+        break;
+    default:
+        channel.inputs[CHANNEL_INITIAL] = &inst->operands.items[index];
+        channel.outputs[CHANNEL_PARAMETER] = first->parameters.items[index];
+        channel.outputs[CHANNEL_SECOND_PARAMETER] = last->parameters.items[index];
+        channel.output_count = 3;
+    }
+    return channel;
 }
 
 const Inst *find_channel(const Value *output, int *index) {
     const Inst *inst = output->inst ? output->inst : output->block->owner;
-    *index = output->index - (!output->inst && inst && inst->op == OP_FOR);
+    bool follows_loop_index = !output->inst && inst && inst->op == OP_FOR;
+    *index = follows_loop_index ? output->index - 1 : output->index;
     return inst && is_control_flow(inst) && *index >= 0 ? inst : NULL;
 }
 

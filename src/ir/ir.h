@@ -5,8 +5,7 @@
 #ifndef EFT_IR_IR_H
 #define EFT_IR_IR_H
 
-#include "ir/ops.h"
-#include "ir/type.h"
+#include "ir/attributes.h"
 
 typedef struct Inst Inst;
 typedef struct Block Block;
@@ -21,14 +20,6 @@ typedef struct Value {
 } Value;
 
 typedef VECTOR(Value *) Values;
-
-/* What an op is told besides its operands. Zero where unused, so that equal bytes mean equal ops. */
-typedef struct {
-    uint64_t immediate;
-    int mode;
-    unsigned flags;
-    int axes[MAX_RANK];
-} Attributes;
 
 struct Inst {
     Op op;
@@ -83,9 +74,19 @@ static inline Value *operand(const Inst *inst, int index) {
 static inline Value *result(const Inst *inst) {
     return inst->results.items[0];
 }
-/* Of a load, store or atomic. */
+/* The first operand of what defines the value. */
+static inline Value *source_of(const Value *value) {
+    return operand(value->inst, SOURCE);
+}
+/* These two are of a load, store or atomic. The data is what is loaded or written. */
 static inline Value **mask_of(const Inst *access) {
-    return &access->operands.items[access->op == OP_LOAD ? 1 : 2];
+    return &access->operands.items[access->op == OP_LOAD ? LOAD_MASK : STORE_MASK];
+}
+static inline Value *data_of(const Inst *access) {
+    return access->op == OP_LOAD ? result(access) : operand(access, STORE_VALUE);
+}
+static inline Value *loop_index(const Inst *for_loop) {
+    return for_loop->blocks[0]->parameters.items[0];
 }
 static inline bool is_volatile(const Inst *inst) {
     return (inst->attributes.flags & FLAG_VOLATILE) != 0;
@@ -128,6 +129,12 @@ bool is_constant_equal(const Value *value, uint64_t bits);
 Value *uniform_source(Value *value);
 /* The instruction that is the whole of a combiner, if that is one op on its two parameters; else NULL. */
 const Inst *sole_inst(const Block *combiner);
+/* The operands of a window access, each an array by axis. */
+typedef struct {
+    Type tile;
+    Value *const *extents, *const *strides, *const *offsets;
+} WindowOperands;
+WindowOperands window_operands(const Inst *access);
 /* By value id. */
 int *count_uses(const Function *function);
 /* Visits each instruction in order, with fresh operands, after those in its blocks. */
@@ -139,6 +146,8 @@ typedef struct {
     Value *outputs[3]; /* The result, then the block parameters that stand for it. */
     int output_count;
 } Channel;
+enum { CHANNEL_INITIAL, CHANNEL_YIELDED };                            /* Of a loop's inputs. */
+enum { CHANNEL_RESULT, CHANNEL_PARAMETER, CHANNEL_SECOND_PARAMETER }; /* The last is in a while's body. */
 static inline bool is_control_flow(const Inst *inst) {
     return inst->op == OP_FOR || inst->op == OP_WHILE || inst->op == OP_IF;
 }

@@ -2,7 +2,8 @@
  *
  * Nothing is implicit: operands of an element-wise op have one shape, and one dtype unless noted.
  * Signedness comes from the dtype, and i1 counts as a one-bit unsigned integer. Integers wrap. The fp8 types
- * are for storage: they are moved, selected, cast and given to dot, and take no arithmetic. */
+ * are for storage: they are moved, selected, cast and given to dot, and take no arithmetic.
+ * A word in backquotes is a member of Attributes (ir/attributes.h). */
 #ifndef EFT_IR_OPS_H
 #define EFT_IR_OPS_H
 
@@ -22,9 +23,9 @@ enum { VARIADIC = -1 };
 /* clang-format off */
 /*    id            text            operands  type rule    flags */
 #define EFT_OPS(X)                                                                                            \
-    /* A scalar whose bits, zero-extended, are `immediate`. */                                                \
+    /* A scalar with these `bits`, zero-extended. */                                                          \
     X(CONSTANT,     "constant",     0,        constant,    PURE)                                              \
-    /* i32 scalars, along grid axis `immediate`. */                                                           \
+    /* i32 scalars, along an `axis` of the grid. */                                                           \
     X(PROGRAM_ID,   "program_id",   0,        grid,        PURE)                                              \
     X(NUM_PROGRAMS, "num_programs", 0,        grid,        PURE)                                              \
     /* i32[n], counting from zero. */                                                                         \
@@ -80,8 +81,7 @@ enum { VARIADIC = -1 };
     X(BITCAST,      "bitcast",      1,        bitcast,     MAP)                                               \
     /* (pointer, any integer): moves by that many elements. */                                                \
     X(OFFSET,       "offset",       2,        offset,      MAP)                                               \
-    /* The operand, and the user's promise `mode` (a Hint) with one number per axis in `axes`; a scalar */    \
-    /* has one number. */                                                                                     \
+    /* The operand, and the user's promise `hint`, with one number per axis; a scalar has one. */             \
     X(HINT,         "hint",         1,        unchanged,   MAP)                                               \
     /* The user's promise that an i1 scalar is true. */                                                       \
     X(ASSUME,       "assume",       1,        assume,      WRITES_MEMORY)                                     \
@@ -90,37 +90,37 @@ enum { VARIADIC = -1 };
     X(BROADCAST,    "broadcast",    1,        broadcast,   PURE | VIEW)                                       \
     /* Keeps the row-major order. Either side may be a scalar. */                                             \
     X(RESHAPE,      "reshape",      1,        reshape,     PURE | VIEW)                                       \
-    /* Axis i of the result is axis `axes[i]` of the operand. */                                              \
+    /* Axis i of the result is axis `order[i]` of the operand. */                                             \
     X(PERMUTE,      "permute",      1,        permute,     PURE | VIEW)                                       \
-    /* JOIN stacks two tiles along a new last axis; SPLIT takes half `immediate` (0 or 1) back out. */        \
+    /* JOIN stacks two tiles along a new last axis; SPLIT takes one `half` (0 or 1) back out. */              \
     X(JOIN,         "join",         2,        join,        PURE)                                              \
     X(SPLIT,        "split",        1,        split,       PURE)                                              \
-    /* (source, i32 indices) along axis `immediate`; their other extents agree. Indices wrap around. */       \
+    /* (source, i32 indices) along `axis`; their other extents agree. Indices wrap around. */                 \
     X(GATHER,       "gather",       2,        gather,      PURE | COSTLY)                                     \
     /* i32[n] to i32[bins]: how often each of 0 to bins - 1 occurs. Other numbers are not counted. */         \
     X(HISTOGRAM,    "histogram",    1,        histogram,   PURE | COSTLY)                                     \
-    /* n tiles of one shape, along axis `immediate`, to n results. The block takes n scalars for what came */ \
+    /* n tiles of one shape, along `axis`, to n results. The block takes n scalars for what came */           \
     /* earlier, then n for what comes next, and yields n. It holds only element-wise ops, constants and */    \
     /* ifs, on scalars, and may use scalars from outside. REDUCE may combine in any order; SCAN keeps it, */  \
     /* and runs from the far end under FLAG_REVERSE. */                                                       \
     X(REDUCE,       "reduce",       VARIADIC, reduce,      PURE | COSTLY)                                     \
     X(SCAN,         "scan",         VARIADIC, scan,        PURE | COSTLY)                                     \
-    /* (a[..,M,K], b[..,K,N], c[..,M,N]) to a @ b + c, in c's dtype. `mode` is a Precision. */                \
+    /* (a[..,M,K], b[..,K,N], c[..,M,N]) to a @ b + c, in c's dtype and with this `precision`. */             \
     X(DOT,          "dot",          3,        dot,         PURE | COSTLY)                                     \
                                                                                                               \
-    /* (pointer, mask, other) and (pointer, value, mask), all of one shape. `mode` is a CacheHint. */         \
+    /* (pointer, mask, other) and (pointer, value, mask), all of one shape. `cache` is a hint. */             \
     X(LOAD,         "load",         3,        load,        READS_MEMORY)                                      \
     X(STORE,        "store",        3,        store,       WRITES_MEMORY)                                     \
     /* A window of a strided tensor, as descriptors and block pointers make: (base, other or value, then */   \
     /* i64 scalars: an extent per axis, a stride per axis, i32 scalars: an offset per axis). `other` is a */  \
-    /* scalar. Bit i of `immediate` asks for axis i to be checked against 0 and its extent. */                \
+    /* scalar. Bit i of `checked_axes` asks for axis i to be checked against 0 and its extent. */             \
     X(LOAD_WINDOW,  "load_window",  VARIADIC, load_window, READS_MEMORY)                                      \
     X(STORE_WINDOW, "store_window", VARIADIC, store_window, WRITES_MEMORY)                                    \
-    /* (pointer, value, mask[, expected]) to the old value, 0 where masked. `mode` is an AtomicKind, and */   \
-    /* `immediate` an Ordering plus a Scope. On floats: ADD, MIN, MAX, and on their bits EXCHANGE and CAS. */ \
+    /* (pointer, value, mask[, expected]) to the old value, 0 where masked, as `atomic` says. */              \
+    /* On floats: ADD, MIN and MAX, and on their bits EXCHANGE and CAS. */                                    \
     X(ATOMIC,       "atomic",       VARIADIC, atomic,      READS_MEMORY | WRITES_MEMORY)                      \
     X(BARRIER,      "barrier",      0,        nothing,     WRITES_MEMORY)                                     \
-    /* ([tile]) and (i1 tile), with the function's text `immediate`. A `mode` of 1 prints in hexadecimal. */  \
+    /* ([tile]) and (i1 tile), with the function's text of index `text`. See FLAG_HEXADECIMAL. */             \
     /* No back end sees either: opt/reports.h or safety/guards.h lowers them, or they are removed. */         \
     X(PRINT,        "print",        VARIADIC, nothing,     WRITES_MEMORY)                                     \
     X(ASSERT,       "assert",       1,        nothing,     WRITES_MEMORY)                                     \
@@ -129,7 +129,7 @@ enum { VARIADIC = -1 };
     X(ALARM,        "alarm",        2,        alarm,       WRITES_MEMORY)                                     \
                                                                                                               \
     /* (start, stop, step, carried...). The block takes (index, carried...) and yields the carried. The */    \
-    /* index counts down if the step is negative. `immediate` is the loop's own num_stages, or 0. */          \
+    /* index counts down if the step is negative. `num_stages` is the loop's own, or 0. */                    \
     X(FOR,          "for",          VARIADIC, for_loop,    0)                                                 \
     /* (carried...). Both blocks take the carried: the first yields one i1, the second the carried. */        \
     X(WHILE,        "while",        VARIADIC, while_loop,  0)                                                 \
@@ -138,21 +138,22 @@ enum { VARIADIC = -1 };
     /* Ends every block, the function's too. There is no other exit. */                                       \
     X(YIELD,        "yield",        VARIADIC, nothing,     WRITES_MEMORY)                                     \
                                                                                                               \
-    /* Made by the GPU back end, and described in gpu/kernel.h. */                                            \
-    X(CONVERT,      "convert",      1,        unchanged,   PURE)                                              \
-    X(BUFFER,       "buffer",       0,        backend,     0)                                                 \
-    X(SLOT,         "slot",         2,        backend,     PURE)                                              \
-    X(SHARE,        "share",        1,        unchanged,   PURE)                                              \
-    X(FETCH,        "fetch",        1,        unchanged,   PURE)                                              \
-    X(COPY_ASYNC,   "copy_async",   3,        backend,     READS_MEMORY | WRITES_MEMORY)                      \
-    X(COMMIT,       "commit",       0,        nothing,     WRITES_MEMORY)                                     \
-    X(AWAIT,        "await",        VARIADIC, nothing,     WRITES_MEMORY)                                     \
-    X(COPY_WINDOW,  "copy_window",  VARIADIC, nothing,     READS_MEMORY | WRITES_MEMORY)                      \
-    X(ARM,          "arm",          1,        nothing,     WRITES_MEMORY)                                     \
-    X(DISARM,       "disarm",       1,        nothing,     WRITES_MEMORY)                                     \
-    X(ARRIVE,       "arrive",       1,        nothing,     WRITES_MEMORY)                                     \
-    X(RECEIVE,      "receive",      2,        nothing,     WRITES_MEMORY)                                     \
-    X(SETTLE,       "settle",       VARIADIC, nothing,     WRITES_MEMORY)
+    /* Made by the GPU back end, and described in gpu/schedule.h. */                                          \
+    X(CONVERT,         "convert",         1,        unchanged,     PURE)                                      \
+    X(SHARE,           "share",           1,        unchanged,     PURE)                                      \
+    X(FETCH,           "fetch",           1,        unchanged,     PURE)                                      \
+    X(BUFFER,          "buffer",          0,        buffer,        0)                                         \
+    X(SLOT,            "slot",            2,        slot,          PURE)                                      \
+    X(COPY_ASYNC,      "copy_async",      3,        copy_async,    READS_MEMORY | WRITES_MEMORY)              \
+    X(COMMIT_COPIES,   "commit_copies",   0,        nothing,       WRITES_MEMORY)                             \
+    X(WAIT_COPIES,     "wait_copies",     VARIADIC, wait,          WRITES_MEMORY)                             \
+    X(COPY_TENSOR,     "copy_tensor",     VARIADIC, copy_tensor,   READS_MEMORY | WRITES_MEMORY)              \
+    X(MBARRIER_INIT,   "mbarrier_init",   1,        mbarriers,     WRITES_MEMORY)                             \
+    X(MBARRIER_INVAL,  "mbarrier_inval",  1,        mbarriers,     WRITES_MEMORY)                             \
+    X(MBARRIER_ARRIVE, "mbarrier_arrive", 1,        mbarrier,      WRITES_MEMORY)                             \
+    X(MBARRIER_WAIT,   "mbarrier_wait",   2,        mbarrier_wait, WRITES_MEMORY)                             \
+    X(WAIT_DOTS,       "wait_dots",       VARIADIC, wait,          WRITES_MEMORY)                             \
+    X(PROXY_FENCE,     "proxy_fence",     0,        nothing,       WRITES_MEMORY)
 /* clang-format on */
 
 #define AS_OP(id, ...) OP_##id,
@@ -166,40 +167,27 @@ typedef struct {
 extern const OpInfo op_info[OP_COUNT];
 
 /* The places of operands. */
+enum { SOURCE };      /* Of any op that has one, and of GATHER, REDUCE and SCAN. */
+enum { LEFT, RIGHT }; /* Of any that has two numbers. */
+enum { SELECT_CONDITION, SELECT_IF_TRUE, SELECT_IF_FALSE };
+enum { OFFSET_POINTERS, OFFSET_AMOUNTS };
+enum { GATHER_SOURCE, GATHER_INDICES };
+enum { DOT_A, DOT_B, DOT_ACCUMULATOR };
+enum { POINTERS }; /* Of a load, store or atomic. */
 enum { LOAD_POINTERS, LOAD_MASK, LOAD_OTHER };
-enum { FOR_START, FOR_STOP, FOR_STEP, FOR_CARRIED };
-
-/* An instruction's `flags`. */
 enum {
-    FLAG_PRECISE = 1, /* DIV, SQRT: correctly rounded. Without it fp32 may be off by 2 ulp. */
-    FLAG_PROPAGATE_NAN = 2,
-    FLAG_TOWARD_ZERO = 4, /* CAST to a narrower float. */
-    FLAG_REVERSE = 8,
-    FLAG_VOLATILE = 16, /* LOAD, LOAD_WINDOW */
-    /* ASSERT: counts outside debug mode too. ALARM: ends the launch. */
-    FLAG_FATAL = 32,
-    /* These two are assumptions, which every launch proves before it runs the code (safety/model.h). */
-    FLAG_NO_WRAP = 64,       /* OFFSET, CAST: no element of the i32 operand has wrapped past another. */
-    FLAG_NOT_NEGATIVE = 128, /* DIV, REM: no element of the dividend is negative. */
-    ASSUMPTIONS = FLAG_NO_WRAP | FLAG_NOT_NEGATIVE,
-};
-
-/* An instruction's `mode`. The CPU computes every Precision in full. */
-typedef enum { HINT_MULTIPLE_OF, HINT_CONTIGUOUS, HINT_CONSTANT } Hint;
-typedef enum { PRECISION_IEEE, PRECISION_TF32, PRECISION_TF32X3 } Precision;
-typedef enum { CACHE_DEFAULT, CACHE_GLOBAL, CACHE_STREAMING, CACHE_EVICT_FIRST, CACHE_EVICT_LAST } CacheHint;
-typedef enum {
-    ATOMIC_ADD,
-    ATOMIC_MIN,
-    ATOMIC_MAX,
-    ATOMIC_AND,
-    ATOMIC_OR,
-    ATOMIC_XOR,
-    ATOMIC_EXCHANGE,
-    ATOMIC_CAS,
-} AtomicKind;
-
-typedef enum { ORDER_RELAXED, ORDER_ACQUIRE, ORDER_RELEASE, ORDER_ACQ_REL, ORDER_MASK = 3 } Ordering;
-typedef enum { SCOPE_GPU = 0, SCOPE_CTA = 4, SCOPE_SYSTEM = 8, SCOPE_MASK = 12 } Scope;
+    STORE_POINTERS,
+    STORE_VALUE,
+    STORE_MASK,
+    ATOMIC_EXPECTED
+};                                                  /* An atomic's are a store's, and one more. */
+enum { WINDOW_BASE, WINDOW_VALUE, WINDOW_EXTENTS }; /* A load's value is its `other`. */
+enum { CONDITION };                                 /* Of IF, ASSUME, ASSERT and ALARM. */
+enum { ALARM_CONDITION, ALARM_ADDRESS };
+enum { FOR_START, FOR_STOP, FOR_STEP, FOR_CARRIED };
+enum { SLOT_BUFFER, SLOT_INDEX };
+enum { COPY_DESTINATION, COPY_POINTERS, COPY_MASK };
+enum { TENSOR_DESTINATION, TENSOR_BASE, TENSOR_MBARRIER, TENSOR_CONDITION, TENSOR_COORDINATES };
+enum { MBARRIER, MBARRIER_PARITY };
 
 #endif

@@ -1,8 +1,7 @@
-/* Writes the IR as text, in the form that ir/syntax.h shows. Every compile pays for it, since the disk cache
- * hashes the text, so only floats go through printf. */
+/* Writes the IR as text. Every compile pays for it, since the disk cache hashes the text, so only floats go
+ * through printf. */
 #include "base/bits.h"
 #include "base/text.h"
-#include "ir/syntax.h"
 #include "ir/text.h"
 
 #include <inttypes.h>
@@ -10,34 +9,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define NAME_AT(names, index) ((index) >= 0 && (index) < COUNT_OF(names) ? (names)[index] : NULL)
-
-const char *mode_name(Op op, int mode) {
-    static const char *const hints[] = {"multiple_of", "contiguous", "constant"};
-    static const char *const precisions[] = {"ieee", "tf32", "tf32x3"};
-    static const char *const caches[] = {"default", "global", "streaming", "evict_first", "evict_last"};
-    static const char *const atomics[] = {"add", "min", "max", "and", "or", "xor", "exchange", "cas"};
-    switch (op) {
-    case OP_HINT: return NAME_AT(hints, mode);
-    case OP_DOT: return NAME_AT(precisions, mode);
-    case OP_LOAD:
-    case OP_STORE: return NAME_AT(caches, mode);
-    case OP_ATOMIC: return NAME_AT(atomics, mode);
-    default: return NULL;
-    }
-}
-
-const char *flag_name(int bit) {
-    static const char *const flags[] = {"precise",  "propagate_nan", "toward_zero", "reverse",
-                                        "volatile", "fatal",         "no_wrap",     "not_negative"};
-    return NAME_AT(flags, bit);
-}
-
 typedef struct {
     Text text;
     int *numbers; /* By value id: one more than the number that it prints as, or 0 until it appears. */
     int number_count;
-    Remark *remark;
+    NotePrinter *print_notes;
     void *context;
 } Printer;
 
@@ -92,38 +68,41 @@ static void print_constant(Text *text, Type type, uint64_t bits) {
     append_format(text, " 0x%" PRIx64, bits);
 }
 
+static void print_per_axis(Text *text, const Inst *inst, const AttributeInfo *info, const int *numbers) {
+    int count = inst->results.count ? larger(result(inst)->type.rank, 1) : 1;
+    append(text, " ");
+    append(text, info->name);
+    for (int axis = 0; axis < count; axis++)
+        print_number(text, axis ? "," : "=[", numbers[axis]);
+    append(text, "]");
+}
+
+static void print_attribute(Text *text, const Inst *inst, const AttributeInfo *info) {
+    const int *place = (const int *)((const char *)&inst->attributes + info->offset);
+    if (info->is_per_axis) {
+        print_per_axis(text, inst, info, place);
+        return;
+    }
+    if (!*place)
+        return;
+    append(text, " ");
+    append(text, info->name);
+    append(text, "=");
+    if (info->words)
+        append(text, info->words[*place]);
+    else
+        append_integer(text, *place);
+}
+
 static void print_attributes(Text *text, const Inst *inst) {
-    const Attributes *attributes = &inst->attributes;
     if (inst->op == OP_CONSTANT && inst->results.count == 1)
-        print_constant(text, result(inst)->type, attributes->immediate);
-    else if (attributes->immediate)
-        print_number(text, " immediate=", (int64_t)attributes->immediate);
-
-    if (attributes->mode && mode_name(inst->op, attributes->mode)) {
-        append(text, " mode=");
-        append(text, mode_name(inst->op, attributes->mode));
-    } else if (attributes->mode) {
-        print_number(text, " mode=", attributes->mode);
-    }
-
-    FOR_EACH_BIT (flag, attributes->flags) {
-        const char *name = flag_name(trailing_zeros(flag));
+        print_constant(text, result(inst)->type, inst->attributes.bits);
+    for (const AttributeInfo *info = attributes_of(inst->op); info->name; info++)
+        print_attribute(text, inst, info);
+    FOR_EACH_BIT (flag, inst->attributes.flags) {
         append(text, " ");
-        if (name)
-            append(text, name);
-        else
-            print_number(text, "flag=", flag);
+        append(text, flag_name(trailing_zeros(flag)));
     }
-
-    int axis_count = MAX_RANK;
-    while (axis_count && !attributes->axes[axis_count - 1])
-        axis_count--;
-    if (inst->op == OP_PERMUTE && inst->results.count == 1)
-        axis_count = larger(axis_count, result(inst)->type.rank);
-    for (int i = 0; i < axis_count; i++)
-        print_number(text, i ? "," : " axes=[", attributes->axes[i]);
-    if (axis_count)
-        append(text, "]");
 }
 
 static void indent(Text *text, int depth) {
@@ -167,8 +146,8 @@ static void print_inst(Printer *printer, const Inst *inst, int depth) {
         }
         print_body(printer, inst->blocks[i], depth);
     }
-    if (printer->remark)
-        printer->remark(text, inst, printer->context);
+    if (printer->print_notes)
+        printer->print_notes(text, inst, printer->context);
     append(text, "\n");
 }
 
@@ -181,12 +160,16 @@ static void print_body(Printer *printer, const Block *block, int depth) {
 }
 
 const char *print_function(const Function *function) {
-    return print_with_remarks(function, NULL, NULL);
+    return print_with_notes(function, NULL, NULL);
 }
 
-const char *print_with_remarks(const Function *function, Remark *remark, void *context) {
+const char *print_with_notes(const Function *function, NotePrinter *print_notes, void *context) {
     Printer printer = {
-        {function->compiler}, NEW_ARRAY(function->compiler, int, function->value_count), 0, remark, context};
+        .text = {.compiler = function->compiler},
+        .numbers = NEW_ARRAY(function->compiler, int, function->value_count),
+        .print_notes = print_notes,
+        .context = context,
+    };
     append(&printer.text, "function ");
     append(&printer.text, function->name ? function->name : "");
     print_parameters(&printer, function->body, function->parameters.items);

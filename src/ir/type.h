@@ -82,6 +82,10 @@ static inline Type scalar_type(Dtype dtype) {
 static inline Type pointer_type(Dtype pointee) {
     return (Type){.dtype = pointee, .is_pointer = true};
 }
+/* As a tile in shared memory. */
+static inline Type mbarrier_type(void) {
+    return (Type){.dtype = U64, .rank = 1, .shape = {1}};
+}
 static inline int element_bytes(Type type) {
     return type.is_pointer ? 8 : dtype_bytes(type.dtype);
 }

@@ -68,8 +68,9 @@ static void expect_like_results(const Verifier *verifier, const char *what, Valu
 }
 
 static int axis_of(const Verifier *verifier, Type type) {
-    REQUIRE(verifier->inst->attributes.immediate < (uint64_t)type.rank, "there is no such axis");
-    return (int)verifier->inst->attributes.immediate;
+    int axis = verifier->inst->attributes.axis;
+    REQUIRE(axis >= 0 && axis < type.rank, "there is no such axis");
+    return axis;
 }
 
 static bool holds_integers(Type type) {
@@ -85,13 +86,14 @@ static int width_of(Type type) {
 static void check_constant(const Verifier *verifier) {
     Type type = output(verifier);
     REQUIRE(type.rank == 0, "a constant is a scalar");
-    REQUIRE(width_of(type) == 64 || !(verifier->inst->attributes.immediate >> width_of(type)),
+    REQUIRE(width_of(type) == 64 || !(verifier->inst->attributes.bits >> width_of(type)),
             "its bits must be zero-extended");
 }
 
 static void check_grid(const Verifier *verifier) {
     expect_output(verifier, scalar_type(I32));
-    REQUIRE(verifier->inst->attributes.immediate < 3, "there is no such axis");
+    int axis = verifier->inst->attributes.axis;
+    REQUIRE(axis >= 0 && axis < 3, "there is no such axis");
 }
 
 static void check_arange(const Verifier *verifier) {
@@ -194,7 +196,7 @@ static void check_permute(const Verifier *verifier) {
     Type from = input(verifier, 0), to = from;
     unsigned seen = 0;
     for (int i = 0; i < from.rank; i++) {
-        int axis = verifier->inst->attributes.axes[i];
+        int axis = verifier->inst->attributes.order[i];
         REQUIRE(axis >= 0 && axis < from.rank && !(seen >> axis & 1), "its axes are not a permutation");
         seen |= 1u << axis;
         to.shape[i] = from.shape[axis];
@@ -211,7 +213,8 @@ static void check_join(const Verifier *verifier) {
 
 static void check_split(const Verifier *verifier) {
     Type half = output(verifier);
-    REQUIRE(half.rank < MAX_RANK && verifier->inst->attributes.immediate < 2, "there is no such half");
+    int which = verifier->inst->attributes.half;
+    REQUIRE(half.rank < MAX_RANK && (which == 0 || which == 1), "there is no such half");
     expect_inputs(verifier, 0, 1, with_axis(half, half.rank, 2));
 }
 
@@ -232,12 +235,14 @@ static void check_histogram(const Verifier *verifier) {
 
 static bool is_scalar_code(const Block *block) {
     FOR_EACH_INST (inst, block) {
-        bool is_allowed =
-            inst->op == OP_IF
-                ? is_scalar_code(inst->blocks[0]) && is_scalar_code(inst->blocks[1])
-                : has_flag(inst, ELEMENTWISE) || inst->op == OP_CONSTANT || inst->op == OP_YIELD;
-        if (!is_allowed || (inst->results.count && result(inst)->type.rank))
+        if (inst->results.count && result(inst)->type.rank)
             return false;
+        if (inst->op == OP_IF) {
+            if (!is_scalar_code(inst->blocks[0]) || !is_scalar_code(inst->blocks[1]))
+                return false;
+        } else if (!has_flag(inst, ELEMENTWISE) && inst->op != OP_CONSTANT && inst->op != OP_YIELD) {
+            return false;
+        }
     }
     return true;
 }
@@ -290,11 +295,11 @@ static Type check_access(const Verifier *verifier, int value, int mask) {
 }
 
 static void check_load(const Verifier *verifier) {
-    expect_output(verifier, check_access(verifier, 2, 1));
+    expect_output(verifier, check_access(verifier, LOAD_OTHER, LOAD_MASK));
 }
 
 static void check_store(const Verifier *verifier) {
-    check_access(verifier, 1, 2);
+    check_access(verifier, STORE_VALUE, STORE_MASK);
     check_nothing(verifier);
 }
 
@@ -317,13 +322,13 @@ static void check_store_window(const Verifier *verifier) {
 }
 
 static void check_atomic(const Verifier *verifier) {
-    Type data = check_access(verifier, 1, 2);
-    int kind = verifier->inst->attributes.mode, count = verifier->inst->operands.count;
-    REQUIRE(kind >= ATOMIC_ADD && kind <= ATOMIC_CAS, "there is no such kind of atomic");
-    REQUIRE(count == (kind == ATOMIC_CAS ? 4 : 3), "cas, and only cas, takes an expected value");
-    REQUIRE(!is_float(data.dtype) || kind < ATOMIC_AND || kind > ATOMIC_XOR, "it takes integers");
-    REQUIRE(!is_fp8(data.dtype) || kind >= ATOMIC_EXCHANGE, "this type has no arithmetic");
-    expect_inputs(verifier, 3, count, data);
+    Type data = check_access(verifier, STORE_VALUE, STORE_MASK);
+    AtomicKind kind = verifier->inst->attributes.atomic.kind;
+    int count = verifier->inst->operands.count;
+    REQUIRE(count == ATOMIC_EXPECTED + (kind == ATOMIC_CAS), "cas, and only cas, takes an expected value");
+    REQUIRE(!is_float(data.dtype) || !is_bitwise_atomic(kind), "it takes integers");
+    REQUIRE(!is_fp8(data.dtype) || is_swap(kind), "this type has no arithmetic");
+    expect_inputs(verifier, ATOMIC_EXPECTED, count, data);
     expect_output(verifier, data);
 }
 
@@ -356,8 +361,65 @@ static void check_branch(const Verifier *verifier) {
     }
 }
 
-static void check_backend(const Verifier *verifier) {
-    (void)verifier;
+static void expect_made_by(const Verifier *verifier, int index, Op op) {
+    const char *problem =
+        format(verifier->function->compiler, "operand %d must be a %s", index, op_info[op].text);
+    REQUIRE(is_op(operand(verifier->inst, index), op), problem);
+}
+
+static void check_buffer(const Verifier *verifier) {
+    REQUIRE(output(verifier).rank > 0, "a buffer holds tiles");
+    REQUIRE(verifier->inst->attributes.slots > 0, "a buffer needs slots");
+}
+
+static void check_slot(const Verifier *verifier) {
+    expect_made_by(verifier, SLOT_BUFFER, OP_BUFFER);
+    expect(verifier, "the index", input(verifier, SLOT_INDEX), scalar_type(I32));
+    expect_output(verifier, input(verifier, SLOT_BUFFER));
+}
+
+static void check_copy_async(const Verifier *verifier) {
+    Type tile = input(verifier, COPY_DESTINATION);
+    check_nothing(verifier);
+    expect_made_by(verifier, COPY_DESTINATION, OP_SLOT);
+    expect(verifier, "the pointers", input(verifier, COPY_POINTERS),
+           with_shape(pointer_type(tile.dtype), tile));
+    expect(verifier, "the mask", input(verifier, COPY_MASK), with_dtype(tile, I1));
+}
+
+static void check_wait(const Verifier *verifier) {
+    check_nothing(verifier);
+    REQUIRE(verifier->inst->attributes.pending >= 0, "it cannot leave fewer than none pending");
+}
+
+static void check_copy_tensor(const Verifier *verifier) {
+    int count = verifier->inst->operands.count;
+    check_nothing(verifier);
+    REQUIRE(count > TENSOR_COORDINATES, "too few operands");
+    expect_made_by(verifier, TENSOR_DESTINATION, OP_SLOT);
+    expect(verifier, "the base", input(verifier, TENSOR_BASE),
+           pointer_type(input(verifier, TENSOR_DESTINATION).dtype));
+    expect_made_by(verifier, TENSOR_MBARRIER, OP_SLOT);
+    expect(verifier, "the mbarrier", input(verifier, TENSOR_MBARRIER), mbarrier_type());
+    expect(verifier, "the condition", input(verifier, TENSOR_CONDITION), scalar_type(I1));
+    expect_inputs(verifier, TENSOR_COORDINATES, count, scalar_type(I32));
+}
+
+static void check_mbarriers(const Verifier *verifier) {
+    check_nothing(verifier);
+    expect_made_by(verifier, MBARRIER, OP_BUFFER);
+    expect(verifier, "the mbarriers", input(verifier, MBARRIER), mbarrier_type());
+}
+
+static void check_mbarrier(const Verifier *verifier) {
+    check_nothing(verifier);
+    expect_made_by(verifier, MBARRIER, OP_SLOT);
+    expect(verifier, "the mbarrier", input(verifier, MBARRIER), mbarrier_type());
+}
+
+static void check_mbarrier_wait(const Verifier *verifier) {
+    check_mbarrier(verifier);
+    expect(verifier, "the parity", input(verifier, MBARRIER_PARITY), scalar_type(I32));
 }
 
 #define AS_RULE(id, text, operands, rule, flags) [OP_##id] = check_##rule,
@@ -388,7 +450,14 @@ static void retire_values(Verifier *verifier, Values values) {
 }
 
 static int block_count_of(Op op) {
-    return op == OP_WHILE || op == OP_IF ? 2 : op == OP_FOR || op == OP_REDUCE || op == OP_SCAN;
+    switch (op) {
+    case OP_WHILE:
+    case OP_IF: return 2;
+    case OP_FOR:
+    case OP_REDUCE:
+    case OP_SCAN: return 1;
+    default: return 0;
+    }
 }
 
 static void verify_block(Verifier *verifier, const Block *block, const Inst *owner);
@@ -401,8 +470,7 @@ static void verify_inst(Verifier *verifier, const Inst *inst) {
         REQUIRE(id < verifier->function->value_count && verifier->states[id] == IN_SCOPE,
                 format(verifier->function->compiler, "operand %d is not in scope", i));
     }
-    REQUIRE(inst->block_count == block_count_of(inst->op) || rules[inst->op] == check_backend,
-            "wrong number of blocks");
+    REQUIRE(inst->block_count == block_count_of(inst->op), "wrong number of blocks");
     for (int i = 0; i < inst->block_count; i++)
         verify_block(verifier, inst->blocks[i], inst);
     define_values(verifier, inst->results, inst, NULL);

@@ -106,7 +106,7 @@ static void combine_with_flags(Function *function, Inst *inst, Value *is_real) {
 
 /* A forward scan meets the padding last, when it no longer matters. */
 static void pad_combination(Builder *builder, Inst *inst, Type logical) {
-    int axis = (int)inst->attributes.immediate;
+    int axis = inst->attributes.axis;
     uint64_t identity;
     if (is_power_of_two((uint64_t)logical.shape[axis]) ||
         (inst->op == OP_SCAN && !(inst->attributes.flags & FLAG_REVERSE)))
@@ -177,7 +177,7 @@ static void pad_inst(Inst *inst, void *context) {
     else if (inst->op == OP_REDUCE || inst->op == OP_SCAN)
         pad_combination(&builder, inst, logical);
     else if (inst->op == OP_GATHER)
-        pad_gather(&builder, &operands[1], logical.shape[inst->attributes.immediate]);
+        pad_gather(&builder, &operands[1], logical.shape[inst->attributes.axis]);
     else if (inst->op == OP_HISTOGRAM)
         fill_padding(&builder, &operands[0], logical, 0, UINT32_MAX);
     else if (inst->op == OP_RESHAPE)

@@ -17,7 +17,7 @@ static int operand_axis(const Inst *inst, int axis) {
     if (axis == WHOLE || has_flag(inst, ELEMENTWISE))
         return axis;
     if (inst->op == OP_PERMUTE)
-        return inst->attributes.axes[axis];
+        return inst->attributes.order[axis];
     Type from = operand(inst, 0)->type, to = result(inst)->type;
     if (inst->op == OP_BROADCAST)
         return from.rank && from.shape[axis] > 1 ? axis : WHOLE;

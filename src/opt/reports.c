@@ -85,7 +85,7 @@ static Value *update_log(const Reporter *reporter, Builder *builder, int index, 
                          Value *word) {
     Value *place = word_at(builder, reporter->log, index);
     Value *old = BUILD(builder, OP_ATOMIC, word->type, place, word, build_true(builder, word->type));
-    old->inst->attributes.mode = kind;
+    old->inst->attributes.atomic.kind = kind;
     return old;
 }
 
@@ -138,7 +138,8 @@ Value *report_if_any(Reporter *reporter, Builder *builder, Site site, Value *sta
 
 static Site site_of(const Function *function, const Inst *inst) {
     return (Site){inst->op, inst->span, inst->operands.count ? operand(inst, 0)->type : (Type){DTYPE_COUNT},
-                  function->texts.items[inst->attributes.immediate], inst->attributes.mode != 0};
+                  function->texts.items[inst->attributes.text],
+                  (inst->attributes.flags & FLAG_HEXADECIMAL) != 0};
 }
 
 /* The record that crosses the end of the room is cut short, so that the host can tell where to stop. */
@@ -252,7 +253,7 @@ void leave_loops_after_faults(const Reporter *reporter) {
 
 static Value *build_grid_op(Builder *builder, Op op, int axis) {
     Value *value = build_value(builder, op, scalar_type(I32), 0, NULL);
-    value->inst->attributes.immediate = (uint64_t)axis;
+    value->inst->attributes.axis = axis;
     return build_cast(builder, value, U64);
 }
 

@@ -95,16 +95,17 @@ static Value *simplify_elementwise(Builder *builder, Inst *inst) {
 static Value *simplify_permute(Builder *builder, const Inst *inst) {
     Value *source = operand(inst, 0);
     bool merges = is_op(source, OP_PERMUTE), moves = false;
-    Attributes order = inst->attributes;
+    Attributes permutation = inst->attributes;
     for (int axis = 0; axis < source->type.rank; axis++) {
-        order.axes[axis] = merges ? source->inst->attributes.axes[order.axes[axis]] : order.axes[axis];
-        moves |= order.axes[axis] != axis;
+        permutation.order[axis] =
+            merges ? source->inst->attributes.order[permutation.order[axis]] : permutation.order[axis];
+        moves |= permutation.order[axis] != axis;
     }
     source = merges ? operand(source->inst, 0) : source;
     if (!moves || !merges)
         return moves ? NULL : source;
     Value *value = BUILD(builder, OP_PERMUTE, result(inst)->type, source);
-    value->inst->attributes = order;
+    value->inst->attributes = permutation;
     return value;
 }
 

@@ -9,7 +9,7 @@ typedef struct {
 
 static void rewrite_grid_op(Inst *inst, void *context) {
     const Slicing *slicing = context;
-    int axis = (int)inst->attributes.immediate;
+    int axis = inst->attributes.axis;
     if ((inst->op != OP_PROGRAM_ID && inst->op != OP_NUM_PROGRAMS) || axis == 0)
         return;
     Value *whole = slicing->extras[GRID_EXTENT_1 + axis - 1];

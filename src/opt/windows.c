@@ -27,7 +27,7 @@ static Access spell_out(Builder *builder, const Inst *inst, Type tile) {
         Value *along = build_binary(builder, OP_MUL, build_cast(builder, positions, I64), strides[axis]);
         base = build_binary(builder, OP_OFFSET, base, start);
         distances = build_binary(builder, OP_ADD, distances, along);
-        if (inst->attributes.immediate >> axis & 1)
+        if (inst->attributes.checked_axes >> axis & 1)
             mask = build_binary(builder, OP_AND, mask,
                                 inside_extent(builder, positions, offsets[axis], extents[axis]));
     }

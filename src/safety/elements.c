@@ -75,7 +75,7 @@ static Element before_view(Translator *translator, const Inst *view, const Eleme
     Element source = {0};
     for (int axis = 0; axis < from.rank; axis++) {
         if (view->op == OP_PERMUTE)
-            source.along[view->attributes.axes[axis]] = element->along[axis];
+            source.along[view->attributes.order[axis]] = element->along[axis];
         else if (from.shape[axis] == 1)
             source.along[axis] = make_constant(translator, 0);
         else
@@ -86,7 +86,7 @@ static Element before_view(Translator *translator, const Inst *view, const Eleme
 
 static Node *translate_split(Translator *translator, const Inst *split, const Element *element) {
     Element source = *element;
-    source.along[result(split)->type.rank] = make_constant(translator, (int64_t)split->attributes.immediate);
+    source.along[result(split)->type.rank] = make_constant(translator, split->attributes.half);
     return translate(translator, operand(split, 0), &source);
 }
 
@@ -162,7 +162,7 @@ static Node *translate_elementwise(Translator *translator, Inst *inst, const Ele
 }
 
 static Node *translate_constant(Translator *translator, const Value *value) {
-    uint64_t bits = value->inst->attributes.immediate;
+    uint64_t bits = value->inst->attributes.bits;
     Dtype dtype = value->type.dtype;
     if (value->type.is_pointer) {
         Node *address = make_unknown(translator, value);
@@ -177,7 +177,7 @@ static Node *translate_constant(Translator *translator, const Value *value) {
 
 static Node *translate_result(Translator *translator, const Value *value, const Element *element) {
     Inst *inst = value->inst;
-    int axis = (int)inst->attributes.immediate;
+    int axis = inst->attributes.axis;
     switch (inst->op) {
     case OP_CONSTANT: return translate_constant(translator, value);
     case OP_NUM_PROGRAMS: return make_input(translator, FORMULA_GRID, I32, axis);

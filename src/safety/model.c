@@ -57,7 +57,7 @@ static Reach reach_of_window(Translator *translator, const Inst *window) {
         Node *along =
             make_binary(translator, OP_MUL, I64, position, translate_scalar(translator, strides[axis]));
         reach.address = make_offset(translator, reach.address, along, tile.dtype);
-        if (!(window->attributes.immediate >> axis & 1))
+        if (!(window->attributes.checked_axes >> axis & 1))
             continue;
         Node *has_begun = make_binary(translator, OP_LE, I1, make_constant(translator, 0), position);
         Node *is_short =
@@ -137,7 +137,7 @@ static void add_assertion(Modeller *modeller, const Inst *assertion, int site) {
     Goal goal = goal_at(translator, assertion, site, make_constant(translator, 1));
     goal.kind = GOAL_ASSERTION;
     goal.subject = translate(translator, operand(assertion, 0), &element)->id;
-    goal.text = translator->function->texts.items[assertion->attributes.immediate];
+    goal.text = translator->function->texts.items[assertion->attributes.text];
     PUSH(translator->compiler, modeller->goals, goal);
 }
 

@@ -51,9 +51,9 @@ static const char *const spellings[] = {
     "%a = cast %rows : i64$\n %b = cast %columns : i64$\n %c = add %b, %a : i64$\n"
     "%d = offset %bases, %shifts : @\n %at = offset %d, %c : @",
     /* Summed the other way round, where ^ is the shape transposed. */
-    "%a = permute %rows axes=[1,0] : i32^\n %b = permute %columns axes=[1,0] : i32^\n %c = add %a, %b : "
+    "%a = permute %rows order=[1,0] : i32^\n %b = permute %columns order=[1,0] : i32^\n %c = add %a, %b : "
     "i32^\n"
-    "%d = permute %c axes=[1,0] : i32$\n %e = add %d, %shifts : i32$\n %at = offset %bases, %e : @",
+    "%d = permute %c order=[1,0] : i32$\n %e = add %d, %shifts : i32$\n %at = offset %bases, %e : @",
 };
 
 static const char *spell(Test *test, const char *text, Type tile) {

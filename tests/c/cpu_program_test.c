@@ -60,9 +60,9 @@ TEST(cpu_names_the_line_argument_program_and_index_of_a_stray_access) {
 TEST(cpu_runs_each_program_of_the_grid_once) {
     Function *function = parse_ir(test, "%s",
                                   "function f(%out: *i32) {\n"
-                                  "%x = program_id : i32\n %y = program_id immediate=1 : i32\n"
-                                  "%z = program_id immediate=2 : i32\n"
-                                  "%width = num_programs : i32\n %height = num_programs immediate=1 : i32\n"
+                                  "%x = program_id : i32\n %y = program_id axis=1 : i32\n"
+                                  "%z = program_id axis=2 : i32\n"
+                                  "%width = num_programs : i32\n %height = num_programs axis=1 : i32\n"
                                   "%a = mul %z, %height : i32\n %b = add %a, %y : i32\n"
                                   "%c = mul %b, %width : i32\n %i = add %c, %x : i32\n"
                                   "%at = offset %out, %i : *i32\n %yes = constant 1 : i1\n"
@@ -102,10 +102,10 @@ TEST(cpu_loops_run_as_long_as_pythons_ranges) {
 static const char *const locked_increment =
     "function f(%lock: *i32, %count: *i32) {\n"
     "%zero = constant 0 : i32\n %one = constant 1 : i32\n %yes = constant 1 : i1\n"
-    "while {\n %held = atomic %lock, %one, %yes, %zero mode=cas : i32\n %busy = eq %held, %one : i1\n"
+    "while {\n %held = atomic %lock, %one, %yes, %zero kind=cas : i32\n %busy = eq %held, %one : i1\n"
     "  yield %busy\n } {\n yield }\n"
     "%old = load %count, %yes, %zero : i32\n %new = add %old, %one : i32\n store %count, %new, %yes\n"
-    "%was = atomic %lock, %zero, %yes mode=exchange : i32\n yield }";
+    "%was = atomic %lock, %zero, %yes kind=exchange : i32\n yield }";
 
 TEST(cpu_spin_locks_exclude_other_programs) {
     int32_t lock[1] = {0}, count[1] = {0};
@@ -140,7 +140,7 @@ static void check_atomic(Test *test, Dtype dtype, const char *kind, const double
         "function f(%%cell: *%1$s, %%x_ptr: *%1$s, %%old_ptr: *%1$s) {\n %2$s"
         "%%two = constant 2 : i32\n %%twos = broadcast %%two : i32[4]\n %%mask = ne %%x_line, %%twos : "
         "i1[4]\n"
-        "%%cells = broadcast %%cell : *%1$s[4]\n %%old = atomic %%cells, %%x, %%mask mode=%3$s : %1$s[4]\n"
+        "%%cells = broadcast %%cell : *%1$s[4]\n %%old = atomic %%cells, %%x, %%mask kind=%3$s : %1$s[4]\n"
         "%4$s yield }",
         name, load_text(test, "x", TILE(dtype, 4)), kind, store_text(test, "old", TILE(dtype, 4)));
     uint64_t cell[1] = {0}, given[4], old[4], expected[5];

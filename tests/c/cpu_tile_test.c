@@ -69,7 +69,7 @@ TEST(cpu_sums_along_any_axis) {
         int axis = (int)random_below(test, (uint64_t)a.type.rank), stride = stride_of(a.type, axis);
         Type type = without_axis(a.type, axis);
         const char *body = format(test->compiler,
-                                  "%%out = reduce %%a immediate=%d : %s (%%x: fp32, %%y: fp32) {\n"
+                                  "%%out = reduce %%a axis=%d : %s (%%x: fp32, %%y: fp32) {\n"
                                   "%%sum = add %%x, %%y : fp32\n yield %%sum }",
                                   axis, text_of(test, type));
         const float *out = compute(test, body, type, a, a, a);
@@ -87,7 +87,7 @@ TEST(cpu_reduces_pairs_with_a_branching_combiner) {
         compute(test,
                 "%line = arange : i32[37]\n %row = reshape %line : i32[1,37]\n"
                 "%columns = broadcast %row : i32[5,37]\n"
-                "%best, %where = reduce %a, %columns immediate=1 : fp32[5], i32[5] "
+                "%best, %where = reduce %a, %columns axis=1 : fp32[5], i32[5] "
                 "(%x: fp32, %i: i32, %y: fp32, %j: i32) {\n"
                 "  %tie = eq %x, %y : i1\n"
                 "  %k = if %tie : i32 {\n %left = min %i, %j : i32\n yield %left\n } {\n"
@@ -113,7 +113,7 @@ TEST(cpu_scans_keep_their_order_in_both_directions) {
         for (int i = 0; i < count; i++)
             a.numbers[i] = a.numbers[i] < 0 ? -1 : 1;
         const char *body = format(test->compiler,
-                                  "%%slope, %%out = scan %%a, %%b immediate=%d %s : %s, %s "
+                                  "%%slope, %%out = scan %%a, %%b axis=%d %s : %s, %s "
                                   "(%%p: fp32, %%q: fp32, %%r: fp32, %%s: fp32) {\n"
                                   "%%pr = mul %%p, %%r : fp32\n %%qrs = fma %%q, %%r, %%s : fp32\n"
                                   "yield %%pr, %%qrs }",
@@ -133,7 +133,7 @@ TEST(cpu_sums_and_scans_of_floats_run_in_both_directions) {
         int axis = (int)random_below(test, (uint64_t)a.type.rank);
         bool reverse = round % 2;
         const char *body = format(test->compiler,
-                                  "%%out = scan %%a immediate=%d %s : %s (%%x: fp32, %%y: fp32) {\n"
+                                  "%%out = scan %%a axis=%d %s : %s (%%x: fp32, %%y: fp32) {\n"
                                   "%%sum = add %%x, %%y : fp32\n yield %%sum }",
                                   axis, reverse ? "reverse" : "", text_of(test, a.type));
         const float *out = compute(test, body, a.type, a, a, a);
@@ -156,7 +156,7 @@ TEST(cpu_dots_of_any_shape_and_dtype) {
         Tile c = random_tile(test, TILE(F32, batch, m, n));
         const char *body =
             format(test->compiler,
-                   "%%x = cast %%a : %s\n %%yt = cast %%b : %s\n %%y = permute %%yt axes=[0,2,1] : %s\n"
+                   "%%x = cast %%a : %s\n %%yt = cast %%b : %s\n %%y = permute %%yt order=[0,2,1] : %s\n"
                    "%%z = cast %%c : %s\n %%w = dot %%x, %%y, %%z : %s\n %%out = cast %%w : %s",
                    text_of(test, with_dtype(a.type, in)), text_of(test, with_dtype(b.type, in)),
                    text_of(test, TILE(in, batch, k, n)), text_of(test, with_dtype(c.type, sum)),
@@ -184,7 +184,7 @@ TEST(cpu_arithmetic_sees_through_permutations_and_broadcasts) {
         Type flat = TILE(F32, type.shape[0] * type.shape[1], type.shape[2]);
         const char *body =
             format(test->compiler,
-                   "%%x = permute %%a axes=[%2$d,%3$d,%4$d] : %1$s\n %%y = broadcast %%b : %1$s\n"
+                   "%%x = permute %%a order=[%2$d,%3$d,%4$d] : %1$s\n %%y = broadcast %%b : %1$s\n"
                    "%%z = sub %%x, %%y : %1$s\n %%w = fma %%y, %%z, %%x : %1$s\n"
                    "%%p = reshape %%w : %5$s\n %%q = reshape %%y : %5$s\n %%out = add %%p, %%q : %5$s",
                    text_of(test, type), axes[0], axes[1], axes[2], text_of(test, flat));
@@ -204,9 +204,9 @@ TEST(cpu_arithmetic_sees_through_permutations_and_broadcasts) {
 TEST(cpu_joins_splits_and_gathers) {
     Tile a = random_tile(test, TILE(F32, 3, 5, 2)), b = random_tile(test, TILE(F32, 3, 9, 2));
     const float *out = compute(test,
-                               "%even = split %a : fp32[3,5]\n %odd = split %a immediate=1 : fp32[3,5]\n"
+                               "%even = split %a : fp32[3,5]\n %odd = split %a half=1 : fp32[3,5]\n"
                                "%swapped = join %odd, %even : fp32[3,5,2]\n %picks = cast %b : i32[3,9,2]\n"
-                               "%out = gather %swapped, %picks immediate=1 : fp32[3,9,2]",
+                               "%out = gather %swapped, %picks axis=1 : fp32[3,9,2]",
                                b.type, a, b, b);
     for (int i = 0; i < 54; i++)
         CHECK_EQ(out[i], a.numbers[i / 18 * 10 + ((int)b.numbers[i] + 10) % 5 * 2 + !(i % 2)]);
@@ -219,7 +219,7 @@ TEST(cpu_loops_carry_tiles_that_swap_and_turn) {
                 "%start = constant 9 : i32\n %stop = constant 0 : i32\n %step = constant -2 : i32\n"
                 "%p, %q = for %start, %stop, %step, %a, %b : fp32[32,32], fp32[32,32] "
                 "(%i: i32, %x: fp32[32,32], %y: fp32[32,32]) {\n"
-                "  %sum = add %x, %y : fp32[32,32]\n %turned = permute %x axes=[1,0] : fp32[32,32]\n"
+                "  %sum = add %x, %y : fp32[32,32]\n %turned = permute %x order=[1,0] : fp32[32,32]\n"
                 "  yield %sum, %turned }\n"
                 "%out = sub %p, %q : fp32[32,32]",
                 a.type, a, b, b);
@@ -243,7 +243,7 @@ TEST(cpu_extremes_of_rows_pass_over_nan) {
         for (int i = 0; i < rows * columns; i++)
             a.numbers[i] = random_below(test, 3) ? (float)random_below(test, 1 << 20) - 0x1p19f : NAN;
         const char *body = format(test->compiler,
-                                  "%%out = reduce %%a immediate=1 : fp32[%d] (%%x: fp32, %%y: fp32) {\n"
+                                  "%%out = reduce %%a axis=1 : fp32[%d] (%%x: fp32, %%y: fp32) {\n"
                                   "%%z = %s %%y, %%x : fp32\n yield %%z }",
                                   rows, is_max ? "max" : "min");
         const float *out = compute(test, body, TILE(F32, rows), a, a, a);
@@ -270,7 +270,7 @@ static const char *const link_texts[] = {
     "%%t%1$d = lt %%v%2$d, %%v%3$d : i1[64,64]\n %%v%1$d = select %%t%1$d, %%v%3$d, %%column : fp32[64,64]\n",
     ("%%t%1$d = cast %%v%2$d : fp64[64,64]\n %%u%1$d = cast %%t%1$d : fp32[64,64]\n"
      "%%v%1$d = min %%u%1$d, %%v%3$d : fp32[64,64]\n"),
-    "%%t%1$d = permute %%v%2$d axes=[1,0] : fp32[64,64]\n %%v%1$d = sub %%t%1$d, %%v%3$d : fp32[64,64]\n",
+    "%%t%1$d = permute %%v%2$d order=[1,0] : fp32[64,64]\n %%v%1$d = sub %%t%1$d, %%v%3$d : fp32[64,64]\n",
     "%%t%1$d = load %%a_at, %%a_all, %%v%2$d : fp32[64,64]\n %%v%1$d = sub %%t%1$d, %%v%3$d : fp32[64,64]\n",
 };
 

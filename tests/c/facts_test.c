@@ -65,14 +65,14 @@ TEST(facts_forget_the_sign_of_what_is_narrowed) {
 
 TEST(facts_follow_a_transposition) {
     Facts facts =
-        facts_of(test, "%square = reshape %i : i32[4,16]\n %t = permute %square axes=[1,0] : i32[16,4]");
+        facts_of(test, "%square = reshape %i : i32[4,16]\n %t = permute %square order=[1,0] : i32[16,4]");
     CHECK_EQ(bit_with_step(&facts, 16), 1);
     CHECK_EQ(bit_with_step(&facts, 1), 4);
 }
 
 TEST(facts_believe_hints) {
-    Facts facts = facts_of(test, "%r = rem %i, %anys : i32[64]\n %m = hint %r axes=[8] : i32[64]\n"
-                                 "%c = hint %m mode=contiguous axes=[8] : i32[64]");
+    Facts facts = facts_of(test, "%r = rem %i, %anys : i32[64]\n %m = hint %r numbers=[8] : i32[64]\n"
+                                 "%c = hint %m kind=contiguous numbers=[8] : i32[64]");
     CHECK_EQ(facts.known, 7);
     CHECK_EQ(bit_with_step(&facts, 4), 4);
     CHECK_EQ(facts.alignment, 3);

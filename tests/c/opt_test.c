@@ -100,13 +100,14 @@ TEST(a_sum_joins_a_dot_that_has_no_other_use) {
     const char *inputs = "%a = broadcast %x : fp32[2,2]\n %ps = broadcast %p : *fp32[2,2]\n"
                          "%mask = broadcast %yes : i1[2,2]\n";
     const char *sum = format(test->compiler,
-                             "%s%s%%d = dot %%a, %%a, %%zeros mode=tf32 : fp32[2,2]\n"
+                             "%s%s%%d = dot %%a, %%a, %%zeros precision=tf32 : fp32[2,2]\n"
                              "%%s = add %%a, %%d : fp32[2,2]\n store %%ps, %%s, %%mask\n",
                              start, inputs);
     const char *parameters = "%p: *fp32, %yes: i1, %x: fp32";
     check_pass(test, fuse_accumulators, parameters, sum,
                format(test->compiler,
-                      "%s%%s = dot %%a, %%a, %%a mode=tf32 : fp32[2,2]\n store %%ps, %%s, %%mask", inputs));
+                      "%s%%s = dot %%a, %%a, %%a precision=tf32 : fp32[2,2]\n store %%ps, %%s, %%mask",
+                      inputs));
     const char *shared = format(test->compiler, "%s store %%ps, %%d, %%mask", sum);
     check_pass(test, fuse_accumulators, parameters, shared, shared);
 }
@@ -139,8 +140,8 @@ TEST(windows_are_masked_along_the_axes_that_ask_for_it) {
         "function f(%in: *i32, %out: *i32, %top: i32, %left: i32) {\n"
         "%one = constant 1 : i64\n %three = constant 3 : i64\n %five = constant 5 : i64\n"
         "%four = constant 4 : i64\n %zero = constant 0 : i32\n %pad = constant -1 : i32\n"
-        "%x = load_window %in, %pad, %three, %five, %five, %one, %top, %left immediate=3 : i32[4,4]\n"
-        "store_window %out, %x, %one, %three, %one, %four, %zero, %zero immediate=2\n yield }");
+        "%x = load_window %in, %pad, %three, %five, %five, %one, %top, %left checked_axes=3 : i32[4,4]\n"
+        "store_window %out, %x, %one, %three, %one, %four, %zero, %zero checked_axes=2\n yield }");
     optimize(function);
     verify_function(function);
     int32_t in[15];

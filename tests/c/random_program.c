@@ -55,7 +55,7 @@ static Value *shuffled(Generator *generator, Value *value) {
     for (int turns = below(generator, 3); turns >= 0; turns--) {
         value = BUILD(&generator->builder, OP_PERMUTE, cube, value);
         for (int axis = 0, first = below(generator, 3), step = 1 + below(generator, 2); axis < 3; axis++)
-            value->inst->attributes.axes[axis] = (first + axis * step) % 3;
+            value->inst->attributes.order[axis] = (first + axis * step) % 3;
     }
     return build_reshape(&generator->builder, value, tile);
 }

@@ -18,16 +18,16 @@ TEST(printed_ir_parses_back_to_itself) {
         "  %4 = constant 1 : i1\n"
         "  %5 = constant 0x7e01 : fp16\n"
         "  %6 = constant -inf : bf16\n"
-        "  %7 = program_id immediate=2 : i32\n"
+        "  %7 = program_id axis=2 : i32\n"
         "  %8 = broadcast %3 : fp32[3,5]\n"
-        "  %9 = permute %8 axes=[1,0] : fp32[5,3]\n"
-        "  %10 = scan %9 immediate=1 reverse : fp32[5,3] (%11: fp32, %12: fp32) {\n"
+        "  %9 = permute %8 order=[1,0] : fp32[5,3]\n"
+        "  %10 = scan %9 axis=1 reverse : fp32[5,3] (%11: fp32, %12: fp32) {\n"
         "    %13 = max %11, %12 propagate_nan : fp32\n"
         "    yield %13\n"
         "  }\n"
         "  %14, %15 = for %1, %7, %2, %3, %0 : fp32, *fp32 (%16: i32, %17: fp32, %18: *fp32) {\n"
         "    %19 = if %4 : fp32 {\n"
-        "      %20 = atomic %18, %17, %4 immediate=3 mode=max : fp32\n"
+        "      %20 = atomic %18, %17, %4 kind=max ordering=acq_rel : fp32\n"
         "      yield %20\n"
         "    } {\n"
         "      yield %17\n"
@@ -37,7 +37,7 @@ TEST(printed_ir_parses_back_to_itself) {
         "  while {\n"
         "    yield %4\n"
         "  } {\n"
-        "    store %15, %14, %4 mode=streaming flag=1024\n"
+        "    store %15, %14, %4 cache=streaming\n"
         "    yield\n"
         "  }\n"
         "  yield\n"
@@ -61,7 +61,7 @@ TEST(constants_keep_every_bit_through_text) {
         Value *constant = build_constant(&builder, scalar_type((Dtype)(i % DTYPE_COUNT)), bits);
         build_inst(&builder, OP_YIELD, 0, NULL);
         Function *copy = parse(test->compiler, print_function(function));
-        CHECK_EQ(copy->body->first->attributes.immediate, constant->inst->attributes.immediate);
+        CHECK_EQ(copy->body->first->attributes.bits, constant->inst->attributes.bits);
     }
 }
 
@@ -88,11 +88,11 @@ TEST(malformed_ir_is_rejected_with_its_cause) {
         {"%a = broadcast %t : fp32[4,3]", "stretches"},
         {"%a = broadcast %f : fp32[0]", "empty"},
         {"%a = reshape %t : fp32[5]", "element counts"},
-        {"%a = permute %t axes=[1,1] : fp32[3,3]", "permutation"},
+        {"%a = permute %t order=[1,1] : fp32[3,3]", "permutation"},
         {"%a = dot %t, %t, %t : fp32[2,3]", "shapes"},
         {"%a = load %p, %i, %f : fp32", "the mask must be i1"},
-        {"%a = atomic %p, %f, %c mode=cas : fp32", "expected value"},
-        {"%a = reduce %t immediate=2 : fp32[2] (%x: fp32, %y: fp32) { yield %x }", "no such axis"},
+        {"%a = atomic %p, %f, %c kind=cas : fp32", "expected value"},
+        {"%a = reduce %t axis=2 : fp32[2] (%x: fp32, %y: fp32) { yield %x }", "no such axis"},
         {"%a = reduce %t : fp32[3] (%x: fp32, %y: fp32) { barrier\n yield %x }", "a combiner holds"},
         {"%a = for %i, %i, %i, %f : fp32 (%k: i32, %x: fp32) { yield %k }", "a yielded value must be"},
         {"for %i, %i, %i (%k: i32) { yield }\n %a = abs %k : i32", "not in scope"},

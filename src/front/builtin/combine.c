@@ -87,7 +87,7 @@ static Object *combine(Front *front, Call call) {
     Values inputs = broadcast_all(front, as_tuple(front, call.arguments[0]));
     int axis = expect_axis(front, call.arguments[1], inputs.items[0]->type.rank);
     Inst *inst = build_inst(&front->builder, call.builtin->variant, inputs.count, inputs.items);
-    inst->attributes.immediate = (uint64_t)axis;
+    inst->attributes.axis = axis;
     inst->attributes.flags = inst->op == OP_SCAN && truth_of(front, call.arguments[3]) ? FLAG_REVERSE : 0;
     Block *block = add_block(function, inst);
     for (int i = 0; i < 2 * inputs.count; i++)

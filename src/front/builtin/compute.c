@@ -138,14 +138,15 @@ static Object *dot(Front *front, Call call) {
     Precision precision = choose_precision(front, call.arguments[3], call.arguments[4]);
     Value *value =
         BUILD(&front->builder, OP_DOT, type, a, b, sum ? sum : build_constant(&front->builder, type, 0));
-    value->inst->attributes.mode = a->type.dtype == F32 ? (int)precision : PRECISION_IEEE;
+    value->inst->attributes.precision = a->type.dtype == F32 ? precision : PRECISION_IEEE;
     return make_tensor(front, value);
 }
 
 Value *build_hint(Front *front, Value *value, Hint hint, const int *numbers) {
     Value *hinted = BUILD(&front->builder, OP_HINT, value->type, value);
-    hinted->inst->attributes.mode = hint;
-    memcpy(hinted->inst->attributes.axes, numbers, sizeof *numbers * (size_t)larger(value->type.rank, 1));
+    hinted->inst->attributes.hint.kind = hint;
+    memcpy(hinted->inst->attributes.hint.numbers, numbers,
+           sizeof *numbers * (size_t)larger(value->type.rank, 1));
     return hinted;
 }
 

@@ -6,7 +6,7 @@
 Inst *build_report(Front *front, Op op, Value *subject, const char *text) {
     Function *function = front->builder.function;
     Inst *inst = build_inst(&front->builder, op, subject != NULL, &subject);
-    inst->attributes.immediate = (uint64_t)function->texts.count;
+    inst->attributes.text = function->texts.count;
     PUSH(front->compiler, function->texts, text);
     return inst;
 }
@@ -48,14 +48,14 @@ static Object *print_on_device(Front *front, Call call) {
     if (prefix->kind != OBJECT_STRING)
         reject(front, "write tl.device_print(\"x\", x)", "the first argument must be a string, but it is %s",
                describe(front, prefix));
+    unsigned flags = truth_of(front, call.arguments[2]) ? FLAG_HEXADECIMAL : 0;
     if (!values->count)
         build_report(front, OP_PRINT, NULL, prefix->text);
     for (int i = 0; i < values->count; i++) {
         const char *label = label_of(front, prefix->text, i, values->count);
         Object *value = values->items[i];
         if (is_tensor(value) || is_number(value))
-            build_report(front, OP_PRINT, to_tensor(front, value), label)->attributes.mode =
-                truth_of(front, call.arguments[2]);
+            build_report(front, OP_PRINT, to_tensor(front, value), label)->attributes.flags = flags;
         else
             build_report(front, OP_PRINT, NULL,
                          format(front->compiler, "%s%s", label + (*label == ' '), spell(front, value)));

@@ -70,7 +70,7 @@ static Object *load(Front *front, Call call) {
     enabled = broadcast_to(front, enabled, type);
     Value *value =
         BUILD(&front->builder, OP_LOAD, type, pointers, enabled, broadcast_to(front, filler, type));
-    value->inst->attributes.mode = hint;
+    value->inst->attributes.cache = hint;
     value->inst->attributes.flags = flags;
     return make_tensor(front, value);
 }
@@ -86,22 +86,26 @@ static Object *store(Front *front, Call call) {
     Value *pointers = expect_pointer(front, given[0], "tl.store"),
           *value = to_stored(front, given[1], pointers);
     Value *mask = spread_over(front, to_mask(front, given[2]), pointers, "mask");
-    build_inst(&front->builder, OP_STORE, OPERANDS(pointers, value, mask))->attributes.mode = hint;
+    build_inst(&front->builder, OP_STORE, OPERANDS(pointers, value, mask))->attributes.cache = hint;
     return &none_object;
 }
 
-static uint64_t choose_ordering(Front *front, Object *semantics, Object *reach) {
+static Ordering choose_ordering(Front *front, Object *semantics) {
+    static const Ordering orderings[] = {ORDER_RELAXED, ORDER_ACQUIRE, ORDER_RELEASE, ORDER_ACQ_REL};
+    int choice = expect_choice(front, semantics, "sem", CHOICES("relaxed", "acquire", "release", "acq_rel"));
+    return choice < 0 ? ORDER_ACQ_REL : orderings[choice];
+}
+
+static Scope choose_scope(Front *front, Object *scope) {
     static const Scope scopes[] = {SCOPE_GPU, SCOPE_CTA, SCOPE_SYSTEM};
-    int ordering =
-        expect_choice(front, semantics, "sem", CHOICES("relaxed", "acquire", "release", "acq_rel"));
-    int scope = expect_choice(front, reach, "scope", CHOICES("gpu", "cta", "sys"));
-    return (uint64_t)(ordering < 0 ? ORDER_ACQ_REL : ordering) | (scope < 0 ? SCOPE_GPU : scopes[scope]);
+    int choice = expect_choice(front, scope, "scope", CHOICES("gpu", "cta", "sys"));
+    return choice < 0 ? SCOPE_GPU : scopes[choice];
 }
 
 static Object *atomic(Front *front, Call call) {
     Object *const *given = call.arguments;
     AtomicKind kind = call.builtin->variant;
-    bool compares = kind == ATOMIC_CAS, is_bitwise = kind >= ATOMIC_AND && kind <= ATOMIC_XOR;
+    bool compares = kind == ATOMIC_CAS, is_bitwise = is_bitwise_atomic(kind);
     Value *pointers = expect_pointer(front, given[0], call.builtin->name);
     Dtype dtype = pointers->type.dtype;
     if (dtype_info[dtype].bits < 16 || (is_bitwise && is_float(dtype)))
@@ -111,8 +115,9 @@ static Object *atomic(Front *front, Call call) {
     operands[2] = spread_over(front, to_mask(front, compares ? &none_object : given[2]), pointers, "mask");
     operands[3] = compares ? to_stored(front, given[1], pointers) : NULL;
     Value *old = build_value(&front->builder, OP_ATOMIC, operands[1]->type, 3 + compares, operands);
-    old->inst->attributes.mode = kind;
-    old->inst->attributes.immediate = choose_ordering(front, given[3], given[4]);
+    old->inst->attributes.atomic.kind = kind;
+    old->inst->attributes.atomic.ordering = choose_ordering(front, given[3]);
+    old->inst->attributes.atomic.scope = choose_scope(front, given[4]);
     return make_tensor(front, old);
 }
 

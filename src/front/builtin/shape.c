@@ -6,7 +6,7 @@ static Object *grid_query(Front *front, Call call) {
     if (axis < 0 || axis > 2)
         reject(front, "a grid's axes are 0, 1 and 2", "the grid has no axis %d", axis);
     Value *value = build_value(&front->builder, call.builtin->variant, scalar_type(I32), 0, NULL);
-    value->inst->attributes.immediate = (uint64_t)axis;
+    value->inst->attributes.axis = axis;
     return make_tensor(front, value);
 }
 
@@ -74,9 +74,9 @@ static Object *permute(Front *front, Call call) {
     Attributes attributes = {0};
     unsigned seen = 0;
     for (int i = 0; i < type.rank && order->count == type.rank; i++) {
-        attributes.axes[i] = expect_axis(front, order->items[i], type.rank);
-        type.shape[i] = value->type.shape[attributes.axes[i]];
-        seen |= 1u << attributes.axes[i];
+        attributes.order[i] = expect_axis(front, order->items[i], type.rank);
+        type.shape[i] = value->type.shape[attributes.order[i]];
+        seen |= 1u << attributes.order[i];
     }
     if (order->count != type.rank || seen != (1u << type.rank) - 1)
         reject(front, "name each axis once", "%s is not an order of the axes of shape %s",
@@ -108,7 +108,7 @@ static Object *split(Front *front, Call call) {
                "tl.split needs a last extent of 2, but the shape is %s", spell_shape(front, value->type));
     for (int i = 0; i < 2; i++) {
         halves[i] = BUILD(&front->builder, OP_SPLIT, without_axis(value->type, last), value);
-        halves[i]->inst->attributes.immediate = (uint64_t)i;
+        halves[i]->inst->attributes.half = i;
     }
     return make_pair(front, halves);
 }
@@ -124,7 +124,7 @@ static Object *gather(Front *front, Call call) {
                "%s cannot index %s along axis %d", spell_type(front, indices->type),
                spell_type(front, source->type), axis);
     Value *value = BUILD(&front->builder, OP_GATHER, type, source, build_cast(&front->builder, indices, I32));
-    value->inst->attributes.immediate = (uint64_t)axis;
+    value->inst->attributes.axis = axis;
     return make_tensor(front, value);
 }
 

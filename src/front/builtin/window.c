@@ -27,31 +27,30 @@ static Object *make_window(Front *front, ObjectKind kind, Value *base, Object *s
     if (base->type.rank || !block.rank)
         reject(front, NULL, "a single pointer and a block of at least one axis are needed, not %s and %s",
                spell_type(front, base->type), spell_shape(front, block));
-    Object *parts[WINDOW_PART_COUNT] = {make_tensor(front, base)};
-    parts[WINDOW_SHAPE] =
+    Object *parts[PART_COUNT] = {make_tensor(front, base)};
+    parts[PART_SHAPE] =
         to_scalars(front, shape, block.rank, kind == OBJECT_DESCRIPTOR ? I32 : I64, "extents");
-    parts[WINDOW_STRIDES] = to_scalars(front, strides, block.rank, I64, "strides");
-    parts[WINDOW_BLOCK] = make_type(front, with_dtype(block, base->type.dtype));
-    parts[WINDOW_STATE] = state;
-    return with_items(front, (struct Object){kind}, WINDOW_PART_COUNT, parts);
+    parts[PART_STRIDES] = to_scalars(front, strides, block.rank, I64, "strides");
+    parts[PART_BLOCK] = make_type(front, with_dtype(block, base->type.dtype));
+    parts[PART_STATE] = state;
+    return with_items(front, (struct Object){kind}, PART_COUNT, parts);
 }
 
 static Type block_of(Object *window) {
-    return *window->items[WINDOW_BLOCK]->type;
+    return *window->items[PART_BLOCK]->type;
 }
 
 static Inst *build_access(Front *front, Op op, Object *window, Value *value, Object *offsets,
                           uint64_t checked) {
-    Value *operands[2 + 3 * MAX_RANK] = {window->items[WINDOW_BASE]->value, value};
+    Value *operands[2 + 3 * MAX_RANK] = {window->items[PART_BASE]->value, value};
     int rank = block_of(window).rank;
     for (int axis = 0; axis < rank; axis++) {
-        operands[2 + axis] =
-            build_cast(&front->builder, window->items[WINDOW_SHAPE]->items[axis]->value, I64);
-        operands[2 + rank + axis] = window->items[WINDOW_STRIDES]->items[axis]->value;
+        operands[2 + axis] = build_cast(&front->builder, window->items[PART_SHAPE]->items[axis]->value, I64);
+        operands[2 + rank + axis] = window->items[PART_STRIDES]->items[axis]->value;
         operands[2 + 2 * rank + axis] = offsets->items[axis]->value;
     }
     Inst *inst = build_inst(&front->builder, op, 2 + 3 * rank, operands);
-    inst->attributes.immediate = checked;
+    inst->attributes.checked_axes = checked;
     return inst;
 }
 
@@ -86,17 +85,16 @@ static Object *expect_window(Front *front, Call call, ObjectKind kind) {
 }
 
 static Object *advance(Front *front, Call call) {
-    Object *pointer = expect_window(front, call, OBJECT_BLOCK_POINTER), *parts[WINDOW_PART_COUNT],
-           *moved[MAX_RANK];
+    Object *pointer = expect_window(front, call, OBJECT_BLOCK_POINTER), *parts[PART_COUNT], *moved[MAX_RANK];
     Object *steps = to_scalars(front, call.arguments[1], block_of(pointer).rank, I32, "offsets");
     for (int axis = 0; axis < steps->count; axis++) {
-        Object *offset = pointer->items[WINDOW_STATE]->items[axis], *step = steps->items[axis];
+        Object *offset = pointer->items[PART_STATE]->items[axis], *step = steps->items[axis];
         moved[axis] =
             is_constant_equal(step->value, 0) ? offset : apply_binary(front, OPERATOR_ADD, offset, step);
     }
-    for (int i = 0; i < WINDOW_PART_COUNT; i++)
-        parts[i] = i == WINDOW_STATE ? make_tuple(front, steps->count, moved) : pointer->items[i];
-    return with_items(front, *pointer, WINDOW_PART_COUNT, parts);
+    for (int i = 0; i < PART_COUNT; i++)
+        parts[i] = i == PART_STATE ? make_tuple(front, steps->count, moved) : pointer->items[i];
+    return with_items(front, *pointer, PART_COUNT, parts);
 }
 
 static uint64_t axis_set(Front *front, Object *pointer, Object *axes) {
@@ -108,7 +106,7 @@ static uint64_t axis_set(Front *front, Object *pointer, Object *axes) {
 }
 
 Object *load_block(Front *front, Object *pointer, Object *checked_axes, Object *padding) {
-    return load_window(front, pointer, pointer->items[WINDOW_STATE], axis_set(front, pointer, checked_axes),
+    return load_window(front, pointer, pointer->items[PART_STATE], axis_set(front, pointer, checked_axes),
                        pads_with_nan(front, padding));
 }
 
@@ -118,7 +116,7 @@ void store_block(Front *front, Object *pointer, Object *checked_axes, Object *va
     if (stored->type.dtype != block.dtype)
         reject(front, "cast it with .to(pointer.dtype.element_ty)", "a block pointer to %s cannot store %s",
                spell_type(front, block), describe(front, value));
-    build_access(front, OP_STORE_WINDOW, pointer, stored, pointer->items[WINDOW_STATE],
+    build_access(front, OP_STORE_WINDOW, pointer, stored, pointer->items[PART_STATE],
                  axis_set(front, pointer, checked_axes));
 }
 
@@ -155,7 +153,7 @@ static Object *load_descriptor(Front *front, Call call) {
     Object *descriptor = expect_window(front, call, OBJECT_DESCRIPTOR);
     int rank = block_of(descriptor).rank;
     return load_window(front, descriptor, to_scalars(front, call.arguments[1], rank, I32, "offsets"),
-                       low_bits(rank), truth_of(front, descriptor->items[WINDOW_STATE]));
+                       low_bits(rank), truth_of(front, descriptor->items[PART_STATE]));
 }
 
 static Object *store_descriptor(Front *front, Call call) {

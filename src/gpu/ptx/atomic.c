@@ -118,7 +118,7 @@ static void add_vector(Emitter *emitter, const Inst *inst, const Update *update,
                is_single                   ? "f32"
                : update->type.dtype == F16 ? "f16x2"
                                            : "bf16x2");
-    if (!emitter->kernel->uses[result(inst)->id]) {
+    if (!emitter->schedule->uses[result(inst)->id]) {
         perform(code, "$gred$s $a, $v", update->mask, form, update->address, terms.count, terms.items);
         return;
     }
@@ -138,28 +138,23 @@ static const char *qualifiers(Code *code, Ordering ordering, Scope scope) {
 void emit_atomic(Emitter *emitter, const Inst *inst) {
     Code *code = emitter->code;
     Fragment *old = define_value(emitter, result(inst));
-    Scope scope = inst->attributes.immediate & SCOPE_MASK;
-    bool is_read = emitter->kernel->uses[result(inst)->id];
+    Scope scope = inst->attributes.atomic.scope;
+    bool is_read = emitter->schedule->uses[result(inst)->id];
     /* Nothing can be acquired through a value that nobody looks at. */
-    Ordering ordering = inst->attributes.immediate & (is_read ? ORDER_MASK : ORDER_RELEASE);
-    const char *type = native_type(code, inst->attributes.mode, old->type);
+    Ordering ordering = inst->attributes.atomic.ordering & (is_read ? ORDER_ACQ_REL : ORDER_RELEASE);
+    const char *type = native_type(code, inst->attributes.atomic.kind, old->type);
     bool orders_itself = type && !old->layout.registers && use_feature(code, FEATURE_ATOMIC_ORDERING);
     const char *suffix = qualifiers(code, orders_itself ? ordering : ORDER_RELAXED, scope);
     Scalar *acts = is_owner(emitter, &old->layout);
     if (ordering & ORDER_RELEASE && !orders_itself)
         fence(code, scope, acts);
-    uint32_t vector = vector_bits(access_of(emitter->kernel, inst), old->layout.registers);
+    uint32_t vector = vector_bits(access_of(emitter->schedule, inst), old->layout.registers);
     FOR_EACH_SUBSET (index, old->layout.registers ^ vector) {
         Scalar *given[4] = {0};
         for (int i = 0; i < inst->operands.count; i++)
             given[i] = *item_at(fragment_of(emitter, operand(inst, i)), index);
-        Update update = {inst->attributes.mode,
-                         old->type,
-                         suffix,
-                         given[0],
-                         given[1],
-                         bitwise(code, OP_AND, given[2], acts),
-                         given[3]};
+        Update update = {inst->attributes.atomic.kind,          old->type, suffix, given[0], given[1],
+                         bitwise(code, OP_AND, given[2], acts), given[3]};
         if (vector)
             add_vector(emitter, inst, &update, index, vector);
         else
@@ -168,6 +163,6 @@ void emit_atomic(Emitter *emitter, const Inst *inst) {
     }
     if (ordering & ORDER_ACQUIRE && !orders_itself)
         fence(code, scope, acts);
-    if (placement_of(emitter->kernel, result(inst))->allocation)
+    if (placement_of(emitter->schedule, result(inst))->allocation)
         *old = exchange_fragment(emitter, inst, old, old->layout);
 }

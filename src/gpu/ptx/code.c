@@ -220,7 +220,7 @@ void place_label(Code *code, int label) {
 }
 
 void open_region(Code *code) {
-    Region *region = NEW(code->compiler, Region);
+    CodeRegion *region = NEW(code->compiler, CodeRegion);
     region->outer = code->region;
     code->region = region;
 }

@@ -13,15 +13,15 @@
 
 #include "base/map.h"
 #include "base/text.h"
-#include "gpu/kernel.h"
+#include "gpu/schedule.h"
 
 typedef enum { PRED, B16, B32, B64, CLASS_COUNT } Class;
 
 /* Registers that were computed in a loop or an arm cannot be reused once it is closed. */
-typedef struct Region {
-    struct Region *outer;
+typedef struct CodeRegion {
+    struct CodeRegion *outer;
     bool is_closed;
-} Region;
+} CodeRegion;
 
 /* A constant or a register. How a register was made may spare a later instruction. */
 typedef struct Scalar {
@@ -34,7 +34,7 @@ typedef struct Scalar {
     struct Scalar *word;     /* It was unpacked from this... */
     int part;                /* ...at this place. */
     struct Scalar *narrowed; /* It is this fp32, rounded to nearest. */
-    Region *region;
+    CodeRegion *region;
 } Scalar;
 
 /* base + steps * stride + constant. Either register may be NULL. */
@@ -52,7 +52,7 @@ typedef struct {
     int register_counts[CLASS_COUNT], label_count;
     Line *last;
     Map computed;
-    Region *region;
+    CodeRegion *region;
 } Code;
 
 /* Whether the target has the feature. If so, the caller is taken to use it. */

@@ -110,7 +110,7 @@ void emit_reduce(Emitter *emitter, const Inst *inst) {
     Combiner combiner = {emitter, inst, inst->operands.count};
     const Fragment *parts = copy_operands(&combiner);
     Layout layout = parts->layout;
-    uint32_t axis = axis_bits(parts->type, (int)inst->attributes.immediate);
+    uint32_t axis = axis_bits(parts->type, inst->attributes.axis);
     FOR_EACH_BIT (bit, axis & layout.registers)
         parts = fold_bit(&combiner, parts, bit);
     FOR_EACH_BIT (bit, axis & lane_bits(&layout))
@@ -176,7 +176,7 @@ static void extend_carries(const Combiner *combiner, Fragment *carries, const Fr
 void emit_scan(Emitter *emitter, const Inst *inst) {
     Combiner combiner = {emitter, inst, inst->operands.count};
     Fragment *tiles = copy_operands(&combiner);
-    uint32_t axis = axis_bits(tiles->type, (int)inst->attributes.immediate);
+    uint32_t axis = axis_bits(tiles->type, inst->attributes.axis);
     uint32_t run = axis & (lowest_bit(axis & ~tiles->layout.registers) - 1), across = axis ^ run;
     const Fragment *totals = scan_runs(&combiner, tiles, run);
     Fragment *carries = new_fragments(&combiner, totals->layout);

@@ -22,7 +22,7 @@ static void add_registers(const Emitter *emitter, Scalars *list, const Value *va
 static Scalars open_channels(Emitter *emitter, const Inst *inst) {
     Scalars variables = {0};
     for (int i = 0; i < inst->results.count && inst->op != OP_IF; i++)
-        add_registers(emitter, &variables, *channel_of(inst, i).inputs[0]);
+        add_registers(emitter, &variables, *channel_of(inst, i).inputs[CHANNEL_INITIAL]);
     for (int i = 0; i < variables.count; i++)
         variables.items[i] = new_variable(emitter->code, variables.items[i]);
     for (int i = 0; i < inst->results.count && inst->op == OP_IF; i++) {
@@ -140,7 +140,7 @@ void emit_for(Emitter *emitter, const Inst *loop) {
     int again = new_label(code), done = new_label(code);
     Range range = range_of(emitter, loop);
     Scalar *index = new_variable(code, range.start);
-    define_value(emitter, body->parameters.items[0])->items[0] = index;
+    define_value(emitter, loop_index(loop))->items[0] = index;
     Scalars variables = open_channels(emitter, loop);
     jump_unless(code, is_short_of(&range, range.start, range.stop), done);
 
@@ -151,7 +151,7 @@ void emit_for(Emitter *emitter, const Inst *loop) {
     visit_insts(body, note_heavy, &is_heavy);
     if (is_heavy) /* Unrolling would gain nothing, and cost registers and assembly time. */
         perform(code, ".pragma \"nounroll\"");
-    read_channels(emitter, loop, 1, &variables);
+    read_channels(emitter, loop, CHANNEL_PARAMETER, &variables);
     emit_block(emitter, body);
     Scalar *next = plus(code, index, range.step);
     Scalar *has_next = goes_on(&range, latch, index, next);
@@ -160,7 +160,7 @@ void emit_for(Emitter *emitter, const Inst *loop) {
     perform(code, "$gbra.uni L$d", has_next, again);
     close_region(code);
     place_label(code, done);
-    read_channels(emitter, loop, 0, &variables);
+    read_channels(emitter, loop, CHANNEL_RESULT, &variables);
 }
 
 void emit_while(Emitter *emitter, const Inst *loop) {
@@ -169,8 +169,8 @@ void emit_while(Emitter *emitter, const Inst *loop) {
     Scalars variables = open_channels(emitter, loop);
     open_region(code);
     place_label(code, again);
-    read_channels(emitter, loop, 1, &variables);
-    read_channels(emitter, loop, 2, &variables);
+    read_channels(emitter, loop, CHANNEL_PARAMETER, &variables);
+    read_channels(emitter, loop, CHANNEL_SECOND_PARAMETER, &variables);
     emit_block(emitter, loop->blocks[0]);
     jump_unless(code, scalar_of(emitter, operand(loop->blocks[0]->last, 0)), done);
     emit_block(emitter, loop->blocks[1]);
@@ -178,7 +178,7 @@ void emit_while(Emitter *emitter, const Inst *loop) {
     perform(code, "bra.uni L$d", again);
     close_region(code);
     place_label(code, done);
-    read_channels(emitter, loop, 0, &variables);
+    read_channels(emitter, loop, CHANNEL_RESULT, &variables);
 }
 
 void emit_if(Emitter *emitter, const Inst *branch) {
@@ -195,5 +195,5 @@ void emit_if(Emitter *emitter, const Inst *branch) {
         close_region(code);
         place_label(code, labels[arm]);
     }
-    read_channels(emitter, branch, 0, &variables);
+    read_channels(emitter, branch, CHANNEL_RESULT, &variables);
 }

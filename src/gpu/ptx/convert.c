@@ -72,7 +72,7 @@ static Scalar *takes_turn(const Emitter *emitter, const Layout *layout, uint32_t
 
 Fragment exchange_fragment(Emitter *emitter, const Inst *inst, const Fragment *fragment, Layout layout) {
     Exchange plan = plan_exchange(&fragment->layout, &layout, element_bytes(fragment->type));
-    int offset = placement_of(emitter->kernel, result(inst))->allocation->offset;
+    int offset = placement_of(emitter->schedule, result(inst))->allocation->offset;
     SharedTile scratch = {fragment->type, plan.swizzle,
                           plus_number(emitter->code, emitter->shared_base, offset)};
     Fragment whole = new_fragment(emitter, fragment->type, layout);
@@ -96,7 +96,7 @@ Fragment exchange_fragment(Emitter *emitter, const Inst *inst, const Fragment *f
 
 void emit_convert(Emitter *emitter, const Inst *inst) {
     const Fragment *source = fragment_of(emitter, operand(inst, 0));
-    Layout layout = *layout_of(emitter->kernel, result(inst));
+    Layout layout = *layout_of(emitter->schedule, result(inst));
     *fragment_of(emitter, result(inst)) = can_shuffle(&source->layout, &layout)
                                               ? shuffle_fragment(emitter, source, layout)
                                               : exchange_fragment(emitter, inst, source, layout);

@@ -21,7 +21,7 @@ static Layout step_layout(const Product *product, int side, int step_bits) {
 static Fragment operand_step(const Product *product, int side, uint32_t position) {
     const Value *value = operand(product->dot, side);
     const DotPlan *plan = &product->plan;
-    if (!placement_of(product->emitter->kernel, value)->is_shared)
+    if (!is_shared(product->emitter->schedule, value))
         return *fragment_of(product->emitter, value);
     uint32_t inner = plan->inner[side], lower_rows = side ? 0 : nth_bit(plan->outer[0], 3);
     uint32_t word = plan->word_bits ? lowest_bit(inner) : UINT32_MAX << MAX_TILE_BITS;
@@ -147,7 +147,7 @@ static void multiply_in_threads(const Product *product) {
 }
 
 void emit_dot(Emitter *emitter, const Inst *dot) {
-    Product product = {emitter, dot, plan_dot(emitter->kernel, dot), define_value(emitter, result(dot))};
+    Product product = {emitter, dot, plan_dot(emitter->schedule, dot), define_value(emitter, result(dot))};
     if (product.plan.engine == ENGINE_WARPGROUP) {
         emit_warpgroup_dot(emitter, dot, &product.plan);
         return;

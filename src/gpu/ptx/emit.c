@@ -25,7 +25,7 @@ static Scalar *map_element(Code *code, const Inst *inst, Scalar *const *operands
 }
 
 static const Facts *facts_of(const Emitter *emitter, const Value *value) {
-    return &emitter->kernel->facts[value->id];
+    return &emitter->schedule->facts[value->id];
 }
 
 /* Which operand of an integer product is the same for all of a thread's elements while the other is not; or
@@ -53,7 +53,8 @@ static int unwrapped_registers(const Emitter *emitter, const Inst *offset) {
     const Layout *layout = &fragment_of(emitter, result(offset))->layout;
     if (offset->attributes.flags & FLAG_NO_WRAP)
         return register_count(layout) - 1;
-    return register_of(layout, aligned_bits(facts_of(emitter, operand(offset, 1))) & layout->registers);
+    return register_of(layout,
+                       aligned_bits(facts_of(emitter, operand(offset, OFFSET_AMOUNTS))) & layout->registers);
 }
 
 /* Only the offset of an anchor is widened. Those of the elements near it become distances from its address.
@@ -61,9 +62,9 @@ static int unwrapped_registers(const Emitter *emitter, const Inst *offset) {
 static void emit_offset(Emitter *emitter, const Inst *inst) {
     Code *code = emitter->code;
     Fragment *made = define_value(emitter, result(inst));
-    Scalar *const *pointers = fragment_of(emitter, operand(inst, 0))->items;
-    Scalar *const *offsets = fragment_of(emitter, operand(inst, 1))->items;
-    Dtype dtype = operand(inst, 1)->type.dtype;
+    Scalar *const *pointers = fragment_of(emitter, operand(inst, OFFSET_POINTERS))->items;
+    Scalar *const *offsets = fragment_of(emitter, operand(inst, OFFSET_AMOUNTS))->items;
+    Dtype dtype = operand(inst, OFFSET_AMOUNTS)->type.dtype;
     int unwrapped = unwrapped_registers(emitter, inst);
     for (int i = 0; i < register_count(&made->layout); i++) {
         int anchor = i;
@@ -71,8 +72,10 @@ static void emit_offset(Emitter *emitter, const Inst *inst) {
             if (is_near(offsets[anchor ^ (int)bit], offsets[i]))
                 anchor ^= (int)bit;
         Index index = {.value = offsets[i], .anchor = offsets[anchor], .dtype = dtype};
-        if (dtype == I1)
-            index.value = index.anchor = cast_scalar(code, offsets[i], I1, I32, 0);
+        if (dtype == I1) {
+            index.value = cast_scalar(code, offsets[i], I1, I32, 0);
+            index.anchor = index.value;
+        }
         made->items[i] = indexed(code, pointers[i], index, dtype_bytes(made->type.dtype));
     }
 }
@@ -123,7 +126,7 @@ static void emit_view(Emitter *emitter, const Inst *view) {
     const Fragment *source = fragment_of(emitter, operand(view, 0));
     Fragment *made = define_value(emitter, result(view));
     int count = 1, *sources = NEW_ARRAY(emitter->code->compiler, int, register_count(&made->layout));
-    sources[0] = view->op == OP_SPLIT ? (int)view->attributes.immediate : 0;
+    sources[0] = view->op == OP_SPLIT ? view->attributes.half : 0;
     FOR_EACH_BIT (bit, made->layout.registers) {
         int moved = register_of(&source->layout, source_index(view, bit));
         for (int i = 0; i < count; i++)
@@ -142,53 +145,51 @@ static void emit_arange(Emitter *emitter, const Inst *inst) {
         *item_at(made, index) = plus_number(emitter->code, first, index);
 }
 
-/* For the ops whose result is one number, or one address in shared memory. */
-static Scalar *single_result(const Emitter *emitter, const Inst *inst) {
-    Code *code = emitter->code;
-    const Value *value = result(inst);
-    const char *axis = inst->attributes.immediate == 0 ? "x" : inst->attributes.immediate == 1 ? "y" : "z";
-    switch (inst->op) {
-    case OP_CONSTANT: return typed_literal(code, value->type, inst->attributes.immediate);
-    case OP_PROGRAM_ID: return compute(code, B32, "mov.u32 $r, %ctaid.$s", axis);
-    case OP_NUM_PROGRAMS: return compute(code, B32, "mov.u32 $r, %nctaid.$s", axis);
-    case OP_SLOT: {
-        Scalar *size =
-            literal(code, B32, (uint64_t)element_count(value->type) * (uint64_t)element_bytes(value->type));
-        return plus(code, scalar_of(emitter, operand(inst, 0)),
-                    times(code, scalar_of(emitter, operand(inst, 1)), size));
-    }
-    case OP_BUFFER:
-    case OP_SHARE:
-        return plus_number(code, emitter->shared_base,
-                           placement_of(emitter->kernel, value)->allocation->offset);
-    default: fail_internal(code->compiler, inst->span, "no PTX for %s", op_info[inst->op].text);
-    }
+/* Of the ops whose result is one number, or one address in shared memory. */
+static void define_scalar(Emitter *emitter, const Inst *inst, Scalar *scalar) {
+    define_value(emitter, result(inst))->items[0] = scalar;
 }
 
-/* wgmma reads shared memory by another path than the one that threads write it by. */
-static void publish_writes(const Emitter *emitter) {
-    if (emitter->kernel->uses_warpgroups)
-        perform(emitter->code, "fence.proxy.async.shared::cta");
+static void emit_constant(Emitter *emitter, const Inst *inst) {
+    define_scalar(emitter, inst, typed_literal(emitter->code, result(inst)->type, inst->attributes.bits));
+}
+
+static void emit_grid_op(Emitter *emitter, const Inst *inst) {
+    static const char *const axes[] = {"x", "y", "z"};
+    const char *pattern = inst->op == OP_PROGRAM_ID ? "mov.u32 $r, %ctaid.$s" : "mov.u32 $r, %nctaid.$s";
+    define_scalar(emitter, inst, compute(emitter->code, B32, pattern, axes[inst->attributes.axis]));
+}
+
+static void emit_buffer(Emitter *emitter, const Inst *inst) {
+    int offset = placement_of(emitter->schedule, result(inst))->allocation->offset;
+    define_scalar(emitter, inst, plus_number(emitter->code, emitter->shared_base, offset));
+}
+
+static void emit_slot(Emitter *emitter, const Inst *inst) {
+    Code *code = emitter->code;
+    Scalar *size = literal(code, B32, (uint64_t)tile_bytes(result(inst)->type));
+    Scalar *offset = times(code, scalar_of(emitter, operand(inst, SLOT_INDEX)), size);
+    define_scalar(emitter, inst, plus(code, scalar_of(emitter, operand(inst, SLOT_BUFFER)), offset));
 }
 
 static void emit_share(Emitter *emitter, const Inst *inst) {
-    define_value(emitter, result(inst))->items[0] = single_result(emitter, inst);
+    emit_buffer(emitter, inst);
     SharedTile tile = shared_tile_of(emitter, result(inst));
-    write_shared(emitter, &tile, fragment_of(emitter, operand(inst, 0)), literal(emitter->code, PRED, 1));
-    publish_writes(emitter);
+    write_shared(emitter, &tile, fragment_of(emitter, operand(inst, SOURCE)),
+                 literal(emitter->code, PRED, 1));
 }
 
 static void emit_fetch(Emitter *emitter, const Inst *inst) {
     SharedTile tile = shared_tile_of(emitter, operand(inst, 0));
     *fragment_of(emitter, result(inst)) =
-        read_shared(emitter, &tile, *layout_of(emitter->kernel, result(inst)), 0, NULL);
+        read_shared(emitter, &tile, *layout_of(emitter->schedule, result(inst)), 0, NULL);
 }
 
 /* The fence lets the byte reach the host before the trap ends everything. */
 static void emit_alarm(Emitter *emitter, const Inst *inst) {
     Code *code = emitter->code;
-    const Fragment *conditions = fragment_of(emitter, operand(inst, 0));
-    Scalar *place = scalar_of(emitter, operand(inst, 1));
+    const Fragment *conditions = fragment_of(emitter, operand(inst, ALARM_CONDITION));
+    Scalar *place = scalar_of(emitter, operand(inst, ALARM_ADDRESS));
     Scalar *any = literal(code, PRED, 0);
     for (int i = 0; i < register_count(&conditions->layout); i++)
         any = bitwise(code, OP_OR, any, conditions->items[i]);
@@ -202,37 +203,55 @@ static void emit_alarm(Emitter *emitter, const Inst *inst) {
     }
 }
 
-static void emit_await(Emitter *emitter, const Inst *inst) {
-    perform(emitter->code, "cp.async.wait_group $d", (int)inst->attributes.immediate);
-    publish_writes(emitter);
-    synchronize(emitter);
-}
-
 void emit_inst(Emitter *emitter, const Inst *inst) {
-    static void (*const emitters[OP_COUNT])(Emitter *, const Inst *) = {
-        [OP_ARANGE] = emit_arange,   [OP_BROADCAST] = emit_view,      [OP_RESHAPE] = emit_view,
-        [OP_PERMUTE] = emit_view,    [OP_SPLIT] = emit_view,          [OP_GATHER] = emit_gather,
-        [OP_REDUCE] = emit_reduce,   [OP_SCAN] = emit_scan,           [OP_DOT] = emit_dot,
-        [OP_LOAD] = emit_load,       [OP_STORE] = emit_store,         [OP_ATOMIC] = emit_atomic,
-        [OP_FOR] = emit_for,         [OP_WHILE] = emit_while,         [OP_IF] = emit_if,
-        [OP_CONVERT] = emit_convert, [OP_SHARE] = emit_share,         [OP_FETCH] = emit_fetch,
-        [OP_COPY_ASYNC] = emit_copy, [OP_AWAIT] = emit_await,         [OP_COPY_WINDOW] = emit_window_copy,
-        [OP_ARM] = emit_arm,         [OP_DISARM] = emit_disarm,       [OP_ARRIVE] = emit_arrive,
-        [OP_RECEIVE] = emit_receive, [OP_HISTOGRAM] = emit_histogram, [OP_OFFSET] = emit_offset,
-        [OP_ALARM] = emit_alarm,
-    };
-    if (emitters[inst->op])
-        emitters[inst->op](emitter, inst);
-    else if (has_flag(inst, ELEMENTWISE))
+    Code *code = emitter->code;
+    const Attributes *attributes = &inst->attributes;
+    switch (inst->op) {
+    case OP_CONSTANT: emit_constant(emitter, inst); break;
+    case OP_PROGRAM_ID:
+    case OP_NUM_PROGRAMS: emit_grid_op(emitter, inst); break;
+    case OP_ARANGE: emit_arange(emitter, inst); break;
+    case OP_OFFSET: emit_offset(emitter, inst); break;
+    case OP_ASSUME: break;
+    case OP_BROADCAST:
+    case OP_RESHAPE:
+    case OP_PERMUTE:
+    case OP_SPLIT: emit_view(emitter, inst); break;
+    case OP_GATHER: emit_gather(emitter, inst); break;
+    case OP_HISTOGRAM: emit_histogram(emitter, inst); break;
+    case OP_REDUCE: emit_reduce(emitter, inst); break;
+    case OP_SCAN: emit_scan(emitter, inst); break;
+    case OP_DOT: emit_dot(emitter, inst); break;
+    case OP_LOAD: emit_load(emitter, inst); break;
+    case OP_STORE: emit_store(emitter, inst); break;
+    case OP_ATOMIC: emit_atomic(emitter, inst); break;
+    case OP_BARRIER: synchronize(emitter); break;
+    case OP_ALARM: emit_alarm(emitter, inst); break;
+    case OP_FOR: emit_for(emitter, inst); break;
+    case OP_WHILE: emit_while(emitter, inst); break;
+    case OP_IF: emit_if(emitter, inst); break;
+    case OP_CONVERT: emit_convert(emitter, inst); break;
+    case OP_SHARE: emit_share(emitter, inst); break;
+    case OP_FETCH: emit_fetch(emitter, inst); break;
+    case OP_BUFFER: emit_buffer(emitter, inst); break;
+    case OP_SLOT: emit_slot(emitter, inst); break;
+    case OP_COPY_ASYNC: emit_copy_async(emitter, inst); break;
+    case OP_COMMIT_COPIES: perform(code, "cp.async.commit_group"); break;
+    case OP_WAIT_COPIES: perform(code, "cp.async.wait_group $d", attributes->pending); break;
+    case OP_COPY_TENSOR: emit_copy_tensor(emitter, inst); break;
+    case OP_MBARRIER_INIT: emit_mbarrier_init(emitter, inst); break;
+    case OP_MBARRIER_INVAL: emit_mbarrier_inval(emitter, inst); break;
+    case OP_MBARRIER_ARRIVE: emit_mbarrier_arrive(emitter, inst); break;
+    case OP_MBARRIER_WAIT: emit_mbarrier_wait(emitter, inst); break;
+    case OP_WAIT_DOTS: perform(code, "wgmma.wait_group.sync.aligned $d", attributes->pending); break;
+    case OP_PROXY_FENCE:
+        perform(code, "fence.proxy.async$s", attributes->flags & FLAG_GLOBAL ? "" : ".shared::cta");
+        break;
+    default:
+        if (!has_flag(inst, ELEMENTWISE))
+            fail_internal(code->compiler, inst->span, "no PTX for %s", op_info[inst->op].text);
         emit_elementwise(emitter, inst);
-    else if (inst->op == OP_BARRIER)
-        synchronize(emitter);
-    else if (inst->op == OP_COMMIT)
-        perform(emitter->code, "cp.async.commit_group");
-    else if (inst->op == OP_SETTLE)
-        perform(emitter->code, "wgmma.wait_group.sync.aligned $d", (int)inst->attributes.immediate);
-    else if (inst->op != OP_ASSUME)
-        define_value(emitter, result(inst))->items[0] = single_result(emitter, inst);
+    }
 }
 
 void emit_block(Emitter *emitter, const Block *block) {
@@ -250,35 +269,36 @@ static void load_parameters(Emitter *emitter, const Values *parameters) {
 }
 
 static void print_header(const Emitter *emitter, const char *entry, Text *text) {
-    const Kernel *kernel = emitter->kernel;
-    const Values *parameters = &kernel->function->body->parameters;
+    const Schedule *schedule = emitter->schedule;
+    const Values *parameters = &schedule->function->body->parameters;
     int version = emitter->code->ptx_version;
     append_format(text, ".version %d.%d\n.target sm_%d%s\n.address_size 64\n\n", version / 10, version % 10,
-                  kernel->target->sm, kernel->uses_warpgroups ? "a" : "");
+                  schedule->target->sm, has_warpgroup_dot(schedule) ? "a" : "");
     append_format(text, ".extern .shared .align 1024 .b8 $shared[];\n\n.visible .entry %s(", entry);
     for (int i = 0; i < parameters->count; i++)
         append_format(text, "%s\n\t.param .u%d $a%d", i ? "," : "",
                       8 * element_bytes(parameters->items[i]->type), i);
-    for (int i = 0; i < kernel->tensor_maps.count; i++)
+    for (int i = 0; i < schedule->tensor_maps.count; i++)
         append_format(text, ",\n\t.param .align 64 .b8 $m%d[128]", i);
     append(text, "\n)\n");
 }
 
-Ptx emit_ptx(Kernel *kernel, const char *entry, int max_registers) {
-    Compiler *compiler = kernel->compiler;
-    Code code = {compiler, kernel->target, target_ptx_version(kernel->target)};
-    Emitter emitter = {&code, kernel, NEW_ARRAY(compiler, Fragment, kernel->function->value_count)};
+Ptx emit_ptx(Schedule *schedule, const char *entry) {
+    int max_registers = schedule->options->max_registers;
+    Compiler *compiler = schedule->compiler;
+    Code code = {compiler, schedule->target, target_ptx_version(schedule->target)};
+    Emitter emitter = {&code, schedule, NEW_ARRAY(compiler, Fragment, schedule->function->value_count)};
     emitter.thread = compute(&code, B32, "mov.u32 $r, %tid.x");
     emitter.shared_base = compute(&code, B32, "mov.u32 $r, $s", "$shared");
     /* The shuffle shows the assembler that a whole warp agrees, so that it can use uniform registers. */
     emitter.warp = shuffle_scalar(&code, scalar_type(U32), shifted(&code, emitter.thread, -LANE_BITS), "idx",
                                   literal(&code, B32, 0));
-    load_parameters(&emitter, &kernel->function->body->parameters);
-    emit_block(&emitter, kernel->function->body);
+    load_parameters(&emitter, &schedule->function->body->parameters);
+    emit_block(&emitter, schedule->function->body);
     Text text = {compiler};
     print_header(&emitter, entry, &text);
-    Ptx ptx = {.is_architecture_specific = kernel->uses_warpgroups, .reqntid_start = (int)text.length};
-    append_format(&text, ".reqntid %d\n", 1 << kernel->thread_bits);
+    Ptx ptx = {.is_architecture_specific = has_warpgroup_dot(schedule), .reqntid_start = (int)text.length};
+    append_format(&text, ".reqntid %d\n", 1 << schedule->thread_bits);
     ptx.reqntid_end = (int)text.length;
     if (max_registers)
         append_format(&text, ".maxnreg %d\n", max_registers);

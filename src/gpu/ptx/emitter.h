@@ -22,7 +22,7 @@ typedef struct {
 
 typedef struct {
     Code *code;
-    Kernel *kernel;
+    Schedule *schedule;
     Fragment *values; /* By value id. That of a shared tile has one item, its address. */
     Scalar *thread, *warp, *shared_base;
     const Inst *scratch_user; /* The last instruction that passed anything through its scratch memory. */
@@ -89,12 +89,12 @@ void emit_gather(Emitter *emitter, const Inst *inst);
 void emit_histogram(Emitter *emitter, const Inst *inst);
 void emit_load(Emitter *emitter, const Inst *inst);
 void emit_store(Emitter *emitter, const Inst *inst);
-void emit_copy(Emitter *emitter, const Inst *inst);
-void emit_window_copy(Emitter *emitter, const Inst *inst);
-void emit_arm(Emitter *emitter, const Inst *inst);
-void emit_disarm(Emitter *emitter, const Inst *inst);
-void emit_arrive(Emitter *emitter, const Inst *inst);
-void emit_receive(Emitter *emitter, const Inst *inst);
+void emit_copy_async(Emitter *emitter, const Inst *inst);
+void emit_copy_tensor(Emitter *emitter, const Inst *inst);
+void emit_mbarrier_init(Emitter *emitter, const Inst *inst);
+void emit_mbarrier_inval(Emitter *emitter, const Inst *inst);
+void emit_mbarrier_arrive(Emitter *emitter, const Inst *inst);
+void emit_mbarrier_wait(Emitter *emitter, const Inst *inst);
 void emit_atomic(Emitter *emitter, const Inst *inst);
 void emit_reduce(Emitter *emitter, const Inst *inst);
 void emit_scan(Emitter *emitter, const Inst *inst);

@@ -5,8 +5,9 @@ Fragment new_fragment(const Emitter *emitter, Type type, Layout layout) {
 }
 
 Fragment *define_value(Emitter *emitter, const Value *value) {
-    const Placement *placement = placement_of(emitter->kernel, value);
-    Layout layout = placement->is_shared || !value->type.rank ? (Layout){{0}} : placement->layout;
+    const Placement *placement = placement_of(emitter->schedule, value);
+    Layout layout =
+        placement->storage == STORAGE_SHARED || !value->type.rank ? (Layout){{0}} : placement->layout;
     *fragment_of(emitter, value) = new_fragment(emitter, value->type, layout);
     return fragment_of(emitter, value);
 }
@@ -36,7 +37,7 @@ Scalar *thread_has(const Emitter *emitter, uint32_t thread_bits) {
 
 Scalar *is_owner(const Emitter *emitter, const Layout *layout) {
     uint32_t copying =
-        (uint32_t)low_bits(emitter->kernel->thread_bits) & ~threads_holding(layout, UINT32_MAX);
+        (uint32_t)low_bits(emitter->schedule->thread_bits) & ~threads_holding(layout, UINT32_MAX);
     return with_mask(emitter->code, OP_XOR, thread_has(emitter, copying), 1);
 }
 

@@ -4,7 +4,7 @@
 static const char *cache_suffix(Code *code, const Inst *inst) {
     if (inst->attributes.flags & FLAG_VOLATILE)
         return "";
-    switch ((CacheHint)inst->attributes.mode) {
+    switch (inst->attributes.cache) {
     case CACHE_GLOBAL: return ".cg";
     case CACHE_STREAMING: return ".cs";
     case CACHE_EVICT_FIRST: return use_feature(code, FEATURE_EVICTION_HINTS) ? ".L1::evict_first" : "";
@@ -30,46 +30,47 @@ static void load_words(Code *code, const Inst *inst, Scalar *address, Scalar *ma
 }
 
 void emit_load(Emitter *emitter, const Inst *inst) {
-    Kernel *kernel = emitter->kernel;
+    Schedule *schedule = emitter->schedule;
     Fragment *loaded = define_value(emitter, result(inst));
-    uint32_t registers = loaded->layout.registers, vector = vector_bits(access_of(kernel, inst), registers);
-    uint32_t repeated = constant_bits(&kernel->facts[result(inst)->id]) & registers;
+    uint32_t registers = loaded->layout.registers, vector = vector_bits(access_of(schedule, inst), registers);
+    uint32_t repeated = constant_bits(&schedule->facts[result(inst)->id]) & registers;
     FOR_EACH_SUBSET (index, registers & ~(vector | repeated)) {
-        Words words = pack_vector(emitter, fragment_of(emitter, operand(inst, 2)), index, vector);
-        load_words(emitter->code, inst, operand_at(emitter, inst, 0, index),
-                   operand_at(emitter, inst, 1, index), &words);
+        Words words = pack_vector(emitter, fragment_of(emitter, operand(inst, LOAD_OTHER)), index, vector);
+        load_words(emitter->code, inst, operand_at(emitter, inst, LOAD_POINTERS, index),
+                   operand_at(emitter, inst, LOAD_MASK, index), &words);
         FOR_EACH_SUBSET (copy, repeated)
             unpack_vector(emitter, loaded, index | copy, vector, &words);
     }
-    if (placement_of(kernel, result(inst))->allocation)
+    if (placement_of(schedule, result(inst))->allocation)
         *loaded = exchange_fragment(emitter, inst, loaded, loaded->layout);
 }
 
 void emit_store(Emitter *emitter, const Inst *inst) {
     Code *code = emitter->code;
-    const Fragment *stored = fragment_of(emitter, operand(inst, 1));
-    uint32_t vector = vector_bits(access_of(emitter->kernel, inst), stored->layout.registers);
+    const Fragment *stored = fragment_of(emitter, operand(inst, STORE_VALUE));
+    uint32_t vector = vector_bits(access_of(emitter->schedule, inst), stored->layout.registers);
     Scalar *writes = is_owner(emitter, &stored->layout);
     FOR_EACH_SUBSET (index, stored->layout.registers ^ vector) {
         Words words = pack_vector(emitter, stored, index, vector);
-        Scalar *mask = bitwise(code, OP_AND, operand_at(emitter, inst, 2, index), writes);
+        Scalar *mask = bitwise(code, OP_AND, operand_at(emitter, inst, STORE_MASK, index), writes);
         if (!is_literal(mask, 0))
             perform(code, "$gst.global$s.$s $a, $v", mask, cache_suffix(code, inst), words_type(&words),
-                    operand_at(emitter, inst, 0, index), words.count, words.items);
+                    operand_at(emitter, inst, STORE_POINTERS, index), words.count, words.items);
     }
 }
 
-void emit_copy(Emitter *emitter, const Inst *inst) {
+void emit_copy_async(Emitter *emitter, const Inst *inst) {
     Code *code = emitter->code;
-    SharedTile tile = shared_tile_of(emitter, operand(inst, 0));
-    const Layout *layout = &fragment_of(emitter, operand(inst, 1))->layout;
-    uint32_t vector = vector_bits(access_of(emitter->kernel, inst), layout->registers);
+    SharedTile tile = shared_tile_of(emitter, operand(inst, COPY_DESTINATION));
+    const Layout *layout = &fragment_of(emitter, operand(inst, COPY_POINTERS))->layout;
+    uint32_t vector = vector_bits(access_of(emitter->schedule, inst), layout->registers);
     if (shared_vector(&tile, vector) != vector)
         vector = 0;
     int bytes = element_bytes(tile.type) << count_bits(vector);
     Scalar *writes = is_owner(emitter, layout);
     FOR_EACH_SUBSET (index, layout->registers ^ vector) {
-        Scalar *from = operand_at(emitter, inst, 1, index), *mask = operand_at(emitter, inst, 2, index);
+        Scalar *from = operand_at(emitter, inst, COPY_POINTERS, index),
+               *mask = operand_at(emitter, inst, COPY_MASK, index);
         Scalar *to = shared_address(emitter, &tile, layout->threads, index), *zero = literal(code, B32, 0);
         if (bytes >= 4) {
             perform(code, "$gcp.async.$s.shared.global $a, $a, $d, $i", writes,

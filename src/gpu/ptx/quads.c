@@ -17,7 +17,7 @@ static Factor plan_factor(const Emitter *emitter, const Inst *dot, const DotPlan
     uint32_t inner = plan->inner[side], outer = plan->outer[side];
     factor.is_along_k = !(bit_at_place(&factor.tile.swizzle, 0) & outer);
     factor.vector = deposit_bits(3, factor.is_along_k ? inner : outer);
-    factor.layout = dot_operand_layout(plan, side, layout_of(emitter->kernel, result(dot)));
+    factor.layout = dot_operand_layout(plan, side, layout_of(emitter->schedule, result(dot)));
     for (int i = 0; i < 2; i++)
         factor.layout.threads[i] = nth_bit(factor.is_along_k ? outer : inner, i);
     factor.layout.threads[4] = nth_bit(outer, 2);

@@ -4,7 +4,7 @@
 #include <string.h>
 
 SharedTile shared_tile_of(const Emitter *emitter, const Value *value) {
-    return (SharedTile){value->type, placement_of(emitter->kernel, value)->swizzle,
+    return (SharedTile){value->type, placement_of(emitter->schedule, value)->swizzle,
                         scalar_of(emitter, value)};
 }
 
@@ -153,7 +153,7 @@ Fragment read_shared(const Emitter *emitter, const SharedTile *tile, Layout layo
 void emit_gather(Emitter *emitter, const Inst *inst) {
     SharedTile source = shared_tile_of(emitter, operand(inst, 0));
     Fragment *gathered = define_value(emitter, result(inst));
-    int axis = (int)inst->attributes.immediate, count = 0;
+    int axis = inst->attributes.axis, count = 0;
     uint32_t along = axis_bits(source.type, axis), columns[MAX_TILE_BITS];
     uint32_t from = index_bits(gathered->type) ^ axis_bits(gathered->type, axis),
              to = index_bits(source.type) ^ along;
@@ -174,7 +174,7 @@ void emit_histogram(Emitter *emitter, const Inst *inst) {
     Code *code = emitter->code;
     Fragment *counts = define_value(emitter, result(inst));
     const Fragment *numbers = fragment_of(emitter, operand(inst, 0));
-    int offset = placement_of(emitter->kernel, result(inst))->allocation->offset;
+    int offset = placement_of(emitter->schedule, result(inst))->allocation->offset;
     SharedTile bins = {counts->type, .address = plus_number(code, emitter->shared_base, offset)};
     FOR_EACH_BIT (bit, index_bits(bins.type))
         bins.swizzle.offsets[trailing_zeros(bit)] = bit;

@@ -1,7 +1,7 @@
 /* Dots by wgmma, with which four warps multiply 64 rows by up to 256 columns straight from shared memory. */
 #include "gpu/ptx/emitter.h"
 
-enum { GROUP_THREAD_BITS = 7, MAX_COLUMN_BITS = 8, DESCRIPTOR_UNIT = 16 };
+enum { MAX_COLUMN_BITS = 8, DESCRIPTOR_UNIT = 16 };
 
 /* A shared operand, as its descriptors tell it to the hardware. */
 typedef struct {
@@ -21,7 +21,7 @@ static uint32_t plain_offset(const SharedTile *tile, uint32_t index) {
 static Scalar *group_offset(const Emitter *emitter, const SharedTile *tile, const Layout *layout) {
     Code *code = emitter->code;
     uint32_t columns[MAX_THREAD_BITS - LANE_BITS] = {0};
-    for (int i = GROUP_THREAD_BITS; i < MAX_THREAD_BITS; i++)
+    for (int i = WARPGROUP_BITS; i < MAX_THREAD_BITS; i++)
         columns[i - LANE_BITS] = plain_offset(tile, layout->threads[i]);
     return through_matrix(code, emitter->warp, columns, COUNT_OF(columns));
 }
@@ -45,7 +45,7 @@ static Matrix describe(const Emitter *emitter, const Inst *dot, const DotPlan *p
     uint32_t form = 8 * row | (uint32_t)(4 - trailing_zeros(row)) << 30;
     Scalar *base = without_constant(code, tile->address);
     uint64_t displacement = constant_term(tile->address) / DESCRIPTOR_UNIT;
-    Layout layout = dot_operand_layout(plan, side, layout_of(emitter->kernel, result(dot)));
+    Layout layout = dot_operand_layout(plan, side, layout_of(emitter->schedule, result(dot)));
     Scalar *start =
         plus(code, compute(code, B32, "bfe.u32 $r, $x, 4, 14", base), group_offset(emitter, tile, &layout));
     /* A register of its own would not do, since the assembler merges those that it knows to be equal. */
@@ -86,17 +86,17 @@ static const Value *spent_tile(const Emitter *emitter, const Inst *dot) {
     bool is_arithmetic =
         update && (update->op == OP_MUL || update->op == OP_ADD) && result(update)->type.dtype == F32;
     for (int i = 0; is_arithmetic && update->parent == dot->parent && i < 2; i++)
-        if (operand(update, i)->block == dot->parent && emitter->kernel->uses[operand(update, i)->id] == 1)
+        if (operand(update, i)->block == dot->parent && emitter->schedule->uses[operand(update, i)->id] == 1)
             return operand(update, i);
     return NULL;
 }
 
-/* Registers must be written before the fence, and not touched again until the dot is settled. */
+/* Registers must be written before the fence, and not touched again until the dot has been waited for. */
 static void prepare_sum(Emitter *emitter, const Inst *dot, bool is_fresh) {
     Fragment *sum = define_value(emitter, result(dot));
     const Fragment *given = fragment_of(emitter, operand(dot, 2));
     const Value *home =
-        accumulates_in_place(emitter->kernel, dot) ? operand(dot, 2) : spent_tile(emitter, dot);
+        accumulates_in_place(emitter->schedule, dot) ? operand(dot, 2) : spent_tile(emitter, dot);
     for (int i = 0; i < register_count(&sum->layout); i++) {
         sum->items[i] = home ? fragment_of(emitter, home)->items[i] : new_register(emitter->code, B32);
         if (!is_fresh && sum->items[i] != given->items[i])
@@ -107,7 +107,7 @@ static void prepare_sum(Emitter *emitter, const Inst *dot, bool is_fresh) {
 static void issue(Emitter *emitter, const Inst *dot, const Step *step, uint32_t block, bool adds,
                   const char *tail) {
     const Fragment *sum = fragment_of(emitter, result(dot));
-    DotPlan plan = plan_dot(emitter->kernel, dot);
+    DotPlan plan = plan_dot(emitter->schedule, dot);
     Scalar *registers[1 << (MAX_COLUMN_BITS - 1)];
     uint32_t pair = lowest_bit(plan.columns), lower_rows = nth_bit(plan.rows, 3);
     int count = 0;
@@ -127,20 +127,18 @@ static const char *trailing_operands(Compiler *compiler, const Matrix *left, con
         return "";
     if (element_bytes(right->tile.type) != 2)
         return ", 1, 1";
-    return format(compiler, ", 1, 1%s, %d",
-                  !left->start          ? ""
-                  : left->is_transposed ? ", 1"
-                                        : ", 0",
-                  right->is_transposed);
+    if (!left->start)
+        return format(compiler, ", 1, 1, %d", right->is_transposed);
+    return format(compiler, ", 1, 1, %d, %d", left->is_transposed, right->is_transposed);
 }
 
 void emit_warpgroup_dot(Emitter *emitter, const Inst *dot, const DotPlan *plan) {
     Code *code = emitter->code;
     use_feature(code, FEATURE_WGMMA);
-    bool is_left_shared = placement_of(emitter->kernel, operand(dot, 0))->is_shared;
+    bool is_left_shared = is_shared(emitter->schedule, operand(dot, DOT_A));
     Matrix left = is_left_shared ? describe(emitter, dot, plan, 0) : (Matrix){{{0}}},
            right = describe(emitter, dot, plan, 1);
-    const Layout *layout = layout_of(emitter->kernel, result(dot));
+    const Layout *layout = layout_of(emitter->schedule, result(dot));
     uint32_t columns = plan->columns & (lowest_bit(warp_bits(layout)) - 1) & low_bits(MAX_COLUMN_BITS);
     uint32_t block = layout->registers & (columns | nth_bit(plan->rows, 3));
     VECTOR(Step) steps = {0};

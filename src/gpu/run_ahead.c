@@ -1,0 +1,120 @@
+/* To find a later iteration's addresses, everything in the loop that does not depend on memory is copied to
+ * run ahead, with its own carried values. Dead code removal then keeps what the loads need. */
+#include "gpu/pipeline.h"
+
+bool is_early(const Pipeline *pipeline, const Value *value) {
+    return !is_defined_inside(value, pipeline->loop) || pipeline->runs_ahead[value->id];
+}
+
+bool has_early_operands(const Pipeline *pipeline, const Inst *inst) {
+    for (int i = 0; i < inst->operands.count; i++)
+        if (!is_early(pipeline, operand(inst, i)))
+            return false;
+    return true;
+}
+
+static bool can_run_ahead(const Pipeline *pipeline, const Inst *inst) {
+    if (!has_flag(inst, PURE) || inst->block_count || inst->op == OP_DOT || inst->op == OP_FETCH)
+        return false;
+    return has_early_operands(pipeline, inst);
+}
+
+static void list_early_insts(Pipeline *pipeline) {
+    pipeline->early.count = 0;
+    FOR_EACH_INST (inst, pipeline->loop->blocks[0]) {
+        if (inst->results.count != 1)
+            continue;
+        bool runs_ahead = can_run_ahead(pipeline, inst);
+        pipeline->runs_ahead[result(inst)->id] = runs_ahead;
+        if (runs_ahead)
+            PUSH(pipeline->function->compiler, pipeline->early, inst);
+    }
+}
+
+/* Returns whether it had to give any up. */
+static bool list_early_channels(Pipeline *pipeline) {
+    bool gave_up = false;
+    pipeline->carried.count = 0;
+    for (int i = 0; i < pipeline->loop->results.count; i++) {
+        Channel channel = channel_of(pipeline->loop, i);
+        bool *runs_ahead = &pipeline->runs_ahead[channel.outputs[CHANNEL_PARAMETER]->id];
+        if (!*runs_ahead)
+            continue;
+        if (is_early(pipeline, *channel.inputs[CHANNEL_YIELDED])) {
+            PUSH(pipeline->function->compiler, pipeline->carried, channel);
+        } else {
+            *runs_ahead = false;
+            gave_up = true;
+        }
+    }
+    return gave_up;
+}
+
+/* Supposes that every carried value can run ahead, and gives up those that turn out to depend on memory. */
+void find_early(Pipeline *pipeline) {
+    const Values *parameters = &pipeline->loop->blocks[0]->parameters;
+    pipeline->runs_ahead = NEW_ARRAY(pipeline->function->compiler, bool, pipeline->function->value_count);
+    for (int i = 0; i < parameters->count; i++)
+        pipeline->runs_ahead[parameters->items[i]->id] = true;
+    do
+        list_early_insts(pipeline);
+    while (list_early_channels(pipeline));
+}
+
+Value **initial_values(const Pipeline *pipeline) {
+    Value **carried = NEW_ARRAY(pipeline->function->compiler, Value *, pipeline->carried.count);
+    for (int i = 0; i < pipeline->carried.count; i++)
+        carried[i] = *pipeline->carried.items[i].inputs[CHANNEL_INITIAL];
+    return carried;
+}
+
+/* `length` times `count`, or the highest number of its type if that is less. */
+static Value *saturating_product(Builder *builder, Value *length, int count) {
+    uint64_t highest = highest_integer(length->type.dtype);
+    Value *product = build_binary(builder, OP_MUL, length, build_integer(builder, length->type, count));
+    if (count < 2)
+        return product;
+    Value *longest = build_constant(builder, length->type, highest / (uint64_t)count);
+    return BUILD(builder, OP_SELECT, length->type, build_binary(builder, OP_LE, length, longest), product,
+                 build_constant(builder, length->type, highest));
+}
+
+/* Distances are taken as unsigned, so that looking ahead cannot wrap around. */
+static Value *iteration_exists(Builder *builder, const Inst *loop, Value *index, int ahead) {
+    Value *stop = operand(loop, FOR_STOP), *step = operand(loop, FOR_STEP);
+    Value *zero = build_integer(builder, step->type, 0);
+    Value *counts_down = build_binary(builder, OP_LT, step, zero);
+    Value *low = BUILD(builder, OP_SELECT, step->type, counts_down, stop, index);
+    Value *high = BUILD(builder, OP_SELECT, step->type, counts_down, index, stop);
+    Value *length =
+        BUILD(builder, OP_SELECT, step->type, counts_down, build_binary(builder, OP_SUB, zero, step), step);
+
+    Dtype magnitude = element_bytes(step->type) == 8 ? U64 : U32;
+    Value *distance = build_cast(builder, build_binary(builder, OP_SUB, high, low), magnitude);
+    Value *reach = saturating_product(builder, build_cast(builder, length, magnitude), ahead);
+    Value *fits = build_binary(builder, OP_LT, reach, distance);
+    bool is_in_range = index->block == loop->blocks[0];
+    return is_in_range ? fits : build_binary(builder, OP_AND, fits, build_binary(builder, OP_LT, low, high));
+}
+
+Iteration run_ahead(const Pipeline *pipeline, Builder *builder, Value *index, int ahead, Value **carried) {
+    const Inst *loop = pipeline->loop;
+    Iteration iteration = {.exists = iteration_exists(builder, loop, index, ahead)};
+    ValueMap *map = &iteration.map;
+    Value *step = operand(loop, FOR_STEP);
+    Value *moved = build_binary(builder, OP_MUL, step, build_integer(builder, step->type, ahead));
+    map_value(pipeline->function, map, loop_index(loop), build_binary(builder, OP_ADD, index, moved));
+    for (int i = 0; i < pipeline->carried.count; i++)
+        map_value(pipeline->function, map, pipeline->carried.items[i].outputs[CHANNEL_PARAMETER], carried[i]);
+
+    for (int i = 0; i < pipeline->early.count; i++)
+        build_copy(builder, pipeline->early.items[i], map);
+    for (int i = 0; i < pipeline->carried.count; i++)
+        carried[i] = mapped(map, *pipeline->carried.items[i].inputs[CHANNEL_YIELDED]);
+    return iteration;
+}
+
+Value *mask_in(const Iteration *iteration, Builder *builder, const Inst *load) {
+    return build_binary(builder, OP_AND, mapped(&iteration->map, operand(load, LOAD_MASK)),
+                        iteration->exists);
+}

@@ -1,0 +1,55 @@
+/* A schedule's tables, and the questions that every pass asks of them. */
+#include "gpu/schedule.h"
+
+#include "opt/opt.h"
+
+Schedule new_schedule(Function *function, const GpuOptions *options, Budget budget, int thread_bits) {
+    return (Schedule){
+        .compiler = function->compiler,
+        .function = function,
+        .options = options,
+        .target = &options->target,
+        .budget = budget,
+        .thread_bits = thread_bits,
+        .deepest_pipeline = 1,
+    };
+}
+
+void analyze_schedule(Schedule *schedule) {
+    schedule->facts = find_facts(schedule->function);
+    schedule->uses = count_uses(schedule->function);
+}
+
+void tidy_schedule(Schedule *schedule) {
+    hoist_invariants(schedule->function);
+    simplify(schedule->function);
+    remove_dead_code(schedule->function);
+    analyze_schedule(schedule);
+}
+
+Placement *placement_of(Schedule *schedule, const Value *value) {
+    while (schedule->placements.count <= value->id)
+        PUSH(schedule->compiler, schedule->placements, NULL);
+    Placement **placement = &schedule->placements.items[value->id];
+    if (!*placement)
+        *placement = NEW(schedule->compiler, Placement);
+    return *placement;
+}
+
+void set_layout(Schedule *schedule, const Value *value, Layout layout) {
+    Placement *placement = placement_of(schedule, value);
+    placement->has_layout = true;
+    placement->layout = layout;
+}
+
+bool is_replicated(Schedule *schedule, const Value *value) {
+    return count_bits(threads_holding(layout_of(schedule, value), UINT32_MAX)) < schedule->thread_bits;
+}
+
+Value *pointers_of(const Inst *inst) {
+    switch (inst->op) {
+    case OP_COPY_ASYNC: return operand(inst, COPY_POINTERS);
+    case OP_COPY_TENSOR: return operand(inst, TENSOR_BASE);
+    default: return operand(inst, POINTERS);
+    }
+}

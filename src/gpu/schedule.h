@@ -1,0 +1,252 @@
+/* A function on its way to PTX: its IR, where each tile is, and the passes that decide this.
+ *
+ * The back end adds these ops to the IR. A shared tile has an ordinary tile type; its placement tells.
+ *
+ *     convert x                   the same tile in another register layout
+ *     share x                     a copy of x in shared memory; permute and reshape make views of it
+ *     fetch s                     a shared tile, read into registers in any layout
+ *     buffer slots=n              room in shared memory for n tiles
+ *     slot buffer, i              the shared tile at place i of a buffer
+ *
+ *     copy_async s, pointers, mask       cp.async: starts to load into a slot, zeros where masked
+ *     commit_copies                      closes a group of those
+ *     wait_copies buffers... pending=n   waits for all but the last n groups of this thread
+ *
+ *     copy_tensor s, base, mbarrier, condition, coordinates... tensor_map=m
+ *                                        TMA: starts to load into a slot, and arrives once that is done
+ *     mbarrier_init buffer arrivals=n    makes each slot an mbarrier, whose phases end after n arrivals
+ *     mbarrier_inval buffer              makes it plain memory again
+ *     mbarrier_arrive mbarrier           once for each warp
+ *     mbarrier_wait mbarrier, parity     waits for that phase to end; see FLAG_PRODUCER
+ *
+ *     wait_dots tiles... pending=n       waits for all but the last n wgmma dots
+ *     proxy_fence                        shows this thread's writes to wgmma and TMA; see FLAG_GLOBAL
+ *
+ * A wait's operands only keep their memory from being reused. A dot's `a` and `b` may be shared tiles. */
+#ifndef EFT_GPU_SCHEDULE_H
+#define EFT_GPU_SCHEDULE_H
+
+#include "gpu/gpu.h"
+#include "gpu/layout.h"
+
+/* A range of shared memory. */
+typedef struct {
+    int offset, bytes;
+    int first, last; /* Its lifetime, counted in instructions. */
+    int index;
+} Allocation;
+
+typedef enum {
+    STORAGE_REGISTERS,
+    STORAGE_SHARED,
+    STORAGE_NONE, /* It is rematerialised: computed afresh in each layout that is asked for. */
+} Storage;
+
+typedef struct {
+    Storage storage;
+    bool has_layout;
+    Layout layout; /* For a buffer: of the copies into it. */
+    Swizzle swizzle;
+    Allocation *allocation; /* Of a shared tile; else what its instruction needs in passing, if anything. */
+} Placement;
+
+/* The slots through which a pipelined loop's loads pass, as the instructions in the loop that recycle them.
+ */
+typedef struct {
+    Inst *refill; /* The first copy into the slot that the iteration before has read. */
+    /* Where TMA fills the slots: every warp's arrival, which says that it has left that slot, and the
+     * producer's wait for them all. Elsewhere both are NULL, and the barrier at the top of the loop does
+     * both. */
+    Inst *release, *acquire;
+} Ring;
+
+/* What a schedule gives up to fit in shared memory, cheapest first. */
+typedef struct {
+    int max_stages;
+    bool is_frugal;   /* Operands are shared where they are used, and tf32x3 is not split in three. */
+    int dot_halvings; /* Each lets half of K take its turn. */
+} Budget;
+
+enum { MAX_STAGES = 16 };
+
+typedef struct {
+    Compiler *compiler;
+    Function *function;
+    const GpuOptions *options;
+    const Target *target;
+    Budget budget;
+    int thread_bits;
+
+    /* By value id. A pass that adds values ends with `analyze_schedule`, so the next can rely on both. */
+    const Facts *facts;
+    const int *uses;
+
+    /* What the passes have decided so far. */
+    VECTOR(Ring) rings;
+    int deepest_pipeline;
+    TensorMaps tensor_maps;
+    VECTOR(Placement *) placements; /* By value id. */
+    VECTOR(Allocation *) allocations;
+    int shared_bytes;
+    Separation separation;
+} Schedule;
+
+/* Questions that every pass asks (schedule.c). */
+
+/* Takes over the function. */
+Schedule new_schedule(Function *function, const GpuOptions *options, Budget budget, int thread_bits);
+void analyze_schedule(Schedule *schedule);
+/* Cleans up after a rewrite, and analyses. Only before tiles have placements. */
+void tidy_schedule(Schedule *schedule);
+
+Placement *placement_of(Schedule *schedule, const Value *value);
+static inline const Layout *layout_of(Schedule *schedule, const Value *value) {
+    return &placement_of(schedule, value)->layout;
+}
+static inline bool is_shared(Schedule *schedule, const Value *value) {
+    return placement_of(schedule, value)->storage == STORAGE_SHARED;
+}
+/* Whether it is a slot or a view of a shared tile, and so has its operand's memory. */
+static inline bool only_names_memory(Schedule *schedule, const Inst *inst) {
+    return is_shared(schedule, result(inst)) && inst->op != OP_SHARE && inst->op != OP_BUFFER;
+}
+void set_layout(Schedule *schedule, const Value *value, Layout layout);
+/* Whether several threads hold each element. */
+bool is_replicated(Schedule *schedule, const Value *value);
+
+static inline int warp_count(const Schedule *schedule) {
+    return 1 << (schedule->thread_bits - LANE_BITS);
+}
+static inline bool may_use_tensor_maps(const Schedule *schedule) {
+    return schedule->options->takes_tensor_maps && has_feature(schedule->target, FEATURE_BULK_COPY);
+}
+static inline bool is_unused(const Schedule *schedule, const Inst *inst) {
+    return !schedule->uses[result(inst)->id];
+}
+static inline bool is_copy(const Inst *inst) {
+    return inst->op == OP_COPY_ASYNC || inst->op == OP_COPY_TENSOR;
+}
+static inline int tile_bytes(Type type) {
+    return element_count(type) * element_bytes(type);
+}
+static inline bool overlaps(const Allocation *a, const Allocation *b) {
+    return a->offset < b->offset + b->bytes && b->offset < a->offset + a->bytes;
+}
+/* Of a load, store, atomic or copy. */
+Value *pointers_of(const Inst *inst);
+
+/* The passes, in order. */
+
+int choose_thread_bits(const Function *function, const GpuOptions *options);
+/* Rewrites the ops that PTX has no direct form for. */
+void legalize(Schedule *schedule);
+/* Makes loops load some iterations ahead. */
+void pipeline_loops(Schedule *schedule);
+/* Gives a layout to each tile that is computed once. */
+void choose_layouts(Schedule *schedule);
+/* Gives each instruction its operands where it needs them: recomputed, converted or shared. */
+void materialize(Schedule *schedule);
+void insert_dot_waits(Schedule *schedule);
+void insert_fences(Schedule *schedule);
+void allocate_shared(Schedule *schedule);
+void insert_barriers(Schedule *schedule);
+Ptx emit_ptx(Schedule *schedule, const char *entry);
+
+/* Both fail with an internal error. The first holds from `materialize` on: every operand is where its
+ * instruction needs it (verify_placements.c). The second holds at the end: no use of shared memory or of a
+ * dot's result can overtake what it depends on (verify_order.c). */
+void verify_placements(Schedule *schedule);
+void verify_order(Schedule *schedule);
+
+/* A schedule as text: a few lines of its own, then the IR with notes.
+ *
+ *     warps 4
+ *     tensor_map element_bytes=2 columns=0x3f base=$0 box=[64,128] extents=[$3,128] strides=[1,$4]
+ * moduli=[0,0] function ... { %7 = load %4, %5, %6 : fp32[4,64] @layout(b1 b2 b3 b4 b5 | a0 -) %8 = share %7
+ * : fp32[4,64] @shared[1,2,4,8,16,128,36,72] @memory[0,1024]
+ *
+ * `$3` is the value of parameter 3. A layout lists the index bit that each lane bit holds, then each warp
+ * bit: `b3` is bit 3 of the second axis, and `-` means that threads hold copies. `@shared` lists a Swizzle,
+ * `@memory` an offset and a size, and `@rematerialized` marks STORAGE_NONE. `@refill[r]`, `@release[r]` and
+ * `@acquire[r]` mark the parts of ring r. */
+const char *print_schedule(Schedule *schedule);
+Schedule parse_schedule(Compiler *compiler, const Source *source, const GpuOptions *options);
+
+/* Which accesses may meet (aliasing.c). */
+
+/* Those that a load, store, atomic or copy may go through. */
+uint64_t arguments_of(const Schedule *schedule, const Inst *access);
+/* Adds the arguments that may overlap these. */
+uint64_t with_aliases(const Schedule *schedule, uint64_t arguments);
+/* Both record what the code relies on, of each of `these` and each of `those`. */
+void assume_apart(Schedule *schedule, uint64_t these, uint64_t those);
+void assume_apart_or_equal(Schedule *schedule, uint64_t these, uint64_t those);
+/* Whether each thread would hold the same pointers in both, were the arguments that they come from equal. */
+bool differ_only_in_argument(Schedule *schedule, const Value *a, const Value *b);
+
+/* What choose_layouts and materialize agree on (demand.c). */
+
+bool is_rematerialized(Schedule *schedule, const Value *value);
+/* The layout in which a tile is at hand for nothing, if it has one. */
+bool find_own_layout(Schedule *schedule, const Value *value, Layout *layout);
+/* What operand `index` must be in, when the instruction works in `layout`. */
+Layout operand_layout(const Inst *inst, int index, Layout layout);
+GlobalAccess access_of(const Schedule *schedule, const Inst *inst);
+/* The layout that a load, store or atomic works in, given that of its data, which may be NULL. */
+Layout access_layout(const Schedule *schedule, const Inst *inst, const Layout *data);
+Layout reduced_layout(const Inst *reduce, Layout layout);
+/* Whether a loop carries it straight from a load in the iteration before. */
+bool is_prefetched(const Value *value);
+/* Under any permutes and reshapes. */
+Value *viewed_value(const Value *value);
+
+/* TMA (tensor_map.c, strided.c). */
+
+enum { BOX_ROW_BYTES = 128, SMALLEST_BOX = 8, LARGEST_BOX = 256, STRIDED_RANK = 4 };
+
+bool find_on_host(const Schedule *schedule, const Value *value, HostNumber *number);
+bool plan_strided_map(const Schedule *schedule, const Inst *load, TensorMap *map);
+/* Gives the offsets in that map, outermost first, for the load's mapped operands. Returns its first pointer.
+ */
+Value *locate_strided(const Schedule *schedule, Builder *builder, const Inst *load, const ValueMap *map,
+                      Value **offsets);
+bool plan_tensor_map(const Schedule *schedule, const Inst *load, TensorMap *map);
+/* Returns its index, or -1 if the kernel has too many. */
+int add_tensor_map(Schedule *schedule, const TensorMap *map);
+
+/* Dots (dot.c). */
+
+/* Who multiplies together: one thread, Volta's eight lanes, a warp by mma.sync, or four warps by wgmma. */
+typedef enum { ENGINE_THREAD, ENGINE_QUADS, ENGINE_WARP, ENGINE_WARPGROUP } Engine;
+
+typedef struct {
+    Engine engine;
+    int word_bits; /* Of K: how many index bits one 32-bit register spans... */
+    int step_bits; /* ...and one instruction. */
+    /* Index bits. */
+    uint32_t batch[3];           /* By operand. */
+    uint32_t outer[2], inner[2]; /* M in a and N in b; K in both. */
+    uint32_t rows, columns;      /* Of c. */
+} DotPlan;
+
+DotPlan plan_dot(const Schedule *schedule, const Inst *dot);
+/* Such a dot is asynchronous. `inst` may be any instruction, or NULL. */
+bool is_warpgroup_dot(const Schedule *schedule, const Inst *inst);
+bool has_warpgroup_dot(const Schedule *schedule);
+/* Whether a warpgroup's dot may overwrite the registers of the sum that it is given. */
+bool accumulates_in_place(const Schedule *schedule, const Inst *dot);
+/* Whether its operands have the fragments of mma.sync, so that `a` can stay in registers. */
+static inline bool takes_fragments(const DotPlan *plan) {
+    return plan->engine == ENGINE_WARP || plan->engine == ENGINE_WARPGROUP;
+}
+/* With `by_rows`, warps share out rows alone where they can, so that each holds whole rows. */
+Layout accumulator_layout(const Schedule *schedule, const Inst *dot, bool by_rows);
+bool suits_accumulator(const Schedule *schedule, const Inst *dot, const Layout *layout);
+/* What each thread needs of DOT_A or DOT_B, given the accumulator's layout. */
+Layout dot_operand_layout(const DotPlan *plan, int side, const Layout *accumulator);
+/* The index in an operand that goes with this index of the sum and this position along K. */
+uint32_t operand_index(const DotPlan *plan, int side, uint32_t index, uint32_t position);
+/* Whether wgmma can read an operand that lies in shared memory like this. */
+bool suits_warpgroups(const DotPlan *plan, int side, Type type, const Swizzle *swizzle);
+
+#endif

@@ -1,0 +1,171 @@
+/* A warpgroup's dot runs on while its threads go ahead, so they must wait for it before they read its sum or
+ * reuse its operands' memory. This pass waits for each as late as it can. A pipelined loop that only
+ * accumulates keeps one iteration's dots in flight, so that tensor cores never wait for its barriers:
+ *
+ *     for i:  wait for copy i;  dot i;  wait for dot i-1;  barrier;  copy into the slot that dot i-1 read
+ *
+ * An assembler with BUG_REUSED_OPERAND may overwrite the registers of an operand that is in flight across a
+ * partial wait. So while any dot reads an operand from registers, one wait covers them all. */
+#include "gpu/schedule.h"
+
+/* The dots in flight, oldest first. */
+typedef VECTOR(const Inst *) Flight;
+
+static bool reads_registers(Schedule *schedule, const Inst *dot) {
+    return !is_shared(schedule, operand(dot, DOT_A));
+}
+
+static Inst *insert_wait(Schedule *schedule, Inst *before, int pending) {
+    Builder builder = builder_before(schedule->function, before);
+    Inst *wait = build_inst(&builder, OP_WAIT_DOTS, 0, NULL);
+    wait->attributes.pending = pending;
+    return wait;
+}
+
+/* Within a block. */
+
+static bool forbids_partial_wait(Schedule *schedule, const Flight *flight) {
+    for (int i = 0; i < flight->count; i++)
+        if (reads_registers(schedule, flight->items[i]))
+            return works_around(schedule->target, BUG_REUSED_OPERAND);
+    return false;
+}
+
+static void wait_for_oldest(Schedule *schedule, Flight *flight, int count, Inst *before) {
+    if (forbids_partial_wait(schedule, flight))
+        count = flight->count;
+    Inst *wait = insert_wait(schedule, before, flight->count - count);
+    for (int i = 0; i < count; i++) {
+        const Inst *dot = flight->items[i];
+        if (!reads_registers(schedule, dot))
+            add_operand(schedule->function, wait, operand(dot, DOT_A));
+        add_operand(schedule->function, wait, operand(dot, DOT_B));
+    }
+    flight->count -= count;
+    for (int i = 0; i < flight->count; i++)
+        flight->items[i] = flight->items[i + count];
+}
+
+/* A dot that accumulates in place queues up behind the one before it, and does not read its registers. */
+static bool reads_result(const Schedule *schedule, const Inst *inst, const Inst *dot) {
+    bool is_chained = is_warpgroup_dot(schedule, inst) && accumulates_in_place(schedule, inst);
+    for (int i = 0; i < inst->operands.count; i++)
+        if (operand(inst, i)->inst == dot && !(is_chained && i == DOT_ACCUMULATOR))
+            return true;
+    return false;
+}
+
+/* How many of the oldest dots in flight must be over before `inst`. */
+static int count_needed(const Schedule *schedule, const Flight *flight, const Inst *inst) {
+    bool frees_slot = inst->op == OP_WAIT_COPIES || inst->op == OP_MBARRIER_ARRIVE;
+    if (frees_slot || is_control_flow(inst) || inst->op == OP_YIELD)
+        return flight->count;
+    for (int count = flight->count; count > 0; count--)
+        if (reads_result(schedule, inst, flight->items[count - 1]))
+            return count;
+    return 0;
+}
+
+/* From one iteration to the next. */
+
+/* Whether the next iteration leaves the tile's memory alone. */
+static bool outlives_iteration(const Value *tile, const Inst *loop) {
+    return is_op(viewed_value(tile), OP_SLOT) || !is_defined_inside(viewed_value(tile), loop);
+}
+
+/* Whether nothing but the dot itself touches its sum from one iteration to the next. */
+static bool only_accumulates(const Schedule *schedule, const Inst *dot, const Inst *loop) {
+    const Value *sum = operand(dot, DOT_ACCUMULATOR);
+    int index;
+    if (sum->inst || !accumulates_in_place(schedule, dot) || find_channel(sum, &index) != loop)
+        return false;
+    return schedule->uses[result(dot)->id] == 1 &&
+           *channel_of(loop, index).inputs[CHANNEL_YIELDED] == result(dot);
+}
+
+static bool can_span_iterations(Schedule *schedule, const Inst *dot, const Inst *loop) {
+    return only_accumulates(schedule, dot, loop) && !reads_registers(schedule, dot) &&
+           outlives_iteration(operand(dot, DOT_A), loop) && outlives_iteration(operand(dot, DOT_B), loop);
+}
+
+static const Ring *ring_refilled_by(const Schedule *schedule, const Inst *inst) {
+    for (int i = 0; i < schedule->rings.count; i++)
+        if (schedule->rings.items[i].refill == inst)
+            return &schedule->rings.items[i];
+    return NULL;
+}
+
+static int count_rings(const Schedule *schedule, const Inst *loop) {
+    int count = 0;
+    for (int i = 0; i < schedule->rings.count; i++) {
+        const Inst *refill = schedule->rings.items[i].refill;
+        count += refill && refill->parent->owner == loop;
+    }
+    return count;
+}
+
+/* The slot that the iteration before has read is free only once its dots are over, in every warp. Where TMA
+ * alone fills slots, the release says so if it follows the wait. */
+static void free_slot(Schedule *schedule, const Ring *ring, const Inst *loop, int pending) {
+    if (ring->release && count_rings(schedule, loop) == 1) {
+        insert_wait(schedule, ring->acquire, pending);
+        erase_inst(ring->release);
+        insert_inst(ring->acquire->parent, ring->acquire, ring->release);
+        return;
+    }
+    insert_wait(schedule, ring->refill, pending);
+    Builder builder = builder_before(schedule->function, ring->refill);
+    build_inst(&builder, OP_BARRIER, 0, NULL);
+}
+
+static void wait_after_loop(Schedule *schedule, Inst *loop, const Flight *flight) {
+    Inst *wait = insert_wait(schedule, loop->next, 0);
+    for (int i = 0; i < flight->count; i++) {
+        for (int side = DOT_A; side <= DOT_B; side++) {
+            Value *tile = viewed_value(operand(flight->items[i], side));
+            if (!is_defined_inside(tile, loop))
+                add_operand(schedule->function, wait, tile);
+        }
+    }
+}
+
+/* Returns whether it could. Every dot must come before the first refill. */
+static bool span_iterations(Schedule *schedule, Inst *loop) {
+    Flight flight = {0};
+    const Ring *first_refilled = NULL;
+    FOR_EACH_INST (inst, loop->blocks[0]) {
+        if (!first_refilled)
+            first_refilled = ring_refilled_by(schedule, inst);
+        if (is_control_flow(inst) && contains_flag(inst, COSTLY))
+            return false;
+        if (!is_warpgroup_dot(schedule, inst))
+            continue;
+        if (first_refilled || !can_span_iterations(schedule, inst, loop))
+            return false;
+        PUSH(schedule->compiler, flight, inst);
+    }
+    if (!first_refilled || !flight.count)
+        return false;
+    free_slot(schedule, first_refilled, loop, flight.count);
+    wait_after_loop(schedule, loop, &flight);
+    return true;
+}
+
+static void add_waits(Schedule *schedule, Block *block) {
+    Flight flight = {0};
+    FOR_EACH_INST (inst, block) {
+        int needed = count_needed(schedule, &flight, inst);
+        if (needed)
+            wait_for_oldest(schedule, &flight, needed, inst);
+        if (is_warpgroup_dot(schedule, inst))
+            PUSH(schedule->compiler, flight, inst);
+        if (!is_control_flow(inst) || (inst->op == OP_FOR && span_iterations(schedule, inst)))
+            continue;
+        for (int i = 0; i < inst->block_count; i++)
+            add_waits(schedule, inst->blocks[i]);
+    }
+}
+
+void insert_dot_waits(Schedule *schedule) {
+    add_waits(schedule, schedule->function->body);
+}

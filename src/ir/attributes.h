@@ -1,0 +1,102 @@
+/* What an op is told besides its operands. */
+#ifndef EFT_IR_ATTRIBUTES_H
+#define EFT_IR_ATTRIBUTES_H
+
+#include "ir/ops.h"
+#include "ir/type.h"
+
+enum {
+    FLAG_PRECISE = 1, /* DIV, SQRT: correctly rounded. Without it fp32 may be off by 2 ulp. */
+    FLAG_PROPAGATE_NAN = 2,
+    FLAG_TOWARD_ZERO = 4, /* CAST to a narrower float. */
+    FLAG_REVERSE = 8,     /* SCAN */
+    FLAG_VOLATILE = 16,   /* LOAD, LOAD_WINDOW */
+    FLAG_FATAL = 32,      /* ASSERT: counts outside debug mode too. ALARM: ends the launch. */
+    /* These two are assumptions, which every launch proves before it runs the code (safety/model.h). */
+    FLAG_NO_WRAP = 64,       /* OFFSET, CAST: no element of the i32 operand has wrapped past another. */
+    FLAG_NOT_NEGATIVE = 128, /* DIV, REM: no element of the dividend is negative. */
+    ASSUMPTIONS = FLAG_NO_WRAP | FLAG_NOT_NEGATIVE,
+    FLAG_HEXADECIMAL = 256, /* PRINT */
+    FLAG_GLOBAL = 512,      /* PROXY_FENCE: covers global memory as well as shared. */
+    FLAG_PRODUCER = 1024,   /* MBARRIER_WAIT: only the warp that issues copies waits. */
+};
+
+typedef enum { HINT_MULTIPLE_OF, HINT_CONTIGUOUS, HINT_CONSTANT } Hint;
+
+/* The CPU computes each of these in full. */
+typedef enum { PRECISION_IEEE, PRECISION_TF32, PRECISION_TF32X3 } Precision;
+
+typedef enum { CACHE_DEFAULT, CACHE_GLOBAL, CACHE_STREAMING, CACHE_EVICT_FIRST, CACHE_EVICT_LAST } CacheHint;
+
+typedef enum {
+    ATOMIC_ADD,
+    ATOMIC_MIN,
+    ATOMIC_MAX,
+    ATOMIC_AND,
+    ATOMIC_OR,
+    ATOMIC_XOR,
+    ATOMIC_EXCHANGE,
+    ATOMIC_CAS,
+} AtomicKind;
+
+static inline bool is_bitwise_atomic(AtomicKind kind) {
+    return kind == ATOMIC_AND || kind == ATOMIC_OR || kind == ATOMIC_XOR;
+}
+static inline bool is_swap(AtomicKind kind) {
+    return kind == ATOMIC_EXCHANGE || kind == ATOMIC_CAS;
+}
+
+/* A set of two flags. */
+typedef enum {
+    ORDER_RELAXED = 0,
+    ORDER_ACQUIRE = 1,
+    ORDER_RELEASE = 2,
+    ORDER_ACQ_REL = ORDER_ACQUIRE | ORDER_RELEASE,
+} Ordering;
+
+typedef enum { SCOPE_GPU, SCOPE_CTA, SCOPE_SYSTEM } Scope;
+
+/* ir/ops.h says which member each op has. The rest is zero and there is no padding, so that equal bytes mean
+ * equal attributes. */
+typedef struct {
+    uint64_t bits;
+    unsigned flags;
+    union {
+        struct { /* The largest comes first, so that `{0}` clears it all. */
+            Hint kind;
+            int numbers[MAX_RANK];
+        } hint;
+        struct {
+            AtomicKind kind;
+            Ordering ordering;
+            Scope scope;
+        } atomic;
+        int order[MAX_RANK];
+        int axis;
+        int half;
+        Precision precision;
+        CacheHint cache;
+        unsigned checked_axes;
+        int text;
+        int num_stages;
+        int slots;
+        int pending;
+        int tensor_map;
+        int arrivals;
+    };
+} Attributes;
+
+/* One member of the union, for the printer and the parser. It is an int, or one for each axis. */
+typedef struct {
+    const char *name;
+    size_t offset;
+    bool is_per_axis;
+    const char *const *words; /* The names of an enum's values, then NULL. NULL for a plain number. */
+} AttributeInfo;
+
+/* Ends with one that has no name. */
+const AttributeInfo *attributes_of(Op op);
+/* NULL past the last. */
+const char *flag_name(int bit);
+
+#endif
