@@ -15,7 +15,7 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
-add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+add_compile_options(-Wall -Wextra -Wshadow)
 add_compile_definitions(_GNU_SOURCE)
 if(EFT_SANITIZE)
   set(sanitizers -fsanitize=address,undefined)
@@ -67,7 +67,7 @@ embed(eft_doctor doctor src/doctor)
 
 # The CPU's inner loops are plain C, and vectorise only if errno and floating-point traps may be ignored.
 if(NOT EFT_SANITIZE)
-  file(GLOB vector_sources src/cpu/access.c src/cpu/routines.c src/cpu/run.c src/cpu/simd/*.c)
+  file(GLOB vector_sources src/cpu/access.c src/cpu/routines.c src/cpu/fiber.c src/cpu/simd/*.c)
   set_source_files_properties(${vector_sources} PROPERTIES COMPILE_OPTIONS
                               "-O2;-g1;-ftree-vectorize;-fno-math-errno;-fno-trapping-math")
 endif()

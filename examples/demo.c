@@ -36,8 +36,10 @@ static void add(float *const *inputs, double *out) {
 
 static void normalize(double *row, int length) {
     double sum = 0;
-    for (int i = 0; i < length; i++)
-        sum += row[i] = exp(row[i]);
+    for (int i = 0; i < length; i++) {
+        row[i] = exp(row[i]);
+        sum += row[i];
+    }
     for (int i = 0; i < length; i++)
         row[i] /= sum;
 }
@@ -78,7 +80,8 @@ static void recur(float *const *inputs, double *out, int first, int stride) {
         double state[WIDTH][WIDTH] = {{0}};
         for (int token = first; token >= 0 && token < LENGTH; token += stride) {
             int row = token * HEADS + head;
-            double dt = log1p(exp((double)inputs[DT][row])), decay = exp(dt * inputs[A][head]);
+            double dt = log1p(exp((double)inputs[DT][row]));
+            double decay = exp(dt * inputs[A][head]);
             for (int i = 0; i < WIDTH; i++)
                 for (int j = 0; j < WIDTH; j++) {
                     state[i][j] =
@@ -100,26 +103,26 @@ static void bimamba(float *const *inputs, double *out) {
 
 /* clang-format off */
 static const Demo demos[] = {
-    {"add, 4M", "add", "*fp32:16,*fp32:16,*fp32:16,i32:16,1024",
+    {.title = "add, 4M", .name = "add", .signature = "*fp32:16,*fp32:16,*fp32:16,i32:16,1024",
      .grid = {COUNT / 1024, 1, 1}, .elements = COUNT, .input_count = 2,
      .number_count = 1, .numbers = {{.integer = COUNT}},
      .reference = add, .tolerance = 1e-7, .work = 12.0 * COUNT, .unit = "GB/s"},
-    {"softmax, 2048 x 1000", "softmax", "*fp32:16,*fp32:16,i32:8,1024",
+    {.title = "softmax, 2048 x 1000", .name = "softmax", .signature = "*fp32:16,*fp32:16,i32:8,1024",
      .grid = {ROWS, 1, 1}, .elements = ROWS * COLUMNS, .input_count = 1,
      .number_count = 1, .numbers = {{.integer = COLUMNS}},
      .reference = softmax, .tolerance = 1e-5, .work = 8.0 * ROWS * COLUMNS, .unit = "GB/s"},
-    {"matmul, 500 x 500", "matmul", "*fp16:16,*fp16:16,*fp32:16,i32:4,64,32",
+    {.title = "matmul, 500 x 500", .name = "matmul", .signature = "*fp16:16,*fp16:16,*fp32:16,i32:4,64,32",
      .grid = {(SIZE + 63) / 64, (SIZE + 63) / 64, 1}, .elements = SIZE * SIZE, .input_count = 2,
      .has_half_inputs = true, .number_count = 1, .numbers = {{.integer = SIZE}},
      .reference = matmul, .tolerance = 1e-5, .work = 2.0 * SIZE * SIZE * SIZE, .unit = "GFLOP/s"},
-    {"attention, 8 x 512 x 64", "attention", "*fp16:16,*fp16:16,*fp16:16,*fp32:16,i32:16,fp32,64,64",
+    {.title = "attention, 8 x 512 x 64", .name = "attention", .signature = "*fp16:16,*fp16:16,*fp16:16,*fp32:16,i32:16,fp32,64,64",
      .grid = {LENGTH / 64, HEADS, 1}, .elements = HEADS * LENGTH * WIDTH, .input_count = 3,
      .has_half_inputs = true, .number_count = 2, .numbers = {{.integer = LENGTH}, {.real = 0.125}},
      .reference = attention, .tolerance = 1e-3, .work = 4.0 * HEADS * LENGTH * LENGTH * WIDTH,
      .unit = "GFLOP/s"},
-    {"Mamba2, 8 x 512 x 64", .elements = HEADS * LENGTH * WIDTH,
+    {.title = "Mamba2, 8 x 512 x 64", .elements = HEADS * LENGTH * WIDTH,
      .reference = mamba, .tolerance = 3e-3, .work = 4.0 * HEADS * LENGTH * WIDTH * WIDTH, .unit = "GFLOP/s"},
-    {"Bi-Mamba2, 8 x 512 x 64", .elements = HEADS * LENGTH * WIDTH,
+    {.title = "Bi-Mamba2, 8 x 512 x 64", .elements = HEADS * LENGTH * WIDTH,
      .reference = bimamba, .tolerance = 3e-3, .work = 8.0 * HEADS * LENGTH * WIDTH * WIDTH, .unit = "GFLOP/s"},
 };
 /* clang-format on */
@@ -161,7 +164,8 @@ static float *random_numbers(size_t count) {
 static uint16_t exact_half(float number) {
     uint32_t bits;
     memcpy(&bits, &number, sizeof bits);
-    uint32_t sign = bits >> 31 << 15, magnitude = bits << 1 >> 14;
+    uint32_t sign = bits >> 31 << 15;
+    uint32_t magnitude = bits << 1 >> 14;
     return (uint16_t)(magnitude ? sign | (magnitude - ((127 - 15) << 10)) : sign);
 }
 
@@ -180,7 +184,9 @@ static void *upload(eft_device *device, const float *numbers, size_t count, bool
 /* Relative, in the L2 norm. */
 static double measure_error(const Demo *demo, eft_device *device, float *const *inputs, const void *output) {
     float *actual = zeros(demo->elements, sizeof *actual);
-    double *expected = zeros(demo->elements, sizeof *expected), error = 0, norm = 0;
+    double *expected = zeros(demo->elements, sizeof *expected);
+    double error = 0;
+    double norm = 0;
     check(eft_copy_to_host(device, actual, output, demo->elements * sizeof *actual));
     demo->reference(inputs, expected);
     for (size_t i = 0; i < demo->elements; i++) {
@@ -210,12 +216,14 @@ static bool run_demo(const Demo *demo, eft_device *device, const char *source) {
         arguments[count].pointer = arrays[count];
     }
     check(eft_allocate(device, demo->elements * sizeof(float), &arrays[count]));
-    const void *output = arguments[count].pointer = arrays[count];
+    const void *output = arrays[count];
+    arguments[count].pointer = arrays[count];
     memcpy(&arguments[++count], demo->numbers, sizeof demo->numbers);
     count += demo->number_count;
 
     eft_kernel *kernel;
-    double start = now_in_milliseconds(), milliseconds;
+    double start = now_in_milliseconds();
+    double milliseconds;
     check(eft_compile(device, DEMO_KERNELS, source, demo->name, demo->signature, NULL, &kernel));
     double compile_milliseconds = now_in_milliseconds() - start;
     check(eft_time(kernel, NULL, demo->grid, arguments, count, 1, &milliseconds));
@@ -247,7 +255,8 @@ static bool run_scan(const Demo *demo, eft_device *device) {
                                           .inputs.is_bidirectional = demo->reference == bimamba};
     eft_scan_inputs *in = &arguments.inputs;
     in->x = eft_dense(NULL, EFT_FLOAT16, 4, (int64_t[]){1, LENGTH, HEADS, WIDTH});
-    in->B = in->C = eft_dense(NULL, EFT_FLOAT16, 4, (int64_t[]){1, LENGTH, 1, WIDTH});
+    in->B = eft_dense(NULL, EFT_FLOAT16, 4, (int64_t[]){1, LENGTH, 1, WIDTH});
+    in->C = in->B;
     in->dt = eft_dense(NULL, EFT_FLOAT32, 3, in->x.shape);
     in->A = eft_dense(NULL, EFT_FLOAT32, 1, (int64_t[]){HEADS});
     eft_tensor *tensors[SCAN_INPUTS] = {
@@ -263,15 +272,15 @@ static bool run_scan(const Demo *demo, eft_device *device) {
     arguments.y = eft_dense(NULL, EFT_FLOAT32, 4, in->x.shape);
     check(eft_allocate(device, demo->elements * sizeof(float), &arguments.y.data));
 
-    eft_call call = {device, .is_rehearsal = 1};
+    eft_call call = {.device = device, .is_rehearsal = 1};
     double start = now_in_milliseconds();
     check(eft_chunk_scan(&call, &arguments));
     double compile_milliseconds = now_in_milliseconds() - start;
-    call = (eft_call){device, .workspace_bytes = call.workspace_needed};
+    call = (eft_call){.device = device, .workspace_bytes = call.workspace_needed};
     check(eft_allocate(device, call.workspace_bytes, &call.workspace));
     check(eft_chunk_scan(&call, &arguments));
-    double error = measure_error(demo, device, inputs, arguments.y.data),
-           milliseconds = time_scan(&call, &arguments);
+    double error = measure_error(demo, device, inputs, arguments.y.data);
+    double milliseconds = time_scan(&call, &arguments);
 
     eft_free(device, call.workspace);
     eft_free(device, arguments.y.data);

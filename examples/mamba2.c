@@ -157,7 +157,8 @@ static double measure_error(eft_tensor decoded, eft_tensor whole) {
     static float actual[TOKENS * MODEL], expected[TOKENS * MODEL];
     check(eft_copy_to_host(call.device, actual, decoded.data, sizeof actual));
     check(eft_copy_to_host(call.device, expected, whole.data, sizeof expected));
-    double error = 0, norm = 0;
+    double error = 0;
+    double norm = 0;
     for (int i = PROMPT * MODEL; i < TOKENS * MODEL; i++) {
         error += (double)(actual[i] - expected[i]) * (actual[i] - expected[i]);
         norm += (double)expected[i] * expected[i];
@@ -171,7 +172,8 @@ int main(int argc, char **argv) {
     State state = {uniform(0, 0, SHAPE(1, CHANNELS, WIDTH - 1)),
                    uniform(0, 0, SHAPE(1, HEADS, HEAD_SIZE, STATE_SIZE))};
     eft_tensor in = uniform(-1, 1, SHAPE(TOKENS, MODEL));
-    eft_tensor decoded = uniform(0, 0, SHAPE(TOKENS, MODEL)), whole = uniform(0, 0, SHAPE(TOKENS, MODEL));
+    eft_tensor decoded = uniform(0, 0, SHAPE(TOKENS, MODEL));
+    eft_tensor whole = uniform(0, 0, SHAPE(TOKENS, MODEL));
 
     advance(&layer, &state, in, decoded, 0, PROMPT);
     for (int token = PROMPT; token < TOKENS; token++)

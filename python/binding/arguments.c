@@ -10,14 +10,17 @@ bool parse_type_name(PyObject *name, Type *type) {
         return false;
     }
     bool is_pointer = *text == '*';
-    *type = (Type){find_dtype(text + is_pointer, strlen(text + is_pointer)), is_pointer};
+    *type =
+        (Type){.dtype = find_dtype(text + is_pointer, strlen(text + is_pointer)), .is_pointer = is_pointer};
     return type->dtype != DTYPE_COUNT;
 }
 
 static bool read_integer(PyObject *value, DatumKind *kind, int64_t *integer) {
     int overflow;
     *integer = PyLong_AsLongLongAndOverflow(value, &overflow);
-    *kind = PyBool_Check(value) ? DATUM_BOOL : overflow ? DATUM_UNSIGNED : DATUM_INTEGER;
+    *kind = overflow ? DATUM_UNSIGNED : DATUM_INTEGER;
+    if (PyBool_Check(value))
+        *kind = DATUM_BOOL;
     if (overflow > 0)
         *integer = (int64_t)PyLong_AsUnsignedLongLong(value);
     if (overflow < 0 || (overflow && PyErr_Occurred())) {
@@ -50,7 +53,8 @@ static PyObject *field_names(PyObject *sequence) {
 static bool add_sequence(Key *key, Arguments *arguments, PyObject *sequence, const Declaration *parameter) {
     if (Py_EnterRecursiveCall(" in a kernel's argument"))
         return false;
-    PyObject *fields = field_names(sequence), *items = PySequence_Tuple(sequence);
+    PyObject *fields = field_names(sequence);
+    PyObject *items = PySequence_Tuple(sequence);
     bool is_done = items;
     if (items)
         write_tuple(key, (int)PyTuple_GET_SIZE(items), fields);
@@ -79,8 +83,9 @@ static bool add_dtype(Key *key, PyObject *dtype) {
 }
 
 static bool keep(Arguments *arguments, PyObject *object) {
-    bool is_kept = object && (arguments->held || (arguments->held = PyList_New(0))) &&
-                   !PyList_Append(arguments->held, object);
+    if (object && !arguments->held)
+        arguments->held = PyList_New(0);
+    bool is_kept = object && arguments->held && !PyList_Append(arguments->held, object);
     Py_XDECREF(object);
     return is_kept;
 }
@@ -151,7 +156,8 @@ static bool add_value(Arguments *arguments, Type type, Argument value, Origin or
 }
 
 static bool add_bits(Arguments *arguments, const Declaration *parameter, Type type, uint64_t bits) {
-    return add_value(arguments, type, (Argument){bits}, (Origin){NULL, parameter, ANY_DEVICE});
+    return add_value(arguments, type, (Argument){.bits = bits},
+                     (Origin){.object = NULL, .parameter = parameter, .device = ANY_DEVICE});
 }
 
 static bool add_real(Arguments *arguments, const Declaration *parameter, PyObject *value) {
@@ -188,17 +194,26 @@ static bool add_array(Arguments *arguments, const Declaration *parameter, PyObje
         array->dtype = parameter->annotation.dtype;
     if (array->argument.bits % (uint64_t)dtype_bytes(array->dtype))
         return PyErr_Format(PyExc_ValueError, "its address is not a multiple of the size of its elements");
-    if (!array->argument.bits) /* Its storage is known to be empty, which 0 and 0 would not say. */
-        array->argument.storage_start = array->argument.storage_end = NO_STORAGE;
+    if (!array->argument.bits) { /* Its storage is known to be empty, which 0 and 0 would not say. */
+        array->argument.storage_start = NO_STORAGE;
+        array->argument.storage_end = NO_STORAGE;
+    }
     uint64_t bytes = array->argument.storage_end - array->argument.storage_start;
     arguments->is_wide |= bytes >= (uint64_t)dtype_bytes(array->dtype) << 31;
-    Origin origin = {object, parameter, array->device, array->is_read_only, array->has_stream, array->stream};
+    Origin origin = {.object = object,
+                     .parameter = parameter,
+                     .device = array->device,
+                     .is_read_only = array->is_read_only,
+                     .has_stream = array->has_stream,
+                     .stream = array->stream};
     return add_value(arguments, pointer_type(array->dtype), array->argument, origin);
 }
 
 static bool add_extents(Arguments *arguments, const Declaration *parameter, PyObject *extents, Dtype dtype) {
     /* Origins outlive this call, so only the type may come from a declaration of our own. */
-    Declaration typed = {parameter->name, .is_annotated = true, .annotation = {dtype},
+    Declaration typed = {.name = parameter->name,
+                         .is_annotated = true,
+                         .annotation = {.dtype = dtype},
                          .facts = parameter->facts};
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(extents); i++) {
         int first = arguments->count;
@@ -210,7 +225,11 @@ static bool add_extents(Arguments *arguments, const Declaration *parameter, PyOb
 }
 
 static bool add_descriptor(Arguments *arguments, const Declaration *parameter, PyObject *descriptor) {
-    PyObject *parts = CALL_GLUE("unpack_descriptor", "O", descriptor), *base, *shape, *strides, *block_shape;
+    PyObject *parts = CALL_GLUE("unpack_descriptor", "O", descriptor);
+    PyObject *base;
+    PyObject *shape;
+    PyObject *strides;
+    PyObject *block_shape;
     int pads_with_nan;
     Array array;
     if (!keep(arguments, parts) ||
@@ -221,7 +240,7 @@ static bool add_descriptor(Arguments *arguments, const Declaration *parameter, P
     if (search != ARRAY_FOUND)
         return search == NOT_AN_ARRAY &&
                PyErr_Format(PyExc_TypeError, "the descriptor's base is not an array");
-    Type block = {array.dtype, .rank = (int)PyTuple_GET_SIZE(block_shape)};
+    Type block = {.dtype = array.dtype, .rank = (int)PyTuple_GET_SIZE(block_shape)};
     if (block.rank > MAX_RANK)
         return PyErr_Format(PyExc_ValueError, "a descriptor has at most %d axes", MAX_RANK);
     for (int axis = 0; axis < block.rank; axis++)
@@ -254,7 +273,7 @@ bool add_parameter_value(Arguments *arguments, const Declaration *parameter, PyO
         return add_real(arguments, parameter, value);
     if (PyObject_TypeCheck(value, glue.descriptor_type))
         return add_descriptor(arguments, parameter, value);
-    if (PyObject_TypeCheck(value, &function_type) || PyObject_TypeCheck(value, glue.constexpr_type) ||
+    if (PyObject_TypeCheck(value, glue.function_type) || PyObject_TypeCheck(value, glue.constexpr_type) ||
         PyObject_TypeCheck(value, glue.dtype_type))
         return add_constant(&arguments->key, arguments, value);
     return add_other(arguments, parameter, value);
@@ -283,12 +302,15 @@ static bool find_default_device(Device **device) {
 
 bool choose_device(const Arguments *arguments, PyObject *function, Device **device) {
     /* An empty tensor has no memory, so its device counts only if nothing else has one. */
-    int index = ANY_DEVICE, index_of_empty = ANY_DEVICE;
+    int index = ANY_DEVICE;
+    int index_of_empty = ANY_DEVICE;
     for (int i = 0; i < arguments->count; i++) {
         int *best = arguments->values[i].bits ? &index : &index_of_empty;
         *best = larger(*best, arguments->origins[i].device);
     }
-    if (index == ANY_DEVICE && (index = index_of_empty) == ANY_DEVICE)
+    if (index == ANY_DEVICE)
+        index = index_of_empty;
+    if (index == ANY_DEVICE)
         return *device || find_default_device(device);
     if (!check(device_at(index, device)))
         return false;

@@ -2,36 +2,22 @@
  * torch.c, and the other protocols in eft/runtime/arrays.py. */
 #include "binding.h"
 
-PyObject *memoized(PyObject *memo, const char *function, PyObject *key) {
-    PyObject *known = PyDict_GetItemWithError(memo, key);
-    if (known || PyErr_Occurred())
-        return known;
-    PyObject *made = CALL_GLUE(function, "(O)", key);
-    known = made ? PyDict_SetDefault(memo, key, made) : NULL;
-    Py_XDECREF(made);
-    return known;
-}
-
-bool read_dtype(PyObject *foreign, Dtype *dtype) {
-    PyObject *number = foreign ? memoized(dtype_numbers, "dtype_number", foreign) : NULL;
-    *dtype = number ? (Dtype)PyLong_AsLong(number) : DTYPE_COUNT;
-    return number;
-}
-
 /* DTYPE_COUNT for a format of the struct module that is not a number in the machine's byte order. */
 static Dtype dtype_of_format(const char *format, Py_ssize_t size) {
     format += *format == '@' || *format == '=' || *format == '<';
     if (!format[0] || format[1])
         return DTYPE_COUNT;
     if (strchr("bhilqn", *format))
-        return (Dtype)(I8 + trailing_zeros((uint64_t)size));
+        return signed_dtype((int)size);
     if (strchr("BHILQN", *format))
-        return (Dtype)(U8 + trailing_zeros((uint64_t)size));
-    return *format == '?'   ? I1
-           : *format == 'e' ? F16
-           : *format == 'f' ? F32
-           : *format == 'd' ? F64
-                            : DTYPE_COUNT;
+        return unsigned_dtype((int)size);
+    switch (*format) {
+    case '?': return I1;
+    case 'e': return F16;
+    case 'f': return F32;
+    case 'd': return F64;
+    default: return DTYPE_COUNT;
+    }
 }
 
 /* A base may also be the owner of some other memory, which a view only keeps alive. */
@@ -43,8 +29,8 @@ static void include_span(Argument *argument, uintptr_t start, uintptr_t end) {
 }
 
 static void include_view(Argument *argument, const Py_buffer *view) {
-    uintptr_t start = (uintptr_t)view->buf,
-              end = start + (uintptr_t)(view->strides ? view->itemsize : view->len);
+    uintptr_t start = (uintptr_t)view->buf;
+    uintptr_t end = start + (uintptr_t)(view->strides ? view->itemsize : view->len);
     if (!view->len)
         return;
     for (int axis = 0; axis < view->ndim && view->strides; axis++)
@@ -87,7 +73,7 @@ static bool read_buffer(PyObject *object, Array *array) {
         return false;
     }
     uintptr_t address = (uintptr_t)view.buf;
-    array->argument = (Argument){address, address, address};
+    array->argument = (Argument){.bits = address, .storage_start = address, .storage_end = address};
     array->dtype = dtype_of_format(view.format ? view.format : "B", view.itemsize);
     array->is_read_only = view.readonly;
     include_view(&array->argument, &view);
@@ -105,7 +91,7 @@ static bool read_description(PyObject *description, Array *array) {
     if (!PyArg_ParseTuple(description, "KOiKKpOO", &address, &dtype, &array->device, &start, &end,
                           &is_read_only, &stream, &owner))
         return false;
-    array->argument = (Argument){address, start, end};
+    array->argument = (Argument){.bits = address, .storage_start = start, .storage_end = end};
     array->is_read_only = is_read_only;
     array->has_stream = stream != Py_None;
     array->stream = array->has_stream ? PyLong_AsVoidPtr(stream) : NULL;
@@ -122,8 +108,10 @@ ArraySearch read_array(PyObject *object, PyObject *stream, Array *array, PyObjec
     PyObject *description =
         PyObject_CallMethodObjArgs(glue.module, names.describe_argument, object, stream, NULL);
     search = description == Py_None ? NOT_AN_ARRAY : ARRAY_FAILED;
-    if (description && description != Py_None && (*held || (*held = PyList_New(0))) &&
-        !PyList_Append(*held, description) && read_description(description, array))
+    bool is_described = description && description != Py_None;
+    if (is_described && !*held)
+        *held = PyList_New(0);
+    if (is_described && *held && !PyList_Append(*held, description) && read_description(description, array))
         search = ARRAY_FOUND;
     Py_XDECREF(description);
     return search;

@@ -17,7 +17,7 @@
 #include "compile/specialization.h"
 #include "launch/launch.h"
 
-/* The module (module.c). */
+/* What every part needs (glue.c). */
 
 /* clang-format off */
 #define EFT_NAMES(X)                                                                                 \
@@ -39,10 +39,14 @@ extern PyObject *dtype_numbers, *dtype_spellings;
 
 typedef struct {
     PyObject *module, *ignored_options;
-    PyTypeObject *constexpr_type, *dtype_type, *descriptor_type;
+    PyTypeObject *constexpr_type, *dtype_type, *descriptor_type, *function_type;
 } Glue;
 extern Glue glue;
 #define CALL_GLUE(...) PyObject_CallMethod(glue.module, __VA_ARGS__)
+/* From any library's dtype, or the NULL of a call that failed. */
+bool read_dtype(PyObject *foreign, Dtype *dtype);
+/* What `function` of the glue makes of `key`, asked once and kept for good in the dict `memo`. Borrowed. */
+PyObject *memoized(PyObject *memo, const char *function, PyObject *key);
 
 /* Raises what suits a failure of the runtime. */
 bool check(eft_status status);
@@ -139,6 +143,23 @@ typedef PyObject *StageRunner(PyObject *stage, Call *call);
 StageRunner run_jit, run_tuner, run_heuristics;
 /* Goes by the stage's `run`, but stays in C unless that has been overridden. */
 StageRunner run_next_stage;
+/* Without a `grid`, the keywords give both that and `warmup`, as those of `run` do. */
+PyObject *start_call(StageRunner *run, PyObject *stage, PyObject *grid, PyObject *const *arguments,
+                     Py_ssize_t count, PyObject *keywords);
+
+/* Defines `<stage>_run`, the table of methods of a stage. */
+#define DEFINE_RUN_METHOD(stage)                                                                  \
+    static PyObject *stage##_method(PyObject *self, PyObject *const *arguments, Py_ssize_t count, \
+                                    PyObject *keywords) {                                         \
+        return start_call(run_##stage, self, NULL, arguments, count, keywords);                   \
+    }                                                                                             \
+    PyMethodDef stage##_run[] = {                                                                 \
+        {.ml_name = "run",                                                                        \
+         .ml_meth = AS_METHOD(stage##_method),                                                    \
+         .ml_flags = METH_FASTCALL | METH_KEYWORDS,                                               \
+         .ml_doc = "run($self, *args, grid=None, warmup=False, **kwargs)\n--\n\n"                 \
+                   "Launches the kernel, or with `warmup` only compiles it, and returns it."},    \
+        {0}}
 
 /* Borrowed; NULL, with no exception, if there is none. */
 PyObject *find_keyword(const Call *call, PyObject *name);
@@ -173,14 +194,10 @@ ArraySearch read_array(PyObject *object, PyObject *stream, Array *array, PyObjec
 bool is_plain_tensor(PyObject *object);
 /* NOT_AN_ARRAY also for a tensor that is out of the ordinary. */
 ArraySearch read_torch_tensor(PyObject *object, Array *array);
-/* From any library's dtype, or the NULL of a call that failed. */
-bool read_dtype(PyObject *foreign, Dtype *dtype);
 /* Call it before reading a launch's arrays. Returns 1 if torch.jit.trace is running, 0 if not, or -1. */
 int look_for_torch(void);
 /* torch's current stream if torch uses CUDA, else the default stream. */
 bool find_current_stream(const Device *device, Stream *stream);
-/* What `function` of the glue makes of `key`, asked once and kept for good in the dict `memo`. Borrowed. */
-PyObject *memoized(PyObject *memo, const char *function, PyObject *key);
 
 static inline bool is_plain_number(PyObject *object) {
     return PyLong_CheckExact(object) || PyFloat_CheckExact(object) || PyBool_Check(object);

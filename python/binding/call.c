@@ -1,4 +1,4 @@
-/* A launch's way from `kernel[grid](...)` or `kernel.run(...)` down the chain of stages. */
+/* The arguments of `kernel[grid](...)` or `kernel.run(...)`, as they pass down the chain of stages. */
 #include "binding.h"
 
 PyObject *find_keyword(const Call *call, PyObject *name) {
@@ -79,16 +79,20 @@ static bool untrace(Call *call) {
     return call->untraced;
 }
 
-/* Without a `grid`, the keywords give both that and `warmup`, as those of `run` do. */
-static PyObject *start_call(StageRunner *run, PyObject *stage, PyObject *grid, PyObject *const *arguments,
-                            Py_ssize_t count, PyObject *keywords) {
+PyObject *start_call(StageRunner *run, PyObject *stage, PyObject *grid, PyObject *const *arguments,
+                     Py_ssize_t count, PyObject *keywords) {
     Call call; /* Too large to clear. */
-    call.positional = arguments, call.positional_count = count, call.keyword_count = 0;
-    call.grid = grid ? grid : Py_None, call.warmup = Py_False, call.untraced = NULL;
+    call.positional = arguments;
+    call.positional_count = count;
+    call.keyword_count = 0;
+    call.grid = grid ? grid : Py_None;
+    call.warmup = Py_False;
+    call.untraced = NULL;
     call.may_retune = false;
     bool is_ready = untrace(&call);
     for (Py_ssize_t i = 0; is_ready && keywords && i < PyTuple_GET_SIZE(keywords); i++) {
-        PyObject *name = PyTuple_GET_ITEM(keywords, i), *value = arguments[count + i];
+        PyObject *name = PyTuple_GET_ITEM(keywords, i);
+        PyObject *value = arguments[count + i];
         if (!grid && is_same_name(name, names.grid))
             call.grid = value;
         else if (!grid && is_same_name(name, names.warmup))
@@ -101,92 +105,3 @@ static PyObject *start_call(StageRunner *run, PyObject *stage, PyObject *grid, P
     Py_XDECREF(call.untraced);
     return kernel;
 }
-
-#define DEFINE_RUN_METHOD(stage)                                                                  \
-    static PyObject *stage##_method(PyObject *self, PyObject *const *arguments, Py_ssize_t count, \
-                                    PyObject *keywords) {                                         \
-        return start_call(run_##stage, self, NULL, arguments, count, keywords);                   \
-    }                                                                                             \
-    PyMethodDef stage##_run[] = {                                                                 \
-        {"run", AS_METHOD(stage##_method), METH_FASTCALL | METH_KEYWORDS,                         \
-         "run($self, *args, grid=None, warmup=False, **kwargs)\n--\n\n"                           \
-         "Launches the kernel, or with `warmup` only compiles it, and returns it."},              \
-        {NULL}}
-
-DEFINE_RUN_METHOD(jit);
-DEFINE_RUN_METHOD(tuner);
-DEFINE_RUN_METHOD(heuristics);
-
-static StageRunner *runner_of(PyObject *method) {
-    PyCFunction function = PyCFunction_Check(method) ? PyCFunction_GET_FUNCTION(method) : NULL;
-    return function == jit_run->ml_meth          ? run_jit
-           : function == tuner_run->ml_meth      ? run_tuner
-           : function == heuristics_run->ml_meth ? run_heuristics
-                                                 : NULL;
-}
-
-static PyObject *call_override(PyObject *method, const Call *call) {
-    PyObject *positional = positional_tuple(call), *keywords = positional ? call_as_dict(call, NULL) : NULL;
-    PyObject *kernel = keywords ? PyObject_Call(method, positional, keywords) : NULL;
-    Py_XDECREF(positional);
-    Py_XDECREF(keywords);
-    return kernel;
-}
-
-PyObject *run_next_stage(PyObject *stage, Call *call) {
-    PyObject *method = PyObject_GetAttr(stage, names.run), *kernel = NULL;
-    if (method && !Py_EnterRecursiveCall(" in a kernel's decorators")) {
-        StageRunner *run = runner_of(method);
-        kernel = run ? run(PyCFunction_GET_SELF(method), call) : call_override(method, call);
-        Py_LeaveRecursiveCall();
-    }
-    Py_XDECREF(method);
-    return kernel;
-}
-
-/* What `kernel[grid]` gives. It cannot be changed, so it needs no tp_clear. */
-typedef struct {
-    PyObject ob_base;
-    vectorcallfunc call;
-    PyObject *stage, *grid;
-} Launcher;
-
-static PyObject *launch(PyObject *self, PyObject *const *arguments, size_t count, PyObject *keywords) {
-    const Launcher *launcher = (Launcher *)self;
-    return start_call(run_next_stage, launcher->stage, launcher->grid, arguments, PyVectorcall_NARGS(count),
-                      keywords);
-}
-
-static PyObject *new_launcher(PyObject *type, PyObject *const *arguments, size_t count, PyObject *keywords) {
-    if (PyVectorcall_NARGS(count) != 2 || keywords)
-        return PyErr_Format(PyExc_TypeError, "a Launcher is made from a kernel and a grid");
-    Launcher *launcher = (Launcher *)PyType_GenericAlloc((PyTypeObject *)type, 0);
-    if (launcher)
-        launcher->call = launch, launcher->stage = hold(arguments[0]), launcher->grid = hold(arguments[1]);
-    return (PyObject *)launcher;
-}
-
-static int traverse_launcher(PyObject *self, visitproc visit, void *arg) {
-    Py_VISIT(((Launcher *)self)->stage);
-    Py_VISIT(((Launcher *)self)->grid);
-    return 0;
-}
-
-static void free_launcher(PyObject *self) {
-    PyObject_GC_UnTrack(self);
-    Py_DECREF(((Launcher *)self)->stage);
-    Py_DECREF(((Launcher *)self)->grid);
-    Py_TYPE(self)->tp_free(self);
-}
-
-PyTypeObject launcher_type = {
-    .ob_base = {PyObject_HEAD_INIT(NULL)},
-    .tp_name = "eft._core.Launcher",
-    .tp_basicsize = sizeof(Launcher),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL,
-    .tp_vectorcall = new_launcher,
-    .tp_dealloc = free_launcher,
-    .tp_traverse = traverse_launcher,
-    .tp_call = PyVectorcall_Call,
-    .tp_vectorcall_offset = offsetof(Launcher, call),
-};

@@ -108,20 +108,20 @@ static void free_compiled_kernel(PyObject *self) {
 }
 
 static PyMethodDef methods[] = {
-    {"_identity", identity, METH_NOARGS},
-    {"_load", load, METH_NOARGS},
-    {"_watches_hold", test_watches, METH_NOARGS},
-    {NULL},
+    {.ml_name = "_identity", .ml_meth = identity, .ml_flags = METH_NOARGS},
+    {.ml_name = "_load", .ml_meth = load, .ml_flags = METH_NOARGS},
+    {.ml_name = "_watches_hold", .ml_meth = test_watches, .ml_flags = METH_NOARGS},
+    {0},
 };
 
 static PyMemberDef members[] = {
-    {"_key", T_OBJECT_EX, offsetof(CompiledKernel, key), READONLY},
-    {"_watches", T_OBJECT_EX, offsetof(CompiledKernel, watches)},
-    {NULL},
+    {.name = "_key", .type = T_OBJECT_EX, .offset = offsetof(CompiledKernel, key), .flags = READONLY},
+    {.name = "_watches", .type = T_OBJECT_EX, .offset = offsetof(CompiledKernel, watches)},
+    {0},
 };
 
 PyTypeObject compiled_kernel_type = {
-    .ob_base = {PyObject_HEAD_INIT(NULL)},
+    .ob_base = {.ob_base = PyObject_HEAD_INIT(NULL)},
     .tp_name = "eft._core.Kernel",
     .tp_basicsize = sizeof(CompiledKernel),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,

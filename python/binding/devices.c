@@ -48,7 +48,7 @@ static PyObject *allocation_of(PyObject *Py_UNUSED(module), PyObject *arguments)
     if (!PyArg_ParseTuple(arguments, "O&K", parse_device, &gpu, &address))
         return NULL;
     if (!gpu->backend->find_allocation(gpu, address, &start, &end))
-        start = end = 0;
+        return Py_BuildValue("ii", 0, 0);
     return Py_BuildValue("KK", (unsigned long long)start, (unsigned long long)end);
 }
 
@@ -160,16 +160,16 @@ static PyObject *read_dlpack(PyObject *Py_UNUSED(module), PyObject *capsule) {
 }
 
 PyMethodDef device_functions[] = {
-    {"device_count", device_count, METH_NOARGS},
-    {"device_properties", device_properties, METH_O},
-    {"device_of", device_of, METH_O},
-    {"allocation_of", allocation_of, METH_VARARGS},
-    {"allocate", allocate_memory, METH_VARARGS},
-    {"free", free_memory, METH_VARARGS},
-    {"copy_to_device", copy_to_device, METH_VARARGS},
-    {"copy_to_host", copy_to_host, METH_VARARGS},
-    {"synchronize", synchronize, METH_O},
-    {"buffer_address", buffer_address, METH_O},
-    {"read_dlpack", read_dlpack, METH_O},
-    {NULL},
+    {.ml_name = "device_count", .ml_meth = device_count, .ml_flags = METH_NOARGS},
+    {.ml_name = "device_properties", .ml_meth = device_properties, .ml_flags = METH_O},
+    {.ml_name = "device_of", .ml_meth = device_of, .ml_flags = METH_O},
+    {.ml_name = "allocation_of", .ml_meth = allocation_of, .ml_flags = METH_VARARGS},
+    {.ml_name = "allocate", .ml_meth = allocate_memory, .ml_flags = METH_VARARGS},
+    {.ml_name = "free", .ml_meth = free_memory, .ml_flags = METH_VARARGS},
+    {.ml_name = "copy_to_device", .ml_meth = copy_to_device, .ml_flags = METH_VARARGS},
+    {.ml_name = "copy_to_host", .ml_meth = copy_to_host, .ml_flags = METH_VARARGS},
+    {.ml_name = "synchronize", .ml_meth = synchronize, .ml_flags = METH_O},
+    {.ml_name = "buffer_address", .ml_meth = buffer_address, .ml_flags = METH_O},
+    {.ml_name = "read_dlpack", .ml_meth = read_dlpack, .ml_flags = METH_O},
+    {0},
 };

@@ -32,7 +32,7 @@ static bool read_option(PyObject *name, PyObject *value, int *option) {
     return true;
 }
 
-/* `compiled[grid]` passes its kernel as a keyword, which then settles every option. */
+/* `compiled[grid]` passes its kernel as a keyword, which then fixes every option. */
 static bool bind_given(BoundCall *launch, PyObject *value) {
     CompiledKernel *given = (CompiledKernel *)value;
     if (!PyObject_TypeCheck(value, &compiled_kernel_type) || !given->kernel)
@@ -88,20 +88,14 @@ static bool bind(BoundCall *launch) {
     for (int i = 0; i < call->keyword_count; i++)
         if (!bind_keyword(launch, call->keywords[i].name, call->keywords[i].value))
             return false;
-    for (int i = 0; i < function->count; i++)
-        if (!launch->bound[i] && !(launch->bound[i] = function->parameters[i].fallback))
+    for (int i = 0; i < function->count; i++) {
+        if (!launch->bound[i])
+            launch->bound[i] = function->parameters[i].fallback;
+        if (!launch->bound[i])
             return fail_for_call(launch, PyExc_TypeError, "is missing the argument",
                                  function->parameters[i].name);
+    }
     return true;
-}
-
-PyObject *bound_as_dict(const BoundCall *launch) {
-    const JitFunction *function = launch->function;
-    PyObject *dict = PyDict_Copy(function->positions); /* Has the right keys, so it never grows. */
-    for (int i = 0; i < function->count && dict; i++)
-        if (PyDict_SetItem(dict, function->parameters[i].name, launch->bound[i]))
-            Py_CLEAR(dict);
-    return dict;
 }
 
 static bool blame_parameter(const BoundCall *launch, const Declaration *parameter) {
@@ -171,7 +165,8 @@ static bool read_grid(const BoundCall *launch, uint32_t grid[3]) {
     PyObject *given = launch->call->grid;
     if (!PyCallable_Check(given))
         return read_extents(given, grid);
-    PyObject *bound = bound_as_dict(launch), *extents = bound ? PyObject_CallOneArg(given, bound) : NULL;
+    PyObject *bound = bound_as_dict(launch);
+    PyObject *extents = bound ? PyObject_CallOneArg(given, bound) : NULL;
     bool is_read = extents && read_extents(extents, grid);
     Py_XDECREF(bound);
     Py_XDECREF(extents);
@@ -298,8 +293,8 @@ static bool read_declaration(JitFunction *function, int index) {
     if (is_specialized)
         parameter->facts = LEARN_SIGN | (parameter->is_annotated ? 0 : LEARN_ONE) |
                            (is_aligned ? LEARN_SIXTEEN | LEARN_DIVISOR : 0);
-    bool is_done = (position = PyLong_FromLong(index)) &&
-                   !PyDict_SetItem(function->positions, parameter->name, position);
+    position = PyLong_FromLong(index);
+    bool is_done = position && !PyDict_SetItem(function->positions, parameter->name, position);
     Py_XDECREF(position);
     return is_done;
 }
@@ -328,10 +323,13 @@ static int declare(PyObject *self, PyObject *declared, PyObject *Py_UNUSED(keywo
     function->declared = hold(declared);
     function->family = new_family();
     function->count = (int)PyTuple_GET_SIZE(declared);
-    bool is_done = (function->positions = PyDict_New()) && (function->compiled = PyDict_New()) &&
-                   (function->objects = PyDict_New()) &&
-                   ((function->parameters = PyMem_Calloc((size_t)function->count + 1, sizeof(Declaration))) ||
-                    PyErr_NoMemory());
+    function->positions = PyDict_New();
+    function->compiled = PyDict_New();
+    function->objects = PyDict_New();
+    function->parameters = PyMem_Calloc((size_t)function->count + 1, sizeof(Declaration));
+    bool is_done = function->positions && function->compiled && function->objects && function->parameters;
+    if (!is_done)
+        PyErr_NoMemory();
     for (int i = 0; i < function->count && is_done; i++)
         is_done = read_declaration(function, i);
     if (!is_done)
@@ -356,15 +354,17 @@ static void free_function(PyObject *self) {
 }
 
 static PyMemberDef members[] = {
-    {"_compiled", T_OBJECT_EX, offsetof(JitFunction, compiled), READONLY},
-    {"_objects", T_OBJECT_EX, offsetof(JitFunction, objects), READONLY},
-    {"pre_run_hooks", T_OBJECT_EX, offsetof(JitFunction, pre_run_hooks)},
-    {"debug", T_OBJECT, offsetof(JitFunction, debug)},
-    {NULL},
+    {.name = "_compiled", .type = T_OBJECT_EX, .offset = offsetof(JitFunction, compiled), .flags = READONLY},
+    {.name = "_objects", .type = T_OBJECT_EX, .offset = offsetof(JitFunction, objects), .flags = READONLY},
+    {.name = "pre_run_hooks", .type = T_OBJECT_EX, .offset = offsetof(JitFunction, pre_run_hooks)},
+    {.name = "debug", .type = T_OBJECT, .offset = offsetof(JitFunction, debug)},
+    {0},
 };
 
+DEFINE_RUN_METHOD(jit);
+
 PyTypeObject function_type = {
-    .ob_base = {PyObject_HEAD_INIT(NULL)},
+    .ob_base = {.ob_base = PyObject_HEAD_INIT(NULL)},
     .tp_name = "eft._core.FunctionStage",
     .tp_basicsize = sizeof(JitFunction),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,

@@ -41,18 +41,20 @@ static Datum describe(KeyReader *reader, void *object) {
     PythonHost *host = host_of(reader);
     Compiler *compiler = reader->compiler;
     PyObject *identity = lend(host, PyObject_CallMethod(host->dependencies, "identify", "(O)", object));
-    const char *kind, *text, *path = NULL;
+    const char *kind;
+    const char *text;
+    const char *path = NULL;
     int number = 0;
     if (!identity || !PyArg_ParseTuple(identity, "ss|is", &kind, &text, &number, &path))
         fail_at(compiler, (Span){0}, (Diagnostic){.message = format(compiler, "%s", catch_error(host))});
     text = format(compiler, "%s", text);
     if (!strcmp(kind, "library"))
-        return (Datum){DATUM_LIBRARY, .text = text};
+        return (Datum){.kind = DATUM_LIBRARY, .text = text};
     if (!strcmp(kind, "object"))
-        return (Datum){DATUM_OBJECT, .integer = number, .text = text, .object = object};
+        return (Datum){.kind = DATUM_OBJECT, .integer = number, .text = text, .object = object};
     Source *source = NEW(compiler, Source);
-    *source = (Source){format(compiler, "%s", path), text, number};
-    return (Datum){DATUM_FUNCTION, .object = object, .source = source};
+    *source = (Source){.path = format(compiler, "%s", path), .text = text, .first_line = number};
+    return (Datum){.kind = DATUM_FUNCTION, .object = object, .source = source};
 }
 
 static PyObject *datum_as_object(const Datum *datum);
@@ -135,7 +137,7 @@ static Answer ask(Host *self, Compiler *compiler, const Question *question, Datu
         return ANSWER_MISSING;
     Key key;
     open_key(&key);
-    Reply reply = {host, NULL, answer};
+    Reply reply = {.host = host, .failure = NULL, .answer = answer};
     if (!found || !add_constant(&key, NULL, PyTuple_GET_ITEM(found, 0)))
         reply.failure = catch_error(host);
     else if (key.is_exhausted)
@@ -180,8 +182,12 @@ static void raise_with_cause(eft_status status, PyObject *cause) {
 
 bool lower_function(PyObject *function, PyObject *dependencies, const Key *key, int count, Device *device,
                     Options options, Kernel **kernel) {
-    PythonHost host = {{ask, print}, {NULL, key->bytes, describe}, function, dependencies, count,
-                       PyList_New(0)};
+    PythonHost host = {.host = {ask, print},
+                       .reader = {.compiler = NULL, .next = key->bytes, .describe = describe},
+                       .function = function,
+                       .dependencies = dependencies,
+                       .argument_count = count,
+                       .held = PyList_New(0)};
     if (!host.held)
         return false;
     eft_status status = create_kernel(device, options, read_source, &host, kernel);

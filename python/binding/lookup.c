@@ -1,6 +1,15 @@
 /* Finds a launch's kernel: one that was compiled for its key and is not stale, or else a new one. */
 #include "launch.h"
 
+PyObject *bound_as_dict(const BoundCall *launch) {
+    const JitFunction *function = launch->function;
+    PyObject *dict = PyDict_Copy(function->positions); /* Has the right keys, so it never grows. */
+    for (int i = 0; i < function->count && dict; i++)
+        if (PyDict_SetItem(dict, function->parameters[i].name, launch->bound[i]))
+            Py_CLEAR(dict);
+    return dict;
+}
+
 static PyObject *compile(const BoundCall *launch, PyObject *key) {
     JitFunction *function = launch->function;
     PyObject *compiled =

@@ -1,36 +1,8 @@
+/* Puts the module together. */
 #include "binding.h"
 
 #include "base/messages.h"
-#include "base/os.h"
 #include "base/threads.h"
-
-Names names;
-Glue glue;
-PyObject *dtype_numbers, *dtype_spellings;
-
-bool check(eft_status status) {
-    if (status == EFT_OK)
-        return !PyErr_Occurred(); /* A warning may have been turned into an exception. */
-    const char *text = eft_last_error();
-    /* A message that was cut short may end inside a character. */
-    PyObject *message = PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
-    PyObject *error = message ? CALL_GLUE("make_error", "iN", status, message) : NULL;
-    if (error)
-        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
-    Py_XDECREF(error);
-    return false;
-}
-
-/* Only the main thread has handlers to run, and any other that asked for the GIL while Python shut down would
- * be ended in the middle of its launch. */
-bool is_interrupted(void) {
-    if (!is_main_thread())
-        return false;
-    PyGILState_STATE state = PyGILState_Ensure();
-    bool has_raised = PyErr_CheckSignals() != 0;
-    PyGILState_Release(state);
-    return has_raised;
-}
 
 static void warn_in_python(const char *message) {
     PyGILState_STATE state = PyGILState_Ensure();
@@ -54,6 +26,7 @@ static PyObject *connect_glue(PyObject *Py_UNUSED(module), PyObject *arguments) 
                           &PyType_Type, &given.constexpr_type, &PyType_Type, &given.dtype_type, &PyType_Type,
                           &given.descriptor_type))
         return NULL;
+    given.function_type = &function_type;
     glue = given;
     set_audience(&python_audience);
     Py_INCREF(arguments); /* For the life of the process. */
@@ -87,24 +60,29 @@ static PyObject *count_threads(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
 
 /* eft/_core.pyi describes what the module offers. */
 static PyMethodDef functions[] = {
-    {"connect", connect_glue, METH_VARARGS},
-    {"library_names", library_names, METH_NOARGS},
-    {"dtype_number", dtype_number, METH_O},
-    {"thread_count", count_threads, METH_NOARGS},
-    {NULL},
+    {.ml_name = "connect", .ml_meth = connect_glue, .ml_flags = METH_VARARGS},
+    {.ml_name = "library_names", .ml_meth = library_names, .ml_flags = METH_NOARGS},
+    {.ml_name = "dtype_number", .ml_meth = dtype_number, .ml_flags = METH_O},
+    {.ml_name = "thread_count", .ml_meth = count_threads, .ml_flags = METH_NOARGS},
+    {0},
 };
 
 static bool intern_names(void) {
-#define AS_INTERNING(name) &&(names.name = PyUnicode_InternFromString(#name))
-    return true EFT_NAMES(AS_INTERNING);
+#define AS_INTERNING(name)                          \
+    names.name = PyUnicode_InternFromString(#name); \
+    if (!names.name)                                \
+        return false;
+    EFT_NAMES(AS_INTERNING)
+    return true;
 }
 
 PyMODINIT_FUNC PyInit__core(void) {
-    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "eft._core", .m_size = -1,
-                                     .m_methods = functions};
+    static PyModuleDef definition = {
+        .m_base = PyModuleDef_HEAD_INIT, .m_name = "eft._core", .m_size = -1, .m_methods = functions};
     PyTypeObject *types[] = {&launcher_type, &function_type, &tuner_type, &heuristics_type,
                              &compiled_kernel_type};
-    tuner_type.tp_new = heuristics_type.tp_new = PyBaseObject_Type.tp_new;
+    tuner_type.tp_new = PyBaseObject_Type.tp_new;
+    heuristics_type.tp_new = PyBaseObject_Type.tp_new;
     dtype_numbers = PyDict_New();
     dtype_spellings = PyDict_New();
     PyObject *module =

@@ -5,7 +5,7 @@
 #include "ops/operator.h"
 
 #define AS_ADDRESS(name) &name##_operator,
-static const Operator *const operators[] = {EFT_OPERATORS(AS_ADDRESS)};
+static const OperatorSpec *const operators[] = {EFT_OPERATORS(AS_ADDRESS)};
 
 static PyObject *field_names[COUNT_OF(operators)][MAX_FIELDS + 1]; /* Interned; a NULL ends each row. */
 static PyObject *dtypes;                                           /* torch's, in the order of eft_dtype. */
@@ -100,7 +100,7 @@ static bool read_field(const Field *field, PyObject *value, char *arguments, Pla
     void *target = arguments + field->offset;
     switch (field->kind) {
     case FIELD_TENSOR: return read_tensor(value, field->name, target, place);
-    case FIELD_FLAG: return (*(int *)target = PyObject_IsTrue(value)) >= 0;
+    case FIELD_FLAG: *(int *)target = PyObject_IsTrue(value); return *(int *)target >= 0;
     case FIELD_INTEGER: *(int64_t *)target = PyLong_AsLongLong(value); break;
     case FIELD_REAL: *(double *)target = PyFloat_AsDouble(value); break;
     }
@@ -108,7 +108,7 @@ static bool read_field(const Field *field, PyObject *value, char *arguments, Pla
                                              field->kind == FIELD_REAL ? "a number" : "an integer", value);
 }
 
-static bool run_operator(const Operator *op, const void *arguments, int device_index) {
+static bool run_operator(const OperatorSpec *op, const void *arguments, int device_index) {
     Device *device;
     Stream stream;
     Plan plan;
@@ -147,10 +147,10 @@ static int find_field(PyObject *const *known, PyObject *name) {
 static PyObject *call_operator(PyObject *self, PyObject *const *values, Py_ssize_t count,
                                PyObject *keywords) {
     long index = PyLong_AsLong(self);
-    const Operator *op = operators[index];
+    const OperatorSpec *op = operators[index];
     eft_tensor arguments[MAX_FIELDS]; /* No field is larger. */
     memset(arguments, 0, op->size);
-    Place place = {CPU_INDEX};
+    Place place = {.device = CPU_INDEX};
     if (count || !keywords)
         return PyErr_Format(PyExc_TypeError, "%s takes its arguments by name", op->name);
     if (look_for_torch() < 0)
@@ -207,12 +207,17 @@ static PyObject *any_requires_grad(PyObject *Py_UNUSED(module), PyObject *argume
 }
 
 static bool add_operator(PyObject *functions, int index) {
-    static PyMethodDef definition = {"operator", AS_METHOD(call_operator), METH_FASTCALL | METH_KEYWORDS};
-    const Operator *op = operators[index];
-    for (int i = 0; op->fields[i].name; i++)
-        if (!(field_names[index][i] = PyUnicode_InternFromString(op->fields[i].name)))
+    static PyMethodDef definition = {.ml_name = "operator",
+                                     .ml_meth = AS_METHOD(call_operator),
+                                     .ml_flags = METH_FASTCALL | METH_KEYWORDS};
+    const OperatorSpec *op = operators[index];
+    for (int i = 0; op->fields[i].name; i++) {
+        field_names[index][i] = PyUnicode_InternFromString(op->fields[i].name);
+        if (!field_names[index][i])
             return false;
-    PyObject *self = PyLong_FromLong(index), *function = self ? PyCFunction_New(&definition, self) : NULL;
+    }
+    PyObject *self = PyLong_FromLong(index);
+    PyObject *function = self ? PyCFunction_New(&definition, self) : NULL;
     bool is_added = function && !PyDict_SetItemString(functions, op->name, function);
     Py_XDECREF(self);
     Py_XDECREF(function);
@@ -250,8 +255,8 @@ static PyObject *connect_operators(PyObject *Py_UNUSED(module), PyObject *argume
 }
 
 PyMethodDef operator_functions[] = {
-    {"connect_operators", connect_operators, METH_VARARGS},
-    {"are_plain", are_plain, METH_O},
-    {"any_requires_grad", any_requires_grad, METH_O},
-    {NULL},
+    {.ml_name = "connect_operators", .ml_meth = connect_operators, .ml_flags = METH_VARARGS},
+    {.ml_name = "are_plain", .ml_meth = are_plain, .ml_flags = METH_O},
+    {.ml_name = "any_requires_grad", .ml_meth = any_requires_grad, .ml_flags = METH_O},
+    {0},
 };

@@ -49,7 +49,9 @@ static bool apply_heuristic(Call *call, PyObject *arguments, PyObject *name, PyO
 PyObject *run_heuristics(PyObject *stage, Call *call) {
     PyObject *parameter_names = PyObject_GetAttr(stage, names.arg_names);
     PyObject *arguments = parameter_names ? call_as_dict(call, parameter_names) : NULL;
-    PyObject *heuristics = arguments ? stable_dict_attribute(stage, names.values) : NULL, *name, *heuristic;
+    PyObject *heuristics = arguments ? stable_dict_attribute(stage, names.values) : NULL;
+    PyObject *name;
+    PyObject *heuristic;
     bool is_done = heuristics;
     for (Py_ssize_t place = 0; is_done && PyDict_Next(heuristics, &place, &name, &heuristic);)
         is_done = apply_heuristic(call, arguments, name, heuristic);
@@ -121,7 +123,8 @@ static bool add_dtype(TuningKey *key, PyObject *value) {
 
 /* A choice holds for one device. The tuner's first device is left out of the key, which then is Triton's. */
 static bool add_device(TuningKey *key, PyObject *stage) {
-    PyObject *first = PyObject_GetAttr(stage, names._first_device), *device = PyLong_FromLong(key->device);
+    PyObject *first = PyObject_GetAttr(stage, names._first_device);
+    PyObject *device = PyLong_FromLong(key->device);
     if (first == Py_None && device)
         Py_SETREF(first, PyObject_CallMethod(stage, "_claim_device", "(O)", device));
     bool is_done = first && device;
@@ -133,7 +136,8 @@ static bool add_device(TuningKey *key, PyObject *stage) {
 }
 
 static PyObject *make_tuning_key(PyObject *stage, const Call *call) {
-    TuningKey key = {PyList_New(0), ANY_DEVICE, find_keyword(call, names.stream)};
+    TuningKey key = {
+        .items = PyList_New(0), .device = ANY_DEVICE, .stream = find_keyword(call, names.stream)};
     bool is_done = key.items && add_named_values(&key, stage, call);
     for (Py_ssize_t i = 0; i < call->positional_count && is_done; i++)
         is_done = add_dtype(&key, call->positional[i]);
@@ -159,9 +163,11 @@ static PyObject *look_up_or_tune(PyObject *stage, const Call *call) {
 static PyObject *choose_config(PyObject *stage, const Call *call) {
     PyObject *configs = PyObject_GetAttr(stage, names.configs);
     Py_ssize_t count = configs ? PyObject_Length(configs) : -1;
-    PyObject *config = count < 0    ? NULL
-                       : count == 1 ? PySequence_GetItem(configs, 0)
-                                    : look_up_or_tune(stage, call);
+    PyObject *config = NULL;
+    if (count == 1)
+        config = PySequence_GetItem(configs, 0);
+    else if (count >= 0)
+        config = look_up_or_tune(stage, call);
     Py_XDECREF(configs);
     return config;
 }
@@ -177,7 +183,9 @@ static bool add_setting(Call *call, PyObject *name, PyObject *value) {
 
 /* Does what Config.all_kwargs does, without running Python. */
 static bool apply_config(Call *call, PyObject *config) {
-    PyObject *settings = stable_dict_attribute(config, names.kwargs), *name, *value;
+    PyObject *settings = stable_dict_attribute(config, names.kwargs);
+    PyObject *name;
+    PyObject *value;
     bool is_done = settings;
     for (Py_ssize_t place = 0; is_done && PyDict_Next(settings, &place, &name, &value);)
         is_done = add_setting(call, name, value);
@@ -223,15 +231,48 @@ PyObject *run_tuner(PyObject *stage, Call *call) {
     return run_best_config(stage, call, false);
 }
 
+DEFINE_RUN_METHOD(tuner);
+DEFINE_RUN_METHOD(heuristics);
+
+static StageRunner *runner_of(PyObject *method) {
+    PyCFunction function = PyCFunction_Check(method) ? PyCFunction_GET_FUNCTION(method) : NULL;
+    if (function == jit_run->ml_meth)
+        return run_jit;
+    if (function == tuner_run->ml_meth)
+        return run_tuner;
+    return function == heuristics_run->ml_meth ? run_heuristics : NULL;
+}
+
+static PyObject *call_override(PyObject *method, const Call *call) {
+    PyObject *positional = positional_tuple(call);
+    PyObject *keywords = positional ? call_as_dict(call, NULL) : NULL;
+    PyObject *kernel = keywords ? PyObject_Call(method, positional, keywords) : NULL;
+    Py_XDECREF(positional);
+    Py_XDECREF(keywords);
+    return kernel;
+}
+
+PyObject *run_next_stage(PyObject *stage, Call *call) {
+    PyObject *method = PyObject_GetAttr(stage, names.run);
+    PyObject *kernel = NULL;
+    if (method && !Py_EnterRecursiveCall(" in a kernel's decorators")) {
+        StageRunner *run = runner_of(method);
+        kernel = run ? run(PyCFunction_GET_SELF(method), call) : call_override(method, call);
+        Py_LeaveRecursiveCall();
+    }
+    Py_XDECREF(method);
+    return kernel;
+}
+
 PyTypeObject heuristics_type = {
-    .ob_base = {PyObject_HEAD_INIT(NULL)},
+    .ob_base = {.ob_base = PyObject_HEAD_INIT(NULL)},
     .tp_name = "eft._core.HeuristicsStage",
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
     .tp_methods = heuristics_run,
 };
 
 PyTypeObject tuner_type = {
-    .ob_base = {PyObject_HEAD_INIT(NULL)},
+    .ob_base = {.ob_base = PyObject_HEAD_INIT(NULL)},
     .tp_name = "eft._core.TunerStage",
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
     .tp_methods = tuner_run,

@@ -45,7 +45,7 @@ static void drop_uncaptured(Streams *streams) {
 
 static void gather_streams(const Arguments *arguments, Streams *streams) {
     Stream current = streams->chosen;
-    bool is_settled = current || arguments->stream;
+    bool is_chosen = current || arguments->stream;
     bool uses_current = false;
     for (int i = 0; i < arguments->count; i++) {
         const Origin *origin = &arguments->origins[i];
@@ -53,9 +53,9 @@ static void gather_streams(const Arguments *arguments, Streams *streams) {
             uses_current |= origin->object != NULL;
             continue;
         }
-        if (!is_settled)
+        if (!is_chosen)
             streams->chosen = origin->stream;
-        is_settled = true;
+        is_chosen = true;
         add_stream(streams, origin->stream);
     }
     /* An array that names no stream, such as torch's, lives on the current one. */

@@ -35,6 +35,6 @@ static PyObject *measure(PyObject *Py_UNUSED(module), PyObject *arguments) {
 }
 
 PyMethodDef timing_functions[] = {
-    {"measure", measure, METH_VARARGS},
-    {NULL},
+    {.ml_name = "measure", .ml_meth = measure, .ml_flags = METH_VARARGS},
+    {0},
 };

@@ -126,11 +126,13 @@ bool find_current_stream(const Device *device, Stream *stream) {
 
 static bool ask_for_storage(PyObject *tensor, Array *array) {
     PyObject *storage = PyObject_CallMethodNoArgs(tensor, names.untyped_storage);
-    uint64_t start = 0, size = 0;
+    uint64_t start = 0;
+    uint64_t size = 0;
     bool is_read = storage && take_number(PyObject_CallMethodNoArgs(storage, names.nbytes), &size) &&
                    take_number(PyObject_CallMethodNoArgs(storage, names.data_ptr), &start);
     Py_XDECREF(storage);
-    array->argument.storage_start = start, array->argument.storage_end = start + size;
+    array->argument.storage_start = start;
+    array->argument.storage_end = start + size;
     return is_read;
 }
 
@@ -203,7 +205,8 @@ static bool read_directly(void **handle, Array *array) {
         direct.storage_offset(handle, &offset) || direct.storage_size(handle, &size))
         return false;
     uint64_t start = (uintptr_t)address - (uint64_t)(offset * dtype_bytes(array->dtype));
-    array->argument = (Argument){(uintptr_t)address, start, start + (uint64_t)size};
+    array->argument =
+        (Argument){.bits = (uintptr_t)address, .storage_start = start, .storage_end = start + (uint64_t)size};
     array->device = type == TORCH_CPU ? CPU_INDEX : index;
     return !direct.is_negated(handle) && read_if_in_storage(handle, array);
 }

@@ -25,7 +25,8 @@ struct Chunk {
 };
 
 static bool run_until_failure(Compiler *compiler, void (*stage)(Compiler *, void *), void *context) {
-    jmp_buf here, *outer = compiler->unwind;
+    jmp_buf here;
+    jmp_buf *outer = compiler->unwind;
     compiler->unwind = &here;
     if (setjmp(here)) {
         compiler->unwind = outer;
@@ -56,9 +57,10 @@ void fail_internal(Compiler *compiler, Span span, const char *pattern, ...) {
     va_start(arguments, pattern);
     const char *message = format_list(compiler, pattern, arguments);
     va_end(arguments);
-    fail_at(
-        compiler, span,
-        (Diagnostic){FAILURE_INTERNAL, message, "this is a bug in eft; please report it with the kernel"});
+    fail_at(compiler, span,
+            (Diagnostic){.kind = FAILURE_INTERNAL,
+                         .message = message,
+                         .hint = "this is a bug in eft; please report it with the kernel"});
 }
 
 void compiler_free(Compiler *compiler) {
@@ -72,7 +74,9 @@ void compiler_free(Compiler *compiler) {
 static char *add_chunk(Compiler *compiler, size_t size) {
     Chunk *chunk = size < SIZE_MAX / 2 ? calloc(1, sizeof(Chunk) + size) : NULL;
     if (!chunk)
-        fail_at(compiler, (Span){0}, (Diagnostic){FAILURE_MEMORY, "out of memory while compiling", NULL});
+        fail_at(
+            compiler, (Span){0},
+            (Diagnostic){.kind = FAILURE_MEMORY, .message = "out of memory while compiling", .hint = NULL});
     chunk->next = compiler->chunks;
     compiler->chunks = chunk;
     return chunk->bytes;

@@ -11,6 +11,11 @@ static inline int smaller(int a, int b) {
 static inline int larger(int a, int b) {
     return a > b ? a : b;
 }
+static inline int64_t clamped(int64_t number, int64_t low, int64_t high) {
+    if (number < low)
+        return low;
+    return number > high ? high : number;
+}
 static inline int round_up(int number, int step) {
     return (number + step - 1) / step * step;
 }
@@ -53,7 +58,8 @@ static inline int64_t sign_extend(uint64_t bits, int width) {
 
 /* Packs the bits of `number` that `mask` selects at the low end. */
 static inline uint32_t extract_bits(uint32_t number, uint32_t mask) {
-    uint32_t packed = 0, place = 1;
+    uint32_t packed = 0;
+    uint32_t place = 1;
     FOR_EACH_BIT (bit, mask) {
         packed |= number & bit ? place : 0;
         place <<= 1;

@@ -22,7 +22,8 @@ typedef struct {
 
 /* Zero if the file is missing, or has no such number at `position`. */
 static double read_number(const char *folder, const char *name, int position) {
-    char path[PATH_MAX], line[64] = "";
+    char path[PATH_MAX];
+    char line[64] = "";
     if (snprintf(path, sizeof path, "%s/%s", folder, name) >= (int)sizeof path)
         return 0;
     FILE *file = fopen(path, "re");

@@ -34,7 +34,9 @@ static bool continues_character(char byte) {
 }
 
 static void put_excerpt(Output *output, Span span) {
-    const char *at = span.source->text + span.offset, *start = at, *end = at + strcspn(at, "\r\n");
+    const char *at = span.source->text + span.offset;
+    const char *start = at;
+    const char *end = at + strcspn(at, "\r\n");
     while (start > span.source->text && start[-1] != '\n')
         start--;
     while (start < at && (*start == ' ' || *start == '\t'))
@@ -50,7 +52,7 @@ static void put_excerpt(Output *output, Span span) {
 }
 
 size_t render_diagnostic(char *buffer, size_t capacity, Span span, Diagnostic diagnostic) {
-    Output output = {buffer, capacity, 0};
+    Output output = {.buffer = buffer, .capacity = capacity, .length = 0};
     if (span.source)
         put(&output, "%s:%d: %s: ", span.source->path, span_line(span),
             diagnostic.is_warning ? "warning" : "error");

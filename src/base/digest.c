@@ -14,8 +14,8 @@ static const uint32_t round_constants[64] = {
 
 Hasher start_digest(void) {
     /* Likewise of the square roots of the first 8. */
-    return (Hasher){
-        {0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a, 0x510e527f, 0x9b05688c, 0x1f83d9ab, 0x5be0cd19}};
+    return (Hasher){.state = {0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a, 0x510e527f, 0x9b05688c,
+                              0x1f83d9ab, 0x5be0cd19}};
 }
 
 static uint32_t rotate(uint32_t word, int count) {
@@ -26,23 +26,38 @@ static void expand_block(const uint8_t *block, uint32_t *words) {
     for (int i = 0; i < 16; i++, block += 4)
         words[i] = (uint32_t)block[0] << 24 | (uint32_t)block[1] << 16 | (uint32_t)block[2] << 8 | block[3];
     for (int i = 16; i < 64; i++) {
-        uint32_t far = words[i - 15], near = words[i - 2];
+        uint32_t far = words[i - 15];
+        uint32_t near = words[i - 2];
         words[i] = words[i - 16] + (rotate(far, 7) ^ rotate(far, 18) ^ far >> 3) + words[i - 7] +
                    (rotate(near, 17) ^ rotate(near, 19) ^ near >> 10);
     }
 }
 
 static void compress_block(Hasher *hasher) {
-    uint32_t words[64], *state = hasher->state;
+    uint32_t words[64];
+    uint32_t *state = hasher->state;
     expand_block(hasher->block, words);
-    uint32_t a = state[0], b = state[1], c = state[2], d = state[3];
-    uint32_t e = state[4], f = state[5], g = state[6], h = state[7];
+    uint32_t a = state[0];
+    uint32_t b = state[1];
+    uint32_t c = state[2];
+    uint32_t d = state[3];
+    uint32_t e = state[4];
+    uint32_t f = state[5];
+    uint32_t g = state[6];
+    uint32_t h = state[7];
     for (int i = 0; i < 64; i++) {
-        uint32_t choice = (e & f) ^ (~e & g), majority = (a & b) ^ (a & c) ^ (b & c);
+        uint32_t choice = (e & f) ^ (~e & g);
+        uint32_t majority = (a & b) ^ (a & c) ^ (b & c);
         uint32_t sum =
             h + (rotate(e, 6) ^ rotate(e, 11) ^ rotate(e, 25)) + choice + round_constants[i] + words[i];
-        h = g, g = f, f = e, e = d + sum;
-        d = c, c = b, b = a, a = sum + (rotate(a, 2) ^ rotate(a, 13) ^ rotate(a, 22)) + majority;
+        h = g;
+        g = f;
+        f = e;
+        e = d + sum;
+        d = c;
+        c = b;
+        b = a;
+        a = sum + (rotate(a, 2) ^ rotate(a, 13) ^ rotate(a, 22)) + majority;
     }
     const uint32_t mixed[8] = {a, b, c, d, e, f, g, h};
     for (int i = 0; i < 8; i++)
@@ -67,7 +82,7 @@ Digest finish_digest(Hasher *hasher) {
         add_byte(hasher, 0);
     for (int shift = 56; shift >= 0; shift -= 8)
         add_byte(hasher, (uint8_t)(bits >> shift));
-    Digest digest = {{0}};
+    Digest digest = {0};
     for (int i = 0; i < DIGEST_LENGTH; i++)
         digest.text[i] = "0123456789abcdef"[hasher->state[i / 8] >> (28 - 4 * (i % 8)) & 15];
     return digest;

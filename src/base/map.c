@@ -16,7 +16,8 @@ static uint64_t mix(uint64_t hash, uint64_t word) {
 
 uint64_t hash_bytes(const void *bytes, size_t length) {
     const char *next = bytes;
-    uint64_t hash = length, word;
+    uint64_t hash = length;
+    uint64_t word;
     for (; length >= sizeof word; next += sizeof word, length -= sizeof word) {
         memcpy(&word, next, sizeof word);
         hash = mix(hash, word);
@@ -48,7 +49,7 @@ void **map_place(Compiler *compiler, Map *map, const void *key, size_t length) {
         if (entry->hash == hash && entry->length == length && !memcmp(entry->key, key, length))
             return &entry->value;
     MapEntry *entry = allocate(compiler, sizeof(MapEntry) + length);
-    *entry = (MapEntry){*bucket, NULL, hash, (uint32_t)length};
+    *entry = (MapEntry){.next = *bucket, .value = NULL, .hash = hash, .length = (uint32_t)length};
     memcpy(entry->key, key, length);
     *bucket = entry;
     map->count++;

@@ -20,7 +20,9 @@ void append(Text *text, const char *string) {
 
 /* PTX is mostly numbers, and printf would be most of the time spent writing it. */
 void append_integer(Text *text, int64_t number) {
-    char digits[24], *end = digits + sizeof digits, *first = end;
+    char digits[24];
+    char *end = digits + sizeof digits;
+    char *first = end;
     uint64_t rest = number < 0 ? 0 - (uint64_t)number : (uint64_t)number;
     do
         *--first = (char)('0' + rest % 10);

@@ -40,8 +40,11 @@ typedef struct {
     _Atomic int empty_seats, working;
 } Pool;
 
-#define EMPTY_POOL \
-    { PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER }
+#define EMPTY_POOL                                                              \
+    {                                                                           \
+        .lock = PTHREAD_MUTEX_INITIALIZER, .offered = PTHREAD_COND_INITIALIZER, \
+        .finished = PTHREAD_COND_INITIALIZER                                    \
+    }
 static Pool pool = EMPTY_POOL;
 
 static pthread_once_t configured = PTHREAD_ONCE_INIT;
@@ -82,7 +85,8 @@ int thread_count(void) {
 }
 
 static void work_on(Job *job, int worker) {
-    for (int64_t index; (index = atomic_fetch_add(&job->next, 1)) < job->count;)
+    for (int64_t index = atomic_fetch_add(&job->next, 1); index < job->count;
+         index = atomic_fetch_add(&job->next, 1))
         if (!job->task(job->context, index, worker))
             break;
 }
@@ -198,7 +202,7 @@ void parallel_while(int64_t count, int max_threads, bool (*task)(void *context, 
     int threads = max_threads > 0 ? smaller(max_threads, thread_count()) : thread_count();
     if (count < threads)
         threads = (int)count;
-    Job job = {task, watch, context, count, 0};
+    Job job = {.task = task, .watch = watch, .context = context, .count = count, .next = 0};
     bool is_shared = count > 1 && threads > 1 && offer(&job, threads - 1);
     work_on(&job, 0);
     if (is_shared)

@@ -19,8 +19,12 @@ static int clear(const char *folder) {
 }
 
 int run_cache(int count, char **words) {
-    const char *action = NULL, *path = NULL;
-    if (parse_options(count, words, (Option[]){{"ACTION", &action}, {"FILE", &path}, {NULL}}) != EXIT_SUCCESS)
+    const char *action = NULL;
+    const char *path = NULL;
+    if (parse_options(
+            count, words,
+            (Option[]){{.name = "ACTION", .value = &action}, {.name = "FILE", .value = &path}, {0}}) !=
+        EXIT_SUCCESS)
         return EXIT_MISUSE;
     bool is_export = action && !strcmp(action, "export");
     bool is_import = action && !strcmp(action, "import");

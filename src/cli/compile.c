@@ -24,7 +24,8 @@ typedef struct {
 
 /* Reads a number of up to three digits and moves past it; -1 if there is none. */
 static int take_number(const char **text) {
-    int number = 0, digits = 0;
+    int number = 0;
+    int digits = 0;
     for (; digits < 3 && isdigit((unsigned char)**text); digits++)
         number = 10 * number + *(*text)++ - '0';
     return digits ? number : -1;
@@ -46,7 +47,8 @@ static int parse_capability(const char *text) {
 
 /* 12040 for 12.4. */
 static int parse_cuda_version(const char *text) {
-    int major = take_number(&text), minor = *text == '.' ? parse_count(text + 1) : -1;
+    int major = take_number(&text);
+    int minor = *text == '.' ? parse_count(text + 1) : -1;
     return major > 0 && major < 100 && minor >= 0 && minor < 100 ? 1000 * major + 10 * minor : -1;
 }
 
@@ -86,17 +88,17 @@ static int parse_job(int count, char **words, Job *job) {
     const char *stages = "3";
     const char *emit = "ptx";
     const Option options[] = {
-        {"FILE.py", &job->text.file.path, true},
-        {"KERNEL", &job->text.kernel, true},
-        {"--signature", &job->text.signature, true},
-        {"--target", &target},
-        {"--driver", &driver},
-        {"--num-warps", &warps},
-        {"--num-stages", &stages},
-        {"--emit", &emit},
-        {"--as-launched", &as_launched, .is_switch = true},
-        {"-o", &job->output_path},
-        {NULL},
+        {.name = "FILE.py", .value = &job->text.file.path, .is_required = true},
+        {.name = "KERNEL", .value = &job->text.kernel, .is_required = true},
+        {.name = "--signature", .value = &job->text.signature, .is_required = true},
+        {.name = "--target", .value = &target},
+        {.name = "--driver", .value = &driver},
+        {.name = "--num-warps", .value = &warps},
+        {.name = "--num-stages", .value = &stages},
+        {.name = "--emit", .value = &emit},
+        {.name = "--as-launched", .value = &as_launched, .is_switch = true},
+        {.name = "-o", .value = &job->output_path},
+        {0},
     };
     if (parse_options(count, words, options) != EXIT_SUCCESS)
         return EXIT_MISUSE;
@@ -125,7 +127,7 @@ static const Source *read_import(Compiler *compiler, const char *path) {
     if (!stat_file(path, &status) || !status.is_regular)
         return NULL;
     Source *source = NEW(compiler, Source);
-    *source = (Source){path, read_text(compiler, path), 1};
+    *source = (Source){.path = path, .text = read_text(compiler, path), .first_line = 1};
     return source;
 }
 

@@ -16,7 +16,7 @@ typedef struct {
 
 static void examine(Compiler *compiler, void *context) {
     Visit *visit = context;
-    Facts facts = {0};
+    Observations facts = {0};
     if (visit->path) {
         visit->status = EXIT_MISUSE;
         Text text = read_text_file(compiler, visit->path);
@@ -36,7 +36,9 @@ static void examine(Compiler *compiler, void *context) {
 
 int run_doctor(int count, char **words) {
     Visit visit = {.status = EXIT_FAILURE};
-    Option options[] = {{"FILE", &visit.path}, {"--json", &visit.wants_json, .is_switch = true}, {NULL}};
+    Option options[] = {{.name = "FILE", .value = &visit.path},
+                        {.name = "--json", .value = &visit.wants_json, .is_switch = true},
+                        {0}};
     if (parse_options(count, words, options) != EXIT_SUCCESS)
         return EXIT_MISUSE;
     run_reporting(examine, &visit);

@@ -34,7 +34,7 @@ void hide_current_folder_from_python(Compiler *compiler) {
     const char *path = environment("PYTHONPATH");
     if (!path)
         return;
-    Text kept = {compiler};
+    Text kept = {.compiler = compiler};
     append(&kept, "");
     for (char *rest = copy_text(compiler, path, strlen(path)); rest;) {
         const char *entry = strsep(&rest, ":");
@@ -63,7 +63,7 @@ static void hand_over(Compiler *compiler, void *action) {
 }
 
 static int switch_environment(char *action, int count, char **words) {
-    if (parse_options(count, words, &(Option){NULL}) != EXIT_SUCCESS)
+    if (parse_options(count, words, &(Option){0}) != EXIT_SUCCESS)
         return EXIT_MISUSE;
     return run_reporting(hand_over, action);
 }

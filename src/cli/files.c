@@ -42,7 +42,7 @@ void protect_input(Compiler *compiler, const char *path) {
 
 static Text read_bytes(Compiler *compiler, const char *path) {
     const size_t most = (size_t)MAX_TEXT_MIB << 20;
-    Text text = {compiler};
+    Text text = {.compiler = compiler};
     append(&text, "");
     FILE *file = is_standard_stream(path) ? stdin : fopen(path, "rb");
     if (!file)

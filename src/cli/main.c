@@ -14,67 +14,48 @@ typedef struct {
 } Command;
 
 static const Command commands[] = {
-    {"compile", run_compile, "Compile a kernel to PTX or tile IR",
-     " FILE.py KERNEL --signature SIGNATURE --target sm_NN [OPTION...]",
-     "  --signature S   One entry for each parameter, such as '*fp16:16,*fp32,i32:16,128': a type, with\n"
-     "                  :16 if the address or number is a multiple of 16, or the value of a constexpr\n"
-     "  --target sm_NN  The GPU's compute capability; not needed with --emit ir\n"
-     "  --driver X.Y    The CUDA version of the driver that must take the PTX (default: the newest)\n"
-     "  --num-warps N   Warps in a program (default: 4)\n"
-     "  --num-stages N  How deep loops are pipelined (default: 3)\n"
-     "  --emit ir|ptx   What to write (default: ptx)\n"
-     "  --as-launched   Show the code that a launch from Python would run, with any tensor maps\n"
-     "  -o OUT          Where to write it (default: standard output)\n"},
-    {"doctor", run_doctor, "Explain what will fail on this machine, or what failed in a pasted text",
-     " [FILE | -] [--json]",
-     "  FILE    An error, or the output of nvidia-smi or collect_env; - is standard input. With\n"
-     "          neither, checks this machine and its active Python, and tests each device\n"
-     "  --json  Print an object with cause, certainty, evidence and fix\n\n"
-     "Exits with 0 if all is well, 1 on a finding or an unknown cause, and 2 on misuse.\n"},
-    {"cache", run_cache, "Show or clear the disk cache", " [clear | export FILE | import FILE]",
-     "  clear        Remove every kernel and every winner of autotuning\n"
-     "  export FILE  Write the winners to a file\n"
-     "  import FILE  Add the winners in such a file\n"},
-    {"enable", run_enable, "Make `import triton` give eft throughout a Python environment", "",
-     "Acts on the environment that this program is installed in, else on the first Python on PATH.\n"
-     "Triton's own files are left alone. For one program only, use `python -m eft SCRIPT.py`.\n"},
-    {"disable", run_disable, "Undo `eft enable`", "", "Acts on the same environment as `eft enable`.\n"},
+    {.name = "compile",
+     .run = run_compile,
+     .summary = "Compile a kernel to PTX or tile IR",
+     .arguments = " FILE.py KERNEL --signature SIGNATURE --target sm_NN [OPTION...]",
+     .details =
+         "  --signature S   One entry for each parameter, such as '*fp16:16,*fp32,i32:16,128': a type, with\n"
+         "                  :16 if the address or number is a multiple of 16, or the value of a constexpr\n"
+         "  --target sm_NN  The GPU's compute capability; not needed with --emit ir\n"
+         "  --driver X.Y    The CUDA version of the driver that must take the PTX (default: the newest)\n"
+         "  --num-warps N   Warps in a program (default: 4)\n"
+         "  --num-stages N  How deep loops are pipelined (default: 3)\n"
+         "  --emit ir|ptx   What to write (default: ptx)\n"
+         "  --as-launched   Show the code that a launch from Python would run, with any tensor maps\n"
+         "  -o OUT          Where to write it (default: standard output)\n"},
+    {.name = "doctor",
+     .run = run_doctor,
+     .summary = "Explain what will fail on this machine, or what failed in a pasted text",
+     .arguments = " [FILE | -] [--json]",
+     .details = "  FILE    An error, or the output of nvidia-smi or collect_env; - is standard input. With\n"
+                "          neither, checks this machine and its active Python, and tests each device\n"
+                "  --json  Print an object with cause, certainty, evidence and fix\n\n"
+                "Exits with 0 if all is well, 1 on a finding or an unknown cause, and 2 on misuse.\n"},
+    {.name = "cache",
+     .run = run_cache,
+     .summary = "Show or clear the disk cache",
+     .arguments = " [clear | export FILE | import FILE]",
+     .details = "  clear        Remove every kernel and every winner of autotuning\n"
+                "  export FILE  Write the winners to a file\n"
+                "  import FILE  Add the winners in such a file\n"},
+    {.name = "enable",
+     .run = run_enable,
+     .summary = "Make `import triton` give eft throughout a Python environment",
+     .arguments = "",
+     .details =
+         "Acts on the environment that this program is installed in, else on the first Python on PATH.\n"
+         "Triton's own files are left alone. For one program only, use `python -m eft SCRIPT.py`.\n"},
+    {.name = "disable",
+     .run = run_disable,
+     .summary = "Undo `eft enable`",
+     .arguments = "",
+     .details = "Acts on the same environment as `eft enable`.\n"},
 };
-
-static void report(const char *pattern, va_list arguments) {
-    fputs("eft: ", stderr);
-    vfprintf(stderr, pattern, arguments);
-    fputc('\n', stderr);
-}
-
-int report_misuse(const char *pattern, ...) {
-    va_list arguments;
-    va_start(arguments, pattern);
-    report(pattern, arguments);
-    va_end(arguments);
-    return EXIT_MISUSE;
-}
-
-int report_failure(const char *pattern, ...) {
-    va_list arguments;
-    va_start(arguments, pattern);
-    report(pattern, arguments);
-    va_end(arguments);
-    return EXIT_FAILURE;
-}
-
-int run_reporting(void (*stage)(Compiler *, void *), void *context) {
-    Compiler compiler = {0};
-    bool has_succeeded = run_protected(&compiler, stage, context);
-    if (!has_succeeded) {
-        char *text = describe_diagnostic(compiler.failure_span, compiler.failure);
-        const char *origin = compiler.failure_span.source ? "" : "eft: ";
-        fprintf(stderr, "%s%s\n", origin, text ? text : "out of memory");
-        free(text);
-    }
-    compiler_free(&compiler);
-    return has_succeeded ? EXIT_SUCCESS : EXIT_FAILURE;
-}
 
 static void print_overview(FILE *stream) {
     fputs("usage: eft COMMAND [ARGUMENT...]\n       eft [COMMAND] --help\n       eft --version\n\n", stream);

@@ -20,7 +20,8 @@ static const Option *find_option(const Option *options, const char *word) {
 
 int parse_options(int count, char **words, const Option *options) {
     for (int i = 0; i < count; i++) {
-        const char *word = words[i], *equals = strchr(word, '=');
+        const char *word = words[i];
+        const char *equals = strchr(word, '=');
         const Option *option = find_option(options, word);
         if (!option)
             return report_misuse("unexpected %s '%s'", is_option(word) ? "option" : "argument", word);

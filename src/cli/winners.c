@@ -29,7 +29,7 @@ static void protect_entry(const char *path, void *compiler) {
 }
 
 void export_winners(Compiler *compiler, void *path) {
-    Text text = {compiler};
+    Text text = {.compiler = compiler};
     append(&text, HEADING "\n");
     visit_cached_winners(append_winner, &text);
     visit_cache_files(protect_entry, compiler);

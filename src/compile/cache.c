@@ -138,7 +138,8 @@ void write_cached_binary(const Digest *key, const Binary *binary) {
 #define WINNER_HEADING "\neft winner 1\n"
 
 int read_cached_winner(const Digest *key) {
-    size_t size = 0, skipped = strlen(WINNER_HEADING);
+    size_t size = 0;
+    size_t skipped = strlen(WINNER_HEADING);
     char *storage = read_entry(key, WINNER_SUFFIX, &size);
     bool is_known = storage && !strncmp(storage + DIGEST_LENGTH, WINNER_HEADING, skipped);
     int winner = is_known ? (int)strtol(storage + DIGEST_LENGTH + skipped, NULL, 10) : -1;
@@ -220,7 +221,7 @@ static void visit_winner(const Entry *entry, void *context) {
     const WinnerVisitor *visitor = context;
     if (!has_suffix(entry->name, WINNER_SUFFIX))
         return;
-    Digest key = {{0}};
+    Digest key = {0};
     memcpy(key.text, entry->name, DIGEST_LENGTH);
     int winner = read_cached_winner(&key);
     if (winner >= 0)

@@ -25,7 +25,9 @@ typedef VECTOR(Datum) Data;
 static Datum read_entry(Reader *reader, bool is_constexpr);
 
 _Noreturn static void refuse(const Reader *reader, const char *message, const char *hint) {
-    Span span = {reader->source, reader->token - reader->source->text, reader->next - reader->token};
+    Span span = {.source = reader->source,
+                 .offset = reader->token - reader->source->text,
+                 .length = reader->next - reader->token};
     fail_at(reader->compiler, span, (Diagnostic){.message = message, .hint = hint});
 }
 
@@ -61,7 +63,7 @@ static Dtype dtype_named(const char *word) {
 }
 
 static const char *list_dtypes(Compiler *compiler) {
-    Text text = {compiler};
+    Text text = {.compiler = compiler};
     for (Dtype dtype = 0; dtype < DTYPE_COUNT; dtype++)
         append_format(&text, "%s%s", dtype ? ", " : "the types are ", dtype_info[dtype].name);
     return text.bytes;
@@ -83,13 +85,13 @@ static int read_power_of_two(Reader *reader, int least, int most, const char *hi
 }
 
 static Datum runtime_datum(Type type, int divisor) {
-    return (Datum){DATUM_RUNTIME, .type = type, .parameter = {.divisor = divisor}};
+    return (Datum){.kind = DATUM_RUNTIME, .type = type, .parameter = {.divisor = divisor}};
 }
 
 /* What follows a type. For a constexpr, the type itself is the value. */
 static Datum finish_type(Reader *reader, Type type, bool is_constexpr) {
     if (!accept(reader, ":"))
-        return is_constexpr ? (Datum){DATUM_TYPE, .type = type} : runtime_datum(type, 1);
+        return is_constexpr ? (Datum){.kind = DATUM_TYPE, .type = type} : runtime_datum(type, 1);
     if (is_constexpr)
         refuse(reader, "this parameter is a constexpr", "give its value, such as 128");
     if (!type.is_pointer && is_float(type.dtype))
@@ -120,8 +122,8 @@ static Datum read_descriptor(Reader *reader) {
         PUSH(compiler, parts, runtime_datum(scalar_type(I32), 1));
     for (int axis = 1; axis < block.rank; axis++)
         PUSH(compiler, parts, runtime_datum(scalar_type(I64), 16 / dtype_bytes(block.dtype)));
-    PUSH(compiler, parts, ((Datum){DATUM_INTEGER, .integer = 1}));
-    return (Datum){DATUM_DESCRIPTOR, .type = block, .items = parts.items, .count = parts.count};
+    PUSH(compiler, parts, ((Datum){.kind = DATUM_INTEGER, .integer = 1}));
+    return (Datum){.kind = DATUM_DESCRIPTOR, .type = block, .items = parts.items, .count = parts.count};
 }
 
 static Datum read_tuple(Reader *reader, bool is_constexpr) {
@@ -135,15 +137,16 @@ static Datum read_tuple(Reader *reader, bool is_constexpr) {
             refuse(reader, "expected ',' or ')'", NULL);
     }
     reader->nesting--;
-    return (Datum){DATUM_TUPLE, .items = items.items, .count = items.count};
+    return (Datum){.kind = DATUM_TUPLE, .items = items.items, .count = items.count};
 }
 
 static Datum read_string(Reader *reader) {
-    const char *start = reader->next + 1, *end = strchr(start, *reader->next);
+    const char *start = reader->next + 1;
+    const char *end = strchr(start, *reader->next);
     if (!end)
         refuse(reader, "this string is not closed", NULL);
     reader->next = end + 1;
-    return (Datum){DATUM_STRING, .text = copy_text(reader->compiler, start, end - start)};
+    return (Datum){.kind = DATUM_STRING, .text = copy_text(reader->compiler, start, end - start)};
 }
 
 static bool parse_number(const Reader *reader, const char *word, Datum *number) {
@@ -153,12 +156,12 @@ static bool parse_number(const Reader *reader, const char *word, Datum *number) 
     errno = 0;
     uint64_t magnitude = strtoull(digits, &end, strncmp(digits, "0x", 2) ? 10 : 16);
     if (*end || !isdigit((unsigned char)*digits)) {
-        *number = (Datum){DATUM_FLOAT, .real = strtod(word, &end)};
+        *number = (Datum){.kind = DATUM_FLOAT, .real = strtod(word, &end)};
         return !*end;
     }
     if (errno || (is_negative && magnitude > 1ull << 63))
         refuse(reader, "this integer does not fit in 64 bits", NULL);
-    *number = (Datum){!is_negative && magnitude > INT64_MAX ? DATUM_UNSIGNED : DATUM_INTEGER,
+    *number = (Datum){.kind = !is_negative && magnitude > INT64_MAX ? DATUM_UNSIGNED : DATUM_INTEGER,
                       .integer = (int64_t)(is_negative ? -magnitude : magnitude)};
     return true;
 }
@@ -172,9 +175,9 @@ static Datum read_named(Reader *reader, bool is_constexpr) {
     if (dtype_named(word) != DTYPE_COUNT)
         return finish_type(reader, scalar_type(dtype_named(word)), is_constexpr);
     if (!strcmp(word, "None"))
-        return (Datum){DATUM_NONE};
+        return (Datum){.kind = DATUM_NONE};
     if (!strcmp(word, "True") || !strcmp(word, "False"))
-        return (Datum){DATUM_BOOL, .integer = *word == 'T'};
+        return (Datum){.kind = DATUM_BOOL, .integer = *word == 'T'};
     if (*word == '@')
         return find_file_function(reader->file_host, word + 1);
     if (parse_number(reader, word, &number))
@@ -199,7 +202,7 @@ static Datum read_entry(Reader *reader, bool is_constexpr) {
 _Noreturn static void refuse_count(Reader *reader, const DeclaredParameter *parameters, int count,
                                    int given) {
     Compiler *compiler = reader->compiler;
-    Text hint = {compiler};
+    Text hint = {.compiler = compiler};
     append(&hint, count ? "give one entry for each of" : "give an empty signature");
     for (int i = 0; i < count; i++)
         append_format(&hint, "%s %s%s", i ? "," : "", parameters[i].name,
@@ -212,8 +215,9 @@ _Noreturn static void refuse_count(Reader *reader, const DeclaredParameter *para
 
 Datum parse_signature(Compiler *compiler, const char *text, Host *file_host, Datum kernel) {
     Source *source = NEW(compiler, Source);
-    *source = (Source){"--signature", text, 1};
-    Reader reader = {compiler, file_host, source, text, text};
+    *source = (Source){.path = "--signature", .text = text, .first_line = 1};
+    Reader reader = {
+        .compiler = compiler, .file_host = file_host, .source = source, .next = text, .token = text};
     const DeclaredParameter *parameters;
     int count = declared_parameters(compiler, kernel, &parameters);
     Datum *entries = NEW_ARRAY(compiler, Datum, count);
@@ -226,5 +230,5 @@ Datum parse_signature(Compiler *compiler, const char *text, Host *file_host, Dat
     }
     if (peek(&reader))
         refuse_count(&reader, parameters, count, count);
-    return (Datum){DATUM_TUPLE, .items = entries, .count = count};
+    return (Datum){.kind = DATUM_TUPLE, .items = entries, .count = count};
 }

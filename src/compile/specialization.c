@@ -99,7 +99,10 @@ bool write_argument(Key *key, Dtype dtype, bool is_pointer, uint64_t bits, unsig
         write_integer(key, DATUM_INTEGER, 1);
         return false;
     }
-    ArgumentFacts known = {(uint8_t)dtype, is_pointer, (uint8_t)(is_pointer ? dtype_bytes(dtype) : 1), false};
+    ArgumentFacts known = {.dtype = (uint8_t)dtype,
+                           .is_pointer = is_pointer,
+                           .divisor = (uint8_t)(is_pointer ? dtype_bytes(dtype) : 1),
+                           .not_negative = false};
     if ((is_integer || is_pointer) && facts & LEARN_SIXTEEN && (bits % 16 == 0 || facts & LEARN_DIVISOR))
         known.divisor = (uint8_t)(1 << smaller(trailing_zeros(bits), 4));
     if (is_integer && is_signed(dtype) && facts & LEARN_SIGN)
@@ -131,7 +134,7 @@ static void take(KeyReader *reader, void *bytes, size_t size) {
 }
 
 static Type take_type(KeyReader *reader) {
-    Type type = {(Dtype)reader->next[0], reader->next[1], reader->next[2]};
+    Type type = {.dtype = (Dtype)reader->next[0], .is_pointer = reader->next[1], .rank = reader->next[2]};
     reader->next += 3;
     take(reader, type.shape, (size_t)type.rank * sizeof type.shape[0]);
     return type;
@@ -157,7 +160,7 @@ static void take_items(KeyReader *reader, Datum *datum, bool is_named) {
 }
 
 Datum read_datum(KeyReader *reader) {
-    Datum datum = {(DatumKind)*reader->next++};
+    Datum datum = {.kind = (DatumKind)*reader->next++};
     switch (datum.kind) {
     case DATUM_NONE: break;
     case DATUM_FLOAT: take(reader, &datum.real, sizeof datum.real); break;
@@ -181,7 +184,7 @@ Datum read_datum(KeyReader *reader) {
     case DATUM_RUNTIME: {
         ArgumentFacts known;
         take(reader, &known, sizeof known);
-        datum.type = (Type){(Dtype)known.dtype, known.is_pointer};
+        datum.type = (Type){.dtype = (Dtype)known.dtype, .is_pointer = known.is_pointer};
         datum.parameter = (Parameter){.divisor = known.divisor, .not_negative = known.not_negative};
         break;
     }

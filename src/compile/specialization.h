@@ -47,7 +47,9 @@ enum {
 
 /* The type that Triton gives an integer argument: i32 if it fits, else i64, else u64. */
 static inline Dtype dtype_of_integer(DatumKind kind, int64_t integer) {
-    return kind == DATUM_UNSIGNED ? U64 : integer == (int32_t)integer ? I32 : I64;
+    if (kind == DATUM_UNSIGNED)
+        return U64;
+    return integer == (int32_t)integer ? I32 : I64;
 }
 
 /* The bits of an integer as this dtype, zero-extended. False if it does not fit; 64 bits always do. */

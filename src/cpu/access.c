@@ -35,9 +35,13 @@ INLINE int find_lane(const Row *row, int lane, bool wanted) {
 
 INLINE Pattern find_pattern(const Row *row) {
     const Step *step = row->step;
-    int first = find_lane(row, 0, true), end = find_lane(row, first, false);
+    int first = find_lane(row, 0, true);
+    int end = find_lane(row, first, false);
     int stride = step->axes[0].strides[ACCESS_OFFSETS];
-    Pattern pattern = {first, end, 0, find_lane(row, end, true) == step->axes[0].extent};
+    Pattern pattern = {.first = first,
+                       .end = end,
+                       .difference = 0,
+                       .is_regular = find_lane(row, end, true) == step->axes[0].extent};
     if (pattern.is_regular && end - first > 1 && stride) {
         pattern.difference = (int32_t)((uint64_t)offset_of(row, first + 1) - (uint64_t)offset_of(row, first));
         pattern.is_regular =
@@ -50,7 +54,8 @@ INLINE Pattern find_pattern(const Row *row) {
 /* Whether the row follows the pattern inside the storage. Comparing the ends rules out offsets that wrap. */
 INLINE bool fits(Storage storage, const Row *row, Pattern pattern) {
     const Access *access = &row->step->access;
-    uintptr_t first = address_of(row, pattern.first), last = address_of(row, pattern.end - 1);
+    uintptr_t first = address_of(row, pattern.first);
+    uintptr_t last = address_of(row, pattern.end - 1);
     int64_t stride = (int64_t)pattern.difference * access->scale;
     if (last - first != (uintptr_t)stride * (uintptr_t)(pattern.end - 1 - pattern.first))
         return false;
@@ -64,16 +69,20 @@ INLINE bool fits(Storage storage, const Row *row, Pattern pattern) {
 INLINE void fill(const Transfer *transfer, int left, int right, int top, int rows) {
     if (transfer->is_store || left == right)
         return;
-    Plane to = moved(transfer->tile, left, top), from = moved(transfer->other, left, top);
+    Plane to = moved(transfer->tile, left, top);
+    Plane from = moved(transfer->other, left, top);
     transfer->step->access.copy(&to, &from, right - left, rows);
 }
 
 /* See lookahead.h. */
 INLINE void expect_next(const Access *access, Worker *worker, Plane memory, int columns, int rows) {
-    uintptr_t start = (uintptr_t)memory.start, *last = &worker->last_addresses[access->index];
+    uintptr_t start = (uintptr_t)memory.start;
+    uintptr_t *last = &worker->last_addresses[access->index];
     bool is_turned = memory.column_stride != access->bytes;
-    Area area = {2 * start - *last, is_turned ? memory.column_stride : memory.row_stride,
-                 (uintptr_t)(is_turned ? rows : columns) * access->bytes, is_turned ? columns : rows};
+    Area area = {.start = 2 * start - *last,
+                 .spacing = is_turned ? memory.column_stride : memory.row_stride,
+                 .length = (uintptr_t)(is_turned ? rows : columns) * access->bytes,
+                 .rows = is_turned ? columns : rows};
     if (*last && start != *last && (!is_turned || memory.row_stride == access->bytes))
         expect_area(&worker->lookahead, access->index, area);
     *last = start;
@@ -83,7 +92,8 @@ INLINE void expect_next(const Access *access, Worker *worker, Plane memory, int 
 INLINE void copy_across(const Transfer *transfer, Plane tile, Plane memory, int columns, int rows) {
     const Access *access = &transfer->step->access;
     Lookahead *lookahead = &transfer->worker->lookahead;
-    Plane to = transfer->is_store ? memory : tile, from = transfer->is_store ? tile : memory;
+    Plane to = transfer->is_store ? memory : tile;
+    Plane from = transfer->is_store ? tile : memory;
     int piece = LINES_PER_TURN * CACHE_LINE / access->bytes;
     for (; rows == 1 && columns > piece && is_expecting(lookahead); columns -= piece) {
         fetch_ahead(lookahead);
@@ -98,7 +108,8 @@ INLINE void copy_across(const Transfer *transfer, Plane tile, Plane memory, int 
  */
 INLINE int move_rectangle(const Transfer *transfer, const Row *first, Pattern pattern, int top, int limit) {
     const Step *step = transfer->step;
-    uintptr_t start = address_of(first, pattern.first), spacing = 0;
+    uintptr_t start = address_of(first, pattern.first);
+    uintptr_t spacing = 0;
     int rows = 1;
     for (; rows < limit; rows++) {
         Row row = row_at(step, transfer->worker, transfer->places, top + rows);
@@ -107,8 +118,9 @@ INLINE int move_rectangle(const Transfer *transfer, const Row *first, Pattern pa
         if (!row.is_live || distance != spacing * rows || !fits(transfer->storage, &row, pattern))
             break;
     }
-    Plane memory = {(char *)start, (ptrdiff_t)pattern.difference * step->access.scale,
-                    rows > 1 ? (ptrdiff_t)spacing : 0};
+    Plane memory = {.start = (char *)start,
+                    .column_stride = (ptrdiff_t)pattern.difference * step->access.scale,
+                    .row_stride = rows > 1 ? (ptrdiff_t)spacing : 0};
     Plane tile = moved(transfer->tile, pattern.first, top);
     copy_across(transfer, tile, memory, pattern.end - pattern.first, rows);
     if (rows == step->axes[1].extent && step->rank == 2)
@@ -150,7 +162,13 @@ __attribute__((noinline)) static Fault move_tile(const Step *restrict step, Work
                                                  const Place *places, bool is_store) {
     Plane value = plane_of(step, worker, places, ACCESS_VALUE);
     Plane tile = is_store ? value : plane_of(step, worker, places, ACCESS_RESULT);
-    Transfer transfer = {step, worker, places, storage_of(step, worker), tile, value, is_store};
+    Transfer transfer = {.step = step,
+                         .worker = worker,
+                         .places = places,
+                         .storage = storage_of(step, worker),
+                         .tile = tile,
+                         .other = value,
+                         .is_store = is_store};
     const Axis *rows = &step->axes[1];
     bool are_rows_alike = !rows->strides[ACCESS_OFFSETS] && !rows->strides[ACCESS_MASK];
     Pattern pattern = {0};
@@ -185,13 +203,15 @@ INLINE bool move_word(const Step *step, Worker *worker, const Place *places, boo
 /* Lends the memory to a dense operand, if it is laid out as that is, unmasked, aligned and in bounds. */
 INLINE bool lend(const Step *restrict step, Worker *worker, const Place *places, int borrower) {
     const Access *access = &step->access;
-    int columns = step->axes[0].extent, rows = step->axes[1].extent;
+    int columns = step->axes[0].extent;
+    int rows = step->axes[1].extent;
     Loan *loan = &worker->loans[access->loan];
     *loan = (Loan){0};
     Storage storage = storage_of(step, worker);
     Row row = row_at(step, worker, places, 0);
-    uintptr_t start = address_of(&row, 0), length = (uintptr_t)columns * access->bytes;
-    Pattern pattern = {0, columns, access->scale == 1 ? access->bytes : 1};
+    uintptr_t start = address_of(&row, 0);
+    uintptr_t length = (uintptr_t)columns * access->bytes;
+    Pattern pattern = {.first = 0, .end = columns, .difference = access->scale == 1 ? access->bytes : 1};
     if (!row.is_live || start & (uintptr_t)(access->bytes - 1) || !fits(storage, &row, pattern))
         return false;
     for (int index = 1; index < rows; index++) {
@@ -202,9 +222,12 @@ INLINE bool lend(const Step *restrict step, Worker *worker, const Place *places,
     if (find_lane(&row, 0, false) < columns ||
         (access->is_progression && !access->is_progression(row.offsets, columns, pattern.difference)))
         return false;
-    expect_next(access, worker, (Plane){(char *)start, access->bytes, 0}, columns * rows, 1);
-    *loan = (Loan){(Place)(start - (uintptr_t)(worker->workspace + places[borrower])), start,
-                   start + rows * length};
+    expect_next(access, worker,
+                (Plane){.start = (char *)start, .column_stride = access->bytes, .row_stride = 0},
+                columns * rows, 1);
+    *loan = (Loan){.displacement = (Place)(start - (uintptr_t)(worker->workspace + places[borrower])),
+                   .start = start,
+                   .end = start + rows * length};
     return true;
 }
 

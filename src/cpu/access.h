@@ -69,12 +69,12 @@ INLINE uint64_t read_offset(const Step *step, const void *place) {
 }
 
 INLINE Row row_at(const Step *step, const Worker *worker, const Place *places, int index) {
-    return (Row){step,
-                 *(const uint64_t *)row_of(step, worker, places, ACCESS_BASE, index),
-                 read_offset(step, row_of(step, worker, places, ACCESS_SHIFT, index)),
-                 row_of(step, worker, places, ACCESS_OFFSETS, index),
-                 row_of(step, worker, places, ACCESS_MASK, index),
-                 *(const uint8_t *)row_of(step, worker, places, ACCESS_ROW_MASK, index)};
+    return (Row){.step = step,
+                 .base = *(const uint64_t *)row_of(step, worker, places, ACCESS_BASE, index),
+                 .shift = read_offset(step, row_of(step, worker, places, ACCESS_SHIFT, index)),
+                 .offsets = row_of(step, worker, places, ACCESS_OFFSETS, index),
+                 .mask = row_of(step, worker, places, ACCESS_MASK, index),
+                 .is_live = *(const uint8_t *)row_of(step, worker, places, ACCESS_ROW_MASK, index)};
 }
 
 INLINE bool is_lane_live(const Row *row, int lane) {

@@ -23,7 +23,9 @@ typedef struct {
 } Parts;
 
 static View join_parts(Planner *planner, Op op, View a, View b) {
-    return !a.buffer ? b : !b.buffer ? a : emit_binary(planner, op, a, b);
+    if (!a.buffer)
+        return b;
+    return b.buffer ? emit_binary(planner, op, a, b) : a;
 }
 
 /* Does to a part what a broadcast, permutation or reshape did to the whole. False if that needs a copy. */
@@ -39,12 +41,15 @@ static bool apply_view(const Inst *inst, View *part) {
 
 /* The parts of a view, given those of its source. A transposition exchanges them. */
 static Parts view_parts(const Inst *inst, Parts source, View whole) {
-    View a = source.per_row, b = source.per_lane;
+    View a = source.per_row;
+    View b = source.per_lane;
     if (!a.buffer || !b.buffer || !apply_view(inst, &a) || !apply_view(inst, &b))
         return (Parts){.per_lane = whole};
-    return !varies_along_row(a)   ? (Parts){a, b}
-           : !varies_along_row(b) ? (Parts){b, a}
-                                  : (Parts){.per_lane = whole};
+    if (!varies_along_row(a))
+        return (Parts){a, b};
+    if (!varies_along_row(b))
+        return (Parts){b, a};
+    return (Parts){.per_lane = whole};
 }
 
 /* Sorts the terms that `op`, which is associative and commutes, has put together. */
@@ -55,13 +60,13 @@ static Parts split_terms(Planner *planner, Op op, const Value *value, int depth)
     if (planner->is_plain || !value->inst)
         return (Parts){.per_lane = view};
     if (is_op(value, OP_HINT))
-        return split_terms(planner, op, operand(value->inst, 0), depth);
+        return split_terms(planner, op, source_of(value), depth);
     if (has_flag(value->inst, VIEW))
-        return view_parts(value->inst, split_terms(planner, op, operand(value->inst, 0), depth), view);
+        return view_parts(value->inst, split_terms(planner, op, source_of(value), depth), view);
     if (!is_op(value, op) || depth == DEEPEST_TERM)
         return (Parts){.per_lane = view};
-    Parts a = split_terms(planner, op, operand(value->inst, 0), depth + 1);
-    Parts b = split_terms(planner, op, operand(value->inst, 1), depth + 1);
+    Parts a = split_terms(planner, op, operand(value->inst, LEFT), depth + 1);
+    Parts b = split_terms(planner, op, operand(value->inst, RIGHT), depth + 1);
     if (!a.per_row.buffer && !b.per_row.buffer)
         return (Parts){.per_lane = view};
     return (Parts){join_parts(planner, op, a.per_row, b.per_row),
@@ -80,7 +85,7 @@ static bool is_ramp(View view) {
 
 /* The usual mask, `start + tl.arange(0, n) < size`, needs only its one edge found. */
 View plan_comparison(Planner *planner, const Inst *inst) {
-    View sides[] = {view_of(planner, operand(inst, 0)), view_of(planner, operand(inst, 1))};
+    View sides[] = {view_of(planner, operand(inst, LEFT)), view_of(planner, operand(inst, RIGHT))};
     Type type = sides[0].type;
     bool may_be_ramp = !planner->is_plain && !planner->in_combiner && type.dtype == I32 && type.rank;
     for (int side = 0; side < 2 && may_be_ramp; side++) {
@@ -112,11 +117,12 @@ static Address split_address(Planner *planner, const Value *pointers) {
     View view = view_of(planner, pointers);
     int scale = dtype_bytes(pointers->type.dtype);
     if (!varies_along_row(view))
-        return (Address){view};
+        return (Address){.base = view};
     if (is_op(pointers, OP_HINT) && !planner->is_plain)
-        return split_address(planner, operand(pointers->inst, 0));
+        return split_address(planner, source_of(pointers));
     if (is_op(pointers, OP_OFFSET) && !planner->is_plain) {
-        const Value *from = operand(pointers->inst, 0), *offsets = operand(pointers->inst, 1);
+        const Value *from = operand(pointers->inst, OFFSET_POINTERS);
+        const Value *offsets = operand(pointers->inst, OFFSET_AMOUNTS);
         View distance = view_of(planner, offsets);
         if (!varies_along_row(distance)) {
             Address address = split_address(planner, from);
@@ -128,11 +134,13 @@ static Address split_address(Planner *planner, const Value *pointers) {
             Parts parts = dtype == I32 || dtype_bytes(dtype) == 8
                               ? split_terms(planner, OP_ADD, offsets, 0)
                               : (Parts){.per_lane = emit_cast(planner, distance, I64, 0)};
-            return (Address){view_of(planner, from), parts, scale};
+            return (Address){.base = view_of(planner, from), .offsets = parts, .scale = scale};
         }
     }
     /* The pointers serve as offsets from zero. */
-    return (Address){broadcast_view(emit_constant(planner, U64, 0), view.type), {.per_lane = view}, 1};
+    return (Address){.base = broadcast_view(emit_constant(planner, U64, 0), view.type),
+                     .offsets = {.per_lane = view},
+                     .scale = 1};
 }
 
 /* Lanes that would only repeat a load are left out, unless what differs by row would then fall in one row. */
@@ -146,7 +154,7 @@ static Type shape_to_load(const View *views, int count) {
 
 /* Returns the access's origin. If that is not known beforehand, the access must be the next step. */
 static int plan_origin(Planner *planner, const Inst *access) {
-    const Value *pointers = operand(access, 0);
+    const Value *pointers = operand(access, POINTERS);
     const Value *traced = find_mapped(&planner->tracer->traced, pointers);
     uint64_t constant;
     if (!traced)
@@ -164,8 +172,16 @@ static int plan_origin(Planner *planner, const Inst *access) {
     return TRACED_ORIGIN;
 }
 
+static Routine routine_for(const Inst *access) {
+    switch (access->op) {
+    case OP_LOAD: return run_load;
+    case OP_STORE: return run_store;
+    default: return run_atomic;
+    }
+}
+
 View plan_access(Planner *planner, const Inst *inst) {
-    const Value *pointers = operand(inst, 0);
+    const Value *pointers = operand(inst, POINTERS);
     Type tile = pointers->type;
     bool is_load = inst->op == OP_LOAD;
     Address address = split_address(planner, pointers);
@@ -180,7 +196,7 @@ View plan_access(Planner *planner, const Inst *inst) {
     };
     int count = ACCESS_VALUE + 1;
     if (inst->operands.count == 4)
-        views[count++] = view_of(planner, operand(inst, 3));
+        views[count++] = view_of(planner, operand(inst, ATOMIC_EXPECTED));
 
     Type shape = is_load ? shape_to_load(views, count) : tile;
     for (int i = ACCESS_BASE; i < count; i++) {
@@ -191,8 +207,9 @@ View plan_access(Planner *planner, const Inst *inst) {
     if (inst->op != OP_STORE)
         views[ACCESS_RESULT] = new_view(planner, with_dtype(shape, tile.dtype == I1 ? U8 : tile.dtype));
 
-    Routine routine = is_load ? run_load : inst->op == OP_STORE ? run_store : run_atomic;
-    int bytes = dtype_bytes(tile.dtype), offset_bytes = element_bytes(views[ACCESS_OFFSETS].type);
+    Routine routine = routine_for(inst);
+    int bytes = dtype_bytes(tile.dtype);
+    int offset_bytes = element_bytes(views[ACCESS_OFFSETS].type);
     ProgressionTest is_progression = planner->routines->progression_tests[offset_bytes == 8];
     int origin = plan_origin(planner, inst);
     emit_nest(planner, STEP_EFFECT, routine, views, count, SHORT_ROW)->access = (Access){

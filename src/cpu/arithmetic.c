@@ -9,8 +9,7 @@
 enum { ROW_LENGTH = 256, MAX_INPUTS = 3 };
 
 static Dtype bits_dtype(Dtype dtype) {
-    int bytes = dtype_bytes(dtype);
-    return bytes == 1 ? U8 : bytes == 2 ? U16 : bytes == 4 ? U32 : U64;
+    return unsigned_dtype(dtype_bytes(dtype));
 }
 
 static Dtype without_sign(Dtype dtype) {
@@ -18,7 +17,9 @@ static Dtype without_sign(Dtype dtype) {
 }
 
 Dtype working_dtype(Dtype dtype) {
-    return dtype_info[dtype].bits >= 32 ? dtype : is_float(dtype) ? F32 : I32;
+    if (dtype_info[dtype].bits >= 32)
+        return dtype;
+    return is_float(dtype) ? F32 : I32;
 }
 
 enum { UNIFORM_FLAGS = FLAG_UNIFORM_A | FLAG_UNIFORM_B | FLAG_UNIFORM_C };
@@ -91,7 +92,8 @@ static View emit_map(Planner *planner, Op op, unsigned flags, Dtype dtype, const
     for (int i = 0; i < count; i++)
         views[1 + i] = broadcast_view(inputs[i], shape);
     Type varying = varying_shape(views + 1, count);
-    View out = views[0] = new_view(planner, with_dtype(varying, dtype));
+    View out = new_view(planner, with_dtype(varying, dtype));
+    views[0] = out;
     for (int i = 1; i <= count; i++)
         views[i] = shrink_view(views[i], varying);
     cut_into_rows(views, 1 + count);

@@ -3,23 +3,33 @@
 #include "base/bits.h"
 #include "cpu/access.h"
 
-static uint64_t combine_floats(AtomicKind kind, Dtype dtype, uint64_t old, uint64_t value) {
-    if (dtype == F64) {
-        double a = double_of_bits(old), b = double_of_bits(value);
-        return bits_of_double(kind == ATOMIC_ADD   ? a + b
-                              : kind == ATOMIC_MIN ? min_double(a, b, false)
-                                                   : max_double(a, b, false));
+static double combine_doubles(AtomicKind kind, double a, double b) {
+    switch (kind) {
+    case ATOMIC_ADD: return a + b;
+    case ATOMIC_MIN: return min_double(a, b, false);
+    default: return max_double(a, b, false);
     }
+}
+
+static float combine_singles(AtomicKind kind, float a, float b) {
+    switch (kind) {
+    case ATOMIC_ADD: return a + b;
+    case ATOMIC_MIN: return min_float(a, b, false);
+    default: return max_float(a, b, false);
+    }
+}
+
+static uint64_t combine_floats(AtomicKind kind, Dtype dtype, uint64_t old, uint64_t value) {
+    if (dtype == F64)
+        return bits_of_double(combine_doubles(kind, double_of_bits(old), double_of_bits(value)));
     float a = dtype == F32 ? float_of_bits((uint32_t)old) : widen_float(dtype, (uint32_t)old);
     float b = dtype == F32 ? float_of_bits((uint32_t)value) : widen_float(dtype, (uint32_t)value);
-    float combined = kind == ATOMIC_ADD   ? a + b
-                     : kind == ATOMIC_MIN ? min_float(a, b, false)
-                                          : max_float(a, b, false);
+    float combined = combine_singles(kind, a, b);
     return dtype == F32 ? bits_of_float(combined) : narrow_float(dtype, combined, false);
 }
 
 static uint64_t combine(AtomicKind kind, Dtype dtype, uint64_t old, uint64_t value) {
-    if (is_float(dtype) && kind <= ATOMIC_MAX)
+    if (is_float(dtype) && !is_swap(kind))
         return combine_floats(kind, dtype, old, value);
     int width = dtype_info[dtype].bits;
     uint64_t sign = (uint64_t)is_signed(dtype) << (width - 1);
@@ -55,17 +65,25 @@ DEFINE_UPDATE(16)
 DEFINE_UPDATE(32)
 DEFINE_UPDATE(64)
 
+typedef bool Updater(AtomicKind, Dtype, void *, void *, const void *, const void *);
+
+static Updater *updater_for(int bytes) {
+    switch (bytes) {
+    case 1: return update_8;
+    case 2: return update_16;
+    case 4: return update_32;
+    default: return update_64;
+    }
+}
+
 Fault run_atomic(const Step *step, Worker *worker, const Place *places) {
     Storage storage = storage_of(step, worker);
     AtomicKind kind = step->inst->attributes.atomic.kind;
     Dtype dtype = result(step->inst)->type.dtype;
     int bytes = step->access.bytes;
-    bool (*update)(AtomicKind, Dtype, void *, void *, const void *, const void *) = bytes == 1   ? update_8
-                                                                                    : bytes == 2 ? update_16
-                                                                                    : bytes == 4 ? update_32
-                                                                                                 : update_64;
-    Plane out = plane_of(step, worker, places, ACCESS_RESULT),
-          values = plane_of(step, worker, places, ACCESS_VALUE);
+    Updater *update = updater_for(bytes);
+    Plane out = plane_of(step, worker, places, ACCESS_RESULT);
+    Plane values = plane_of(step, worker, places, ACCESS_VALUE);
     Plane expected = plane_of(step, worker, places, ACCESS_EXPECTED);
     for (int index = 0; index < step->axes[1].extent; index++) {
         Row row = row_at(step, worker, places, index);
@@ -73,7 +91,8 @@ Fault run_atomic(const Step *step, Worker *worker, const Place *places) {
         for (int lane = 0; lane < step->axes[0].extent; lane++) {
             if (!is_lane_live(&row, lane))
                 continue;
-            uintptr_t address = worker->fault_address = address_of(&row, lane);
+            uintptr_t address = address_of(&row, lane);
+            worker->fault_address = address;
             if (!holds(storage, address, bytes))
                 return FAULT_OUT_OF_BOUNDS;
             if (address & (bytes - 1))

@@ -5,17 +5,19 @@
 
 /* Joins the rows if all operands allow it, so that two steps over the same elements can be compared. */
 static void join_rows(Step *step) {
-    Axis *columns = &step->axes[0], *rows = &step->axes[1];
+    Axis *columns = &step->axes[0];
+    Axis *rows = &step->axes[1];
     for (int i = 0; i < MAX_OPERANDS; i++)
         if (rows->strides[i] != columns->extent * columns->strides[i])
             return;
     columns->extent *= rows->extent;
-    *rows = (Axis){1};
+    *rows = (Axis){.extent = 1};
 }
 
 /* False unless it has rows of this length, or can be given them. */
 static bool cut_rows(Step *step, int length) {
-    Axis *columns = &step->axes[0], *rows = &step->axes[1];
+    Axis *columns = &step->axes[0];
+    Axis *rows = &step->axes[1];
     if (columns->extent == length)
         return true;
     if (rows->extent > 1 || columns->extent % length)
@@ -64,7 +66,9 @@ static int kind_of(const Draft *draft, int index) {
 
 /* Appends the op of `map`, whose operand `index` is the value so far. */
 static bool add_link(Draft *chain, const Draft *map, int index) {
-    int kind = kind_of(map, index), other = 3 - index, passed = 1;
+    int kind = kind_of(map, index);
+    int other = 3 - index;
+    int passed = 1;
     if (kind < 0 || chain->step.chain.length == MAX_LINKS)
         return false;
     if (map->buffers[other] == chain->buffers[0]) {
@@ -87,9 +91,11 @@ static bool begin_chain(const Planner *planner, const Draft *draft, Draft *chain
     if (draft->step.routine == planner->routines->chain)
         return true;
     const Axis *axes = draft->step.axes;
-    *chain = (Draft){
-        {STEP_COMPUTE, 2, .routine = planner->routines->chain, .axes = {{axes[0].extent}, {axes[1].extent}}},
-        .is_map = true};
+    *chain = (Draft){.step = {.kind = STEP_COMPUTE,
+                              .rank = 2,
+                              .routine = planner->routines->chain,
+                              .axes = {{.extent = axes[0].extent}, {.extent = axes[1].extent}}},
+                     .is_map = true};
     int index = axes[0].strides[1] ? 1 : 2;
     pass_operand(chain, draft, 0);
     return pass_operand(chain, draft, index) && add_link(chain, draft, index);
@@ -109,7 +115,8 @@ static bool may_put_off(Drafts drafts, const bool *is_target, int writer, int re
 
 /* Makes `reader` a chain that ends with its own op, and begins with the step that computes its operand. */
 static bool try_link(const Planner *planner, const Draft *writer, Draft *reader, int index) {
-    Draft chain, map = *reader;
+    Draft chain;
+    Draft map = *reader;
     if (!begin_chain(planner, writer, &chain) || !is_sequential(&chain, 0) || !is_sequential(&map, index))
         return false;
     join_rows(&chain.step);

@@ -10,7 +10,9 @@ typedef struct {
 } Tiles;
 
 static Tiles tiles_of(Planner *planner, const Inst *inst) {
-    return (Tiles){views_of(planner, inst->operands), inst->operands.count, inst->attributes.axis};
+    return (Tiles){.views = views_of(planner, inst->operands),
+                   .count = inst->operands.count,
+                   .axis = inst->attributes.axis};
 }
 
 static int extent_of(Tiles tiles) {
@@ -18,7 +20,8 @@ static int extent_of(Tiles tiles) {
 }
 
 static Tiles slice(Planner *planner, Tiles tiles, int first, int count, int step) {
-    Tiles slices = {NEW_ARRAY(planner->compiler, View, tiles.count), tiles.count, tiles.axis};
+    Tiles slices = {
+        .views = NEW_ARRAY(planner->compiler, View, tiles.count), .count = tiles.count, .axis = tiles.axis};
     for (int i = 0; i < tiles.count; i++)
         slices.views[i] = slice_view(tiles.views[i], tiles.axis, first, count, step);
     return slices;
@@ -31,16 +34,16 @@ static Tiles combine(Planner *planner, const Inst *inst, Tiles earlier, Tiles la
         parameters[earlier.count + i] = later.views[i];
     }
     planner->in_combiner = true;
-    View *combined = plan_block(planner, inst->blocks[0], parameters);
+    View *combined = plan_block(planner, inst->blocks[BODY], parameters);
     planner->in_combiner = false;
     for (int i = 0; i < earlier.count; i++)
         combined[i] = broadcast_view(combined[i], earlier.views[0].type);
-    return (Tiles){combined, earlier.count, earlier.axis};
+    return (Tiles){.views = combined, .count = earlier.count, .axis = earlier.axis};
 }
 
 /* Makes the axis the outermost, so that each position along it is one long row. */
 static Tiles transpose(Planner *planner, Tiles tiles) {
-    Tiles moved = {NEW_ARRAY(planner->compiler, View, tiles.count), tiles.count, 0};
+    Tiles moved = {.views = NEW_ARRAY(planner->compiler, View, tiles.count), .count = tiles.count, .axis = 0};
     for (int i = 0; i < tiles.count; i++)
         moved.views[i] = copy_of(planner, move_axis(tiles.views[i], tiles.axis, 0));
     return moved;
@@ -54,9 +57,8 @@ static bool halves_have_short_rows(Tiles tiles) {
 
 /* The routine that does the work of the whole combiner, if that is one op on its two parameters. */
 static Routine find_fold(const Planner *planner, const Inst *inst) {
-    const Inst *only = sole_inst(inst->blocks[0]);
-    if (!only || !same_type(operand(only, 0)->type, scalar_type(F32)) || only->op > OP_MAX ||
-        only->attributes.flags)
+    const Inst *only = sole_inst(inst->blocks[BODY]);
+    if (!only || !same_type(operand(only, LEFT)->type, scalar_type(F32)) || only->attributes.flags)
         return NULL;
     return planner->routines->folds[only->op];
 }
@@ -64,13 +66,15 @@ static Routine find_fold(const Planner *planner, const Inst *inst) {
 /* Many short rows are better halved side by side. */
 static bool is_foldable(Tiles tiles) {
     enum { FEW_ROWS = 4, LONG_ROW = 256, LONGEST_ROW = 4096 };
-    int extent = extent_of(tiles), rows = element_count(tiles.views[0].type) / extent;
+    int extent = extent_of(tiles);
+    int rows = element_count(tiles.views[0].type) / extent;
     return tiles.views[0].strides[tiles.axis] == sizeof(float) && extent % FOLD_LANES == 0 &&
            extent <= LONGEST_ROW && (rows <= FEW_ROWS || extent >= LONG_ROW);
 }
 
 static View emit_fold(Planner *planner, Routine fold, View tile, int axis) {
-    View out = new_view(planner, without_axis(tile.type, axis)), spread = out;
+    View out = new_view(planner, without_axis(tile.type, axis));
+    View spread = out;
     tile = move_axis(tile, axis, tile.type.rank - 1);
     spread.type = tile.type;
     emit_nest(planner, STEP_COMPUTE, fold, (View[]){spread, tile}, 2, 0);
@@ -121,7 +125,8 @@ static void sweep(Planner *planner, const Inst *inst, Tiles tiles, int first, in
  * totals to the positions between. It keeps the order of operands and does about two combinations each. */
 void plan_scan(Planner *planner, const Inst *inst) {
     Tiles scanned = transpose(planner, tiles_of(planner, inst));
-    int extent = extent_of(scanned), distance = 1;
+    int extent = extent_of(scanned);
+    int distance = 1;
     Tiles tiles =
         inst->attributes.flags & FLAG_REVERSE ? slice(planner, scanned, extent - 1, extent, -1) : scanned;
     for (; 2 * distance <= extent; distance *= 2)

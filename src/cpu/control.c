@@ -24,14 +24,16 @@ static Step *emit_branch(Planner *planner, StepKind kind, View tested) {
 }
 
 void plan_for(Planner *planner, const Inst *inst) {
-    const Block *body = inst->blocks[0];
+    const Block *body = inst->blocks[BODY];
     int count = inst->results.count;
-    View *operands = views_of(planner, inst->operands), counting[4] = {new_view(planner, scalar_type(U64))};
+    View *operands = views_of(planner, inst->operands);
+    View counting[4] = {new_view(planner, scalar_type(U64))};
     for (int i = 0; i < 3; i++)
         counting[1 + i] = emit_cast(planner, operands[i], U64, 0);
     emit_step(planner, STEP_EFFECT, run_count_trips, counting, 4);
 
-    View *variables = new_variables(planner, body->parameters), *carried = variables + 1;
+    View *variables = new_variables(planner, body->parameters);
+    View *carried = variables + 1;
     emit_copies(planner, variables, operands, 1);
     emit_copies(planner, carried, operands + 3, count);
     int top = here(planner);
@@ -53,7 +55,7 @@ static bool polls(const Inst *inst, const Inst *loop) {
                 return true;
     if (inst->op != OP_LOAD)
         return inst->op == OP_ATOMIC;
-    const Value *pointers = operand(inst, 0);
+    const Value *pointers = operand(inst, POINTERS);
     return inst->attributes.flags & FLAG_VOLATILE || !is_defined_inside(pointers, loop);
 }
 
@@ -61,8 +63,9 @@ void plan_while(Planner *planner, const Inst *inst) {
     View *carried = new_variables(planner, inst->results);
     emit_copies(planner, carried, views_of(planner, inst->operands), inst->results.count);
     int top = here(planner);
-    Step *exit = emit_branch(planner, STEP_JUMP_UNLESS, *plan_block(planner, inst->blocks[0], carried));
-    emit_moves(planner, carried, plan_block(planner, inst->blocks[1], carried), inst->results.count);
+    Step *exit =
+        emit_branch(planner, STEP_JUMP_UNLESS, *plan_block(planner, inst->blocks[WHILE_TEST], carried));
+    emit_moves(planner, carried, plan_block(planner, inst->blocks[WHILE_BODY], carried), inst->results.count);
     emit_jump(planner, polls(inst, inst) ? STEP_RETRY : STEP_JUMP)->target = top;
     exit->target = here(planner);
     bind_views(planner, inst->results, carried);
@@ -70,9 +73,10 @@ void plan_while(Planner *planner, const Inst *inst) {
 
 /* In a combiner each lane has its own condition. Nothing there can fault, so both arms run. */
 static void plan_if_as_selects(Planner *planner, const Inst *inst) {
-    View *yes = plan_block(planner, inst->blocks[0], NULL), *no = plan_block(planner, inst->blocks[1], NULL);
+    View *yes = plan_block(planner, inst->blocks[IF_THEN], NULL);
+    View *no = plan_block(planner, inst->blocks[IF_ELSE], NULL);
     for (int i = 0; i < inst->results.count; i++)
-        yes[i] = emit_select(planner, view_of(planner, operand(inst, 0)), yes[i], no[i]);
+        yes[i] = emit_select(planner, view_of(planner, operand(inst, CONDITION)), yes[i], no[i]);
     bind_views(planner, inst->results, yes);
 }
 
@@ -82,11 +86,11 @@ void plan_if(Planner *planner, const Inst *inst) {
         return;
     }
     View *results = new_variables(planner, inst->results);
-    Step *to_else = emit_branch(planner, STEP_JUMP_UNLESS, view_of(planner, operand(inst, 0)));
-    emit_moves(planner, results, plan_block(planner, inst->blocks[0], NULL), inst->results.count);
+    Step *to_else = emit_branch(planner, STEP_JUMP_UNLESS, view_of(planner, operand(inst, CONDITION)));
+    emit_moves(planner, results, plan_block(planner, inst->blocks[IF_THEN], NULL), inst->results.count);
     Step *to_end = emit_jump(planner, STEP_JUMP);
     to_else->target = here(planner);
-    emit_moves(planner, results, plan_block(planner, inst->blocks[1], NULL), inst->results.count);
+    emit_moves(planner, results, plan_block(planner, inst->blocks[IF_ELSE], NULL), inst->results.count);
     to_end->target = here(planner);
     bind_views(planner, inst->results, results);
 }

@@ -8,7 +8,11 @@
 
 Step *emit_step(Planner *planner, StepKind kind, Routine routine, const View *operands, int count) {
     Draft *draft = NEW(planner->compiler, Draft);
-    draft->step = (Step){kind, 2, .routine = routine, .axes = {{1}, {1}}, .inst = planner->inst};
+    draft->step = (Step){.kind = kind,
+                         .rank = 2,
+                         .routine = routine,
+                         .axes = {{.extent = 1}, {.extent = 1}},
+                         .inst = planner->inst};
     for (int i = 0; i < count; i++) {
         draft->buffers[i] = operands[i].buffer;
         draft->step.places[i] = operands[i].start;
@@ -30,7 +34,8 @@ Step *emit_nest(Planner *planner, StepKind kind, Routine routine, const View *op
     Type shape = operands[count - 1].type;
     int rank = 0;
     for (int axis = shape.rank - 1; axis >= 0; axis--) {
-        Axis outer = {shape.shape[axis]}, *inner = &step->axes[larger(rank - 1, 0)];
+        Axis outer = {.extent = shape.shape[axis]};
+        Axis *inner = &step->axes[larger(rank - 1, 0)];
         for (int i = 0; i < count; i++)
             outer.strides[i] = operands[i].strides[axis];
         if (outer.extent == 1)
@@ -88,20 +93,6 @@ void emit_copies(Planner *planner, const View *to, const View *from, int count) 
             emit_copy(planner, to[i], sources[i]);
 }
 
-bool may_overwrite(const Draft *draft, const Buffer *buffer) {
-    const Step *step = &draft->step;
-    for (int i = 1; i < MAX_OPERANDS; i++) {
-        if (draft->buffers[i] != buffer)
-            continue;
-        if (!(draft->is_map || (draft->is_dot && i == 3)) || step->places[i] != step->places[0])
-            return false;
-        for (int axis = 0; axis < step->rank; axis++)
-            if (step->axes[axis].strides[i] != step->axes[axis].strides[0])
-                return false;
-    }
-    return true;
-}
-
 /* Makes the step that computed `fresh` write to `variable` instead, if it lies in the straight run of steps
  * that ends here and no later one needs what the variable held. */
 static bool redirect(Planner *planner, const Buffer *fresh, Buffer *variable) {
@@ -146,7 +137,8 @@ View dense_from(Planner *planner, View view, int first) {
     bool is_dense = true;
     for (int axis = view.type.rank - 1, stride = element_bytes(view.type); axis >= first; axis--) {
         is_dense &= view.type.shape[axis] == 1 || view.strides[axis] == stride;
-        stride *= stored.shape[axis] = view.type.shape[axis];
+        stored.shape[axis] = view.type.shape[axis];
+        stride *= stored.shape[axis];
     }
     return is_dense ? view : broadcast_view(copy_of(planner, shrink_view(view, stored)), view.type);
 }

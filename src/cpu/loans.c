@@ -10,7 +10,8 @@ enum { SMALLEST_LOAN = 256 };
 
 /* Whether the access's lanes may have an address each, in the same pattern in every row. */
 static bool may_be_one_run(const Step *step) {
-    const Axis *columns = &step->axes[0], *rows = &step->axes[1];
+    const Axis *columns = &step->axes[0];
+    const Axis *rows = &step->axes[1];
     return step->rank == 2 && columns->strides[ACCESS_OFFSETS] && !rows->strides[ACCESS_OFFSETS] &&
            !rows->strides[ACCESS_MASK];
 }
@@ -44,7 +45,8 @@ void claim_for_last_store(Planner *planner) {
     int index = fills_buffer(store, ACCESS_VALUE) ? find_producer(planner->drafts, store) : -1;
     if (index < 0)
         return;
-    Draft *producer = planner->drafts.items[index], *claim = NEW(planner->compiler, Draft);
+    Draft *producer = planner->drafts.items[index];
+    Draft *claim = NEW(planner->compiler, Draft);
     *claim = *store;
     claim->step.routine = run_claim;
     PUSH(planner->compiler, planner->drafts, store);
@@ -89,8 +91,10 @@ int grant_loans(Drafts drafts) {
     for (int index = 0; index < drafts.count && count <= UINT8_MAX; index++) {
         Draft *draft = drafts.items[index];
         Buffer *buffer = find_borrower(draft);
-        if (buffer && may_borrow(drafts, buffer, &draft->step))
-            draft->step.access.loan = buffer->loan = count++;
+        if (!buffer || !may_borrow(drafts, buffer, &draft->step))
+            continue;
+        buffer->loan = count++;
+        draft->step.access.loan = buffer->loan;
     }
     for (int index = 0; index < drafts.count; index++) {
         Step *step = &drafts.items[index]->step;

@@ -59,7 +59,8 @@ static inline void fetch_ahead(Lookahead *lookahead) {
     }
     for (int line = 0; line < LINES_PER_TURN; line++) {
         __builtin_prefetch((const void *)(area->start + done), 0, 2);
-        if ((done += CACHE_LINE) < area->length)
+        done += CACHE_LINE;
+        if (done < area->length)
             continue;
         done = 0;
         if (--area->rows == 0) {

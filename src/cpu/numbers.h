@@ -35,7 +35,9 @@ INLINE uint32_t divide_i32(int32_t a, int32_t b) {
 }
 
 INLINE uint64_t divide_i64(int64_t a, int64_t b) {
-    return b == -1 ? 0 - (uint64_t)a : (uint64_t)(b ? a / b : a);
+    if (b == -1)
+        return 0 - (uint64_t)a;
+    return (uint64_t)(b ? a / b : a);
 }
 
 INLINE uint64_t multiply_high_u64(uint64_t a, uint64_t b) {
@@ -71,10 +73,17 @@ typedef struct {
 } Format;
 
 INLINE Format format_of(Dtype dtype) {
-    return dtype == F16      ? (Format){16, 10, 15, 0x7BFF, 0x7E00}
-           : dtype == BF16   ? (Format){16, 7, 127, 0x7F7F, 0x7FC0}
-           : dtype == F8E5M2 ? (Format){8, 2, 15, 0x7B, 0x7F}
-                             : (Format){8, 3, dtype == F8E4M3 ? 7 : 15, 0x7E, 0x7F};
+    switch (dtype) {
+    case F16:
+        return (Format){.bits = 16, .mantissa_bits = 10, .bias = 15, .largest_finite = 0x7BFF, .nan = 0x7E00};
+    case BF16:
+        return (Format){.bits = 16, .mantissa_bits = 7, .bias = 127, .largest_finite = 0x7F7F, .nan = 0x7FC0};
+    case F8E5M2:
+        return (Format){.bits = 8, .mantissa_bits = 2, .bias = 15, .largest_finite = 0x7B, .nan = 0x7F};
+    case F8E4M3:
+        return (Format){.bits = 8, .mantissa_bits = 3, .bias = 7, .largest_finite = 0x7E, .nan = 0x7F};
+    default: return (Format){.bits = 8, .mantissa_bits = 3, .bias = 15, .largest_finite = 0x7E, .nan = 0x7F};
+    }
 }
 
 INLINE float power_of_two(int exponent) {
@@ -85,7 +94,8 @@ INLINE float widen_float(Dtype dtype, uint32_t bits) {
     if (dtype == BF16)
         return float_of_bits(bits << 16);
     Format layout = format_of(dtype);
-    uint32_t sign = bits >> (layout.bits - 1) << 31, magnitude = bits & ((1u << (layout.bits - 1)) - 1);
+    uint32_t sign = bits >> (layout.bits - 1) << 31;
+    uint32_t magnitude = bits & ((1u << (layout.bits - 1)) - 1);
     uint32_t shifted = magnitude << (23 - layout.mantissa_bits);
     uint32_t normal = shifted + ((uint32_t)(127 - layout.bias) << 23);
     float subnormal = (float)(int32_t)magnitude * power_of_two(1 - layout.bias - layout.mantissa_bits);
@@ -95,7 +105,8 @@ INLINE float widen_float(Dtype dtype, uint32_t bits) {
 
 INLINE uint32_t narrow_float(Dtype dtype, float number, bool toward_zero) {
     Format layout = format_of(dtype);
-    int dropped = 23 - layout.mantissa_bits, bias = layout.bias;
+    int dropped = 23 - layout.mantissa_bits;
+    int bias = layout.bias;
     uint32_t magnitude = bits_of_float(number) & 0x7FFFFFFF;
     uint32_t rebased = magnitude - ((uint32_t)(127 - bias) << 23);
     uint32_t rounding = toward_zero ? 0 : (1u << (dropped - 1)) - 1 + (rebased >> dropped & 1);
@@ -109,7 +120,8 @@ INLINE uint32_t narrow_float(Dtype dtype, float number, bool toward_zero) {
     bool saturates = is_fp8(dtype) || (toward_zero && magnitude != 0x7F800000);
     uint32_t limit = layout.largest_finite + !saturates;
     uint32_t sign = bits_of_float(number) >> 31 << (layout.bits - 1);
-    return magnitude > 0x7F800000 ? layout.nan : sign | (narrow < limit ? narrow : limit);
+    uint32_t limited = narrow < limit ? narrow : limit;
+    return magnitude > 0x7F800000 ? layout.nan : sign | limited;
 }
 
 INLINE float float_toward_zero(double number) {
@@ -120,11 +132,14 @@ INLINE float float_toward_zero(double number) {
 /* For operands that came from 16-bit floats. Their product is exact in a double, and Knuth's two-sum recovers
  * what the addition loses. */
 INLINE float fma_to_odd(float a, float b, float c) {
-    double product = (double)a * b, sum = product + c, share = sum - product;
+    double product = (double)a * b;
+    double sum = product + c;
+    double share = sum - product;
     double lost = (product - (sum - share)) + (c - share);
     float nearest = (float)sum;
     double excess = ((double)nearest - sum) - lost;
-    bool is_inexact = excess < 0 || excess > 0, went_outward = is_inexact && (excess > 0) == (sum > 0);
+    bool is_inexact = excess < 0 || excess > 0;
+    bool went_outward = is_inexact && (excess > 0) == (sum > 0);
     return float_of_bits((bits_of_float(nearest) - went_outward) | is_inexact);
 }
 
@@ -133,7 +148,8 @@ INLINE float fma_to_odd(float a, float b, float c) {
 /* 2^n times the Taylor series of 2^f, for |f| <= 1/2. Subnormal results are flushed, which also spares later
  * arithmetic their slow path. */
 INLINE float exp2_float(float x) {
-    float shifted = x + 0x1.8p23f, f = x - (shifted - 0x1.8p23f);
+    float shifted = x + 0x1.8p23f;
+    float f = x - (shifted - 0x1.8p23f);
     float series = 1.5252734e-5f;
     series = series * f + 1.5403530e-4f;
     series = series * f + 1.3333558e-3f;
@@ -149,17 +165,21 @@ INLINE float exp2_float(float x) {
 
 /* For x = m 2^n with m within a factor of sqrt(2) of one, the series of log(m) = 2 atanh((m-1) / (m+1)). */
 INLINE float log2_float(float x) {
-    const uint32_t root_half = 0x3F3504F3, one = 0x3F800000;
+    const uint32_t root_half = 0x3F3504F3;
+    const uint32_t one = 0x3F800000;
     bool is_subnormal = x < 0x1p-126f;
     uint32_t bits = bits_of_float(is_subnormal ? x * 0x1p23f : x) + (one - root_half);
     float n = (float)((int32_t)(bits >> 23) - (is_subnormal ? 150 : 127));
-    float m = float_of_bits((bits & 0x7FFFFF) + root_half), s = (m - 1) / (m + 1), square = s * s;
+    float m = float_of_bits((bits & 0x7FFFFF) + root_half);
+    float s = (m - 1) / (m + 1);
+    float square = s * s;
     float series = 0.32059890f;
     series = series * square + 0.41219858f;
     series = series * square + 0.57707802f;
     series = series * square + 0.96179669f;
     series = series * square + 2.88539008f;
-    float beyond = x == 0 ? -INFINITY : x < 0 ? NAN : x;
+    float unless_zero = x < 0 ? NAN : x;
+    float beyond = x == 0 ? -INFINITY : unless_zero;
     return ((x > 0) & (x < INFINITY)) ? n + s * series : beyond;
 }
 

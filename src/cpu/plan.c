@@ -103,7 +103,7 @@ static View plan_value(Planner *planner, const Inst *inst, const View *inputs) {
 
 static void plan_inst(Planner *planner, const Inst *inst) {
     if (inst->op == OP_LOAD_WINDOW || inst->op == OP_STORE_WINDOW || inst->op == OP_ALARM ||
-        inst->op >= OP_CONVERT)
+        has_flag(inst, GPU_ONLY))
         fail_internal(planner->compiler, inst->span, "%s reached the CPU back end", op_info[inst->op].text);
     View inputs[MAX_OPERANDS] = {0};
     for (int i = 0; i < smaller(inst->operands.count, MAX_OPERANDS); i++)
@@ -140,16 +140,19 @@ static View new_array(Planner *planner, Dtype dtype, int count) {
 static void trace_access(Inst *inst, void *context) {
     Tracer *tracer = context;
     bool is_access = inst->op == OP_LOAD || inst->op == OP_STORE || inst->op == OP_ATOMIC;
-    if (is_access && tracer->origins[operand(inst, 0)->id] < 0)
-        trace_origin(tracer, operand(inst, 0));
+    if (is_access && tracer->origins[operand(inst, POINTERS)->id] < 0)
+        trace_origin(tracer, operand(inst, POINTERS));
 }
 
 static CpuProgram *plan(Function *function, const Routines *routines, bool is_plain) {
     Compiler *compiler = function->compiler;
     Tracer tracer = open_tracer(function, UNKNOWN_ORIGIN);
     visit_insts(function->body, trace_access, &tracer);
-    Planner planner = {compiler, routines, is_plain,
-                       .views = NEW_ARRAY(compiler, View, function->value_count), .tracer = &tracer};
+    Planner planner = {.compiler = compiler,
+                       .routines = routines,
+                       .is_plain = is_plain,
+                       .views = NEW_ARRAY(compiler, View, function->value_count),
+                       .tracer = &tracer};
     Values parameters = function->body->parameters;
     planner.arguments = new_array(&planner, U64, parameters.count);
     planner.grid = new_array(&planner, I32, 3);

@@ -80,8 +80,20 @@ static inline bool is_jump(const Step *step) {
     return step->kind != STEP_COMPUTE && step->kind != STEP_EFFECT && step->kind != STEP_END;
 }
 
+/* Drafts (drafts.c). */
+
+/* In its two innermost loops. */
+int element_total(const Step *step);
+/* Whether the step would still be right if its result were in the place of this buffer. */
+bool may_overwrite(const Draft *draft, const Buffer *buffer);
+/* By draft, whether a jump goes there. */
+const bool *find_targets(Compiler *compiler, Drafts drafts);
+/* Whether the operand goes through its whole buffer in order. */
+bool is_sequential(const Draft *draft, int index);
+
 /* Views (view.c). None of these emits a step. */
 
+_Noreturn void fail_for_space(Planner *planner, Span span);
 /* Row-major, in a buffer of its own. */
 View new_view(Planner *planner, Type type);
 View retype(View view, Dtype dtype);
@@ -113,8 +125,6 @@ View emit_constant(Planner *planner, Dtype dtype, uint64_t bits);
 void emit_copies(Planner *planner, const View *to, const View *from, int count);
 /* The same for values that are not used afterwards, which where possible are computed in place instead. */
 void emit_moves(Planner *planner, const View *to, View *from, int count);
-/* Whether the step would still be right if its result were in the place of this buffer. */
-bool may_overwrite(const Draft *draft, const Buffer *buffer);
 View copy_of(Planner *planner, View view);
 /* The first of the trailing axes that together have `length` elements, or 0 if all together have fewer. */
 int first_row_axis(Type type, int length);
@@ -149,8 +159,6 @@ void plan_if(Planner *planner, const Inst *inst);
 /* combine.c */
 void plan_reduce(Planner *planner, const Inst *inst);
 void plan_scan(Planner *planner, const Inst *inst);
-/* By draft, whether a jump goes there (schedule.c). */
-const bool *find_targets(Compiler *compiler, Drafts drafts);
 typedef enum { IN_BODY, IN_PROLOGUE, DROPPED } Fate;
 /* Needs the buffers' counts of reads and writers. Drops the steps that become part of others (chains.c). */
 void link_chains(const Planner *planner, Fate *fates);
@@ -159,8 +167,6 @@ typedef struct {
     int first, end, strip_count;
 } StripRun;
 typedef VECTOR(StripRun) StripRuns;
-/* Whether the operand goes through its whole buffer in order. */
-bool is_sequential(const Draft *draft, int index);
 /* May reorder the steps between two jumps. */
 StripRuns find_strip_runs(Compiler *compiler, Drafts drafts, int entry);
 /* Needs the buffers' lifetimes, and keeps them right. */
@@ -171,6 +177,5 @@ void claim_for_last_store(Planner *planner);
 int grant_loans(Drafts drafts);
 /* Places the buffers and completes the program (schedule.c). */
 void schedule_steps(Planner *planner, CpuProgram *program);
-_Noreturn void fail_for_space(Planner *planner, Span span);
 
 #endif

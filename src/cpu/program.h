@@ -221,7 +221,7 @@ typedef struct {
     Routine chain;
     Copy copies[4];            /* By the logarithm of the element size. */
     Routine dots[DTYPE_COUNT]; /* (result, a, b, c). The result and c are dense along the columns. */
-    Routine folds[OP_MAX + 1]; /* (one result for each row, dense rows) of fp32, where the op has one. */
+    Routine folds[OP_COUNT];   /* (one result for each row, dense rows) of fp32, where the op has one. */
     ProgressionTest progression_tests[2]; /* On 32 and 64 bits. */
 } Routines;
 
@@ -271,8 +271,9 @@ static inline void *row_of(const Step *step, const Worker *worker, const Place *
 }
 
 static inline Plane plane_of(const Step *step, const Worker *worker, const Place *places, int index) {
-    return (Plane){worker->workspace + places[index], step->axes[0].strides[index],
-                   step->axes[1].strides[index]};
+    return (Plane){.start = worker->workspace + places[index],
+                   .column_stride = step->axes[0].strides[index],
+                   .row_stride = step->axes[1].strides[index]};
 }
 
 /* The same plane, starting at another of its elements. */

@@ -71,7 +71,9 @@ static Event **last_event_at(Visit *visit, uintptr_t address) {
     if (!visit->page || visit->page_key.number != element / PAGE_ELEMENTS) {
         visit->page_key.number = element / PAGE_ELEMENTS;
         void **page = map_place(arena, &visit->races->pages, &visit->page_key, sizeof visit->page_key);
-        visit->page = (Event **)(*page ? *page : (*page = (void *)NEW_ARRAY(arena, Event *, PAGE_ELEMENTS)));
+        if (!*page)
+            *page = (void *)NEW_ARRAY(arena, Event *, PAGE_ELEMENTS);
+        visit->page = (Event **)*page;
     }
     return &visit->page[element % PAGE_ELEMENTS];
 }
@@ -107,9 +109,12 @@ static void visit_lanes(Compiler *arena, void *context) {
     Worker *worker = visit->worker;
     Actor **actor =
         (Actor **)map_place(arena, &visit->races->actors, &worker->program, sizeof worker->program);
-    if (!*actor)
-        (*actor = NEW(arena, Actor))->program = worker->program;
-    *(visit->event = NEW(arena, Event)) = (Event){*actor, step->inst, ++visit->races->clock};
+    if (!*actor) {
+        *actor = NEW(arena, Actor);
+        (*actor)->program = worker->program;
+    }
+    visit->event = NEW(arena, Event);
+    *visit->event = (Event){.actor = *actor, .inst = step->inst, .time = ++visit->races->clock};
     Storage storage = storage_of(step, worker);
     Plane values = plane_of(step, worker, visit->places, ACCESS_VALUE);
     for (int index = 0; index < step->axes[1].extent; index++) {
@@ -127,8 +132,12 @@ Fault run_watching_races(const Step *step, Worker *worker, const Place *places) 
     if (step->routine != run_store && step->routine != run_atomic)
         return step->routine(step, worker, places);
     Races *races = worker->races;
-    Visit visit = {races, step, worker, places,
-                   .page_key = {0, step->access.bytes, step->routine == run_atomic}};
+    Visit visit = {
+        .races = races,
+        .step = step,
+        .worker = worker,
+        .places = places,
+        .page_key = {.number = 0, .bytes = step->access.bytes, .is_atomic = step->routine == run_atomic}};
     lock_mutex(&races->lock);
     Fault fault = run_protected(&races->arena, visit_lanes, &visit) ? visit.fault : FAULT_NO_MEMORY;
     fault = fault ? fault : step->routine(step, worker, places);

@@ -1,4 +1,5 @@
 /* The routines that neither touch the user's memory nor gain from wide vectors. */
+#include "base/bits.h"
 #include "cpu/program.h"
 
 #include <string.h>
@@ -7,7 +8,8 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the CPU back end needs a little-endian machine");
 
 Fault run_copy(const Step *step, Worker *worker, const Place *places) {
-    Plane to = plane_of(step, worker, places, 0), from = plane_of(step, worker, places, 1);
+    Plane to = plane_of(step, worker, places, 0);
+    Plane from = plane_of(step, worker, places, 1);
     step->copy(&to, &from, step->axes[0].extent, step->axes[1].extent);
     return FAULT_NONE;
 }
@@ -27,15 +29,15 @@ Fault run_arange(const Step *step, Worker *worker, const Place *places) {
 Fault run_compare_ramp(const Step *step, Worker *worker, const Place *places) {
     for (int row = 0; row < step->axes[1].extent; row++) {
         uint8_t *out = row_of(step, worker, places, 0, row);
-        const uint32_t *ramp = row_of(step, worker, places, 1, row),
-                       *shift = row_of(step, worker, places, 2, row);
+        const uint32_t *ramp = row_of(step, worker, places, 1, row);
+        const uint32_t *shift = row_of(step, worker, places, 2, row);
         int64_t bound = *(const int32_t *)row_of(step, worker, places, 3, row);
-        int64_t first = (int32_t)(*ramp + *shift), left = step->axes[0].extent;
+        int64_t first = (int32_t)(*ramp + *shift);
+        int64_t left = step->axes[0].extent;
         /* A ramp that wraps is two ramps. */
         for (int64_t count; left; left -= count, out += count, first = INT32_MIN) {
             count = first + left > INT32_MAX ? INT32_MAX + 1ll - first : left;
-            int64_t below = bound + step->ramp.counts_equal_as_below - first;
-            below = below < 0 ? 0 : below < count ? below : count;
+            int64_t below = clamped(bound + step->ramp.counts_equal_as_below - first, 0, count);
             memset(out, step->ramp.holds_below, (size_t)below);
             memset(out + below, !step->ramp.holds_below, (size_t)(count - below));
         }
@@ -46,7 +48,8 @@ Fault run_compare_ramp(const Step *step, Worker *worker, const Place *places) {
 static inline void gather_row(const Step *step, char *out, const char *source, const char *indices,
                               size_t bytes) {
     Axis columns = step->axes[0];
-    int extent = step->gather.extent, stride = step->gather.stride;
+    int extent = step->gather.extent;
+    int stride = step->gather.stride;
     for (int i = 0; i < columns.extent; i++) {
         int32_t index = *(const int32_t *)(indices + i * columns.strides[2]);
         if (index < 0 || index >= extent)
@@ -88,12 +91,16 @@ Fault run_count_trips(const Step *step, Worker *worker, const Place *places) {
     uint64_t *numbers[4];
     for (int i = 0; i < 4; i++)
         numbers[i] = row_of(step, worker, places, i, 0);
-    uint64_t sign = is_signed(operand(step->inst, 0)->type.dtype) ? (uint64_t)1 << 63 : 0;
-    uint64_t start = *numbers[1] ^ sign, stop = *numbers[2] ^ sign, stride = *numbers[3];
+    uint64_t sign = is_signed(operand(step->inst, FOR_START)->type.dtype) ? (uint64_t)1 << 63 : 0;
+    uint64_t start = *numbers[1] ^ sign;
+    uint64_t stop = *numbers[2] ^ sign;
+    uint64_t stride = *numbers[3];
     bool descends = stride & sign;
-    uint64_t low = descends ? stop : start, high = descends ? start : stop;
+    uint64_t low = descends ? stop : start;
+    uint64_t high = descends ? start : stop;
     if (low < high && !stride)
         return FAULT_ZERO_STEP;
-    *numbers[0] = low < high ? (high - low - 1) / (descends ? 0 - stride : stride) + 1 : 0;
+    uint64_t length = descends ? 0 - stride : stride;
+    *numbers[0] = low < high ? (high - low - 1) / length + 1 : 0;
     return FAULT_NONE;
 }

@@ -1,4 +1,4 @@
-/* The state of a launch on the CPU, which run.c, waiting.c and failure.c share. */
+/* The state of a launch on the CPU, which run.c, fiber.c, waiting.c and failure.c share. */
 #ifndef EFT_CPU_RUN_H
 #define EFT_CPU_RUN_H
 
@@ -49,7 +49,7 @@ typedef enum {
     PROGRAM_WAITS,
 } Progress;
 
-/* run.c */
+/* fiber.c */
 
 /* Computes what depends only on the arguments, once for all the programs that the fiber will hold. */
 void open_fiber(Run *run, Thread *thread, Fiber *fiber, char *workspace);
@@ -58,6 +58,10 @@ Progress start_program(Run *run, Thread *thread, Fiber *fiber, int64_t index);
 Progress resume_program(Run *run, Thread *thread, Fiber *fiber);
 /* Notes the fault of the fiber's program, and starts no later one. */
 void fail_program(Run *run, Thread *thread, const Fiber *fiber, const Step *step, Fault fault);
+/* A task for parallel_while that runs one batch of programs that never wait. */
+bool run_batch(void *context, int64_t batch, int worker);
+/* Only for the launching thread. */
+void watch_for_interrupt(void *context);
 
 /* waiting.c: a task for parallel_while that runs programs until there are none left. */
 bool take_turns(void *context, int64_t unused, int worker);

@@ -10,22 +10,6 @@ enum { MAX_INVARIANT_BYTES = 4096, INVARIANT_BUDGET = 256 * 1024 };
 /* Guesses for the cost of a program, which only decides how it is spread over threads. */
 enum { STEP_NANOSECONDS = 5, ELEMENTS_PER_NANOSECOND = 4, DOT_DEPTH_PER_ELEMENT = 8, TRIPS_PER_LOOP = 16 };
 
-void fail_for_space(Planner *planner, Span span) {
-    fail_at(planner->compiler, span,
-            (Diagnostic){FAILURE_RESOURCES,
-                         format(planner->compiler, "this kernel's tiles need more than %d MiB at once",
-                                MAX_WORKSPACE_BYTES >> 20),
-                         "use smaller blocks"});
-}
-
-const bool *find_targets(Compiler *compiler, Drafts drafts) {
-    bool *is_target = NEW_ARRAY(compiler, bool, drafts.count);
-    for (int index = 0; index < drafts.count; index++)
-        if (is_jump(&drafts.items[index]->step))
-            is_target[drafts.items[index]->step.target] = true;
-    return is_target;
-}
-
 /* Walking backwards meets every reader before the writer, except for variables. */
 static void drop_unread(const Planner *planner, Fate *fates) {
     for (int index = planner->drafts.count - 1; index >= 0; index--) {
@@ -53,7 +37,8 @@ static bool is_invariant(const Draft *draft) {
 }
 
 static void choose_prologue(const Planner *planner, Fate *fates) {
-    planner->arguments.buffer->is_invariant = planner->grid.buffer->is_invariant = true;
+    planner->arguments.buffer->is_invariant = true;
+    planner->grid.buffer->is_invariant = true;
     int budget = planner->is_plain ? 0 : INVARIANT_BUDGET;
     for (int index = 0; index < planner->drafts.count; index++) {
         const Draft *draft = planner->drafts.items[index];
@@ -70,7 +55,8 @@ static void choose_prologue(const Planner *planner, Fate *fates) {
 /* The prologue, an end, then the body. Jumps are aimed at the new positions. */
 static Drafts put_in_order(const Planner *planner, const Fate *fates, int *entry) {
     Compiler *compiler = planner->compiler;
-    Drafts drafts = planner->drafts, ordered = {0};
+    Drafts drafts = planner->drafts;
+    Drafts ordered = {0};
     for (int index = 0; index < drafts.count; index++)
         if (fates[index] == IN_PROLOGUE)
             PUSH(compiler, ordered, drafts.items[index]);
@@ -155,7 +141,7 @@ static const Buffer *take_operand(const Draft *draft, Buffers *dying) {
 
 /* Returns the size of the workspace. */
 static int place_buffers(Planner *planner, Drafts drafts, Span span) {
-    Workspace workspace = {planner, span};
+    Workspace workspace = {.planner = planner, .span = span};
     Buffers *born = NEW_ARRAY(planner->compiler, Buffers, drafts.count);
     Buffers *dying = NEW_ARRAY(planner->compiler, Buffers, drafts.count);
     for (int i = 0; i < planner->buffers.count; i++) {
@@ -188,7 +174,8 @@ static int place_buffers(Planner *planner, Drafts drafts, Span span) {
 
 static double cost_of(const Draft *draft) {
     const Step *step = &draft->step;
-    double elements = 1, trips = 1;
+    double elements = 1;
+    double trips = 1;
     for (int axis = 0; axis < step->rank; axis++)
         elements *= step->axes[axis].extent;
     if (draft->is_map && !draft->map)

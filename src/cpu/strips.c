@@ -11,17 +11,6 @@ enum { STRIP_ELEMENTS = 1024, FEWEST_STRIPS = 4, SHORTEST_RUN = 3 };
 /* How the steps of one run use a buffer. */
 enum { IS_USED = 1, IS_WRITTEN = 2, IS_SCATTERED = 4 };
 
-static int element_total(const Step *step) {
-    return step->axes[0].extent * step->axes[1].extent;
-}
-
-bool is_sequential(const Draft *draft, int index) {
-    const Axis *columns = &draft->step.axes[0], *rows = &draft->step.axes[1];
-    return draft->step.places[index] == 0 &&
-           (int64_t)columns->strides[index] * element_total(&draft->step) == draft->buffers[index]->bytes &&
-           (rows->extent == 1 || rows->strides[index] == columns->extent * columns->strides[index]);
-}
-
 /* Zero if the step cannot be cut. A transposition is better left whole. */
 static int count_strips(const Draft *draft) {
     const Step *step = &draft->step;
@@ -67,7 +56,7 @@ static bool may_precede(const Draft *draft, int number) {
 /* Gathers the longest run that starts at `first`, moving ahead of it the other steps that would break it up.
  */
 static StripRun gather_run(Drafts drafts, const bool *is_target, int first) {
-    StripRun run = {first, first, count_strips(drafts.items[first])};
+    StripRun run = {.first = first, .end = first, .strip_count = count_strips(drafts.items[first])};
     int number = first + 1;
     for (int next = first; run.strip_count >= FEWEST_STRIPS && (next == first || !is_target[next]); next++) {
         const Draft *draft = drafts.items[next];

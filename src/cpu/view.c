@@ -2,8 +2,19 @@
  * strides. The stride of an axis of extent 1 means nothing. */
 #include "cpu/planner.h"
 
+void fail_for_space(Planner *planner, Span span) {
+    fail_at(
+        planner->compiler, span,
+        (Diagnostic){.kind = FAILURE_RESOURCES,
+                     .message = format(planner->compiler, "this kernel's tiles need more than %d MiB at once",
+                                       MAX_WORKSPACE_BYTES >> 20),
+                     .hint = "use smaller blocks"});
+}
+
 View new_view(Planner *planner, Type type) {
-    View view = {NEW(planner->compiler, Buffer), 0, with_dtype(type, type.is_pointer ? U64 : type.dtype)};
+    View view = {.buffer = NEW(planner->compiler, Buffer),
+                 .start = 0,
+                 .type = with_dtype(type, type.is_pointer ? U64 : type.dtype)};
     int64_t bytes = element_bytes(type);
     for (int axis = type.rank - 1; axis >= 0 && bytes <= MAX_WORKSPACE_BYTES; axis--) {
         view.strides[axis] = (int)bytes;
@@ -64,8 +75,10 @@ View index_view(View view, int axis, int position) {
  * axes and not yet given to the new; another old axis can be added to them only if it continues the stride.
  */
 bool try_reshape(View *view, Type shape) {
-    View reshaped = {view->buffer, view->start, with_shape(view->type, shape)};
-    int old = view->type.rank, left = 1, stride = 0;
+    View reshaped = {.buffer = view->buffer, .start = view->start, .type = with_shape(view->type, shape)};
+    int old = view->type.rank;
+    int left = 1;
+    int stride = 0;
     for (int axis = shape.rank - 1; axis >= 0; axis--) {
         while (left % shape.shape[axis]) {
             int extent = view->type.shape[--old];

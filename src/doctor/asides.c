@@ -190,7 +190,8 @@ static void mark_successes(Paste *paste) {
 
 /* What follows a colon is not the sentence's own, but what it introduces. */
 static void mark_sentence(Paste *paste, Range cue) {
-    Range sentence = sentence_around(paste, cue.start), colon;
+    Range sentence = sentence_around(paste, cue.start);
+    Range colon;
     bool introduces = find_in(paste, (Range){cue.end + 1, sentence.end}, ":", &colon);
     mark(paste, sentence.start, introduces ? colon.start : sentence.end);
 }

@@ -10,8 +10,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SIDE = 64, COUNT = SIDE * SIDE, TRIPS = 4 };
+enum { SIDE = 64, COUNT = SIDE * SIDE, TRIPS = 4, THREADS = 2 * SIDE };
 
+/* The assembler fuses integer instructions only where each thread has one element. */
 static const char source[] =
     "import triton\n"
     "import triton.language as tl\n"
@@ -19,22 +20,20 @@ static const char source[] =
     "def square(N: tl.constexpr):\n"
     "    return tl.arange(0, N)[:, None] * N + tl.arange(0, N)[None, :]\n"
     "@triton.jit\n"
-    "def chained_dots(a, b, c, out, trips, N: tl.constexpr):\n"
+    "def chained_dots(a, b, c, halves, out, trips, N: tl.constexpr):\n"
     "    i = square(N)\n"
-    "    x = tl.load(a + i).to(tl.float16)\n"
-    "    y = tl.load(b + i).to(tl.float16)\n"
-    "    product = tl.dot(x, y).to(tl.float16)\n"
-    "    tl.store(out + i, tl.dot(product, tl.load(c + i).to(tl.float16)).to(tl.int32))\n"
+    "    x, y, z = tl.load(halves + i), tl.load(halves + N * N + i), tl.load(halves + 2 * N * N + i)\n"
+    "    tl.store(out + i, tl.dot(tl.dot(x, y).to(tl.float16), z).to(tl.int32))\n"
     "@triton.jit\n"
-    "def clamped_abs(a, b, c, out, trips, N: tl.constexpr):\n"
-    "    i = square(N)\n"
+    "def clamped_abs(a, b, c, halves, out, trips, N: tl.constexpr):\n"
+    "    i = tl.arange(0, 2 * N)\n"
     "    tl.store(out + i, tl.maximum(tl.minimum(tl.abs(tl.load(a + i)), tl.load(b + i)), 0))\n"
     "@triton.jit\n"
-    "def negated_max(a, b, c, out, trips, N: tl.constexpr):\n"
-    "    i = square(N)\n"
+    "def negated_max(a, b, c, halves, out, trips, N: tl.constexpr):\n"
+    "    i = tl.arange(0, 2 * N)\n"
     "    tl.store(out + i, tl.maximum(tl.maximum(tl.load(a + i), -tl.load(b + i)), tl.load(c + i)))\n"
     "@triton.jit\n"
-    "def dots_in_flight(a, b, c, out, trips, N: tl.constexpr):\n"
+    "def dots_in_flight(a, b, c, halves, out, trips, N: tl.constexpr):\n"
     "    i = square(N)\n"
     "    x = tl.load(a + i).to(tl.float16)\n"
     "    y = tl.load(b + i).to(tl.float16)\n"
@@ -44,17 +43,18 @@ static const char source[] =
     "        total = tl.dot((product + trip).to(tl.float16), y, total)\n"
     "    tl.store(out + i, total.to(tl.int32))\n"
     "@triton.jit\n"
-    "def sign_of_abs(a, b, c, out, trips, N: tl.constexpr):\n"
-    "    i = square(N)\n"
-    "    tl.store(out + i, tl.maximum(0, tl.abs(tl.load(a + i) << 30)))\n"
+    "def sign_of_abs(a, b, c, halves, out, trips, N: tl.constexpr):\n"
+    "    i = tl.arange(0, 2 * N)\n"
+    "    tl.store(out + i, tl.where(tl.abs(tl.load(a + i) << 30) < 0, 1, 0))\n"
     "@triton.jit\n"
-    "def half_atomic(a, b, c, out, trips, N: tl.constexpr):\n"
+    "def half_atomic(a, b, c, halves, out, trips, N: tl.constexpr):\n"
     "    i = tl.arange(0, N)\n"
-    "    halves = out.to(tl.pointer_type(tl.bfloat16))\n"
-    "    tl.atomic_add(halves + 2 * i + 1, tl.load(a + i).to(tl.bfloat16), i < trips)\n";
+    "    pairs = out.to(tl.pointer_type(tl.bfloat16))\n"
+    "    tl.atomic_add(pairs + 2 * i + 1, tl.load(a + i).to(tl.bfloat16), i < trips)\n";
 
 typedef struct {
     int32_t a[COUNT], b[COUNT], c[COUNT], out[COUNT];
+    uint16_t halves[3][COUNT]; /* a, b and c again, for wgmma to read straight from shared memory. */
 } Arrays;
 
 static void multiply(const int32_t *a, const int32_t *b, int32_t *total) {
@@ -71,12 +71,12 @@ static void expect_chained_dots(Arrays *arrays) {
 }
 
 static void expect_clamped_abs(Arrays *arrays) {
-    for (int i = 0; i < COUNT; i++)
+    for (int i = 0; i < THREADS; i++)
         arrays->out[i] = larger(smaller(abs(arrays->a[i]), arrays->b[i]), 0);
 }
 
 static void expect_negated_max(Arrays *arrays) {
-    for (int i = 0; i < COUNT; i++)
+    for (int i = 0; i < THREADS; i++)
         arrays->out[i] = larger(larger(arrays->a[i], -arrays->b[i]), arrays->c[i]);
 }
 
@@ -91,8 +91,8 @@ static void expect_dots_in_flight(Arrays *arrays) {
 }
 
 static void expect_sign_of_abs(Arrays *arrays) {
-    for (int i = 0; i < COUNT; i++)
-        arrays->out[i] = abs(arrays->a[i]) == 1 ? 1 << 30 : 0;
+    for (int i = 0; i < THREADS; i++)
+        arrays->out[i] = arrays->a[i] == -2;
 }
 
 /* A bf16 in the upper half of a word of zeros is the fp32 of the same value. */
@@ -124,12 +124,16 @@ static void fill(Arrays *arrays) {
         arrays->b[i] = (int32_t)(state >> 28 & 3) - 2;
         arrays->c[i] = (int32_t)(state >> 26 & 3) - 2;
         arrays->out[i] = 0;
+        const int32_t numbers[] = {arrays->a[i], arrays->b[i], arrays->c[i]};
+        for (int j = 0; j < COUNT_OF(numbers); j++)
+            arrays->halves[j][i] = (uint16_t)encode_float(F16, numbers[j]);
     }
 }
 
 static eft_status launch_canary(Kernel *kernel, Arrays *there, Arrays *arrays) {
     const uint32_t grid[] = {1, 1, 1};
-    const eft_value arguments[] = {{there->a}, {there->b}, {there->c}, {there->out}, {.integer = TRIPS}};
+    const eft_value arguments[] = {{.pointer = there->a},      {.pointer = there->b},   {.pointer = there->c},
+                                   {.pointer = there->halves}, {.pointer = there->out}, {.integer = TRIPS}};
     TRY(eft_copy_to_device(kernel->device, there, arrays, sizeof *arrays));
     TRY(eft_launch(kernel, NULL, grid, arguments, COUNT_OF(arguments)));
     return eft_copy_to_host(kernel->device, arrays->out, there->out, sizeof arrays->out);
@@ -139,7 +143,7 @@ static eft_status lower_canary(Device *gpu, const Canary *canary, bool uses_work
     SourceText text = {
         .file = {.path = "canaries.py", .text = source, .first_line = 1},
         .kernel = canary->kernel,
-        .signature = "*i32:16,*i32:16,*i32:16,*i32:16,i32,64",
+        .signature = "*i32:16,*i32:16,*i32:16,*fp16:16,*i32:16,i32,64",
     };
     CompileRequest request = {
         .read_source = read_source_text,

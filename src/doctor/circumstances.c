@@ -49,7 +49,7 @@ static int number_in(Paste *paste, const char *pattern) {
     return read_number(paste, found.start, &number) == NOWHERE ? 0 : number;
 }
 
-static void read_targets(Paste *paste, Facts *facts) {
+static void read_targets(Paste *paste, Observations *facts) {
     facts->named_sm = number_in(paste, "sm[0-9]+[af]? is not(defined|a recogni)|"
                                        "((not support|unsupported)[.]target|unknown gpu name)sm[0-9]");
     facts->needed_sm = number_in(paste, "requires [.]target sm[0-9]|supported on cuda arch<[0-9]|"
@@ -60,7 +60,8 @@ static void read_targets(Paste *paste, Facts *facts) {
 
 /* Reads a number that may have commas between its thousands, and returns its end or NOWHERE. */
 static int read_bytes(Paste *paste, int at, int *bytes) {
-    int end = read_number(paste, at, bytes), rest;
+    int end = read_number(paste, at, bytes);
+    int rest;
     bool has_comma = end != NOWHERE && *bytes < 1000 && paste->text[end] == ',' && is_joined(paste, end + 1);
     if (!has_comma || read_number(paste, end + 1, &rest) != end + 4)
         return end;
@@ -68,7 +69,7 @@ static int read_bytes(Paste *paste, int at, int *bytes) {
     return end + 4;
 }
 
-static void read_shared_memory(Paste *paste, Facts *facts) {
+static void read_shared_memory(Paste *paste, Observations *facts) {
     for (Range label = {0}; find_next(paste, "required:?|outofresources[(]", &label);) {
         int wanted, limit;
         int end = read_bytes(paste, label.end, &wanted);
@@ -101,7 +102,7 @@ static bool is_device_index(Paste *paste, Range label, int *index) {
     return ends_word && (*index < 10 || !(paste->gaps[label.end] & GAP_SPACE));
 }
 
-static void read_placement(Paste *paste, Facts *facts) {
+static void read_placement(Paste *paste, Observations *facts) {
     static const char labels[] =
         "cuda:|[(](type=)?cuda,(index=)?|[.]cuda[(]|device(id|index)?=|device map=[{]:|"
         "(on|to)(gpu|device|card)";
@@ -123,7 +124,7 @@ static void read_placement(Paste *paste, Facts *facts) {
                                             "cuda visible devices]?=[1-9]([^,0-9]|$)");
 }
 
-void read_circumstances(Paste *paste, Facts *facts) {
+void read_circumstances(Paste *paste, Observations *facts) {
     Range all = whole(paste);
     read_targets(paste, facts);
     read_shared_memory(paste, facts);

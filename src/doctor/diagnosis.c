@@ -3,7 +3,7 @@
 #include "doctor/releases.h"
 #include "doctor/rules.h"
 
-static Setup work_out_setup(Compiler *compiler, const Facts *facts) {
+static Setup work_out_setup(Compiler *compiler, const Observations *facts) {
     Setup setup = {.compiler = compiler, .facts = facts};
     for (int i = 0; i < facts->gpus.count; i++) {
         int sm = facts->gpus.items[i].sm;
@@ -28,7 +28,7 @@ static Setup work_out_setup(Compiler *compiler, const Facts *facts) {
 #define NOTE(...) PUSH(setup->compiler, *lines, format(setup->compiler, __VA_ARGS__))
 
 static void note_hardware(const Setup *setup, Lines *lines) {
-    const Facts *facts = setup->facts;
+    const Observations *facts = setup->facts;
     for (int i = 0; i < facts->gpus.count; i++) {
         Gpu gpu = facts->gpus.items[i];
         if (gpu.name)
@@ -43,7 +43,7 @@ static void note_hardware(const Setup *setup, Lines *lines) {
 }
 
 static void note_packages(const Setup *setup, Lines *lines) {
-    const Facts *facts = setup->facts;
+    const Observations *facts = setup->facts;
     if (facts->torch.number && facts->torch_cuda.number)
         NOTE("torch %s, built for CUDA %s", facts->torch.text, facts->torch_cuda.text);
     else if (facts->torch.number)
@@ -58,7 +58,7 @@ static void note_packages(const Setup *setup, Lines *lines) {
 }
 
 static void note_evidence(const Setup *setup, Lines *lines) {
-    const Facts *facts = setup->facts;
+    const Observations *facts = setup->facts;
     for (int i = 0; i < SYMPTOM_COUNT; i++)
         if (facts->symptoms[i])
             NOTE("%s", facts->symptoms[i]);
@@ -74,7 +74,7 @@ static void note_evidence(const Setup *setup, Lines *lines) {
         NOTE("%s", facts->observations.items[i]);
 }
 
-static bool shows_failure(const Facts *facts) {
+static bool shows_failure(const Observations *facts) {
     bool has_failed = facts->has_error || facts->has_complaint;
     for (int i = 0; i < SYMPTOM_COUNT; i++)
         has_failed |= facts->symptoms[i] != NULL;
@@ -83,7 +83,7 @@ static bool shows_failure(const Facts *facts) {
 
 /* A GPU's name is too little, since it can turn up in any text. */
 static bool describes_setup(const Setup *setup) {
-    const Facts *facts = setup->facts;
+    const Observations *facts = setup->facts;
     return facts->is_live || facts->has_harmless_noise || setup->driver_cuda || facts->torch.number ||
            facts->triton.number;
 }
@@ -114,7 +114,7 @@ static void add_forecasts(const Setup *setup, Diagnosis *diagnosis, bool stands_
         add_finding(compiler, diagnosis, (*rule)(setup));
 }
 
-Diagnosis diagnose(Compiler *compiler, const Facts *facts) {
+Diagnosis diagnose(Compiler *compiler, const Observations *facts) {
     Setup setup = work_out_setup(compiler, facts);
     Diagnosis diagnosis = {0};
     note_evidence(&setup, &diagnosis.evidence);

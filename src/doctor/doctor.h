@@ -97,14 +97,14 @@ typedef struct {
     bool torch_fits_gpus;  /* Seen, so that it need not be guessed from versions. */
     const char *eft_fault; /* Why eft itself cannot use this machine. */
     Lines observations;    /* Whatever else is worth showing. */
-} Facts;
+} Observations;
 
 /* `bytes` is a log, a traceback, a tool's report or a whole thread, in UTF-8 or another superset of ASCII. */
-void read_pasted_facts(Compiler *compiler, const char *bytes, size_t size, Facts *facts);
+void read_pasted_facts(Compiler *compiler, const char *bytes, size_t size, Observations *facts);
 /* Takes only the symptoms from an error that is known to be this machine's. */
-void read_error_message(Compiler *compiler, const char *message, Facts *facts);
+void read_error_message(Compiler *compiler, const char *message, Observations *facts);
 /* Opens the driver, runs kernels on every device, and runs the active Python. */
-void read_machine_facts(Compiler *compiler, Facts *facts);
+void read_machine_facts(Compiler *compiler, Observations *facts);
 
 /* clang-format off */
 #define EFT_CAUSES(X)                                  \
@@ -141,7 +141,7 @@ typedef struct {
     Lines evidence;
 } Diagnosis;
 
-Diagnosis diagnose(Compiler *compiler, const Facts *facts);
+Diagnosis diagnose(Compiler *compiler, const Observations *facts);
 
 const char *report_in_words(Compiler *compiler, const Diagnosis *diagnosis);
 const char *report_in_json(Compiler *compiler, const Diagnosis *diagnosis);

@@ -47,46 +47,51 @@ Finding driver_behind_ptxas(const Setup *setup) {
     const char *example =
         setup->driver_cuda ? SAY(", as this one for CUDA %s is,", dotted(setup, setup->driver_cuda)) : "";
     return (Finding){
-        CAUSE_DRIVER_TOO_OLD,
-        SAY("Triton assembles kernels with its own ptxas, from CUDA %s, whatever torch and nvcc were built "
+        .cause = CAUSE_DRIVER_TOO_OLD,
+        .explanation = SAY(
+            "Triton assembles kernels with its own ptxas, from CUDA %s, whatever torch and nvcc were built "
             "for. A driver from an older major version of CUDA%s refuses the result, while torch's own "
             "kernels still run.",
             origin, example),
-        SAY("Install %s. Or set %s to the ptxas of CUDA %d (pip install nvidia-cuda-nvcc-cu%d) and delete "
+        .fix = SAY(
+            "Install %s. Or set %s to the ptxas of CUDA %d (pip install nvidia-cuda-nvcc-cu%d) and delete "
             "~/.triton/cache.",
             driver_for(setup, ptxas), ptxas_variable(setup, ptxas >= 1300), older_major, older_major),
-        if_eft_can(setup,
-                   "eft brings no ptxas: it gives the driver PTX of a version that it takes." RUN_WITH_EFT)};
+        .with_eft = if_eft_can(
+            setup, "eft brings no ptxas: it gives the driver PTX of a version that it takes." RUN_WITH_EFT)};
 }
 
 Finding driver_behind_torch(const Setup *setup) {
     int cuda = setup->facts->torch_cuda.number;
-    return (Finding){
-        CAUSE_DRIVER_TOO_OLD,
-        "torch is built for a newer major version of CUDA than the driver serves, so it cannot use the GPU.",
-        SAY("Install %s, or a build of torch for the CUDA version that nvidia-smi shows.",
-            cuda ? driver_for(setup, cuda) : "a newer driver"),
-        "eft does not replace torch's own kernels, so this needs the fix too."};
+    return (Finding){.cause = CAUSE_DRIVER_TOO_OLD,
+                     .explanation = "torch is built for a newer major version of CUDA than the driver "
+                                    "serves, so it cannot use the GPU.",
+                     .fix = SAY("Install %s, or a build of torch for the CUDA version that nvidia-smi shows.",
+                                cuda ? driver_for(setup, cuda) : "a newer driver"),
+                     .with_eft = "eft does not replace torch's own kernels, so this needs the fix too."};
 }
 
 Finding driver_behind_launcher(const Setup *setup) {
-    return (Finding){CAUSE_DRIVER_TOO_OLD,
-                     "This Triton calls functions that only drivers for CUDA 12 or later all have.",
-                     SAY("Install %s, or an older torch with its Triton.", driver_for(setup, 1200)),
-                     if_eft_can(setup, "eft calls only the functions that the driver has." RUN_WITH_EFT)};
+    return (Finding){
+        .cause = CAUSE_DRIVER_TOO_OLD,
+        .explanation = "This Triton calls functions that only drivers for CUDA 12 or later all have.",
+        .fix = SAY("Install %s, or an older torch with its Triton.", driver_for(setup, 1200)),
+        .with_eft = if_eft_can(setup, "eft calls only the functions that the driver has." RUN_WITH_EFT)};
 }
 
 Finding ptx_too_new(const Setup *setup) {
     return (Finding){
-        CAUSE_PTX_VERSION_TOO_NEW,
-        "The PTX declares a newer .version than the ptxas or the driver that has to assemble it knows. "
-        "Unlike a cubin, "
-        "PTX is not compatible across minor versions of CUDA.",
-        "If ptxas complained, unset TRITON_PTXAS_PATH or point it at a newer ptxas. If the driver did, "
-        "update it, or "
-        "rebuild with a toolkit no newer than the CUDA version that nvidia-smi shows.",
-        if_eft_can(setup,
-                   "For Triton kernels, eft writes PTX of a version that the driver takes." RUN_WITH_EFT)};
+        .cause = CAUSE_PTX_VERSION_TOO_NEW,
+        .explanation =
+            "The PTX declares a newer .version than the ptxas or the driver that has to assemble it knows. "
+            "Unlike a cubin, "
+            "PTX is not compatible across minor versions of CUDA.",
+        .fix =
+            "If ptxas complained, unset TRITON_PTXAS_PATH or point it at a newer ptxas. If the driver did, "
+            "update it, or "
+            "rebuild with a toolkit no newer than the CUDA version that nvidia-smi shows.",
+        .with_eft = if_eft_can(
+            setup, "For Triton kernels, eft writes PTX of a version that the driver takes." RUN_WITH_EFT)};
 }
 
 Finding gpu_too_old(const Setup *setup, int sm) {
@@ -110,7 +115,8 @@ Finding gpu_too_old(const Setup *setup, int sm) {
 }
 
 static const char *fix_for_new_gpu(const Setup *setup, int sm) {
-    int triton = first_triton_for(sm), cuda = first_cuda_for(sm);
+    int triton = first_triton_for(sm);
+    int cuda = first_cuda_for(sm);
     const char *which_ptxas = cuda ? SAY("of CUDA %s or newer", dotted(setup, cuda)) : "that knows this GPU";
     const char *setting = SAY("%s to a ptxas %s", ptxas_variable(setup, sm >= 100), which_ptxas);
     if (triton && setup->triton >= triton)
@@ -126,24 +132,28 @@ static const char *fix_for_new_gpu(const Setup *setup, int sm) {
 }
 
 Finding gpu_too_new(const Setup *setup, int sm) {
-    return (Finding){CAUSE_GPU_TOO_NEW,
-                     SAY("Triton compiles for exactly the GPU that it finds, and this Triton or its ptxas is "
-                         "older than %s.",
-                         sm ? SAY("sm_%d", sm) : "the GPU"),
-                     fix_for_new_gpu(setup, sm),
-                     "eft gives a GPU that it does not know the nearest older target, which the driver "
-                     "translates." RUN_WITH_EFT};
+    return (Finding){
+        .cause = CAUSE_GPU_TOO_NEW,
+        .explanation =
+            SAY("Triton compiles for exactly the GPU that it finds, and this Triton or its ptxas is "
+                "older than %s.",
+                sm ? SAY("sm_%d", sm) : "the GPU"),
+        .fix = fix_for_new_gpu(setup, sm),
+        .with_eft = "eft gives a GPU that it does not know the nearest older target, which the driver "
+                    "translates." RUN_WITH_EFT};
 }
 
 Finding dtype_unsupported(const Setup *setup) {
     bool is_fp8 = saw(setup, SAW_MISSING_FP8);
     return (Finding){
-        CAUSE_DTYPE_UNSUPPORTED,
-        is_fp8 ? "The kernel uses an fp8 type for which Triton needs sm_89 or newer."
-               : "The kernel uses bfloat16, for which Triton needs sm_80 or newer.",
-        is_fp8 ? "Use float16, or bfloat16 from sm_80, in place of fp8."
-               : "Use float16 or float32 in place of bfloat16, in autocast and when loading a checkpoint.",
-        if_eft_can(setup, "eft emulates bf16 and fp8 where the GPU lacks them." RUN_WITH_EFT)};
+        .cause = CAUSE_DTYPE_UNSUPPORTED,
+        .explanation = is_fp8 ? "The kernel uses an fp8 type for which Triton needs sm_89 or newer."
+                              : "The kernel uses bfloat16, for which Triton needs sm_80 or newer.",
+        .fix =
+            is_fp8
+                ? "Use float16, or bfloat16 from sm_80, in place of fp8."
+                : "Use float16 or float32 in place of bfloat16, in autocast and when loading a checkpoint.",
+        .with_eft = if_eft_can(setup, "eft emulates bf16 and fp8 where the GPU lacks them." RUN_WITH_EFT)};
 }
 
 static const char *torch_build_for(int sm) {
@@ -154,132 +164,149 @@ static const char *torch_build_for(int sm) {
 
 Finding binary_lacks_gpu(const Setup *setup) {
     int sm = setup->newest_sm >= 100 ? setup->newest_sm : setup->oldest_sm;
-    return (Finding){CAUSE_BINARY_LACKS_GPU,
-                     SAY("torch or a compiled extension was built for a list of GPUs that leaves out %s.",
-                         sm ? SAY("sm_%d", sm) : "this one"),
-                     SAY("If torch.cuda.get_arch_list() lacks the GPU, install a build of torch %s. "
-                         "Otherwise rebuild the extension "
-                         "from source%s.",
-                         torch_build_for(sm),
-                         sm ? SAY(" with TORCH_CUDA_ARCH_LIST=%d.%d", sm / 10, sm % 10) : " on this machine"),
-                     "eft compiles Triton kernels for the GPU at hand, but does not replace the code in "
-                     "torch or an extension."};
+    return (Finding){
+        .cause = CAUSE_BINARY_LACKS_GPU,
+        .explanation = SAY("torch or a compiled extension was built for a list of GPUs that leaves out %s.",
+                           sm ? SAY("sm_%d", sm) : "this one"),
+        .fix = SAY("If torch.cuda.get_arch_list() lacks the GPU, install a build of torch %s. "
+                   "Otherwise rebuild the extension "
+                   "from source%s.",
+                   torch_build_for(sm),
+                   sm ? SAY(" with TORCH_CUDA_ARCH_LIST=%d.%d", sm / 10, sm % 10) : " on this machine"),
+        .with_eft = "eft compiles Triton kernels for the GPU at hand, but does not replace the code in "
+                    "torch or an extension."};
 }
 
 Finding wrong_current_device(const Setup *setup) {
-    return (Finding){CAUSE_WRONG_CURRENT_DEVICE,
-                     "Triton launches on the current GPU, which is cuda:0 unless it was set, and not on the "
-                     "GPU that holds "
-                     "the tensors.",
-                     "Call torch.cuda.set_device(x.device) first, or wrap the call in `with "
-                     "torch.cuda.device(x.device):`.",
-                     if_eft_can(setup, "eft launches on the GPU that holds the arguments." RUN_WITH_EFT)};
+    return (Finding){
+        .cause = CAUSE_WRONG_CURRENT_DEVICE,
+        .explanation =
+            "Triton launches on the current GPU, which is cuda:0 unless it was set, and not on the "
+            "GPU that holds "
+            "the tensors.",
+        .fix = "Call torch.cuda.set_device(x.device) first, or wrap the call in `with "
+               "torch.cuda.device(x.device):`.",
+        .with_eft = if_eft_can(setup, "eft launches on the GPU that holds the arguments." RUN_WITH_EFT)};
 }
 
 Finding tensor_as_scalar(const Setup *setup) {
     (void)setup;
     return (Finding){
-        CAUSE_TENSOR_AS_SCALAR,
-        "A tensor was passed where the kernel expects a number, so it arrived as a pointer. Under "
-        "torch.jit.trace, and the FLOP counters built on it, every size is a tensor.",
-        "Pass sizes as int(...), and do not run the layer under torch.jit.trace or a FLOP counter.",
-        "eft takes traced sizes as numbers, and names the parameter of any other such tensor." RUN_WITH_EFT};
+        .cause = CAUSE_TENSOR_AS_SCALAR,
+        .explanation =
+            "A tensor was passed where the kernel expects a number, so it arrived as a pointer. Under "
+            "torch.jit.trace, and the FLOP counters built on it, every size is a tensor.",
+        .fix = "Pass sizes as int(...), and do not run the layer under torch.jit.trace or a FLOP counter.",
+        .with_eft = "eft takes traced sizes as numbers, and names the parameter of any other such "
+                    "tensor." RUN_WITH_EFT};
 }
 
 Finding libcuda_not_found(const Setup *setup) {
     (void)setup;
     return (Finding){
-        CAUSE_LIBCUDA_NOT_FOUND,
-        "Triton links a launcher against the driver's library, libcuda.so, and cannot find it.",
-        "If `ldconfig -p` lists libcuda.so.1, put a link to it named libcuda.so in a folder, and name that "
-        "in "
-        "TRITON_LIBCUDA_PATH and LIBRARY_PATH. If not, run ldconfig, install the driver, or start the "
-        "container with --gpus all.",
-        "eft links nothing, and needs only libcuda.so.1 on the library path or named in EFT_LIBCUDA."};
+        .cause = CAUSE_LIBCUDA_NOT_FOUND,
+        .explanation =
+            "Triton links a launcher against the driver's library, libcuda.so, and cannot find it.",
+        .fix = "If `ldconfig -p` lists libcuda.so.1, put a link to it named libcuda.so in a folder, and name "
+               "that "
+               "in "
+               "TRITON_LIBCUDA_PATH and LIBRARY_PATH. If not, run ldconfig, install the driver, or start the "
+               "container with --gpus all.",
+        .with_eft =
+            "eft links nothing, and needs only libcuda.so.1 on the library path or named in EFT_LIBCUDA."};
 }
 
 Finding ldconfig_not_found(const Setup *setup) {
     (void)setup;
     return (Finding){
-        CAUSE_LIBCUDA_NOT_FOUND,
-        "Triton runs ldconfig to find the driver's library, and cannot find ldconfig itself.",
-        "Add /usr/sbin and /sbin to the PATH of the process, or name the folder of libcuda.so in "
-        "TRITON_LIBCUDA_PATH.",
-        "eft runs no other program to find the driver." RUN_WITH_EFT};
+        .cause = CAUSE_LIBCUDA_NOT_FOUND,
+        .explanation = "Triton runs ldconfig to find the driver's library, and cannot find ldconfig itself.",
+        .fix = "Add /usr/sbin and /sbin to the PATH of the process, or name the folder of libcuda.so in "
+               "TRITON_LIBCUDA_PATH.",
+        .with_eft = "eft runs no other program to find the driver." RUN_WITH_EFT};
 }
 
 Finding toolchain_missing(const Setup *setup) {
-    bool lacks_headers = saw(setup, SAW_NO_HEADERS), lacks_compiler = saw(setup, SAW_NO_COMPILER);
-    const char *headers = "Python's headers (apt install python3-dev, for the Python in use)",
-               *compiler = "a C compiler (apt install build-essential, or name one in CC)";
-    return (Finding){CAUSE_HOST_TOOLCHAIN_MISSING,
-                     "Triton builds a launcher in C when a kernel first runs, which takes a C compiler and "
-                     "Python's headers.",
-                     lacks_headers == lacks_compiler ? SAY("Install %s and %s.", compiler, headers)
-                                                     : SAY("Install %s.", lacks_headers ? headers : compiler),
-                     "Once installed, eft needs no compiler or headers." RUN_WITH_EFT};
+    bool lacks_headers = saw(setup, SAW_NO_HEADERS);
+    bool lacks_compiler = saw(setup, SAW_NO_COMPILER);
+    const char *headers = "Python's headers (apt install python3-dev, for the Python in use)";
+    const char *compiler = "a C compiler (apt install build-essential, or name one in CC)";
+    const char *lacking = lacks_headers ? headers : compiler;
+    return (Finding){
+        .cause = CAUSE_HOST_TOOLCHAIN_MISSING,
+        .explanation = "Triton builds a launcher in C when a kernel first runs, which takes a C compiler and "
+                       "Python's headers.",
+        .fix = lacks_headers == lacks_compiler ? SAY("Install %s and %s.", compiler, headers)
+                                               : SAY("Install %s.", lacking),
+        .with_eft = "Once installed, eft needs no compiler or headers." RUN_WITH_EFT};
 }
 
 Finding extension_mismatch(const Setup *setup) {
     const char *torch = setup->facts->torch.text;
-    return (Finding){CAUSE_EXTENSION_ABI_MISMATCH,
-                     SAY("A compiled extension was built against another torch%s or another C++ ABI, so it "
-                         "cannot be loaded.",
-                         torch ? SAY(" than %s", torch) : ""),
-                     "Install the extension's wheel for this torch, CUDA and C++ ABI, or rebuild it. For "
-                     "Mamba: MAMBA_FORCE_BUILD=TRUE "
-                     "CAUSAL_CONV1D_FORCE_BUILD=TRUE pip install --force-reinstall --no-deps --no-cache-dir "
-                     "--no-build-isolation "
-                     "mamba-ssm causal-conv1d",
-                     "eft does not link against torch and its own Mamba2 needs no extension, but it cannot "
-                     "mend another package's."};
+    return (Finding){
+        .cause = CAUSE_EXTENSION_ABI_MISMATCH,
+        .explanation = SAY("A compiled extension was built against another torch%s or another C++ ABI, so it "
+                           "cannot be loaded.",
+                           torch ? SAY(" than %s", torch) : ""),
+        .fix = "Install the extension's wheel for this torch, CUDA and C++ ABI, or rebuild it. For "
+               "Mamba: MAMBA_FORCE_BUILD=TRUE "
+               "CAUSAL_CONV1D_FORCE_BUILD=TRUE pip install --force-reinstall --no-deps --no-cache-dir "
+               "--no-build-isolation "
+               "mamba-ssm causal-conv1d",
+        .with_eft = "eft does not link against torch and its own Mamba2 needs no extension, but it cannot "
+                    "mend another package's."};
 }
 
 Finding torch_triton_mismatch(const Setup *setup) {
-    const Facts *facts = setup->facts;
+    const Observations *facts = setup->facts;
     int wanted = triton_of_torch(facts->torch.number);
     return (Finding){
-        CAUSE_TORCH_TRITON_MISMATCH,
-        SAY("torch.compile uses Triton's internals, so each torch works with one release of Triton%s.",
-            wanted ? SAY("; torch %s needs %s", facts->torch.text, dotted(setup, wanted)) : ""),
-        wanted ? SAY("pip install 'triton==%s.*', or install the torch that goes with this Triton.",
-                     dotted(setup, wanted))
-               : "Reinstall torch, and let it choose the version of Triton.",
-        "eft runs Triton kernels under any torch, and keeps torch.compile away from Triton's "
-        "internals." RUN_WITH_EFT};
+        .cause = CAUSE_TORCH_TRITON_MISMATCH,
+        .explanation =
+            SAY("torch.compile uses Triton's internals, so each torch works with one release of Triton%s.",
+                wanted ? SAY("; torch %s needs %s", facts->torch.text, dotted(setup, wanted)) : ""),
+        .fix = wanted ? SAY("pip install 'triton==%s.*', or install the torch that goes with this Triton.",
+                            dotted(setup, wanted))
+                      : "Reinstall torch, and let it choose the version of Triton.",
+        .with_eft = "eft runs Triton kernels under any torch, and keeps torch.compile away from Triton's "
+                    "internals." RUN_WITH_EFT};
 }
 
 Finding shared_memory_exceeded(const Setup *setup) {
-    const Facts *facts = setup->facts;
+    const Observations *facts = setup->facts;
     return (Finding){
-        CAUSE_SHARED_MEMORY_EXCEEDED,
-        SAY("The kernel needs more shared memory for each block than this GPU has%s. That is on the chip, so "
+        .cause = CAUSE_SHARED_MEMORY_EXCEEDED,
+        .explanation = SAY(
+            "The kernel needs more shared memory for each block than this GPU has%s. That is on the chip, so "
             "free GPU "
             "memory does not help.",
             facts->shared_wanted && facts->shared_limit
                 ? SAY(": %d bytes, against %d", facts->shared_wanted, facts->shared_limit)
                 : ""),
-        "Use smaller blocks or a lower num_stages; in Mamba2, a smaller chunk_size, headdim or d_state.",
-        "eft drops pipeline stages and splits dots to make a kernel fit." RUN_WITH_EFT};
+        .fix =
+            "Use smaller blocks or a lower num_stages; in Mamba2, a smaller chunk_size, headdim or d_state.",
+        .with_eft = "eft drops pipeline stages and splits dots to make a kernel fit." RUN_WITH_EFT};
 }
 
 Finding cache_unusable(const Setup *setup) {
     (void)setup;
     return (Finding){
-        CAUSE_CACHE_UNUSABLE,
-        "Triton cannot run without its cache folder, which is not writable, is full, or is shared by "
-        "processes over a network filesystem.",
-        "Set TRITON_CACHE_DIR to an empty, writable folder on a local disk, one for each job or rank.",
-        "eft treats any trouble with its cache as a miss." RUN_WITH_EFT};
+        .cause = CAUSE_CACHE_UNUSABLE,
+        .explanation =
+            "Triton cannot run without its cache folder, which is not writable, is full, or is shared by "
+            "processes over a network filesystem.",
+        .fix = "Set TRITON_CACHE_DIR to an empty, writable folder on a local disk, one for each job or rank.",
+        .with_eft = "eft treats any trouble with its cache as a miss." RUN_WITH_EFT};
 }
 
 Finding cache_not_executable(const Setup *setup) {
     (void)setup;
-    return (Finding){CAUSE_CACHE_UNUSABLE,
-                     "Triton loads libraries from its cache folder, which a noexec mount does not allow.",
-                     "Set TRITON_CACHE_DIR and TORCHINDUCTOR_CACHE_DIR to folders on a mount that allows "
-                     "execution.",
-                     "eft loads no library from its cache." RUN_WITH_EFT};
+    return (Finding){
+        .cause = CAUSE_CACHE_UNUSABLE,
+        .explanation = "Triton loads libraries from its cache folder, which a noexec mount does not allow.",
+        .fix = "Set TRITON_CACHE_DIR and TORCHINDUCTOR_CACHE_DIR to folders on a mount that allows "
+               "execution.",
+        .with_eft = "eft loads no library from its cache." RUN_WITH_EFT};
 }
 
 static const char *ask_for_setup(const Setup *setup) {
@@ -287,7 +314,7 @@ static const char *ask_for_setup(const Setup *setup) {
                              setup->driver_cuda ? NULL : "the driver's version",
                              setup->facts->torch.number ? NULL : "torch's version",
                              setup->facts->triton.number ? NULL : "Triton's version"};
-    Text text = {setup->compiler};
+    Text text = {.compiler = setup->compiler};
     for (int i = 0; i < COUNT_OF(missing); i++)
         if (missing[i])
             append_format(&text, "%s%s", text.length ? ", " : "", missing[i]);
@@ -329,12 +356,15 @@ static const struct {
     const char *explanation, *fix;
     const char *with_eft; /* Where eft is known to help. */
 } remarks[] = {
-    {SAW_BROKEN_DRIVER,
-     "The driver's library and its kernel module do not work together, so nothing can use the GPU.",
-     "Reboot, take any cuda-compat folder off the library path, or reinstall the driver."},
-    {SAW_NO_JIT, "The driver cannot assemble PTX, since its JIT library is missing or switched off.",
-     "Install libnvidia-ptxjitcompiler.so.1 and unset CUDA_DISABLE_PTX_JIT. For eft, EFT_PTXAS can name a "
-     "ptxas instead."},
+    {.symptom = SAW_BROKEN_DRIVER,
+     .explanation =
+         "The driver's library and its kernel module do not work together, so nothing can use the GPU.",
+     .fix = "Reboot, take any cuda-compat folder off the library path, or reinstall the driver."},
+    {.symptom = SAW_NO_JIT,
+     .explanation = "The driver cannot assemble PTX, since its JIT library is missing or switched off.",
+     .fix = "Install libnvidia-ptxjitcompiler.so.1 and unset CUDA_DISABLE_PTX_JIT. For eft, EFT_PTXAS can "
+            "name a "
+            "ptxas instead."},
     {SAW_UNKNOWN_PTXAS, "This Triton is older than the ptxas that it found, and does not know its version.",
      "Update Triton, unset TRITON_PTXAS_PATH, or point it at an older ptxas.",
      "eft needs no ptxas." RUN_WITH_EFT},
@@ -345,39 +375,48 @@ static const struct {
      "Run `python -c 'import causal_conv1d.cpp_functions, selective_scan_cuda'` to see why, then install "
      "causal-conv1d and mamba-ssm together, with --no-build-isolation.",
      "The drop-in supplies both extensions." RUN_WITH_EFT},
-    {SAW_EMPTY_TRITON,
-     "What Python imports as triton lacks what every release has, so it is probably a folder of that name or "
-     "a "
-     "damaged installation.",
-     "Print triton.__path__. Rename that folder if it is yours, or else reinstall Triton."},
+    {.symptom = SAW_EMPTY_TRITON,
+     .explanation = "What Python imports as triton lacks what every release has, so it is probably a folder "
+                    "of that name or "
+                    "a "
+                    "damaged installation.",
+     .fix = "Print triton.__path__. Rename that folder if it is yours, or else reinstall Triton."},
     {SAW_MISSING_API,
      "The program uses a part of Triton that this release lacks. It was probably written for a newer Triton, "
      "or "
      "else for an older one that still had it.",
      "Install the Triton that the program asks for, with the torch that brings it.",
      "eft has the API of recent releases of Triton, under any torch." RUN_WITH_EFT},
-    {SAW_OLD_TOOLKIT, "A build with nvcc names a GPU that this CUDA toolkit or this torch does not know.",
-     "Use a toolkit and a torch that know the GPU, or take it out of TORCH_CUDA_ARCH_LIST."},
-    {SAW_FULL_GPU, "The GPU's memory is full, which is no fault of the setup.",
-     "Use a smaller batch, or end other processes on the GPU."},
-    {SAW_INVALID_IMAGE,
-     "This usually means that the driver is too old for Triton's ptxas, but this driver seems new enough.",
-     "Delete ~/.triton/cache, unset TRITON_PTXAS_PATH, and check that no older libcuda.so.1 is on the "
-     "library path."},
-    {SAW_FOREIGN_POINTER, "A tensor that was passed to the kernel is probably on the CPU.",
-     "Move every argument to the GPU."},
-    {SAW_ILLEGAL_ACCESS,
-     "A kernel reached outside its tensors, as from a missing mask or a 32-bit offset that wrapped.",
-     "Run it with `EFT_CHECK=1 python -m eft`, which names the line of the access."},
-    {SAW_MISSING_INTERNALS,
-     "This Triton is the one that torch asks for, so another package expects an older or a newer Triton.",
-     "Update the package in the traceback's last frame, or reinstall Triton if two copies were mixed."},
+    {.symptom = SAW_OLD_TOOLKIT,
+     .explanation = "A build with nvcc names a GPU that this CUDA toolkit or this torch does not know.",
+     .fix = "Use a toolkit and a torch that know the GPU, or take it out of TORCH_CUDA_ARCH_LIST."},
+    {.symptom = SAW_FULL_GPU,
+     .explanation = "The GPU's memory is full, which is no fault of the setup.",
+     .fix = "Use a smaller batch, or end other processes on the GPU."},
+    {.symptom = SAW_INVALID_IMAGE,
+     .explanation = "This usually means that the driver is too old for Triton's ptxas, but this driver seems "
+                    "new enough.",
+     .fix = "Delete ~/.triton/cache, unset TRITON_PTXAS_PATH, and check that no older libcuda.so.1 is on the "
+            "library path."},
+    {.symptom = SAW_FOREIGN_POINTER,
+     .explanation = "A tensor that was passed to the kernel is probably on the CPU.",
+     .fix = "Move every argument to the GPU."},
+    {.symptom = SAW_ILLEGAL_ACCESS,
+     .explanation =
+         "A kernel reached outside its tensors, as from a missing mask or a 32-bit offset that wrapped.",
+     .fix = "Run it with `EFT_CHECK=1 python -m eft`, which names the line of the access."},
+    {.symptom = SAW_MISSING_INTERNALS,
+     .explanation =
+         "This Triton is the one that torch asks for, so another package expects an older or a newer Triton.",
+     .fix =
+         "Update the package in the traceback's last frame, or reinstall Triton if two copies were mixed."},
 };
 
 /* eft's own errors end with a hint wherever it knows the fix. */
 static Finding unusable_device(const Setup *setup) {
     static const char mark[] = "\nhint: ";
-    const char *fault = setup->facts->eft_fault, *hint = strstr(fault, mark);
+    const char *fault = setup->facts->eft_fault;
+    const char *hint = strstr(fault, mark);
     const char *with_eft = "eft cannot use the device until then.";
     if (!hint)
         return (Finding){.cause = CAUSE_UNKNOWN,

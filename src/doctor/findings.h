@@ -8,7 +8,7 @@
 /* The facts, and what follows from them. A number is 0 if it is not known. */
 typedef struct {
     Compiler *compiler;
-    const Facts *facts;
+    const Observations *facts;
     int oldest_sm, newest_sm;
     int driver_cuda;
     int triton; /* As stated, or else the one that torch brings. */

@@ -10,7 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static void note_fault(Facts *facts, const char *fault) {
+static void note_fault(Observations *facts, const char *fault) {
     if (!facts->eft_fault)
         facts->eft_fault = fault;
 }
@@ -25,7 +25,7 @@ static Version read_kernel_module(Compiler *compiler) {
     return is_read ? parse_version(compiler, line) : (Version){0};
 }
 
-static void read_jit(Compiler *compiler, Facts *facts) {
+static void read_jit(Compiler *compiler, Observations *facts) {
     const char *obstacle;
     void *library = open_library("libnvidia-ptxjitcompiler.so.1", &obstacle);
     OBSERVE(compiler, facts, "the driver's JIT library: %s%s", library ? "found" : "not on the library path",
@@ -33,7 +33,7 @@ static void read_jit(Compiler *compiler, Facts *facts) {
 }
 
 /* Returns the number of GPUs. */
-static int read_driver(Compiler *compiler, Facts *facts) {
+static int read_driver(Compiler *compiler, Observations *facts) {
     int count;
     facts->driver = read_kernel_module(compiler);
     if (eft_gpu_count(&count) != EFT_OK) {
@@ -61,7 +61,8 @@ static const char *describe_release(Compiler *compiler, int release) {
     return format(compiler, "CUDA %d.%d", release / 1000, release % 1000 / 10);
 }
 
-static void read_assembler(Compiler *compiler, Facts *facts, Device *gpu, const char *name, int release) {
+static void read_assembler(Compiler *compiler, Observations *facts, Device *gpu, const char *name,
+                           int release) {
     OBSERVE(compiler, facts, "the assembler for %s is of %s", name, describe_release(compiler, release));
     for (AssemblerBug bug = 0; bug < BUG_COUNT; bug++) {
         bool has_bug = false;
@@ -74,7 +75,7 @@ static void read_assembler(Compiler *compiler, Facts *facts, Device *gpu, const 
 }
 
 /* Returns whether it passed. */
-static bool note_self_test(Compiler *compiler, Facts *facts, const char *name, const char *target,
+static bool note_self_test(Compiler *compiler, Observations *facts, const char *name, const char *target,
                            const char *fault) {
     OBSERVE(compiler, facts, "eft's self-test on %s%s: %s", name, target, fault ? "FAILED" : "passed");
     if (fault)
@@ -82,13 +83,13 @@ static bool note_self_test(Compiler *compiler, Facts *facts, const char *name, c
     return !fault;
 }
 
-static void read_cpu(Compiler *compiler, Facts *facts) {
+static void read_cpu(Compiler *compiler, Observations *facts) {
     Device *cpu;
     device_at(CPU_INDEX, &cpu);
     note_self_test(compiler, facts, "cpu", "", test_device(compiler, cpu));
 }
 
-static void read_gpu(Compiler *compiler, Facts *facts, int index) {
+static void read_gpu(Compiler *compiler, Observations *facts, int index) {
     const char *name = format(compiler, "cuda:%d", index);
     Device *gpu;
     if (device_at(index, &gpu) != EFT_OK) {
@@ -105,7 +106,7 @@ static void read_gpu(Compiler *compiler, Facts *facts, int index) {
         read_assembler(compiler, facts, gpu, name, target.assembler_release);
 }
 
-void read_machine_facts(Compiler *compiler, Facts *facts) {
+void read_machine_facts(Compiler *compiler, Observations *facts) {
     static const char *const variables[] = {"CUDA_VISIBLE_DEVICES", "EFT_LIBCUDA", "EFT_TARGET", "EFT_PTXAS",
                                             "EFT_LIBJIT"};
     facts->is_live = true;

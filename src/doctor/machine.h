@@ -17,6 +17,6 @@ const char *test_device(Compiler *compiler, eft_device *device);
 const char *test_assembler(Compiler *compiler, eft_device *gpu, AssemblerBug bug, bool *has_bug);
 
 /* Asks the active Python about torch, Triton and the Mamba extensions. The GPUs must be known already. */
-void read_python_facts(Compiler *compiler, Facts *facts);
+void read_python_facts(Compiler *compiler, Observations *facts);
 
 #endif

@@ -65,7 +65,7 @@ static char narrow_form(const char *text) {
 
 /* A character that has no likeness in ASCII becomes one space, so that a line keeps its width. */
 static char *to_ascii(Compiler *compiler, const char *text) {
-    Text ascii = {compiler};
+    Text ascii = {.compiler = compiler};
     append(&ascii, "");
     while (*text) {
         const Spelling *spelling = find_spelling(text);
@@ -89,7 +89,8 @@ static char *to_ascii(Compiler *compiler, const char *text) {
 
 /* A terminal shows nothing for them. Without them, ASCII is itself again in UTF-16 that has lost its mark. */
 static char *drop_nuls(Compiler *compiler, const char *bytes, size_t size) {
-    char *text = allocate(compiler, size + 1), *end = text;
+    char *text = allocate(compiler, size + 1);
+    char *end = text;
     for (size_t i = 0; i < size; i++)
         if (bytes[i])
             *end++ = bytes[i];
@@ -240,7 +241,8 @@ static int gap_after_line(const Widths *widths, size_t width) {
 
 /* A longer one is the top of a notebook's traceback. */
 static bool is_rule(const char *line) {
-    const size_t shortest = 3, longest = 60;
+    const size_t shortest = 3;
+    const size_t longest = 60;
     size_t width = strcspn(line, "\n");
     return width >= shortest && width <= longest && strspn(line, "-_*") == width;
 }

@@ -12,11 +12,12 @@ extern const char doctor_probe[];
 
 Version parse_version(Compiler *compiler, const char *text) {
     char *dot;
-    long major = strtol(text, &dot, 10), minor = *dot == '.' ? strtol(dot + 1, NULL, 10) : -1;
+    long major = strtol(text, &dot, 10);
+    long minor = *dot == '.' ? strtol(dot + 1, NULL, 10) : -1;
     if (major < 0 || major > 9999 || minor < 0)
         return (Version){0};
-    return (Version){(int)(100 * major + (minor < 100 ? minor : 99)),
-                     copy_text(compiler, text, strcspn(text, " \n"))};
+    return (Version){.number = (int)(100 * major + (minor < 100 ? minor : 99)),
+                     .text = copy_text(compiler, text, strcspn(text, " \n"))};
 }
 
 /* The environment that is activated, else the one that this program is installed in, else PATH's. */
@@ -35,7 +36,7 @@ static Lines list_pythons(Compiler *compiler) {
 }
 
 /* Returns what the probe printed, or NULL if there is no Python. */
-static char *run_probe(Compiler *compiler, const Facts *facts) {
+static char *run_probe(Compiler *compiler, const Observations *facts) {
     Text capabilities = {.compiler = compiler};
     append(&capabilities, " ");
     for (int i = 0; i < facts->gpus.count; i++)
@@ -54,12 +55,12 @@ static char *run_probe(Compiler *compiler, const Facts *facts) {
 }
 
 /* An import's error is read like a pasted one, but is its own evidence. */
-static void read_error(Compiler *compiler, const char *error, Facts *facts) {
+static void read_error(Compiler *compiler, const char *error, Observations *facts) {
     read_error_message(compiler, error, facts);
     OBSERVE(compiler, facts, "%s", error);
 }
 
-static void read_answer(Compiler *compiler, const char *key, const char *value, Facts *facts) {
+static void read_answer(Compiler *compiler, const char *key, const char *value, Observations *facts) {
     const struct {
         const char *key;
         Version *version;
@@ -89,8 +90,9 @@ static void read_answer(Compiler *compiler, const char *key, const char *value, 
         read_error(compiler, value, facts);
 }
 
-void read_python_facts(Compiler *compiler, Facts *facts) {
-    char *output = run_probe(compiler, facts), *rest = NULL;
+void read_python_facts(Compiler *compiler, Observations *facts) {
+    char *output = run_probe(compiler, facts);
+    char *rest = NULL;
     if (!output) {
         OBSERVE(compiler, facts, "no Python was found, so torch and Triton were not checked");
         return;

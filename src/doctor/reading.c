@@ -4,7 +4,8 @@
 #include <string.h>
 
 static int compare_places(const void *a, const void *b) {
-    const Mention *first = a, *second = b;
+    const Mention *first = a;
+    const Mention *second = b;
     if (first->at != second->at)
         return first->at - second->at;
     return (int)first->subject - (int)second->subject;
@@ -16,7 +17,7 @@ static void take_version(Version *known, Version mentioned) {
         *known = mentioned;
 }
 
-static void take_gpu(Compiler *compiler, Facts *facts, Gpu gpu) {
+static void take_gpu(Compiler *compiler, Observations *facts, Gpu gpu) {
     for (int i = 0; i < facts->gpus.count; i++) {
         Gpu *known = &facts->gpus.items[i];
         if (known->sm != gpu.sm)
@@ -28,7 +29,7 @@ static void take_gpu(Compiler *compiler, Facts *facts, Gpu gpu) {
     PUSH(compiler, facts->gpus, gpu);
 }
 
-static void take_mention(Compiler *compiler, Facts *facts, const Mention *mention) {
+static void take_mention(Compiler *compiler, Observations *facts, const Mention *mention) {
     switch (mention->subject) {
     case OF_DRIVER: take_version(&facts->driver, mention->version); break;
     case OF_DRIVER_CUDA: take_version(&facts->driver_cuda, mention->version); break;
@@ -43,7 +44,7 @@ static void take_mention(Compiler *compiler, Facts *facts, const Mention *mentio
     }
 }
 
-void read_pasted_facts(Compiler *compiler, const char *bytes, size_t size, Facts *facts) {
+void read_pasted_facts(Compiler *compiler, const char *bytes, size_t size, Observations *facts) {
     Paste paste = read_paste(compiler, bytes, size);
     Mentions mentions = {0};
     mark_listings(&paste);
@@ -63,7 +64,7 @@ void read_pasted_facts(Compiler *compiler, const char *bytes, size_t size, Facts
     close_paste(&paste);
 }
 
-void read_error_message(Compiler *compiler, const char *message, Facts *facts) {
+void read_error_message(Compiler *compiler, const char *message, Observations *facts) {
     Paste paste = read_paste(compiler, message, strlen(message));
     Mentions mentions = {0};
     find_symptoms(&paste, &mentions);

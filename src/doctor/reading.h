@@ -23,6 +23,7 @@ typedef enum {
     OF_ERROR,
     OF_COMPLAINT,
 } Subject;
+enum { SUBJECT_COUNT = OF_COMPLAINT + 1 };
 
 typedef struct {
     Subject subject;
@@ -37,7 +38,7 @@ typedef struct {
 typedef VECTOR(Mention) Mentions;
 
 static inline bool is_about_setup(const Mention *mention) {
-    return mention->subject <= OF_GPU;
+    return mention->subject != OF_SYMPTOM && mention->subject != OF_ERROR && mention->subject != OF_COMPLAINT;
 }
 
 /* sentences.c */
@@ -65,9 +66,9 @@ void find_gpus(Paste *paste, Mentions *mentions);
 
 /* thread.c. Leaves only the mentions and the text that belong with the first failure, and notes in `facts`
  * whether other machines were left out. The mentions are in the order of the text. */
-void keep_failing_machine(Paste *paste, Mentions *mentions, Facts *facts);
+void keep_failing_machine(Paste *paste, Mentions *mentions, Observations *facts);
 
 /* circumstances.c. Reads what sets apart the causes of one symptom. */
-void read_circumstances(Paste *paste, Facts *facts);
+void read_circumstances(Paste *paste, Observations *facts);
 
 #endif

@@ -29,7 +29,7 @@ static void append_paragraph(Text *text, const char *label, const char *words) {
 }
 
 const char *report_in_words(Compiler *compiler, const Diagnosis *diagnosis) {
-    Text text = {compiler};
+    Text text = {.compiler = compiler};
     for (int i = 0; i < diagnosis->findings.count; i++) {
         const Finding *finding = &diagnosis->findings.items[i];
         append_format(&text, "%s: %s", i ? "\nAlso" : "Diagnosis", cause_names[finding->cause]);
@@ -72,7 +72,7 @@ static void append_members(Text *text, const Finding *finding, const char *inden
 }
 
 const char *report_in_json(Compiler *compiler, const Diagnosis *diagnosis) {
-    Text text = {compiler};
+    Text text = {.compiler = compiler};
     append_format(&text, "{\n  \"format\": %d,", JSON_FORMAT);
     append_members(&text, &diagnosis->findings.items[0], "  ");
     append(&text, ",\n  \"evidence\": [");

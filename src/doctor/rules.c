@@ -12,7 +12,7 @@
 #define ASK_MACHINE \
     "Which machine fails? The text describes several; give that one's `nvidia-smi` and `pip list`."
 
-static const Finding nothing = {CAUSE_UNKNOWN};
+static const Finding nothing = {.cause = CAUSE_UNKNOWN};
 
 static Finding likely(Finding finding, const char *question) {
     finding.question = question;
@@ -55,13 +55,14 @@ static bool may_gpu_be_too_old(const Setup *setup) {
 }
 
 static bool may_gpu_be_too_new(const Setup *setup) {
-    int sm = setup->newest_sm, cuda = first_cuda_for(sm);
+    int sm = setup->newest_sm;
+    int cuda = first_cuda_for(sm);
     if (sm >= 100 && setup->triton && setup->triton < 303)
         return true;
     return setup->ptxas && (cuda ? setup->ptxas < cuda : sm > 100 && setup->ptxas < 1303);
 }
 
-static bool do_versions_differ(const Facts *facts) {
+static bool do_versions_differ(const Observations *facts) {
     int wanted = triton_of_torch(facts->torch.number);
     return wanted && facts->triton.number && facts->triton.number != wanted;
 }
@@ -77,7 +78,7 @@ static Finding judge_old_gpu(const Setup *setup, const char *question) {
 }
 
 static Finding judge_new_gpu(const Setup *setup) {
-    const Facts *facts = setup->facts;
+    const Observations *facts = setup->facts;
     Finding finding = gpu_too_new(setup, setup->newest_sm);
     if (!is_gpu_known(setup))
         return likely(finding, ASK_GPU);
@@ -91,7 +92,7 @@ static Finding judge_new_gpu(const Setup *setup) {
 
 /* A nightly torch follows Triton's main branch, and the table of releases does not. */
 static Finding judge_mismatch(const Setup *setup) {
-    const Facts *facts = setup->facts;
+    const Observations *facts = setup->facts;
     Finding finding = torch_triton_mismatch(setup);
     if (!facts->torch.number || !facts->triton.number)
         return likely(finding, ASK_VERSIONS);
@@ -204,7 +205,7 @@ static Finding explain_missing_dtype(const Setup *setup) {
 
 /* Every Triton since 2.0 brings a ptxas of CUDA 12 or later. */
 static Finding judge_driver_behind_ptxas(const Setup *setup) {
-    const Facts *facts = setup->facts;
+    const Observations *facts = setup->facts;
     Finding finding = driver_behind_ptxas(setup);
     if (facts->is_of_other_library || (setup->triton && setup->triton < 200))
         return likely(finding, "Which CUDA built the kernel that was refused?");
@@ -283,7 +284,7 @@ static Finding explain_no_binary(const Setup *setup) {
 }
 
 static Finding judge_wrong_device(const Setup *setup) {
-    const Facts *facts = setup->facts;
+    const Observations *facts = setup->facts;
     Finding finding = wrong_current_device(setup);
     if (!facts->is_on_other_gpu || facts->is_on_cpu || facts->sets_current_gpu)
         return likely(finding, ASK_DEVICE);
@@ -291,7 +292,7 @@ static Finding judge_wrong_device(const Setup *setup) {
 }
 
 static Finding explain_wrong_device(const Setup *setup) {
-    const Facts *facts = setup->facts;
+    const Observations *facts = setup->facts;
     if (facts->is_of_other_library)
         return nothing;
     bool is_only_on_cpu = facts->is_on_cpu && !facts->is_on_other_gpu;
@@ -308,7 +309,7 @@ static Finding explain_wrong_device(const Setup *setup) {
 }
 
 static Finding explain_missing_internals(const Setup *setup) {
-    const Facts *facts = setup->facts;
+    const Observations *facts = setup->facts;
     bool is_programs_own = saw(setup, SAW_MISSING_API) && !facts->is_torch_calling;
     bool do_versions_fit =
         facts->triton.number && triton_of_torch(facts->torch.number) == facts->triton.number;
@@ -434,7 +435,7 @@ static Finding foresee_new_gpu(const Setup *setup) {
 }
 
 /* In torch's own builds. */
-static int oldest_sm_in_torch(const Facts *facts) {
+static int oldest_sm_in_torch(const Observations *facts) {
     if (facts->torch_cuda.number >= 1300)
         return 75;
     return facts->torch_cuda.number >= 1208 && facts->torch.number >= 208 ? 70 : 0;
@@ -447,7 +448,7 @@ static int first_torch_cuda_for(int sm) {
 }
 
 static Finding foresee_no_binary(const Setup *setup) {
-    const Facts *facts = setup->facts;
+    const Observations *facts = setup->facts;
     int cuda = facts->torch_cuda.number;
     if (!cuda || facts->torch_fits_gpus)
         return nothing;
@@ -479,7 +480,7 @@ Rule *const forecasts[] = {
 };
 
 bool could_be_gpus_age(const Setup *setup) {
-    const Facts *facts = setup->facts;
+    const Observations *facts = setup->facts;
     bool is_out_of_range = may_gpu_be_below(setup, 70) || may_gpu_be_too_new(setup);
     return is_out_of_range && (facts->has_triton_frames || !facts->has_error);
 }

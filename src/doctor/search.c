@@ -12,7 +12,7 @@ enum { LONGEST_PHRASE = 64, MAX_DIGITS = 9 };
 typedef enum { UNANCHORED, ANCHORED_AT_START, ANCHORED_AT_END } Anchor;
 
 static const char *spell_out(Compiler *compiler, const char *pattern, Anchor anchor) {
-    Text text = {compiler};
+    Text text = {.compiler = compiler};
     append(&text, anchor == ANCHORED_AT_START ? "^(" : "(");
     for (const char *next = pattern; *next; next++)
         if (*next != ' ')

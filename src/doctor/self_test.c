@@ -69,9 +69,15 @@ typedef struct {
 } Trial;
 
 static const Trial trials[] = {
-    {"vector add", "add", "", SIDE, expect_sum},           {"softmax", "softmax", "", SIDE, expect_softmax},
-    {"atomic add", "atomic", "", SIDE, expect_column_sum}, {"fp16 matmul", "dot", ",fp16", 1, expect_product},
-    {"bf16 matmul", "dot", ",bf16", 1, expect_product},
+    {.title = "vector add", .kernel = "add", .constants = "", .programs = SIDE, .expect = expect_sum},
+    {.title = "softmax", .kernel = "softmax", .constants = "", .programs = SIDE, .expect = expect_softmax},
+    {.title = "atomic add",
+     .kernel = "atomic",
+     .constants = "",
+     .programs = SIDE,
+     .expect = expect_column_sum},
+    {.title = "fp16 matmul", .kernel = "dot", .constants = ",fp16", .programs = 1, .expect = expect_product},
+    {.title = "bf16 matmul", .kernel = "dot", .constants = ",bf16", .programs = 1, .expect = expect_product},
 };
 
 /* Small integers, whose products and sums are exact in every format here. */
@@ -94,10 +100,12 @@ static const char *run_trial(Compiler *compiler, eft_device *device, const Trial
                       eft_allocate(device, sizeof *arrays, &memory);
     if (!has_failed) {
         Arrays *there = memory;
-        has_failed = eft_copy_to_device(device, there, arrays, sizeof *arrays) ||
-                     eft_launch(kernel, NULL, (uint32_t[]){trial->programs, 1, 1},
-                                (eft_value[]){{there->a}, {there->b}, {there->out}}, 3) ||
-                     eft_copy_to_host(device, arrays->out, there->out, BYTES);
+        has_failed =
+            eft_copy_to_device(device, there, arrays, sizeof *arrays) ||
+            eft_launch(kernel, NULL, (uint32_t[]){trial->programs, 1, 1},
+                       (eft_value[]){{.pointer = there->a}, {.pointer = there->b}, {.pointer = there->out}},
+                       3) ||
+            eft_copy_to_host(device, arrays->out, there->out, BYTES);
     }
     const char *error = has_failed ? format(compiler, "%s", eft_last_error()) : NULL;
     eft_free(device, memory);

@@ -46,7 +46,8 @@ static int line_number(const Paste *paste, int start) {
 
 /* A listing shows the messages that code could print and the names that it uses, and neither is a fact. */
 void mark_listings(Paste *paste) {
-    int previous_start = 0, previous_number = 0;
+    int previous_start = 0;
+    int previous_number = 0;
     for (int start = 0, end; start < paste->length; start = end) {
         for (end = start + 1; !starts_line(paste, end);)
             end++;

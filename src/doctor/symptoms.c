@@ -85,152 +85,203 @@ typedef struct {
 } Wording;
 
 static const Wording wordings[] = {
-    {SAW_INVALID_IMAGE,
-     "kernel image(is)?invalid|invalid(device)?kernel image|cuda error invalid(image|source)"},
-    {SAW_INVALID_IMAGE, "triton error [[]cuda]:(200|300)", .is_words = true},
-    {SAW_OLD_DRIVER, "driver on your system is too old|driver version is insufficient|"
-                     "cuda error insufficient driver|requires a newer(cuda)?driver|"
-                     "not supported in the installed cuda driver"},
-    {SAW_MISSING_ENTRY,
-     "(undefined symbol:|failed to retrieve)cu(tensor map|launch kernel ex|occupancy max active clusters)"},
-    {SAW_NEW_PTX,
-     "unsupported [.]version|unsupported ptx(isa)?version|compiled with an unsupported toolchain|"
-     "ptx(isa)?[.]?version [0-9.]+ is(newer|higher|too new|not supported)"},
-    {SAW_NEW_PTX, CUDA_CODE "222", .is_words = true},
-    {SAW_INVALID_PTX, "invalid ptx|ptx jit compilation failed"},
-    {SAW_OLD_GPU,
-     "too old to be supported by(the)?triton|gpu too old for triton|triton only supports devices of|"
-     "triton(only supports|requires)[a-z]*capability|assertion[(]?compute capability>"},
-    {SAW_MISSING_INSTRUCTION,
-     "requires [.]target sm|not supported on [.]target|unexpected mma layout version|"
-     "cannot select:intrinsic%llvm[.]nvvm"},
-    {SAW_MISSING_INSTRUCTION, "cannot select:", .then = "nvvm|nvptx", .reach = IN_MESSAGE},
-    {SAW_COMPILER_CRASH,
-     "map::at|invalid map<|passmanager::run failed|mma > mma layout conversion|llvm error|"
-     "unsupported conversion from f16 to f16|failed to legalize|"
-     "internal triton ptx codegen error"},
-    {SAW_UNKNOWN_TARGET,
-     "is not defined for option gpu name|does not support [.]target|unsupported [.]target|"
-     "unknown gpu name sm"},
-    {SAW_UNKNOWN_CAPABILITY, "compute capability not supported"},
-    {SAW_UNKNOWN_PROCESSOR, "sm" NUMBER "[af]? is not a recogni[zs]ed processor"},
-    {SAW_OLD_TOOLKIT, "unsupported gpu architecture|unknown cuda arch"},
+    {.symptom = SAW_INVALID_IMAGE,
+     .pattern = "kernel image(is)?invalid|invalid(device)?kernel image|cuda error invalid(image|source)"},
+    {.symptom = SAW_INVALID_IMAGE, .pattern = "triton error [[]cuda]:(200|300)", .is_words = true},
+    {.symptom = SAW_OLD_DRIVER,
+     .pattern = "driver on your system is too old|driver version is insufficient|"
+                "cuda error insufficient driver|requires a newer(cuda)?driver|"
+                "not supported in the installed cuda driver"},
+    {.symptom = SAW_MISSING_ENTRY,
+     .pattern = "(undefined symbol:|failed to retrieve)cu(tensor map|launch kernel ex|occupancy max active "
+                "clusters)"},
+    {.symptom = SAW_NEW_PTX,
+     .pattern = "unsupported [.]version|unsupported ptx(isa)?version|compiled with an unsupported toolchain|"
+                "ptx(isa)?[.]?version [0-9.]+ is(newer|higher|too new|not supported)"},
+    {.symptom = SAW_NEW_PTX, .pattern = CUDA_CODE "222", .is_words = true},
+    {.symptom = SAW_INVALID_PTX, .pattern = "invalid ptx|ptx jit compilation failed"},
+    {.symptom = SAW_OLD_GPU,
+     .pattern =
+         "too old to be supported by(the)?triton|gpu too old for triton|triton only supports devices of|"
+         "triton(only supports|requires)[a-z]*capability|assertion[(]?compute capability>"},
+    {.symptom = SAW_MISSING_INSTRUCTION,
+     .pattern = "requires [.]target sm|not supported on [.]target|unexpected mma layout version|"
+                "cannot select:intrinsic%llvm[.]nvvm"},
+    {.symptom = SAW_MISSING_INSTRUCTION,
+     .pattern = "cannot select:",
+     .then = "nvvm|nvptx",
+     .reach = IN_MESSAGE},
+    {.symptom = SAW_COMPILER_CRASH,
+     .pattern = "map::at|invalid map<|passmanager::run failed|mma > mma layout conversion|llvm error|"
+                "unsupported conversion from f16 to f16|failed to legalize|"
+                "internal triton ptx codegen error"},
+    {.symptom = SAW_UNKNOWN_TARGET,
+     .pattern = "is not defined for option gpu name|does not support [.]target|unsupported [.]target|"
+                "unknown gpu name sm"},
+    {.symptom = SAW_UNKNOWN_CAPABILITY, .pattern = "compute capability not supported"},
+    {.symptom = SAW_UNKNOWN_PROCESSOR, .pattern = "sm" NUMBER "[af]? is not a recogni[zs]ed processor"},
+    {.symptom = SAW_OLD_TOOLKIT, .pattern = "unsupported gpu architecture|unknown cuda arch"},
 
-    {SAW_MISSING_BF16, PTX_FEATURE "bf16[a-z0-9.]*requires [.]target|" BF16 "(x2)?" IS_REFUSED "|"
-                                   "(not|t)supports?" BF16 "|" UNSUPPORTED BF16},
-    {SAW_MISSING_BF16, "cannot select:", .then = BF16, .reach = IN_MESSAGE},
-    {SAW_MISSING_FP8,
-     PTX_FEATURE "(e4m3|e5m2)[a-z0-9.]*requires [.]target|" FP8 "(e4nv|e5|e4m3fn|fn|nv|x2)?" IS_REFUSED
-                 "|(not|t)supports?" FP8 "|" UNSUPPORTED FP8},
+    {.symptom = SAW_MISSING_BF16,
+     .pattern = PTX_FEATURE "bf16[a-z0-9.]*requires [.]target|" BF16 "(x2)?" IS_REFUSED "|"
+                            "(not|t)supports?" BF16 "|" UNSUPPORTED BF16},
+    {.symptom = SAW_MISSING_BF16, .pattern = "cannot select:", .then = BF16, .reach = IN_MESSAGE},
+    {.symptom = SAW_MISSING_FP8,
+     .pattern =
+         PTX_FEATURE "(e4m3|e5m2)[a-z0-9.]*requires [.]target|" FP8 "(e4nv|e5|e4m3fn|fn|nv|x2)?" IS_REFUSED
+                     "|(not|t)supports?" FP8 "|" UNSUPPORTED FP8},
 
-    {SAW_NO_TRITON_BINARY, "triton error [[]cuda]: no kernel image"},
-    {SAW_NO_BINARY, "no kernel image|no binary for gpu|is not compatible with the current pytorch|"
-                    "pytorch no longer supports this gpu|ccs this version of pytorch was built for|"
-                    "cuda capability supported by this(version of pytorch|library)"},
-    {SAW_NO_BINARY, CUDA_CODE "209", .is_words = true},
-    {SAW_INVALID_FUNCTION, "cuda error:? invalid device function"},
+    {.symptom = SAW_NO_TRITON_BINARY, .pattern = "triton error [[]cuda]: no kernel image"},
+    {.symptom = SAW_NO_BINARY,
+     .pattern = "no kernel image|no binary for gpu|is not compatible with the current pytorch|"
+                "pytorch no longer supports this gpu|ccs this version of pytorch was built for|"
+                "cuda capability supported by this(version of pytorch|library)"},
+    {.symptom = SAW_NO_BINARY, .pattern = CUDA_CODE "209", .is_words = true},
+    {.symptom = SAW_INVALID_FUNCTION, .pattern = "cuda error:? invalid device function"},
 
-    {SAW_FOREIGN_CONTEXT, "context is destroyed|invalid device context|cuda error invalid(context|handle)|"
-                          "triton error [[]cuda]: invalid resource handle"},
-    {SAW_FOREIGN_POINTER, "(cannot|can t)be accessed from triton"},
-    {SAW_ILLEGAL_ACCESS, "illegal memory access|cuda error illegal address"},
-    {SAW_REFUSED_LAUNCH, "triton error [[]cuda]: invalid argument|cuda error: invalid resource handle"},
+    {.symptom = SAW_FOREIGN_CONTEXT,
+     .pattern = "context is destroyed|invalid device context|cuda error invalid(context|handle)|"
+                "triton error [[]cuda]: invalid resource handle"},
+    {.symptom = SAW_FOREIGN_POINTER, .pattern = "(cannot|can t)be accessed from triton"},
+    {.symptom = SAW_ILLEGAL_ACCESS, .pattern = "illegal memory access|cuda error illegal address"},
+    {.symptom = SAW_REFUSED_LAUNCH,
+     .pattern = "triton error [[]cuda]: invalid argument|cuda error: invalid resource handle"},
 
-    {SAW_POINTER_FOR_INTEGER,
-     "operands of types?(" POINTER "<u?int(32|64)>? and (" INTEGER "|" POINTER "<u?int)|" INTEGER
-     "and" POINTER "<u?int)|unexpected type pointer<u?int(32|64)>"},
-    {SAW_POINTER_FOR_INTEGER, "must(all)?be int(s|egers)", .then = "pointer<u?int", .reach = IN_MESSAGE},
-    {SAW_POINTER_OPERAND,
-     "operands of types?([a-z0-9.]*and)?" POINTER "<|(unexpected type|cannot(cast|convert))pointer<|"
-     "pointer type object has no attribute(int|primitive|fp mantissa)|"
-     "cannot add pointers together"},
+    {.symptom = SAW_POINTER_FOR_INTEGER,
+     .pattern = "operands of types?(" POINTER "<u?int(32|64)>? and (" INTEGER "|" POINTER "<u?int)|" INTEGER
+                "and" POINTER "<u?int)|unexpected type pointer<u?int(32|64)>"},
+    {.symptom = SAW_POINTER_FOR_INTEGER,
+     .pattern = "must(all)?be int(s|egers)",
+     .then = "pointer<u?int",
+     .reach = IN_MESSAGE},
+    {.symptom = SAW_POINTER_OPERAND,
+     .pattern =
+         "operands of types?([a-z0-9.]*and)?" POINTER "<|(unexpected type|cannot(cast|convert))pointer<|"
+         "pointer type object has no attribute(int|primitive|fp mantissa)|"
+         "cannot add pointers together"},
 
-    {SAW_NO_LIBCUDA,
-     "libcuda[.]so([.]1)?:?(cannot|can not|could not|not found|no such|is missing|was not found)|"
-     "(os|import)error: libcuda[.]so|symlink of libcuda[.]so|cannot open(input)?file cuda[.]lib|"
-     "undefined symbol: cu(module|device get|ctx|func|pointer get|get error)"},
-    {SAW_NO_LIBCUDA,
-     "(cannot|could not|couldn t|can t|unable to|failed "
-     "to)(find|load|open|locate)(library)?(l:)?(lcuda|libcuda)|"
-     "ld([.]gold|[.]lld)?:[a-z]*lcuda|library not found:l?cuda|undefined symbol: cu launch kernel",
+    {.symptom = SAW_NO_LIBCUDA,
+     .pattern = "libcuda[.]so([.]1)?:?(cannot|can not|could not|not found|no such|is missing|was not found)|"
+                "(os|import)error: libcuda[.]so|symlink of libcuda[.]so|cannot open(input)?file cuda[.]lib|"
+                "undefined symbol: cu(module|device get|ctx|func|pointer get|get error)"},
+    {.symptom = SAW_NO_LIBCUDA,
+     .pattern = "(cannot|could not|couldn t|can t|unable to|failed "
+                "to)(find|load|open|locate)(library)?(l:)?(lcuda|libcuda)|"
+                "ld([.]gold|[.]lld)?:[a-z]*lcuda|library not found:l?cuda|undefined symbol: cu launch kernel",
      .is_words = true},
-    {SAW_NO_LDCONFIG, "(no such file or directory|permission denied):(/usr)?(/sbin/)?ldconfig|"
-                      "ldconfig:(command)?not found"},
-    {SAW_NO_BACKEND, "0 active drivers|found no nvidia driver", .is_words = true},
-    {SAW_NO_HEADERS,
-     ":python[.]h:|(python|pyconfig)[.]h(:[^0-9]|(file)?not found|no such|is missing)|"
-     "(include file:?|missing|cannot find)python[.]h|include<python[.]h>[~^]*compilation terminated"},
-    {SAW_NO_COMPILER,
-     "(failed to|cannot|could not|unable to)find a? c compiler|no working c([+][+])?compiler|"
-     "compiler:cl is not found|(stdlib|stdio|limits|assert)[.]h:no such file|cannot find crti[.]o"},
-    {SAW_NO_COMPILER,
-     "(no such file or directory|not found|permission denied):" COMPILER
-     "|(gcc|cc|clang):(command)?not found|"
-     "(cannot execute|trying to exec)(cc1|as)",
+    {.symptom = SAW_NO_LDCONFIG,
+     .pattern = "(no such file or directory|permission denied):(/usr)?(/sbin/)?ldconfig|"
+                "ldconfig:(command)?not found"},
+    {.symptom = SAW_NO_BACKEND, .pattern = "0 active drivers|found no nvidia driver", .is_words = true},
+    {.symptom = SAW_NO_HEADERS,
+     .pattern =
+         ":python[.]h:|(python|pyconfig)[.]h(:[^0-9]|(file)?not found|no such|is missing)|"
+         "(include file:?|missing|cannot find)python[.]h|include<python[.]h>[~^]*compilation terminated"},
+    {.symptom = SAW_NO_COMPILER,
+     .pattern =
+         "(failed to|cannot|could not|unable to)find a? c compiler|no working c([+][+])?compiler|"
+         "compiler:cl is not found|(stdlib|stdio|limits|assert)[.]h:no such file|cannot find crti[.]o"},
+    {.symptom = SAW_NO_COMPILER,
+     .pattern = "(no such file or directory|not found|permission denied):" COMPILER
+                "|(gcc|cc|clang):(command)?not found|"
+                "(cannot execute|trying to exec)(cc1|as)",
      .is_words = true},
-    {SAW_FAILED_BUILD, "calledprocesserror: command [[]", .then = "cuda utils|triton launcher|/main[.]c",
+    {.symptom = SAW_FAILED_BUILD,
+     .pattern = "calledprocesserror: command [[]",
+     .then = "cuda utils|triton launcher|/main[.]c",
      .reach = IN_TRACEBACK},
-    {SAW_FAILED_BUILD, "triton/(runtime|common)/build[.]py", .then = "filenotfounderror",
+    {.symptom = SAW_FAILED_BUILD,
+     .pattern = "triton/(runtime|common)/build[.]py",
+     .then = "filenotfounderror",
      .reach = IN_TRACEBACK},
 
-    {SAW_FOREIGN_EXTENSION, "(undefined symbol|symbol not found):(znk?|zt[iv]n)?"
-                            "(3c10|2at|5torch|6caffe2|c10::|at::|torch::|thp(variable|dtype|device))|"
-                            "[.]so:[a-z]*:z[a-z0-9]*(3c10|2at|5torch)" NUMBER},
-    {SAW_FOREIGN_EXTENSION, EXTENSION, .then = "(glibcxx|cxxabi)[0-9.]+ not found", .reach = IN_MESSAGE},
-    {SAW_UNLOADABLE_EXTENSION,
-     "dll load failed while importing" EXTENSION "|" EXTENSION "[a-z0-9.]*:undefined symbol"},
-    {SAW_UNLOADABLE_EXTENSION, "import" EXTENSION,
-     .then = "(libcudart|libc10|libtorch)[a-z0-9.]*:cannot open", .reach = IN_MESSAGE},
-    {SAW_MISSING_EXTENSION, "nonetype object has no attribute causal conv1d|no module named (causal conv1d|"
-                            "selective scan cuda)|name (selective scan|causal conv1d) cuda is not defined|"
-                            "causal conv1d (fwd|bwd|update)[(][)]: incompatible function arguments|"
-                            "causal conv1d cuda is not available"},
-    {SAW_MISSING_EXTENSION, "causal conv1d (fwd function|bwd function|update function|fn|update)",
-     .then = "nonetype object is not callable", .reach = IN_TRACEBACK},
-
-    {SAW_MISSING_INTERNALS, "cannot import name [a-z0-9]+ from triton|module triton[a-z.]*has no attribute|"
-                            "no module named triton[.][a-z]|astsource[.]init[(][)]got an unexpected|"
-                            "(compiledkernel|kernelmetadata|jitfunction|astsource|attrsdescriptor)(object)?"
-                            "has no attribute"},
-    {SAW_MISSING_API, "module triton([.](language|tools|testing)[a-z.]*)?has no attribute|"
-                      "no module named triton[.](ops|tools|language|experimental)|"
-                      "cannot import name [a-z0-9]+ from triton([(]|[.]language|[.]tools)"},
-    {SAW_EMPTY_TRITON,
-     "module triton has no attribute (jit|language|autotune|heuristics|cdiv|config|version)",
-     .is_words = true},
-    {SAW_REFUSED_TRITON, "cannot find a working triton|tritonmissing"},
-    {SAW_FAILED_INDUCTOR, "torch/inductor/[a-z/]*(triton|hints)", .then = "(type|attribute|import)error",
+    {.symptom = SAW_FOREIGN_EXTENSION,
+     .pattern = "(undefined symbol|symbol not found):(znk?|zt[iv]n)?"
+                "(3c10|2at|5torch|6caffe2|c10::|at::|torch::|thp(variable|dtype|device))|"
+                "[.]so:[a-z]*:z[a-z0-9]*(3c10|2at|5torch)" NUMBER},
+    {.symptom = SAW_FOREIGN_EXTENSION,
+     .pattern = EXTENSION,
+     .then = "(glibcxx|cxxabi)[0-9.]+ not found",
+     .reach = IN_MESSAGE},
+    {.symptom = SAW_UNLOADABLE_EXTENSION,
+     .pattern = "dll load failed while importing" EXTENSION "|" EXTENSION "[a-z0-9.]*:undefined symbol"},
+    {.symptom = SAW_UNLOADABLE_EXTENSION,
+     .pattern = "import" EXTENSION,
+     .then = "(libcudart|libc10|libtorch)[a-z0-9.]*:cannot open",
+     .reach = IN_MESSAGE},
+    {.symptom = SAW_MISSING_EXTENSION,
+     .pattern = "nonetype object has no attribute causal conv1d|no module named (causal conv1d|"
+                "selective scan cuda)|name (selective scan|causal conv1d) cuda is not defined|"
+                "causal conv1d (fwd|bwd|update)[(][)]: incompatible function arguments|"
+                "causal conv1d cuda is not available"},
+    {.symptom = SAW_MISSING_EXTENSION,
+     .pattern = "causal conv1d (fwd function|bwd function|update function|fn|update)",
+     .then = "nonetype object is not callable",
      .reach = IN_TRACEBACK},
-    {SAW_FAILED_INDUCTOR, "(type|attribute|import)error", .then = "torch/inductor/[a-z/]*(triton|hints)",
+
+    {.symptom = SAW_MISSING_INTERNALS,
+     .pattern = "cannot import name [a-z0-9]+ from triton|module triton[a-z.]*has no attribute|"
+                "no module named triton[.][a-z]|astsource[.]init[(][)]got an unexpected|"
+                "(compiledkernel|kernelmetadata|jitfunction|astsource|attrsdescriptor)(object)?"
+                "has no attribute"},
+    {.symptom = SAW_MISSING_API,
+     .pattern = "module triton([.](language|tools|testing)[a-z.]*)?has no attribute|"
+                "no module named triton[.](ops|tools|language|experimental)|"
+                "cannot import name [a-z0-9]+ from triton([(]|[.]language|[.]tools)"},
+    {.symptom = SAW_EMPTY_TRITON,
+     .pattern = "module triton has no attribute (jit|language|autotune|heuristics|cdiv|config|version)",
+     .is_words = true},
+    {.symptom = SAW_REFUSED_TRITON, .pattern = "cannot find a working triton|tritonmissing"},
+    {.symptom = SAW_FAILED_INDUCTOR,
+     .pattern = "torch/inductor/[a-z/]*(triton|hints)",
+     .then = "(type|attribute|import)error",
+     .reach = IN_TRACEBACK},
+    {.symptom = SAW_FAILED_INDUCTOR,
+     .pattern = "(type|attribute|import)error",
+     .then = "torch/inductor/[a-z/]*(triton|hints)",
      .reach = IN_MESSAGE},
 
     /* Inductor names the kernel in place of the resource, but no other limit has five digits. */
-    {SAW_SHARED_MEMORY, "out of resources?[:,]?shared|uses too much shared(data|memory)|"
-                        "required:?[0-9,]+hardware limit:?[0-9]{2,3},?[0-9]{3}|"
-                        "outofresources[(][0-9]+,[0-9]+,shared|does not support shared memory of" NUMBER},
-    {SAW_SHORT_OF_SHARED, "out of shared memory|(exceeds|exceeded|not enough|insufficient)(the)?"
-                          "(available|maximum)?shared memory"},
+    {.symptom = SAW_SHARED_MEMORY,
+     .pattern = "out of resources?[:,]?shared|uses too much shared(data|memory)|"
+                "required:?[0-9,]+hardware limit:?[0-9]{2,3},?[0-9]{3}|"
+                "outofresources[(][0-9]+,[0-9]+,shared|does not support shared memory of" NUMBER},
+    {.symptom = SAW_SHORT_OF_SHARED,
+     .pattern = "out of shared memory|(exceeds|exceeded|not enough|insufficient)(the)?"
+                "(available|maximum)?shared memory"},
 
-    {SAW_BAD_CACHE, OS_ERROR, .path = CACHE},
-    {SAW_BAD_CACHE, "triton/runtime/cache[.]py|makedirs[(]self[.]cache dir", .then = OS_ERROR,
+    {.symptom = SAW_BAD_CACHE, .pattern = OS_ERROR, .path = CACHE},
+    {.symptom = SAW_BAD_CACHE,
+     .pattern = "triton/runtime/cache[.]py|makedirs[(]self[.]cache dir",
+     .then = OS_ERROR,
      .reach = IN_TRACEBACK},
-    {SAW_BAD_CACHE, "triton/compiler/compiler[.]py",
-     .then = "filenotfounderror:[^/]*/[a-z0-9/.]*[.](json|cubin|ttir|ttgir|llir)", .reach = IN_TRACEBACK},
-    {SAW_BAD_CACHE,
-     "could not create or locate cache dir|" CACHE "[a-z0-9/.]*[.]so:(cannot(open|stat)|file too short|"
-     "invalid elf)"},
-    {SAW_BAD_CACHE, "[.]triton", .then = "could not determine home directory", .reach = IN_TRACEBACK},
-    {SAW_UNREADABLE_FILE, "triton/(compiler|runtime)/", .then = "stale(nfs)?file handle|jsondecodeerror",
+    {.symptom = SAW_BAD_CACHE,
+     .pattern = "triton/compiler/compiler[.]py",
+     .then = "filenotfounderror:[^/]*/[a-z0-9/.]*[.](json|cubin|ttir|ttgir|llir)",
      .reach = IN_TRACEBACK},
-    {SAW_UNMAPPED_LAUNCHER, CACHE "[a-z0-9/.]*[.]so:failed to map"},
+    {.symptom = SAW_BAD_CACHE,
+     .pattern =
+         "could not create or locate cache dir|" CACHE "[a-z0-9/.]*[.]so:(cannot(open|stat)|file too short|"
+         "invalid elf)"},
+    {.symptom = SAW_BAD_CACHE,
+     .pattern = "[.]triton",
+     .then = "could not determine home directory",
+     .reach = IN_TRACEBACK},
+    {.symptom = SAW_UNREADABLE_FILE,
+     .pattern = "triton/(compiler|runtime)/",
+     .then = "stale(nfs)?file handle|jsondecodeerror",
+     .reach = IN_TRACEBACK},
+    {.symptom = SAW_UNMAPPED_LAUNCHER, .pattern = CACHE "[a-z0-9/.]*[.]so:failed to map"},
 
-    {SAW_BROKEN_DRIVER, "driver/library version mismatch|unsupported display driver|"
-                        "forward compatibility was attempted|communicate with the nvidia driver|"
-                        "cuda error system driver mismatch|failed to initialize nvml"},
-    {SAW_NO_JIT, "jit compiler(library)?not found|jit compilation(was)?disabled|"
-                 "libnvidia ptxjitcompiler[.]so([.]1)?:cannot"},
-    {SAW_UNKNOWN_PTXAS, "triton only support cuda 10[.]0 or higher"},
-    {SAW_FULL_GPU, "cuda(error)?]?:?out of memory|(torch|cuda)[.]outofmemoryerror"},
+    {.symptom = SAW_BROKEN_DRIVER,
+     .pattern = "driver/library version mismatch|unsupported display driver|"
+                "forward compatibility was attempted|communicate with the nvidia driver|"
+                "cuda error system driver mismatch|failed to initialize nvml"},
+    {.symptom = SAW_NO_JIT,
+     .pattern = "jit compiler(library)?not found|jit compilation(was)?disabled|"
+                "libnvidia ptxjitcompiler[.]so([.]1)?:cannot"},
+    {.symptom = SAW_UNKNOWN_PTXAS, .pattern = "triton only support cuda 10[.]0 or higher"},
+    {.symptom = SAW_FULL_GPU, .pattern = "cuda(error)?]?:?out of memory|(torch|cuda)[.]outofmemoryerror"},
 };
 
 /* The first path after `at` in the same message, up to the space or the quotation mark that ends it. */

@@ -81,7 +81,8 @@ static bool find_chat_name(Paste *paste, Range line, Range *name) {
 /* The voice that a heading on this line gives the word to, or NOWHERE. */
 static int read_heading(Thread *thread, int at) {
     Paste *paste = thread->paste;
-    Range line = {at, at + 1}, found;
+    Range line = {at, at + 1};
+    Range found;
     while (line.end - at < 2 * LONGEST_NAME && !(paste->gaps[line.end] & (GAP_LINE | GAP_WRAP)))
         line.end++;
     if (matches_line(paste, line, nameless_headings, &found))
@@ -102,7 +103,8 @@ static bool brings_another_machine(Paste *paste, int at, int first_failure) {
 }
 
 static int first_mention_from(const Mentions *mentions, int at) {
-    int low = 0, high = mentions->count;
+    int low = 0;
+    int high = mentions->count;
     while (low < high) {
         int middle = low + (high - low) / 2;
         if (mentions->items[middle].at < at)
@@ -134,7 +136,8 @@ static bool is_quoted(const Paste *paste, int at) {
 
 /* A quoted thread keeps its turns, but none of them is in a voice from outside. */
 static void give_new_voices(Thread *thread, Range quotation) {
-    int old = NOWHERE, voice = NOWHERE;
+    int old = NOWHERE;
+    int voice = NOWHERE;
     for (int at = quotation.start; at < quotation.end; at++) {
         if (thread->voices[at] != old) {
             old = thread->voices[at];
@@ -260,7 +263,7 @@ static int find_border(Paste *paste, int earlier, int later) {
 
 /* Where the machine that begins at `start` gives way to another, or NOWHERE. */
 static int find_next_machine(Paste *paste, const Mentions *mentions, int start) {
-    const Mention *latest[OF_GPU + 1] = {0};
+    const Mention *latest[SUBJECT_COUNT] = {0};
     const Mention *first = mentions->items + first_mention_from(mentions, start);
     for (const Mention *mention = first; mention < mentions->items + mentions->count; mention++) {
         if (!is_about_setup(mention))
@@ -298,7 +301,7 @@ static Range find_machine_around(Paste *paste, const Mentions *mentions, int fai
     return range;
 }
 
-void keep_failing_machine(Paste *paste, Mentions *mentions, Facts *facts) {
+void keep_failing_machine(Paste *paste, Mentions *mentions, Observations *facts) {
     Thread thread = {.paste = paste, .mentions = mentions};
     thread.voices = NEW_ARRAY(paste->compiler, int, paste->length + 1);
     assign_voices(&thread);

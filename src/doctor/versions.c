@@ -137,7 +137,8 @@ static bool has_space(const Paste *paste, Range range) {
 
 /* Such as "open-clip-torch", "self.driver", the folder "envs/torch2.1/" or the prompt "(torch2.1)". */
 static bool is_part_of_name(Paste *paste, Range phrase) {
-    int start = phrase.start, end = phrase.end;
+    int start = phrase.start;
+    int end = phrase.end;
     char previous = start && !paste->gaps[start] ? paste->text[start - 1] : ' ';
     char next = is_joined(paste, end) ? paste->text[end] : ' ';
     if ((start && paste->gaps[start] == GAP_HYPHEN) || previous == '.')
@@ -268,7 +269,8 @@ static void find_packed_cudas(Paste *paste, Mentions *mentions) {
 
 /* nvcc's banner ends like that of ptxas, but Triton does not use the toolkit's assembler unless told to. */
 static void find_ptxas_banners(Paste *paste, Mentions *mentions) {
-    const int banner_length = 200, nvcc_banner_length = 140;
+    const int banner_length = 200;
+    const int nvcc_banner_length = 140;
     for (Range found = {0}; find_next(paste, "compilation tools, release", &found);) {
         Numeral numeral;
         bool is_of_ptxas =

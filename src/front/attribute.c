@@ -12,13 +12,14 @@ static bool is(const char *name, const char *word) {
 static Object *make_method(Front *front, Object *function, Object *receiver) {
     if (!function || function->kind != OBJECT_FUNCTION)
         return NULL;
-    return with_items(front, (struct Object){OBJECT_METHOD}, 2, (Object *[]){function, receiver});
+    return with_items(front, (struct Object){.kind = OBJECT_METHOD}, 2, (Object *[]){function, receiver});
 }
 
 /* The answer of a method that takes no arguments, such as `is_floating`. */
 static Object *answer_about_type(Front *front, Type type, const char *name) {
     const DtypeInfo *info = &dtype_info[type.dtype];
-    bool is_plain = !type.is_pointer && !type.rank, floats = is_plain && is_float(type.dtype);
+    bool is_plain = !type.is_pointer && !type.rank;
+    bool floats = is_plain && is_float(type.dtype);
     const struct {
         const char *name;
         bool truth;
@@ -126,7 +127,9 @@ static Object *own_attribute(Front *front, Object *subject, const char *name) {
         return tensor_attribute(
             front, is(name, "dtype") || is(name, "type") ? subject->items[PART_BASE] : subject, name);
     case OBJECT_NAMESPACE: return find_member(front, subject->text, name);
-    case OBJECT_FOREIGN: return ask_host(front, (Question){ASK_ATTRIBUTE, subject->datum->object, name});
+    case OBJECT_FOREIGN:
+        return ask_host(front,
+                        (Question){.kind = ASK_ATTRIBUTE, .subject = subject->datum->object, .name = name});
     default: return NULL;
     }
 }
@@ -137,15 +140,22 @@ Object *find_attribute(Front *front, Object *subject, const char *name) {
     return !found && !is_tensor(subject) && is(name, "value") ? subject : found;
 }
 
+static const char *hint_for_missing(Front *front, Object *subject, const char *name) {
+    if (subject->kind == OBJECT_NAMESPACE)
+        return suggest_member(front, subject->text, name);
+    if (is_tensor(subject))
+        return suggest_member(front, "tl", name);
+    if (is_none(subject))
+        return "if an argument may be None, use it under `if x is not None:`";
+    if (is(name, "element_ty"))
+        return "only a pointer's type has one; was a number passed for a tensor?";
+    return NULL;
+}
+
 Object *get_attribute(Front *front, Object *subject, const char *name) {
     Object *found = find_attribute(front, subject, name);
     if (found)
         return found;
-    const char *hint = subject->kind == OBJECT_NAMESPACE ? suggest_member(front, subject->text, name)
-                       : is_tensor(subject)              ? suggest_member(front, "tl", name)
-                       : is_none(subject) ? "if an argument may be None, use it under `if x is not None:`"
-                       : is(name, "element_ty")
-                           ? "only a pointer's type has one; was a number passed for a tensor?"
-                           : NULL;
+    const char *hint = hint_for_missing(front, subject, name);
     reject(front, hint, "%s has no attribute '%s'", describe(front, subject), name);
 }

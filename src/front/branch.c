@@ -12,8 +12,9 @@ typedef struct {
 } Branch;
 
 static Branch open_branch(Front *front, Value *condition) {
-    return (Branch){build_inst(&front->builder, OP_IF, 1, &condition), front->builder,
-                    front->frame->variables};
+    return (Branch){.inst = build_inst(&front->builder, OP_IF, 1, &condition),
+                    .outside = front->builder,
+                    .before = front->frame->variables};
 }
 
 static void open_arm(Front *front, Branch *branch) {
@@ -80,7 +81,8 @@ static Object *merge_one_sided(Front *front, const Branch *branch, int arm, Obje
 }
 
 static Object *merge_variable(Front *front, const Branch *branch, int slot) {
-    Object *a = branch->after[0][slot], *b = branch->after[1][slot];
+    Object *a = branch->after[0][slot];
+    Object *b = branch->after[1][slot];
     if (a == b)
         return a;
     if (is_unchanged(branch->before[slot], a) && is_unchanged(branch->before[slot], b))
@@ -126,13 +128,14 @@ static Object *merge_flag(Front *front, const Branch *branch, Object *a, Object 
     if (a == b)
         return a;
     if (a == make_bool(true) && !b)
-        return make_tensor(front, operand(branch->inst, 0));
+        return make_tensor(front, operand(branch->inst, CONDITION));
     return merge(front, branch, a ? a : make_bool(false), b ? b : make_bool(false));
 }
 
 /* Flags that were set together stay one object, so that an arm that knows one knows the other. */
 static void merge_flags(Front *front, const Branch *branch) {
-    Object **a = hidden_slot(front, branch->after[0], 0), **b = hidden_slot(front, branch->after[1], 0);
+    Object **a = hidden_slot(front, branch->after[0], 0);
+    Object **b = hidden_slot(front, branch->after[1], 0);
     Object **merged = hidden_slot(front, branch->before, 0);
     for (int flag = SLOT_RETURNED; flag < HIDDEN_SLOTS; flag++) {
         bool repeats = flag > SLOT_RETURNED && a[flag] == a[flag - 1] && b[flag] == b[flag - 1];
@@ -147,7 +150,8 @@ static bool is_dead(Front *front, Object **arm, int slot) {
         return true;
     if (*hidden_slot(front, arm, SLOT_LEFT_BODY) != make_bool(true) || is_bound(loop->entry[slot]))
         return false;
-    return loop->drops_names = true;
+    loop->drops_names = true;
+    return true;
 }
 
 static void merge_arms(Front *front, const Branch *branch) {

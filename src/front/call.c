@@ -12,28 +12,23 @@ Object *host_function(Front *front, const Datum *datum) {
         callable->datum = *datum;
         *place = callable;
     }
-    return make_object(front, (struct Object){OBJECT_FUNCTION, .callable = *place});
-}
-
-const Definition *definition_of(Front *front, Callable *callable) {
-    if (!callable->definition)
-        callable->definition = callable->builtin ? parse_formal_list(front->compiler, callable->name,
-                                                                     callable->builtin->parameters)
-                                                 : parse_definition(front->compiler, callable->datum.source);
-    return callable->definition;
+    return make_object(front, (struct Object){.kind = OBJECT_FUNCTION, .callable = *place});
 }
 
 static Frame open_frame(Front *front, Callable *callable, const Span *call) {
     const Definition *definition = definition_of(front, callable);
     if (!callable->globals)
         callable->globals = NEW_ARRAY(front->compiler, Object *, definition->names.count);
-    return (Frame){callable, NEW_ARRAY(front->compiler, Object *, definition->names.count + HIDDEN_SLOTS),
-                   call, .keeps_constants = callable->prelude || definition->is_constexpr_function};
+    return (Frame){.callable = callable,
+                   .variables = NEW_ARRAY(front->compiler, Object *, definition->names.count + HIDDEN_SLOTS),
+                   .call = call,
+                   .keeps_constants = callable->prelude || definition->is_constexpr_function};
 }
 
 Object *evaluate_constant(Front *front, Callable *callable, const Node *node) {
     Span span = front->builder.span;
-    Frame *outer = front->frame, frame = open_frame(front, callable, NULL);
+    Frame *outer = front->frame;
+    Frame frame = open_frame(front, callable, NULL);
     front->frame = &frame;
     Object *value = evaluate(front, node);
     front->frame = outer;
@@ -43,7 +38,8 @@ Object *evaluate_constant(Front *front, Callable *callable, const Node *node) {
 
 Object *run_function(Front *front, Callable *callable, Object *const *values, const Span *call) {
     Span span = front->builder.span;
-    Frame *outer = front->frame, frame = open_frame(front, callable, call);
+    Frame *outer = front->frame;
+    Frame frame = open_frame(front, callable, call);
     const Definition *definition = callable->definition;
     for (int i = 0; i < definition->formals.count; i++)
         frame.variables[definition->formals.items[i].slot] = values[i];
@@ -57,7 +53,7 @@ Object *run_function(Front *front, Callable *callable, Object *const *values, co
 
 static _Noreturn void reject_call(Front *front, Object *callee, const char *problem) {
     const Definition *definition = callee->callable->definition;
-    Text hint = {front->compiler};
+    Text hint = {.compiler = front->compiler};
     append(&hint, definition->formals.count ? "its parameters are " : "it has no parameters");
     for (int i = 0; i < definition->formals.count; i++) {
         Formal formal = definition->formals.items[i];
@@ -77,17 +73,22 @@ static Object *default_of(Front *front, Object *callee, Formal formal) {
     Callable *callable = callee->callable;
     if (!formal.fallback)
         reject_call(front, callee, format(front->compiler, "is missing its argument '%s'", formal.name));
-    Object *value =
-        callable->name ? NULL : ask_host(front, (Question){ASK_DEFAULT, callable->datum.object, formal.name});
+    Object *value = callable->name ? NULL
+                                   : ask_host(front, (Question){.kind = ASK_DEFAULT,
+                                                                .subject = callable->datum.object,
+                                                                .name = formal.name});
     return value ? value : evaluate_constant(front, callable, formal.fallback);
 }
 
 static Object **bind_arguments(Front *front, Object *callee, Arguments arguments) {
     const Definition *definition = definition_of(front, callee->callable);
     const Formal *formals = definition->formals.items;
-    int count = definition->formals.count, positional = definition->positional_count, next = 0;
+    int count = definition->formals.count;
+    int positional = definition->positional_count;
+    int next = 0;
     Object **values = NEW_ARRAY(front->compiler, Object *, count);
-    Objects extra = {0}, meta = {0};
+    Objects extra = {0};
+    Objects meta = {0};
     Names meta_names = {0};
     for (int i = 0; i < arguments.values.count; i++) {
         const char *keyword = arguments.keywords ? arguments.keywords[i] : NULL;
@@ -113,8 +114,8 @@ static Object **bind_arguments(Front *front, Object *callee, Arguments arguments
         values[place] = formals[place].is_starred ? as_tuple(front, value) : value;
     }
     if (definition->has_meta)
-        values[count - 1] = with_items(front, (struct Object){OBJECT_TUPLE, .names = meta_names.items},
-                                       meta.count, meta.items);
+        values[count - 1] = with_items(
+            front, (struct Object){.kind = OBJECT_TUPLE, .names = meta_names.items}, meta.count, meta.items);
     for (int i = 0; i < count; i++)
         if (!values[i])
             values[i] = formals[i].is_starred ? make_tuple(front, extra.count, extra.items)
@@ -137,7 +138,7 @@ static Object *make_named_tuple(Front *front, Object *fields, Arguments argument
         if (!items[i])
             return NULL;
     }
-    return with_items(front, (struct Object){OBJECT_TUPLE, .names = names}, fields->count, items);
+    return with_items(front, (struct Object){.kind = OBJECT_TUPLE, .names = names}, fields->count, items);
 }
 
 static Object *call_host(Front *front, Object *callee, Arguments arguments) {
@@ -148,8 +149,12 @@ static Object *call_host(Front *front, Object *callee, Arguments arguments) {
     Datum *data = NEW_ARRAY(front->compiler, Datum, count);
     for (int i = 0; i < count; i++)
         data[i] = to_datum(front, arguments.values.items[i]);
-    Object *outcome =
-        ask_host(front, (Question){ASK_CALL, callee->datum->object, NULL, data, arguments.keywords, count});
+    Object *outcome = ask_host(front, (Question){.kind = ASK_CALL,
+                                                 .subject = callee->datum->object,
+                                                 .name = NULL,
+                                                 .arguments = data,
+                                                 .keywords = arguments.keywords,
+                                                 .argument_count = count});
     if (!outcome)
         reject(front, "decorate it with @jit or @constexpr_function", "%s cannot be called from a kernel",
                spell(front, callee));

@@ -17,7 +17,8 @@ static Order order_integers(Integer a, Integer b) {
 static Order order_numbers(Object *a, Object *b) {
     if (is_integer(a) && is_integer(b))
         return order_integers(a->integer, b->integer);
-    double left = real_of(a), right = real_of(b);
+    double left = real_of(a);
+    double right = real_of(b);
     if (isunordered(left, right))
         return UNORDERED;
     if (left != right)
@@ -86,7 +87,8 @@ static Object *are_equal(Front *front, Object *a, Object *b) {
 
 /* The first members that differ decide. `op` is < or <=. */
 static Object *order_tuples(Front *front, Operator op, Object *a, Object *b) {
-    Object *is_below = make_bool(false), *is_tied = make_bool(true);
+    Object *is_below = make_bool(false);
+    Object *is_tied = make_bool(true);
     for (int i = 0; i < a->count && i < b->count && !is_false(is_tied); i++) {
         Object *are_same = are_equal_members(front, a->items[i], b->items[i]);
         if (is_true(are_same))

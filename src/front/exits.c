@@ -57,13 +57,16 @@ static Value *find_limit(Builder *builder, Value *stop, Value *step) {
 
 /* The index becomes a channel, and so does whether it is still in the range. */
 static void turn_into_while(Function *function, Inst *loop) {
-    Value *start = operand(loop, FOR_START), *stop = operand(loop, FOR_STOP), *step = operand(loop, FOR_STEP);
-    Block *body = loop->blocks[0], *test = add_block(function, loop);
+    Value *start = operand(loop, FOR_START);
+    Value *stop = operand(loop, FOR_STOP);
+    Value *step = operand(loop, FOR_STEP);
+    Block *body = loop->blocks[BODY];
+    Block *test = add_block(function, loop);
     Value *index = body->parameters.items[0];
     loop->op = OP_WHILE;
     loop->attributes.num_stages = 0;
-    loop->blocks[0] = test;
-    loop->blocks[1] = body;
+    loop->blocks[WHILE_TEST] = test;
+    loop->blocks[WHILE_BODY] = body;
     drop_first(&loop->operands, FOR_CARRIED);
     drop_first(&body->parameters, 1);
     for (int i = 0; i < body->parameters.count; i++) {
@@ -71,7 +74,8 @@ static void turn_into_while(Function *function, Inst *loop) {
         add_parameter(function, test, body->parameters.items[i]->type);
     }
 
-    Builder before = builder_before(function, loop), end = builder_before(function, body->last);
+    Builder before = builder_before(function, loop);
+    Builder end = builder_before(function, body->last);
     int channel = add_channel(function, loop, start, build_binary(&end, OP_ADD, index, step))->index;
     replace_value(index, body->parameters.items[channel]);
     Value *has_first = is_short_of(&before, start, stop, step);
@@ -83,7 +87,7 @@ static void turn_into_while(Function *function, Inst *loop) {
 
 /* Once the loop has been left, its condition is not evaluated: it might load what is no longer there. */
 static void stop_on(Function *function, Inst *loop, int channel) {
-    Block *test = loop->blocks[0];
+    Block *test = loop->blocks[WHILE_TEST];
     Inst *guard = new_inst(function, OP_IF, loop->span);
     add_operand(function, guard, test->parameters.items[channel]);
     Builder stopped = builder_at_end(function, add_block(function, guard), loop->span);
@@ -101,7 +105,8 @@ static void stop_on(Function *function, Inst *loop, int channel) {
 }
 
 void add_exits(Front *front, Inst *loop, Object **body) {
-    Object **inside = hidden_slot(front, body, 0), **after = hidden_slot(front, front->frame->variables, 0);
+    Object **inside = hidden_slot(front, body, 0);
+    Object **after = hidden_slot(front, front->frame->variables, 0);
     if (!inside[SLOT_LEFT_LOOP])
         return;
     if (loop->op == OP_FOR)
@@ -114,5 +119,7 @@ void add_exits(Front *front, Inst *loop, Object **body) {
     Object *has_returned = make_tensor(front, inside[SLOT_RETURNED] == inside[SLOT_LEFT_LOOP]
                                                   ? has_left
                                                   : carry_flag_out(front, loop, inside[SLOT_RETURNED]));
-    after[SLOT_RETURNED] = after[SLOT_LEFT_LOOP] = after[SLOT_LEFT_BODY] = has_returned;
+    after[SLOT_RETURNED] = has_returned;
+    after[SLOT_LEFT_LOOP] = has_returned;
+    after[SLOT_LEFT_BODY] = has_returned;
 }

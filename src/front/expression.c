@@ -1,51 +1,13 @@
-/* Evaluates expressions, and keeps the limits that stop a runaway compile. */
+/* Evaluates expressions. */
 #include "base/text.h"
 #include "front/lower.h"
 
-enum { MAX_DEPTH = 600, MAX_STEPS = 2000000, MAX_VALUES = 400000 };
-
-void reject(Front *front, const char *hint, const char *pattern, ...) {
-    va_list arguments;
-    va_start(arguments, pattern);
-    const char *message = format_list(front->compiler, pattern, arguments);
-    va_end(arguments);
-    fail_at(front->compiler, front->builder.span, (Diagnostic){.message = message, .hint = hint});
-}
-
-void point_at(Front *front, const Node *node) {
-    const Frame *frame = front->frame;
-    if (!frame->callable->prelude && !frame->callable->builtin)
-        front->builder.span =
-            (Span){frame->callable->definition->source, node->offset, node->length, frame->call};
-    else if (frame->call)
-        front->builder.span = *frame->call;
-}
-
-void enter(Front *front, const Node *node) {
-    if (++front->depth <= MAX_DEPTH && ++front->steps <= MAX_STEPS &&
-        front->builder.function->value_count <= MAX_VALUES)
-        return;
-    point_at(front, node);
-    front->builder.span.caller = NULL; /* There could be hundreds. */
-    if (front->depth > MAX_DEPTH)
-        reject(front, "every call is inlined, so recursion must end on a constexpr condition",
-               "calls or expressions are nested too deeply here");
-    reject(front, "use range in place of tl.static_range",
-           "the kernel is too large once unrolled and inlined");
-}
-
-Object *ask_host(Front *front, Question question) {
-    Datum datum = {0};
-    Answer answer = front->host->ask(front->host, front->compiler, &question, &datum);
-    if (answer == ANSWER_FAILED)
-        reject(front, NULL, "%s", datum.text ? datum.text : "the host could not evaluate this");
-    return answer == ANSWER_FOUND ? from_datum(front, &datum) : NULL;
-}
-
 static Object *find_global(Front *front, Callable *callable, const char *name) {
-    Object *found = callable->prelude || callable->builtin
-                        ? find_prelude_global(front, callable->prelude, name)
-                        : ask_host(front, (Question){ASK_GLOBAL, callable->datum.object, name});
+    Object *found =
+        callable->prelude || callable->builtin
+            ? find_prelude_global(front, callable->prelude, name)
+            : ask_host(front,
+                       (Question){.kind = ASK_GLOBAL, .subject = callable->datum.object, .name = name});
     return found ? found : find_member(front, "builtins", name);
 }
 
@@ -101,7 +63,8 @@ static Object *evaluate_comprehension(Front *front, const Node *node) {
     const Node *target = node->b->a;
     Object *iterable = evaluate(front, node->b->b);
     point_at(front, node->b->b);
-    Objects inputs = items_of(front, iterable), outputs = {0};
+    Objects inputs = items_of(front, iterable);
+    Objects outputs = {0};
     Frame *frame = front->frame;
     Object **before = copy_variables(front, frame->variables);
     frame->lazy_depth += node->is_generator;
@@ -124,7 +87,7 @@ static Object *evaluate_field(Front *front, const Node *node) {
 }
 
 static Object *evaluate_format(Front *front, const Node *node) {
-    Text text = {front->compiler};
+    Text text = {.compiler = front->compiler};
     for (const Node *part = node->a; part; part = part->next)
         append(&text, evaluate(front, part)->text);
     return make_text(front, OBJECT_STRING, text.bytes);
@@ -135,11 +98,12 @@ static Object *evaluate_slice(Front *front, const Node *node) {
     Object *bounds[3];
     for (int i = 0; i < 3; i++)
         bounds[i] = parts[i] ? evaluate(front, parts[i]) : &none_object;
-    return with_items(front, (struct Object){OBJECT_SLICE}, 3, bounds);
+    return with_items(front, (struct Object){.kind = OBJECT_SLICE}, 3, bounds);
 }
 
 static Object *evaluate_subscript(Front *front, const Node *node) {
-    Object *subject = evaluate(front, node->a), *index = evaluate(front, node->b);
+    Object *subject = evaluate(front, node->a);
+    Object *index = evaluate(front, node->b);
     point_at(front, node);
     if (subject->kind == OBJECT_TUPLE)
         return subscript_tuple(front, subject, index);
@@ -148,7 +112,7 @@ static Object *evaluate_subscript(Front *front, const Node *node) {
     return subscript_tensor(front, to_tensor(front, subject), index);
 }
 
-/* For an operand that Python skips if a run-time value before it settles the outcome. */
+/* For an operand that Python skips if a run-time value before it decides the outcome. */
 static Object *evaluate_regardless(Front *front, const Node *node) {
     front->frame->lazy_depth++;
     Object *value = evaluate(front, node);
@@ -167,29 +131,30 @@ static void check_dropped_operand(Front *front, const Node *node, Object *a, Obj
            operator_info[node->op].text, describe(front, a), describe(front, b));
 }
 
-/* A constexpr may settle `and` or `or` on its own, or else drops out. Run-time operands are all evaluated. */
+/* A constexpr may decide `and` or `or` on its own, or else drops out. Run-time operands are all evaluated. */
 static Object *evaluate_logical(Front *front, const Node *node) {
-    bool settling = node->op == OPERATOR_EITHER;
+    bool deciding = node->op == OPERATOR_EITHER;
     Object *a = evaluate(front, node->a);
     if (!is_tensor(a))
-        return truth_of(front, a) == settling ? a : evaluate(front, node->b);
+        return truth_of(front, a) == deciding ? a : evaluate(front, node->b);
     Object *b = evaluate_regardless(front, node->b);
     if (!is_tensor(b)) {
         check_dropped_operand(front, node, a, b);
-        return truth_of(front, b) == settling ? b : a;
+        return truth_of(front, b) == deciding ? b : a;
     }
     point_at(front, node);
     if (!same_type(element_type(a->value->type), scalar_type(I1)) ||
         !same_type(element_type(b->value->type), scalar_type(I1)))
         reject(front, "compare each with zero: x != 0", "`%s` needs int1 operands, but these are %s and %s",
                operator_info[node->op].text, spell(front, a), spell(front, b));
-    return apply_binary(front, settling ? OPERATOR_OR : OPERATOR_AND, a, b);
+    return apply_binary(front, deciding ? OPERATOR_OR : OPERATOR_AND, a, b);
 }
 
 static Object *evaluate_operator(Front *front, const Node *node) {
     if (is_logical(node->op))
         return evaluate_logical(front, node);
-    Object *a = evaluate(front, node->a), *b = node->b ? evaluate(front, node->b) : NULL;
+    Object *a = evaluate(front, node->a);
+    Object *b = node->b ? evaluate(front, node->b) : NULL;
     point_at(front, node);
     return b ? apply_binary(front, node->op, a, b) : apply_unary(front, node->op, a);
 }
@@ -207,7 +172,8 @@ static Object *evaluate_late_link(Front *front, const Node *link) {
 
 /* `a < b < c` is `a < b and b < c`, with `b` evaluated once. */
 static Object *evaluate_comparison(Front *front, const Node *node) {
-    Object *left = evaluate(front, node->a), *outcome = make_bool(true);
+    Object *left = evaluate(front, node->a);
+    Object *outcome = make_bool(true);
     for (const Node *link = node->b; link; link = link->next) {
         Object *right = is_tensor(outcome) ? evaluate_late_link(front, link) : evaluate(front, link->a);
         point_at(front, link);
@@ -235,7 +201,8 @@ static Object *evaluate_named(Front *front, const Node *node) {
     Object *value = evaluate(front, node->b);
     point_at(front, node);
     const Frame *frame = front->frame;
-    const char *name = node->a->text, *hint = "assign it in a statement of its own";
+    const char *name = node->a->text;
+    const char *hint = "assign it in a statement of its own";
     bool changes = is_bound(frame->variables[node->a->slot]);
     if (changes && frame->loop_depth)
         reject(front, hint, "inside a run-time loop, := cannot change '%s'", name);
@@ -257,7 +224,7 @@ static Object *evaluate_node(Front *front, const Node *node) {
     case NODE_BOOL: return make_bool(node->integer);
     case NODE_INTEGER: return make_integer(front, node->integer);
     case NODE_FLOAT: return make_float(front, node->real);
-    case NODE_STRING: return make_object(front, (struct Object){OBJECT_STRING, .text = node->text});
+    case NODE_STRING: return make_object(front, (struct Object){.kind = OBJECT_STRING, .text = node->text});
     case NODE_FORMAT: return evaluate_format(front, node);
     case NODE_FIELD: return evaluate_field(front, node);
     case NODE_NAME: return evaluate_name(front, node);

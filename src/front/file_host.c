@@ -52,7 +52,11 @@ static void add_targets(Compiler *compiler, PythonModule *module, const Node *st
         if (target->kind != NODE_NAME)
             continue;
         Binding *binding = NEW(compiler, Binding);
-        *binding = (Binding){module, statement, target, guard, module->bindings.count};
+        *binding = (Binding){.module = module,
+                             .statement = statement,
+                             .target = target,
+                             .guard = guard,
+                             .position = module->bindings.count};
         PUSH(compiler, module->bindings, binding);
     }
 }
@@ -68,7 +72,8 @@ static void add_bindings(Compiler *compiler, PythonModule *module, const Node *s
             continue;
         Guard *arms = NEW_ARRAY(compiler, Guard, 2);
         for (int arm = 0; arm < 2; arm++)
-            arms[arm] = (Guard){statement, !arm, module->bindings.count, guard};
+            arms[arm] = (Guard){
+                .statement = statement, .wanted = !arm, .position = module->bindings.count, .outer = guard};
         if (statement->kind == NODE_FOR)
             add_targets(compiler, module, statement, statement->a, arms);
         if (statement->kind == NODE_IF)
@@ -85,7 +90,8 @@ static PythonModule *open_module(FileHost *file, const Source *source) {
     module = NEW(compiler, PythonModule);
     module->syntax = parse_module(compiler, source, INT_MAX);
     add_bindings(compiler, module, module->syntax->body, NULL);
-    return *map_place(compiler, &file->modules, source->path, strlen(source->path)) = module;
+    *map_place(compiler, &file->modules, source->path, strlen(source->path)) = module;
+    return module;
 }
 
 static PythonModule *import_module(FileHost *file, const PythonModule *importer, const char *name) {
@@ -102,10 +108,10 @@ static Front *open_scratch_front(FileHost *file) {
 static Object *evaluate_at(Front *front, PythonModule *module, int position, const Definition *scope,
                            const Node *node) {
     Binding *place = NEW(front->compiler, Binding);
-    *place = (Binding){module, .position = position};
+    *place = (Binding){.module = module, .position = position};
     Callable *callable = NEW(front->compiler, Callable);
     *callable = (Callable){.definition = scope, .datum.object = place};
-    front->builder.span = (Span){scope->source, node->offset, node->length};
+    front->builder.span = (Span){.source = scope->source, .offset = node->offset, .length = node->length};
     return evaluate_constant(front, callable, node);
 }
 
@@ -114,7 +120,7 @@ static bool is_reached(FileHost *file, PythonModule *module, const Guard *guard)
         return !guard;
     Front *front = open_scratch_front(file);
     if (guard->statement->kind != NODE_IF)
-        fail_at(file->compiler, (Span){module->syntax->source, guard->statement->offset},
+        fail_at(file->compiler, (Span){.source = module->syntax->source, .offset = guard->statement->offset},
                 (Diagnostic){.message = "it is assigned in a loop, which only Python can run"});
     Object *condition = evaluate_at(front, module, guard->position, module->syntax, guard->statement->a);
     return truth_of(front, condition) == guard->wanted;
@@ -141,9 +147,11 @@ static Binding *find_binding(FileHost *file, PythonModule *module, const char *n
         Binding *binding = module->bindings.items[i];
         if (binding->is_pending)
             continue;
-        Binding *found = !strcmp(binding->target->text, "*")    ? find_starred(file, binding, name)
-                         : !strcmp(binding->target->text, name) ? binding
-                                                                : NULL;
+        Binding *found = NULL;
+        if (!strcmp(binding->target->text, "*"))
+            found = find_starred(file, binding, name);
+        else if (!strcmp(binding->target->text, name))
+            found = binding;
         if (found && is_reached(file, module, binding->guard))
             return found;
     }
@@ -159,7 +167,8 @@ static const char *member_path(Compiler *compiler, const char *module, const cha
 static bool find_module(FileHost *file, const PythonModule *importer, const char *name, Datum *datum) {
     Binding *handle = NEW(file->compiler, Binding);
     handle->module = import_module(file, importer, name);
-    *datum = (Datum){DATUM_OBJECT, .text = format(file->compiler, "the module %s", name), .object = handle};
+    *datum = (Datum){
+        .kind = DATUM_OBJECT, .text = format(file->compiler, "the module %s", name), .object = handle};
     return handle->module;
 }
 
@@ -180,7 +189,7 @@ static Datum import_value(FileHost *file, Binding *binding) {
     const char *root = copy_text(compiler, path, length);
     root = strcmp(root, "eft") ? root : "triton";
     if (is_library_root(root))
-        return (Datum){DATUM_LIBRARY, .text = format(compiler, "%s%s", root, path + length)};
+        return (Datum){.kind = DATUM_LIBRARY, .text = format(compiler, "%s%s", root, path + length)};
     PythonModule *owner = node->b ? import_module(file, binding->module, node->text) : NULL;
     Datum datum;
     binding->is_pending = true;
@@ -191,7 +200,7 @@ static Datum import_value(FileHost *file, Binding *binding) {
     binding->is_pending = false;
     if (!is_found)
         fail_at(
-            compiler, (Span){binding->module->syntax->source, node->offset},
+            compiler, (Span){.source = binding->module->syntax->source, .offset = node->offset},
             (Diagnostic){.message = format(compiler,
                                            "%s is outside this file%s, and only Python can import it; copy "
                                            "what the kernel needs into the file, or launch it from Python",
@@ -200,7 +209,7 @@ static Datum import_value(FileHost *file, Binding *binding) {
 }
 
 static Datum function_value(FileHost *file, Binding *binding) {
-    Span span = {binding->module->syntax->source, binding->statement->offset};
+    Span span = {.source = binding->module->syntax->source, .offset = binding->statement->offset};
     const char *text = span.source->text + span.offset;
     while (text > span.source->text && (text[-1] == ' ' || text[-1] == '\t'))
         text--;
@@ -208,7 +217,7 @@ static Datum function_value(FileHost *file, Binding *binding) {
     *source = *span.source;
     source->text = text;
     source->first_line = span_line(span);
-    return (Datum){DATUM_FUNCTION, .object = binding, .source = source};
+    return (Datum){.kind = DATUM_FUNCTION, .object = binding, .source = source};
 }
 
 /* The part of `value` that assigning it to `pattern` gives to `target`, or NULL. */
@@ -228,7 +237,8 @@ static Datum assigned_value(FileHost *file, const Binding *binding) {
     while (first && module->bindings.items[first - 1]->statement == binding->statement)
         first--;
     Front *front = open_scratch_front(file);
-    Object *value = evaluate_at(front, module, first, module->syntax, binding->statement->b), *part = NULL;
+    Object *value = evaluate_at(front, module, first, module->syntax, binding->statement->b);
+    Object *part = NULL;
     for (const Node *pattern = binding->statement->a; pattern && !part; pattern = pattern->next)
         part = part_for(binding->target, pattern, value);
     if (!part)
@@ -237,11 +247,13 @@ static Datum assigned_value(FileHost *file, const Binding *binding) {
 }
 
 static Datum value_of(FileHost *file, Binding *binding) {
-    NodeKind kind = binding->statement->kind;
-    if (!binding->is_known)
-        binding->value = kind == NODE_IMPORT ? import_value(file, binding)
-                         : kind == NODE_DEF  ? function_value(file, binding)
-                                             : assigned_value(file, binding);
+    if (binding->is_known)
+        return binding->value;
+    switch (binding->statement->kind) {
+    case NODE_IMPORT: binding->value = import_value(file, binding); break;
+    case NODE_DEF: binding->value = function_value(file, binding); break;
+    default: binding->value = assigned_value(file, binding);
+    }
     binding->is_known = true;
     return binding->value;
 }
@@ -262,7 +274,7 @@ static void answer_global(Inquiry *inquiry, const Binding *asker) {
     if (binding)
         *inquiry->answer = value_of(file, binding);
     else if (!strcmp(name, "__name__"))
-        *inquiry->answer = (Datum){DATUM_STRING, .text = asker->module->syntax->source->path};
+        *inquiry->answer = (Datum){.kind = DATUM_STRING, .text = asker->module->syntax->source->path};
     else
         inquiry->outcome = ANSWER_MISSING;
 }
@@ -307,7 +319,7 @@ static void explain_failure(Compiler *compiler, void *context) {
 
 static Answer ask_file(Host *host, Compiler *compiler, const Question *question, Datum *answer) {
     FileHost *file = (FileHost *)host;
-    Inquiry inquiry = {file, question, answer, ANSWER_FOUND};
+    Inquiry inquiry = {.file = file, .question = question, .answer = answer, .outcome = ANSWER_FOUND};
     int chain = file->chain++;
     bool answered = run_protected(file->compiler, inquire, &inquiry);
     file->chain = chain;
@@ -322,7 +334,7 @@ static Answer ask_file(Host *host, Compiler *compiler, const Question *question,
 
 Host *open_file_host(Compiler *compiler, const Source *source, FileReader *read) {
     FileHost *file = NEW(compiler, FileHost);
-    *file = (FileHost){{ask_file}, compiler, read};
+    *file = (FileHost){.host = {.ask = ask_file}, .compiler = compiler, .read = read};
     file->main = open_module(file, source);
     return &file->host;
 }
@@ -333,7 +345,7 @@ Datum find_file_function(Host *file_host, const char *name) {
     Binding *binding = find_binding(file, module, name, module->bindings.count);
     if (binding && value_of(file, binding).kind == DATUM_FUNCTION)
         return binding->value;
-    Text hint = {file->compiler};
+    Text hint = {.compiler = file->compiler};
     for (int i = 0; i < module->bindings.count; i++)
         if (module->bindings.items[i]->statement->kind == NODE_DEF)
             append_format(&hint, "%s%s", hint.length ? ", " : "it defines ",

@@ -90,7 +90,8 @@ static Object *fold_reals(Front *front, Operator op, double a, double b) {
 static double divide_integers(Integer a, Integer b) {
     Integer dividend = a < 0 ? -a : a;
     Integer divisor = b < 0 ? -b : b;
-    Integer quotient = dividend / divisor, remainder = dividend % divisor;
+    Integer quotient = dividend / divisor;
+    Integer remainder = dividend % divisor;
     int exponent = 0;
     for (; remainder && quotient < (Integer)1 << (DBL_MANT_DIG + 2); exponent--) {
         quotient = 2 * quotient + 2 * remainder / divisor;
@@ -137,7 +138,7 @@ static Object *fold_integers(Front *front, Operator op, Integer a, Integer b) {
     case OPERATOR_SUB: return make_integer(front, a - b);
     case OPERATOR_MUL: return make_integer(front, a * b);
     case OPERATOR_FLOOR_DIV: return b ? make_integer(front, a / b - rounds_down) : NULL;
-    case OPERATOR_MOD: return b ? make_integer(front, a % b + (rounds_down ? b : 0)) : NULL;
+    case OPERATOR_MOD: return b ? make_integer(front, a % b + rounds_down * b) : NULL;
     case OPERATOR_POWER: return make_integer(front, integer_power(a, b));
     case OPERATOR_AND: return make_integer(front, a & b);
     case OPERATOR_OR: return make_integer(front, a | b);
@@ -217,7 +218,11 @@ static Integer slice_bound(Front *front, Object *bound, int count, bool backward
     if (is_none(bound))
         return absent;
     Integer place = index_of(front, bound) + (bound->integer < 0 ? count : 0);
-    return place < 0 ? -backwards : place >= count ? count - backwards : place;
+    if (place < 0)
+        return backwards ? -1 : 0;
+    if (place >= count)
+        return backwards ? count - 1 : count;
+    return place;
 }
 
 Slice resolve_slice(Front *front, Object *slice, int length) {
@@ -228,8 +233,9 @@ Slice resolve_slice(Front *front, Object *slice, int length) {
     Integer start = slice_bound(front, slice->items[0], length, backwards, backwards ? length - 1 : 0);
     Integer stop = slice_bound(front, slice->items[1], length, backwards, backwards ? -1 : length);
     Integer distance = backwards ? start - stop : stop - start;
-    int count = distance > 0 ? (int)((distance - 1) / (backwards ? -step : step) + 1) : 0;
-    return (Slice){(int)start, count, count > 1 ? (int)step : 1};
+    Integer stride = backwards ? -step : step;
+    int count = distance > 0 ? (int)((distance - 1) / stride + 1) : 0;
+    return (Slice){.first = (int)start, .count = count, .step = count > 1 ? (int)step : 1};
 }
 
 Object *find_field(Object *tuple, const char *name) {
@@ -268,7 +274,8 @@ Objects items_of(Front *front, Object *iterable) {
     }
     if (iterable->kind != OBJECT_RANGE)
         reject(front, NULL, "a tuple or a range is needed here, but this is %s", describe(front, iterable));
-    Integer stop = index_of(front, iterable->items[1]), step = index_of(front, iterable->items[2]);
+    Integer stop = index_of(front, iterable->items[1]);
+    Integer step = index_of(front, iterable->items[2]);
     for (Integer i = index_of(front, iterable->items[0]); step < 0 ? i > stop : i < stop; i += step) {
         if (items.count == MAX_UNROLLED)
             reject(front, "use range, which loops at run time", "this range would unroll more than %d times",

@@ -59,7 +59,7 @@ static const char *pad(Front *front, Specification given, const char *head, cons
     long before = given.alignment == '^' ? missing / 2 : missing;
     if (given.alignment == '<')
         before = 0;
-    Text text = {front->compiler};
+    Text text = {.compiler = front->compiler};
     append(&text, given.alignment == '=' ? head : "");
     for (long i = 0; i < before; i++)
         append_bytes(&text, &given.fill, 1);
@@ -83,7 +83,8 @@ static int base_of(char type) {
 static const char *spell_digits(Front *front, Integer size, Specification given) {
     const char *digits = given.type == 'X' ? "0123456789ABCDEF" : "0123456789abcdef";
     int base = base_of(given.type);
-    char text[2 * INTEGER_BITS] = "", *first = text + sizeof text - 1;
+    char text[2 * INTEGER_BITS] = "";
+    char *first = text + sizeof text - 1;
     for (int count = 0; size || !count; count++, size /= base) {
         if (given.separator && count && count % 3 == 0)
             *--first = given.separator;
@@ -108,7 +109,8 @@ static const char *spell_size(Front *front, double size, Specification given) {
 
 static const char *format_number(Front *front, Object *number, Specification given) {
     double real = real_of(number);
-    char head[sizeof "-0x"] = "", *end = head;
+    char head[sizeof "-0x"] = "";
+    char *end = head;
     if (signbit(real) && !isnan(real))
         *end++ = '-';
     else if (given.sign && given.sign != '-')

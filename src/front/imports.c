@@ -19,7 +19,7 @@ static const char *parent_of(Compiler *compiler, const char *folder) {
 
 static const Source *read_module(Compiler *compiler, FileReader *read, const char *folder, const char *name) {
     char *path = copy_text(compiler, name, strlen(name));
-    for (char *dot = path; (dot = strchr(dot, '.'));)
+    for (char *dot = strchr(path, '.'); dot; dot = strchr(dot, '.'))
         *dot = '/';
     const Source *package =
         read(compiler, format(compiler, "%s%s%s__init__.py", folder, path, *path ? "/" : ""));
@@ -27,7 +27,8 @@ static const Source *read_module(Compiler *compiler, FileReader *read, const cha
 }
 
 const Source *locate_module(Compiler *compiler, FileReader *read, const char *importer, const char *name) {
-    const char *home = folder_of(compiler, importer, strlen(importer)), *folder = home;
+    const char *home = folder_of(compiler, importer, strlen(importer));
+    const char *folder = home;
     if (*name == '.') {
         while (*++name == '.')
             folder = parent_of(compiler, folder);

@@ -5,7 +5,8 @@
 Front *open_front(Compiler *compiler, Host *host, const char *name, Span span) {
     Function *function = new_function(compiler, name, span);
     Front *front = NEW(compiler, Front);
-    *front = (Front){compiler, host, .builder = builder_at_end(function, function->body, span)};
+    *front = (Front){
+        .compiler = compiler, .host = host, .builder = builder_at_end(function, function->body, span)};
     return front;
 }
 
@@ -16,7 +17,7 @@ static Object *receive_items(Front *front, const Datum *data, int count, const c
     Object **items = NEW_ARRAY(front->compiler, Object *, count);
     for (int i = 0; i < count; i++)
         items[i] = receive(front, &data[i], format(front->compiler, "%s[%d]", name, i));
-    return with_items(front, (struct Object){OBJECT_TUPLE, .names = fields}, count, items);
+    return with_items(front, (struct Object){.kind = OBJECT_TUPLE, .names = fields}, count, items);
 }
 
 static Object *receive_descriptor(Front *front, const Datum *datum, const char *name) {
@@ -88,7 +89,8 @@ int declared_parameters(Compiler *compiler, Datum function, const DeclaredParame
     DeclaredParameter *declared = NEW_ARRAY(compiler, DeclaredParameter, definition->formals.count);
     for (int i = 0; i < definition->formals.count; i++) {
         Formal formal = definition->formals.items[i];
-        declared[i] = (DeclaredParameter){formal.name, formal.is_constexpr, formal.fallback != NULL};
+        declared[i] = (DeclaredParameter){
+            .name = formal.name, .is_constexpr = formal.is_constexpr, .has_default = formal.fallback != NULL};
     }
     *parameters = declared;
     return definition->formals.count;

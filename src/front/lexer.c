@@ -12,7 +12,8 @@ struct Indent {
 };
 
 static _Noreturn void fail_lexing(const Lexer *lexer, uint32_t offset, const char *message) {
-    fail_at(lexer->compiler, (Span){lexer->source, offset, 1}, (Diagnostic){.message = message});
+    fail_at(lexer->compiler, (Span){.source = lexer->source, .offset = offset, .length = 1},
+            (Diagnostic){.message = message});
 }
 
 static bool is_digit(char byte) {
@@ -35,7 +36,8 @@ static size_t line_break_length(const char *at) {
 /* The end of the string whose quote is at `at`, or NULL. An f-string's fields may hold more strings. */
 static const char *string_end(const char *at, bool formatted, int nesting) {
     char quote = *at;
-    int width = at[1] == quote && at[2] == quote ? 3 : 1, braces = 0;
+    int width = at[1] == quote && at[2] == quote ? 3 : 1;
+    int braces = 0;
     for (at += width; at && *at;) {
         if (braces && is_quote(*at) && nesting < MAX_STRING_NESTING)
             at = string_end(at, false, nesting + 1);
@@ -74,7 +76,8 @@ static const char *symbol_end(const char *at) {
 }
 
 static void emit(Lexer *lexer, TokenKind kind, const char *start, const char *end) {
-    lexer->token = (Token){kind, (uint32_t)(start - lexer->source->text), (uint32_t)(end - start)};
+    lexer->token = (Token){
+        .kind = kind, .offset = (uint32_t)(start - lexer->source->text), .length = (uint32_t)(end - start)};
     lexer->position = lexer->token.offset + lexer->token.length;
 }
 
@@ -141,7 +144,7 @@ static void read_word_or_string(Lexer *lexer, const char *at) {
 
 void next_token(Lexer *lexer) {
     const char *at = lexer->source->text + lexer->position;
-    if (lexer->token.kind >= TOKEN_NAME)
+    if (has_text(lexer->token.kind))
         lexer->previous_end = lexer->position;
     if (!lexer->position && !strncmp(at, "\xEF\xBB\xBF", 3))
         at += 3;
@@ -159,7 +162,10 @@ void next_token(Lexer *lexer) {
     } else if (is_name_byte(*at) || is_quote(*at)) {
         read_word_or_string(lexer, at);
     } else {
-        lexer->brackets += strchr("([{", *at) ? 1 : strchr(")]}", *at) && lexer->brackets ? -1 : 0;
+        if (strchr("([{", *at))
+            lexer->brackets++;
+        else if (strchr(")]}", *at) && lexer->brackets)
+            lexer->brackets--;
         emit(lexer, TOKEN_SYMBOL, at, symbol_end(at));
     }
 }

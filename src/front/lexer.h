@@ -15,6 +15,11 @@ typedef enum {
     TOKEN_SYMBOL, /* An operator, a delimiter or any stray character. */
 } TokenKind;
 
+/* As opposed to those that stand for the layout of lines. */
+static inline bool has_text(TokenKind kind) {
+    return kind != TOKEN_END && kind != TOKEN_NEWLINE && kind != TOKEN_INDENT && kind != TOKEN_DEDENT;
+}
+
 typedef struct {
     TokenKind kind;
     uint32_t offset, length;

@@ -73,25 +73,25 @@ static const struct {
     const char *meaning; /* NULL if it is the path itself. */
 } landmarks[] = {
     {"triton.language", OBJECT_NAMESPACE, "tl"},
-    {"packaging.version", OBJECT_NAMESPACE},
+    {.path = "packaging.version", .kind = OBJECT_NAMESPACE},
     {"tl.core", OBJECT_NAMESPACE, "tl"},
     {"tl.standard", OBJECT_NAMESPACE, "tl"},
     {"tl.random", OBJECT_NAMESPACE, "tl"},
-    {"tl.math", OBJECT_NAMESPACE},
-    {"tl.libdevice", OBJECT_NAMESPACE},
-    {"tl.extra", OBJECT_NAMESPACE},
-    {"tl.extra.libdevice", OBJECT_NAMESPACE},
-    {"tl.extra.cuda", OBJECT_NAMESPACE},
-    {"tl.extra.cuda.libdevice", OBJECT_NAMESPACE},
-    {"tl.target_info", OBJECT_NAMESPACE},
-    {"tl.PropagateNan", OBJECT_NAMESPACE},
-    {"tl.PropagateNan.NONE", OBJECT_SYMBOL},
-    {"tl.PropagateNan.ALL", OBJECT_SYMBOL},
-    {"tl.const", OBJECT_SYMBOL},
-    {"tl.tensor", OBJECT_SYMBOL},
-    {"tl.tensor_descriptor", OBJECT_SYMBOL},
-    {"tl.float8e4b8", OBJECT_SYMBOL},
-    {"tl.float8e5b16", OBJECT_SYMBOL},
+    {.path = "tl.math", .kind = OBJECT_NAMESPACE},
+    {.path = "tl.libdevice", .kind = OBJECT_NAMESPACE},
+    {.path = "tl.extra", .kind = OBJECT_NAMESPACE},
+    {.path = "tl.extra.libdevice", .kind = OBJECT_NAMESPACE},
+    {.path = "tl.extra.cuda", .kind = OBJECT_NAMESPACE},
+    {.path = "tl.extra.cuda.libdevice", .kind = OBJECT_NAMESPACE},
+    {.path = "tl.target_info", .kind = OBJECT_NAMESPACE},
+    {.path = "tl.PropagateNan", .kind = OBJECT_NAMESPACE},
+    {.path = "tl.PropagateNan.NONE", .kind = OBJECT_SYMBOL},
+    {.path = "tl.PropagateNan.ALL", .kind = OBJECT_SYMBOL},
+    {.path = "tl.const", .kind = OBJECT_SYMBOL},
+    {.path = "tl.tensor", .kind = OBJECT_SYMBOL},
+    {.path = "tl.tensor_descriptor", .kind = OBJECT_SYMBOL},
+    {.path = "tl.float8e4b8", .kind = OBJECT_SYMBOL},
+    {.path = "tl.float8e5b16", .kind = OBJECT_SYMBOL},
 };
 
 static Namespace namespace_named(const char *name) {
@@ -118,7 +118,7 @@ static const char *public_name(Front *front, const char *shelf, const char *name
 static Object *make_function(Front *front, Callable contents) {
     Callable *callable = NEW(front->compiler, Callable);
     *callable = contents;
-    return make_object(front, (struct Object){OBJECT_FUNCTION, .callable = callable});
+    return make_object(front, (struct Object){.kind = OBJECT_FUNCTION, .callable = callable});
 }
 
 static Object *load_from_file(Front *front, const PreludeFile *file, const char *name) {
@@ -128,7 +128,8 @@ static Object *load_from_file(Front *front, const PreludeFile *file, const char 
         return NULL;
     Source *source = NEW(front->compiler, Source);
     *source = (Source){.path = "<prelude>", .text = start + 1, .first_line = 1, .is_embedded = true};
-    Callable callable = {public_name(front, file->shelf, name), .datum.source = source, .prelude = file};
+    Callable callable = {
+        .name = public_name(front, file->shelf, name), .datum.source = source, .prelude = file};
     if (function)
         return make_function(front, callable);
     callable.definition = parse_module(front->compiler, source, 1);
@@ -144,25 +145,31 @@ static Object *load_rounded(Front *front, const PreludeFile *file, const char *n
         return NULL;
     Object *parts[] = {load_from_file(front, file, copy_text(front->compiler, name, length - 1)),
                        make_text(front, OBJECT_STRING, name + length - 1)};
-    return parts[0] ? with_items(front, (struct Object){OBJECT_METHOD}, 2, parts) : NULL;
+    return parts[0] ? with_items(front, (struct Object){.kind = OBJECT_METHOD}, 2, parts) : NULL;
 }
 
 static Object *load_from_shelf(Front *front, const char *shelf, const char *name, const char *path) {
     for (int i = 0; i < COUNT_OF(tables); i++)
         for (const Builtin *row = tables[i]; row->name; row++)
             if (!strcmp(row->name, path))
-                return make_function(front, (Callable){public_name(front, shelf, name), .builtin = row});
+                return make_function(front,
+                                     (Callable){.name = public_name(front, shelf, name), .builtin = row});
     for (int i = 0; i < COUNT_OF(landmarks); i++)
         if (!strcmp(landmarks[i].path, path))
             return make_text(front, landmarks[i].kind, landmarks[i].meaning ? landmarks[i].meaning : path);
     for (Dtype dtype = 0; dtype < DTYPE_COUNT && !strcmp(shelf, "tl"); dtype++)
         if (!strcmp(dtype_info[dtype].long_name, name))
             return make_type(front, scalar_type(dtype));
-    Object *found = NULL;
-    for (int i = 0; i < COUNT_OF(files) && !found; i++)
-        if (!strcmp(files[i].shelf, shelf) && !(found = load_from_file(front, &files[i], name)))
+    for (int i = 0; i < COUNT_OF(files); i++) {
+        if (strcmp(files[i].shelf, shelf) != 0)
+            continue;
+        Object *found = load_from_file(front, &files[i], name);
+        if (!found)
             found = load_rounded(front, &files[i], name);
-    return found;
+        if (found)
+            return found;
+    }
+    return NULL;
 }
 
 static Object *find_on_shelf(Front *front, const char *shelf, const char *name) {
@@ -229,8 +236,9 @@ static void list_shelf(const char *shelf, const char *prefix, Visitor *visit, vo
                 visit_member(prefix, name, strlen(name), visit, context);
         }
     for (int i = 0; i < COUNT_OF(files); i++) {
-        const char *at = strcmp(files[i].shelf, shelf) ? NULL : files[i].text;
-        while (at && (at = strstr(at, "\ndef "))) {
+        if (strcmp(files[i].shelf, shelf) != 0)
+            continue;
+        for (const char *at = strstr(files[i].text, "\ndef "); at; at = strstr(at, "\ndef ")) {
             at += strlen("\ndef ");
             if (is_listed(at))
                 visit_member(prefix, at, strcspn(at, "("), visit, context);
@@ -247,7 +255,8 @@ void list_library(Visitor *visit, void *context) {
 /* The fewest insertions, deletions and replacements that turn `a` into `b`, which is shorter than MAX_NAME.
  */
 static int edit_distance(const char *a, const char *b) {
-    int length = (int)strlen(b), row[MAX_NAME];
+    int length = (int)strlen(b);
+    int row[MAX_NAME];
     for (int j = 0; j <= length; j++)
         row[j] = j;
     for (; *a; a++) {
@@ -279,7 +288,7 @@ static void consider_name(const char *name, void *context) {
 const char *suggest_member(Front *front, const char *space, const char *name) {
     if (!strcmp(space, "tl") && find_member(front, "libdevice", name))
         return format(front->compiler, "use tl.extra.libdevice.%s", name);
-    Suggestion suggestion = {front->compiler, name, .distance = 3};
+    Suggestion suggestion = {.compiler = front->compiler, .wanted = name, .distance = 3};
     Namespace namespace = namespace_named(space);
     for (int i = 0; i < 2 && namespace.shelves[i]; i++)
         list_shelf(namespace.shelves[i], "", consider_name, &suggestion);

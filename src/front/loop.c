@@ -65,7 +65,8 @@ static Loop open_loop(Front *front, const Node *node, int index, int bound_count
 /* Goes on in `block`, where the carried variables are its parameters. */
 static void enter_block(Front *front, const Loop *loop, Block *block) {
     front->builder.block = block;
-    Object **variables = front->frame->variables = copy_variables(front, loop->before);
+    Object **variables = copy_variables(front, loop->before);
+    front->frame->variables = variables;
     for (int slot = 0; slot < loop->slot_count; slot++)
         if (loop->is_carried[slot])
             variables[slot] = map_tensors(front, variables[slot], add_block_parameter, block);
@@ -88,20 +89,25 @@ static bool collect_yields(Front *front, Object *before, Object *after, Values *
 
 /* Drops the values that go round unchanged and ends the body. Returns what each is after the loop. */
 static Values close_channels(Front *front, const Loop *loop, Values yields) {
-    Inst *inst = loop->inst, *yield = build_inst(&front->builder, OP_YIELD, 0, NULL);
+    Inst *inst = loop->inst;
+    Inst *yield = build_inst(&front->builder, OP_YIELD, 0, NULL);
     Values outcomes = {0};
-    int kept = 0, start = loop->parameter_start;
+    int kept = 0;
+    int start = loop->parameter_start;
     for (int i = 0; i < yields.count; i++) {
-        Value *initial = operand(inst, loop->operand_start + i), *next = yields.items[i];
+        Value *initial = operand(inst, loop->operand_start + i);
+        Value *next = yields.items[i];
         while (next->replacement)
             next = next->replacement;
         bool unchanged = next == initial || next == front->builder.block->parameters.items[start + i];
         for (int b = 0; b < inst->block_count; b++) {
             Value *parameter = inst->blocks[b]->parameters.items[start + i];
-            if (unchanged)
+            if (unchanged) {
                 replace_value(parameter, initial);
-            else
-                inst->blocks[b]->parameters.items[parameter->index = start + kept] = parameter;
+            } else {
+                parameter->index = start + kept;
+                inst->blocks[b]->parameters.items[parameter->index] = parameter;
+            }
         }
         if (!unchanged) {
             inst->operands.items[loop->operand_start + kept++] = initial;
@@ -117,7 +123,8 @@ static Values close_channels(Front *front, const Loop *loop, Values yields) {
 }
 
 static Value *take_next(Front *front, Value *value, void *cursor) {
-    (void)front, (void)value;
+    (void)front;
+    (void)value;
     Value ***next = cursor;
     return *(*next)++;
 }
@@ -133,7 +140,8 @@ static bool changes_constant(Object *before, Object *after) {
 
 /* If the body changes a constexpr, undoes the loop and leaves run-time values in their place. */
 static bool undo_for_constants(Front *front, const Loop *loop) {
-    Object **before = loop->before, **after = front->frame->variables;
+    Object **before = loop->before;
+    Object **after = front->frame->variables;
     Builder inside = front->builder;
     bool undoes = false;
     front->builder = loop->outside;
@@ -171,7 +179,8 @@ static Object *lost_with_loop(Front *front, Span loop) {
 static bool close_loop(Front *front, const Loop *loop) {
     if (undo_for_constants(front, loop))
         return false;
-    Object **before = loop->before, **after = front->frame->variables;
+    Object **before = loop->before;
+    Object **after = front->frame->variables;
     front->builder.span = loop->inst->span;
     Values yields = {0};
     for (int slot = 0; slot < loop->slot_count; slot++)
@@ -207,7 +216,7 @@ static bool unrolls(const Front *front, Object *iterable) {
 /* For the loop `node`, as the variables stand before it. Its own variables do not count as bound. */
 static LoopScope open_scope(Front *front, const Node *node) {
     int count = front->frame->callable->definition->names.count;
-    LoopScope scope = {copy_variables(front, front->frame->variables)};
+    LoopScope scope = {.entry = copy_variables(front, front->frame->variables)};
     bool *is_target = NEW_ARRAY(front->compiler, bool, count);
     mark_targets(is_target, node->kind == NODE_FOR ? node->a : NULL);
     for (int slot = 0; slot < count; slot++)
@@ -225,7 +234,8 @@ static void run_body(Front *front, const Node *node, LoopScope *scope) {
 /* One copy of an unrolled body. Returns false if the loop is sure to end with it. */
 static bool run_unrolled(Front *front, const Node *node, LoopScope *scope) {
     run_body(front, node, scope);
-    Object **variables = front->frame->variables, **hidden = hidden_slot(front, variables, 0);
+    Object **variables = front->frame->variables;
+    Object **hidden = hidden_slot(front, variables, 0);
     hidden[SLOT_LEFT_BODY] = hidden[SLOT_LEFT_LOOP];
     if (scope->drops_names) {
         point_at(front, node);
@@ -239,7 +249,8 @@ static bool run_unrolled(Front *front, const Node *node, LoopScope *scope) {
 
 static void close_unrolled(Front *front) {
     Object **hidden = hidden_slot(front, front->frame->variables, 0);
-    hidden[SLOT_LEFT_BODY] = hidden[SLOT_LEFT_LOOP] = hidden[SLOT_RETURNED];
+    hidden[SLOT_LEFT_BODY] = hidden[SLOT_RETURNED];
+    hidden[SLOT_LEFT_LOOP] = hidden[SLOT_RETURNED];
 }
 
 void lower_for(Front *front, const Node *node) {

@@ -56,16 +56,28 @@ struct Front {
     int depth, steps;
 };
 
-/* expression.c */
+/* object.c */
+
+const Definition *definition_of(Front *front, Callable *callable);
+
+/* errors.c */
 
 _Noreturn void reject(Front *front, const char *hint, const char *pattern, ...) PRINTF_LIKE(3, 4);
 /* Makes errors and new instructions point at `node`, or in the prelude at the user's call. */
 void point_at(Front *front, const Node *node);
 /* Counts one step and one level of recursion against their limits. The caller takes the level off again. */
 void enter(Front *front, const Node *node);
+
+/* expression.c */
+
 Object *evaluate(Front *front, const Node *node);
 /* Appends the value of `node`, or its items if it is starred. */
 void evaluate_into(Front *front, const Node *node, Objects *list);
+
+/* host.c */
+
+Object *from_datum(Front *front, const Datum *datum);
+Datum to_datum(Front *front, Object *object);
 /* NULL if the answer is ANSWER_MISSING. */
 Object *ask_host(Front *front, Question question);
 
@@ -152,7 +164,6 @@ typedef struct {
 } Arguments;
 
 Object *host_function(Front *front, const Datum *datum);
-const Definition *definition_of(Front *front, Callable *callable);
 /* Evaluates an expression that belongs to `callable` but stands outside any call of it. */
 Object *evaluate_constant(Front *front, Callable *callable, const Node *node);
 Object *evaluate_call(Front *front, const Node *node);

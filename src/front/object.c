@@ -1,6 +1,6 @@
 /* Making, comparing and printing objects, and exchanging them with the host. */
 #include "base/text.h"
-#include "front/lower.h"
+#include "front/builtin/builtin.h"
 
 #include <float.h>
 #include <math.h>
@@ -9,7 +9,7 @@
 
 enum { MAX_WEIGHT = 4096, MAX_TEXT_BYTES = 16384 };
 
-Object none_object = {OBJECT_NONE}, implicit_none = {OBJECT_NONE};
+Object none_object = {.kind = OBJECT_NONE}, implicit_none = {.kind = OBJECT_NONE};
 
 Object *make_object(Front *front, struct Object contents) {
     struct Object *object = NEW(front->compiler, struct Object);
@@ -18,32 +18,32 @@ Object *make_object(Front *front, struct Object contents) {
 }
 
 Object *make_bool(bool truth) {
-    static Object truths[] = {{OBJECT_BOOL, .integer = 0}, {OBJECT_BOOL, .integer = 1}};
+    static Object truths[] = {{.kind = OBJECT_BOOL, .integer = 0}, {.kind = OBJECT_BOOL, .integer = 1}};
     return &truths[truth];
 }
 
 Object *make_integer(Front *front, Integer integer) {
-    return make_object(front, (struct Object){OBJECT_INTEGER, .integer = integer});
+    return make_object(front, (struct Object){.kind = OBJECT_INTEGER, .integer = integer});
 }
 
 Object *make_float(Front *front, double real) {
-    return make_object(front, (struct Object){OBJECT_FLOAT, .real = real});
+    return make_object(front, (struct Object){.kind = OBJECT_FLOAT, .real = real});
 }
 
 Object *make_text(Front *front, ObjectKind kind, const char *text) {
     if (strlen(text) > MAX_TEXT_BYTES)
         reject(front, NULL, "this string is longer than %d bytes", MAX_TEXT_BYTES);
-    return make_object(front, (struct Object){kind, .text = text});
+    return make_object(front, (struct Object){.kind = kind, .text = text});
 }
 
 Object *make_type(Front *front, Type type) {
     Type *copy = NEW(front->compiler, Type);
     *copy = type;
-    return make_object(front, (struct Object){OBJECT_TYPE, .type = copy});
+    return make_object(front, (struct Object){.kind = OBJECT_TYPE, .type = copy});
 }
 
 Object *make_tensor(Front *front, Value *value) {
-    return make_object(front, (struct Object){OBJECT_TENSOR, .value = value});
+    return make_object(front, (struct Object){.kind = OBJECT_TENSOR, .value = value});
 }
 
 Object *with_items(Front *front, struct Object like, int count, Object *const *items) {
@@ -62,7 +62,7 @@ Object *with_items(Front *front, struct Object like, int count, Object *const *i
 }
 
 Object *make_tuple(Front *front, int count, Object *const *items) {
-    return with_items(front, (struct Object){OBJECT_TUPLE}, count, items);
+    return with_items(front, (struct Object){.kind = OBJECT_TUPLE}, count, items);
 }
 
 Object *shape_tuple(Front *front, Type type) {
@@ -120,8 +120,16 @@ Object *map_tensors(Front *front, Object *object, Value *(*replace)(Front *, Val
     return with_items(front, *object, object->count, items);
 }
 
+const Definition *definition_of(Front *front, Callable *callable) {
+    if (!callable->definition)
+        callable->definition = callable->builtin ? parse_formal_list(front->compiler, callable->name,
+                                                                     callable->builtin->parameters)
+                                                 : parse_definition(front->compiler, callable->datum.source);
+    return callable->definition;
+}
+
 const char *spell_shape(Front *front, Type type) {
-    Text text = {front->compiler};
+    Text text = {.compiler = front->compiler};
     append(&text, "[");
     for (int axis = 0; axis < type.rank; axis++)
         append_format(&text, axis ? ", %d" : "%d", type.shape[axis]);
@@ -137,7 +145,8 @@ const char *spell_type(Front *front, Type type) {
 }
 
 static const char *spell_integer(Front *front, Integer integer) {
-    char digits[48], *first = digits + sizeof digits;
+    char digits[48];
+    char *first = digits + sizeof digits;
     for (Integer rest = integer < 0 ? -integer : integer; rest || first == digits + sizeof digits; rest /= 10)
         *--first = (char)('0' + rest % 10);
     if (integer < 0)
@@ -162,7 +171,7 @@ static const char *spell_real(Front *front, double real) {
 }
 
 static const char *spell_tuple(Front *front, Object *tuple) {
-    Text text = {front->compiler};
+    Text text = {.compiler = front->compiler};
     append(&text, "(");
     for (int i = 0; i < tuple->count; i++)
         append_format(&text, i ? ", %s" : "%s", represent(front, tuple->items[i]));
@@ -194,11 +203,12 @@ const char *spell(Front *front, Object *object) {
 }
 
 const char *represent(Front *front, Object *object) {
-    static const char controls[] = "\n\r\t", letters[] = "nrt";
+    static const char controls[] = "\n\r\t";
+    static const char letters[] = "nrt";
     if (object->kind != OBJECT_STRING)
         return spell(front, object);
     char quote = strchr(object->text, '\'') && !strchr(object->text, '"') ? '"' : '\'';
-    Text text = {front->compiler};
+    Text text = {.compiler = front->compiler};
     append_bytes(&text, &quote, 1);
     for (const char *byte = object->text; *byte; byte++) {
         const char *control = strchr(controls, *byte);
@@ -228,66 +238,5 @@ const char *describe(Front *front, Object *object) {
     case OBJECT_METHOD:
     case OBJECT_FUNCTION: return format(front->compiler, "the function %s", text);
     default: return text;
-    }
-}
-
-Object *from_datum(Front *front, const Datum *datum) {
-    switch (datum->kind) {
-    case DATUM_NONE: return &none_object;
-    case DATUM_BOOL: return make_bool(datum->integer != 0);
-    case DATUM_INTEGER: return make_integer(front, datum->integer);
-    case DATUM_UNSIGNED: return make_integer(front, (uint64_t)datum->integer);
-    case DATUM_FLOAT: return make_float(front, datum->real);
-    case DATUM_STRING: return make_text(front, OBJECT_STRING, datum->text);
-    case DATUM_TYPE: return make_type(front, datum->type);
-    case DATUM_FUNCTION: return host_function(front, datum);
-    case DATUM_TUPLE: {
-        Object **items = NEW_ARRAY(front->compiler, Object *, datum->count);
-        for (int i = 0; i < datum->count; i++)
-            items[i] = from_datum(front, &datum->items[i]);
-        return with_items(front, (struct Object){OBJECT_TUPLE, .names = datum->names}, datum->count, items);
-    }
-    case DATUM_LIBRARY: {
-        Object *member = find_library(front, datum->text);
-        if (!member)
-            reject(front, "docs/language.md lists what is supported", "%s is not supported", datum->text);
-        return member;
-    }
-    case DATUM_OBJECT: {
-        Datum *copy = NEW(front->compiler, Datum);
-        *copy = *datum;
-        return make_object(front, (struct Object){OBJECT_FOREIGN, .datum = copy});
-    }
-    default: reject(front, "pass it as an argument", "only a kernel's arguments can be run-time values");
-    }
-}
-
-Datum to_datum(Front *front, Object *object) {
-    switch (object->kind) {
-    case OBJECT_NONE: return (Datum){DATUM_NONE};
-    case OBJECT_BOOL: return (Datum){DATUM_BOOL, .integer = (int64_t)object->integer};
-    case OBJECT_INTEGER:
-        if (object->integer < INT64_MIN || object->integer > UINT64_MAX)
-            reject(front, NULL, "%s does not fit in 64 bits", spell(front, object));
-        return (Datum){object->integer > INT64_MAX ? DATUM_UNSIGNED : DATUM_INTEGER,
-                       .integer = (int64_t)object->integer};
-    case OBJECT_FLOAT: return (Datum){DATUM_FLOAT, .real = object->real};
-    case OBJECT_STRING: return (Datum){DATUM_STRING, .text = object->text};
-    case OBJECT_TYPE: return (Datum){DATUM_TYPE, .type = *object->type};
-    case OBJECT_NAMESPACE:
-    case OBJECT_SYMBOL: return (Datum){DATUM_LIBRARY, .text = object->text};
-    case OBJECT_FOREIGN: return *object->datum;
-    case OBJECT_FUNCTION:
-        return object->callable->name ? (Datum){DATUM_LIBRARY, .text = object->callable->name}
-                                      : object->callable->datum;
-    case OBJECT_TUPLE: {
-        Datum *items = NEW_ARRAY(front->compiler, Datum, object->count);
-        for (int i = 0; i < object->count; i++)
-            items[i] = to_datum(front, object->items[i]);
-        return (Datum){DATUM_TUPLE, .items = items, .names = object->names, .count = object->count};
-    }
-    default:
-        reject(front, "decorate the function with @jit, or use its counterpart in tl",
-               "a Python function takes only constexprs, but this is %s", describe(front, object));
     }
 }

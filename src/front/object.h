@@ -112,9 +112,6 @@ const char *represent(Front *front, Object *object);
 /* For messages: "the constexpr 3", "a run-time int32", "None". */
 const char *describe(Front *front, Object *object);
 
-Object *from_datum(Front *front, const Datum *datum);
-Datum to_datum(Front *front, Object *object);
-
 /* format.c: Python's format(object, specification). */
 const char *format_object(Front *front, Object *object, const char *specification);
 

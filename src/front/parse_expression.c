@@ -8,7 +8,8 @@ const OperatorInfo operator_info[OPERATOR_COUNT] = {EFT_OPERATORS(AS_OPERATOR_IN
 
 void fail_parsing(const Parser *parser, const char *message, const char *hint) {
     const Lexer *lexer = &parser->lexer;
-    fail_at(lexer->compiler, (Span){lexer->source, lexer->token.offset, lexer->token.length},
+    fail_at(lexer->compiler,
+            (Span){.source = lexer->source, .offset = lexer->token.offset, .length = lexer->token.length},
             (Diagnostic){.message = message, .hint = hint});
 }
 
@@ -83,7 +84,7 @@ static void skip_to_closing(Parser *parser, int open) {
 }
 
 static bool at_end_of_list(const Parser *parser) {
-    return parser->lexer.token.kind < TOKEN_NAME || at(parser, "in") || at(parser, "=") ||
+    return !has_text(parser->lexer.token.kind) || at(parser, "in") || at(parser, "=") ||
            (at_kind(parser, TOKEN_SYMBOL) && strchr(")]};", *token_text(parser)));
 }
 
@@ -250,7 +251,8 @@ static Operator peek_infix(const Parser *parser, int precedence) {
 static Node *parse_comparison(Parser *parser, uint32_t start, Node *first) {
     int precedence = operator_info[OPERATOR_EQ].precedence;
     NodeList links = {0};
-    for (Operator op; (op = peek_infix(parser, precedence)) != OPERATOR_COUNT;) {
+    for (Operator op = peek_infix(parser, precedence); op != OPERATOR_COUNT;
+         op = peek_infix(parser, precedence)) {
         bool is_negated = consume(parser, "not");
         expect(parser, operator_info[op].text);
         is_negated |= op == OPERATOR_IS && consume(parser, "not");
@@ -265,7 +267,8 @@ static Node *parse_binary(Parser *parser, int precedence) {
     descend(parser);
     uint32_t start = here(parser);
     Node *left = parse_unary(parser);
-    for (Operator op; (op = peek_infix(parser, precedence)) != OPERATOR_COUNT;) {
+    for (Operator op = peek_infix(parser, precedence); op != OPERATOR_COUNT;
+         op = peek_infix(parser, precedence)) {
         if (operator_info[op].precedence == operator_info[OPERATOR_EQ].precedence) {
             left = parse_comparison(parser, start, left);
             continue;
@@ -281,7 +284,7 @@ static Node *parse_binary(Parser *parser, int precedence) {
 static Node *parse_lambda(Parser *parser) {
     uint32_t start = here(parser);
     int brackets = parser->lexer.brackets;
-    while (parser->lexer.token.kind >= TOKEN_NAME && !(at(parser, ":") && parser->lexer.brackets == brackets))
+    while (has_text(parser->lexer.token.kind) && !(at(parser, ":") && parser->lexer.brackets == brackets))
         advance(parser);
     expect(parser, ":");
     parse_expression(parser);

@@ -34,20 +34,35 @@ static bool read_real(Compiler *compiler, const char *digits, double *number) {
     return end ? end > rest + 1 && !*end : !*rest;
 }
 
+static int base_of(const char *digits) {
+    if (digits[0] != '0')
+        return 10;
+    switch (digits[1]) {
+    case 'x':
+    case 'X': return 16;
+    case 'o':
+    case 'O': return 8;
+    case 'b':
+    case 'B': return 2;
+    default: return 10;
+    }
+}
+
 Node *parse_number(Parser *parser) {
     Token token = parser->lexer.token;
-    char *digits = copy_text(parser->lexer.compiler, token_text(parser), token.length), *end = digits;
+    char *digits = copy_text(parser->lexer.compiler, token_text(parser), token.length);
+    char *end = digits;
     for (const char *byte = digits; *byte; byte++)
         if (*byte != '_')
             *end++ = *byte;
     *end = 0;
     advance(parser);
-    int mark = digits[0] == '0' ? digits[1] | 0x20 : 0;
-    int base = mark == 'x' ? 16 : mark == 'o' ? 8 : mark == 'b' ? 2 : 10;
+    int base = base_of(digits);
     bool is_real = base == 10 && strpbrk(digits, ".eE");
     Node *node = make_node(parser, is_real ? NODE_FLOAT : NODE_INTEGER, token.offset, NULL, NULL);
+    const char *after_prefix = base == 10 ? digits : digits + 2;
     if (is_real ? read_real(parser->lexer.compiler, digits, &node->real)
-                : read_integer(digits + (base == 10 ? 0 : 2), base, &node->integer))
+                : read_integer(after_prefix, base, &node->integer))
         return node;
     return make_unsupported(parser, token.offset, "this number is malformed, complex or too large", NULL);
 }
@@ -76,7 +91,8 @@ static const char *read_code(Text *text, const char *at, int base, int limit) {
 /* Appends the meaning of the escape after a backslash. Returns what follows, or NULL if it is not supported.
  * Those that Python does not know stay as typed. */
 static const char *read_escape(Text *text, const char *at) {
-    static const char letters[] = "abfnrtv\\'\"", meanings[] = "\a\b\f\n\r\t\v\\'\"";
+    static const char letters[] = "abfnrtv\\'\"";
+    static const char meanings[] = "\a\b\f\n\r\t\v\\'\"";
     switch (*at) {
     case '\r': return at + 1 + (at[1] == '\n');
     case '\n': return at + 1;
@@ -97,7 +113,7 @@ static void flush_text(Parser *parser, NodeList *parts, Text *text) {
     Node *node = make_node(parser, NODE_STRING, here(parser), NULL, NULL);
     node->text = text->length ? text->bytes : "";
     add_node(parts, node);
-    *text = (Text){text->compiler};
+    *text = (Text){.compiler = text->compiler};
 }
 
 /* Parses the f-string field that starts after its brace: an expression, then perhaps `=`, `!r` and `:format`.
@@ -135,8 +151,10 @@ static const char *read_field(Parser *parser, NodeList *parts, Text *text, const
 
 /* False if it is of a kind that is not supported. */
 static bool read_string(Parser *parser, NodeList *parts, Text *text) {
-    const char *at = token_text(parser), *end = at + parser->lexer.token.length;
-    bool raw = false, formatted = false;
+    const char *at = token_text(parser);
+    const char *end = at + parser->lexer.token.length;
+    bool raw = false;
+    bool formatted = false;
     for (; *at != '"' && *at != '\''; at++) {
         raw |= (*at | 0x20) == 'r';
         formatted |= (*at | 0x20) == 'f';
@@ -164,7 +182,7 @@ static bool read_string(Parser *parser, NodeList *parts, Text *text) {
 Node *parse_strings(Parser *parser) {
     uint32_t start = here(parser);
     NodeList parts = {0};
-    Text text = {parser->lexer.compiler};
+    Text text = {.compiler = parser->lexer.compiler};
     bool is_supported = true;
     for (; at_kind(parser, TOKEN_STRING); advance(parser))
         is_supported &= read_string(parser, &parts, &text);

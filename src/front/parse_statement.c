@@ -49,7 +49,7 @@ static bool parse_annotation(Parser *parser) {
 }
 
 static const char *parse_module_path(Parser *parser) {
-    Text path = {parser->lexer.compiler};
+    Text path = {.compiler = parser->lexer.compiler};
     append(&path, "");
     for (bool wants_name = true; !at(parser, "import"); advance(parser)) {
         bool is_dots = at(parser, ".") || at(parser, "...");
@@ -90,7 +90,8 @@ static Node *parse_from_import(Parser *parser) {
     bool bracketed = consume(parser, "(");
     NodeList bindings = {0};
     do {
-        Node *member = parse_name(parser), *name = consume(parser, "as") ? parse_name(parser) : member;
+        Node *member = parse_name(parser);
+        Node *name = consume(parser, "as") ? parse_name(parser) : member;
         add_node(&bindings, make_node(parser, NODE_IMPORT, member->offset, name, member));
         bindings.last->text = path;
     } while (consume(parser, ",") && !at(parser, ")"));
@@ -122,7 +123,8 @@ static Node *parse_assignment(Parser *parser) {
         update->op = op;
         return make_node(parser, NODE_ASSIGN, start, value, update);
     }
-    bool annotated = consume(parser, ":"), is_constexpr = annotated && parse_annotation(parser);
+    bool annotated = consume(parser, ":");
+    bool is_constexpr = annotated && parse_annotation(parser);
     NodeList targets = {0};
     while (consume(parser, "=")) {
         add_node(&targets, value);
@@ -215,7 +217,10 @@ static Node *parse_if(Parser *parser) {
     advance(parser);
     Node *node = make_node(parser, NODE_IF, start, as_test(parse_expressions(parser)), NULL);
     node->b = parse_block(parser);
-    node->c = at(parser, "elif") ? parse_if(parser) : consume(parser, "else") ? parse_block(parser) : NULL;
+    if (at(parser, "elif"))
+        node->c = parse_if(parser);
+    else if (consume(parser, "else"))
+        node->c = parse_block(parser);
     parser->depth--;
     return node;
 }
@@ -282,7 +287,7 @@ static Node *parse_statement(Parser *parser) {
     Lexer start = parser->lexer;
     Compiler *compiler = start.compiler;
     int depth = parser->depth;
-    Attempt attempt = {parser};
+    Attempt attempt = {.parser = parser};
     bool parsed = run_protected(compiler, attempt_statement, &attempt);
     parser->depth = depth;
     if (parsed)
@@ -309,7 +314,7 @@ static void parse_formals(Parser *parser, Definition *definition) {
         if (consume(parser, "/") || !at_kind(parser, TOKEN_NAME))
             continue;
         const Node *name = parse_name(parser);
-        Formal formal = {name->text, name->slot, .is_starred = starred};
+        Formal formal = {.name = name->text, .slot = name->slot, .is_starred = starred};
         uint32_t annotation = here(parser);
         formal.is_constexpr = (consume(parser, ":") && parse_annotation(parser)) || definition->has_meta;
         formal.is_const = !formal.is_constexpr && mentions(parser, annotation, ".const");
@@ -325,7 +330,7 @@ static Definition *start_parsing(Parser *parser, Compiler *compiler, const Sourc
                 (Diagnostic){.message = format(compiler, "the source in %s is longer than %d bytes",
                                                source->path, MAX_SOURCE_BYTES),
                              .hint = "pass data as tensors, and split the rest into functions and files"});
-    *parser = (Parser){.lexer = {compiler, source}};
+    *parser = (Parser){.lexer = {.compiler = compiler, .source = source}};
     advance(parser);
     Definition *definition = NEW(compiler, Definition);
     definition->source = source;
@@ -344,7 +349,7 @@ const Definition *parse_definition(Compiler *compiler, const Source *source) {
     expect(&parser, "def");
     const Node *name = parse_name(&parser);
     definition->name = name->text;
-    definition->span = (Span){source, name->offset, name->length};
+    definition->span = (Span){.source = source, .offset = name->offset, .length = name->length};
     expect(&parser, "(");
     parse_formals(&parser, definition);
     expect(&parser, ")");
@@ -361,7 +366,7 @@ const Definition *parse_definition(Compiler *compiler, const Source *source) {
 
 const Definition *parse_formal_list(Compiler *compiler, const char *name, const char *parameters) {
     Source *source = NEW(compiler, Source);
-    *source = (Source){name, parameters, 1};
+    *source = (Source){.path = name, .text = parameters, .first_line = 1};
     Parser parser;
     Definition *definition = start_parsing(&parser, compiler, source);
     definition->name = name;

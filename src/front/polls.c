@@ -37,13 +37,13 @@ static bool is_invariant(const Value *value, const Inst *loop, int depth) {
 
 /* What the body yields to say that it has met a `break` or a `return`, if it has one. See exits.c. */
 static const Value *exit_flag(const Inst *loop) {
-    const Block *test = loop->blocks[0];
+    const Block *test = loop->blocks[WHILE_TEST];
     const Inst *guard = test->first;
-    if (guard->op != OP_IF || operand(guard, 0)->block != test || guard->next != test->last)
+    if (guard->op != OP_IF || operand(guard, CONDITION)->block != test || guard->next != test->last)
         return NULL;
-    if (!guard->results.count || !is_constant_equal(operand(guard->blocks[0]->last, 0), 0))
+    if (!guard->results.count || !is_constant_equal(first_yielded(guard->blocks[IF_THEN]), 0))
         return NULL;
-    return operand(loop->blocks[1]->last, operand(guard, 0)->index);
+    return operand(loop->blocks[WHILE_BODY]->last, operand(guard, CONDITION)->index);
 }
 
 /* Whether `next` is `present` moved by a fixed step, on every path that does not leave the loop. */
@@ -52,11 +52,11 @@ static bool takes_step(const Inst *loop, const Value *present, const Value *next
     if (leaves && is_constant_equal(leaves, 1))
         return true;
     if (is_op(next, OP_ADD) || is_op(next, OP_SUB) || is_op(next, OP_OFFSET))
-        return operand(inst, 0) == present && is_invariant(operand(inst, 1), loop, STEP_DEPTH);
+        return operand(inst, LEFT) == present && is_invariant(operand(inst, RIGHT), loop, STEP_DEPTH);
     if (!is_op(next, OP_IF))
         return false;
 
-    int first_arm = leaves == operand(inst, 0) ? 1 : 0;
+    int first_arm = leaves == operand(inst, CONDITION) ? 1 : 0;
     for (int arm = first_arm; arm < inst->block_count; arm++) {
         const Inst *yield = inst->blocks[arm]->last;
         const Value *arm_leaves = leaves && leaves->inst == inst ? operand(yield, leaves->index) : leaves;
@@ -67,7 +67,7 @@ static bool takes_step(const Inst *loop, const Value *present, const Value *next
 }
 
 static bool is_counter(const Inst *loop, int index) {
-    const Block *body = loop->blocks[1];
+    const Block *body = loop->blocks[WHILE_BODY];
     return takes_step(loop, body->parameters.items[index], operand(body->last, index), exit_flag(loop));
 }
 
@@ -97,11 +97,11 @@ static bool passes_advance(const Inst *inst) {
 
 /* As in `(low + high) // 2` and `low + (high - low >> 1)`. */
 static bool bisects(const Search *search, const Inst *inst) {
-    bool halves = (inst->op == OP_DIV && is_constant_equal(operand(inst, 1), 2)) ||
-                  (inst->op == OP_SHR && is_constant_equal(operand(inst, 1), 1));
-    if (!halves || motion_of(search, operand(inst, 0)) == STEADY)
+    bool halves = (inst->op == OP_DIV && is_constant_equal(operand(inst, RIGHT), 2)) ||
+                  (inst->op == OP_SHR && is_constant_equal(operand(inst, RIGHT), 1));
+    if (!halves || motion_of(search, operand(inst, LEFT)) == STEADY)
         return false;
-    return is_op(operand(inst, 0), OP_ADD) || is_op(operand(inst, 0), OP_SUB);
+    return is_op(operand(inst, LEFT), OP_ADD) || is_op(operand(inst, LEFT), OP_SUB);
 }
 
 static Motion strongest_motion(const Search *search, Value *const *values, int count) {
@@ -165,9 +165,9 @@ static Value *take_pending(Search *search) {
 
 static void follow_control(Search *search, const Inst *inst) {
     if (inst->op == OP_WHILE)
-        follow(search, operand(inst->blocks[0]->last, 0));
+        follow(search, first_yielded(inst->blocks[WHILE_TEST]));
     else if (inst->op == OP_IF)
-        follow(search, operand(inst, 0));
+        follow(search, operand(inst, CONDITION));
     for (int i = 0; inst->op == OP_FOR && i < FOR_CARRIED; i++)
         follow(search, operand(inst, i));
 }
@@ -179,7 +179,7 @@ static void follow_sources(Search *search, const Value *value) {
     if (carrier) {
         Channel channel = channel_of(carrier, index);
         if (carrier == search->loop)
-            PUSH(search->compiler, search->entering, *channel.inputs[0]);
+            PUSH(search->compiler, search->entering, *channel.inputs[CHANNEL_INITIAL]);
         else
             follow(search, *channel.inputs[0]);
         follow(search, *channel.inputs[1]);

@@ -51,7 +51,8 @@ static Value *is_less(Builder *builder, Wide a, Wide b) {
 /* ceil((high - low) / length), for low < high. The distance may need 65 bits, so it is divided in two parts:
  * up to zero, and from there. */
 static Value *count_steps(Builder *builder, Wide low, Wide high, Value *length) {
-    Value *zero = build_integer(builder, length->type, 0), *one = build_integer(builder, length->type, 1);
+    Value *zero = build_integer(builder, length->type, 0);
+    Value *one = build_integer(builder, length->type, 1);
     Value *crosses_zero = build_binary(builder, OP_XOR, low.is_negative, high.is_negative);
     Value *second = choose(builder, crosses_zero, high.bits, zero);
     Value *first = build_binary(builder, OP_SUB, choose(builder, crosses_zero, zero, high.bits), low.bits);

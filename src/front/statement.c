@@ -22,7 +22,7 @@ Object *decay(Front *front, Object *object) {
 
 static Value *without_hints(Value *value) {
     while (is_op(value, OP_HINT))
-        value = operand(value->inst, 0);
+        value = source_of(value);
     return value;
 }
 
@@ -86,7 +86,7 @@ static void run_expression(Front *front, const Node *node) {
     if (!first || first->kind != NODE_NAME || !is_tensor(outcome) || !is_op(outcome->value, OP_HINT))
         return;
     Object **variable = &front->frame->variables[first->slot];
-    if (*variable && is_tensor(*variable) && (*variable)->value == operand(outcome->value->inst, 0))
+    if (*variable && is_tensor(*variable) && (*variable)->value == operand(outcome->value->inst, LEFT))
         *variable = outcome;
 }
 
@@ -105,9 +105,9 @@ static void run_jump(Front *front, const Node *node) {
 }
 
 static void run_return(Front *front, const Node *node) {
-    Object *value = node->a                  ? evaluate(front, node->a)
-                    : node->kind == NODE_END ? &implicit_none
-                                             : &none_object;
+    Object *value = node->kind == NODE_END ? &implicit_none : &none_object;
+    if (node->a)
+        value = evaluate(front, node->a);
     Frame *frame = front->frame;
     point_at(front, node);
     *hidden_slot(front, frame->variables, SLOT_RESULT) = frame->keeps_constants ? value : decay(front, value);
@@ -152,6 +152,14 @@ static const Node *run_if(Front *front, const Node *node) {
     return guards_rest ? NULL : node->next;
 }
 
+static const char *keyword_of(const Node *statement) {
+    switch (statement->kind) {
+    case NODE_DEF: return "def";
+    case NODE_TRY: return "try";
+    default: return "import";
+    }
+}
+
 static const Node *run_statement(Front *front, const Node *node) {
     switch (node->kind) {
     case NODE_PASS: break;
@@ -169,9 +177,7 @@ static const Node *run_statement(Front *front, const Node *node) {
     default:
         point_at(front, node);
         reject(front, "move it to the top level of the module", "`%s` is not supported in a kernel",
-               node->kind == NODE_DEF   ? "def"
-               : node->kind == NODE_TRY ? "try"
-                                        : "import");
+               keyword_of(node));
     }
     return node->next;
 }

@@ -46,7 +46,9 @@ static void assert_within(Front *front, Value *index, int extent) {
 /* A gather's indices wrap around, which gives negative ones their meaning. */
 static Value *take_position(Front *front, Value *tile, int axis, Object *index) {
     int extent = tile->type.shape[axis];
-    Type type = is_tensor(index) ? index->value->type : scalar_type(index->kind == OBJECT_INTEGER ? I32 : I1);
+    Type type = scalar_type(index->kind == OBJECT_INTEGER ? I32 : I1);
+    if (is_tensor(index))
+        type = index->value->type;
     if (type.rank || type.is_pointer || is_float(type.dtype) || type.dtype == I1)
         reject(front, "tl.gather takes a block of indices, and tl.where a block of conditions",
                "a tensor can be indexed with integers, slices and None, but not with %s",

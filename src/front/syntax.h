@@ -53,7 +53,13 @@ static inline bool is_logical(Operator op) {
 }
 
 static inline bool is_comparison(Operator op) {
-    return op >= OPERATOR_EQ && op <= OPERATOR_GE;
+    return op == OPERATOR_EQ || op == OPERATOR_NE || op == OPERATOR_LT || op == OPERATOR_LE ||
+           op == OPERATOR_GT || op == OPERATOR_GE;
+}
+
+static inline bool acts_on_bits(Operator op) {
+    return op == OPERATOR_OR || op == OPERATOR_XOR || op == OPERATOR_AND || op == OPERATOR_SHL ||
+           op == OPERATOR_SHR;
 }
 
 /* Each kind is shown with the places of its children a, b and c. `a...` is a list, linked by `next`. */

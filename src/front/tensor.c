@@ -49,7 +49,7 @@ Value *to_dtype(Front *front, Object *object, Dtype dtype) {
 static const Value *earlier_pointer(const Value *pointer) {
     const Inst *inst = pointer->inst ? pointer->inst : pointer->block->owner;
     switch (inst->op) {
-    case OP_IF: return operand(inst->blocks[0]->last, pointer->index);
+    case OP_IF: return operand(inst->blocks[IF_THEN]->last, pointer->index);
     case OP_WHILE: return operand(inst, pointer->index);
     case OP_FOR: return operand(inst, pointer->index + (pointer->inst ? 3 : 2));
     default:
@@ -86,7 +86,8 @@ Value *to_number(Front *front, Object *object, const char *use) {
 
 Value *cast_value(Front *front, Value *value, Type element) {
     Builder *builder = &front->builder;
-    Type from = value->type, to = with_shape(element, from);
+    Type from = value->type;
+    Type to = with_shape(element, from);
     if (same_type(from, to))
         return value;
     if (!from.is_pointer && !to.is_pointer)
@@ -169,7 +170,8 @@ static Type with_rank(Type type, int rank) {
 }
 
 Type common_shape(Front *front, Type a, Type b) {
-    Type shape = with_rank(a, b.rank), other = with_rank(b, a.rank);
+    Type shape = with_rank(a, b.rank);
+    Type other = with_rank(b, a.rank);
     for (int axis = 0; axis < shape.rank; axis++) {
         if (shape.shape[axis] != other.shape[axis] && shape.shape[axis] != 1 && other.shape[axis] != 1)
             reject(front, "extents must be equal or 1; add an axis with [:, None] or [None, :]",
@@ -220,14 +222,14 @@ static _Noreturn void reject_operands(Front *front, const char *hint, Operator o
 }
 
 static Value *compare(Front *front, Operator op, Value *a, Value *b) {
-    if (op == OPERATOR_GT || op == OPERATOR_GE)
-        return combine(front, op == OPERATOR_GT ? OP_LT : OP_LE, b, a);
-    return combine(front,
-                   op == OPERATOR_EQ   ? OP_EQ
-                   : op == OPERATOR_NE ? OP_NE
-                   : op == OPERATOR_LT ? OP_LT
-                                       : OP_LE,
-                   a, b);
+    switch (op) {
+    case OPERATOR_EQ: return combine(front, OP_EQ, a, b);
+    case OPERATOR_NE: return combine(front, OP_NE, a, b);
+    case OPERATOR_LT: return combine(front, OP_LT, a, b);
+    case OPERATOR_LE: return combine(front, OP_LE, a, b);
+    case OPERATOR_GT: return combine(front, OP_LT, b, a);
+    default: return combine(front, OP_LE, b, a);
+    }
 }
 
 static Value *apply_to_pointer(Front *front, Operator op, Object *a, Object *b) {
@@ -256,10 +258,9 @@ static Value *apply_to_pointer(Front *front, Operator op, Object *a, Object *b) 
 }
 
 static Dtype with_sign(Dtype dtype, bool wants_sign) {
-    for (Dtype other = I8; other <= U64; other++)
-        if (dtype_info[other].bits == dtype_info[dtype].bits && is_signed(other) == wants_sign)
-            return other;
-    return dtype;
+    if (dtype == I1)
+        return dtype;
+    return wants_sign ? signed_dtype(dtype_bytes(dtype)) : unsigned_dtype(dtype_bytes(dtype));
 }
 
 static Dtype division_dtype(Front *front, Operator op, Object *a, Object *b) {
@@ -282,7 +283,8 @@ static Value *apply_to_numbers(Front *front, Operator op, Object *a, Object *b) 
         [OPERATOR_MOD] = OP_REM, [OPERATOR_FLOOR_DIV] = OP_DIV,
     };
     if (is_comparison(op)) { /* Numbers are not weak here. */
-        Value *left = to_tensor(front, a), *right = to_tensor(front, b);
+        Value *left = to_tensor(front, a);
+        Value *right = to_tensor(front, b);
         Dtype dtype = promote(front, left->type.dtype, right->type.dtype);
         left = build_cast(&front->builder, left, dtype);
         return compare(front, op, left, build_cast(&front->builder, right, dtype));
@@ -291,8 +293,9 @@ static Value *apply_to_numbers(Front *front, Operator op, Object *a, Object *b) 
         reject(front, op == OPERATOR_POWER ? "multiply, or use libdevice.pow" : "use tl.dot",
                "%s is not supported on run-time values", operator_info[op].text);
     bool divides = ops[op] == OP_DIV || ops[op] == OP_REM;
-    Dtype dtype = divides ? division_dtype(front, op, a, b) : common_dtype(front, a, b), working = dtype;
-    if (op <= OPERATOR_SHR && is_float(dtype))
+    Dtype dtype = divides ? division_dtype(front, op, a, b) : common_dtype(front, a, b);
+    Dtype working = dtype;
+    if (acts_on_bits(op) && is_float(dtype))
         reject_operands(front, "it is for integers; parenthesise comparisons, as in (a < b) & (c < d)", op, a,
                         b);
     if (op == OPERATOR_DIV && !is_float(dtype))

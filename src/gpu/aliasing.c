@@ -2,8 +2,6 @@
  * other. Each pair that the code then relies on is recorded, so that a launch checks those and no more. */
 #include "gpu/schedule.h"
 
-#include <string.h>
-
 uint64_t arguments_of(const Schedule *schedule, const Inst *access) {
     return schedule->facts[pointers_of(access)->id].arguments;
 }
@@ -35,8 +33,9 @@ bool differ_only_in_argument(Schedule *schedule, const Value *a, const Value *b)
     if (!a->inst || !b->inst)
         return a->block == schedule->function->body && b->block == schedule->function->body;
 
-    const Inst *left = a->inst, *right = b->inst;
-    if (left->op != right->op || memcmp(&left->attributes, &right->attributes, sizeof(Attributes)) != 0)
+    const Inst *left = a->inst;
+    const Inst *right = b->inst;
+    if (left->op != right->op || !same_attributes(&left->attributes, &right->attributes))
         return false;
     bool moves_alike =
         left->op == OP_OFFSET && operand(left, OFFSET_AMOUNTS) == operand(right, OFFSET_AMOUNTS);

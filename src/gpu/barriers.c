@@ -13,12 +13,10 @@ enum { READ = 1, WRITTEN = 2 };
 
 /* What an access does to global memory. An atomic add whose result nobody reads only accumulates, and that
  * is one effect for each dtype. */
-typedef enum {
-    EFFECT_LOAD,
-    EFFECT_STORE,
-    EFFECT_ACCUMULATE,
-    EFFECT_COUNT = EFFECT_ACCUMULATE + DTYPE_COUNT,
-} Effect;
+#define AS_ACCUMULATION(dtype, ...) EFFECT_ACCUMULATE_##dtype,
+typedef enum { EFFECT_LOAD, EFFECT_STORE, EFT_DTYPES(AS_ACCUMULATION) EFFECT_COUNT } Effect;
+#define BY_DTYPE(dtype, ...) [dtype] = EFFECT_ACCUMULATE_##dtype,
+static const Effect accumulations[DTYPE_COUNT] = {EFT_DTYPES(BY_DTYPE)};
 
 typedef struct {
     uint64_t arguments[EFFECT_COUNT];
@@ -137,7 +135,7 @@ static Effect effect_of(const Schedule *schedule, const Inst *access) {
         return EFFECT_LOAD;
     if (access->op == OP_ATOMIC && access->attributes.atomic.kind == ATOMIC_ADD &&
         is_unused(schedule, access))
-        return (Effect)(EFFECT_ACCUMULATE + (int)result(access)->type.dtype);
+        return accumulations[result(access)->type.dtype];
     return EFFECT_STORE;
 }
 
@@ -241,8 +239,8 @@ static void walk_loop(Schedule *schedule, Touched *touched, Inst *loop) {
 
 static void walk_branch(Schedule *schedule, Touched *touched, Inst *branch) {
     Touched taken = copy_touched(schedule, touched);
-    walk_block(schedule, &taken, branch->blocks[0]);
-    walk_block(schedule, touched, branch->blocks[1]);
+    walk_block(schedule, &taken, branch->blocks[IF_THEN]);
+    walk_block(schedule, touched, branch->blocks[IF_ELSE]);
     merge(schedule, touched, &taken);
 }
 

@@ -155,7 +155,8 @@ static void take_notes(Inst *inst, void *context) {
     if (is_access(inst)) {
         GlobalAccess access = access_of(chooser->schedule, inst);
         int weight = VECTOR_BYTES * element_count(access.type) + count_bits(vector_bits(access, UINT32_MAX));
-        PUSH(compiler, chooser->accesses, ((Anchor){inst, weight, chooser->accesses.count}));
+        PUSH(compiler, chooser->accesses,
+             ((Anchor){.inst = inst, .weight = weight, .order = chooser->accesses.count}));
     }
 }
 
@@ -209,7 +210,8 @@ static void anchor_dots(Chooser *chooser) {
 }
 
 static int heavier_first(const void *left, const void *right) {
-    const Anchor *a = left, *b = right;
+    const Anchor *a = left;
+    const Anchor *b = right;
     return a->weight != b->weight ? b->weight - a->weight : a->order - b->order;
 }
 
@@ -223,7 +225,8 @@ static void anchor_accesses(Chooser *chooser) {
 }
 
 static int larger_first(const void *left, const void *right) {
-    const Value *a = *(Value *const *)left, *b = *(Value *const *)right;
+    const Value *a = *(Value *const *)left;
+    const Value *b = *(Value *const *)right;
     int excess = element_count(b->type) - element_count(a->type);
     return excess ? excess : a->id - b->id;
 }
@@ -267,7 +270,8 @@ static void place_buffer(Inst *copy, void *context) {
 }
 
 void choose_layouts(Schedule *schedule) {
-    Chooser chooser = {schedule, NEW_ARRAY(schedule->compiler, Notes, schedule->function->value_count)};
+    Chooser chooser = {.schedule = schedule,
+                       .notes = NEW_ARRAY(schedule->compiler, Notes, schedule->function->value_count)};
     visit_insts(schedule->function->body, take_notes, &chooser);
     visit_insts(schedule->function->body, place_buffer, schedule);
     anchor_dots(&chooser);

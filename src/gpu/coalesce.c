@@ -38,10 +38,11 @@ static uint32_t nearest_bit(GlobalAccess access, uint32_t used) {
 }
 
 Layout coalesced_layout(GlobalAccess access, int thread_bits, bool spread) {
-    uint32_t all = index_bits(access.type), used = vector_bits(access, all);
+    uint32_t all = index_bits(access.type);
+    uint32_t used = vector_bits(access, all);
     while (spread && used && count_bits(all ^ used) < thread_bits)
         used ^= highest_bit(used);
-    Layout layout = {{0}};
+    Layout layout = {0};
     for (int i = 0; i < thread_bits; i++) {
         layout.threads[i] = nearest_bit(access, used);
         used |= layout.threads[i];
@@ -50,7 +51,8 @@ Layout coalesced_layout(GlobalAccess access, int thread_bits, bool spread) {
 }
 
 bool is_coalesced_enough(GlobalAccess access, const Layout *layout, bool is_load) {
-    uint32_t vector = vector_bits(access, layout->registers), together = vector | lane_bits(layout);
+    uint32_t vector = vector_bits(access, layout->registers);
+    uint32_t together = vector | lane_bits(layout);
     /* The halves of a sector that one thread moves with two full vectors meet again in the cache. */
     if (element_bytes(access.type) << count_bits(vector) == VECTOR_BYTES)
         together |= layout->registers;
@@ -68,5 +70,7 @@ Layout default_layout(Type type, int thread_bits) {
     dense.likely = &dense;
     for (int i = 0; i < count_bits(dense.known); i++)
         dense.steps[i] = (uint64_t)element_bytes(type) << i;
-    return coalesced_layout((GlobalAccess){&dense, NULL, type, VECTOR_BYTES}, thread_bits, true);
+    return coalesced_layout(
+        (GlobalAccess){.pointers = &dense, .mask = NULL, .type = type, .widest = VECTOR_BYTES}, thread_bits,
+        true);
 }

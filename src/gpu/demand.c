@@ -37,7 +37,7 @@ bool find_own_layout(Schedule *schedule, const Value *value, Layout *layout) {
 
 Layout operand_layout(const Inst *inst, int index, Layout layout) {
     if (!operand(inst, index)->type.rank)
-        return (Layout){{0}};
+        return (Layout){0};
     return has_flag(inst, VIEW) || inst->op == OP_SPLIT ? layout_before_view(inst, layout) : layout;
 }
 
@@ -70,7 +70,7 @@ Layout access_layout(const Schedule *schedule, const Inst *inst, const Layout *d
 }
 
 Layout reduced_layout(const Inst *reduce, Layout layout) {
-    Type type = operand(reduce, 0)->type;
+    Type type = operand(reduce, SOURCE)->type;
     return with_bits_moved(layout, index_bits(type) ^ axis_bits(type, reduce->attributes.axis),
                            index_bits(result(reduce)->type));
 }

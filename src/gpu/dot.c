@@ -24,8 +24,11 @@ static int step_bytes(const Schedule *schedule, const Inst *dot) {
 }
 
 DotPlan plan_dot(const Schedule *schedule, const Inst *dot) {
-    Type a = operand(dot, DOT_A)->type, b = operand(dot, DOT_B)->type, c = result(dot)->type;
-    int last = c.rank - 1, step = step_bytes(schedule, dot) / element_bytes(a);
+    Type a = operand(dot, DOT_A)->type;
+    Type b = operand(dot, DOT_B)->type;
+    Type c = result(dot)->type;
+    int last = c.rank - 1;
+    int step = step_bytes(schedule, dot) / element_bytes(a);
     DotPlan plan = {.outer = {axis_bits(a, last - 1), axis_bits(b, last)},
                     .inner = {axis_bits(a, last), axis_bits(b, last - 1)},
                     .rows = axis_bits(c, last - 1),
@@ -83,7 +86,7 @@ static void share_out(Layout *layout, int first, int last, uint32_t rows, uint32
 
 static Layout fragment_layout(const DotPlan *plan) {
     if (plan->engine == ENGINE_THREAD)
-        return (Layout){{0}};
+        return (Layout){0};
     if (plan->engine == ENGINE_QUADS)
         return (Layout){{nth_bit(plan->rows, 0), nth_bit(plan->columns, 1), nth_bit(plan->rows, 3),
                          nth_bit(plan->columns, 3), nth_bit(plan->rows, 2)},
@@ -127,8 +130,8 @@ Layout accumulator_layout(const Schedule *schedule, const Inst *dot, bool by_row
         row_bias = -count_bits(layout.registers);
     }
     uint32_t free = ~(layout.registers | lane_bits(&layout));
-    int batched = smaller(count_bits(plan.batch[DOT_ACCUMULATOR]), schedule->thread_bits - LANE_BITS),
-        last = schedule->thread_bits - batched;
+    int batched = smaller(count_bits(plan.batch[DOT_ACCUMULATOR]), schedule->thread_bits - LANE_BITS);
+    int last = schedule->thread_bits - batched;
     share_out(&layout, first, last, plan.rows & free, plan.columns & free, row_bias);
     share_out(&layout, last, schedule->thread_bits, plan.batch[DOT_ACCUMULATOR], 0, 0);
     return completed(layout, index_bits(type));

@@ -49,11 +49,11 @@ Layout with_bits_moved(Layout layout, uint32_t from, uint32_t to) {
 Layout layout_before_view(const Inst *view, Layout layout) {
     for (int i = 0; i < MAX_THREAD_BITS; i++)
         layout.threads[i] = layout.threads[i] ? source_index(view, layout.threads[i]) : 0;
-    return completed(layout, index_bits(operand(view, 0)->type));
+    return completed(layout, index_bits(operand(view, SOURCE)->type));
 }
 
 Layout layout_after_view(const Inst *view, Layout layout) {
-    Layout after = {{0}};
+    Layout after = {0};
     uint32_t all = index_bits(result(view)->type);
     FOR_EACH_BIT (bit, all) {
         uint32_t holder = threads_holding(&layout, source_index(view, bit));

@@ -9,9 +9,11 @@ enum { SHORTEST_SPLIT_DOT = 32 };
 
 /* Where the new axis lands in registers the condition is constant, and no instruction is left. */
 static Value *join_by_select(Builder *builder, const Inst *join) {
-    Type type = result(join)->type, half = type;
+    Type type = result(join)->type;
+    Type half = type;
     half.shape[type.rank - 1] = 1;
-    Value *halves[2], *is_second = build_cast(builder, build_positions(builder, type, type.rank - 1), I1);
+    Value *halves[2];
+    Value *is_second = build_cast(builder, build_positions(builder, type, type.rank - 1), I1);
     for (int i = 0; i < 2; i++)
         halves[i] = build_broadcast(builder, build_reshape(builder, operand(join, i), half), type);
     return BUILD(builder, OP_SELECT, type, is_second, halves[1], halves[0]);
@@ -62,7 +64,8 @@ static Value *tf32_dot(Builder *builder, Value *a, Value *b, Value *c) {
 /* Each operand is a tf32 and a remainder, and the product of the remainders is too small to matter. An
  * infinity has no remainder, so it is left to the main product alone. */
 static Value *dot_in_three(Builder *builder, Value *a, Value *b, Value *c) {
-    Value *high[] = {tf32_part(builder, a), tf32_part(builder, b)}, *zero = build_float(builder, c->type, 0);
+    Value *high[] = {tf32_part(builder, a), tf32_part(builder, b)};
+    Value *zero = build_float(builder, c->type, 0);
     Value *rest = tf32_dot(builder, build_binary(builder, OP_SUB, a, high[0]), high[1], zero);
     rest = tf32_dot(builder, high[0], build_binary(builder, OP_SUB, b, high[1]), rest);
     Value *is_finite = build_binary(builder, OP_LT, BUILD(builder, OP_ABS, c->type, rest),
@@ -73,7 +76,9 @@ static Value *dot_in_three(Builder *builder, Value *a, Value *b, Value *c) {
 
 /* fp16 holds every fp8 type exactly, and narrow accumulators are summed in fp32. */
 static Value *legal_dot(const Schedule *schedule, Builder *builder, const Inst *dot) {
-    Value *a = operand(dot, DOT_A), *b = operand(dot, DOT_B), *c = operand(dot, DOT_ACCUMULATOR);
+    Value *a = operand(dot, DOT_A);
+    Value *b = operand(dot, DOT_B);
+    Value *c = operand(dot, DOT_ACCUMULATOR);
     Dtype output = c->type.dtype;
     if (dot->attributes.precision == PRECISION_TF32X3 && has_feature(schedule->target, FEATURE_MMA) &&
         a->type.shape[a->type.rank - 1] >= SHORTEST_SPLIT_DOT && !schedule->budget.is_frugal)

@@ -73,7 +73,7 @@ static bool suits_route(const Pipeline *pipeline, const Inst *load) {
 
 static void choose_loads(Pipeline *pipeline) {
     int registers = pipeline->stages ? PREFETCH_REGISTERS : UNASKED_REGISTERS;
-    FOR_EACH_INST (inst, pipeline->loop->blocks[0]) {
+    FOR_EACH_INST (inst, pipeline->loop->blocks[BODY]) {
         if (!can_load_early(pipeline, inst) || !suits_route(pipeline, inst))
             continue;
         if (pipeline->route == BY_REGISTERS)
@@ -105,7 +105,7 @@ static Value **load_ahead(const Pipeline *pipeline, Builder *builder, Value *ind
 static void rewrite_with_registers(Pipeline *pipeline) {
     Function *function = pipeline->function;
     Inst *loop = pipeline->loop;
-    Block *body = loop->blocks[0];
+    Block *body = loop->blocks[BODY];
     Value **carried = initial_values(pipeline);
 
     Builder before = builder_before(function, loop);
@@ -138,7 +138,7 @@ static bool move_loads(Pipeline pipeline, Route route) {
         rewrite_with_registers(&pipeline);
     else
         rewrite_with_ring(&pipeline);
-    refresh_block(loop->blocks[0]);
+    refresh_block(loop->blocks[BODY]);
     for (int i = 0; i < pipeline.loads.count; i++)
         erase_inst(pipeline.loads.items[i]);
     /* Only a first load into registers may be moved again, by an outer loop, and so needs facts. */
@@ -188,7 +188,7 @@ static void pipeline_loop(Inst *loop, void *context) {
     if (loop->op != OP_FOR)
         return;
     Survey found = {.schedule = schedule};
-    visit_insts(loop->blocks[0], survey, &found);
+    visit_insts(loop->blocks[BODY], survey, &found);
     bool has_own_stages = loop->attributes.num_stages != 0;
     int asked = has_own_stages ? loop->attributes.num_stages : schedule->options->num_stages;
     if (asked < 2 || found.has_obstacle)

@@ -129,7 +129,7 @@ static bool is_work(const Inst *inst) {
  * spare, copies are issued behind the arithmetic, where they do not delay it. With none they go first, or
  * just after a dot that runs on its own. */
 static Inst *choose_issue_point(const Pipeline *pipeline) {
-    Block *body = pipeline->loop->blocks[0];
+    Block *body = pipeline->loop->blocks[BODY];
     Inst *inst = body->first;
     for (; inst != body->last && inst->op != OP_DOT; inst = inst->next)
         if (pipeline->route == BY_ASYNC_COPY && is_work(inst))
@@ -203,7 +203,7 @@ static void build_body(RingBuilder *rings, Value **carried) {
     Pipeline *pipeline = rings->pipeline;
     Function *function = pipeline->function;
     Inst *loop = pipeline->loop;
-    Block *body = loop->blocks[0];
+    Block *body = loop->blocks[BODY];
     int ahead = pipeline->stages - 1;
 
     Builder before = builder_before(function, loop);

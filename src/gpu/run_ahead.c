@@ -21,7 +21,7 @@ static bool can_run_ahead(const Pipeline *pipeline, const Inst *inst) {
 
 static void list_early_insts(Pipeline *pipeline) {
     pipeline->early.count = 0;
-    FOR_EACH_INST (inst, pipeline->loop->blocks[0]) {
+    FOR_EACH_INST (inst, pipeline->loop->blocks[BODY]) {
         if (inst->results.count != 1)
             continue;
         bool runs_ahead = can_run_ahead(pipeline, inst);
@@ -52,7 +52,7 @@ static bool list_early_channels(Pipeline *pipeline) {
 
 /* Supposes that every carried value can run ahead, and gives up those that turn out to depend on memory. */
 void find_early(Pipeline *pipeline) {
-    const Values *parameters = &pipeline->loop->blocks[0]->parameters;
+    const Values *parameters = &pipeline->loop->blocks[BODY]->parameters;
     pipeline->runs_ahead = NEW_ARRAY(pipeline->function->compiler, bool, pipeline->function->value_count);
     for (int i = 0; i < parameters->count; i++)
         pipeline->runs_ahead[parameters->items[i]->id] = true;
@@ -81,7 +81,8 @@ static Value *saturating_product(Builder *builder, Value *length, int count) {
 
 /* Distances are taken as unsigned, so that looking ahead cannot wrap around. */
 static Value *iteration_exists(Builder *builder, const Inst *loop, Value *index, int ahead) {
-    Value *stop = operand(loop, FOR_STOP), *step = operand(loop, FOR_STEP);
+    Value *stop = operand(loop, FOR_STOP);
+    Value *step = operand(loop, FOR_STEP);
     Value *zero = build_integer(builder, step->type, 0);
     Value *counts_down = build_binary(builder, OP_LT, step, zero);
     Value *low = BUILD(builder, OP_SELECT, step->type, counts_down, stop, index);
@@ -93,7 +94,7 @@ static Value *iteration_exists(Builder *builder, const Inst *loop, Value *index,
     Value *distance = build_cast(builder, build_binary(builder, OP_SUB, high, low), magnitude);
     Value *reach = saturating_product(builder, build_cast(builder, length, magnitude), ahead);
     Value *fits = build_binary(builder, OP_LT, reach, distance);
-    bool is_in_range = index->block == loop->blocks[0];
+    bool is_in_range = index->block == loop->blocks[BODY];
     return is_in_range ? fits : build_binary(builder, OP_AND, fits, build_binary(builder, OP_LT, low, high));
 }
 

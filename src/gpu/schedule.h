@@ -40,10 +40,10 @@ typedef enum {
     STORAGE_REGISTERS,
     STORAGE_SHARED,
     STORAGE_NONE, /* It is rematerialised: computed afresh in each layout that is asked for. */
-} Storage;
+} TileStorage;
 
 typedef struct {
-    Storage storage;
+    TileStorage storage;
     bool has_layout;
     Layout layout; /* For a buffer: of the copies into it. */
     Swizzle swizzle;

@@ -56,7 +56,7 @@ static Value *first_element(Builder *builder, Value *value) {
     if (inst->op == OP_ARANGE)
         return build_integer(builder, scalar_type(I32), 0);
     if (has_flag(inst, VIEW) || inst->op == OP_HINT)
-        return first_element(builder, operand(inst, 0));
+        return first_element(builder, operand(inst, SOURCE));
     Value *operands[3];
     for (int i = 0; i < inst->operands.count; i++)
         operands[i] = first_element(builder, operand(inst, i));
@@ -79,7 +79,7 @@ static bool bits_before_view(const Inst *view, uint32_t *bits) {
 }
 
 static bool has_constant_slope(const Facts *facts, uint32_t bits, Slope *slope) {
-    *slope = (Slope){bits ? (int64_t)facts->steps[trailing_zeros(bits)] : 0};
+    *slope = (Slope){.scale = bits ? (int64_t)facts->steps[trailing_zeros(bits)] : 0};
     FOR_EACH_BIT (bit, bits)
         if (!(facts->known & bit) ||
             facts->steps[trailing_zeros(bit)] != (uint64_t)slope->scale * extract_bits(bit, bits))
@@ -133,8 +133,8 @@ static bool find_slope_of_product(const Schedule *schedule, const Inst *product,
  * is not even known to be a multiple of 16 is not worth the bet. */
 static bool find_slope_of_remainder(const Schedule *schedule, const Inst *remainder, uint32_t bits,
                                     Slope *slope) {
-    const Facts *dividend = &schedule->facts[operand(remainder, 0)->id];
-    const Value *modulus = uniform_source(operand(remainder, 1));
+    const Facts *dividend = &schedule->facts[operand(remainder, LEFT)->id];
+    const Value *modulus = uniform_source(operand(remainder, RIGHT));
     bool is_block = has_constant_slope(dividend, bits, slope) && slope->scale == 1 &&
                     divides_magnitudes(schedule->facts, remainder) &&
                     alignment_without(dividend, bits) >= count_bits(bits);
@@ -147,7 +147,7 @@ static bool find_slope(const Schedule *schedule, const Value *value, uint32_t bi
     if (has_constant_slope(&schedule->facts[value->id], bits, slope))
         return true;
     if (has_flag(inst, VIEW))
-        return bits_before_view(inst, &bits) && find_slope(schedule, operand(inst, 0), bits, slope);
+        return bits_before_view(inst, &bits) && find_slope(schedule, operand(inst, SOURCE), bits, slope);
     if (!value->type.is_pointer && value->type.dtype != I32 && value->type.dtype != I64)
         return false;
     switch (inst->op) {
@@ -155,10 +155,11 @@ static bool find_slope(const Schedule *schedule, const Value *value, uint32_t bi
     case OP_OFFSET: return find_slope_of_sum(schedule, inst, bits, slope);
     case OP_MUL: return find_slope_of_product(schedule, inst, bits, slope);
     case OP_REM: return find_slope_of_remainder(schedule, inst, bits, slope);
-    case OP_HINT: return find_slope(schedule, operand(inst, 0), bits, slope);
+    case OP_HINT: return find_slope(schedule, operand(inst, SOURCE), bits, slope);
     case OP_CAST:
-        return operand(inst, 0)->type.dtype == I32 && find_slope(schedule, operand(inst, 0), bits, slope) &&
-               survives_widening(inst, operand(inst, 0), slope);
+        return operand(inst, SOURCE)->type.dtype == I32 &&
+               find_slope(schedule, operand(inst, SOURCE), bits, slope) &&
+               survives_widening(inst, operand(inst, SOURCE), slope);
     default: return false;
     }
 }
@@ -177,10 +178,11 @@ static bool is_far_from_ends(const Value *value, int depth) {
     if (!inst || depth == 0)
         return false;
     if (inst->op == OP_CAST)
-        return operand(inst, 0)->type.dtype == I32;
+        return operand(inst, SOURCE)->type.dtype == I32;
     if (inst->op == OP_ADD || inst->op == OP_SUB)
-        return is_far_from_ends(operand(inst, 0), depth - 1) && is_far_from_ends(operand(inst, 1), depth - 1);
-    return has_flag(inst, VIEW) && is_far_from_ends(operand(inst, 0), depth - 1);
+        return is_far_from_ends(operand(inst, LEFT), depth - 1) &&
+               is_far_from_ends(operand(inst, RIGHT), depth - 1);
+    return has_flag(inst, VIEW) && is_far_from_ends(operand(inst, SOURCE), depth - 1);
 }
 
 /* Positions that wrapped past the end of their type would be below the bound again. */
@@ -194,7 +196,8 @@ static bool cannot_wrap(const Schedule *schedule, const Value *positions, uint32
 static bool keeps_prefix(const Schedule *schedule, const Inst *test, uint32_t along, uint32_t across) {
     if (test->op != OP_LT && test->op != OP_LE)
         return false;
-    const Value *positions = operand(test, 0), *bound = operand(test, 1);
+    const Value *positions = operand(test, LEFT);
+    const Value *bound = operand(test, RIGHT);
     if (positions->type.is_pointer || (positions->type.dtype != I32 && positions->type.dtype != I64))
         return false;
     return rises_by(schedule, positions, along, 1) && rises_by(schedule, positions, across, 0) &&
@@ -216,10 +219,10 @@ static bool add_conditions(const Schedule *schedule, Strided *strided, Value *ma
         return add_condition(strided, mask, UNIFORM);
     if (has_flag(inst, VIEW))
         return bits_before_view(inst, &columns) && bits_before_view(inst, &rows) &&
-               add_conditions(schedule, strided, operand(inst, 0), columns, rows);
+               add_conditions(schedule, strided, operand(inst, SOURCE), columns, rows);
     if (inst->op == OP_AND)
-        return add_conditions(schedule, strided, operand(inst, 0), columns, rows) &&
-               add_conditions(schedule, strided, operand(inst, 1), columns, rows);
+        return add_conditions(schedule, strided, operand(inst, LEFT), columns, rows) &&
+               add_conditions(schedule, strided, operand(inst, RIGHT), columns, rows);
     if (keeps_prefix(schedule, inst, columns, rows))
         return add_condition(strided, mask, COLUMNS);
     return keeps_prefix(schedule, inst, rows, columns) && add_condition(strided, mask, ROWS);
@@ -238,7 +241,8 @@ static Value *aligned_argument(const Schedule *schedule, uint64_t arguments) {
 /* The columns are what the tile's widest vectors run along, so every row and every end is aligned. */
 static bool recognise(const Schedule *schedule, const Inst *load, Strided *strided) {
     GlobalAccess access = access_of(schedule, load);
-    uint32_t vector = vector_bits(access, UINT32_MAX), all = index_bits(access.type);
+    uint32_t vector = vector_bits(access, UINT32_MAX);
+    uint32_t all = index_bits(access.type);
     if (access.type.rank != 2 || element_bytes(access.type) << count_bits(vector) != VECTOR_BYTES)
         return false;
     int column_axis = vector & axis_bits(access.type, 1) ? 1 : 0;
@@ -274,8 +278,9 @@ bool plan_strided_map(const Schedule *schedule, const Inst *load, TensorMap *map
     memset(map, 0, sizeof *map);
     if (!has_feature(schedule->target, FEATURE_WGMMA) || !recognise(schedule, load, &strided))
         return false;
-    int bytes = element_bytes(result(load)->type), columns = 1 << count_bits(strided.axes[COLUMNS]),
-        rows = 1 << count_bits(strided.axes[ROWS]);
+    int bytes = element_bytes(result(load)->type);
+    int columns = 1 << count_bits(strided.axes[COLUMNS]);
+    int rows = 1 << count_bits(strided.axes[ROWS]);
     const Slope *down = &strided.slopes[ROWS];
     *map = (TensorMap){
         .rank = STRIDED_RANK,
@@ -309,7 +314,8 @@ static Value *first_wide(Builder *builder, Value *tile) {
 /* How many positions a comparison keeps, up to `most`, if it keeps the first. The distance to its bound is
  * taken as unsigned, since it may not fit otherwise. */
 static Value *count_kept(Builder *builder, const Inst *test, Value *most) {
-    Value *low = first_wide(builder, operand(test, 0)), *high = first_wide(builder, operand(test, 1));
+    Value *low = first_wide(builder, operand(test, LEFT));
+    Value *high = first_wide(builder, operand(test, RIGHT));
     Value *distance = build_cast(builder, build_binary(builder, OP_SUB, high, low), U64);
     Value *kept =
         build_cast(builder, build_binary(builder, OP_MIN, distance, build_cast(builder, most, U64)), I64);
@@ -321,7 +327,8 @@ static Value *count_kept(Builder *builder, const Inst *test, Value *most) {
 /* How many of the last positions along an axis the mask leaves out. A uniform condition counts for the rows.
  */
 static Value *count_masked(Builder *builder, const Strided *strided, Place place, const ValueMap *map) {
-    Value *extent = wide(builder, 1 << count_bits(strided->axes[place])), *kept = extent;
+    Value *extent = wide(builder, 1 << count_bits(strided->axes[place]));
+    Value *kept = extent;
     for (int i = 0; i < strided->condition_count; i++) {
         Condition condition = strided->conditions[i];
         Value *test = mapped(map, condition.test);
@@ -349,7 +356,8 @@ Value *locate_strided(const Schedule *schedule, Builder *builder, const Inst *lo
                                   BUILD(builder, OP_BITCAST, scalar_type(I64), strided.argument));
     for (Place place = COLUMNS; place <= ROWS; place++) {
         const Slope *slope = &strided.slopes[place];
-        Value *skipped = count_masked(builder, &strided, place, map), *step = wide(builder, slope->scale);
+        Value *skipped = count_masked(builder, &strided, place, map);
+        Value *step = wide(builder, slope->scale);
         if (slope->factor)
             step = build_binary(builder, OP_MUL, step,
                                 build_cast(builder, mapped(map, (Value *)slope->factor), I64));

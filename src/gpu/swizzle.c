@@ -54,10 +54,12 @@ uint32_t written_axis(Type type, const Layout *writer) {
 }
 
 Swizzle row_swizzle(Type type, uint32_t along) {
-    int piece = places_in(VECTOR_BYTES, element_bytes(type)), row = places_in(ROW_BYTES, element_bytes(type));
+    int piece = places_in(VECTOR_BYTES, element_bytes(type));
+    int row = places_in(ROW_BYTES, element_bytes(type));
     Packing packing = {.left = index_bits(type)};
     pack(&packing, along, row);
-    uint32_t pieces = (uint32_t)(low_bits(packing.place) & ~low_bits(piece)), across = packing.left & ~along;
+    uint32_t pieces = (uint32_t)(low_bits(packing.place) & ~low_bits(piece));
+    uint32_t across = packing.left & ~along;
     pack(&packing, across, MAX_TILE_BITS);
     pack(&packing, along, MAX_TILE_BITS);
     FOR_EACH_BIT (bit, across)
@@ -72,7 +74,7 @@ bool has_rows_along(Type type, const Swizzle *swizzle, uint32_t along) {
 }
 
 Swizzle swizzle_after_view(const Inst *view, const Swizzle *swizzle) {
-    Swizzle after = {{0}};
+    Swizzle after = {0};
     FOR_EACH_BIT (bit, index_bits(result(view)->type))
         after.offsets[trailing_zeros(bit)] = swizzled(swizzle, source_index(view, bit));
     return after;
@@ -85,7 +87,8 @@ static uint32_t first_bits(uint32_t bits, int count) {
 /* A reader can use ldmatrix if the writer's 16-byte vector is its own word and then its first two lanes.
  * With the sides swapped, a writer can use stmatrix. */
 static uint32_t matrix_row(const Layout *from, const Layout *to, int element_bytes) {
-    uint32_t lanes = held_by(to, 0, 2), below = from->registers & to->registers & (to->threads[0] - 1);
+    uint32_t lanes = held_by(to, 0, 2);
+    uint32_t below = from->registers & to->registers & (to->threads[0] - 1);
     uint32_t word = first_bits(below, places_in(BANK_BYTES, element_bytes));
     bool fits = to->threads[0] < to->threads[1] && !(lanes & ~from->registers);
     return fits && element_bytes << count_bits(word | lanes) == VECTOR_BYTES && element_bytes <= BANK_BYTES

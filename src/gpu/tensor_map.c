@@ -1,12 +1,12 @@
-/* Which windows Hopper's copy engine can load. It is told of a tensor by a map that the host encodes at each
+/* Which windows Hopper's TMA can load. It is told of a tensor by a map that the host encodes at each
  * launch, so the base, extents and strides must be arguments or constants. */
 #include "gpu/schedule.h"
 
 #include <string.h>
 
 bool find_on_host(const Schedule *schedule, const Value *value, HostNumber *number) {
-    while (is_op(value, OP_HINT) || (is_op(value, OP_CAST) && operand(value->inst, 0)->type.dtype == I32))
-        value = operand(value->inst, 0);
+    while (is_op(value, OP_HINT) || (is_op(value, OP_CAST) && source_of(value)->type.dtype == I32))
+        value = source_of(value);
     uint64_t bits;
     if (is_constant(value, &bits)) {
         *number =

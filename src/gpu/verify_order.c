@@ -46,7 +46,7 @@ typedef struct {
     int64_t number;
     Cell *cell; /* Of a shared tile; the first of a buffer. */
     int dot;    /* That computes it. */
-} Datum;
+} Known;
 
 typedef struct {
     Schedule *schedule;
@@ -54,7 +54,7 @@ typedef struct {
     int number;
     uint32_t random;
     int steps;
-    Datum *data; /* By value id. */
+    Known *known_values; /* By value id. */
     Cell **cells_by_allocation;
     VECTOR(Cell *) cells;
     int groups_committed;
@@ -68,12 +68,12 @@ static void require(const Path *path, bool holds, const char *problem) {
                       op_info[path->inst->op].text, problem);
 }
 
-static Datum *datum_of(const Path *path, const Value *value) {
-    return &path->data[value->id];
+static Known *known_of(const Path *path, const Value *value) {
+    return &path->known_values[value->id];
 }
 
 static Cell *cell_at(const Path *path, int index) {
-    Cell *cell = datum_of(path, operand(path->inst, index))->cell;
+    Cell *cell = known_of(path, operand(path->inst, index))->cell;
     require(path, cell != NULL, "an operand has no shared memory");
     return cell;
 }
@@ -217,7 +217,7 @@ static void release_slots(const Path *path) {
 
 static void wait_on_mbarrier(const Path *path) {
     const Cell *mbarrier = cell_at(path, MBARRIER);
-    const Datum *parity = datum_of(path, operand(path->inst, MBARRIER_PARITY));
+    const Known *parity = known_of(path, operand(path->inst, MBARRIER_PARITY));
     int ended = mbarrier->mbarrier.phases_ended;
     prepare_read(path, mbarrier);
     require(path, parity->is_known && ended > 0 && parity->number == (ended - 1) % 2,
@@ -262,7 +262,7 @@ static void start_dot(Path *path) {
     const Inst *dot = path->inst;
     bool is_asynchronous = is_warpgroup_dot(path->schedule, dot);
     if (is_asynchronous)
-        datum_of(path, result(dot))->dot = ++path->dots_issued;
+        known_of(path, result(dot))->dot = ++path->dots_issued;
     for (int side = DOT_A; side <= DOT_B; side++) {
         if (!is_shared(path->schedule, operand(dot, side)))
             continue;
@@ -297,42 +297,43 @@ static void check_sums_are_ready(const Path *path) {
     bool is_chained = is_warpgroup_dot(path->schedule, inst) && accumulates_in_place(path->schedule, inst);
     for (int i = 0; i < inst->operands.count; i++)
         if (!is_chained || i != DOT_ACCUMULATOR)
-            require(path, datum_of(path, operand(inst, i))->dot <= path->dots_finished,
+            require(path, known_of(path, operand(inst, i))->dot <= path->dots_finished,
                     "missing wait: it reads the sum of a dot that is still running");
 }
 
 /* Slots and phases. They take only a little arithmetic, on numbers that are too small to wrap. */
 
-static Datum known(int64_t number) {
-    return (Datum){.is_known = true, .number = number};
+static Known number_known(int64_t number) {
+    return (Known){.is_known = true, .number = number};
 }
 
-static Datum evaluate(const Path *path) {
+static Known evaluate(const Path *path) {
     enum { SMALL = 1 << 16 };
     const Inst *inst = path->inst;
     if (inst->op == OP_CONSTANT && inst->attributes.bits < SMALL)
-        return known((int64_t)inst->attributes.bits);
+        return number_known((int64_t)inst->attributes.bits);
     if (!has_flag(inst, ELEMENTWISE))
-        return (Datum){0};
+        return (Known){0};
     int64_t numbers[3] = {0};
     for (int i = 0; i < inst->operands.count; i++) {
-        const Datum *datum = datum_of(path, operand(inst, i));
-        if (!datum->is_known || datum->number >= SMALL)
-            return (Datum){0};
-        numbers[i] = datum->number;
+        const Known *operand_known = known_of(path, operand(inst, i));
+        if (!operand_known->is_known || operand_known->number >= SMALL)
+            return (Known){0};
+        numbers[i] = operand_known->number;
     }
     switch (inst->op) {
-    case OP_ADD: return known(numbers[LEFT] + numbers[RIGHT]);
-    case OP_XOR: return known(numbers[LEFT] ^ numbers[RIGHT]);
-    case OP_EQ: return known(numbers[LEFT] == numbers[RIGHT]);
-    case OP_CAST: return known(numbers[SOURCE]);
-    case OP_SELECT: return known(numbers[numbers[SELECT_CONDITION] ? SELECT_IF_TRUE : SELECT_IF_FALSE]);
-    default: return (Datum){0};
+    case OP_ADD: return number_known(numbers[LEFT] + numbers[RIGHT]);
+    case OP_XOR: return number_known(numbers[LEFT] ^ numbers[RIGHT]);
+    case OP_EQ: return number_known(numbers[LEFT] == numbers[RIGHT]);
+    case OP_CAST: return number_known(numbers[SOURCE]);
+    case OP_SELECT:
+        return number_known(numbers[numbers[SELECT_CONDITION] ? SELECT_IF_TRUE : SELECT_IF_FALSE]);
+    default: return (Known){0};
     }
 }
 
 static Cell *find_slot(const Path *path) {
-    const Datum *index = datum_of(path, operand(path->inst, SLOT_INDEX));
+    const Known *index = known_of(path, operand(path->inst, SLOT_INDEX));
     int slots = operand(path->inst, SLOT_BUFFER)->inst->attributes.slots;
     require(path, index->is_known && index->number < slots, "the slot may be outside its buffer");
     return cell_at(path, SLOT_BUFFER) + index->number;
@@ -356,16 +357,16 @@ static Cell *define_shared_tile(Path *path) {
 static void define_results(Path *path) {
     const Inst *inst = path->inst;
     for (int i = 0; i < inst->results.count; i++)
-        *datum_of(path, inst->results.items[i]) = (Datum){0};
+        *known_of(path, inst->results.items[i]) = (Known){0};
     if (!inst->results.count)
         return;
     const Placement *placement = placement_of(path->schedule, result(inst));
     if (placement->storage == STORAGE_SHARED)
-        datum_of(path, result(inst))->cell = define_shared_tile(path);
+        known_of(path, result(inst))->cell = define_shared_tile(path);
     else if (placement->allocation)
         use_scratch(path);
     else if (!result(inst)->type.rank)
-        *datum_of(path, result(inst)) = evaluate(path);
+        *known_of(path, result(inst)) = evaluate(path);
 }
 
 static void follow_inst(Path *path) {
@@ -420,13 +421,13 @@ static int choose_trips(Path *path, const Inst *loop) {
 
 /* Passes one input of each channel to all of its outputs, all at once. */
 static void pass_values(const Path *path, const Inst *inst, int input) {
-    Datum *passed = NEW_ARRAY(path->schedule->compiler, Datum, inst->results.count);
+    Known *passed = NEW_ARRAY(path->schedule->compiler, Known, inst->results.count);
     for (int i = 0; i < inst->results.count; i++)
-        passed[i] = *datum_of(path, *channel_of(inst, i).inputs[input]);
+        passed[i] = *known_of(path, *channel_of(inst, i).inputs[input]);
     for (int i = 0; i < inst->results.count; i++) {
         Channel channel = channel_of(inst, i);
         for (int output = 0; output < channel.output_count; output++)
-            *datum_of(path, channel.outputs[output]) = passed[i];
+            *known_of(path, channel.outputs[output]) = passed[i];
     }
 }
 
@@ -441,7 +442,7 @@ static void follow_loop(Path *path, const Inst *loop) {
         pass_values(path, loop, CHANNEL_YIELDED);
     }
     if (loop->op == OP_WHILE)
-        follow_block(path, loop->blocks[0]);
+        follow_block(path, loop->blocks[WHILE_TEST]);
 }
 
 static void follow_branch(Path *path, const Inst *branch) {
@@ -471,7 +472,7 @@ void verify_order(Schedule *schedule) {
             .schedule = schedule,
             .number = number,
             .random = (uint32_t)number,
-            .data = NEW_ARRAY(compiler, Datum, schedule->function->value_count),
+            .known_values = NEW_ARRAY(compiler, Known, schedule->function->value_count),
             .cells_by_allocation = NEW_ARRAY(compiler, Cell *, schedule->allocations.count),
         };
         follow_block(&path, schedule->function->body);

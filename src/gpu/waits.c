@@ -133,7 +133,7 @@ static void wait_after_loop(Schedule *schedule, Inst *loop, const Flight *flight
 static bool span_iterations(Schedule *schedule, Inst *loop) {
     Flight flight = {0};
     const Ring *first_refilled = NULL;
-    FOR_EACH_INST (inst, loop->blocks[0]) {
+    FOR_EACH_INST (inst, loop->blocks[BODY]) {
         if (!first_refilled)
             first_refilled = ring_refilled_by(schedule, inst);
         if (is_control_flow(inst) && contains_flag(inst, COSTLY))

@@ -40,10 +40,11 @@ static int bytes_held(const Block *block);
 
 static int bytes_held_by(const Inst *inst) {
     switch (inst->op) {
-    case OP_FOR: return carried_bytes(inst) + bytes_held(inst->blocks[0]);
+    case OP_FOR: return carried_bytes(inst) + bytes_held(inst->blocks[BODY]);
     case OP_WHILE:
-        return carried_bytes(inst) + larger(bytes_held(inst->blocks[0]), bytes_held(inst->blocks[1]));
-    case OP_IF: return larger(bytes_held(inst->blocks[0]), bytes_held(inst->blocks[1]));
+        return carried_bytes(inst) +
+               larger(bytes_held(inst->blocks[WHILE_TEST]), bytes_held(inst->blocks[WHILE_BODY]));
+    case OP_IF: return larger(bytes_held(inst->blocks[IF_THEN]), bytes_held(inst->blocks[IF_ELSE]));
     case OP_DOT:
     case OP_SCAN: return adds_to_carried(result(inst)) ? 0 : float_bytes(result(inst));
     case OP_REDUCE: return inst->parent->owner ? 0 : float_bytes(operand(inst, SOURCE));

@@ -1,6 +1,8 @@
 /* The names that attributes go by in text. */
 #include "ir/attributes.h"
 
+#include <string.h>
+
 enum { MOST_ATTRIBUTES = 3 };
 
 static const char *const hints[] = {
@@ -65,6 +67,11 @@ static const AttributeInfo table[OP_COUNT][MOST_ATTRIBUTES + 1] = {
     [OP_WAIT_DOTS]     = {NUMBER(pending)},
 };
 /* clang-format on */
+
+bool same_attributes(const Attributes *a, const Attributes *b) {
+    /* The hint spans the whole union. */
+    return a->bits == b->bits && a->flags == b->flags && !memcmp(&a->hint, &b->hint, sizeof a->hint);
+}
 
 const AttributeInfo *attributes_of(Op op) {
     return table[op];

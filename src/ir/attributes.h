@@ -86,6 +86,8 @@ typedef struct {
     };
 } Attributes;
 
+bool same_attributes(const Attributes *a, const Attributes *b);
+
 /* One member of the union, for the printer and the parser. It is an int, or one for each axis. */
 typedef struct {
     const char *name;

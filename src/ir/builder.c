@@ -3,7 +3,7 @@
 #include "ir/ir.h"
 
 Builder builder_before(Function *function, Inst *inst) {
-    return (Builder){function, inst->parent, inst, inst->span};
+    return (Builder){.function = function, .block = inst->parent, .before = inst, .span = inst->span};
 }
 
 Builder builder_after(Function *function, const Value *value) {
@@ -11,7 +11,7 @@ Builder builder_after(Function *function, const Value *value) {
 }
 
 Builder builder_at_end(Function *function, Block *block, Span span) {
-    return (Builder){function, block, NULL, span};
+    return (Builder){.function = function, .block = block, .before = NULL, .span = span};
 }
 
 Inst *build_inst(Builder *builder, Op op, int operand_count, Value *const *operands) {

@@ -63,7 +63,8 @@ int alignment_without(const Facts *facts, uint32_t bits) {
 uint32_t source_index(const Inst *view, uint32_t index) {
     if (view->op == OP_RESHAPE || view->op == OP_SPLIT)
         return view->op == OP_SPLIT ? index << 1 : index;
-    Type from = operand(view, 0)->type, to = result(view)->type;
+    Type from = operand(view, SOURCE)->type;
+    Type to = result(view)->type;
     uint32_t source = 0;
     for (int axis = 0; axis < from.rank; axis++) {
         int source_axis = view->op == OP_PERMUTE ? view->attributes.order[axis] : axis;
@@ -171,7 +172,7 @@ static Facts widened(Analysis *analysis, const Inst *user, const Value *integer)
 }
 
 bool divides_magnitudes(const Facts *facts, const Inst *division) {
-    return facts[operand(division, 0)->id].not_negative || division->attributes.flags & FLAG_NOT_NEGATIVE;
+    return facts[operand(division, LEFT)->id].not_negative || division->attributes.flags & FLAG_NOT_NEGATIVE;
 }
 
 /* `multiple_of` speaks of the first element of each run, also of runs whose steps are only likely. */
@@ -184,7 +185,7 @@ static int promised_alignment(const Analysis *analysis, const Inst *hint, const 
 static Facts hinted(const Analysis *analysis, const Inst *inst, Facts facts) {
     /* The launch knows better, and since Triton ignores a hint about an argument, some kernels have false
      * ones. */
-    if (!operand(inst, 0)->inst && !operand(inst, 0)->block->owner)
+    if (!operand(inst, SOURCE)->inst && !operand(inst, SOURCE)->block->owner)
         return facts;
     Type type = result(inst)->type;
     uint64_t unit = type.is_pointer ? (uint64_t)dtype_bytes(type.dtype) : 1;
@@ -220,8 +221,8 @@ static Facts opaque(const Analysis *analysis, const Inst *inst, Type type) {
 }
 
 static Facts division_facts(Analysis *analysis, const Inst *inst, Facts facts) {
-    const Facts *dividend = &analysis->facts[operand(inst, 0)->id];
-    const Facts *divisor = &analysis->facts[operand(inst, 1)->id];
+    const Facts *dividend = &analysis->facts[operand(inst, LEFT)->id];
+    const Facts *divisor = &analysis->facts[operand(inst, RIGHT)->id];
     Facts part = within_blocks(*dividend, divisor);
     if (!divides_magnitudes(analysis->facts, inst)) {
         analysis->has_lost_steps |= (part.known & ~facts.known) != 0;
@@ -242,7 +243,7 @@ static Facts division_facts(Analysis *analysis, const Inst *inst, Facts facts) {
 /* For the ops that may wrap. `facts` are those of any element-wise op. */
 static Facts ring_facts(const Inst *inst, Facts a, Facts b, Facts facts) {
     uint64_t constant = 0;
-    bool by_constant = is_constant(operand(inst, 1), &constant);
+    bool by_constant = is_constant(operand(inst, RIGHT), &constant);
     switch (inst->op) {
     case OP_ADD: return sum(a, b);
     case OP_SUB: return sum(a, scaled(b, UINT64_MAX));
@@ -291,7 +292,7 @@ static bool is_wide_integer(Type type) {
 }
 
 static Facts cast_facts(Analysis *analysis, const Inst *inst, Facts facts) {
-    const Value *source = operand(inst, 0);
+    const Value *source = operand(inst, SOURCE);
     Type from = source->type;
     Type to = result(inst)->type;
     if (from.is_pointer && to.is_pointer)
@@ -306,7 +307,8 @@ static Facts cast_facts(Analysis *analysis, const Inst *inst, Facts facts) {
 }
 
 static Facts result_facts(Analysis *analysis, const Inst *inst, Type type) {
-    Facts facts = opaque(analysis, inst, type), given[3] = {{0}};
+    Facts facts = opaque(analysis, inst, type);
+    Facts given[3] = {{0}};
     for (int i = 0; i < smaller(inst->operands.count, COUNT_OF(given)); i++)
         given[i] = analysis->facts[operand(inst, i)->id];
     uint64_t bits = inst->attributes.bits;
@@ -323,11 +325,11 @@ static Facts result_facts(Analysis *analysis, const Inst *inst, Type type) {
             set_step(&facts, bit, bit);
         return facts;
     case OP_OFFSET:
-        return sum(given[0],
-                   scaled(widened(analysis, inst, operand(inst, 1)), (uint64_t)dtype_bytes(type.dtype)));
+        return sum(given[0], scaled(widened(analysis, inst, operand(inst, OFFSET_AMOUNTS)),
+                                    (uint64_t)dtype_bytes(type.dtype)));
     case OP_LT:
     case OP_LE: /* y <= x is not x < y. */
-        if (is_wide_integer(operand(inst, 0)->type))
+        if (is_wide_integer(operand(inst, SOURCE)->type))
             facts.known |= within_blocks(given[inst->op == OP_LE], &given[inst->op == OP_LT]).known;
         return facts;
     case OP_SELECT: return either(given[1], given[2], constant_bits(&given[0]));
@@ -359,8 +361,8 @@ static void analyse_block(Analysis *analysis, const Block *block);
 static void analyse_control_flow(Analysis *analysis, const Inst *inst) {
     const Facts *facts = analysis->facts;
     if (inst->op == OP_FOR)
-        record(analysis, inst->blocks[0]->parameters.items[0],
-               either(facts[operand(inst, 0)->id], facts[operand(inst, 2)->id], 0));
+        record(analysis, inst->blocks[BODY]->parameters.items[0],
+               either(facts[operand(inst, LOAD_POINTERS)->id], facts[operand(inst, LOAD_OTHER)->id], 0));
     bool is_new = inst->op != OP_IF && inst->results.count && !analysis->is_met[result(inst)->id];
     if (is_new)
         analysis->is_met[result(inst)->id] = true;
@@ -373,7 +375,7 @@ static void analyse_control_flow(Analysis *analysis, const Inst *inst) {
             Facts joined =
                 either(facts[(*channel.inputs[0])->id], facts[(*channel.inputs[!first])->id], UINT32_MAX);
             if (!first && inst->op != OP_IF)
-                joined = either(joined, facts[channel.outputs[0]->id], UINT32_MAX);
+                joined = either(joined, facts[channel.outputs[CHANNEL_RESULT]->id], UINT32_MAX);
             for (int j = 0; j < channel.output_count; j++)
                 changed |= record(analysis, channel.outputs[j], joined) && inst->op != OP_IF;
         }
@@ -400,14 +402,14 @@ static void note_promise(Analysis *analysis, const Value *promise, const Block *
     const Inst *test = promise->inst;
     for (int i = 0; is_op(promise, OP_AND) && i < 2; i++)
         note_promise(analysis, operand(test, i), block);
-    if ((is_op(promise, OP_LT) || is_op(promise, OP_LE)) && is_constant(operand(test, 0), &bound) &&
-        bound <= INT32_MAX && (!block->owner || defining_block(operand(test, 1)) == block))
-        analysis->assumed[operand(test, 1)->id] = is_wide_integer(operand(test, 1)->type);
+    if ((is_op(promise, OP_LT) || is_op(promise, OP_LE)) && is_constant(operand(test, LEFT), &bound) &&
+        bound <= INT32_MAX && (!block->owner || defining_block(operand(test, RIGHT)) == block))
+        analysis->assumed[operand(test, RIGHT)->id] = is_wide_integer(operand(test, RIGHT)->type);
 }
 
 static void find_promise(Inst *inst, void *analysis) {
     if (inst->op == OP_ASSUME)
-        note_promise(analysis, operand(inst, 0), inst->parent);
+        note_promise(analysis, operand(inst, CONDITION), inst->parent);
 }
 
 /* `analysis` comes with its options set. */

@@ -115,7 +115,7 @@ bool contains_flag(const Inst *inst, unsigned flags) {
 
 bool is_constant(const Value *value, uint64_t *bits) {
     while (value->inst && has_flag(value->inst, VIEW))
-        value = operand(value->inst, 0);
+        value = source_of(value);
     if (!value->inst || value->inst->op != OP_CONSTANT)
         return false;
     *bits = value->inst->attributes.bits;
@@ -125,8 +125,8 @@ bool is_constant(const Value *value, uint64_t *bits) {
 const Inst *sole_inst(const Block *combiner) {
     const Inst *only = combiner->first;
     bool is_sole = combiner->parameters.count == 2 && only->operands.count == 2 &&
-                   operand(combiner->last, 0)->inst == only && operand(only, 0) != operand(only, 1) &&
-                   operand(only, 0)->block == combiner && operand(only, 1)->block == combiner;
+                   first_yielded(combiner)->inst == only && operand(only, LEFT) != operand(only, RIGHT) &&
+                   operand(only, LEFT)->block == combiner && operand(only, RIGHT)->block == combiner;
     return is_sole ? only : NULL;
 }
 
@@ -137,7 +137,7 @@ bool is_constant_equal(const Value *value, uint64_t bits) {
 
 Value *uniform_source(Value *value) {
     while (value->type.rank && value->inst && has_flag(value->inst, VIEW))
-        value = operand(value->inst, 0);
+        value = source_of(value);
     return value->type.rank ? NULL : value;
 }
 
@@ -182,7 +182,7 @@ Channel channel_of(const Inst *inst, int index) {
     };
     switch (inst->op) {
     case OP_IF:
-        channel.inputs[0] = &first->last->operands.items[index];
+        channel.inputs[IF_THEN] = &first->last->operands.items[index];
         channel.output_count = 1;
         break;
     case OP_FOR:
@@ -211,7 +211,7 @@ int add_channel_beside(Function *function, Inst *inst, int index, Type type) {
     Value *inputs[] = {*old.inputs[0], *old.inputs[1]};
     for (int i = 1; i < old.output_count; i++)
         add_parameter(function, inst->blocks[i - 1], type);
-    add_operand(function, inst->op == OP_IF ? inst->blocks[0]->last : inst, inputs[0]);
+    add_operand(function, inst->op == OP_IF ? inst->blocks[IF_THEN]->last : inst, inputs[0]);
     add_operand(function, inst->blocks[inst->block_count - 1]->last, inputs[1]);
     return add_result(function, inst, type)->index;
 }
@@ -219,5 +219,5 @@ int add_channel_beside(Function *function, Inst *inst, int index, Type type) {
 Value *add_carried(Function *function, Inst *loop, Value *initial) {
     add_operand(function, loop, initial);
     add_result(function, loop, initial->type);
-    return add_parameter(function, loop->blocks[0], initial->type);
+    return add_parameter(function, loop->blocks[BODY], initial->type);
 }

@@ -85,8 +85,12 @@ static inline Value **mask_of(const Inst *access) {
 static inline Value *data_of(const Inst *access) {
     return access->op == OP_LOAD ? result(access) : operand(access, STORE_VALUE);
 }
+/* A while's condition, or what a combiner of one tile gives. */
+static inline Value *first_yielded(const Block *block) {
+    return operand(block->last, 0);
+}
 static inline Value *loop_index(const Inst *for_loop) {
-    return for_loop->blocks[0]->parameters.items[0];
+    return for_loop->blocks[BODY]->parameters.items[0];
 }
 static inline bool is_volatile(const Inst *inst) {
     return (inst->attributes.flags & FLAG_VOLATILE) != 0;

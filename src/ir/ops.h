@@ -15,7 +15,9 @@ enum {
     VIEW = 16,  /* Each element of the result is an element of the operand, chosen by its index. */
     READS_MEMORY = 32,
     WRITES_MEMORY = 64, /* Or has any other effect that must not be dropped. */
+    GPU_ONLY = 128,
     MAP = PURE | ELEMENTWISE,
+    COPIES = READS_MEMORY | WRITES_MEMORY,
 };
 
 enum { VARIADIC = -1 };
@@ -139,21 +141,21 @@ enum { VARIADIC = -1 };
     X(YIELD,        "yield",        VARIADIC, nothing,     WRITES_MEMORY)                                     \
                                                                                                               \
     /* Made by the GPU back end, and described in gpu/schedule.h. */                                          \
-    X(CONVERT,         "convert",         1,        unchanged,     PURE)                                      \
-    X(SHARE,           "share",           1,        unchanged,     PURE)                                      \
-    X(FETCH,           "fetch",           1,        unchanged,     PURE)                                      \
-    X(BUFFER,          "buffer",          0,        buffer,        0)                                         \
-    X(SLOT,            "slot",            2,        slot,          PURE)                                      \
-    X(COPY_ASYNC,      "copy_async",      3,        copy_async,    READS_MEMORY | WRITES_MEMORY)              \
-    X(COMMIT_COPIES,   "commit_copies",   0,        nothing,       WRITES_MEMORY)                             \
-    X(WAIT_COPIES,     "wait_copies",     VARIADIC, wait,          WRITES_MEMORY)                             \
-    X(COPY_TENSOR,     "copy_tensor",     VARIADIC, copy_tensor,   READS_MEMORY | WRITES_MEMORY)              \
-    X(MBARRIER_INIT,   "mbarrier_init",   1,        mbarriers,     WRITES_MEMORY)                             \
-    X(MBARRIER_INVAL,  "mbarrier_inval",  1,        mbarriers,     WRITES_MEMORY)                             \
-    X(MBARRIER_ARRIVE, "mbarrier_arrive", 1,        mbarrier,      WRITES_MEMORY)                             \
-    X(MBARRIER_WAIT,   "mbarrier_wait",   2,        mbarrier_wait, WRITES_MEMORY)                             \
-    X(WAIT_DOTS,       "wait_dots",       VARIADIC, wait,          WRITES_MEMORY)                             \
-    X(PROXY_FENCE,     "proxy_fence",     0,        nothing,       WRITES_MEMORY)
+    X(CONVERT,         "convert",         1,        unchanged,     PURE | GPU_ONLY)                           \
+    X(SHARE,           "share",           1,        unchanged,     PURE | GPU_ONLY)                           \
+    X(FETCH,           "fetch",           1,        unchanged,     PURE | GPU_ONLY)                           \
+    X(BUFFER,          "buffer",          0,        buffer,        GPU_ONLY)                                  \
+    X(SLOT,            "slot",            2,        slot,          PURE | GPU_ONLY)                           \
+    X(COPY_ASYNC,      "copy_async",      3,        copy_async,    COPIES | GPU_ONLY)                         \
+    X(COMMIT_COPIES,   "commit_copies",   0,        nothing,       WRITES_MEMORY | GPU_ONLY)                  \
+    X(WAIT_COPIES,     "wait_copies",     VARIADIC, wait,          WRITES_MEMORY | GPU_ONLY)                  \
+    X(COPY_TENSOR,     "copy_tensor",     VARIADIC, copy_tensor,   COPIES | GPU_ONLY)                         \
+    X(MBARRIER_INIT,   "mbarrier_init",   1,        mbarriers,     WRITES_MEMORY | GPU_ONLY)                  \
+    X(MBARRIER_INVAL,  "mbarrier_inval",  1,        mbarriers,     WRITES_MEMORY | GPU_ONLY)                  \
+    X(MBARRIER_ARRIVE, "mbarrier_arrive", 1,        mbarrier,      WRITES_MEMORY | GPU_ONLY)                  \
+    X(MBARRIER_WAIT,   "mbarrier_wait",   2,        mbarrier_wait, WRITES_MEMORY | GPU_ONLY)                  \
+    X(WAIT_DOTS,       "wait_dots",       VARIADIC, wait,          WRITES_MEMORY | GPU_ONLY)                  \
+    X(PROXY_FENCE,     "proxy_fence",     0,        nothing,       WRITES_MEMORY | GPU_ONLY)
 /* clang-format on */
 
 #define AS_OP(id, ...) OP_##id,
@@ -189,5 +191,10 @@ enum { SLOT_BUFFER, SLOT_INDEX };
 enum { COPY_DESTINATION, COPY_POINTERS, COPY_MASK };
 enum { TENSOR_DESTINATION, TENSOR_BASE, TENSOR_MBARRIER, TENSOR_CONDITION, TENSOR_COORDINATES };
 enum { MBARRIER, MBARRIER_PARITY };
+
+/* The places of blocks. */
+enum { BODY }; /* Of FOR, REDUCE and SCAN. */
+enum { WHILE_TEST, WHILE_BODY };
+enum { IF_THEN, IF_ELSE };
 
 #endif

@@ -1,7 +1,7 @@
 /* Finds the parameter that each pointer derives from, so that an access is checked against that argument's
  * storage and a fault can name it. A pointer made from an integer, or that may come from either of two
  * parameters, has no known origin. Origins only ever move from unset to one parameter to unknown, so
- * repeating the walk until nothing changes settles the values that loops carry. */
+ * repeating the walk until nothing changes decides the values that loops carry. */
 #include "ir/origins.h"
 
 enum { UNSET = -2 };
@@ -53,7 +53,7 @@ static void follow_block(Search *search, const Block *block) {
 }
 
 const int *find_origins(const Function *function) {
-    Search search = {NEW_ARRAY(function->compiler, int, function->value_count)};
+    Search search = {.origins = NEW_ARRAY(function->compiler, int, function->value_count)};
     for (int id = 0; id < function->value_count; id++)
         search.origins[id] = UNSET;
     for (int i = 0; i < function->body->parameters.count; i++)

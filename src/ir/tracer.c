@@ -11,7 +11,8 @@ Tracer open_tracer(Function *function, int integer_origin) {
 static Value *trace_channel(Tracer *tracer, Value *pointers, int index) {
     Inst *inst = pointers->inst ? pointers->inst : pointers->block->owner;
     int added = add_channel_beside(tracer->function, inst, index, with_dtype(pointers->type, I32));
-    Channel original = channel_of(inst, index), shadow = channel_of(inst, added);
+    Channel original = channel_of(inst, index);
+    Channel shadow = channel_of(inst, added);
     for (int i = 0; i < original.output_count; i++)
         map_value(tracer->function, &tracer->traced, original.outputs[i], shadow.outputs[i]);
     for (int i = 0; i < COUNT_OF(original.inputs); i++) {
@@ -32,7 +33,7 @@ static bool derives_from_pointers(const Inst *inst) {
 
 static Value *trace_inst(Tracer *tracer, Builder *builder, const Inst *inst) {
     if (inst->op == OP_OFFSET || inst->op == OP_BITCAST || inst->op == OP_HINT)
-        return trace_origin(tracer, operand(inst, 0));
+        return trace_origin(tracer, operand(inst, SOURCE));
     Inst *copy = build_copy(builder, inst, NULL);
     result(copy)->type = with_dtype(result(inst)->type, I32);
     for (int i = 0; i < inst->operands.count; i++)
@@ -44,7 +45,8 @@ static Value *trace_inst(Tracer *tracer, Builder *builder, const Inst *inst) {
 static Value *trace_anew(Tracer *tracer, Value *pointers) {
     Builder builder = builder_after(tracer->function, pointers);
     Type type = with_dtype(pointers->type, I32);
-    int origin = tracer->origins[pointers->id], channel;
+    int origin = tracer->origins[pointers->id];
+    int channel;
     if (origin >= 0)
         return build_integer(&builder, type, origin);
     if (find_channel(pointers, &channel))

@@ -14,6 +14,16 @@ static bool spells(const char *word, const char *name, size_t length) {
     return strlen(word) == length && !memcmp(word, name, length);
 }
 
+Dtype signed_dtype(int bytes) {
+    static const Dtype by_size[] = {[1] = I8, [2] = I16, [4] = I32, [8] = I64};
+    return by_size[bytes];
+}
+
+Dtype unsigned_dtype(int bytes) {
+    static const Dtype by_size[] = {[1] = U8, [2] = U16, [4] = U32, [8] = U64};
+    return by_size[bytes];
+}
+
 Dtype find_dtype(const char *name, size_t length) {
     for (Dtype dtype = 0; dtype < DTYPE_COUNT; dtype++)
         if (spells(dtype_info[dtype].name, name, length) || spells(dtype_info[dtype].long_name, name, length))
@@ -33,13 +43,15 @@ uint64_t largest_finite(Dtype dtype) {
 
 static uint64_t round_to_nearest(Dtype dtype, double number) {
     const DtypeInfo *info = &dtype_info[dtype];
-    uint64_t sign = signbit(number) ? (uint64_t)1 << (info->bits - 1) : 0, limit = largest_finite(dtype);
+    uint64_t sign = signbit(number) ? (uint64_t)1 << (info->bits - 1) : 0;
+    uint64_t limit = largest_finite(dtype);
     uint64_t overflow = is_fp8(dtype) ? limit : limit + 1;
     if (isnan(number))
         return sign | (is_fp8(dtype) ? 0x7F : overflow | (uint64_t)1 << (info->mantissa_bits - 1));
     if (isinf(number))
         return sign | overflow;
-    int lowest = 1 - info->bias, exponent = number == 0 ? lowest : larger(ilogb(number), lowest);
+    int lowest = 1 - info->bias;
+    int exponent = number == 0 ? lowest : larger(ilogb(number), lowest);
     uint64_t significand = (uint64_t)nearbyint(ldexp(fabs(number), info->mantissa_bits - exponent));
     uint64_t magnitude = ((uint64_t)(exponent - lowest) << info->mantissa_bits) + significand;
     return sign | (magnitude > limit ? overflow : magnitude);
@@ -56,7 +68,8 @@ uint64_t encode_float(Dtype dtype, double number) {
 
 double decode_float(Dtype dtype, uint64_t bits) {
     const DtypeInfo *info = &dtype_info[dtype];
-    uint64_t magnitude = bits & low_bits(info->bits - 1), limit = largest_finite(dtype);
+    uint64_t magnitude = bits & low_bits(info->bits - 1);
+    uint64_t limit = largest_finite(dtype);
     double sign = bits >> (info->bits - 1) & 1 ? -1 : 1;
     if (magnitude > limit)
         return magnitude == limit + 1 && has_infinity(dtype) ? sign * INFINITY : NAN;
@@ -109,7 +122,7 @@ bool same_type(Type a, Type b) {
 }
 
 const char *type_text(Compiler *compiler, Type type) {
-    Text text = {compiler};
+    Text text = {.compiler = compiler};
     append(&text, type.is_pointer ? "*" : "");
     append(&text, dtype_info[type.dtype].name);
     for (int axis = 0; axis < type.rank; axis++) {

@@ -50,6 +50,9 @@ static inline bool is_fp8(Dtype dtype) {
 static inline int dtype_bytes(Dtype dtype) {
     return (dtype_info[dtype].bits + 7) / 8;
 }
+/* The integers of 1, 2, 4 or 8 bytes. */
+Dtype signed_dtype(int bytes);
+Dtype unsigned_dtype(int bytes);
 /* The bits of an integer dtype's two ends. */
 static inline uint64_t lowest_integer(Dtype dtype) {
     return is_signed(dtype) ? (uint64_t)1 << (dtype_info[dtype].bits - 1) : 0;

@@ -22,7 +22,7 @@ _Noreturn static void reject(const Verifier *verifier, const char *problem) {
     const Inst *inst = verifier->inst;
     if (!inst)
         fail_internal(compiler, verifier->function->span, "malformed IR: %s", problem);
-    Text types = {compiler};
+    Text types = {.compiler = compiler};
     append_types(&types, "(", inst->operands);
     append_types(&types, " -> (", inst->results);
     fail_internal(compiler, inst->span, "malformed IR at %s %s: %s", op_info[inst->op].text, types.bytes,
@@ -52,6 +52,10 @@ static void expect(const Verifier *verifier, const char *what, Type actual, Type
 static void expect_inputs(const Verifier *verifier, int first, int end, Type type) {
     for (int i = first; i < end; i++)
         expect(verifier, "an operand", input(verifier, i), type);
+}
+
+static void expect_input(const Verifier *verifier, int index, Type type) {
+    expect_inputs(verifier, index, index + 1, type);
 }
 
 static void expect_output(const Verifier *verifier, Type type) {
@@ -135,29 +139,31 @@ static void check_single(const Verifier *verifier) {
 }
 
 static void check_comparison(const Verifier *verifier) {
-    Type type = input(verifier, 0);
-    expect_inputs(verifier, 1, 2, type);
+    Type type = input(verifier, LEFT);
+    expect_input(verifier, RIGHT, type);
     expect_output(verifier, with_dtype(type, I1));
     REQUIRE(type.is_pointer || !is_fp8(type.dtype), "this type has no arithmetic");
 }
 
 static void check_select(const Verifier *verifier) {
-    expect(verifier, "the condition", input(verifier, 0), with_dtype(output(verifier), I1));
-    expect_inputs(verifier, 1, 3, output(verifier));
+    expect(verifier, "the condition", input(verifier, SELECT_CONDITION), with_dtype(output(verifier), I1));
+    expect_input(verifier, SELECT_IF_TRUE, output(verifier));
+    expect_input(verifier, SELECT_IF_FALSE, output(verifier));
 }
 
 static void check_cast(const Verifier *verifier) {
-    REQUIRE(!input(verifier, 0).is_pointer, "pointers take bitcast");
-    expect_output(verifier, with_dtype(input(verifier, 0), output(verifier).dtype));
+    REQUIRE(!input(verifier, SOURCE).is_pointer, "pointers take bitcast");
+    expect_output(verifier, with_dtype(input(verifier, SOURCE), output(verifier).dtype));
 }
 
 static void check_bitcast(const Verifier *verifier) {
-    expect_output(verifier, with_shape(output(verifier), input(verifier, 0)));
-    REQUIRE(width_of(input(verifier, 0)) == width_of(output(verifier)), "the widths must agree");
+    expect_output(verifier, with_shape(output(verifier), input(verifier, SOURCE)));
+    REQUIRE(width_of(input(verifier, SOURCE)) == width_of(output(verifier)), "the widths must agree");
 }
 
 static void check_offset(const Verifier *verifier) {
-    Type pointers = input(verifier, 0), offsets = input(verifier, 1);
+    Type pointers = input(verifier, OFFSET_POINTERS);
+    Type offsets = input(verifier, OFFSET_AMOUNTS);
     REQUIRE(pointers.is_pointer && holds_integers(offsets), "it takes pointers and integers");
     REQUIRE(same_shape(pointers, offsets), "the shapes must agree");
     expect_output(verifier, pointers);
@@ -169,17 +175,18 @@ static void check_nothing(const Verifier *verifier) {
 
 static void check_assume(const Verifier *verifier) {
     check_nothing(verifier);
-    expect_inputs(verifier, 0, 1, scalar_type(I1));
+    expect_input(verifier, CONDITION, scalar_type(I1));
 }
 
 static void check_alarm(const Verifier *verifier) {
     check_nothing(verifier);
-    expect_inputs(verifier, 0, 1, with_dtype(input(verifier, 0), I1));
-    expect_inputs(verifier, 1, 2, pointer_type(U8));
+    expect_input(verifier, ALARM_CONDITION, with_dtype(input(verifier, ALARM_CONDITION), I1));
+    expect_input(verifier, ALARM_ADDRESS, pointer_type(U8));
 }
 
 static void check_broadcast(const Verifier *verifier) {
-    Type from = input(verifier, 0), to = output(verifier);
+    Type from = input(verifier, SOURCE);
+    Type to = output(verifier);
     expect_output(verifier, with_shape(from, to));
     REQUIRE(from.rank == 0 || from.rank == to.rank, "the ranks must agree");
     for (int axis = 0; axis < from.rank; axis++)
@@ -187,13 +194,15 @@ static void check_broadcast(const Verifier *verifier) {
 }
 
 static void check_reshape(const Verifier *verifier) {
-    Type from = input(verifier, 0), to = output(verifier);
+    Type from = input(verifier, SOURCE);
+    Type to = output(verifier);
     expect_output(verifier, with_shape(from, to));
     REQUIRE(element_count(from) == element_count(to), "the element counts must agree");
 }
 
 static void check_permute(const Verifier *verifier) {
-    Type from = input(verifier, 0), to = from;
+    Type from = input(verifier, SOURCE);
+    Type to = from;
     unsigned seen = 0;
     for (int i = 0; i < from.rank; i++) {
         int axis = verifier->inst->attributes.order[i];
@@ -205,9 +214,9 @@ static void check_permute(const Verifier *verifier) {
 }
 
 static void check_join(const Verifier *verifier) {
-    Type half = input(verifier, 0);
+    Type half = input(verifier, LEFT);
     REQUIRE(half.rank < MAX_RANK, "too many axes");
-    expect_inputs(verifier, 1, 2, half);
+    expect_input(verifier, RIGHT, half);
     expect_output(verifier, with_axis(half, half.rank, 2));
 }
 
@@ -215,21 +224,22 @@ static void check_split(const Verifier *verifier) {
     Type half = output(verifier);
     int which = verifier->inst->attributes.half;
     REQUIRE(half.rank < MAX_RANK && (which == 0 || which == 1), "there is no such half");
-    expect_inputs(verifier, 0, 1, with_axis(half, half.rank, 2));
+    expect_input(verifier, SOURCE, with_axis(half, half.rank, 2));
 }
 
 static void check_gather(const Verifier *verifier) {
-    Type source = input(verifier, 0), picked = source;
+    Type source = input(verifier, GATHER_SOURCE);
+    Type picked = source;
     int axis = axis_of(verifier, source);
-    picked.shape[axis] = input(verifier, 1).shape[axis];
-    expect(verifier, "the indices", input(verifier, 1), with_dtype(picked, I32));
+    picked.shape[axis] = input(verifier, GATHER_INDICES).shape[axis];
+    expect(verifier, "the indices", input(verifier, GATHER_INDICES), with_dtype(picked, I32));
     expect_output(verifier, picked);
 }
 
 static void check_histogram(const Verifier *verifier) {
     Type numbers = scalar_type(I32);
-    expect(verifier, "the operand", input(verifier, 0),
-           with_axis(numbers, 0, element_count(input(verifier, 0))));
+    expect(verifier, "the operand", input(verifier, SOURCE),
+           with_axis(numbers, 0, element_count(input(verifier, SOURCE))));
     expect_output(verifier, with_axis(numbers, 0, element_count(output(verifier))));
 }
 
@@ -238,7 +248,7 @@ static bool is_scalar_code(const Block *block) {
         if (inst->results.count && result(inst)->type.rank)
             return false;
         if (inst->op == OP_IF) {
-            if (!is_scalar_code(inst->blocks[0]) || !is_scalar_code(inst->blocks[1]))
+            if (!is_scalar_code(inst->blocks[IF_THEN]) || !is_scalar_code(inst->blocks[IF_ELSE]))
                 return false;
         } else if (!has_flag(inst, ELEMENTWISE) && inst->op != OP_CONSTANT && inst->op != OP_YIELD) {
             return false;
@@ -249,20 +259,23 @@ static bool is_scalar_code(const Block *block) {
 
 static void check_combination(const Verifier *verifier, bool keeps_axis) {
     const Inst *inst = verifier->inst;
-    Values parameters = inst->blocks[0]->parameters, yielded = inst->blocks[0]->last->operands;
-    int count = inst->operands.count, axis = axis_of(verifier, input(verifier, 0));
+    Values parameters = inst->blocks[BODY]->parameters;
+    Values yielded = inst->blocks[BODY]->last->operands;
+    int count = inst->operands.count;
+    int axis = axis_of(verifier, input(verifier, SOURCE));
     REQUIRE(inst->results.count == count && parameters.count == 2 * count && yielded.count == count,
             "each operand needs a result, two parameters and a yielded value");
     for (int i = 0; i < count; i++) {
-        Type tile = input(verifier, i), element = element_type(tile);
-        REQUIRE(same_shape(tile, input(verifier, 0)), "the shapes must agree");
+        Type tile = input(verifier, i);
+        Type element = element_type(tile);
+        REQUIRE(same_shape(tile, input(verifier, SOURCE)), "the shapes must agree");
         expect(verifier, "a result", inst->results.items[i]->type,
                keeps_axis ? tile : without_axis(tile, axis));
         expect(verifier, "a parameter", parameters.items[i]->type, element);
         expect(verifier, "a parameter", parameters.items[count + i]->type, element);
         expect(verifier, "a yielded value", yielded.items[i]->type, element);
     }
-    REQUIRE(is_scalar_code(inst->blocks[0]), "a combiner holds only element-wise ops and ifs, on scalars");
+    REQUIRE(is_scalar_code(inst->blocks[BODY]), "a combiner holds only element-wise ops and ifs, on scalars");
 }
 
 static void check_reduce(const Verifier *verifier) {
@@ -274,20 +287,26 @@ static void check_scan(const Verifier *verifier) {
 }
 
 static void check_dot(const Verifier *verifier) {
-    Type a = input(verifier, 0), b = input(verifier, 1), c = input(verifier, 2);
+    Type a = input(verifier, DOT_A);
+    Type b = input(verifier, DOT_B);
+    Type c = input(verifier, DOT_ACCUMULATOR);
     expect_output(verifier, c);
     REQUIRE(!a.is_pointer && !b.is_pointer && !c.is_pointer, "it takes numbers");
     REQUIRE(is_float(a.dtype) == is_float(c.dtype) && is_float(b.dtype) == is_float(c.dtype),
             "it cannot mix floats and integers");
     REQUIRE(c.rank >= 2 && a.rank == c.rank && b.rank == c.rank, "it takes matrices of one rank");
-    Type left = c, right = c;
-    left.shape[c.rank - 1] = right.shape[c.rank - 2] = a.shape[c.rank - 1];
+    Type left = c;
+    Type right = c;
+    int depth = a.shape[c.rank - 1];
+    left.shape[c.rank - 1] = depth;
+    right.shape[c.rank - 2] = depth;
     REQUIRE(same_shape(a, left) && same_shape(b, right), "the shapes must agree");
 }
 
 /* Returns the type of what it moves. */
 static Type check_access(const Verifier *verifier, int value, int mask) {
-    Type pointers = input(verifier, 0), data = with_dtype(pointers, pointers.dtype);
+    Type pointers = input(verifier, POINTERS);
+    Type data = with_dtype(pointers, pointers.dtype);
     REQUIRE(pointers.is_pointer, "it takes pointers");
     expect(verifier, "the mask", input(verifier, mask), with_dtype(pointers, I1));
     expect(verifier, "the value", input(verifier, value), data);
@@ -304,20 +323,21 @@ static void check_store(const Verifier *verifier) {
 }
 
 static void check_window(const Verifier *verifier, Type tile) {
-    REQUIRE(!tile.is_pointer && verifier->inst->operands.count == 2 + 3 * tile.rank,
+    int offsets = WINDOW_EXTENTS + 2 * tile.rank;
+    REQUIRE(!tile.is_pointer && verifier->inst->operands.count == offsets + tile.rank,
             "each axis needs an extent, a stride and an offset");
-    expect_inputs(verifier, 0, 1, pointer_type(tile.dtype));
-    expect_inputs(verifier, 2, 2 + 2 * tile.rank, scalar_type(I64));
-    expect_inputs(verifier, 2 + 2 * tile.rank, 2 + 3 * tile.rank, scalar_type(I32));
+    expect_input(verifier, WINDOW_BASE, pointer_type(tile.dtype));
+    expect_inputs(verifier, WINDOW_EXTENTS, offsets, scalar_type(I64));
+    expect_inputs(verifier, offsets, offsets + tile.rank, scalar_type(I32));
 }
 
 static void check_load_window(const Verifier *verifier) {
     check_window(verifier, output(verifier));
-    expect_inputs(verifier, 1, 2, element_type(output(verifier)));
+    expect_input(verifier, WINDOW_VALUE, element_type(output(verifier)));
 }
 
 static void check_store_window(const Verifier *verifier) {
-    check_window(verifier, input(verifier, 1));
+    check_window(verifier, input(verifier, WINDOW_VALUE));
     check_nothing(verifier);
 }
 
@@ -333,28 +353,29 @@ static void check_atomic(const Verifier *verifier) {
 }
 
 static void check_for_loop(const Verifier *verifier) {
-    const Block *body = verifier->inst->blocks[0];
-    Type index = input(verifier, 0);
+    const Block *body = verifier->inst->blocks[BODY];
+    Type index = input(verifier, FOR_START);
     REQUIRE(holds_integers(index) && index.rank == 0, "its bounds must be integer scalars");
-    expect_inputs(verifier, 1, 3, index);
-    expect_like_results(verifier, "an initial value", verifier->inst->operands, 3);
+    expect_inputs(verifier, FOR_STOP, FOR_CARRIED, index);
+    expect_like_results(verifier, "an initial value", verifier->inst->operands, FOR_CARRIED);
     expect_like_results(verifier, "a parameter", body->parameters, 1);
     expect_like_results(verifier, "a yielded value", body->last->operands, 0);
     expect(verifier, "the index", body->parameters.items[0]->type, index);
 }
 
 static void check_while_loop(const Verifier *verifier) {
-    const Block *test = verifier->inst->blocks[0], *body = verifier->inst->blocks[1];
+    const Block *test = verifier->inst->blocks[WHILE_TEST];
+    const Block *body = verifier->inst->blocks[WHILE_BODY];
     expect_like_results(verifier, "an initial value", verifier->inst->operands, 0);
     expect_like_results(verifier, "a parameter", test->parameters, 0);
     expect_like_results(verifier, "a parameter", body->parameters, 0);
     expect_like_results(verifier, "a yielded value", body->last->operands, 0);
     REQUIRE(test->last->operands.count == 1, "its first block yields only the condition");
-    expect(verifier, "the condition", operand(test->last, 0)->type, scalar_type(I1));
+    expect(verifier, "the condition", first_yielded(test)->type, scalar_type(I1));
 }
 
 static void check_branch(const Verifier *verifier) {
-    expect(verifier, "the condition", input(verifier, 0), scalar_type(I1));
+    expect(verifier, "the condition", input(verifier, CONDITION), scalar_type(I1));
     for (int arm = 0; arm < 2; arm++) {
         REQUIRE(verifier->inst->blocks[arm]->parameters.count == 0, "its blocks take no parameters");
         expect_like_results(verifier, "a yielded value", verifier->inst->blocks[arm]->last->operands, 0);
@@ -497,7 +518,7 @@ static void verify_block(Verifier *verifier, const Block *block, const Inst *own
 }
 
 void verify_function(const Function *function) {
-    Verifier *verifier = &(Verifier){function};
+    Verifier *verifier = &(Verifier){.function = function};
     verifier->states = allocate(function->compiler, sizeof *verifier->states * (size_t)function->value_count);
     Values arguments = function->body->parameters;
     REQUIRE(function->parameters.count == arguments.count, "each argument needs its facts");

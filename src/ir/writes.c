@@ -36,7 +36,8 @@ static void follow_sources(Search *search, const Value *value) {
         follow_channels(search, inst, value);
         return;
     }
-    int first = inst->op == OP_SELECT, end = inst->op == OP_OFFSET ? 1 : inst->operands.count;
+    int first = inst->op == OP_SELECT;
+    int end = inst->op == OP_OFFSET ? 1 : inst->operands.count;
     for (int i = first; i < end; i++)
         follow(search, operand(inst, i));
 }
@@ -46,13 +47,14 @@ static void follow_store(Inst *inst, void *context) {
     if (inst->op != OP_STORE && inst->op != OP_STORE_WINDOW && inst->op != OP_ATOMIC)
         return;
     search->store = inst;
-    follow(search, operand(inst, 0));
+    follow(search, operand(inst, POINTERS));
     while (search->pending.count)
         follow_sources(search, search->pending.items[--search->pending.count]);
 }
 
 const Inst *const *find_writers(const Function *function) {
-    Search search = {function, NEW_ARRAY(function->compiler, const Inst *, function->value_count)};
+    Search search = {.function = function,
+                     .writers = NEW_ARRAY(function->compiler, const Inst *, function->value_count)};
     visit_insts(function->body, follow_store, &search);
     return search.writers;
 }
@@ -75,7 +77,7 @@ static void find_made_pointer(Inst *inst, void *context) {
 }
 
 bool writes_elsewhere(const Function *function) {
-    Elsewhere elsewhere = {find_writers(function)};
+    Elsewhere elsewhere = {.writers = find_writers(function)};
     visit_insts(function->body, find_made_pointer, &elsewhere);
     return elsewhere.is_found;
 }

@@ -7,7 +7,8 @@
 
 #define ENDLESS ((uint64_t)INT64_MAX)
 
-const Footprint all_memory = {0, {ENDLESS, ENDLESS, ENDLESS, ENDLESS}, {ENDLESS, ENDLESS, ENDLESS}};
+const Footprint all_memory = {
+    .start = 0, .limits = {ENDLESS, ENDLESS, ENDLESS, ENDLESS}, .periods = {ENDLESS, ENDLESS, ENDLESS}};
 
 typedef struct {
     uint64_t extent, stride; /* In bytes, and positive. */
@@ -20,7 +21,8 @@ static int finer_first(const void *a, const void *b) {
 
 /* Repeats all that the footprint covers along one more axis, which is no finer than any before it. */
 static int repeat(Footprint *footprint, int levels, Axis axis) {
-    uint64_t reach = footprint->limits[0], period = footprint->periods[0];
+    uint64_t reach = footprint->limits[0];
+    uint64_t period = footprint->periods[0];
     bool keeps_period = levels && axis.stride % period == 0 && axis.stride - period < reach;
     if (!keeps_period && axis.stride > reach) {
         memmove(footprint->limits + 1, footprint->limits, MAX_GAP_LEVELS * sizeof(uint64_t));
@@ -46,10 +48,12 @@ int find_footprint(const Argument *argument, const Geometry *geometry, Footprint
     }
     Axis axes[MAX_RANK];
     uint64_t start = argument->bits;
-    int count = 0, levels = 0;
+    int count = 0;
+    int levels = 0;
     bool is_empty = false;
     for (int i = 0; i < geometry->rank; i++) {
-        int64_t extent = geometry->shape[i], stride = geometry->strides[i] * geometry->element_bytes;
+        int64_t extent = geometry->shape[i];
+        int64_t stride = geometry->strides[i] * geometry->element_bytes;
         is_empty |= !extent;
         if (extent > 1 && stride)
             axes[count++] = (Axis){(uint64_t)extent, (uint64_t)llabs(stride)};

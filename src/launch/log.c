@@ -59,7 +59,8 @@ static const Reporter *reporter_of(const Log *log) {
 eft_status open_log(Log *log, Kernel *kernel, const Launch *launch) {
     *log = (Log){.kernel = kernel, .launch = launch};
     log->table_words = ((size_t)kernel->lowered.slot_count + 1) * sizeof(Footprint) / sizeof(uint64_t);
-    log->footprints = calloc(log->table_words + LOG_FAULTS, sizeof(uint64_t));
+    void *words = calloc(log->table_words + LOG_FAULTS, sizeof(uint64_t));
+    log->footprints = words;
     if (!log->footprints)
         return FAIL_FOR_MEMORY();
     Variation variation = {.writes_log = true, .gap_levels = measure_arguments(log)};

@@ -54,7 +54,8 @@ static void put_print(FILE *out, const Scene *scene, const uint64_t *record) {
 }
 
 static int by_program_then_time(const void *left, const void *right) {
-    const uint64_t *a = *(const uint64_t *const *)left, *b = *(const uint64_t *const *)right;
+    const uint64_t *a = *(const uint64_t *const *)left;
+    const uint64_t *b = *(const uint64_t *const *)right;
     if (a[RECORD_PROGRAM] != b[RECORD_PROGRAM])
         return a[RECORD_PROGRAM] < b[RECORD_PROGRAM] ? -1 : 1;
     return (a > b) - (a < b);
@@ -115,9 +116,10 @@ static int64_t offset_of(const Trespass *trespass, uint64_t address) {
 }
 
 static void put_tuple(FILE *out, const int64_t *numbers, int count) {
+    fputs("(", out);
     for (int i = 0; i < count; i++)
-        fprintf(out, "%s%" PRId64, i ? ", " : "(", numbers[i]);
-    fputs(count == 1 ? ",)" : count ? ")" : "()", out);
+        fprintf(out, "%s%" PRId64, i ? ", " : "", numbers[i]);
+    fputs(count == 1 ? ",)" : ")", out);
 }
 
 static void put_tensor(FILE *out, const Trespass *trespass) {
@@ -187,13 +189,14 @@ static void put_place(FILE *out, const Scene *scene, const Site *site, const uin
 static void put_trespass(FILE *out, const Scene *scene, const Site *site, const uint64_t *record) {
     int origin = (int)record[FAULT_ORIGIN];
     bool is_named = origin < scene->reporter->argument_count;
-    Trespass trespass = {site,
-                         is_named ? scene->reporter->function->parameters.items[origin].name : "a pointer",
-                         &scene->footprints[origin],
-                         is_named && scene->launch->geometries ? &scene->launch->geometries[origin] : NULL,
-                         is_named ? scene->launch->arguments[origin].bits : 0,
-                         record[FAULT_ADDRESS],
-                         record[FAULT_UNWRAPPED_ADDRESS]};
+    Trespass trespass = {
+        .site = site,
+        .name = is_named ? scene->reporter->function->parameters.items[origin].name : "a pointer",
+        .footprint = &scene->footprints[origin],
+        .geometry = is_named && scene->launch->geometries ? &scene->launch->geometries[origin] : NULL,
+        .base = is_named ? scene->launch->arguments[origin].bits : 0,
+        .address = record[FAULT_ADDRESS],
+        .unwrapped = record[FAULT_UNWRAPPED_ADDRESS]};
     bool has_wrapped = trespass.address != trespass.unwrapped;
     fprintf(out,
             has_wrapped ? "32-bit offset wrapped in %s: " : "out-of-bounds %s: ", op_info[site->op].text);

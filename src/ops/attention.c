@@ -12,25 +12,26 @@ typedef enum { FORWARD, QUERY_GRADIENT, KEY_GRADIENT } Pass;
 
 static Tile choose_tile(const Plan *plan, Pass pass, const eft_tensor *q) {
     if (plan->generation == GENERATION_CPU)
-        return (Tile){128, 128};
+        return (Tile){.own = 128, .step = 128};
     if (q->dtype == EFT_FLOAT32 || q->shape[3] > 128 || plan->generation == GENERATION_BEFORE_TURING)
-        return (Tile){32, 16, 4, 2};
+        return (Tile){.own = 32, .step = 16, .warps = 4, .stages = 2};
     /* Where two programs share a multiprocessor, one's exponentials overlap the other's products. */
-    static const Tile hopper[] = {[FORWARD] = {128, 64, 8, 2, 128},
-                                  [QUERY_GRADIENT] = {128, 64, 8, 3},
-                                  [KEY_GRADIENT] = {64, 64, 4, 2}};
+    static const Tile hopper[] = {
+        [FORWARD] = {.own = 128, .step = 64, .warps = 8, .stages = 2, .max_registers = 128},
+        [QUERY_GRADIENT] = {.own = 128, .step = 64, .warps = 8, .stages = 3},
+        [KEY_GRADIENT] = {.own = 64, .step = 64, .warps = 4, .stages = 2}};
     if (plan->generation == GENERATION_HOPPER)
         return hopper[pass];
-    return (Tile){64, pass == FORWARD ? 64 : 32, 4, 2};
+    return (Tile){.own = 64, .step = pass == FORWARD ? 64 : 32, .warps = 4, .stages = 2};
 }
 
 static Invocation cover(const char *kernel, const eft_tensor *owned, Tile tile) {
     const int64_t *shape = owned->shape;
-    return (Invocation){kernel,
-                        {divide_up(shape[2], tile.own), shape[1], shape[0]},
-                        tile.warps,
-                        tile.stages,
-                        tile.max_registers};
+    return (Invocation){.kernel = kernel,
+                        .grid = {divide_up(shape[2], tile.own), shape[1], shape[0]},
+                        .warps = tile.warps,
+                        .stages = tile.stages,
+                        .max_registers = tile.max_registers};
 }
 
 static eft_status check_inputs(const eft_tensor *q, const eft_tensor *k, const eft_tensor *v,
@@ -94,9 +95,12 @@ static const Field backward_fields[] = {
 static eft_tensor share_scale(Plan *plan, eft_tensor means, eft_tensor scales) {
     if (!is_present(&scales))
         return scales;
-    int64_t batch = means.shape[0], heads = means.shape[1], queries = means.shape[2];
+    int64_t batch = means.shape[0];
+    int64_t heads = means.shape[1];
+    int64_t queries = means.shape[2];
     eft_tensor shared = SCRATCH(plan, EFT_FLOAT32, batch, heads);
-    Invocation launch = {"attention.attention_share_scale", {divide_up(queries, MEANS_EACH), heads, batch}};
+    Invocation launch = {.kernel = "attention.attention_share_scale",
+                         .grid = {divide_up(queries, MEANS_EACH), heads, batch}};
     LAUNCH(plan, launch, TENSOR(means), TENSOR(scales), TENSOR(shared), NUMBER(queries),
            NUMBER(scales.shape[2]), CONSTANT(MEANS_EACH));
     return shared;

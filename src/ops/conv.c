@@ -15,9 +15,11 @@ static bool is_channel_last(const eft_tensor *x) {
 /* `gpu_steps` is as many as a GPU's registers hold for this kernel. A span is as long as leaves every
  * processor several programs. */
 static Tile choose_tile(const Plan *plan, const eft_tensor *x, int gpu_steps) {
-    Tile tile = is_channel_last(x) ? (Tile){16, 256} : (Tile){256, 16};
+    Tile tile =
+        is_channel_last(x) ? (Tile){.steps = 16, .channels = 256} : (Tile){.steps = 256, .channels = 16};
     if (plan->generation != GENERATION_CPU)
-        tile = is_channel_last(x) ? (Tile){gpu_steps, 128} : (Tile){256, 4};
+        tile = is_channel_last(x) ? (Tile){.steps = gpu_steps, .channels = 128}
+                                  : (Tile){.steps = 256, .channels = 4};
     int64_t tiles = x->shape[0] * divide_up(x->shape[1], tile.channels) * divide_up(x->shape[2], tile.steps);
     tile.span = tile.steps * block_for(tiles / 32 / count_processors(plan), 1, MAX_SPAN_TILES);
     return tile;
@@ -29,8 +31,9 @@ static int64_t count_spans(const eft_tensor *target, Tile tile) {
 }
 
 static Invocation cover(const char *kernel, const eft_tensor *target, Tile tile) {
-    return (Invocation){kernel,
-                        {count_spans(target, tile) * divide_up(target->shape[1], tile.channels), 1, 1}};
+    return (Invocation){
+        .kernel = kernel,
+        .grid = {count_spans(target, tile) * divide_up(target->shape[1], tile.channels), 1, 1}};
 }
 
 /* A tile's last axis is the one that is contiguous in x. */
@@ -103,8 +106,10 @@ static void add_input_gradient(Plan *plan, const Arguments *a, eft_tensor dsums,
 static eft_status plan_backward(Plan *plan, const void *arguments) {
     const Arguments *a = arguments;
     TRY(check_window(&a->weight, a->lookahead, &a->initial_states));
-    int64_t batch = a->x.shape[0], channels = a->x.shape[1], length = a->x.shape[2],
-            width = a->weight.shape[1];
+    int64_t batch = a->x.shape[0];
+    int64_t channels = a->x.shape[1];
+    int64_t length = a->x.shape[2];
+    int64_t width = a->weight.shape[1];
     int64_t behind = width - 1 - a->lookahead;
     Tile tile = choose_tile(plan, &a->x, 8);
     Invocation launch = cover("conv.conv_filter_gradient", &a->x, tile);
@@ -141,15 +146,18 @@ static const Field update_fields[] = {
 static eft_status plan_update(Plan *plan, const void *arguments) {
     const Arguments *a = arguments;
     TRY(check_window(&a->weight, 0, &(eft_tensor){0}));
-    long long batch = a->x.shape[0], slots = a->conv_state.shape[0];
-    long long kept = a->conv_state.shape[2], width = a->weight.shape[1];
+    long long batch = a->x.shape[0];
+    long long slots = a->conv_state.shape[0];
+    long long kept = a->conv_state.shape[2];
+    long long width = a->weight.shape[1];
     if (kept < width - 1 || kept > MAX_STATE)
         return FAIL(EFT_ERROR_ARGUMENT, "conv_state must hold from %lld to %d steps, but holds %lld",
                     width - 1, MAX_STATE, kept);
     if (!is_present(&a->conv_state_indices) && slots != batch)
         return FAIL(EFT_ERROR_ARGUMENT, "conv_state has %lld rows, but x has a batch of %lld", slots, batch);
-    int columns = block_for(kept, 1, MAX_STATE), block = larger(1024 / larger(columns, 8), 1);
-    Invocation launch = {"conv.conv_update", {batch, divide_up(a->x.shape[1], block), 1}};
+    int columns = block_for(kept, 1, MAX_STATE);
+    int block = larger(1024 / larger(columns, 8), 1);
+    Invocation launch = {.kernel = "conv.conv_update", .grid = {batch, divide_up(a->x.shape[1], block), 1}};
     LAUNCH(plan, launch, TENSOR(a->x), TENSOR(a->conv_state), TENSOR(a->weight), TENSOR(a->bias),
            TENSOR(a->cache_seqlens), TENSOR(a->conv_state_indices), TENSOR(a->y), NUMBER(slots),
            SIZE(a->x.shape[1]), NUMBER(a->x.shape[2]), CONSTANT(width), CONSTANT(kept), FLAG(a->silu),

@@ -37,12 +37,14 @@ static Phrase spell_shape(const eft_tensor *tensor) {
 
 static Phrase spell_axes(const char *axes) {
     Phrase phrase = {""};
-    for (size_t length = 0; *axes && length + 8 < sizeof phrase.text; axes++)
-        length += (size_t)snprintf(phrase.text + length, 8,
-                                   *axes == ' '   ? ", "
-                                   : *axes == '|' ? ") or ("
-                                                  : "%c",
-                                   *axes);
+    for (size_t length = 0; *axes && length + 8 < sizeof phrase.text; axes++) {
+        const char *spelling = (char[]){*axes, '\0'};
+        if (*axes == ' ')
+            spelling = ", ";
+        else if (*axes == '|')
+            spelling = ") or (";
+        length += (size_t)snprintf(phrase.text + length, 8, "%s", spelling);
+    }
     return phrase;
 }
 
@@ -74,7 +76,9 @@ static eft_status check_shape(Checker *checker, const Field *field, const eft_te
         int length = 0;
         while (text[length] && text[length] != ' ' && text[length] != '|')
             length++;
-        const Word *word = find_word(checker, (Word){text, field->name, length, tensor->shape[axis]});
+        const Word *word = find_word(
+            checker,
+            (Word){.text = text, .source = field->name, .length = length, .extent = tensor->shape[axis]});
         if (word->extent != tensor->shape[axis])
             return FAIL(EFT_ERROR_ARGUMENT,
                         "%s must have shape (%s) with %.*s = %lld as in %s, but has shape (%s)", field->name,
@@ -102,7 +106,8 @@ static eft_status check_twin(const Checker *checker, const Field *field, const e
 }
 
 static eft_status check_memory(const Field *field, const eft_tensor *tensor) {
-    bool is_index = tensor->dtype == EFT_INT32 || tensor->dtype == EFT_INT64, is_empty = false;
+    bool is_index = tensor->dtype == EFT_INT32 || tensor->dtype == EFT_INT64;
+    bool is_empty = false;
     if ((unsigned)tensor->dtype > EFT_INT64 || is_index != !!(field->traits & INDICES))
         return FAIL(EFT_ERROR_ARGUMENT, "%s must have dtype %s", field->name,
                     field->traits & INDICES ? "int32 or int64" : "float32, float16 or bfloat16");
@@ -126,8 +131,8 @@ static eft_status check_memory(const Field *field, const eft_tensor *tensor) {
     return EFT_OK;
 }
 
-eft_status check_fields(const Operator *op, const void *arguments) {
-    Checker checker = {op->fields, arguments};
+eft_status check_fields(const OperatorSpec *op, const void *arguments) {
+    Checker checker = {.fields = op->fields, .arguments = arguments};
     for (const Field *field = checker.fields; field->name; field++) {
         if (field->kind != FIELD_TENSOR)
             continue;

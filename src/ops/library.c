@@ -66,7 +66,7 @@ static eft_status insert(_Atomic(Entry *) *bucket, const Key *key, Kernel **kern
         free_kernel(*kernel);
         return FAIL_FOR_MEMORY();
     }
-    *entry = (Entry){NULL, *kernel, key->length};
+    *entry = (Entry){.next = NULL, .kernel = *kernel, .length = key->length};
     memcpy(entry->key, key->bytes, key->length);
     while (!atomic_compare_exchange_weak(bucket, &entry->next, entry)) {
         Kernel *earlier = search(entry->next, key);
@@ -88,8 +88,10 @@ eft_status find_built_in(Device *device, const char *name, Options options, Key 
     if (key->is_exhausted)
         return FAIL_FOR_MEMORY();
     _Atomic(Entry *) *bucket = &buckets[hash_bytes(key->bytes, key->length) % COUNT_OF(buckets)];
-    if ((*kernel = search(*bucket, key)))
+    *kernel = search(*bucket, key);
+    if (*kernel)
         return EFT_OK;
-    TRY(create_kernel(device, options, read_source, &(Order){name, key, count}, kernel));
+    TRY(create_kernel(device, options, read_source, &(Order){.name = name, .key = key, .count = count},
+                      kernel));
     return insert(bucket, key, kernel);
 }

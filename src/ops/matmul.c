@@ -21,7 +21,9 @@ static bool uses_tensor_cores(Generation generation, bool is_fp32, bool allow_tf
 
 /* Whether a tile would be half empty, or leave over a quarter of the multiprocessors without work. */
 static bool is_too_large(const Plan *plan, const eft_tensor *c, const Tile *tile) {
-    int64_t batch = c->shape[0], m = c->shape[1], n = c->shape[2];
+    int64_t batch = c->shape[0];
+    int64_t m = c->shape[1];
+    int64_t n = c->shape[2];
     int64_t programs = batch * divide_up(m, tile->m) * divide_up(n, tile->n);
     return m <= tile->m / 2 || 4 * programs < 3 * count_processors(plan);
 }
@@ -79,13 +81,17 @@ static eft_status plan_matmul(Plan *plan, const void *arguments) {
         return FAIL(EFT_ERROR_ARGUMENT, "b must have the dtype of a");
     if (given->c.rank < larger(given->a.rank, given->b.rank))
         return FAIL(EFT_ERROR_ARGUMENT, "c must have shape (batch, m, n), since a or b has a batch");
-    eft_tensor c = batched(given->c, 1), a = batched(given->a, c.shape[0]), b = batched(given->b, c.shape[0]);
-    int64_t m = c.shape[1], n = c.shape[2], k = a.shape[2];
+    eft_tensor c = batched(given->c, 1);
+    eft_tensor a = batched(given->a, c.shape[0]);
+    eft_tensor b = batched(given->b, c.shape[0]);
+    int64_t m = c.shape[1];
+    int64_t n = c.shape[2];
+    int64_t k = a.shape[2];
     Tile tile = choose_tile(plan, &c, a.dtype == EFT_FLOAT32, given->allow_tf32);
-    Invocation launch = {"matmul.matmul",
-                         {count_programs(plan, &c, tile), c.shape[0], 1},
-                         tile.warps,
-                         tile.stages,
+    Invocation launch = {.kernel = "matmul.matmul",
+                         .grid = {count_programs(plan, &c, tile), c.shape[0], 1},
+                         .warps = tile.warps,
+                         .stages = tile.stages,
                          .takes_half_vectors = true};
     LAUNCH(plan, launch, TENSOR(a), TENSOR(b), TENSOR(c), NUMBER(c.shape[0]),
            extent(m, a.strides[1], c.strides[1]), extent(n, b.strides[2], c.strides[2]),

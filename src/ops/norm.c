@@ -17,9 +17,13 @@ static eft_status choose_tiling(const Plan *plan, int64_t channels, int64_t grou
         return FAIL(EFT_ERROR_ARGUMENT,
                     "group_size is %lld, but at most %d channels can be normalised together", (long long)size,
                     MAX_GROUP);
-    int columns = block_for(size, 16, MAX_GROUP), elements = larger(columns, plan->device->tile_elements);
-    *tiling =
-        (Tiling){size, size ? channels / size : 0, elements / columns, columns, smaller(elements / 256, 16)};
+    int columns = block_for(size, 16, MAX_GROUP);
+    int elements = larger(columns, plan->device->tile_elements);
+    *tiling = (Tiling){.size = size,
+                       .groups = size ? channels / size : 0,
+                       .rows = elements / columns,
+                       .columns = columns,
+                       .warps = smaller(elements / 256, 16)};
     return EFT_OK;
 }
 
@@ -36,7 +40,9 @@ static eft_status plan_forward(Plan *plan, const void *arguments) {
     int64_t rows = a->x.shape[0];
     Tiling tiling;
     TRY(choose_tiling(plan, a->x.shape[1], a->group_size, &tiling));
-    Invocation launch = {"norm.norm_forward", {divide_up(rows, tiling.rows), tiling.groups, 1}, tiling.warps};
+    Invocation launch = {.kernel = "norm.norm_forward",
+                         .grid = {divide_up(rows, tiling.rows), tiling.groups, 1},
+                         .warps = tiling.warps};
     LAUNCH(plan, launch, TENSOR(a->x), TENSOR(a->z), TENSOR(a->weight), TENSOR(a->bias), TENSOR(a->y),
            NUMBER(rows), SIZE(tiling.size), REAL(a->eps), FLAG(a->norm_before_gate), CONSTANT(tiling.rows),
            CONSTANT(tiling.columns));
@@ -58,14 +64,17 @@ static const Field backward_fields[] = {
 
 static eft_status plan_backward(Plan *plan, const void *arguments) {
     const Arguments *a = arguments;
-    int64_t rows = a->x.shape[0], channels = a->x.shape[1];
+    int64_t rows = a->x.shape[0];
+    int64_t channels = a->x.shape[1];
     Tiling tiling;
     TRY(choose_tiling(plan, channels, a->group_size, &tiling));
-    int64_t parts = divide_up(rows, tiling.rows), enough = 4 * count_processors(plan);
+    int64_t parts = divide_up(rows, tiling.rows);
+    int64_t enough = 4 * count_processors(plan);
     parts = parts < enough ? parts : enough;
     eft_tensor dweights = SCRATCH(plan, EFT_FLOAT32, parts, channels);
     eft_tensor dbiases = is_present(&a->bias) ? SCRATCH(plan, EFT_FLOAT32, parts, channels) : a->bias;
-    Invocation launch = {"norm.norm_backward", {parts, tiling.groups, 1}, tiling.warps};
+    Invocation launch = {
+        .kernel = "norm.norm_backward", .grid = {parts, tiling.groups, 1}, .warps = tiling.warps};
     LAUNCH(plan, launch, TENSOR(a->x), TENSOR(a->z), TENSOR(a->weight), TENSOR(a->bias), TENSOR(a->dy),
            TENSOR(a->dx), TENSOR(a->dz), TENSOR(dweights), TENSOR(dbiases), NUMBER(rows), SIZE(tiling.size),
            REAL(a->eps), FLAG(a->norm_before_gate), CONSTANT(tiling.rows), CONSTANT(tiling.columns));

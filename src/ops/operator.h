@@ -64,10 +64,10 @@ typedef struct {
     const char *twin; /* An earlier tensor. This one is present just when that is, and has its shape. */
 } Field;
 
-#define FIELD(name, ...) \
-    { #name, offsetof(Arguments, name), __VA_ARGS__ }
-#define TENSOR_FIELD(name, axes, traits) FIELD(name, FIELD_TENSOR, axes, traits)
-#define TWIN_FIELD(name, twin, traits) FIELD(name, FIELD_TENSOR, NULL, traits, #twin)
+#define FIELD(member, ...) \
+    { .name = #member, .offset = offsetof(Arguments, member), .kind = __VA_ARGS__ }
+#define TENSOR_FIELD(member, names, flags) FIELD(member, FIELD_TENSOR, .axes = (names), .traits = (flags))
+#define TWIN_FIELD(member, other, flags) FIELD(member, FIELD_TENSOR, .traits = (flags), .twin = #other)
 
 typedef struct Plan Plan;
 
@@ -76,15 +76,15 @@ typedef struct {
     const Field *fields; /* Ends with a zeroed one. */
     size_t size;         /* Of the struct of arguments. */
     eft_status (*plan)(Plan *plan, const void *arguments);
-} Operator;
+} OperatorSpec;
 
 #define DEFINE_OPERATOR(name, fields, planner) \
-    const Operator name##_operator = {#name, fields, sizeof(eft_##name##_arguments), planner}
+    const OperatorSpec name##_operator = {#name, fields, sizeof(eft_##name##_arguments), planner}
 
-#define AS_OPERATOR_DECLARATION(name) extern const Operator name##_operator;
+#define AS_OPERATOR_DECLARATION(name) extern const OperatorSpec name##_operator;
 EFT_OPERATORS(AS_OPERATOR_DECLARATION)
 
-eft_status check_fields(const Operator *op, const void *arguments);
+eft_status check_fields(const OperatorSpec *op, const void *arguments);
 
 /* How checked tensors share memory with those that are written (overlap.c). */
 typedef struct {
@@ -92,7 +92,7 @@ typedef struct {
     const Field *output, *other; /* Two that share it in a way that no operator allows; usually NULL. */
 } Overlap;
 
-Overlap find_overlap(const Operator *op, const void *arguments);
+Overlap find_overlap(const OperatorSpec *op, const void *arguments);
 eft_status refuse_overlap(Overlap overlap);
 
 /* Tensors (tensor.c). */
@@ -223,7 +223,8 @@ static inline int block_for(int64_t size, int least, int most) {
 /* Running (run.c). */
 
 /* On EFT_OK the caller must close the plan. */
-eft_status make_plan(const Operator *op, const void *arguments, Device *device, Stream stream, Plan *plan);
+eft_status make_plan(const OperatorSpec *op, const void *arguments, Device *device, Stream stream,
+                     Plan *plan);
 void close_plan(Plan *plan);
 /* Whether run_plan will have to compile. */
 bool needs_building(const Plan *plan);

@@ -28,7 +28,9 @@ static uint64_t reach_below(const eft_tensor *tensor, uint64_t limit) {
 }
 
 static Region region_of(const Field *field, const eft_tensor *tensor) {
-    int64_t before, span = measure_span(tensor, &before), bytes = dtype_bytes(dtype_of(tensor));
+    int64_t before;
+    int64_t span = measure_span(tensor, &before);
+    int64_t bytes = dtype_bytes(dtype_of(tensor));
     return (Region){
         .field = field,
         .tensor = tensor,
@@ -90,7 +92,7 @@ static void compare(Overlap *overlap, const Region *output, const Region *other)
     }
 }
 
-Overlap find_overlap(const Operator *op, const void *arguments) {
+Overlap find_overlap(const OperatorSpec *op, const void *arguments) {
     Region regions[MAX_FIELDS];
     int count = 0;
     for (const Field *field = op->fields; field->name; field++) {

@@ -48,9 +48,13 @@ static void pass_integer(Plan *plan, Key *key, Dtype dtype, int64_t integer, int
 }
 
 static void add_pointer(Plan *plan, const eft_tensor *tensor) {
-    int64_t before, span = measure_span(tensor, &before), bytes = dtype_bytes(dtype_of(tensor));
-    uintptr_t address = (uintptr_t)tensor->data, start = address - (uintptr_t)(before * bytes);
-    plan->values[plan->value_count++] = (Argument){address, start, start + (uintptr_t)(span * bytes)};
+    int64_t before;
+    int64_t span = measure_span(tensor, &before);
+    int64_t bytes = dtype_bytes(dtype_of(tensor));
+    uintptr_t address = (uintptr_t)tensor->data;
+    uintptr_t start = address - (uintptr_t)(before * bytes);
+    plan->values[plan->value_count++] =
+        (Argument){.bits = address, .storage_start = start, .storage_end = start + (uintptr_t)(span * bytes)};
 }
 
 static void pass_address(Plan *plan, Key *key, const eft_tensor *tensor) {
@@ -68,8 +72,8 @@ static void pass_tensor(Plan *plan, Key *key, const eft_tensor *tensor, const In
         write_integer(key, DATUM_NONE, 0);
         return;
     }
-    int element = dtype_bytes(dtype_of(tensor)),
-        alignment = is_aligned(tensor, VECTOR_BYTES) ? VECTOR_BYTES : element;
+    int element = dtype_bytes(dtype_of(tensor));
+    int alignment = is_aligned(tensor, VECTOR_BYTES) ? VECTOR_BYTES : element;
     if (alignment < VECTOR_BYTES && launch->takes_half_vectors && is_aligned(tensor, VECTOR_BYTES / 2))
         alignment = VECTOR_BYTES / 2;
     add_pointer(plan, tensor);
@@ -98,7 +102,7 @@ static void pass(Plan *plan, Key *key, Passed passed, const Invocation *launch, 
         break;
     case PASS_REAL:
         write_argument(key, F32, false, 0, 0);
-        plan->values[plan->value_count++] = (Argument){encode_float(F32, passed.real)};
+        plan->values[plan->value_count++] = (Argument){.bits = encode_float(F32, passed.real)};
         break;
     case PASS_CONSTANT: write_integer(key, DATUM_INTEGER, passed.integer); break;
     case PASS_FLAG: write_integer(key, DATUM_BOOL, passed.integer); break;
@@ -143,7 +147,9 @@ static eft_status add_step(Plan *plan, const Invocation *launch, const Passed *p
             options.is_wide |= measure_span(passed[i].tensor, &before) > INT32_MAX;
 
     struct Step *step = &plan->steps[plan->step_count++];
-    *step = (struct Step){NULL, {(uint32_t)grid[0], (uint32_t)grid[1], (uint32_t)grid[2]}, plan->value_count};
+    *step = (struct Step){.kernel = NULL,
+                          .grid = {(uint32_t)grid[0], (uint32_t)grid[1], (uint32_t)grid[2]},
+                          .first_value = plan->value_count};
     Key key;
     open_key(&key);
     int parameters = count;
@@ -168,10 +174,13 @@ static void sum_in_tiles(Plan *plan, eft_tensor parts, eft_tensor total, int par
     int block = TILE / parts_each;
     if (!is_present(&total))
         return;
-    while (total.rank < RANK)
-        parts = insert_axis(parts, 1, 1), total = insert_axis(total, 0, 1);
+    while (total.rank < RANK) {
+        parts = insert_axis(parts, 1, 1);
+        total = insert_axis(total, 0, 1);
+    }
     const int64_t *shape = total.shape;
-    Invocation launch = {"common.sum_parts", {divide_up(count_elements(&total), block), 1, 1}};
+    Invocation launch = {.kernel = "common.sum_parts",
+                         .grid = {divide_up(count_elements(&total), block), 1, 1}};
     LAUNCH(plan, launch, TENSOR(parts), TENSOR(total), NUMBER(parts.shape[0]), NUMBER(shape[0]),
            NUMBER(shape[1]), NUMBER(shape[2]), NUMBER(shape[3]), CONSTANT(parts_each), CONSTANT(block));
 }

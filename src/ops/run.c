@@ -4,7 +4,8 @@
 
 #include <stdlib.h>
 
-eft_status make_plan(const Operator *op, const void *arguments, Device *device, Stream stream, Plan *plan) {
+eft_status make_plan(const OperatorSpec *op, const void *arguments, Device *device, Stream stream,
+                     Plan *plan) {
     *plan = (Plan){.device = device, .stream = stream};
     TRY(check_fields(op, arguments));
     Environment environment = read_target_environment();
@@ -32,7 +33,8 @@ bool needs_building(const Plan *plan) {
 
 static void build_step(void *plan, int64_t index, int worker) {
     (void)worker;
-    const struct Step *steps = ((const Plan *)plan)->steps, *first = steps;
+    const struct Step *steps = ((const Plan *)plan)->steps;
+    const struct Step *first = steps;
     while (first->kernel != steps[index].kernel)
         first++;
     if (first == steps + index)
@@ -54,8 +56,9 @@ eft_status run_plan(Plan *plan, void *workspace) {
     uint64_t shift = (uintptr_t)workspace - SCRATCH_BASE;
     for (Argument *value = plan->values; value < plan->values + plan->value_count; value++)
         if (value->storage_end >= SCRATCH_BASE)
-            *value =
-                (Argument){value->bits + shift, value->storage_start + shift, value->storage_end + shift};
+            *value = (Argument){.bits = value->bits + shift,
+                                .storage_start = value->storage_start + shift,
+                                .storage_end = value->storage_end + shift};
     for (const struct Step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
         Launch launch = {
             .arguments = plan->values + step->first_value,
@@ -69,8 +72,9 @@ eft_status run_plan(Plan *plan, void *workspace) {
     return EFT_OK;
 }
 
-static eft_status follow_plan(const Operator *op, eft_call *call, Plan *plan) {
-    size_t needed = call->workspace_needed = plan->workspace_bytes;
+static eft_status follow_plan(const OperatorSpec *op, eft_call *call, Plan *plan) {
+    size_t needed = plan->workspace_bytes;
+    call->workspace_needed = needed;
     if (call->is_rehearsal)
         return build_plan(plan);
     if (needed && (!call->workspace || call->workspace_bytes < needed || (uintptr_t)call->workspace % 16))
@@ -81,7 +85,7 @@ static eft_status follow_plan(const Operator *op, eft_call *call, Plan *plan) {
     return run_plan(plan, call->workspace);
 }
 
-static eft_status call_operator(const Operator *op, eft_call *call, const void *arguments) {
+static eft_status call_operator(const OperatorSpec *op, eft_call *call, const void *arguments) {
     if (!call || !call->device || !arguments)
         return FAIL(EFT_ERROR_ARGUMENT, "eft_%s needs a call with a device, and arguments", op->name);
     Plan plan;

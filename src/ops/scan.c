@@ -10,7 +10,9 @@ static bool is_packed(const eft_scan_inputs *in) {
 }
 
 static eft_status choose_tiling(const Plan *plan, const eft_scan_inputs *in, ScanTiling *tiling) {
-    int chunk = 64, width = 64, columns = 128;
+    int chunk = 64;
+    int width = 64;
+    int columns = 128;
     *tiling = (ScanTiling){.dtype = EFT_FLOAT32, .precision = in->allow_tf32 ? "tf32" : "ieee"};
     if (plan->generation != GENERATION_CPU) {
         const Target *target = &plan->target;
@@ -19,12 +21,14 @@ static eft_status choose_tiling(const Plan *plan, const eft_scan_inputs *in, Sca
         bool has_tensor_cores =
             has_feature(target, in->x.dtype == EFT_FLOAT16 ? FEATURE_MMA_QUADS : FEATURE_MMA);
         if (is_narrow && has_tensor_cores) {
-            tiling->dtype = in->x.dtype, tiling->precision = "ieee";
+            tiling->dtype = in->x.dtype;
+            tiling->precision = "ieee";
             tiling->is_roomy = target->shared_bytes >= LARGE_SHARED_BYTES;
             tiling->has_windows = has_feature(target, FEATURE_WGMMA) && !is_packed(in);
             columns = tiling->is_roomy ? 128 : 64;
         } else {
-            chunk = target->shared_bytes < HUGE_SHARED_BYTES ? 32 : 64, columns = 64;
+            chunk = target->shared_bytes < HUGE_SHARED_BYTES ? 32 : 64;
+            columns = 64;
             width = target->shared_bytes < LARGE_SHARED_BYTES ? 32 : 64;
         }
     }
@@ -35,7 +39,9 @@ static eft_status choose_tiling(const Plan *plan, const eft_scan_inputs *in, Sca
 }
 
 static eft_status check_inputs(const eft_scan_inputs *in) {
-    long long batch = in->x.shape[0], heads = in->x.shape[2], groups = in->B.shape[2];
+    long long batch = in->x.shape[0];
+    long long heads = in->x.shape[2];
+    long long groups = in->B.shape[2];
     if (!groups || heads % groups)
         return FAIL(EFT_ERROR_ARGUMENT, "B has %lld groups, which do not divide the %lld heads of x", groups,
                     heads);
@@ -54,17 +60,23 @@ static eft_status check_inputs(const eft_scan_inputs *in) {
     return EFT_OK;
 }
 
-static int count_column_blocks(const Scan *scan) {
-    return scan->state_size ? (int)divide_up(scan->state_size, scan->tiling.columns) : 1;
-}
-
 static eft_status open_scan(Plan *plan, const eft_scan_inputs *in, Scan *scan) {
     const int64_t *shape = in->x.shape;
-    *scan = (Scan){plan, {0}, *in, shape[0], shape[1], shape[2], shape[3], in->B.shape[2], in->B.shape[3]};
+    *scan = (Scan){.plan = plan,
+                   .tiling = {0},
+                   .in = *in,
+                   .batch = shape[0],
+                   .length = shape[1],
+                   .heads = shape[2],
+                   .head_size = shape[3],
+                   .groups = in->B.shape[2],
+                   .state_size = in->B.shape[3]};
     TRY(check_inputs(in));
     TRY(choose_tiling(plan, in, &scan->tiling));
-    if (!in->has_dt_limit)
-        scan->in.dt_min = 0, scan->in.dt_max = INFINITY;
+    if (!in->has_dt_limit) {
+        scan->in.dt_min = 0;
+        scan->in.dt_max = INFINITY;
+    }
     int chunk = scan->tiling.chunk;
     scan->chunks = divide_up(scan->length, chunk);
     scan->units_per_head = divide_up(scan->head_size, scan->tiling.width);
@@ -79,63 +91,30 @@ static eft_status open_scan(Plan *plan, const eft_scan_inputs *in, Scan *scan) {
     return EFT_OK;
 }
 
-eft_tensor in_columns(const Scan *pass, eft_tensor tensor) {
-    return slice_axis(tensor, 3, pass->first_column, pass->state_size);
-}
-
-Scan view_pass(const Scan *scan, int index) {
-    Scan pass = *scan;
-    eft_scan_inputs *in = &pass.in;
-    pass.is_reversed = index >= count_column_blocks(scan);
-    pass.is_first = index == 0, pass.is_last = index == scan->passes - 1;
-    pass.first_column = (int64_t)(index % count_column_blocks(scan)) * scan->tiling.columns;
-    pass.state_size = least(scan->state_size - pass.first_column, scan->tiling.columns);
-    in->B = in_columns(&pass, in->B);
-    in->C = in_columns(&pass, in->C);
-    in->D = pass.is_first ? in->D : (eft_tensor){0};
-    in->z = pass.is_last ? in->z : (eft_tensor){0};
-    in->initial_states = pass.is_reversed ? in->reverse_initial_states : in->initial_states;
-    return pass;
-}
-
-Scan view_rows(const Scan *scan, int64_t first, int64_t count) {
-    Scan rows = *scan;
-    eft_tensor *tensors[] = {&rows.in.x,       &rows.in.dt, &rows.in.B, &rows.in.C, &rows.in.initial_states,
-                             &rows.in.seq_idx, &rows.steps, &rows.opens};
-    for (int i = 0; i < COUNT_OF(tensors); i++)
-        *tensors[i] = slice_axis(*tensors[i], 0, first, count);
-    rows.batch = count;
-    return rows;
-}
-
-eft_tensor add_states(const Scan *scan, int64_t slots, int64_t rows) {
-    return SCRATCH(scan->plan, EFT_FLOAT32, slots, rows, scan->units, scan->tiling.width,
-                   scan->tiling.columns);
-}
-
-eft_tensor add_running_sum(const Scan *scan, eft_tensor result) {
-    eft_dtype dtype = intermediate_dtype(result.dtype);
-    if (scan->passes == 1 || dtype == result.dtype)
-        return result;
-    return add_scratch(scan->plan, dtype, result.rank, result.shape);
-}
-
-#define INPUT(name, ...) \
-    { #name, offsetof(Arguments, inputs.name), __VA_ARGS__ }
+/* clang-format off */
+#define INPUT(member, ...) {.name = #member, .offset = offsetof(Arguments, inputs.member), .kind = __VA_ARGS__}
+#define INPUT_TENSOR(member, names, flags) INPUT(member, FIELD_TENSOR, .axes = (names), .traits = (flags))
 #define STATE_AXES "batch heads head_size state_size"
-#define INPUT_FIELDS                                                                                        \
-    INPUT(x, FIELD_TENSOR, "batch length heads head_size"), INPUT(dt, FIELD_TENSOR, "batch length heads"),  \
-        INPUT(A, FIELD_TENSOR, "heads"), INPUT(B, FIELD_TENSOR, "batch length groups state_size"),          \
-        INPUT(C, FIELD_TENSOR, "batch length groups state_size"),                                           \
-        INPUT(D, FIELD_TENSOR, "heads|heads head_size", OPTIONAL),                                          \
-        INPUT(z, FIELD_TENSOR, "batch length heads head_size", OPTIONAL),                                   \
-        INPUT(dt_bias, FIELD_TENSOR, "heads", OPTIONAL),                                                    \
-        INPUT(initial_states, FIELD_TENSOR, STATE_AXES, OPTIONAL),                                          \
-        INPUT(reverse_initial_states, FIELD_TENSOR, STATE_AXES, OPTIONAL),                                  \
-        INPUT(seq_idx, FIELD_TENSOR, "batch length", OPTIONAL | INDICES),                                   \
-        INPUT(cu_seqlens, FIELD_TENSOR, "sequences+1", OPTIONAL | INDICES), INPUT(dt_softplus, FIELD_FLAG), \
-        INPUT(has_dt_limit, FIELD_FLAG), INPUT(dt_min, FIELD_REAL), INPUT(dt_max, FIELD_REAL),              \
-        INPUT(is_bidirectional, FIELD_FLAG), INPUT(allow_tf32, FIELD_FLAG)
+#define INPUT_FIELDS                                                        \
+    INPUT_TENSOR(x, "batch length heads head_size", 0),                     \
+    INPUT_TENSOR(dt, "batch length heads", 0),                              \
+    INPUT_TENSOR(A, "heads", 0),                                            \
+    INPUT_TENSOR(B, "batch length groups state_size", 0),                   \
+    INPUT_TENSOR(C, "batch length groups state_size", 0),                   \
+    INPUT_TENSOR(D, "heads|heads head_size", OPTIONAL),                     \
+    INPUT_TENSOR(z, "batch length heads head_size", OPTIONAL),              \
+    INPUT_TENSOR(dt_bias, "heads", OPTIONAL),                               \
+    INPUT_TENSOR(initial_states, STATE_AXES, OPTIONAL),                     \
+    INPUT_TENSOR(reverse_initial_states, STATE_AXES, OPTIONAL),             \
+    INPUT_TENSOR(seq_idx, "batch length", OPTIONAL | INDICES),              \
+    INPUT_TENSOR(cu_seqlens, "sequences+1", OPTIONAL | INDICES),            \
+    INPUT(dt_softplus, FIELD_FLAG),                                         \
+    INPUT(has_dt_limit, FIELD_FLAG),                                        \
+    INPUT(dt_min, FIELD_REAL),                                              \
+    INPUT(dt_max, FIELD_REAL),                                              \
+    INPUT(is_bidirectional, FIELD_FLAG),                                    \
+    INPUT(allow_tf32, FIELD_FLAG)
+/* clang-format on */
 
 #define Arguments eft_chunk_scan_arguments
 static const Field forward_fields[] = {

@@ -15,7 +15,7 @@ typedef struct {
     eft_dtype dtype;           /* Of the operands of products. */
     const char *precision;
     bool is_roomy;    /* Whether shared memory has room for 16-bit tiles of full size. */
-    bool has_windows; /* Whether to leave loads to a copy engine. */
+    bool has_windows; /* Whether to leave loads to TMA. */
 } ScanTiling;
 
 /* What the launches of a call share. A pass, or some rows of one, is a copy whose tensors are views. */
@@ -33,6 +33,9 @@ typedef struct {
     int64_t first_column;
 } Scan;
 
+/* Passes (scan_passes.c). */
+
+int count_column_blocks(const Scan *scan);
 Scan view_pass(const Scan *scan, int index);
 Scan view_rows(const Scan *scan, int64_t first, int64_t count);
 /* A pass's view of a tensor whose last axis is the state's columns. */

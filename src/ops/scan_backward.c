@@ -39,9 +39,11 @@ static int64_t count_room(const Scan *scan) {
 }
 
 static Slabs choose_slabs(const Scan *scan) {
-    int64_t room = count_room(scan), processors = count_processors(scan->plan);
-    int64_t per_group = scan->units / scan->groups, lowest = INT64_MAX;
-    Slabs best = {1, 0, 1, 0};
+    int64_t room = count_room(scan);
+    int64_t processors = count_processors(scan->plan);
+    int64_t per_group = scan->units / scan->groups;
+    int64_t lowest = INT64_MAX;
+    Slabs best = {.rows = 1, .chunks = 0, .count = 1, .shares = 0};
     if (!scan->batch || !scan->chunks)
         return best;
     int stragglers = is_present(&scan->opens); /* A chunk with a boundary takes twice as long. */
@@ -50,7 +52,8 @@ static Slabs choose_slabs(const Scan *scan) {
     int64_t fewest = divide_up(whole, cuts_rows ? room : room / scan->chunks);
     for (int64_t count = fewest; count < fewest + least(fewest, MAX_TRIALS); count++) {
         int64_t size = divide_up(whole, count);
-        Slabs slabs = cuts_rows ? (Slabs){1, size, divide_up(whole, size)} : (Slabs){size, scan->chunks, 1};
+        Slabs slabs = cuts_rows ? (Slabs){.rows = 1, .chunks = size, .count = divide_up(whole, size)}
+                                : (Slabs){.rows = size, .chunks = scan->chunks, .count = 1};
         int64_t places = slabs.rows * slabs.chunks * scan->groups;
         int64_t most = least(least(per_group, MAX_SHARES), divide_up(3 * processors, places));
         for (slabs.shares = 1; slabs.shares == 1 || slabs.shares <= most; slabs.shares++) {
@@ -58,8 +61,10 @@ static Slabs choose_slabs(const Scan *scan) {
             int64_t cost =
                 ((divide_up(places * slabs.shares, processors) + stragglers) * program + SLAB_COST) *
                 divide_up(whole, size);
-            if (cost < lowest)
-                lowest = cost, best = slabs;
+            if (cost < lowest) {
+                lowest = cost;
+                best = slabs;
+            }
         }
     }
     return best;
@@ -70,7 +75,7 @@ static Work add_work(const Scan *scan) {
     const ScanTiling *tiling = &scan->tiling;
     Slabs slabs = choose_slabs(scan);
     int64_t places = slabs.rows * slabs.chunks;
-    Work work = {slabs};
+    Work work = {.slabs = slabs};
     work.entering = add_states(scan, slabs.count, slabs.rows);
     work.levels = SCRATCH(plan, EFT_FLOAT32, slabs.count, slabs.rows, scan->units);
     work.adjoint = add_states(scan, 1, slabs.rows);
@@ -95,7 +100,8 @@ static Work add_work(const Scan *scan) {
 static void run_slab(const Scan *rows, const Work *work, int64_t index) {
     const eft_scan_inputs *in = &rows->in;
     const ScanTiling *tiling = &rows->tiling;
-    int64_t first = index * work->slabs.chunks, chunks = least(work->slabs.chunks, rows->chunks - first);
+    int64_t first = index * work->slabs.chunks;
+    int64_t chunks = least(work->slabs.chunks, rows->chunks - first);
     int64_t shares = work->slabs.shares;
     /* A slab has few walks, so on a GPU each is cut into stripes of columns, unless those must share
      * a scale. */
@@ -103,16 +109,16 @@ static void run_slab(const Scan *rows, const Work *work, int64_t index) {
     int stripe = is_striped ? smaller(tiling->columns, tiling->chunk) : tiling->columns;
     eft_tensor entering = slice_axis(work->entering, 0, index, 1);
 
-    Invocation launch = {"scan_walks.trace_states",
-                         {rows->batch * rows->units * (tiling->columns / stripe), 2, 1},
+    Invocation launch = {.kernel = "scan_walks.trace_states",
+                         .grid = {rows->batch * rows->units * (tiling->columns / stripe), 2, 1},
                          .stages = tiling->is_roomy ? 4 : 3};
     LAUNCH(rows->plan, launch, SCAN(rows), TENSOR(in->x), TENSOR(in->B), TENSOR(work->dy), TENSOR(in->C),
            ADDRESS(entering), NUMBER(index > 0 || is_present(&in->initial_states)), ADDRESS(work->adjoint),
            NUMBER(index < work->slabs.count - 1 || is_present(&work->dfinal)), ADDRESS(work->trails),
            ADDRESS(work->trail_scales), TUPLE(2), NUMBER(first), NUMBER(chunks), CONSTANT(stripe));
 
-    launch = (Invocation){"scan_gradients.chunk_gradients",
-                          {chunks, rows->batch, rows->groups * shares},
+    launch = (Invocation){.kernel = "scan_gradients.chunk_gradients",
+                          .grid = {chunks, rows->batch, rows->groups * shares},
                           .warps = 8,
                           .stages = 2};
     LAUNCH(rows->plan, launch, SCAN(rows), TENSOR(in->x), TENSOR(in->B), TENSOR(in->C), TENSOR(in->D),
@@ -121,7 +127,7 @@ static void run_slab(const Scan *rows, const Work *work, int64_t index) {
            TUPLE(2), NUMBER(first), NUMBER(chunks));
 
     int64_t parts = rows->groups * (tiling->chunk / SCAN_ROWS) + divide_up(rows->heads, SCAN_HEADS);
-    launch = (Invocation){"scan_gradients.finish_slab", {chunks, rows->batch, parts}};
+    launch = (Invocation){.kernel = "scan_gradients.finish_slab", .grid = {chunks, rows->batch, parts}};
     LAUNCH(rows->plan, launch, SCAN(rows), TENSOR(in->dt), TENSOR(in->A), TENSOR(in->dt_bias), RULE(rows),
            TENSOR(work->ddt), TENSOR(work->dB), TENSOR(work->dC), FLOWS(work), ADDRESS(work->key_sums),
            ADDRESS(work->head_sums), TUPLE(2), NUMBER(rows->is_reversed), NUMBER(!rows->is_first),
@@ -149,7 +155,8 @@ static eft_tensor remove_gate(const Scan *scan, const eft_chunk_scan_backward_ar
     Scan ungated = *scan;
     ungated.in.z = (eft_tensor){0};
     plan_scan_forward(&ungated, &outputs);
-    Invocation launch = {"scan_gradients.ungate", {scan->chunks * scan->units, scan->batch, 1}};
+    Invocation launch = {.kernel = "scan_gradients.ungate",
+                         .grid = {scan->chunks * scan->units, scan->batch, 1}};
     LAUNCH(scan->plan, launch, SCAN(scan), TENSOR(scan->in.z), TENSOR(gradients->dy), TENSOR(outputs.y),
            TENSOR(gradients->dz));
     return outputs.y;
@@ -186,7 +193,7 @@ void plan_scan_backward(const Scan *scan, const eft_chunk_scan_backward_argument
     finish_running_sum(scan->plan, work.ddt, gradients->ddt);
     finish_running_sum(scan->plan, dB, gradients->dB);
     finish_running_sum(scan->plan, dC, gradients->dC);
-    Invocation launch = {"scan_gradients.finish_heads", {scan->heads, 1, 1}};
+    Invocation launch = {.kernel = "scan_gradients.finish_heads", .grid = {scan->heads, 1, 1}};
     LAUNCH(scan->plan, launch, SCAN(scan), TENSOR(gradients->dA), TENSOR(gradients->ddt_bias),
            TENSOR(gradients->dD), ADDRESS(work.head_sums), ADDRESS(skip_sums));
 }

@@ -16,9 +16,9 @@ typedef struct {
     int64_t chains, segments, chunks_each;
     int64_t pieces_each; /* To a launch. */
     bool is_split;
-} Schedule;
+} Segmentation;
 
-/* Two units in one program share B and C, but two programs overlap better, where the copy engine feeds them
+/* Two units in one program share B and C, but two programs overlap better, where TMA feeds them
  * and both fit a multiprocessor. They do not with a tile of z or of an earlier pass, or with scores in fp32.
  */
 static int choose_team(const Scan *scan) {
@@ -29,25 +29,36 @@ static int choose_team(const Scan *scan) {
     return can_pair && !(tiling->has_windows && two_fit) ? 2 : 1;
 }
 
-static Schedule choose_schedule(const Scan *scan) {
+static Segmentation choose_schedule(const Scan *scan) {
     int team = choose_team(scan);
     int64_t slots =
         (int64_t)count_processors(scan->plan) * larger(scan->plan->device->resident_programs / team, 1);
-    int64_t chains = scan->batch * scan->units / team, waves = divide_up(chains, slots);
-    Schedule best = {team, chains, 1, scan->chunks ? scan->chunks : 1, chains};
+    int64_t chains = scan->batch * scan->units / team;
+    int64_t waves = divide_up(chains, slots);
+    Segmentation best = {.team = team,
+                         .chains = chains,
+                         .segments = 1,
+                         .chunks_each = scan->chunks ? scan->chunks : 1,
+                         .pieces_each = chains};
     double lowest = (double)(waves * (scan->chunks + START_COST));
     bool is_split = chains < slots;
-    int64_t most = !chains || waves > MAX_RELAY_WAVES ? 1
-                   : is_split                         ? 3 * slots / chains
-                                                      : MAX_RELAY_SEGMENTS;
+    int64_t most = 1;
+    if (chains && waves <= MAX_RELAY_WAVES)
+        most = is_split ? 3 * slots / chains : MAX_RELAY_SEGMENTS;
     for (int64_t count = 2; count <= least(most, scan->chunks); count++) {
-        int64_t each = divide_up(scan->chunks, count), segments = divide_up(scan->chunks, each);
+        int64_t each = divide_up(scan->chunks, count);
+        int64_t segments = divide_up(scan->chunks, each);
         double piece =
             is_split ? (double)each * (1 + SUMMARY_COST) + 4 * START_COST : (double)(each + START_COST);
         double cost = piece * (double)divide_up(segments * chains, slots);
         if (cost < lowest) {
             lowest = cost;
-            best = (Schedule){team, chains, segments, each, is_split ? segments * chains : slots, is_split};
+            best = (Segmentation){.team = team,
+                                  .chains = chains,
+                                  .segments = segments,
+                                  .chunks_each = each,
+                                  .pieces_each = is_split ? segments * chains : slots,
+                                  .is_split = is_split};
         }
     }
     return best;
@@ -56,13 +67,13 @@ static Schedule choose_schedule(const Scan *scan) {
 void prepare_pass(const Scan *pass, bool needs_scores) {
     const eft_scan_inputs *in = &pass->in;
     if (is_present(&pass->opens) && !pass->first_column) {
-        Invocation launch = {"scan_steps.mark_opens", {pass->chunks, pass->batch, 1}};
+        Invocation launch = {.kernel = "scan_steps.mark_opens", .grid = {pass->chunks, pass->batch, 1}};
         LAUNCH(pass->plan, launch, SCAN(pass), TENSOR(in->seq_idx), TENSOR(in->cu_seqlens),
                NUMBER(is_present(&in->cu_seqlens) ? in->cu_seqlens.shape[0] : 0));
     }
     int64_t groups = needs_scores ? pass->groups : 0;
-    Invocation launch = {"scan_steps.prepare",
-                         {pass->chunks, pass->batch, groups + divide_up(pass->heads, SCAN_HEADS)}};
+    Invocation launch = {.kernel = "scan_steps.prepare",
+                         .grid = {pass->chunks, pass->batch, groups + divide_up(pass->heads, SCAN_HEADS)}};
     LAUNCH(pass->plan, launch, SCAN(pass), TENSOR(in->dt), TENSOR(in->A), TENSOR(in->dt_bias), RULE(pass),
            TENSOR(in->B), TENSOR(in->C), ADDRESS(pass->scores), NUMBER(groups), CONSTANT(SCAN_HEADS));
 }
@@ -72,8 +83,8 @@ static void copy_states(const Scan *pass, eft_tensor tensor, eft_tensor states, 
     if (!is_present(&tensor))
         return;
     tensor = in_columns(pass, tensor);
-    Invocation launch = {"scan_walks.copy_states",
-                         {tensor.shape[0] * pass->units * pass->tiling.width / SCAN_ROWS, 1, 1}};
+    Invocation launch = {.kernel = "scan_walks.copy_states",
+                         .grid = {tensor.shape[0] * pass->units * pass->tiling.width / SCAN_ROWS, 1, 1}};
     LAUNCH(pass->plan, launch, SCAN(pass), TENSOR(tensor), ADDRESS(states), TENSOR(last_seq_idx),
            CONSTANT(SCAN_ROWS), FLAG(is_inward));
 }
@@ -103,7 +114,7 @@ void import_final_gradients(const Scan *pass, eft_tensor tensor, eft_tensor stat
 
 static void summarize(const Scan *pass, int64_t segments, int64_t chunks_each, eft_tensor cu_seqlens,
                       eft_tensor states, eft_tensor levels) {
-    Invocation launch = {"scan_walks.summarize", {pass->batch * pass->units, segments, 1}};
+    Invocation launch = {.kernel = "scan_walks.summarize", .grid = {pass->batch * pass->units, segments, 1}};
     LAUNCH(pass->plan, launch, SCAN(pass), TENSOR(pass->in.x), TENSOR(pass->in.B), TENSOR(cu_seqlens),
            ADDRESS(states), NUMBER(is_present(&pass->in.initial_states)), ADDRESS(levels),
            NUMBER(chunks_each * pass->tiling.chunk));
@@ -115,35 +126,39 @@ void find_entering_states(const Scan *pass, int64_t segments, int64_t chunks_eac
     if (segments == 1)
         return;
     summarize(pass, segments - 1, chunks_each, (eft_tensor){0}, states, levels);
-    Invocation launch = {"scan_walks.join_segments",
-                         {pass->batch * pass->units * pass->tiling.width / SCAN_ROWS, 1, 1}};
+    Invocation launch = {.kernel = "scan_walks.join_segments",
+                         .grid = {pass->batch * pass->units * pass->tiling.width / SCAN_ROWS, 1, 1}};
     LAUNCH(pass->plan, launch, ADDRESS(states), ADDRESS(levels), NUMBER(segments),
            NUMBER(is_present(&pass->in.initial_states)), CONSTANT(pass->tiling.width),
            CONSTANT(pass->tiling.columns), CONSTANT(SCAN_ROWS));
 }
 
-static void run_pass(const Scan *pass, const Schedule *schedule, eft_tensor sum, eft_tensor y,
+static void run_pass(const Scan *pass, const Segmentation *segmentation, eft_tensor sum, eft_tensor y,
                      eft_tensor final_states, eft_tensor states, eft_tensor levels) {
     const eft_scan_inputs *in = &pass->in;
-    int64_t segments = schedule->segments, pieces = segments * schedule->chains;
+    int64_t segments = segmentation->segments;
+    int64_t pieces = segments * segmentation->chains;
     int64_t loads = !is_present(&in->initial_states);
-    int64_t stores = is_present(&final_states) ? segments : schedule->is_split ? 0 : segments - 1;
+    int64_t relayed = segmentation->is_split ? 0 : segments - 1;
+    int64_t stores = is_present(&final_states) ? segments : relayed;
     eft_tensor earlier = pass->is_first ? (eft_tensor){0} : sum;
     eft_tensor output = pass->is_last ? y : sum;
     prepare_pass(pass, true);
-    find_entering_states(pass, schedule->is_split ? segments : 1, schedule->chunks_each, states, levels);
-    for (int64_t first = 0; first < pieces; first += schedule->pieces_each) {
-        Invocation launch = {"scan_walks.scan_forward",
-                             {least(schedule->pieces_each, pieces - first), 1, 1},
-                             .warps = 4 * schedule->team,
+    find_entering_states(pass, segmentation->is_split ? segments : 1, segmentation->chunks_each, states,
+                         levels);
+    for (int64_t first = 0; first < pieces; first += segmentation->pieces_each) {
+        Invocation launch = {.kernel = "scan_walks.scan_forward",
+                             .grid = {least(segmentation->pieces_each, pieces - first), 1, 1},
+                             .warps = 4 * segmentation->team,
                              .stages = 2};
         LAUNCH(pass->plan, launch, SCAN(pass), TENSOR(in->x), TENSOR(in->B), TENSOR(in->C), TENSOR(in->D),
                TENSOR(in->z), TENSOR(earlier), TENSOR(output), ADDRESS(pass->scores), ADDRESS(states),
-               NUMBER(loads), NUMBER(stores), TUPLE(4), NUMBER(first), NUMBER(schedule->chains),
-               NUMBER(schedule->chunks_each * pass->tiling.chunk),
-               NUMBER(schedule->is_split ? schedule->chains : 0), CONSTANT(schedule->team));
+               NUMBER(loads), NUMBER(stores), TUPLE(4), NUMBER(first), NUMBER(segmentation->chains),
+               NUMBER(segmentation->chunks_each * pass->tiling.chunk),
+               NUMBER(segmentation->is_split ? segmentation->chains : 0), CONSTANT(segmentation->team));
     }
-    export_final_states(pass, final_states, slice_axis(states, 0, schedule->is_split ? segments - 1 : 0, 1));
+    export_final_states(pass, final_states,
+                        slice_axis(states, 0, segmentation->is_split ? segments - 1 : 0, 1));
 }
 
 static void find_varlen_states(const Scan *pass, eft_tensor varlen_states, eft_tensor states) {
@@ -153,19 +168,19 @@ static void find_varlen_states(const Scan *pass, eft_tensor varlen_states, eft_t
 }
 
 void plan_scan_forward(const Scan *scan, const eft_chunk_scan_arguments *outputs) {
-    Schedule schedule = choose_schedule(scan);
+    Segmentation segmentation = choose_schedule(scan);
     const eft_tensor *varlen_states = &outputs->varlen_states;
-    bool has_states = schedule.segments > 1 || is_present(&scan->in.initial_states) ||
+    bool has_states = segmentation.segments > 1 || is_present(&scan->in.initial_states) ||
                       is_present(&scan->in.reverse_initial_states) || is_present(&outputs->final_states) ||
                       is_present(&outputs->reverse_final_states);
-    int64_t slots = schedule.is_split ? schedule.segments : has_states;
+    int64_t slots = segmentation.is_split ? segmentation.segments : has_states;
     eft_tensor states = add_states(scan, slots, scan->batch);
     eft_tensor levels = SCRATCH(scan->plan, EFT_FLOAT32, slots, scan->batch, scan->units);
     eft_tensor ends = add_states(scan, is_present(varlen_states) ? varlen_states->shape[0] + 1 : 0, 1);
     eft_tensor sum = add_running_sum(scan, outputs->y);
     for (int index = 0; index < scan->passes; index++) {
         Scan pass = view_pass(scan, index);
-        run_pass(&pass, &schedule, sum, outputs->y,
+        run_pass(&pass, &segmentation, sum, outputs->y,
                  pass.is_reversed ? outputs->reverse_final_states : outputs->final_states, states, levels);
         if (is_present(varlen_states) && !pass.is_reversed)
             find_varlen_states(&pass, *varlen_states, ends);

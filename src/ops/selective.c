@@ -46,20 +46,26 @@ static eft_tensor per_channel(eft_tensor tensor, int axis, int64_t head_size) {
 
 static eft_status plan_update(Plan *plan, const void *arguments) {
     const Arguments *a = arguments;
-    int64_t batch = a->x.shape[0], heads = a->x.shape[1], head_size = a->x.shape[2];
-    int64_t slots = a->state.shape[0], state_size = a->state.shape[3];
+    int64_t batch = a->x.shape[0];
+    int64_t heads = a->x.shape[1];
+    int64_t head_size = a->x.shape[2];
+    int64_t slots = a->state.shape[0];
+    int64_t state_size = a->state.shape[3];
     TRY(check_groups("B", a->B.shape[1], heads, "heads"));
     TRY(check_state_size("state", state_size));
     if (!is_present(&a->state_batch_indices) && slots != batch)
         return FAIL(EFT_ERROR_ARGUMENT, "state has %lld rows, but x has a batch of %lld", (long long)slots,
                     (long long)batch);
-    eft_tensor dt = per_channel(a->dt, 2, head_size), dt_bias = per_channel(a->dt_bias, 1, head_size);
-    eft_tensor D = per_channel(a->D, 1, head_size), A = per_channel(a->A, 1, head_size);
+    eft_tensor dt = per_channel(a->dt, 2, head_size);
+    eft_tensor dt_bias = per_channel(a->dt_bias, 1, head_size);
+    eft_tensor D = per_channel(a->D, 1, head_size);
+    eft_tensor A = per_channel(a->A, 1, head_size);
     A = A.rank == 2 ? insert_axis(A, 2, state_size) : A;
     bool is_limited = a->dt_min != 0 || a->dt_max != 0;
     int columns = block_for(state_size, 4, MAX_STATE_SIZE);
     int block = block_for(head_size, 1, 2 * plan->device->tile_elements / columns);
-    Invocation launch = {"selective.state_update", {batch, heads, divide_up(head_size, block)}};
+    Invocation launch = {.kernel = "selective.state_update",
+                         .grid = {batch, heads, divide_up(head_size, block)}};
     LAUNCH(plan, launch, TENSOR(a->state), TENSOR(a->x), TENSOR(dt), TENSOR(A), TENSOR(a->B), TENSOR(a->C),
            TENSOR(D), TENSOR(a->z), TENSOR(dt_bias), TENSOR(a->state_batch_indices), TENSOR(a->y),
            NUMBER(slots), NUMBER(heads / a->B.shape[1]), SIZE(head_size), SIZE(state_size),
@@ -87,9 +93,14 @@ static eft_status choose_blocking(const eft_tensor *A, const eft_tensor *B, cons
     TRY(check_groups("B", B->shape[1], channels, "channels"));
     TRY(check_groups("C", C->shape[1], channels, "channels"));
     int64_t band = common_divisor(channels / B->shape[1], channels / C->shape[1]);
-    int columns = block_for(A->shape[1], 1, MAX_STATE_SIZE), steps = 16;
+    int columns = block_for(A->shape[1], 1, MAX_STATE_SIZE);
+    int steps = 16;
     int block = block_for(band, 1, smaller(128 / columns, 32));
-    *blocking = (Blocking){band, band ? channels / band * divide_up(band, block) : 0, block, columns, steps};
+    *blocking = (Blocking){.band = band,
+                           .blocks = band ? channels / band * divide_up(band, block) : 0,
+                           .channels = block,
+                           .columns = columns,
+                           .steps = steps};
     return EFT_OK;
 }
 
@@ -122,7 +133,8 @@ static eft_status plan_forward(Plan *plan, const void *arguments) {
     const Arguments *a = arguments;
     Blocking blocking;
     TRY(choose_blocking(&a->A, &a->B, &a->C, &blocking));
-    Invocation launch = {"selective.selective_forward", {blocking.blocks, a->u.shape[0], 1}, .stages = 1};
+    Invocation launch = {
+        .kernel = "selective.selective_forward", .grid = {blocking.blocks, a->u.shape[0], 1}, .stages = 1};
     LAUNCH(plan, launch, SCAN_INPUTS(a, blocking), TENSOR(a->y), TENSOR(a->last_state), TENSOR(absent));
     return EFT_OK;
 }
@@ -155,16 +167,20 @@ static eft_status plan_backward(Plan *plan, const void *arguments) {
     const Arguments *a = arguments;
     Blocking blocking;
     TRY(choose_blocking(&a->A, &a->B, &a->C, &blocking));
-    int64_t batch = a->u.shape[0], channels = a->u.shape[1], state_size = a->A.shape[1];
+    int64_t batch = a->u.shape[0];
+    int64_t channels = a->u.shape[1];
+    int64_t state_size = a->A.shape[1];
     eft_tensor starts =
         SCRATCH(plan, EFT_FLOAT32, batch, divide_up(a->u.shape[2], blocking.steps), channels, state_size);
-    Invocation launch = {"selective.selective_forward", {blocking.blocks, batch, 1}, .stages = 1};
+    Invocation launch = {
+        .kernel = "selective.selective_forward", .grid = {blocking.blocks, batch, 1}, .stages = 1};
     LAUNCH(plan, launch, SCAN_INPUTS(a, blocking), TENSOR(absent), TENSOR(absent), TENSOR(starts));
 
     eft_tensor dAs = SCRATCH(plan, EFT_FLOAT32, batch, channels, state_size);
-    eft_tensor dBs = add_parts(plan, &a->B, blocking.blocks), dCs = add_parts(plan, &a->C, blocking.blocks);
-    eft_tensor dDs = SCRATCH(plan, EFT_FLOAT32, batch, channels),
-               dbiases = SCRATCH(plan, EFT_FLOAT32, batch, channels);
+    eft_tensor dBs = add_parts(plan, &a->B, blocking.blocks);
+    eft_tensor dCs = add_parts(plan, &a->C, blocking.blocks);
+    eft_tensor dDs = SCRATCH(plan, EFT_FLOAT32, batch, channels);
+    eft_tensor dbiases = SCRATCH(plan, EFT_FLOAT32, batch, channels);
     launch.kernel = "selective.selective_backward";
     launch.warps = 8;
     LAUNCH(plan, launch, SCAN_INPUTS(a, blocking), TENSOR(starts), TENSOR(a->dy), TENSOR(a->dlast_state),

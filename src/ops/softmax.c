@@ -12,10 +12,15 @@ typedef struct {
 static Tiling choose_tiling(const Plan *plan, const char *kernel, const eft_tensor *x) {
     bool is_whole = x->shape[1] <= MAX_COLUMNS;
     int columns = is_whole ? block_for(x->shape[1], 16, MAX_COLUMNS) : LONG_ROW_COLUMNS;
-    int elements = larger(columns, plan->device->tile_elements), rows = elements / columns;
+    int elements = larger(columns, plan->device->tile_elements);
+    int rows = elements / columns;
     int warps = block_for(elements / 512, 4, 16);
-    return (Tiling){
-        {kernel, {divide_up(x->shape[0], rows), x->shape[1] > 0, 1}, warps}, rows, columns, is_whole};
+    return (Tiling){.launch = {.kernel = kernel,
+                               .grid = {divide_up(x->shape[0], rows), x->shape[1] > 0, 1},
+                               .warps = warps},
+                    .rows = rows,
+                    .columns = columns,
+                    .is_whole = is_whole};
 }
 
 #define Arguments eft_softmax_arguments

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 eft_tensor eft_dense(void *data, eft_dtype dtype, int rank, const int64_t *shape) {
-    eft_tensor tensor = {data, dtype, rank};
+    eft_tensor tensor = {.data = data, .dtype = dtype, .rank = rank};
     uint64_t stride = 1; /* An absurd rank or size is for the operator to report. */
     for (int axis = rank - 1; axis >= 0 && rank <= EFT_MAX_RANK; axis--) {
         tensor.shape[axis] = shape[axis];
@@ -43,16 +43,21 @@ int64_t measure_span(const eft_tensor *tensor, int64_t *before) {
 eft_tensor insert_axis(eft_tensor tensor, int axis, int64_t extent) {
     if (!is_present(&tensor))
         return tensor;
-    for (int i = tensor.rank++; i > axis; i--)
-        tensor.shape[i] = tensor.shape[i - 1], tensor.strides[i] = tensor.strides[i - 1];
-    tensor.shape[axis] = extent, tensor.strides[axis] = 0;
+    for (int i = tensor.rank++; i > axis; i--) {
+        tensor.shape[i] = tensor.shape[i - 1];
+        tensor.strides[i] = tensor.strides[i - 1];
+    }
+    tensor.shape[axis] = extent;
+    tensor.strides[axis] = 0;
     return tensor;
 }
 
 eft_tensor swap_axes(eft_tensor tensor, int a, int b) {
     eft_tensor swapped = tensor;
-    swapped.shape[a] = tensor.shape[b], swapped.strides[a] = tensor.strides[b];
-    swapped.shape[b] = tensor.shape[a], swapped.strides[b] = tensor.strides[a];
+    swapped.shape[a] = tensor.shape[b];
+    swapped.strides[a] = tensor.strides[b];
+    swapped.shape[b] = tensor.shape[a];
+    swapped.strides[b] = tensor.strides[a];
     return swapped;
 }
 

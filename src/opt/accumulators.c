@@ -16,13 +16,13 @@ static void fuse(Inst *add, void *context) {
         Value *product = operand(add, side);
         Inst *dot = product->inst;
         if (!is_op(product, OP_DOT) || product->id >= fuser->counted || fuser->uses[product->id] != 1 ||
-            dot->parent != add->parent || !is_constant_equal(operand(dot, 2), 0) ||
-            is_fp8(operand(dot, 0)->type.dtype))
+            dot->parent != add->parent || !is_constant_equal(operand(dot, DOT_ACCUMULATOR), 0) ||
+            is_fp8(operand(dot, DOT_A)->type.dtype))
             continue;
         Builder builder = builder_before(fuser->function, add);
         builder.span = dot->span;
-        Value *sum =
-            BUILD(&builder, OP_DOT, product->type, operand(dot, 0), operand(dot, 1), operand(add, !side));
+        Value *sum = BUILD(&builder, OP_DOT, product->type, operand(dot, DOT_A), operand(dot, DOT_B),
+                           operand(add, !side));
         sum->inst->attributes = dot->attributes;
         replace_value(result(add), sum);
         erase_inst(add);
@@ -32,5 +32,7 @@ static void fuse(Inst *add, void *context) {
 }
 
 void fuse_accumulators(Function *function) {
-    visit_insts(function->body, fuse, &(Fuser){function, count_uses(function), function->value_count});
+    visit_insts(
+        function->body, fuse,
+        &(Fuser){.function = function, .uses = count_uses(function), .counted = function->value_count});
 }

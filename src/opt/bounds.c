@@ -71,10 +71,10 @@ static Value *is_outside(Checker *checker, Builder *builder, Value *pointers, Va
 /* For the hint. Simplification has left each part of a mask with only the axes that it needs. */
 static unsigned varying_axes(const Value *mask, int depth) {
     if (is_op(mask, OP_BROADCAST))
-        return varying_axes(operand(mask->inst, 0), depth);
+        return varying_axes(source_of(mask), depth);
     if (is_op(mask, OP_AND) && depth)
-        return varying_axes(operand(mask->inst, 0), depth - 1) |
-               varying_axes(operand(mask->inst, 1), depth - 1);
+        return varying_axes(operand(mask->inst, LEFT), depth - 1) |
+               varying_axes(operand(mask->inst, RIGHT), depth - 1);
     unsigned axes = 0;
     for (int axis = 0; axis < mask->type.rank; axis++)
         axes |= (unsigned)(mask->type.shape[axis] > 1) << axis;
@@ -103,19 +103,27 @@ static Value *is_surely_inside(Checker *checker, Builder *builder, Value *pointe
 static Value *check_band(Checker *checker, Band *band, const Inst *access, Value *start) {
     enum { DEEPEST_TERM = 4 };
     Builder *builder = &band->builder;
-    Value *pointers = operand(access, 0), *mask = *mask_of(access), *origin = origin_of(checker, pointers);
+    Value *pointers = operand(access, POINTERS);
+    Value *mask = *mask_of(access);
+    Value *origin = origin_of(checker, pointers);
     Value *unwrapped = without_wrapping(checker->function, &checker->hulls.twins, pointers);
-    Site site = {access->op, access->span, pointers->type, .is_masked = !is_constant_equal(mask, 1),
+    Site site = {.op = access->op,
+                 .span = access->span,
+                 .type = pointers->type,
+                 .is_masked = !is_constant_equal(mask, 1),
                  .masked_axes = varying_axes(mask, DEEPEST_TERM)};
-    if (!(pointers = remake(band, pointers)) || !(unwrapped = remake(band, unwrapped)) ||
-        !(mask = remake(band, mask)) || !(origin = remake(band, origin)))
-        return NULL;
+    Value **remade[] = {&pointers, &unwrapped, &mask, &origin};
+    for (int i = 0; i < COUNT_OF(remade); i++) {
+        *remade[i] = remake(band, *remade[i]);
+        if (!*remade[i])
+            return NULL;
+    }
     Value *is_wrong = is_outside(checker, builder, pointers, origin, checker->gap_levels);
     is_wrong = build_binary(builder, OP_OR, is_wrong, build_binary(builder, OP_NE, pointers, unwrapped));
     is_wrong = build_binary(builder, OP_AND, is_wrong, mask);
     Value *details[] = {origin, pointers, unwrapped};
     return report_if_any(checker->reporter, builder, site, start, is_wrong,
-                         (Values){details, COUNT_OF(details)});
+                         (Values){.items = details, .count = COUNT_OF(details)});
 }
 
 static Value *build_count(Builder *builder, int count) {
@@ -125,13 +133,14 @@ static Value *build_count(Builder *builder, int count) {
 /* The same for a whole access, by a loop over bands along its first axis that has any length. */
 static Value *check_in_bands(Checker *checker, Builder *builder, const Inst *access) {
     Function *function = checker->function;
-    Type type = operand(access, 0)->type;
+    Type type = operand(access, POINTERS)->type;
     Band band = {.rows = 1};
     if (element_count(type) <= checker->band_elements)
         return NULL;
     while (type.shape[band.axis] == 1)
         band.axis++;
-    int extent = type.shape[band.axis], width = element_count(type) / extent;
+    int extent = type.shape[band.axis];
+    int width = element_count(type) / extent;
     int largest = larger(checker->band_elements, element_count(type) / MOST_BANDS);
     while (extent % (2 * band.rows) == 0 && 2 * band.rows * width <= largest)
         band.rows *= 2;
@@ -140,7 +149,7 @@ static Value *check_in_bands(Checker *checker, Builder *builder, const Inst *acc
     Value *yes = build_integer(builder, scalar_type(I1), 1);
     Inst *loop = build_inst(builder, OP_FOR, COUNT_OF(bounds), bounds);
     band.builder = builder_at_end(function, add_block(function, loop), builder->span);
-    band.first_row = add_parameter(function, loop->blocks[0], scalar_type(I32));
+    band.first_row = add_parameter(function, loop->blocks[BODY], scalar_type(I32));
     Value *was_right = add_carried(function, loop, yes);
     Value *start = build_binary(&band.builder, OP_MUL, band.first_row, build_count(&band.builder, width));
     Value *is_right = check_band(checker, &band, access, start);
@@ -155,16 +164,17 @@ static Value *check_in_bands(Checker *checker, Builder *builder, const Inst *acc
 
 static void check_access(Checker *checker, Inst *access) {
     checker->hulls.user = access;
-    Value *origin = origin_of(checker, operand(access, 0));
+    Value *origin = origin_of(checker, operand(access, POINTERS));
     if (is_constant_equal(origin, (uint64_t)checker->reporter->argument_count))
         return;
     Builder builder = builder_before(checker->function, access);
-    Value *is_sure = is_surely_inside(checker, &builder, operand(access, 0), origin);
+    Value *is_sure = is_surely_inside(checker, &builder, operand(access, POINTERS), origin);
     Inst *branch = build_if(&builder, is_sure).block->owner;
-    Builder unsure = builder_before(checker->function, branch->blocks[1]->last);
-    add_operand(checker->function, branch->blocks[0]->last, is_sure);
+    Builder unsure = builder_before(checker->function, branch->blocks[IF_ELSE]->last);
+    add_operand(checker->function, branch->blocks[IF_THEN]->last, is_sure);
     Value *verdict = check_in_bands(checker, &unsure, access);
-    verdict = verdict ? verdict : check_band(checker, &(Band){unsure}, access, build_count(&unsure, 0));
+    verdict =
+        verdict ? verdict : check_band(checker, &(Band){.builder = unsure}, access, build_count(&unsure, 0));
     add_operand(checker->function, unsure.before, verdict);
     Value *is_right = add_result(checker->function, branch, is_sure->type);
     *mask_of(access) = build_binary(&builder, OP_AND, *mask_of(access), is_right);
@@ -172,9 +182,12 @@ static void check_access(Checker *checker, Inst *access) {
 
 void check_accesses(Reporter *reporter, int gap_levels, int band_elements) {
     Function *function = reporter->function;
-    Checker checker = {
-        reporter,  function, gap_levels, band_elements, open_tracer(function, reporter->argument_count),
-        {function}};
+    Checker checker = {.reporter = reporter,
+                       .function = function,
+                       .gap_levels = gap_levels,
+                       .band_elements = band_elements,
+                       .tracer = open_tracer(function, reporter->argument_count),
+                       .hulls = {.function = function}};
     checker.fields = NEW_ARRAY(function->compiler, Value *, (reporter->argument_count + 1) * FOOTPRINT_WORDS);
     Insts accesses = find_user_accesses(reporter);
     for (int i = 0; i < accesses.count; i++)

@@ -26,7 +26,7 @@ static void mark_needs(Marker *marker, const Inst *inst) {
     for (int i = 0; i < count; i++)
         mark_value(marker, operand(inst, i));
     if (inst->block_count && inst->op != OP_FOR && inst->op != OP_IF)
-        mark_needs(marker, inst->blocks[0]->last);
+        mark_needs(marker, inst->blocks[WHILE_TEST]->last);
 }
 
 static void mark_definition(Marker *marker, const Value *value) {
@@ -97,7 +97,8 @@ static void sweep(const Marker *marker, Block *block) {
 }
 
 void remove_dead_code(Function *function) {
-    Marker marker = {function, NEW_ARRAY(function->compiler, bool, function->value_count)};
+    Marker marker = {.function = function,
+                     .live = NEW_ARRAY(function->compiler, bool, function->value_count)};
     visit_insts(function->body, mark_effect, &marker);
     while (marker.pending.count)
         mark_definition(&marker, marker.pending.items[--marker.pending.count]);

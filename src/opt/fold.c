@@ -9,15 +9,19 @@ static uint64_t extend(Dtype dtype, uint64_t bits) {
     return is_signed(dtype) ? (uint64_t)sign_extend(bits, dtype_info[dtype].bits) : bits;
 }
 
+static double number_of(Dtype dtype, uint64_t bits) {
+    if (is_float(dtype))
+        return decode_float(dtype, bits);
+    return is_signed(dtype) ? (double)(int64_t)extend(dtype, bits) : (double)bits;
+}
+
 static bool fold_cast(Dtype from, Dtype to, uint64_t source, uint64_t *bits) {
     if (!is_float(from) && !is_float(to)) {
         *bits = to == I1 ? source != 0 : extend(from, source);
         return true;
     }
     /* Only where the number is exact in fp32, so that converting through it rounds once. */
-    double number = is_float(from)    ? decode_float(from, source)
-                    : is_signed(from) ? (double)(int64_t)extend(from, source)
-                                      : (double)source;
+    double number = number_of(from, source);
     bool is_small_integer = fabs(number) < 1 << 24 && number == (int)number;
     if (!is_float(to)) {
         *bits = is_small_integer ? (uint64_t)(int)number : 0;
@@ -29,7 +33,8 @@ static bool fold_cast(Dtype from, Dtype to, uint64_t source, uint64_t *bits) {
 
 static bool fold_integers(Op op, Dtype dtype, uint64_t a, uint64_t b, uint64_t *bits) {
     bool less = is_signed(dtype) ? (int64_t)a < (int64_t)b : a < b;
-    bool divides = (int64_t)a >= 0 && (int64_t)b > 0, shifts = b < (uint64_t)dtype_info[dtype].bits;
+    bool divides = (int64_t)a >= 0 && (int64_t)b > 0;
+    bool shifts = b < (uint64_t)dtype_info[dtype].bits;
     switch (op) {
     case OP_ADD: *bits = a + b; return true;
     case OP_SUB: *bits = a - b; return true;
@@ -52,9 +57,10 @@ static bool fold_integers(Op op, Dtype dtype, uint64_t a, uint64_t b, uint64_t *
 }
 
 bool fold_constants(const Inst *inst, uint64_t *bits) {
-    uint64_t a = 0, b = 0;
-    Type type = operand(inst, 0)->type;
-    if (type.is_pointer || result(inst)->type.is_pointer || !is_constant(operand(inst, 0), &a))
+    uint64_t a = 0;
+    uint64_t b = 0;
+    Type type = operand(inst, LEFT)->type;
+    if (type.is_pointer || result(inst)->type.is_pointer || !is_constant(operand(inst, LEFT), &a))
         return false;
     if (inst->op == OP_BITCAST || inst->op == OP_HINT) {
         *bits = a;
@@ -62,6 +68,6 @@ bool fold_constants(const Inst *inst, uint64_t *bits) {
     }
     if (inst->op == OP_CAST)
         return !inst->attributes.flags && fold_cast(type.dtype, result(inst)->type.dtype, a, bits);
-    return inst->operands.count == 2 && !is_float(type.dtype) && is_constant(operand(inst, 1), &b) &&
+    return inst->operands.count == 2 && !is_float(type.dtype) && is_constant(operand(inst, RIGHT), &b) &&
            fold_integers(inst->op, type.dtype, extend(type.dtype, a), extend(type.dtype, b), bits);
 }

@@ -11,7 +11,7 @@ static void round_product(Inst *inst, void *function) {
         return;
     Builder builder = builder_before(function, inst);
     Type type = result(inst)->type;
-    replace_value(result(inst), BUILD(&builder, OP_FMA, type, operand(inst, 0), operand(inst, 1),
+    replace_value(result(inst), BUILD(&builder, OP_FMA, type, operand(inst, LEFT), operand(inst, RIGHT),
                                       build_float(&builder, type, -0.0)));
     erase_inst(inst);
 }
@@ -28,15 +28,16 @@ static void fuse_half_product(Inst *inst, void *function) {
     bool subtracts = is_float_op(inst, OP_SUB);
     if ((!subtracts && !is_float_op(inst, OP_ADD)) || element_bytes(result(inst)->type) != 2)
         return;
-    int side = !is_op(operand(inst, 0), OP_MUL);
+    int side = !is_op(operand(inst, LEFT), OP_MUL);
     const Inst *product = operand(inst, side)->inst;
     if (!is_float_op(product, OP_MUL) || product->parent != inst->parent)
         return;
     Builder builder = builder_before(function, inst);
-    Value *factor = operand(product, 0), *term = operand(inst, !side);
+    Value *factor = operand(product, LEFT);
+    Value *term = operand(inst, !side);
     if (subtracts)
         *(side ? &factor : &term) = negated(&builder, side ? factor : term);
-    replace_value(result(inst), BUILD(&builder, OP_FMA, term->type, factor, operand(product, 1), term));
+    replace_value(result(inst), BUILD(&builder, OP_FMA, term->type, factor, operand(product, RIGHT), term));
 }
 
 void fuse_half_products(Function *function) {

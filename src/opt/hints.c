@@ -14,9 +14,9 @@ typedef struct {
 static Value *subject_of(const Spreader *spreader, const Inst *inst) {
     if (inst->op != OP_HINT || spreader->uses[result(inst)->id])
         return NULL;
-    Value *value = operand(inst, 0);
+    Value *value = operand(inst, SOURCE);
     for (int depth = 1; depth < MOST_STACKED_HINTS && is_op(value, OP_HINT); depth++)
-        value = operand(value->inst, 0);
+        value = source_of(value);
     return value;
 }
 
@@ -28,8 +28,10 @@ static void spread_in_block(Spreader *spreader, Block *block) {
         for (int i = 0; i < inst->block_count; i++)
             spread_in_block(spreader, inst->blocks[i]);
         const Value *subject = subject_of(spreader, inst);
-        if (subject)
-            spreader->hinted[subject->id] = result(inst), spreader->has_spread = true;
+        if (subject) {
+            spreader->hinted[subject->id] = result(inst);
+            spreader->has_spread = true;
+        }
     }
     FOR_EACH_INST (inst, block)
         if (subject_of(spreader, inst))
@@ -37,7 +39,8 @@ static void spread_in_block(Spreader *spreader, Block *block) {
 }
 
 void spread_hints(Function *function) {
-    Spreader spreader = {count_uses(function), NEW_ARRAY(function->compiler, Value *, function->value_count)};
+    Spreader spreader = {.uses = count_uses(function),
+                         .hinted = NEW_ARRAY(function->compiler, Value *, function->value_count)};
     spread_in_block(&spreader, function->body);
     if (spreader.has_spread)
         limit_chains(function);

@@ -15,37 +15,44 @@ static Value *require(Builder *builder, Value *holds, Value *lesser, Value *grea
 }
 
 static Hull unbounded(Builder *builder) {
-    return (Hull){number(builder, 0), number(builder, 0), build_integer(builder, scalar_type(I1), 0)};
+    return (Hull){.low = number(builder, 0),
+                  .high = number(builder, 0),
+                  .holds = build_integer(builder, scalar_type(I1), 0)};
 }
 
 static Hull of_scalar(Hulls *hulls, Builder *builder, Value *scalar) {
     Value *twin = without_wrapping(hulls->function, &hulls->twins, scalar);
     if (scalar->type.is_pointer) {
         Value *address = BUILD(builder, OP_BITCAST, scalar_type(I64), scalar);
-        return (Hull){address, address, build_binary(builder, OP_EQ, scalar, twin)};
+        return (Hull){.low = address, .high = address, .holds = build_binary(builder, OP_EQ, scalar, twin)};
     }
-    return (Hull){twin, twin, build_binary(builder, OP_EQ, build_cast(builder, scalar, I64), twin)};
+    return (Hull){.low = twin,
+                  .high = twin,
+                  .holds = build_binary(builder, OP_EQ, build_cast(builder, scalar, I64), twin)};
 }
 
 static Hull spanning(Builder *builder, Hull a, Hull b) {
-    return (Hull){build_binary(builder, OP_MIN, a.low, b.low), build_binary(builder, OP_MAX, a.high, b.high),
-                  a.holds};
+    return (Hull){.low = build_binary(builder, OP_MIN, a.low, b.low),
+                  .high = build_binary(builder, OP_MAX, a.high, b.high),
+                  .holds = a.holds};
 }
 
 static Hull scaled(Builder *builder, Hull a, Value *factor) {
-    Value *x = build_binary(builder, OP_MUL, a.low, factor),
-          *y = build_binary(builder, OP_MUL, a.high, factor);
-    return spanning(builder, (Hull){x, x, a.holds}, (Hull){y, y});
+    Value *x = build_binary(builder, OP_MUL, a.low, factor);
+    Value *y = build_binary(builder, OP_MUL, a.high, factor);
+    return spanning(builder, (Hull){.low = x, .high = x, .holds = a.holds}, (Hull){.low = y, .high = y});
 }
 
 static Hull of_division(Builder *builder, Op op, Hull a, Hull b) {
     Value *holds = require(builder, a.holds, number(builder, 0), a.low);
     holds = require(builder, holds, number(builder, 1), b.low);
     if (op == OP_DIV)
-        return (Hull){build_binary(builder, op, a.low, b.high), build_binary(builder, op, a.high, b.low),
-                      holds};
+        return (Hull){.low = build_binary(builder, op, a.low, b.high),
+                      .high = build_binary(builder, op, a.high, b.low),
+                      .holds = holds};
     Value *largest = build_binary(builder, OP_SUB, b.high, number(builder, 1));
-    return (Hull){number(builder, 0), build_binary(builder, OP_MIN, a.high, largest), holds};
+    return (Hull){
+        .low = number(builder, 0), .high = build_binary(builder, OP_MIN, a.high, largest), .holds = holds};
 }
 
 static Hull of_binary(Builder *builder, const Inst *inst, Hull a, Hull b) {
@@ -56,20 +63,28 @@ static Hull of_binary(Builder *builder, const Inst *inst, Hull a, Hull b) {
         b = scaled(builder, b, number(builder, dtype_bytes(result(inst)->type.dtype)));
         op = OP_ADD;
         break;
-    case OP_SUB: b = (Hull){b.high, b.low}; break;
+    case OP_SUB: b = (Hull){.low = b.high, .high = b.low}; break;
     case OP_MUL: return spanning(builder, scaled(builder, a, b.low), scaled(builder, a, b.high));
     case OP_DIV:
     case OP_REM: return of_division(builder, op, a, b);
     case OP_SELECT: return spanning(builder, a, b);
     default: break;
     }
-    return (Hull){build_binary(builder, op, a.low, b.low), build_binary(builder, op, a.high, b.high),
-                  a.holds};
+    return (Hull){.low = build_binary(builder, op, a.low, b.low),
+                  .high = build_binary(builder, op, a.high, b.high),
+                  .holds = a.holds};
 }
 
 static bool is_bounded_by_operand(const Inst *inst) {
     return has_flag(inst, VIEW) || inst->op == OP_HINT || inst->op == OP_CAST ||
-           (inst->op == OP_BITCAST && operand(inst, 0)->type.is_pointer && result(inst)->type.is_pointer);
+           (inst->op == OP_BITCAST && operand(inst, SOURCE)->type.is_pointer &&
+            result(inst)->type.is_pointer);
+}
+
+static Hull of_operands(Hulls *hulls, Builder *builder, const Inst *inst, int first, int second) {
+    Hull a = find_hull(hulls, operand(inst, first));
+    Hull b = find_hull(hulls, operand(inst, second));
+    return of_binary(builder, inst, a, b);
 }
 
 static Hull of_tile(Hulls *hulls, Builder *builder, const Value *tile) {
@@ -77,14 +92,23 @@ static Hull of_tile(Hulls *hulls, Builder *builder, const Value *tile) {
     if (!inst)
         return unbounded(builder);
     if (inst->op == OP_ARANGE)
-        return (Hull){number(builder, 0), number(builder, tile->type.shape[0] - 1),
-                      build_integer(builder, scalar_type(I1), 1)};
+        return (Hull){.low = number(builder, 0),
+                      .high = number(builder, tile->type.shape[0] - 1),
+                      .holds = build_integer(builder, scalar_type(I1), 1)};
     if (is_bounded_by_operand(inst))
-        return find_hull(hulls, operand(inst, 0));
-    if ((inst->op < OP_ADD || inst->op > OP_MAX) && inst->op != OP_OFFSET && inst->op != OP_SELECT)
-        return unbounded(builder);
-    Hull a = find_hull(hulls, operand(inst, inst->op == OP_SELECT));
-    return of_binary(builder, inst, a, find_hull(hulls, operand(inst, inst->operands.count - 1)));
+        return find_hull(hulls, operand(inst, SOURCE));
+    switch (inst->op) {
+    case OP_ADD:
+    case OP_SUB:
+    case OP_MUL:
+    case OP_DIV:
+    case OP_REM:
+    case OP_MIN:
+    case OP_MAX:
+    case OP_OFFSET: return of_operands(hulls, builder, inst, LEFT, RIGHT);
+    case OP_SELECT: return of_operands(hulls, builder, inst, SELECT_IF_TRUE, SELECT_IF_FALSE);
+    default: return unbounded(builder);
+    }
 }
 
 Hull find_hull(Hulls *hulls, Value *value) {
@@ -95,13 +119,18 @@ Hull find_hull(Hulls *hulls, Value *value) {
     Builder builder = builder_before(hulls->function, ancestor_in(defining_block(value), hulls->user));
     Type type = value->type;
     bool is_index = type.is_pointer || type.dtype == I32 || type.dtype == I64;
-    Hull hull = ++hulls->depth > DEEPEST || !is_index ? unbounded(&builder)
-                : type.rank                           ? of_tile(hulls, &builder, value)
-                                                      : of_scalar(hulls, &builder, value);
+    hulls->depth++;
+    Hull hull;
+    if (hulls->depth > DEEPEST || !is_index)
+        hull = unbounded(&builder);
+    else
+        hull = type.rank ? of_tile(hulls, &builder, value) : of_scalar(hulls, &builder, value);
     hulls->depth--;
     if (!type.is_pointer) {
         hull.holds = require(&builder, hull.holds, number(&builder, INT32_MIN), hull.low);
         hull.holds = require(&builder, hull.holds, hull.high, number(&builder, INT32_MAX));
     }
-    return *(*known = NEW(compiler, Hull)) = hull;
+    *known = NEW(compiler, Hull);
+    **known = hull;
+    return hull;
 }

@@ -45,8 +45,8 @@ static void pad_access(Builder *builder, Value **mask, Type logical) {
 /* Leaving such a tile alone lets it go from memory to the tensor cores without passing through registers. */
 static bool is_padded_with_zeros(const Value *tile) {
     while (is_op(tile, OP_PERMUTE) || is_op(tile, OP_CAST))
-        tile = operand(tile->inst, 0);
-    return is_op(tile, OP_LOAD) && is_constant_equal(operand(tile->inst, 2), 0);
+        tile = source_of(tile);
+    return is_op(tile, OP_LOAD) && is_constant_equal(operand(tile->inst, LOAD_OTHER), 0);
 }
 
 /* Both sides, since zero times infinity is not zero. */
@@ -65,7 +65,8 @@ static bool find_identity(const Block *combiner, uint64_t *bits) {
     if (!only || !has_flag(only, COMMUTES))
         return false;
     Dtype dtype = result(only)->type.dtype;
-    uint64_t ones = low_bits(dtype_info[dtype].bits), lowest = is_signed(dtype) ? ones / 2 + 1 : 0;
+    uint64_t ones = low_bits(dtype_info[dtype].bits);
+    uint64_t lowest = is_signed(dtype) ? ones / 2 + 1 : 0;
     double far = only->attributes.flags & FLAG_PROPAGATE_NAN ? INFINITY : NAN;
     switch (only->op) {
     case OP_ADD: *bits = is_float(dtype) ? encode_float(dtype, -0.0) : 0; return true;
@@ -81,9 +82,10 @@ static bool find_identity(const Block *combiner, uint64_t *bits) {
 
 /* Gives any combiner an identity: a flag joins its operands, and a side without it is ignored. */
 static void combine_with_flags(Function *function, Inst *inst, Value *is_real) {
-    Block *combiner = inst->blocks[0];
+    Block *combiner = inst->blocks[BODY];
     int count = inst->operands.count;
-    Values old = combiner->parameters, *parameters = &combiner->parameters;
+    Values old = combiner->parameters;
+    Values *parameters = &combiner->parameters;
     *parameters = (Values){0};
     Value *flags[2];
     for (int side = 0; side < 2; side++) {
@@ -111,8 +113,8 @@ static void pad_combination(Builder *builder, Inst *inst, Type logical) {
     if (is_power_of_two((uint64_t)logical.shape[axis]) ||
         (inst->op == OP_SCAN && !(inst->attributes.flags & FLAG_REVERSE)))
         return;
-    if (find_identity(inst->blocks[0], &identity))
-        fill_padding(builder, &inst->operands.items[0], logical, axis, identity);
+    if (find_identity(inst->blocks[BODY], &identity))
+        fill_padding(builder, &inst->operands.items[SOURCE], logical, axis, identity);
     else
         combine_with_flags(builder->function, inst, is_real_along(builder, logical, axis));
 }
@@ -199,7 +201,7 @@ static void pad_types(Inst *inst, void *padder) {
 
 static void lower_ragged_window(Inst *inst, void *function) {
     if ((inst->op == OP_LOAD_WINDOW && is_ragged(result(inst)->type)) ||
-        (inst->op == OP_STORE_WINDOW && is_ragged(operand(inst, 1)->type)))
+        (inst->op == OP_STORE_WINDOW && is_ragged(operand(inst, WINDOW_VALUE)->type)))
         lower_window(inst, function);
 }
 

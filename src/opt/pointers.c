@@ -9,29 +9,31 @@ static Op moving_op(Type type) {
 
 /* The uniform amount by which `value` moves its first operand, or NULL. */
 static Value *uniform_move(const Value *value) {
-    return is_op(value, moving_op(value->type)) ? uniform_source(operand(value->inst, 1)) : NULL;
+    return is_op(value, moving_op(value->type)) ? uniform_source(operand(value->inst, RIGHT)) : NULL;
 }
 
 static bool moves_uniformly(const Value *from, const Value *to) {
     while (to != from && uniform_move(to))
-        to = operand(to->inst, 0);
+        to = operand(to->inst, LEFT);
     return to == from;
 }
 
 static void carry_distance(Function *function, Inst *loop, int index) {
     Channel channel = channel_of(loop, index);
-    Value *initial = *channel.inputs[0], *yielded = *channel.inputs[1], *tile = channel.outputs[1];
+    Value *initial = *channel.inputs[CHANNEL_INITIAL];
+    Value *yielded = *channel.inputs[CHANNEL_YIELDED];
+    Value *tile = channel.outputs[CHANNEL_PARAMETER];
     Type type = tile->type;
     if (!type.rank || (!type.is_pointer && is_float(type.dtype)) || !moves_uniformly(tile, yielded))
         return;
     Dtype dtype = type.is_pointer ? I64 : type.dtype;
-    Block *body = loop->blocks[0];
+    Block *body = loop->blocks[BODY];
     Builder builder = builder_before(function, loop);
-    Value *distance = add_carried(function, loop, build_integer(&builder, scalar_type(dtype), 0)),
-          *next = distance;
+    Value *distance = add_carried(function, loop, build_integer(&builder, scalar_type(dtype), 0));
+    Value *next = distance;
 
     builder = builder_before(function, body->last);
-    for (; yielded != tile; yielded = operand(yielded->inst, 0))
+    for (; yielded != tile; yielded = operand(yielded->inst, LEFT))
         next = build_binary(&builder, OP_ADD, next, build_cast(&builder, uniform_move(yielded), dtype));
     add_operand(function, body->last, next);
 
@@ -39,7 +41,7 @@ static void carry_distance(Function *function, Inst *loop, int index) {
     replace_value(tile, build_binary(&builder, moving_op(type), initial, distance));
     builder = builder_before(function, loop->next);
     Value *total = loop->results.items[loop->results.count - 1];
-    replace_value(channel.outputs[0], build_binary(&builder, moving_op(type), initial, total));
+    replace_value(channel.outputs[CHANNEL_RESULT], build_binary(&builder, moving_op(type), initial, total));
 }
 
 static void carry_distances(Inst *loop, void *function) {
@@ -54,12 +56,12 @@ static Value *with_moved_base(Builder *builder, Value *pointers, Value *distance
     const Inst *inst = pointers->inst;
     if (!inst || (inst->op != OP_OFFSET && !has_flag(inst, VIEW)) || depth == 0)
         return NULL;
-    Value *source = with_moved_base(builder, operand(inst, 0), distance, depth - 1);
+    Value *source = with_moved_base(builder, operand(inst, SOURCE), distance, depth - 1);
     if (!source)
         return NULL;
     Inst *copy = build_inst(builder, inst->op, inst->operands.count, inst->operands.items);
     copy->attributes = inst->attributes;
-    copy->operands.items[0] = source;
+    copy->operands.items[SOURCE] = source;
     return add_result(builder->function, copy, pointers->type);
 }
 
@@ -68,7 +70,7 @@ static void move_base(Inst *inst, void *function) {
     if (inst->op != OP_OFFSET || !result(inst)->type.rank || !uniform_move(result(inst)))
         return;
     Builder builder = builder_before(function, inst);
-    Value *moved = with_moved_base(&builder, operand(inst, 0), uniform_move(result(inst)), LONGEST_CHAIN);
+    Value *moved = with_moved_base(&builder, operand(inst, LEFT), uniform_move(result(inst)), LONGEST_CHAIN);
     if (moved)
         replace_value(result(inst), moved);
 }

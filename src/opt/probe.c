@@ -5,8 +5,8 @@
 #include "opt/reports.h"
 
 static void note_observer(Inst *inst, void *is_found) {
-    *(bool *)is_found |=
-        has_flag(inst, ELEMENTWISE) && operand(inst, 0)->type.is_pointer && !result(inst)->type.is_pointer;
+    *(bool *)is_found |= has_flag(inst, ELEMENTWISE) && operand(inst, SOURCE)->type.is_pointer &&
+                         !result(inst)->type.is_pointer;
 }
 
 bool observes_addresses(const Function *function) {
@@ -28,18 +28,18 @@ static void remove_effect(Inst *access) {
         return;
     }
     if (access->op == OP_ATOMIC) {
-        Value *value = operand(access, 1);
-        access->operands.items[1] = operand(access, 2);
-        access->operands.items[2] = value;
+        Value *value = operand(access, STORE_VALUE);
+        access->operands.items[LOAD_MASK] = operand(access, STORE_MASK);
+        access->operands.items[LOAD_OTHER] = value;
     }
     access->op = OP_LOAD;
-    access->operands.count = 3;
+    access->operands.count = op_info[OP_LOAD].operand_count;
     access->attributes = (Attributes){0};
 }
 
 Function *make_probe(const Reporter *reporter) {
-    Reporter probe = {copy_function(reporter->function->compiler, reporter->function),
-                      reporter->argument_count};
+    Reporter probe = {.function = copy_function(reporter->function->compiler, reporter->function),
+                      .argument_count = reporter->argument_count};
     Insts accesses = find_user_accesses(&probe);
     for (int i = 0; i < accesses.count; i++)
         remove_effect(accesses.items[i]);

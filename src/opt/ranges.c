@@ -14,21 +14,22 @@ typedef struct {
 } Range;
 
 static Range between(int64_t a, int64_t b) {
-    Range range = {true, a < b ? a : b, a < b ? b : a};
+    Range range = {.is_known = true, .low = a < b ? a : b, .high = a < b ? b : a};
     return range.low >= INT32_MIN && range.high <= INT32_MAX ? range : (Range){0};
 }
 
 static Range hull(Range a, Range b) {
-    return a.is_known && b.is_known
-               ? between(a.low < b.low ? a.low : b.low, a.high > b.high ? a.high : b.high)
-               : (Range){0};
+    if (!a.is_known || !b.is_known)
+        return (Range){0};
+    return between(a.low < b.low ? a.low : b.low, a.high > b.high ? a.high : b.high);
 }
 
 static Range range_of(const Value *value, int depth);
 
 static Range range_of_index(const Inst *loop, int depth) {
-    Range start = range_of(operand(loop, 0), depth), stop = range_of(operand(loop, 1), depth),
-          step = range_of(operand(loop, 2), depth);
+    Range start = range_of(operand(loop, FOR_START), depth);
+    Range stop = range_of(operand(loop, FOR_STOP), depth);
+    Range step = range_of(operand(loop, FOR_STEP), depth);
     if (!start.is_known || !stop.is_known || step.low <= 0 || stop.high <= start.low)
         return (Range){0};
     int64_t last = stop.high - 1;
@@ -72,17 +73,18 @@ static Range range_of(const Value *value, int depth) {
     if (inst->op == OP_ARANGE)
         return between(0, type.shape[0] - 1);
     if (has_flag(inst, VIEW) || inst->op == OP_CAST || inst->op == OP_HINT)
-        return range_of(operand(inst, 0), depth);
+        return range_of(operand(inst, SOURCE), depth);
     if (!has_flag(inst, ELEMENTWISE) || inst->operands.count != 2)
         return (Range){0};
-    return range_of_arithmetic(inst->op, range_of(operand(inst, 0), depth),
-                               range_of(operand(inst, 1), depth));
+    return range_of_arithmetic(inst->op, range_of(operand(inst, LEFT), depth),
+                               range_of(operand(inst, RIGHT), depth));
 }
 
 bool decide_comparison(const Inst *inst, uint64_t *bits) {
     if (inst->op != OP_LT && inst->op != OP_LE)
         return false;
-    Range a = range_of(operand(inst, 0), SEARCH_DEPTH), b = range_of(operand(inst, 1), SEARCH_DEPTH);
+    Range a = range_of(operand(inst, LEFT), SEARCH_DEPTH);
+    Range b = range_of(operand(inst, RIGHT), SEARCH_DEPTH);
     int slack = inst->op == OP_LE;
     *bits = a.high < b.low + slack;
     return a.is_known && b.is_known && (*bits || a.low >= b.high + slack);
@@ -110,18 +112,19 @@ static bool advance_within(const Value *value, const Inst *loop, int depth, int6
         return true;
     if (!depth-- || (!value->type.is_pointer && value->type.dtype != I32 && value->type.dtype != I64))
         return false;
-    if (!inst && value->block == loop->blocks[0]) {
-        const Value *next = value->index ? operand(value->block->last, value->index - 1) : NULL;
-        return !next ? is_small_constant(operand(loop, 2), advance)
-                     : is_op(next, OP_ADD) && operand(next->inst, 0) == value &&
-                           is_small_constant(operand(next->inst, 1), advance);
+    if (!inst && value->block == loop->blocks[BODY]) {
+        if (value == loop_index(loop))
+            return is_small_constant(operand(loop, FOR_STEP), advance);
+        const Value *next = operand(value->block->last, value->index - 1);
+        return is_op(next, OP_ADD) && operand(next->inst, LEFT) == value &&
+               is_small_constant(operand(next->inst, RIGHT), advance);
     }
-    if (!inst || !inst->operands.count || !advance_within(operand(inst, 0), loop, depth, advance))
+    if (!inst || !inst->operands.count || !advance_within(operand(inst, LEFT), loop, depth, advance))
         return false;
-    if (inst->op == OP_MUL && is_small_constant(operand(inst, 1), &other))
+    if (inst->op == OP_MUL && is_small_constant(operand(inst, RIGHT), &other))
         *advance *= other;
     else if ((inst->op == OP_ADD || inst->op == OP_OFFSET) &&
-             advance_within(operand(inst, 1), loop, depth, &other))
+             advance_within(operand(inst, RIGHT), loop, depth, &other))
         *advance += other * (inst->op == OP_OFFSET ? dtype_bytes(value->type.dtype) : 1);
     else if (!has_flag(inst, VIEW) && inst->op != OP_CAST && inst->op != OP_HINT)
         return false;

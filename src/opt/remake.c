@@ -18,7 +18,8 @@ static int operand_axis(const Inst *inst, int axis) {
         return axis;
     if (inst->op == OP_PERMUTE)
         return inst->attributes.order[axis];
-    Type from = operand(inst, 0)->type, to = result(inst)->type;
+    Type from = operand(inst, SOURCE)->type;
+    Type to = result(inst)->type;
     if (inst->op == OP_BROADCAST)
         return from.rank && from.shape[axis] > 1 ? axis : WHOLE;
     for (int other = 0; other < from.rank && inst->op == OP_RESHAPE; other++)
@@ -37,9 +38,11 @@ static Value *copy_along(Band *band, const Inst *inst, int axis, int depth) {
         return build_binary(&band->builder, OP_ADD, build_positions(&band->builder, type, 0),
                             band->first_row);
     Value *operands[3] = {0};
-    for (int i = 0; i < inst->operands.count; i++)
-        if (!(operands[i] = remake_along(band, operand(inst, i), operand_axis(inst, axis), depth + 1)))
+    for (int i = 0; i < inst->operands.count; i++) {
+        operands[i] = remake_along(band, operand(inst, i), operand_axis(inst, axis), depth + 1);
+        if (!operands[i])
             return NULL;
+    }
     if (inst->op == OP_HINT) /* A promise about the whole need not hold of a part. */
         return operands[0];
     Value *copy = build_value(&band->builder, inst->op, type, inst->operands.count, operands);
@@ -54,7 +57,9 @@ static Value *remake_along(Band *band, Value *tile, int axis, int depth) {
         return axis == WHOLE ? tile : NULL;
     int key[] = {tile->id, axis};
     Value **copy = (Value **)map_place(band->builder.function->compiler, &band->copies, key, sizeof key);
-    return *copy ? *copy : (*copy = copy_along(band, inst, axis, depth));
+    if (!*copy)
+        *copy = copy_along(band, inst, axis, depth);
+    return *copy;
 }
 
 Value *remake(Band *band, Value *tile) {

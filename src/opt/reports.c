@@ -16,7 +16,7 @@ static void note_op(Inst *inst, void *context) {
 }
 
 bool contains_op(const Function *function, Op op) {
-    Search search = {op};
+    Search search = {.op = op};
     visit_insts(function->body, note_op, &search);
     return search.is_found;
 }
@@ -70,7 +70,7 @@ Builder build_if(Builder *builder, Value *condition) {
             builder_at_end(builder->function, add_block(builder->function, branch), builder->span);
         build_inst(&inner, OP_YIELD, 0, NULL);
     }
-    return builder_before(builder->function, branch->blocks[0]->last);
+    return builder_before(builder->function, branch->blocks[IF_THEN]->last);
 }
 
 static Value *word_at(Builder *builder, Value *words, int index) {
@@ -122,7 +122,8 @@ Value *report_if_any(Reporter *reporter, Builder *builder, Site site, Value *sta
                      Values details) {
     Type shape = is_wrong->type;
     Value *count = build_integer(builder, scalar_type(I32), element_count(shape));
-    Value *indices = build_indices(builder, shape), *counts = build_broadcast(builder, count, shape);
+    Value *indices = build_indices(builder, shape);
+    Value *counts = build_broadcast(builder, count, shape);
     Value *first =
         build_minimum(builder, BUILD(builder, OP_SELECT, indices->type, is_wrong, indices, counts));
 
@@ -137,9 +138,11 @@ Value *report_if_any(Reporter *reporter, Builder *builder, Site site, Value *sta
 }
 
 static Site site_of(const Function *function, const Inst *inst) {
-    return (Site){inst->op, inst->span, inst->operands.count ? operand(inst, 0)->type : (Type){DTYPE_COUNT},
-                  function->texts.items[inst->attributes.text],
-                  (inst->attributes.flags & FLAG_HEXADECIMAL) != 0};
+    return (Site){.op = inst->op,
+                  .span = inst->span,
+                  .type = inst->operands.count ? operand(inst, SOURCE)->type : (Type){.dtype = DTYPE_COUNT},
+                  .text = function->texts.items[inst->attributes.text],
+                  .is_hexadecimal = (inst->attributes.flags & FLAG_HEXADECIMAL) != 0};
 }
 
 /* The record that crosses the end of the room is cut short, so that the host can tell where to stop. */
@@ -147,7 +150,8 @@ static void lower_print(Inst *print, void *context) {
     Reporter *reporter = context;
     if (print->op != OP_PRINT)
         return;
-    Builder outer = builder_before(reporter->function, print), *builder = &outer;
+    Builder outer = builder_before(reporter->function, print);
+    Builder *builder = &outer;
     Site site = site_of(reporter->function, print);
     Value *length = build_word(builder, RECORD_BODY + (uint64_t)element_count(site.type));
     Value *start = update_log(reporter, builder, LOG_PRINTED_WORDS, ATOMIC_ADD, length);
@@ -160,7 +164,7 @@ static void lower_print(Inst *print, void *context) {
     inner = build_if(&inner, build_binary(&inner, OP_LE, end, build_word(&inner, PRINTED_WORDS)));
     Value *places = build_binary(&inner, OP_OFFSET, word_at(&inner, record, RECORD_BODY),
                                  build_indices(&inner, site.type));
-    build_store(&inner, places, build_bits(&inner, operand(print, 0)));
+    build_store(&inner, places, build_bits(&inner, operand(print, SOURCE)));
 }
 
 static void lower_assertion(Inst *assertion, void *context) {
@@ -168,7 +172,7 @@ static void lower_assertion(Inst *assertion, void *context) {
     if (assertion->op != OP_ASSERT)
         return;
     Builder builder = builder_before(reporter->function, assertion);
-    Value *holds = operand(assertion, 0);
+    Value *holds = operand(assertion, CONDITION);
     Value *fails = build_binary(&builder, OP_XOR, holds, build_true(&builder, holds->type));
     report_if_any(reporter, &builder, site_of(reporter->function, assertion),
                   build_integer(&builder, scalar_type(I32), 0), fails, (Values){0});
@@ -207,18 +211,19 @@ typedef struct {
 static void collect_access(Inst *inst, void *context) {
     Collector *collector = context;
     if ((inst->op == OP_LOAD || inst->op == OP_STORE || inst->op == OP_ATOMIC) &&
-        collector->origins[operand(inst, 0)->id] < collector->reporter->argument_count)
+        collector->origins[operand(inst, POINTERS)->id] < collector->reporter->argument_count)
         PUSH(collector->reporter->function->compiler, collector->found, inst);
 }
 
 Insts find_user_accesses(const Reporter *reporter) {
-    Collector collector = {reporter, find_origins(reporter->function)};
+    Collector collector = {.reporter = reporter, .origins = find_origins(reporter->function)};
     visit_insts(reporter->function->body, collect_access, &collector);
     return collector.found;
 }
 
 static Value *read_faulting_program(const Reporter *reporter, Builder *builder) {
-    Value *place = word_at(builder, reporter->log, LOG_FAULTING_PROGRAM), *zero = build_word(builder, 0);
+    Value *place = word_at(builder, reporter->log, LOG_FAULTING_PROGRAM);
+    Value *zero = build_word(builder, 0);
     Value *program = BUILD(builder, OP_LOAD, zero->type, place, build_true(builder, zero->type), zero);
     program->inst->attributes.flags = FLAG_VOLATILE;
     return program;
@@ -240,11 +245,11 @@ static void stop_accesses_after_faults(const Reporter *reporter) {
 static void leave_loop(Inst *loop, void *reporter) {
     if (loop->op != OP_WHILE)
         return;
-    Inst *test = loop->blocks[0]->last;
+    Inst *test = loop->blocks[WHILE_TEST]->last;
     Builder builder = builder_before(((Reporter *)reporter)->function, test);
     Value *faulting = read_faulting_program(reporter, &builder);
     Value *is_well = build_binary(&builder, OP_EQ, faulting, build_word(&builder, NO_PROGRAM));
-    test->operands.items[0] = build_binary(&builder, OP_AND, operand(test, 0), is_well);
+    test->operands.items[CONDITION] = build_binary(&builder, OP_AND, operand(test, CONDITION), is_well);
 }
 
 void leave_loops_after_faults(const Reporter *reporter) {
@@ -258,10 +263,11 @@ static Value *build_grid_op(Builder *builder, Op op, int axis) {
 }
 
 Reporter lower_reports(Function *function, bool checks_assertions) {
-    Reporter reporter = {function, function->parameters.count};
-    reporter.log = add_argument(function, pointer_type(U64), (Parameter){"log", sizeof(uint64_t)});
-    reporter.footprints =
-        add_argument(function, pointer_type(U64), (Parameter){"footprints", sizeof(uint64_t)});
+    Reporter reporter = {.function = function, .argument_count = function->parameters.count};
+    reporter.log =
+        add_argument(function, pointer_type(U64), (Parameter){.name = "log", .divisor = sizeof(uint64_t)});
+    reporter.footprints = add_argument(function, pointer_type(U64),
+                                       (Parameter){.name = "footprints", .divisor = sizeof(uint64_t)});
     Builder top = builder_before(function, function->body->first);
     reporter.program = build_grid_op(&top, OP_PROGRAM_ID, 2);
     for (int axis = 1; axis >= 0; axis--) {

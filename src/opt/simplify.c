@@ -12,11 +12,28 @@ typedef struct {
     Map seen; /* From what a pure instruction computes to the last one that did. */
 } Simplifier;
 
+static Value *decide_select(const Inst *select) {
+    Value *if_true = operand(select, SELECT_IF_TRUE);
+    Value *if_false = operand(select, SELECT_IF_FALSE);
+    if (is_constant_equal(operand(select, SELECT_CONDITION), 1) || if_true == if_false)
+        return if_true;
+    return is_constant_equal(operand(select, SELECT_CONDITION), 0) ? if_false : NULL;
+}
+
+/* For an op of which `b` is either the neutral element, or one that absorbs every other, or neither. */
+static Value *surviving_operand(Value *a, Value *b, bool is_neutral, bool absorbs) {
+    if (is_neutral)
+        return a;
+    return absorbs ? b : NULL;
+}
+
 static Value *apply_identity(const Inst *inst) {
-    Value *a = operand(inst, 0), *b = operand(inst, inst->operands.count > 1);
+    Value *a = operand(inst, LEFT);
+    Value *b = inst->operands.count > 1 ? operand(inst, RIGHT) : a;
     Type type = b->type;
     bool is_integer = !type.is_pointer && !is_float(type.dtype);
-    bool is_zero = is_integer && is_constant_equal(b, 0), is_one = is_integer && is_constant_equal(b, 1);
+    bool is_zero = is_integer && is_constant_equal(b, 0);
+    bool is_one = is_integer && is_constant_equal(b, 1);
     bool is_full = is_integer && is_constant_equal(b, low_bits(dtype_info[type.dtype].bits));
     switch (inst->op) {
     case OP_ADD:
@@ -25,27 +42,25 @@ static Value *apply_identity(const Inst *inst) {
     case OP_SHL:
     case OP_SHR:
     case OP_OFFSET: return is_zero ? a : NULL;
-    case OP_MUL: return is_one ? a : is_zero ? b : NULL;
+    case OP_MUL: return surviving_operand(a, b, is_one, is_zero);
     case OP_DIV: return is_one ? a : NULL;
-    case OP_AND: return is_full || a == b ? a : is_zero ? b : NULL;
-    case OP_OR: return is_zero || a == b ? a : is_full ? b : NULL;
+    case OP_AND: return surviving_operand(a, b, is_full || a == b, is_zero);
+    case OP_OR: return surviving_operand(a, b, is_zero || a == b, is_full);
     case OP_CAST:
     case OP_BITCAST: return same_type(a->type, result(inst)->type) ? a : NULL;
-    case OP_SELECT:
-        return is_constant_equal(a, 1) || b == operand(inst, 2) ? b
-               : is_constant_equal(a, 0)                        ? operand(inst, 2)
-                                                                : NULL;
+    case OP_SELECT: return decide_select(inst);
     default: return NULL;
     }
 }
 
 static Value *before_broadcast(Value *value) {
-    return is_op(value, OP_BROADCAST) ? operand(value->inst, 0) : value;
+    return is_op(value, OP_BROADCAST) ? source_of(value) : value;
 }
 
 /* f(broadcast(x), broadcast(y)) is broadcast(f(x, y)), over only the axes along which x or y varies. */
 static Value *postpone_broadcast(Builder *builder, const Inst *inst) {
-    Type type = result(inst)->type, narrow = element_type(type);
+    Type type = result(inst)->type;
+    Type narrow = element_type(type);
     for (int i = 0; i < inst->operands.count; i++) {
         Type source = before_broadcast(operand(inst, i))->type;
         narrow.rank = larger(narrow.rank, source.rank);
@@ -64,13 +79,13 @@ static Value *postpone_broadcast(Builder *builder, const Inst *inst) {
 
 /* An i64 that was only just widened, as program ids often are, is far cheaper to divide in 32 bits. */
 static Value *divide_before_widening(Builder *builder, const Inst *inst) {
-    Value *dividend = operand(inst, 0);
+    Value *dividend = operand(inst, LEFT);
     uint64_t divisor;
     if ((inst->op != OP_DIV && inst->op != OP_REM) || dividend->type.dtype != I64 ||
-        !is_op(dividend, OP_CAST) || operand(dividend->inst, 0)->type.dtype != I32 ||
-        !is_constant(operand(inst, 1), &divisor) || divisor > INT32_MAX)
+        !is_op(dividend, OP_CAST) || source_of(dividend)->type.dtype != I32 ||
+        !is_constant(operand(inst, RIGHT), &divisor) || divisor > INT32_MAX)
         return NULL;
-    Value *narrow = operand(dividend->inst, 0);
+    Value *narrow = source_of(dividend);
     Value *outcome = build_binary(builder, inst->op, narrow, build_constant(builder, narrow->type, divisor));
     outcome->inst->attributes = inst->attributes;
     return build_cast(builder, outcome, I64);
@@ -80,12 +95,13 @@ static Value *simplify_elementwise(Builder *builder, Inst *inst) {
     uint64_t bits;
     if (fold_constants(inst, &bits) || decide_comparison(inst, &bits))
         return build_constant(builder, result(inst)->type, bits);
-    if (has_flag(inst, COMMUTES) && is_constant(operand(inst, 0), &bits)) {
-        Value *constant = operand(inst, 0);
-        inst->operands.items[0] = operand(inst, 1);
-        inst->operands.items[1] = constant;
+    if (has_flag(inst, COMMUTES) && is_constant(operand(inst, LEFT), &bits)) {
+        Value *constant = operand(inst, LEFT);
+        inst->operands.items[LEFT] = operand(inst, RIGHT);
+        inst->operands.items[RIGHT] = constant;
     }
-    if (inst->op == OP_REM && !is_float(result(inst)->type.dtype) && is_constant_equal(operand(inst, 1), 1))
+    if (inst->op == OP_REM && !is_float(result(inst)->type.dtype) &&
+        is_constant_equal(operand(inst, RIGHT), 1))
         return build_constant(builder, result(inst)->type, 0);
     Value *same = apply_identity(inst);
     same = same ? same : divide_before_widening(builder, inst);
@@ -93,15 +109,16 @@ static Value *simplify_elementwise(Builder *builder, Inst *inst) {
 }
 
 static Value *simplify_permute(Builder *builder, const Inst *inst) {
-    Value *source = operand(inst, 0);
-    bool merges = is_op(source, OP_PERMUTE), moves = false;
+    Value *source = operand(inst, SOURCE);
+    bool merges = is_op(source, OP_PERMUTE);
+    bool moves = false;
     Attributes permutation = inst->attributes;
     for (int axis = 0; axis < source->type.rank; axis++) {
         permutation.order[axis] =
             merges ? source->inst->attributes.order[permutation.order[axis]] : permutation.order[axis];
         moves |= permutation.order[axis] != axis;
     }
-    source = merges ? operand(source->inst, 0) : source;
+    source = merges ? source_of(source) : source;
     if (!moves || !merges)
         return moves ? NULL : source;
     Value *value = BUILD(builder, OP_PERMUTE, result(inst)->type, source);
@@ -110,7 +127,8 @@ static Value *simplify_permute(Builder *builder, const Inst *inst) {
 }
 
 static Value *simplify_view(Builder *builder, const Inst *inst) {
-    Value *source = operand(inst, 0), *scalar = uniform_source(source);
+    Value *source = operand(inst, SOURCE);
+    Value *scalar = uniform_source(source);
     Type type = result(inst)->type;
     if (scalar && (scalar != source || inst->op != OP_BROADCAST))
         return build_broadcast(builder, scalar, type);
@@ -118,7 +136,7 @@ static Value *simplify_view(Builder *builder, const Inst *inst) {
         return simplify_permute(builder, inst);
     if (same_shape(source->type, type))
         return source;
-    return is_op(source, inst->op) ? BUILD(builder, inst->op, type, operand(source->inst, 0)) : NULL;
+    return is_op(source, inst->op) ? BUILD(builder, inst->op, type, source_of(source)) : NULL;
 }
 
 static Value *find_equal(Simplifier *simplifier, Inst *inst) {
@@ -129,7 +147,9 @@ static Value *find_equal(Simplifier *simplifier, Inst *inst) {
     Type type = result(inst)->type;
     memset(&key, 0, sizeof key);
     key.attributes = inst->attributes;
-    key.op = inst->op, key.dtype = type.dtype, key.is_pointer = type.is_pointer;
+    key.op = inst->op;
+    key.dtype = type.dtype;
+    key.is_pointer = type.is_pointer;
     memcpy(key.shape, type.shape, (size_t)type.rank * sizeof(int));
     for (int i = 0; i < inst->operands.count; i++)
         key.operands[i] = operand(inst, i)->id;
@@ -151,11 +171,12 @@ static void inline_arm(Inst *branch, Block *arm) {
 
 /* A loop over the blocks of a size that one block covers is common, and hides its body from every pass. */
 static void inline_loop(Inst *loop, bool runs) {
-    Block *body = loop->blocks[0];
-    replace_value(body->parameters.items[0], operand(loop, 0));
+    Block *body = loop->blocks[BODY];
+    replace_value(body->parameters.items[0], operand(loop, FOR_START));
     for (int i = 0; i < loop->results.count; i++) {
         Channel channel = channel_of(loop, i);
-        replace_value(channel.outputs[runs ? 1 : 0], *channel.inputs[0]);
+        replace_value(channel.outputs[runs ? CHANNEL_PARAMETER : CHANNEL_RESULT],
+                      *channel.inputs[CHANNEL_INITIAL]);
     }
     if (runs)
         inline_arm(loop, body);
@@ -164,7 +185,7 @@ static void inline_loop(Inst *loop, bool runs) {
 /* Returns whether the instruction's results have been replaced. */
 static bool simplify_inst(Simplifier *simplifier, Inst *inst) {
     uint64_t condition;
-    if (inst->op == OP_IF && is_constant(operand(inst, 0), &condition)) {
+    if (inst->op == OP_IF && is_constant(operand(inst, CONDITION), &condition)) {
         inline_arm(inst, inst->blocks[!condition]);
         return true;
     }
@@ -176,10 +197,13 @@ static bool simplify_inst(Simplifier *simplifier, Inst *inst) {
     if (!has_flag(inst, PURE) || inst->block_count)
         return false;
     Builder builder = builder_before(simplifier->function, inst);
-    Value *simpler = has_flag(inst, ELEMENTWISE) ? simplify_elementwise(&builder, inst)
-                     : has_flag(inst, VIEW)      ? simplify_view(&builder, inst)
-                                                 : NULL;
-    simpler = simpler ? simpler : find_equal(simplifier, inst);
+    Value *simpler = NULL;
+    if (has_flag(inst, ELEMENTWISE))
+        simpler = simplify_elementwise(&builder, inst);
+    else if (has_flag(inst, VIEW))
+        simpler = simplify_view(&builder, inst);
+    if (!simpler)
+        simpler = find_equal(simplifier, inst);
     if (simpler)
         replace_value(result(inst), simpler);
     return simpler != NULL;
@@ -201,5 +225,5 @@ static void simplify_block(Simplifier *simplifier, Block *block) {
 }
 
 void simplify(Function *function) {
-    simplify_block(&(Simplifier){function}, function->body);
+    simplify_block(&(Simplifier){.function = function}, function->body);
 }

@@ -17,7 +17,7 @@ enum { DEEPEST_SOURCE = 6 };
 
 static void mark_sizes(Inst *inst, void *is_size) {
     if (inst->op == OP_FOR || inst->op == OP_LT || inst->op == OP_LE)
-        mark_sources(operand(inst, 1), is_size, DEEPEST_SOURCE);
+        mark_sources(operand(inst, FOR_STOP), is_size, DEEPEST_SOURCE);
 }
 
 const bool *find_sizes(Function *function) {
@@ -27,19 +27,19 @@ const bool *find_sizes(Function *function) {
 }
 
 static bool is_plain_sum(const Inst *inst) {
-    const Inst *only = inst->op == OP_REDUCE ? sole_inst(inst->blocks[0]) : NULL;
+    const Inst *only = inst->op == OP_REDUCE ? sole_inst(inst->blocks[BODY]) : NULL;
     return only && only->op == OP_ADD;
 }
 
 /* A loop of one trip leaves `sum(zeros + x)`. Adding zero changes only the sign of a zero, and adding it to
  * the sum instead changes that alike. */
 static void add_zero_after_summing(Inst *sum, void *function) {
-    const Inst *add = is_plain_sum(sum) ? operand(sum, 0)->inst : NULL;
-    if (!add || add->op != OP_ADD || !is_constant_equal(operand(add, 1), 0))
+    const Inst *add = is_plain_sum(sum) ? operand(sum, SOURCE)->inst : NULL;
+    if (!add || add->op != OP_ADD || !is_constant_equal(operand(add, RIGHT), 0))
         return;
     Builder builder = builder_before(function, sum);
     Inst *copy = build_copy(&builder, sum, &(ValueMap){0});
-    copy->operands.items[0] = operand(add, 0);
+    copy->operands.items[LEFT] = operand(add, LEFT);
     replace_value(result(sum), build_binary(&builder, OP_ADD, result(copy),
                                             build_constant(&builder, result(sum)->type, 0)));
 }

@@ -24,8 +24,9 @@ static void rewrite_grid_op(Inst *inst, void *context) {
 
 void take_slices(Function *function) {
     static const char *const names[SLICE_PARAMETERS] = {"grid_start_1", "grid_start_2", "grid_1", "grid_2"};
-    Slicing slicing = {function};
+    Slicing slicing = {.function = function};
     for (int i = 0; i < SLICE_PARAMETERS; i++)
-        slicing.extras[i] = add_argument(function, scalar_type(I32), (Parameter){names[i], 1, true});
+        slicing.extras[i] = add_argument(function, scalar_type(I32),
+                                         (Parameter){.name = names[i], .divisor = 1, .not_negative = true});
     visit_insts(function->body, rewrite_grid_op, &slicing);
 }

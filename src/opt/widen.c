@@ -80,7 +80,7 @@ static bool is_arithmetic(const Inst *inst) {
 
 static bool is_comparison(const Inst *inst) {
     bool compares = inst->op == OP_EQ || inst->op == OP_NE || inst->op == OP_LT || inst->op == OP_LE;
-    return compares && is_index(operand(inst, 0));
+    return compares && is_index(operand(inst, LEFT));
 }
 
 typedef bool Test(const Inst *inst);
@@ -122,19 +122,19 @@ static bool is_scrambling(const Inst *inst) {
 }
 
 static bool is_remainder_of_hash(const Inst *inst) {
-    return inst->op == OP_REM && is_made_with(operand(inst, 0), is_scrambling, SEARCH_DEPTH);
+    return inst->op == OP_REM && is_made_with(operand(inst, LEFT), is_scrambling, SEARCH_DEPTH);
 }
 
 static bool is_remainder_of_product(const Inst *inst) {
-    return inst->op == OP_REM && is_made_with(operand(inst, 0), is_product, SEARCH_DEPTH);
+    return inst->op == OP_REM && is_made_with(operand(inst, LEFT), is_product, SEARCH_DEPTH);
 }
 
 static bool is_large_size(const Inst *inst, int index) {
     const Value *value = operand(inst, index);
     while (value->inst && keeps_elements(value->inst))
-        value = operand(value->inst, 0);
+        value = source_of(value);
     uint64_t bits;
-    if (value->inst && value->inst->op == OP_CAST && operand(value->inst, 0)->type.dtype == I32)
+    if (value->inst && value->inst->op == OP_CAST && source_of(value)->type.dtype == I32)
         return false;
     if (is_constant(value, &bits))
         return value->type.dtype == I64 && (int64_t)bits > INT32_MAX;
@@ -169,10 +169,11 @@ static void widen_channel(Widener *widener, Inst *inst, int index) {
     Type type = inst->results.items[index]->type;
     int added =
         add_channel_beside(widener->function, inst, index, type.is_pointer ? type : with_dtype(type, I64));
-    Channel old = channel_of(inst, index), new = channel_of(inst, added);
+    Channel old = channel_of(inst, index);
+    Channel new = channel_of(inst, added);
     for (int i = 0; i < old.output_count; i++)
         set_twin(widener, old.outputs[i], new.outputs[i]);
-    Inst *sources[] = {inst->op == OP_IF ? inst->blocks[0]->last : inst,
+    Inst *sources[] = {inst->op == OP_IF ? inst->blocks[IF_THEN]->last : inst,
                        inst->blocks[inst->block_count - 1]->last};
     for (int i = 0; i < COUNT_OF(sources); i++)
         widen_operands(widener, sources[i], sources[i]->operands.count - 1, sources[i]->operands.count);
@@ -224,7 +225,7 @@ static Value *widen_pointer(Widener *widener, Value *pointer) {
     Builder builder = builder_after(widener->function, pointer);
     Inst *copy = build_copy(&builder, inst, NULL);
     set_twin(widener, pointer, result(copy));
-    bool has_narrow_offsets = inst->op == OP_OFFSET && !is_index(operand(inst, 1));
+    bool has_narrow_offsets = inst->op == OP_OFFSET && !is_index(operand(inst, OFFSET_AMOUNTS));
     widen_operands(widener, copy, 0, copy->operands.count - has_narrow_offsets);
     return result(copy);
 }
@@ -252,8 +253,8 @@ static Value *widen(Widener *widener, Value *value) {
     if (owner && owner->op == OP_FOR && !widener->is_for_checker)
         return runs_over_offsets(owner) ? widen_loop(widener, owner, value)
                                         : rebase_index(widener, owner, value);
-    if (inst && inst->op == OP_CAST && value->type.dtype == I64 && is_index(operand(inst, 0)))
-        return set_twin(widener, value, widen(widener, operand(inst, 0)));
+    if (inst && inst->op == OP_CAST && value->type.dtype == I64 && is_index(operand(inst, SOURCE)))
+        return set_twin(widener, value, widen(widener, operand(inst, SOURCE)));
     Builder builder = builder_after(widener->function, value);
     if (!inst || !is_widened(widener, inst))
         return set_twin(widener, value, build_cast(&builder, value, I64));
@@ -264,7 +265,7 @@ static Value *widen(Widener *widener, Value *value) {
 }
 
 static void widen_accesses(Inst *inst, void *widener) {
-    if (inst->op == OP_OFFSET && is_index(operand(inst, 1))) {
+    if (inst->op == OP_OFFSET && is_index(operand(inst, OFFSET_AMOUNTS))) {
         widen_operands(widener, inst, 1, 2);
     } else if (inst->op == OP_LOAD || inst->op == OP_STORE || inst->op == OP_ATOMIC) {
         int mask = (int)(mask_of(inst) - inst->operands.items);
@@ -276,7 +277,7 @@ static void widen_accesses(Inst *inst, void *widener) {
 static bool feeds_address(const Widener *widener, const Value *value) {
     while (!known_twin(widener, value) && value->inst &&
            (keeps_elements(value->inst) || value->inst->op == OP_CAST))
-        value = operand(value->inst, 0);
+        value = source_of(value);
     return known_twin(widener, value);
 }
 
@@ -290,14 +291,14 @@ static void widen_guards(Inst *inst, void *widener) {
 }
 
 void widen_addresses(Function *function) {
-    Widener widener = {function};
+    Widener widener = {.function = function};
     visit_insts(function->body, widen_accesses, &widener);
     visit_insts(function->body, widen_guards, &widener);
     refresh_block(function->body);
 }
 
 Value *without_wrapping(Function *function, ValueMap *twins, Value *value) {
-    Widener widener = {function, *twins, .is_for_checker = true};
+    Widener widener = {.function = function, .twins = *twins, .is_for_checker = true};
     Value *twin = widen(&widener, value);
     widen_pending(&widener);
     *twins = widener.twins;

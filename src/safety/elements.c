@@ -69,7 +69,7 @@ static Element before_reshape(Translator *translator, Type from, Type to, const 
 }
 
 static Element before_view(Translator *translator, const Inst *view, const Element *element) {
-    Type from = operand(view, 0)->type;
+    Type from = operand(view, SOURCE)->type;
     if (view->op == OP_RESHAPE)
         return before_reshape(translator, from, result(view)->type, element);
     Element source = {0};
@@ -87,12 +87,12 @@ static Element before_view(Translator *translator, const Inst *view, const Eleme
 static Node *translate_split(Translator *translator, const Inst *split, const Element *element) {
     Element source = *element;
     source.along[result(split)->type.rank] = make_constant(translator, split->attributes.half);
-    return translate(translator, operand(split, 0), &source);
+    return translate(translator, operand(split, SOURCE), &source);
 }
 
 static Node *translate_join(Translator *translator, const Inst *join, const Element *element) {
-    Node *first = translate(translator, operand(join, 0), element);
-    Node *second = translate(translator, operand(join, 1), element);
+    Node *first = translate(translator, operand(join, LEFT), element);
+    Node *second = translate(translator, operand(join, RIGHT), element);
     return make_select(translator, element->along[result(join)->type.rank - 1], second, first);
 }
 
@@ -106,7 +106,8 @@ static bool is_any_element(Type type, const Element *element) {
 /* An assumption is about a whole tile, and is of no use for one whose elements are all alike. */
 static void assume(Translator *translator, Inst *inst, GoalKind kind, Node *subject, const Element *element) {
     if (subject->varies_in_tile && !subject->has_unknown && is_any_element(result(inst)->type, element))
-        PUSH(translator->compiler, translator->assumptions, ((Assumption){inst, kind, subject}));
+        PUSH(translator->compiler, translator->assumptions,
+             ((Assumption){.inst = inst, .kind = kind, .subject = subject}));
 }
 
 static bool keeps_every_number(Dtype from, Dtype to) {
@@ -115,7 +116,7 @@ static bool keeps_every_number(Dtype from, Dtype to) {
 }
 
 static Node *translate_cast(Translator *translator, Inst *cast, Node *source, const Element *element) {
-    Dtype from = formula_dtype(operand(cast, 0)->type);
+    Dtype from = formula_dtype(operand(cast, SOURCE)->type);
     Dtype to = formula_dtype(result(cast)->type);
     if (from == I32 && dtype_info[to].bits == 64)
         assume(translator, cast, GOAL_NO_WRAP, source, element);
@@ -128,7 +129,7 @@ static Node *translate_cast(Translator *translator, Inst *cast, Node *source, co
 
 static bool has_formula(const Inst *inst) {
     Type type = result(inst)->type;
-    Type source = operand(inst, 0)->type;
+    Type source = operand(inst, SOURCE)->type;
     if (is_float(formula_dtype(type)) || is_float(formula_dtype(source)))
         return false;
     if (inst->op != OP_SELECT && source.is_pointer != type.is_pointer)
@@ -139,17 +140,18 @@ static bool has_formula(const Inst *inst) {
 static Node *translate_elementwise(Translator *translator, Inst *inst, const Element *element) {
     if (!has_formula(inst))
         return make_unknown(translator, result(inst));
-    Node *a = translate(translator, operand(inst, 0), element);
-    Node *b = inst->operands.count > 1 ? translate(translator, operand(inst, 1), element) : a;
+    Node *a = translate(translator, operand(inst, LEFT), element);
+    Node *b = inst->operands.count > 1 ? translate(translator, operand(inst, RIGHT), element) : a;
     Dtype dtype = result(inst)->type.dtype;
     switch (inst->op) {
     case OP_HINT: return a;
     case OP_CAST:
     case OP_BITCAST: return translate_cast(translator, inst, a, element);
     case OP_ABS: return make_unary(translator, OP_ABS, dtype, a);
-    case OP_SELECT: return make_select(translator, a, b, translate(translator, operand(inst, 2), element));
+    case OP_SELECT:
+        return make_select(translator, a, b, translate(translator, operand(inst, SELECT_IF_FALSE), element));
     case OP_OFFSET:
-        if (operand(inst, 1)->type.dtype == I32)
+        if (operand(inst, OFFSET_AMOUNTS)->type.dtype == I32)
             assume(translator, inst, GOAL_NO_WRAP, b, element);
         return make_offset(translator, a, b, dtype);
     case OP_DIV:
@@ -189,7 +191,7 @@ static Node *translate_result(Translator *translator, const Value *value, const 
     }
     if (has_flag(inst, VIEW)) {
         Element source = before_view(translator, inst, element);
-        return translate(translator, operand(inst, 0), &source);
+        return translate(translator, operand(inst, SOURCE), &source);
     }
     if (has_flag(inst, ELEMENTWISE))
         return translate_elementwise(translator, inst, element);

@@ -71,7 +71,7 @@ static void guard_access(Guarder *guarder, Inst *access, const Goal *goal, Guard
     refresh_operands(access);
     access = without_window(guarder->function, access);
     Builder builder = builder_before(guarder->function, access);
-    Value *pointers = operand(access, 0);
+    Value *pointers = operand(access, POINTERS);
     Value *mask = *mask_of(access);
     Value *inside = build_integer(&builder, mask->type, 0);
     for (int i = 0; i < goal->origins.count; i++) {
@@ -92,7 +92,8 @@ static void guard_access(Guarder *guarder, Inst *access, const Goal *goal, Guard
 
 static void guard_assertion(Guarder *guarder, Inst *assertion) {
     Builder builder = builder_before(guarder->function, assertion);
-    build_alarm(&builder, build_not(&builder, operand(assertion, 0)), next_alarm(guarder, &builder), true);
+    build_alarm(&builder, build_not(&builder, operand(assertion, CONDITION)), next_alarm(guarder, &builder),
+                true);
 }
 
 static void clear_flags(Inst *inst, void *context) {
@@ -111,16 +112,16 @@ static void add_parameters(Guarder *guarder, const Guarding *guarding) {
     int count = find_guarded_pointers(guarding, pointers);
     for (int i = 0; i < count; i++) {
         Storage *storage = &guarder->storages[pointers[i]];
-        storage->start =
-            add_argument(function, scalar_type(U64), (Parameter){"storage_start", guarding->alignment});
-        storage->bytes =
-            add_argument(function, scalar_type(U64), (Parameter){"storage_bytes", guarding->alignment});
+        storage->start = add_argument(function, scalar_type(U64),
+                                      (Parameter){.name = "storage_start", .divisor = guarding->alignment});
+        storage->bytes = add_argument(function, scalar_type(U64),
+                                      (Parameter){.name = "storage_bytes", .divisor = guarding->alignment});
     }
-    guarder->alarms = add_argument(function, pointer_type(U8), (Parameter){"alarms", 1});
+    guarder->alarms = add_argument(function, pointer_type(U8), (Parameter){.name = "alarms", .divisor = 1});
 }
 
 void add_guards(Function *function, const Guarding *guarding, bool guards_assertions) {
-    Guarder guarder = {function, guarding->alignment};
+    Guarder guarder = {.function = function, .alignment = guarding->alignment};
     Sites sites = find_sites(function);
     add_parameters(&guarder, guarding);
     bool assumes = true;
@@ -147,7 +148,7 @@ static void trap_on(Inst *assertion, void *function) {
         return;
     Builder builder = builder_before(function, assertion);
     Value *nowhere = build_constant(&builder, pointer_type(U8), 0);
-    build_alarm(&builder, build_not(&builder, operand(assertion, 0)), nowhere, true);
+    build_alarm(&builder, build_not(&builder, operand(assertion, CONDITION)), nowhere, true);
 }
 
 void trap_on_assertions(Function *function) {

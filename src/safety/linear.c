@@ -23,7 +23,8 @@ static void add_inequality(Reader *reader, int lesser, int gap, int greater) {
     const Evaluation *evaluation = reader->evaluation;
     bool is_ordered = is_signed_in_effect(evaluation, lesser) && is_signed_in_effect(evaluation, greater);
     if (is_ordered && reader->found->count < MAX_CONSTRAINTS)
-        reader->found->items[reader->found->count++] = (Inequality){lesser, greater, gap};
+        reader->found->items[reader->found->count++] =
+            (Inequality){.lesser = lesser, .greater = greater, .gap = gap};
 }
 
 /* Takes an i1 formula to have this truth. What is settled already constrains nothing. */
@@ -71,7 +72,8 @@ static void read_condition(Reader *reader, int id, bool truth) {
 
 void find_inequalities(const Evaluation *evaluation, int condition, Inequalities *found) {
     found->count = 0;
-    read_condition(&(Reader){evaluation, found, MOST_VISITS}, condition, true);
+    read_condition(&(Reader){.evaluation = evaluation, .found = found, .visits_left = MOST_VISITS}, condition,
+                   true);
 }
 
 typedef struct {

@@ -23,7 +23,7 @@ static bool has_loaded_operand(const Search *search, const Inst *inst, int count
 static bool is_steered_by_memory(const Search *search, const Inst *inst) {
     switch (inst->op) {
     case OP_FOR: return has_loaded_operand(search, inst, FOR_CARRIED);
-    case OP_WHILE: return has_loaded_operand(search, inst->blocks[0]->last, 1);
+    case OP_WHILE: return has_loaded_operand(search, inst->blocks[WHILE_TEST]->last, 1);
     default: return has_loaded_operand(search, inst, 1);
     }
 }
@@ -31,7 +31,7 @@ static bool is_steered_by_memory(const Search *search, const Inst *inst) {
 static void follow_channels(Search *search, const Inst *inst) {
     bool is_steered = is_steered_by_memory(search, inst);
     if (is_steered && inst->op == OP_FOR)
-        mark(search, inst->blocks[0]->parameters.items[0]);
+        mark(search, inst->blocks[BODY]->parameters.items[0]);
     for (int i = 0; i < inst->results.count; i++) {
         Channel channel = channel_of(inst, i);
         bool is_fed =
@@ -45,7 +45,7 @@ static void follow_channels(Search *search, const Inst *inst) {
 static bool observes_address(const Inst *inst) {
     if (!has_flag(inst, ELEMENTWISE) || inst->op == OP_SELECT)
         return false;
-    return operand(inst, 0)->type.is_pointer != result(inst)->type.is_pointer;
+    return operand(inst, SOURCE)->type.is_pointer != result(inst)->type.is_pointer;
 }
 
 static void follow(Inst *inst, void *context) {
@@ -57,7 +57,7 @@ static void follow(Inst *inst, void *context) {
     bool is_loaded = has_flag(inst, READS_MEMORY) || observes_address(inst) ||
                      has_loaded_operand(search, inst, inst->operands.count);
     if (inst->block_count) {
-        const Inst *combined = inst->blocks[0]->last;
+        const Inst *combined = inst->blocks[BODY]->last;
         is_loaded |= has_loaded_operand(search, combined, combined->operands.count);
     }
     for (int i = 0; is_loaded && i < inst->results.count; i++)
@@ -65,7 +65,7 @@ static void follow(Inst *inst, void *context) {
 }
 
 const bool *find_loaded_values(const Function *function) {
-    Search search = {NEW_ARRAY(function->compiler, bool, function->value_count)};
+    Search search = {.is_loaded = NEW_ARRAY(function->compiler, bool, function->value_count)};
     do {
         search.has_changed = false;
         visit_insts(function->body, follow, &search);

@@ -4,7 +4,7 @@
 #include "base/bits.h"
 #include "safety/formulas.h"
 
-enum { LONGEST_CHAIN = 64, WHILE_TEST = 0, WHILE_BODY = 1 };
+enum { LONGEST_CHAIN = 64 };
 
 /* When a block runs. */
 typedef struct {
@@ -43,12 +43,13 @@ static Node *distance_to(Translator *translator, Chain *chain, const Value *end)
 
 static Node *distance_through_channel(Translator *translator, Chain *chain, const Inst *inst, int index) {
     Channel channel = channel_of(inst, index);
-    Node *first = distance_to(translator, chain, *channel.inputs[0]);
+    Node *first = distance_to(translator, chain, *channel.inputs[IF_THEN]);
     if (!first || inst->op == OP_WHILE)
         return NULL;
     if (inst->op == OP_IF) {
-        Node *second = distance_to(translator, chain, *channel.inputs[1]);
-        return second ? make_select(translator, translate_scalar(translator, operand(inst, 0)), first, second)
+        Node *second = distance_to(translator, chain, *channel.inputs[IF_ELSE]);
+        return second ? make_select(translator, translate_scalar(translator, operand(inst, CONDITION)), first,
+                                    second)
                       : NULL;
     }
     Node *advance = advance_of(translator, inst, index, chain->element);
@@ -68,10 +69,10 @@ static Node *distance_to(Translator *translator, Chain *chain, const Value *end)
     if (is_control_flow(inst))
         return distance_through_channel(translator, chain, inst, end->index);
     if (inst->op == OP_HINT)
-        return distance_to(translator, chain, operand(inst, 0));
+        return distance_to(translator, chain, operand(inst, SOURCE));
     if (inst->op != OP_ADD && inst->op != OP_SUB && inst->op != OP_OFFSET)
         return NULL;
-    int moved = inst->op == OP_ADD && operand(inst, 1) == chain->start;
+    int moved = inst->op == OP_ADD && operand(inst, RIGHT) == chain->start;
     Node *earlier = distance_to(translator, chain, operand(inst, moved));
     if (!earlier)
         return NULL;
@@ -84,8 +85,9 @@ static Node *distance_to(Translator *translator, Chain *chain, const Value *end)
 /* What every trip adds to a channel, or NULL. */
 static Node *advance_of(Translator *translator, const Inst *loop, int index, const Element *element) {
     Channel channel = channel_of(loop, index);
-    Chain chain = {channel.outputs[channel.output_count - 1], element, LONGEST_CHAIN};
-    Node *advance = distance_to(translator, &chain, *channel.inputs[1]);
+    Chain chain = {
+        .start = channel.outputs[channel.output_count - 1], .element = element, .steps_left = LONGEST_CHAIN};
+    Node *advance = distance_to(translator, &chain, *channel.inputs[CHANNEL_YIELDED]);
     return advance && is_invariant(translator, advance, loop) ? advance : NULL;
 }
 
@@ -96,7 +98,7 @@ static bool is_parameter_of(const Value *value, const Inst *loop) {
 /* How often a counter passes a comparison with a limit: the length of the range that they describe. Should
  * the counter stand still, run backwards or wrap, nothing is known. */
 static Node *trips_until(Translator *translator, const Inst *loop, const Inst *comparison, Node *no_bound) {
-    bool counts_up = is_parameter_of(operand(comparison, 0), loop);
+    bool counts_up = is_parameter_of(operand(comparison, LEFT), loop);
     const Value *counter = operand(comparison, !counts_up);
     Dtype dtype = counter->type.dtype;
     if (!is_parameter_of(counter, loop) || counter->type.is_pointer || (dtype != I32 && dtype != I64))
@@ -127,12 +129,12 @@ static Node *bound_trips(Translator *translator, const Inst *loop, const Value *
 /* A `for` with an early exit carries a flag: whether there is a first trip, then whether there is another. */
 static Node *trips_while_flagged(Translator *translator, const Inst *loop, const Value *flag, int depth) {
     Channel channel = channel_of(loop, flag->index);
-    Node *later = bound_trips(translator, loop, *channel.inputs[1], depth);
+    Node *later = bound_trips(translator, loop, *channel.inputs[CHANNEL_YIELDED], depth);
     if (later == make_constant(translator, INT64_MAX))
         return later;
     later = make_binary(translator, OP_MIN, I64, later, make_constant(translator, INT64_MAX - 1));
     Node *all = add(translator, later, make_constant(translator, 1));
-    return make_select(translator, translate_scalar(translator, *channel.inputs[0]), all,
+    return make_select(translator, translate_scalar(translator, *channel.inputs[CHANNEL_INITIAL]), all,
                        make_constant(translator, 0));
 }
 
@@ -152,8 +154,8 @@ static Node *bound_trips(Translator *translator, const Inst *loop, const Value *
         return trips_until(translator, loop, inst, no_bound);
     if (inst->op == OP_AND)
         return make_binary(translator, OP_MIN, I64,
-                           bound_trips(translator, loop, operand(inst, 0), depth - 1),
-                           bound_trips(translator, loop, operand(inst, 1), depth - 1));
+                           bound_trips(translator, loop, operand(inst, LEFT), depth - 1),
+                           bound_trips(translator, loop, operand(inst, RIGHT), depth - 1));
     if (inst->op != OP_IF && inst->op != OP_SELECT)
         return no_bound;
     Node *arms[2];
@@ -162,7 +164,7 @@ static Node *bound_trips(Translator *translator, const Inst *loop, const Value *
             inst->op == OP_IF ? *channel_of(inst, test->index).inputs[i] : operand(inst, 1 + i);
         arms[i] = bound_trips(translator, loop, arm, depth - 1);
     }
-    Node *choice = translate_scalar(translator, operand(inst, 0));
+    Node *choice = translate_scalar(translator, operand(inst, SELECT_CONDITION));
     if (is_invariant(translator, choice, loop))
         return make_select(translator, choice, arms[0], arms[1]);
     /* Only if one arm ends the loop is every trip counted by the other. */
@@ -204,7 +206,7 @@ static void enter_for(Translator *translator, Context *context, const Inst *loop
 /* Unless the test is one comparison, it may end the loop before its bound. */
 static void enter_while(Translator *translator, Context *context, const Inst *loop) {
     enum { DEEPEST_TEST = 6 };
-    const Value *test = operand(loop->blocks[WHILE_TEST]->last, 0);
+    const Value *test = first_yielded(loop->blocks[WHILE_TEST]);
     Node *trips = bound_trips(translator, loop, test, DEEPEST_TEST);
     count_trip(translator, context, trips);
     Node *goes_on = make_unknown(translator, test);
@@ -217,8 +219,8 @@ static void enter_while(Translator *translator, Context *context, const Inst *lo
 }
 
 static void enter_arm(Translator *translator, Context *context, const Block *arm) {
-    Node *is_taken = translate_scalar(translator, operand(arm->owner, 0));
-    if (arm != arm->owner->blocks[0])
+    Node *is_taken = translate_scalar(translator, operand(arm->owner, CONDITION));
+    if (arm != arm->owner->blocks[IF_THEN])
         is_taken = make_binary(translator, OP_XOR, I1, is_taken, make_constant(translator, 1));
     context->condition = both(translator, context->condition, is_taken);
 }
@@ -228,7 +230,8 @@ static const Context *context_of(Translator *translator, const Block *block) {
                                             sizeof block);
     if (*place)
         return *place;
-    Context *context = *place = NEW(translator->compiler, Context);
+    Context *context = NEW(translator->compiler, Context);
+    *place = context;
     context->condition = make_constant(translator, 1);
     const Inst *owner = block->owner;
     if (!owner)
@@ -250,9 +253,10 @@ Node *condition_of(Translator *translator, const Block *block) {
 
 static Node *translate_branch(Translator *translator, const Inst *branch, int index, const Element *element) {
     Channel channel = channel_of(branch, index);
-    Node *condition = translate_scalar(translator, operand(branch, 0));
-    Node *first = translate(translator, *channel.inputs[0], element);
-    return make_select(translator, condition, first, translate(translator, *channel.inputs[1], element));
+    Node *condition = translate_scalar(translator, operand(branch, CONDITION));
+    Node *first = translate(translator, *channel.inputs[IF_THEN], element);
+    return make_select(translator, condition, first,
+                       translate(translator, *channel.inputs[IF_ELSE], element));
 }
 
 /* How many trips have been made where `value` is seen. NULL in a `while`'s test and after it, and while its
@@ -274,7 +278,7 @@ Node *translate_control_flow(Translator *translator, const Value *value, const E
     Node *advance = trips ? advance_of(translator, inst, index, element) : NULL;
     if (!advance)
         return make_unknown(translator, value);
-    Node *initial = translate(translator, *channel_of(inst, index).inputs[0], element);
+    Node *initial = translate(translator, *channel_of(inst, index).inputs[CHANNEL_INITIAL], element);
     Node *moved = add(translator, initial, make_binary(translator, OP_MUL, I64, trips, advance));
     Dtype dtype = formula_dtype(value->type);
     return dtype == I64 ? moved : make_unary(translator, OP_CAST, dtype, moved);

@@ -34,7 +34,7 @@ static void note_site(Inst *inst, void *context) {
 }
 
 Sites find_sites(const Function *function) {
-    SiteSearch search = {function->compiler};
+    SiteSearch search = {.compiler = function->compiler};
     visit_insts(function->body, note_site, &search);
     return search.sites;
 }
@@ -45,23 +45,21 @@ typedef struct {
 } Reach;
 
 static Reach reach_of_window(Translator *translator, const Inst *window) {
-    Type tile = window->op == OP_LOAD_WINDOW ? result(window)->type : operand(window, 1)->type;
+    WindowOperands given = window_operands(window);
+    Type tile = given.tile;
     Element element = any_element(translator, tile);
-    Value *const *extents = window->operands.items + 2;
-    Value *const *strides = extents + tile.rank;
-    Value *const *offsets = strides + tile.rank;
-    Reach reach = {translate_scalar(translator, operand(window, 0)), make_constant(translator, 1)};
+    Reach reach = {translate_scalar(translator, operand(window, WINDOW_BASE)), make_constant(translator, 1)};
     for (int axis = 0; axis < tile.rank; axis++) {
-        Node *offset = translate_scalar(translator, offsets[axis]);
+        Node *offset = translate_scalar(translator, given.offsets[axis]);
         Node *position = make_binary(translator, OP_ADD, I64, offset, element.along[axis]);
         Node *along =
-            make_binary(translator, OP_MUL, I64, position, translate_scalar(translator, strides[axis]));
+            make_binary(translator, OP_MUL, I64, position, translate_scalar(translator, given.strides[axis]));
         reach.address = make_offset(translator, reach.address, along, tile.dtype);
         if (!(window->attributes.checked_axes >> axis & 1))
             continue;
         Node *has_begun = make_binary(translator, OP_LE, I1, make_constant(translator, 0), position);
         Node *is_short =
-            make_binary(translator, OP_LT, I1, position, translate_scalar(translator, extents[axis]));
+            make_binary(translator, OP_LT, I1, position, translate_scalar(translator, given.extents[axis]));
         reach.is_live = both(translator, reach.is_live, both(translator, has_begun, is_short));
     }
     return reach;
@@ -70,8 +68,8 @@ static Reach reach_of_window(Translator *translator, const Inst *window) {
 static Reach reach_of(Translator *translator, const Inst *access) {
     if (is_window(access))
         return reach_of_window(translator, access);
-    Element element = any_element(translator, operand(access, 0)->type);
-    Node *address = translate(translator, operand(access, 0), &element);
+    Element element = any_element(translator, operand(access, POINTERS)->type);
+    Node *address = translate(translator, operand(access, POINTERS), &element);
     return (Reach){address, translate(translator, *mask_of(access), &element)};
 }
 
@@ -116,7 +114,7 @@ static void add_access(Modeller *modeller, const Inst *access, int site) {
     Translator *translator = &modeller->translator;
     Reach reach = reach_of(translator, access);
     bool is_load = access->op == OP_LOAD || access->op == OP_LOAD_WINDOW;
-    Indices origins = list_origins(modeller, operand(access, 0));
+    Indices origins = list_origins(modeller, operand(access, POINTERS));
     if (reach.address->is_loaded || modeller->trusts_accesses) {
         for (int i = 0; !is_load && i < origins.count; i++)
             modeller->is_scattered_to[origins.items[i]] = true;
@@ -125,7 +123,7 @@ static void add_access(Modeller *modeller, const Inst *access, int site) {
     Goal goal = goal_at(translator, access, site, reach.is_live);
     goal.kind = is_load ? GOAL_LOAD : GOAL_STORE;
     goal.subject = reach.address->id;
-    goal.element_bytes = dtype_bytes(operand(access, 0)->type.dtype);
+    goal.element_bytes = dtype_bytes(operand(access, POINTERS)->type.dtype);
     goal.origins = origins;
     if (goal.origins.count)
         PUSH(translator->compiler, modeller->goals, goal);
@@ -133,10 +131,10 @@ static void add_access(Modeller *modeller, const Inst *access, int site) {
 
 static void add_assertion(Modeller *modeller, const Inst *assertion, int site) {
     Translator *translator = &modeller->translator;
-    Element element = any_element(translator, operand(assertion, 0)->type);
+    Element element = any_element(translator, operand(assertion, CONDITION)->type);
     Goal goal = goal_at(translator, assertion, site, make_constant(translator, 1));
     goal.kind = GOAL_ASSERTION;
-    goal.subject = translate(translator, operand(assertion, 0), &element)->id;
+    goal.subject = translate(translator, operand(assertion, CONDITION), &element)->id;
     goal.text = translator->function->texts.items[assertion->attributes.text];
     PUSH(translator->compiler, modeller->goals, goal);
 }
@@ -254,5 +252,6 @@ void make_model(Compiler *compiler, Function *kept, bool trusts_accesses, Model 
         is_needed[modeller.goals.items[i].condition] = true;
     }
     if (!run_protected(modeller.arena, keep, &(Keeping){&modeller, is_needed}))
-        fail_at(compiler, (Span){0}, (Diagnostic){FAILURE_MEMORY, "out of memory while compiling"});
+        fail_at(compiler, (Span){0},
+                (Diagnostic){.kind = FAILURE_MEMORY, .message = "out of memory while compiling"});
 }

@@ -184,20 +184,20 @@ static Verdict refutation(const Prover *prover) {
 static Verdict search_box(Prover *prover, int halvings_left) {
     const Goal *goal = prover->goal;
     if (!evaluate_box(prover, NULL, 0))
-        return (Verdict){VERDICT_PROVED};
+        return (Verdict){.kind = VERDICT_PROVED};
     Inequalities inequalities;
     find_inequalities(&prover->evaluation, goal->condition, &inequalities);
     if (is_proved(prover, &inequalities))
-        return (Verdict){VERDICT_PROVED};
+        return (Verdict){.kind = VERDICT_PROVED};
     if (is_point(form_at(prover, goal->subject)->range) && form_at(prover, goal->condition)->range.low == 1)
         return refutation(prover);
 
     int variable = choose_variable(prover);
     Range whole = variable < 0 ? ANY_NUMBER : form_at(prover, variable)->range;
     if (is_proved_by_narrowing(prover, &inequalities))
-        return (Verdict){VERDICT_PROVED};
+        return (Verdict){.kind = VERDICT_PROVED};
     if (variable < 0 || !halvings_left || prover->budget < 0)
-        return (Verdict){VERDICT_OPEN};
+        return (Verdict){.kind = VERDICT_OPEN};
 
     Range outer = prover->box[variable];
     int64_t middle = whole.low + (whole.high - whole.low) / 2;
@@ -247,7 +247,11 @@ bool prove_goals(const Model *model, const Problem *problem, Verdict *verdicts) 
     Form *forms = malloc(count * (sizeof(Form) + sizeof(Range) + sizeof(int) + 2 * sizeof(bool)) + 1);
     if (!forms)
         return false;
-    Prover prover = {.evaluation = {model, problem->arguments, problem->grid, forms}, .problem = problem};
+    Prover prover = {.evaluation = {.model = model,
+                                    .arguments = problem->arguments,
+                                    .grid = problem->grid,
+                                    .forms = forms},
+                     .problem = problem};
     prover.box = (Range *)(forms + count);
     prover.slice = (int *)(prover.box + count);
     prover.is_fixed = (bool *)(prover.slice + count);

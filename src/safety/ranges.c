@@ -302,18 +302,18 @@ static void set_magnitude(const Step *step, const Form *a) {
 
 /* `where(x < limit, x, 0)` is the usual way to keep an index in range. */
 static void select_arm(const Evaluation *evaluation, const Step *step) {
-    Range condition = input(step, 0)->range;
+    Range condition = input(step, SELECT_CONDITION)->range;
     if (is_point(condition)) {
         set_copy(step, input(step, condition.low ? 1 : 2));
         return;
     }
-    Range chosen = input(step, 1)->range;
+    Range chosen = input(step, SELECT_IF_TRUE)->range;
     const Formula *test = &evaluation->model->formulas.items[step->formula->operands[0]];
     bool is_limit =
         test->kind == FORMULA_OP && test->op == OP_LT && test->operands[0] == step->formula->operands[1];
     if (is_limit && chosen.low >= 0 && step->forms[test->operands[1]].range.low > 0)
         chosen.high = lesser(chosen.high, step->forms[test->operands[1]].range.high - 1);
-    set_range(step, spanning(chosen, input(step, 2)->range));
+    set_range(step, spanning(chosen, input(step, SELECT_IF_FALSE)->range));
 }
 
 /* How many steps of a length in `step` start within a distance of `to - from`. */
@@ -345,8 +345,8 @@ static bool has_huge_operand(const Evaluation *evaluation, const Step *step) {
 }
 
 static void evaluate_op(const Evaluation *evaluation, const Step *step) {
-    const Form *a = input(step, 0);
-    const Form *b = input(step, 1);
+    const Form *a = input(step, LEFT);
+    const Form *b = input(step, RIGHT);
     Op op = step->formula->op;
     switch (op) {
     case OP_ADD: set_sum(step, a, 1, b); return;
@@ -378,19 +378,21 @@ static void evaluate_op(const Evaluation *evaluation, const Step *step) {
 
 void evaluate_formula(const Evaluation *evaluation, int id) {
     const Formula *formula = &evaluation->model->formulas.items[id];
-    Step step = {evaluation->forms, formula, id, &evaluation->forms[id]};
+    Step step = {.forms = evaluation->forms, .formula = formula, .id = id, .form = &evaluation->forms[id]};
     switch (formula->kind) {
     case FORMULA_CONSTANT: set_range(&step, point(formula->number)); break;
     case FORMULA_ARGUMENT: set_point(&step, evaluation->arguments[formula->number]); break;
     case FORMULA_GRID: set_range(&step, point(evaluation->grid[formula->number])); break;
     case FORMULA_VARIABLE:
-    case FORMULA_POSITION: set_range(&step, (Range){0, greater(input(&step, 0)->range.high, 1) - 1}); break;
+    case FORMULA_POSITION:
+        set_range(&step, (Range){0, greater(input(&step, SOURCE)->range.high, 1) - 1});
+        break;
     case FORMULA_TRIPS:
         if (has_huge_operand(evaluation, &step))
             set_range(&step, (Range){0, INT64_MAX});
         else
-            set_range(&step,
-                      count_trips_of(input(&step, 0)->range, input(&step, 1)->range, input(&step, 2)->range));
+            set_range(&step, count_trips_of(input(&step, FOR_START)->range, input(&step, FOR_STOP)->range,
+                                            input(&step, FOR_STEP)->range));
         break;
     case FORMULA_OP: evaluate_op(evaluation, &step); break;
     case FORMULA_UNKNOWN: set_unknown(&step); break;

@@ -34,9 +34,8 @@ WRAP(aligned_alloc, (size_t alignment, size_t size), (alignment, size))
 WRAP(strdup, (const char *text), (text))
 
 int __wrap_posix_memalign(void **memory, size_t alignment, size_t size) {
-    return (*memory = __wrap_aligned_alloc(alignment, (size + alignment - 1) / alignment * alignment))
-               ? 0
-               : ENOMEM;
+    *memory = __wrap_aligned_alloc(alignment, (size + alignment - 1) / alignment * alignment);
+    return *memory ? 0 : ENOMEM;
 }
 
 void __real_free(void *memory);
@@ -72,7 +71,7 @@ static eft_status compile_and_run(eft_device *device, const char *signature, flo
     status = status ? status : eft_copy_to_device(device, memory, x, sizeof x);
     status = status ? status
                     : eft_launch(kernel, NULL, (uint32_t[]){1, 1, 1},
-                                 (eft_value[]){{memory}, {.integer = TRIPS}}, 2);
+                                 (eft_value[]){{.pointer = memory}, {.integer = TRIPS}}, 2);
     status = status ? status : eft_copy_to_host(device, x, memory, sizeof x);
     eft_free(device, memory);
     eft_kernel_free(kernel);
@@ -98,7 +97,8 @@ static bool try_failing(Test *test, const Sweep *sweep, int first, int last) {
     first_failure = first;
     last_failure = last;
     eft_status status = compile_and_run(device, sweep->signature, &corner);
-    first_failure = last_failure = 0;
+    first_failure = 0;
+    last_failure = 0;
     bool is_reached = calls >= first;
     CHECK_EQ(live, live_before);
     if (status == EFT_ERROR_MEMORY)
@@ -122,15 +122,16 @@ static void run_sweep(Test *test, Sweep sweep) {
 }
 
 TEST(any_allocation_may_fail_on_the_cpu) {
-    run_sweep(test, (Sweep){"cpu", "*fp32:16,i32,16"});
+    run_sweep(test, (Sweep){.device = "cpu", .signature = "*fp32:16,i32,16"});
 }
 
 TEST(any_allocation_may_fail_while_an_error_is_reported) {
-    run_sweep(test, (Sweep){"cpu", "*fp32:16,i32,8", EFT_ERROR_STATIC_ASSERT});
+    run_sweep(test,
+              (Sweep){.device = "cpu", .signature = "*fp32:16,i32,8", .outcome = EFT_ERROR_STATIC_ASSERT});
 }
 
 TEST(any_allocation_may_fail_on_a_gpu_with_a_cold_cache_or_a_warm_one) {
     CHECK(!setenv("EFT_LIBCUDA", EFT_TEST_SIMULATOR, true));
-    run_sweep(test, (Sweep){"cuda", "*fp32:16,i32,16"});
-    run_sweep(test, (Sweep){"cuda", "*fp32:16,i32,16", .keeps_cache = true});
+    run_sweep(test, (Sweep){.device = "cuda", .signature = "*fp32:16,i32,16"});
+    run_sweep(test, (Sweep){.device = "cuda", .signature = "*fp32:16,i32,16", .keeps_cache = true});
 }

@@ -64,7 +64,8 @@ static eft_status tune(eft_tuning tuning, int *winner) {
     eft_device *device;
     eft_kernel *kernel;
     eft_device_get("cpu", &device);
-    tuning.source = adding_source, tuning.name = "add";
+    tuning.source = adding_source;
+    tuning.name = "add";
     eft_status status = eft_tune(device, &tuning, winner, &kernel);
     eft_kernel_free(kernel);
     return status;
@@ -108,7 +109,7 @@ static void *compile_and_launch(void *context) {
     Caller *caller = context;
     eft_device *device;
     eft_kernel *own;
-    eft_value arguments[] = {{caller->total}, {.integer = 1}};
+    eft_value arguments[] = {{.pointer = caller->total}, {.integer = 1}};
     const char *missing = (uintptr_t)caller / sizeof *caller % 2 ? "odd" : "even";
     eft_device_get("cpu", &device);
     caller->is_right = !eft_compile(device, NULL, adding_source, "add", "*i64,i64,2", NULL, &own) &&
@@ -129,7 +130,7 @@ TEST(threads_share_a_kernel_and_keep_their_own_errors) {
     Caller callers[CALLERS];
     pthread_t threads[CALLERS];
     for (int i = 0; i < CALLERS; i++) {
-        callers[i] = (Caller){shared, &total};
+        callers[i] = (Caller){.shared = shared, .total = &total};
         CHECK(!pthread_create(&threads[i], NULL, compile_and_launch, &callers[i]));
     }
     for (int i = 0; i < CALLERS; i++)

@@ -25,7 +25,7 @@ static void fill_axis(Test *test, int32_t *offsets, uint8_t *mask, int count, in
 static Window random_window(Test *test, Dtype dtype) {
     static const int extents[] = {1, 2, 4, 8, 13, 16, 32, MAX_EXTENT};
     static const int steps[][2] = {{50, 1}, {50, 1}, {1, 50}, {1, 50}, {-90, 2}, {50, -1}, {0, 1}, {1, 0}};
-    Window window = {TILE(dtype, 1, 1), .shift = (int32_t)random_below(test, 9)};
+    Window window = {.tile = TILE(dtype, 1, 1), .shift = (int32_t)random_below(test, 9)};
     for (int axis = 0; axis < 2; axis++)
         window.tile.shape[axis] = extents[random_below(test, COUNT_OF(extents))];
     const int *step = steps[random_below(test, COUNT_OF(steps))];
@@ -57,7 +57,8 @@ static const char *const spellings[] = {
 };
 
 static const char *spell(Test *test, const char *text, Type tile) {
-    const char *type = type_text(test->compiler, tile), *mark = strpbrk(text, "$@^");
+    const char *type = type_text(test->compiler, tile);
+    const char *mark = strpbrk(text, "$@^");
     if (!mark)
         return text;
     if (*mark == '^')
@@ -91,12 +92,14 @@ static void stamp(char *elements, int index, int bytes, int place, int salt) {
 static void check_window(Test *test, Window *window, const CpuProgram *program) {
     static char memory[8 * MEMORY_LENGTH], after[sizeof memory];
     char fresh[8 * MAX_EXTENT * MAX_EXTENT], old[sizeof fresh], expected[sizeof fresh];
-    int bytes = dtype_bytes(window->tile.dtype), columns = window->tile.shape[1];
+    int bytes = dtype_bytes(window->tile.dtype);
+    int columns = window->tile.shape[1];
     for (int place = 0; place < MEMORY_LENGTH; place++)
         stamp(memory, place, bytes, place, 0);
     memcpy(after, memory, sizeof memory);
     for (int lane = 0; lane < element_count(window->tile); lane++) {
-        int i = lane / columns, j = lane % columns;
+        int i = lane / columns;
+        int j = lane % columns;
         int place =
             MEMORY_LENGTH / 2 + (int32_t)((uint32_t)window->rows[i] + window->columns[j] + window->shift);
         bool is_live = window->row_mask[i] && window->column_mask[j];
@@ -132,7 +135,7 @@ TEST(cpu_moves_windows_of_any_strides_and_masks) {
 
 TEST(cpu_finds_the_one_lane_of_a_window_that_strays) {
     float memory[8 * 16 - 1], tile[8 * 16] = {0};
-    Window window = {TILE(F32, 8, 16)};
+    Window window = {.tile = TILE(F32, 8, 16)};
     for (int i = 0; i < 16; i++) {
         window.rows[i] = 16 * i, window.columns[i] = i;
         window.row_mask[i] = window.column_mask[i] = true;

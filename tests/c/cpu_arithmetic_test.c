@@ -65,18 +65,20 @@ typedef struct {
 } Trial;
 
 static Trial new_trial(Test *test, Op op, const char *flags, Dtype from, Dtype to) {
-    return (Trial){op,
-                   flags,
-                   awkward_column(test, from),
-                   awkward_column(test, from),
-                   awkward_column(test, from),
-                   new_column(test, op >= OP_EQ && op <= OP_LE ? I1 : to)};
+    return (Trial){.op = op,
+                   .flags = flags,
+                   .a = awkward_column(test, from),
+                   .b = awkward_column(test, from),
+                   .c = awkward_column(test, from),
+                   .out = new_column(test, op >= OP_EQ && op <= OP_LE ? I1 : to)};
 }
 
 /* `is_right` judges one element of the result. */
 static void check_trial(Test *test, Trial trial, bool (*is_right)(const Trial *, int)) {
-    Type in = TILE(trial.a.dtype, COUNT), out = TILE(trial.out.dtype, COUNT);
-    const char *from = dtype_info[in.dtype].name, *to = dtype_info[out.dtype].name;
+    Type in = TILE(trial.a.dtype, COUNT);
+    Type out = TILE(trial.out.dtype, COUNT);
+    const char *from = dtype_info[in.dtype].name;
+    const char *to = dtype_info[out.dtype].name;
     Function *function =
         parse_ir(test,
                  "function f(%%a_ptr: *%s, %%b_ptr: *%s, %%c_ptr: *%s, %%out_ptr: *%s) {\n"
@@ -101,9 +103,12 @@ static void check_trial(Test *test, Trial trial, bool (*is_right)(const Trial *,
 }
 
 static __int128 integer_answer(const Trial *trial, int index) {
-    __int128 a = integer_at(trial->a, index), b = integer_at(trial->b, index);
-    uint64_t bits = bits_at(trial->a, index), count = bits_at(trial->b, index);
-    int width = dtype_info[trial->a.dtype].bits, zeros = 0;
+    __int128 a = integer_at(trial->a, index);
+    __int128 b = integer_at(trial->b, index);
+    uint64_t bits = bits_at(trial->a, index);
+    uint64_t count = bits_at(trial->b, index);
+    int width = dtype_info[trial->a.dtype].bits;
+    int zeros = 0;
     switch (trial->op) {
     case OP_ADD: return a + b;
     case OP_SUB: return a - b;
@@ -147,21 +152,25 @@ TEST(cpu_integer_arithmetic_wraps_at_every_width) {
 }
 
 static double extremum(const Trial *trial, double a, double b) {
+    double number = isnan(a) ? b : a;
     if (isnan(a) || isnan(b))
-        return *trial->flags ? NAN : isnan(a) ? b : a;
+        return *trial->flags ? NAN : number;
     return (a < b || (a == b && signbit(a))) == (trial->op == OP_MIN) ? a : b;
 }
 
 /* Rounded to odd, so that rounding again to a narrower type is as good as rounding once. */
 static double fused(Dtype dtype, double a, double b, double c) {
-    double sum = fma(a, b, c), share = sum - a * b, lost = (a * b - (sum - share)) + (c - share);
+    double sum = fma(a, b, c);
+    double share = sum - a * b;
+    double lost = (a * b - (sum - share)) + (c - share);
     if (dtype == F64 || !isfinite(sum) || lost == 0 || encode_float(F64, sum) & 1)
         return sum;
     return nextafter(sum, lost * INFINITY);
 }
 
 static double float_answer(const Trial *trial, int index) {
-    double a = float_at(trial->a, index), b = float_at(trial->b, index);
+    double a = float_at(trial->a, index);
+    double b = float_at(trial->b, index);
     switch (trial->op) {
     case OP_ADD: return a + b;
     case OP_SUB: return a - b;
@@ -213,7 +222,8 @@ TEST(cpu_float_arithmetic_is_correctly_rounded) {
 }
 
 static bool is_close(const Trial *trial, int index) {
-    double answer = float_answer(trial, index), error = fabs(float_at(trial->out, index) - answer);
+    double answer = float_answer(trial, index);
+    double error = fabs(float_at(trial->out, index) - answer);
     return holds_float(trial->out, index, answer) || error <= fabs(answer) * 0x1p-22 ||
            error <= (trial->op > OP_EXP2 ? 0x1p-21 : 0x1p-126);
 }
@@ -232,19 +242,24 @@ static double rounded(Dtype dtype, double number, bool toward_zero) {
 static __int128 saturated(Dtype dtype, double number) {
     int width = larger(dtype_info[dtype].bits, 32);
     bool has_sign = is_signed(dtype) || dtype_info[dtype].bits < 32;
-    __int128 limit = (__int128)1 << (width - has_sign), lowest = has_sign ? -limit : 0;
+    __int128 limit = (__int128)1 << (width - has_sign);
+    __int128 lowest = has_sign ? -limit : 0;
     __int128 whole = isnan(number) ? 0 : (__int128)fmax(fmin(number, 0x1p100), -0x1p100);
-    return whole < lowest ? lowest : whole < limit ? whole : limit - 1;
+    if (whole < lowest)
+        return lowest;
+    return whole < limit ? whole : limit - 1;
 }
 
 static bool is_right_cast(const Trial *trial, int index) {
-    Dtype from = trial->a.dtype, to = trial->out.dtype;
+    Dtype from = trial->a.dtype;
+    Dtype to = trial->out.dtype;
     if (from == to)
         return bits_at(trial->out, index) == bits_at(trial->a, index);
     if (!is_float(from)) {
         __int128 whole = integer_at(trial->a, index);
-        return is_float(to) ? holds_float(trial->out, index, to == F64 ? (double)whole : (float)whole)
-                            : holds_integer(trial->out, index, to == I1 ? whole != 0 : whole);
+        if (is_float(to))
+            return holds_float(trial->out, index, to == F64 ? (double)whole : (float)whole);
+        return holds_integer(trial->out, index, to == I1 ? whole != 0 : whole);
     }
     double number = float_at(trial->a, index);
     if (!is_float(to))

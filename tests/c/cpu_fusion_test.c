@@ -30,8 +30,13 @@ static const char *any_operand(const Writer *writer) {
 /* Mostly works on the latest value, since that is what makes chains. */
 static void write_step(Writer *writer) {
     static const char *const ops[] = {"add", "add", "sub", "sub", "mul", "div", "max"};
-    const char *op = ops[below(writer, COUNT_OF(ops))], *other = any_operand(writer), *type = writer->type;
-    int kind = below(writer, 12), x = writer->pool[0], made = writer->count++, array = below(writer, ARRAYS);
+    const char *op = ops[below(writer, COUNT_OF(ops))];
+    const char *other = any_operand(writer);
+    const char *type = writer->type;
+    int kind = below(writer, 12);
+    int x = writer->pool[0];
+    int made = writer->count++;
+    int array = below(writer, ARRAYS);
     if (kind == 0) {
         WRITE(writer, "store %%a%d_at, %%v%d, %%a0_all", array, x);
         return;
@@ -56,20 +61,25 @@ static void write_steps(Writer *writer) {
 
 static void write_loop(Writer *writer) {
     Writer body = *writer;
-    int first = writer->count, turn = below(writer, 2);
+    int first = writer->count;
+    int turn = below(writer, 2);
     WRITE(&body,
           "%%v%d, %%v%d = for %%zero, %%two, %%one, %%v%d, %%v%d : %s, %s (%%i: i32, %%v%d: %s, %%v%d: %s) {",
           first, first + 1, body.pool[0], body.pool[1], body.type, body.type, first + 2, body.type, first + 3,
           body.type);
-    body.pool[0] = first + 2, body.pool[1] = first + 3, body.count += 4;
+    body.pool[0] = first + 2;
+    body.pool[1] = first + 3;
+    body.count += 4;
     write_steps(&body);
     WRITE(writer, "%s yield %%v%d, %%v%d }", body.text + strlen(writer->text), body.pool[turn],
           body.pool[!turn]);
-    writer->pool[0] = first, writer->pool[1] = first + 1, writer->count = body.count;
+    writer->pool[0] = first;
+    writer->pool[1] = first + 1;
+    writer->count = body.count;
 }
 
 static Function *random_function(Test *test, Type tile) {
-    Writer writer = {test, "", type_text(test->compiler, tile), 1};
+    Writer writer = {.test = test, .text = "", .type = type_text(test->compiler, tile), .count = 1};
     for (int i = 0; i < ARRAYS; i++)
         WRITE(&writer, "%s", load_text(test, format(test->compiler, "a%d", i), tile));
     WRITE(&writer, "%s%s", load_text(test, "row", TILE(F32, tile.shape[0], 1)),
@@ -96,7 +106,7 @@ static void run_on_copy(Test *test, const CpuProgram *program, float *memory, co
     Argument arguments[ARRAYS + 2] = {[ARRAYS] = ARRAY(given), ARRAY(given)};
     for (int i = 0; i < ARRAYS; i++)
         arguments[i] = storage(memory + starts[i], sizeof(float) * MAX_ELEMENTS);
-    run_program(test, program, (CpuLaunch){arguments, {1, 1, 1}});
+    run_program(test, program, (CpuLaunch){.arguments = arguments, .grid = {1, 1, 1}});
 }
 
 TEST(cpu_fusion_changes_no_result_of_a_random_program) {

@@ -70,8 +70,8 @@ TEST(cpu_runs_each_program_of_the_grid_once) {
     enum { COUNT = 37 * 29 * 31 };
     int32_t *out = NEW_ARRAY(test->compiler, int32_t, COUNT);
     Argument argument = storage(out, COUNT * sizeof *out);
-    run_program(test, plan_cpu_program(function), (CpuLaunch){&argument, {37, 29, 31}});
-    run_program(test, plan_cpu_program(function), (CpuLaunch){&argument, {37, 0, 31}});
+    run_program(test, plan_cpu_program(function), (CpuLaunch){.arguments = &argument, .grid = {37, 29, 31}});
+    run_program(test, plan_cpu_program(function), (CpuLaunch){.arguments = &argument, .grid = {37, 0, 31}});
     for (int i = 0; i < COUNT; i++)
         CHECK_EQ(out[i], i);
 }
@@ -143,7 +143,10 @@ static void check_atomic(Test *test, Dtype dtype, const char *kind, const double
         "%%cells = broadcast %%cell : *%1$s[4]\n %%old = atomic %%cells, %%x, %%mask kind=%3$s : %1$s[4]\n"
         "%4$s yield }",
         name, load_text(test, "x", TILE(dtype, 4)), kind, store_text(test, "old", TILE(dtype, 4)));
-    uint64_t cell[1] = {0}, given[4], old[4], expected[5];
+    uint64_t cell[1] = {0};
+    uint64_t given[4];
+    uint64_t old[4];
+    uint64_t expected[5];
     int bytes = dtype_bytes(dtype);
     for (int i = 0; i < 9; i++) {
         double number = i < 4 ? values[i] : seen[i - 4];

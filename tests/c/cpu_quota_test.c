@@ -15,13 +15,18 @@ typedef struct {
 } File;
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk) {
-    (void)status, (void)kind, (void)walk;
+    (void)status;
+    (void)kind;
+    (void)walk;
     return remove(path);
 }
 
 /* The hierarchy is mounted on the folder "my groups". The files end with an empty one. */
 static double quota_with(const char *groups, const char *root, const char *system, const File *files) {
-    char folder[] = "/tmp/eft-quota-XXXXXX", path[PATH_MAX], mounts_path[PATH_MAX], mounts[PATH_MAX];
+    char folder[] = "/tmp/eft-quota-XXXXXX";
+    char path[PATH_MAX];
+    char mounts_path[PATH_MAX];
+    char mounts[PATH_MAX];
     if (!mkdtemp(folder))
         return NAN;
     for (; files->name; files++) {

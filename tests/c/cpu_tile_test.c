@@ -42,7 +42,7 @@ static const float *compute(Test *test, const char *body, Type type, Tile a, Til
 static Type random_shape(Test *test, int rank) {
     static const int extents[] = {1, 2, 3, 4, 7, 8, 16, 24, 32, 64, 100, 256};
     for (;;) {
-        Type type = {F32, .rank = rank};
+        Type type = {.dtype = F32, .rank = rank};
         for (int axis = 0; axis < rank; axis++)
             type.shape[axis] = extents[random_below(test, COUNT_OF(extents))];
         if (element_count(type) <= 1 << 14)

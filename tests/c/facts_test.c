@@ -104,9 +104,11 @@ enum { ENTRY_LENGTH = 1 + RANDOM_TILE_LENGTH, LOG_LENGTH = 1 << 19 };
 
 static void log_values(Function *function, Inst *before, Values values, const Value **by_id) {
     Builder builder = builder_before(function, before);
-    Value *log = function->body->parameters.items[0], *yes = build_integer(&builder, scalar_type(I1), 1);
+    Value *log = function->body->parameters.items[0];
+    Value *yes = build_integer(&builder, scalar_type(I1), 1);
     for (int i = 0; i < values.count; i++) {
-        Value *value = values.items[i], *length = build_integer(&builder, scalar_type(I64), ENTRY_LENGTH);
+        Value *value = values.items[i];
+        Value *length = build_integer(&builder, scalar_type(I64), ENTRY_LENGTH);
         Value *entry = build_binary(&builder, OP_OFFSET, log,
                                     BUILD(&builder, OP_ATOMIC, length->type, log, length, yes));
         build_dump(&builder, entry, build_integer(&builder, length->type, value->id));

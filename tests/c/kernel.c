@@ -9,7 +9,8 @@ Function *parse_ir(Test *test, const char *pattern, ...) {
     Source *source = NEW(test->compiler, Source);
     va_list arguments;
     va_start(arguments, pattern);
-    *source = (Source){"test.ir", format_list(test->compiler, pattern, arguments), 1};
+    *source =
+        (Source){.path = "test.ir", .text = format_list(test->compiler, pattern, arguments), .first_line = 1};
     va_end(arguments);
     Function *function = parse_function(test->compiler, source);
     verify_function(function);
@@ -41,7 +42,8 @@ const CpuProgram **plan_for_every_processor(Function *function) {
 
 /* Defines %name_at, the pointers, and %name_all, a mask that leaves out nothing. */
 static const char *pointers_text(Compiler *compiler, const char *name, Type type) {
-    const char *tile = type_text(compiler, type), *indices = type_text(compiler, with_dtype(type, I32));
+    const char *tile = type_text(compiler, type);
+    const char *indices = type_text(compiler, with_dtype(type, I32));
     return format(compiler,
                   "%%%1$s_line = arange : i32[%2$d]\n"
                   "%%%1$s_index = reshape %%%1$s_line : %3$s\n"

@@ -9,15 +9,16 @@
 Function *parse_ir(Test *test, const char *pattern, ...) PRINTF_LIKE(2, 3);
 
 static inline Argument storage(const void *start, size_t bytes) {
-    return (Argument){(uintptr_t)start, (uintptr_t)start, (uintptr_t)start + bytes};
+    return (Argument){
+        .bits = (uintptr_t)start, .storage_start = (uintptr_t)start, .storage_end = (uintptr_t)start + bytes};
 }
 #define ARRAY(array) storage(array, sizeof(array))
-#define NUMBER(bits) ((Argument){(uint64_t)(bits)})
+#define NUMBER(number) ((Argument){.bits = (uint64_t)(number)})
 
 /* NULL, or the message of the failure. */
 const char *try_program(Test *test, const CpuProgram *program, CpuLaunch launch);
 void run_program(Test *test, const CpuProgram *program, CpuLaunch launch);
-#define LAUNCH(programs, ...) ((CpuLaunch){(Argument[]){__VA_ARGS__}, {programs, 1, 1}})
+#define LAUNCH(programs, ...) ((CpuLaunch){.arguments = (Argument[]){__VA_ARGS__}, .grid = {programs, 1, 1}})
 #define RUN(function, programs, ...) \
     run_program(test, plan_cpu_program(function), LAUNCH(programs, __VA_ARGS__))
 

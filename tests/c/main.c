@@ -32,7 +32,8 @@ static void run_case(Compiler *compiler, void *context) {
 }
 
 int main(int argc, char **argv) {
-    int passed = 0, failed = 0;
+    int passed = 0;
+    int failed = 0;
     for (TestCase *test_case = test_cases; test_case; test_case = test_case->next) {
         if (argc > 1 && !strstr(test_case->name, argv[1]))
             continue;

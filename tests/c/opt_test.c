@@ -225,7 +225,8 @@ TEST(fixing_sizes_drops_a_loop_of_one_trip_and_a_mask_that_is_full) {
 static void check_folding(Test *test, Op op, Dtype from, Dtype to) {
     Function *function = new_function(test->compiler, "f", (Span){0});
     Builder builder = builder_at_end(function, function->body, (Span){0});
-    Value *out = add_argument(function, pointer_type(to), (Parameter){"out", 1}), *operands[2];
+    Value *out = add_argument(function, pointer_type(to), (Parameter){.name = "out", .divisor = 1});
+    Value *operands[2];
     for (int i = 0; i < 2; i++) {
         uint64_t bits =
             (random_below(test, 1ull << 32) << 32 | random_below(test, 1ull << 32)) >> random_below(test, 64);
@@ -235,7 +236,8 @@ static void check_folding(Test *test, Op op, Dtype from, Dtype to) {
     build_inst(&builder, OP_STORE, OPERANDS(out, value, build_integer(&builder, scalar_type(I1), 1)));
     build_inst(&builder, OP_YIELD, 0, NULL);
     const char *text = print_function(function);
-    uint64_t computed[1] = {0}, folded[1] = {0};
+    uint64_t computed[1] = {0};
+    uint64_t folded[1] = {0};
     RUN(function, 1, ARRAY(computed));
     simplify(function);
     RUN(function, 1, ARRAY(folded));

@@ -8,7 +8,8 @@
 #include <string.h>
 
 static eft_tensor view(float *data, int64_t rows, int64_t columns, int64_t row_stride) {
-    return (eft_tensor){data, EFT_FLOAT32, 2, .shape = {rows, columns}, .strides = {row_stride, 1}};
+    return (eft_tensor){
+        .data = data, .dtype = EFT_FLOAT32, .rank = 2, .shape = {rows, columns}, .strides = {row_stride, 1}};
 }
 
 static eft_call call_on_cpu(void) {

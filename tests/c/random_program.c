@@ -9,7 +9,7 @@ typedef struct {
     Value *scalars[4], *tiles[6], *pointers[2];
 } Generator;
 
-static const Type tile = {I32, false, 2, {4, RANDOM_TILE_LENGTH / 4}};
+static const Type tile = {.dtype = I32, .is_pointer = false, .rank = 2, .shape = {4, RANDOM_TILE_LENGTH / 4}};
 
 static int below(Generator *generator, int limit) {
     return (int)random_below(generator->test, (uint64_t)limit);
@@ -61,7 +61,8 @@ static Value *shuffled(Generator *generator, Value *value) {
 }
 
 static Value *selection(Generator *generator, Value *yes, Value *no) {
-    Value *bound = any_number(generator), *condition = comparison(generator, any_number(generator), bound);
+    Value *bound = any_number(generator);
+    Value *condition = comparison(generator, any_number(generator), bound);
     return BUILD(&generator->builder, OP_SELECT, yes->type,
                  build_broadcast(&generator->builder, condition, tile), yes, no);
 }
@@ -70,9 +71,9 @@ static void add_statements(Generator *generator, int count, int depth);
 
 /* Every value in scope is carried or yielded, as most need not be. */
 static Value **slot(Generator *generator, int index) {
-    return index < 4    ? &generator->scalars[index]
-           : index < 10 ? &generator->tiles[index - 4]
-                        : &generator->pointers[index - 10];
+    if (index < 4)
+        return &generator->scalars[index];
+    return index < 10 ? &generator->tiles[index - 4] : &generator->pointers[index - 10];
 }
 enum { SLOT_COUNT = 12 };
 
@@ -113,8 +114,10 @@ static void add_control_flow(Generator *generator, int depth) {
 static void add_statements(Generator *generator, int count, int depth) {
     Builder *builder = &generator->builder;
     for (int i = 0; i < count; i++) {
-        Value **scalar = &ANY(scalars), **numbers = &ANY(tiles), **pointers = &ANY(pointers),
-              *other = ANY(tiles);
+        Value **scalar = &ANY(scalars);
+        Value **numbers = &ANY(tiles);
+        Value **pointers = &ANY(pointers);
+        Value *other = ANY(tiles);
         switch (below(generator, depth < 2 ? 12 : 11)) {
         case 0: *scalar = arithmetic(generator, *scalar, any_scalar(generator)); break;
         case 1: *numbers = build_binary(builder, OP_ADD, *numbers, any_scalar(generator)); break;
@@ -144,18 +147,20 @@ void build_dump(Builder *builder, Value *to, Value *value) {
 
 Function *random_program(Test *test) {
     Function *function = new_function(test->compiler, "f", (Span){0});
-    Generator *generator = &(Generator){test, builder_at_end(function, function->body, (Span){0})};
+    Generator *generator =
+        &(Generator){.test = test, .builder = builder_at_end(function, function->body, (Span){0})};
     Builder *builder = &generator->builder;
-    Value *out = add_argument(function, pointer_type(I64), (Parameter){"out", 8});
-    Value *base = add_argument(function, pointer_type(F32), (Parameter){"base", 16});
-    generator->scalars[0] = generator->scalars[1] =
-        add_argument(function, scalar_type(I32), (Parameter){"size", 16, true});
-    generator->scalars[2] = generator->scalars[3] =
-        add_argument(function, scalar_type(I32), (Parameter){"shift", 1});
+    Value *out = add_argument(function, pointer_type(I64), (Parameter){.name = "out", .divisor = 8});
+    Value *base = add_argument(function, pointer_type(F32), (Parameter){.name = "base", .divisor = 16});
+    Value *size = add_argument(function, scalar_type(I32),
+                               (Parameter){.name = "size", .divisor = 16, .not_negative = true});
+    Value *shift = add_argument(function, scalar_type(I32), (Parameter){.name = "shift", .divisor = 1});
+    for (int i = 0; i < COUNT_OF(generator->scalars); i++)
+        generator->scalars[i] = i < 2 ? size : shift;
     for (int i = 0; i < COUNT_OF(generator->tiles); i++)
         generator->tiles[i] = build_positions(builder, tile, i > 1);
-    generator->pointers[0] = generator->pointers[1] =
-        build_binary(builder, OP_OFFSET, base, generator->tiles[2]);
+    generator->pointers[0] = build_binary(builder, OP_OFFSET, base, generator->tiles[2]);
+    generator->pointers[1] = generator->pointers[0];
     add_statements(generator, 16, 0);
     for (int i = 0; i < RANDOM_OUTPUT_COUNT; i++)
         build_dump(builder,
@@ -172,5 +177,5 @@ CpuLaunch random_launch(Test *test, Argument out) {
     arguments[1].bits = 16 * (1000 + random_below(test, 8));
     arguments[2].bits = 16 * random_below(test, 4);
     arguments[3].bits = (uint32_t)(random_below(test, 41) - 20);
-    return (CpuLaunch){arguments, {1, 1, 1}};
+    return (CpuLaunch){.arguments = arguments, .grid = {1, 1, 1}};
 }

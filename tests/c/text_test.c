@@ -4,7 +4,7 @@
 
 static Function *parse(Compiler *compiler, const char *text) {
     Source *source = NEW(compiler, Source);
-    *source = (Source){"test.ir", text, 1};
+    *source = (Source){.path = "test.ir", .text = text, .first_line = 1};
     Function *function = parse_function(compiler, source);
     verify_function(function);
     return function;

@@ -175,7 +175,7 @@ class Program(random.Random):
         self.is_wrapping = self.chance(0.25)  # Its indices often wrap, or are cut from 64 bits.
         self.is_huge = self.chance(0.15)  # Has a storage so large that its addresses are widened.
         self.is_heavy = self.chance(0.2)
-        if self.is_heavy:  # Large matrices, for the copy engine and warpgroups.
+        if self.is_heavy:  # Large matrices, for TMA and warpgroups.
             self.extents, self.largest, self.is_tidy = [64, 64, self.choice([32, 64, 64, 128])], 8192, True
             self.grid = self.choice([(1, 1), (1, 1), (2, 1)])
             self.options["num_warps"] = self.choice([4, 4, 4, 8])

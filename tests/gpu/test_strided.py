@@ -1,4 +1,4 @@
-"""Tiles of pointers with evenly spaced rows, which Hopper loads with its copy engine."""
+"""Tiles of pointers with evenly spaced rows, which Hopper loads with TMA."""
 
 import numpy as np
 import pytest

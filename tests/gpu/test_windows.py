@@ -1,4 +1,4 @@
-"""Descriptors and block pointers in pipelined loops, which Hopper loads with its copy engine."""
+"""Descriptors and block pointers in pipelined loops, which Hopper loads with TMA."""
 
 import numpy as np
 import pytest

@@ -23,8 +23,10 @@ const Allocation *nearest_allocation(uint64_t address) {
     const Allocation *nearest = NULL;
     uint64_t least = UINT64_MAX;
     for (size_t i = 0; i < allocations.count; i++) {
-        uint64_t start = allocations.items[i].start, end = start + allocations.items[i].size;
-        uint64_t distance = address < start ? start - address : address >= end ? address - end + 1 : 0;
+        uint64_t start = allocations.items[i].start;
+        uint64_t end = start + allocations.items[i].size;
+        uint64_t beyond = address >= end ? address - end + 1 : 0;
+        uint64_t distance = address < start ? start - address : beyond;
         if (distance <= least) {
             least = distance;
             nearest = &allocations.items[i];
@@ -52,7 +54,7 @@ static CUresult allocate(CUdeviceptr *address, size_t bytes, int device) {
         return CUDA_ERROR_OUT_OF_MEMORY;
     memset(memory, POISON, bytes);
     *address = (uintptr_t)memory;
-    *PUSH(allocations) = (Allocation){*address, bytes, device, .is_owned = true};
+    *PUSH(allocations) = (Allocation){.start = *address, .size = bytes, .device = device, .is_owned = true};
     return CUDA_SUCCESS;
 }
 
@@ -74,7 +76,7 @@ CUresult gpusim_register(void *address, size_t bytes, int device) {
     lock_driver();
     if (!device_at(device))
         return unlock_driver(CUDA_ERROR_INVALID_DEVICE);
-    *PUSH(allocations) = (Allocation){(uintptr_t)address, bytes, device};
+    *PUSH(allocations) = (Allocation){.start = (uintptr_t)address, .size = bytes, .device = device};
     return unlock_driver(CUDA_SUCCESS);
 }
 
@@ -196,10 +198,15 @@ enum { MEMORY_HOST = 1, MEMORY_DEVICE, INVALID_ORDINAL = -2 };
 static CUresult get_pointer_attribute(void *value, int attribute, const Allocation *allocation,
                                       CUdeviceptr address) {
     bool is_host = allocation && allocation->device == EVERY_DEVICE;
-    int ordinal = !allocation ? INVALID_ORDINAL : is_host ? 0 : allocation->device;
+    int ordinal = INVALID_ORDINAL;
+    unsigned memory_type = 0;
+    if (allocation) {
+        ordinal = is_host ? 0 : allocation->device;
+        memory_type = is_host ? MEMORY_HOST : MEMORY_DEVICE;
+    }
     switch (attribute) {
     case CONTEXT: *(CUcontext *)value = device_at(ordinal); break;
-    case MEMORY_TYPE: *(unsigned *)value = !allocation ? 0 : is_host ? MEMORY_HOST : MEMORY_DEVICE; break;
+    case MEMORY_TYPE: *(unsigned *)value = memory_type; break;
     case DEVICE_POINTER: *(CUdeviceptr *)value = allocation ? address : 0; break;
     case IS_MANAGED: *(unsigned *)value = false; break;
     case DEVICE_ORDINAL: *(int *)value = ordinal; break;

@@ -12,9 +12,8 @@ static uint64_t combine_floats(const Instruction *instruction, uint64_t old, uin
     for (int shift = 0; shift < type_info[instruction->type].bits; shift += type_info[element].bits) {
         double a = decode_float(old >> shift, element, instruction->mode.flush);
         double b = decode_float(operand >> shift, element, instruction->mode.flush);
-        double value = instruction->variant == ADD   ? a + b
-                       : instruction->variant == MIN ? fmin(a, b)
-                                                     : fmax(a, b);
+        double extremum = instruction->variant == MIN ? fmin(a, b) : fmax(a, b);
+        double value = instruction->variant == ADD ? a + b : extremum;
         result |= encode_float(value, element, instruction->mode) << shift;
     }
     return result;
@@ -41,7 +40,8 @@ static uint64_t combine(const Instruction *instruction, uint64_t old, uint64_t o
 
 static void run_atomic(Step *step) {
     const Instruction *instruction = step->instruction;
-    const uint32_t width = (uint32_t)type_info[instruction->type].bits / 8, size = width * instruction->count;
+    const uint32_t width = (uint32_t)type_info[instruction->type].bits / 8;
+    const uint32_t size = width * instruction->count;
     shared_tick(step);
     FOR_EACH_BIT (lane, step->mask) {
         uint64_t address = step->in[0][lane] + (uint64_t)instruction->offset;
@@ -59,8 +59,10 @@ static void run_atomic(Step *step) {
 }
 
 static TypeSet types_for(Operation operation, bool is_vector) {
+    if (is_vector && operation == ADD)
+        return HALF_TYPES | SET(F32);
     if (is_vector)
-        return operation == ADD ? HALF_TYPES | SET(F32) : operation <= MAX ? HALF_TYPES : 0;
+        return operation == MIN || operation == MAX ? HALF_TYPES : 0;
     switch (operation) {
     case ADD: return SET(U32) | SET(S32) | SET(U64) | FLOAT_TYPES;
     case MIN:
@@ -139,11 +141,37 @@ static void decode_proxy_fence(Parser *parser) {
 }
 
 const Opcode atomic_opcodes[] = {
-    {"atom", WORD_TYPES | HALF_TYPES, run_atomic, NULL, decode_atomic},
-    {"red", WORD_TYPES | HALF_TYPES, run_atomic, NULL, decode_atomic},
-    {"membar", 0, run_fence, NULL, decode_membar},
-    {"fence.proxy.async", 0, run_proxy_fence, NULL, decode_proxy_fence, 90, 80},
-    {"fence.mbarrier_init.release.cluster", 0, run_fence, NULL, NULL, 90, 80},
-    {"fence", 0, run_fence, NULL, decode_fence, 70, 60},
-    {NULL},
+    {.name = "atom",
+     .types = WORD_TYPES | HALF_TYPES,
+     .run = run_atomic,
+     .operands = NULL,
+     .decode = decode_atomic},
+    {.name = "red",
+     .types = WORD_TYPES | HALF_TYPES,
+     .run = run_atomic,
+     .operands = NULL,
+     .decode = decode_atomic},
+    {.name = "membar", .types = 0, .run = run_fence, .operands = NULL, .decode = decode_membar},
+    {.name = "fence.proxy.async",
+     .types = 0,
+     .run = run_proxy_fence,
+     .operands = NULL,
+     .decode = decode_proxy_fence,
+     .sm = 90,
+     .isa = 80},
+    {.name = "fence.mbarrier_init.release.cluster",
+     .types = 0,
+     .run = run_fence,
+     .operands = NULL,
+     .decode = NULL,
+     .sm = 90,
+     .isa = 80},
+    {.name = "fence",
+     .types = 0,
+     .run = run_fence,
+     .operands = NULL,
+     .decode = decode_fence,
+     .sm = 70,
+     .isa = 60},
+    {0},
 };

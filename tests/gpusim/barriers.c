@@ -62,7 +62,8 @@ static void run_barrier(Step *step) {
         fault(step, first_lane(warp->present & ~step->mask), CUDA_ERROR_LAUNCH_FAILED,
               "barrier divergence: this thread misses a barrier that others in its warp reach");
     const bool is_counted = step->instruction->input_count == 2;
-    const uint32_t number = (uint32_t)step->in[0][0], threads = is_counted ? (uint32_t)step->in[1][0] : 0;
+    const uint32_t number = (uint32_t)step->in[0][0];
+    const uint32_t threads = is_counted ? (uint32_t)step->in[1][0] : 0;
     if (number >= BARRIERS || threads % LANES || (is_counted && !threads))
         fault(step, 0, CUDA_ERROR_LAUNCH_FAILED, "there is no barrier %u of %u threads", number, threads);
     Barrier *barrier = &step->barriers[number];
@@ -98,7 +99,8 @@ static void decode_barrier(Parser *parser) {
 
 /* The warps run one at a time, so the first to get this far leaves a record for the others to match. */
 void check_warpgroup(Step *step, uint64_t first_operand, uint64_t second_operand) {
-    const uint32_t group = step->warp->index / WARPGROUP, position = step->warp->group_steps++;
+    const uint32_t group = step->warp->index / WARPGROUP;
+    const uint32_t position = step->warp->group_steps++;
     check_present(step, ALL_LANES);
     if ((group + 1) * WARPGROUP > step->warp_count)
         fault(step, 0, CUDA_ERROR_LAUNCH_FAILED, "warpgroup divergence: this warp is not in a group of four");
@@ -125,7 +127,8 @@ void check_warpgroups_finished(Step *step) {
 
 /* A warp that asks for more waits until others have given up enough of what the block was launched with. */
 static void run_setmaxnreg(Step *step) {
-    const uint32_t wanted = (uint32_t)step->instruction->offset, held = step->warp->registers;
+    const uint32_t wanted = (uint32_t)step->instruction->offset;
+    const uint32_t held = step->warp->registers;
     if (step->instruction->variant ? wanted < held : wanted > held)
         fault(step, 0, CUDA_ERROR_LAUNCH_FAILED, "setmaxnreg goes the wrong way from %u registers", held);
     if (wanted > held + step->spare_registers) {
@@ -145,15 +148,28 @@ static void decode_setmaxnreg(Parser *parser) {
     instruction->variant = (uint8_t)need_choice(parser, "dec inc");
     need_choice(parser, "sync");
     need_choice(parser, "aligned");
-    instruction->converges = parser->kernel->has_partial_barriers = true;
+    instruction->converges = true;
+    parser->kernel->has_partial_barriers = true;
     instruction->offset = (int64_t)read_literal(parser);
     if (instruction->offset < 24 || instruction->offset > 256 || instruction->offset % 8)
         refuse(parser, "takes a multiple of 8 from 24 to 256");
 }
 
 const Opcode barrier_opcodes[] = {
-    {"bar", 0, run_barrier, NULL, decode_barrier},
-    {"barrier", 0, run_barrier, NULL, decode_barrier, 0, 60},
-    {"setmaxnreg", SET(U32), run_setmaxnreg, NULL, decode_setmaxnreg, 90, 80},
-    {NULL},
+    {.name = "bar", .types = 0, .run = run_barrier, .operands = NULL, .decode = decode_barrier},
+    {.name = "barrier",
+     .types = 0,
+     .run = run_barrier,
+     .operands = NULL,
+     .decode = decode_barrier,
+     .sm = 0,
+     .isa = 60},
+    {.name = "setmaxnreg",
+     .types = SET(U32),
+     .run = run_setmaxnreg,
+     .operands = NULL,
+     .decode = decode_setmaxnreg,
+     .sm = 90,
+     .isa = 80},
+    {0},
 };

@@ -103,17 +103,21 @@ enum { LOAD, STORE };
  * shared address. A tensor is a map and its coordinates, and a plain copy's size follows both addresses. */
 static Copy plan_copy(Step *step, uint32_t lane) {
     const Instruction *instruction = step->instruction;
-    const int rank = instruction->count, global = instruction->variant == LOAD,
-              shared = global ? 0 : rank + 1;
+    const int rank = instruction->count;
+    const int global = instruction->variant == LOAD;
+    const int shared = global ? 0 : rank + 1;
     Copy copy = {.shared = step->in[shared][lane] + (uint64_t)instruction->offset};
     if (rank) {
         copy.map = read_map(step, lane, step->in[global][lane]);
         copy.size = (uint32_t)copy.map.strides[0];
         copy.row_bytes = copy.size * copy.map.box[0];
     } else {
-        copy.size = copy.row_bytes = (uint32_t)step->in[2][lane];
-        copy.map = (TensorMap){
-            step->in[global][lane] + (uint64_t)instruction->source_offset, {copy.size}, {1}, .span = CHUNK};
+        copy.size = (uint32_t)step->in[2][lane];
+        copy.row_bytes = copy.size;
+        copy.map = (TensorMap){.address = step->in[global][lane] + (uint64_t)instruction->source_offset,
+                               .extents = {copy.size},
+                               .strides = {1},
+                               .span = CHUNK};
     }
     for (int axis = 0; axis < rank; axis++) {
         copy.corner[axis] = (int32_t)step->in[global + 1 + axis][lane];
@@ -132,10 +136,11 @@ static Copy plan_copy(Step *step, uint32_t lane) {
 /* The global bytes of the chunk at `offset` in the box, of which `*present` lie inside the tensor. */
 static uint8_t *locate(Step *step, uint32_t lane, const Copy *copy, uint32_t offset, uint32_t *present) {
     const TensorMap *map = &copy->map;
-    const uint64_t first = (uint64_t)copy->corner[0] * map->strides[0] + offset % copy->row_bytes,
-                   end = map->extents[0] * map->strides[0];
+    const uint64_t first = (uint64_t)copy->corner[0] * map->strides[0] + offset % copy->row_bytes;
+    const uint64_t end = map->extents[0] * map->strides[0];
     uint64_t address = map->address + first;
-    *present = first >= end ? 0 : end - first < CHUNK ? (uint32_t)(end - first) : CHUNK;
+    const uint64_t left = first < end ? end - first : 0;
+    *present = left < CHUNK ? (uint32_t)left : CHUNK;
     for (uint32_t axis = 1, row = offset / copy->row_bytes; axis < map->rank; row /= map->box[axis++]) {
         const uint64_t index = (uint64_t)copy->corner[axis] + row % map->box[axis];
         *present = index < map->extents[axis] ? *present : 0;
@@ -245,9 +250,33 @@ static void decode_prefetch(Parser *parser) {
 }
 
 const Opcode bulk_opcodes[] = {
-    {"cp.async.bulk.commit_group", 0, run_commit, NULL, NULL, 90, 80},
-    {"cp.async.bulk.wait_group", 0, run_wait, NULL, decode_wait, 90, 80},
-    {"cp.async.bulk", 0, NULL, NULL, decode_copy, 90, 80},
-    {"prefetch", 0, run_prefetch, NULL, decode_prefetch, 90, 80},
-    {NULL},
+    {.name = "cp.async.bulk.commit_group",
+     .types = 0,
+     .run = run_commit,
+     .operands = NULL,
+     .decode = NULL,
+     .sm = 90,
+     .isa = 80},
+    {.name = "cp.async.bulk.wait_group",
+     .types = 0,
+     .run = run_wait,
+     .operands = NULL,
+     .decode = decode_wait,
+     .sm = 90,
+     .isa = 80},
+    {.name = "cp.async.bulk",
+     .types = 0,
+     .run = NULL,
+     .operands = NULL,
+     .decode = decode_copy,
+     .sm = 90,
+     .isa = 80},
+    {.name = "prefetch",
+     .types = 0,
+     .run = run_prefetch,
+     .operands = NULL,
+     .decode = decode_prefetch,
+     .sm = 90,
+     .isa = 80},
+    {0},
 };

@@ -45,13 +45,19 @@ static void run_shuffle(Step *step) {
     const int mode = step->instruction->variant;
     LaneMask sources = 0;
     FOR_EACH_BIT (lane, step->mask) {
-        int self = (int)lane, amount = (int)(step->in[1][lane] & 31),
-            control = (int)(step->in[2][lane] & 0xFFFF);
-        int segment = control >> 8 & 31, first = self & segment, limit = first | (control & 31 & ~segment);
-        int source = mode == UP          ? self - amount
-                     : mode == DOWN      ? self + amount
-                     : mode == BUTTERFLY ? self ^ amount
-                                         : first | (amount & ~segment);
+        int self = (int)lane;
+        int amount = (int)(step->in[1][lane] & 31);
+        int control = (int)(step->in[2][lane] & 0xFFFF);
+        int segment = control >> 8 & 31;
+        int first = self & segment;
+        int limit = first | (control & 31 & ~segment);
+        int source;
+        switch (mode) {
+        case UP: source = self - amount; break;
+        case DOWN: source = self + amount; break;
+        case BUTTERFLY: source = self ^ amount; break;
+        default: source = first | (amount & ~segment);
+        }
         bool in_range = mode == UP ? source >= limit : source <= limit;
         source = in_range ? source : self;
         bool is_member = members_of(step, lane) >> source & 1;
@@ -78,10 +84,11 @@ static void run_vote(Step *step) {
     const int mode = step->instruction->variant;
     const LaneMask holds = step->instruction->count ? ~true_lanes(step->in[0]) : true_lanes(step->in[0]);
     FOR_EACH_BIT (lane, step->mask) {
-        LaneMask members = members_of(step, lane), votes = holds & members;
-        step->out[0][lane] = mode == BALLOT ? votes
-                             : mode == ANY  ? votes != 0
-                                            : votes == members || (mode == UNIFORM && !votes);
+        LaneMask members = members_of(step, lane);
+        LaneMask votes = holds & members;
+        bool is_unanimous = votes == members || (mode == UNIFORM && !votes);
+        bool outcome = mode == ANY ? votes != 0 : is_unanimous;
+        step->out[0][lane] = mode == BALLOT ? votes : outcome;
     }
 }
 
@@ -122,7 +129,8 @@ static void run_redux(Step *step) {
     FOR_EACH_BIT (lane, step->mask) {
         LaneMask members = members_of(step, lane);
         if (members != reduced)
-            total = reduce(step, reduced = members);
+            total = reduce(step, members);
+        reduced = members;
         step->out[0][lane] = total;
     }
 }
@@ -154,15 +162,51 @@ static void decode_elect(Parser *parser) {
 }
 
 const Opcode control_opcodes[] = {
-    {"bra", 0, NULL, NULL, decode_branch},
-    {"ret", 0, NULL, NULL, decode_exit},
-    {"exit", 0, NULL, NULL, decode_exit},
-    {"trap", 0, run_trap},
-    {"bar.warp.sync", 0, run_warp_barrier, NULL, read_members, 0, 60},
-    {"shfl.sync", SET(B32), run_shuffle, NULL, decode_shuffle, 0, 60},
-    {"vote.sync", SET(B32) | SET(PRED), run_vote, NULL, decode_vote, 0, 60},
-    {"redux.sync", SET(B32) | SET(U32) | SET(S32), run_redux, "tt", decode_redux, 80, 70},
-    {"elect.sync", 0, run_elect, NULL, decode_elect, 90, 80},
-    {"activemask", SET(B32), run_activemask, "t", NULL, 0, 62},
-    {NULL},
+    {.name = "bra", .types = 0, .run = NULL, .operands = NULL, .decode = decode_branch},
+    {.name = "ret", .types = 0, .run = NULL, .operands = NULL, .decode = decode_exit},
+    {.name = "exit", .types = 0, .run = NULL, .operands = NULL, .decode = decode_exit},
+    {.name = "trap", .types = 0, .run = run_trap},
+    {.name = "bar.warp.sync",
+     .types = 0,
+     .run = run_warp_barrier,
+     .operands = NULL,
+     .decode = read_members,
+     .sm = 0,
+     .isa = 60},
+    {.name = "shfl.sync",
+     .types = SET(B32),
+     .run = run_shuffle,
+     .operands = NULL,
+     .decode = decode_shuffle,
+     .sm = 0,
+     .isa = 60},
+    {.name = "vote.sync",
+     .types = SET(B32) | SET(PRED),
+     .run = run_vote,
+     .operands = NULL,
+     .decode = decode_vote,
+     .sm = 0,
+     .isa = 60},
+    {.name = "redux.sync",
+     .types = SET(B32) | SET(U32) | SET(S32),
+     .run = run_redux,
+     .operands = "tt",
+     .decode = decode_redux,
+     .sm = 80,
+     .isa = 70},
+    {.name = "elect.sync",
+     .types = 0,
+     .run = run_elect,
+     .operands = NULL,
+     .decode = decode_elect,
+     .sm = 90,
+     .isa = 80},
+    {.name = "activemask",
+     .types = SET(B32),
+     .run = run_activemask,
+     .operands = "t",
+     .decode = NULL,
+     .sm = 0,
+     .isa = 62},
+    {0},
 };

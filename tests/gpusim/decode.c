@@ -105,7 +105,12 @@ static const Opcode *find_opcode(Parser *parser) {
 }
 
 static Type operand_type(char letter, Type type) {
-    return letter == 't' ? type : letter == 'w' ? type + 1 : letter == 'p' ? PRED : U32;
+    switch (letter) {
+    case 't': return type;
+    case 'w': return type + 1;
+    case 'p': return PRED;
+    default: return U32;
+    }
 }
 
 static void decode(Parser *parser, const Opcode *opcode) {
@@ -131,7 +136,9 @@ void parse_instruction(Parser *parser) {
     *instruction = (Instruction){.first_operand = (uint32_t)kernel->operands.count,
                                  .line = parser->token_line,
                                  .source_line = parser->source_line};
-    parser->needs_comma = parser->needs_braces = parser->allows_wider = false;
+    parser->needs_comma = false;
+    parser->needs_braces = false;
+    parser->allows_wider = false;
     Operand guard = {0};
     if (accept(parser, "@")) {
         instruction->guarded = true;

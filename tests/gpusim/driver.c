@@ -30,12 +30,18 @@ static Device describe_device(int ordinal, int sm) {
     size_t row = sizeof limits / sizeof *limits - 1;
     while (row > 0 && limits[row][0] > sm)
         row--;
-    return (Device){ordinal, sm, limits[row][1] << 10, limits[row][2] << 10, limits[row][3], limits[row][4]};
+    return (Device){.ordinal = ordinal,
+                    .sm = sm,
+                    .shared_per_block = limits[row][1] << 10,
+                    .shared_per_processor = limits[row][2] << 10,
+                    .threads_per_processor = limits[row][3],
+                    .blocks_per_processor = limits[row][4]};
 }
 
 static bool read_version(const char *text) {
     char *end;
-    long major = strtol(text, &end, 10), minor = *end == '.' ? strtol(end + 1, &end, 10) : 0;
+    long major = strtol(text, &end, 10);
+    long minor = *end == '.' ? strtol(end + 1, &end, 10) : 0;
     if (*end || major < 9 || major > 99 || minor < 0 || minor > 9)
         return false;
     driver.version = (int)(major * 1000 + minor * 10);
@@ -56,7 +62,8 @@ static bool read_devices(const char *text) {
 }
 
 static void configure(void) {
-    const char *version = getenv("GPUSIM_DRIVER"), *devices = getenv("GPUSIM_DEVICES");
+    const char *version = getenv("GPUSIM_DRIVER");
+    const char *devices = getenv("GPUSIM_DEVICES");
     driver.is_configured = true;
     if (!read_version(version && *version ? version : "13.0") || !read_devices(devices ? devices : "sm_80")) {
         fputs("gpusim: GPUSIM_DRIVER must look like 12.4, and GPUSIM_DEVICES like sm_70,sm_86\n", stderr);
@@ -78,7 +85,8 @@ CUresult unlock_driver(CUresult status) {
 }
 
 int driver_isa(void) {
-    int major = driver.version / 1000, minor = driver.version % 1000 / 10;
+    int major = driver.version / 1000;
+    int minor = driver.version % 1000 / 10;
     if (major <= 10)
         return (major == 10 ? 63 : 60) + minor;
     return (major - 4) * 10 + minor - (major == 12 && minor >= 6); /* CUDA 12.6 brought no new ISA. */
@@ -133,8 +141,9 @@ void gpusim_reset(void) {
 
 void *create_handle(HandleKind kind, size_t size) {
     Handle *handle = must_have(calloc(1, size));
-    *handle = (Handle){driver.handles, kind, current_device()};
-    return driver.handles = handle;
+    *handle = (Handle){.next = driver.handles, .kind = kind, .device = current_device()};
+    driver.handles = handle;
+    return handle;
 }
 
 static Handle **find_handle(const void *object, HandleKind kind) {

@@ -7,13 +7,14 @@
 #include <stdio.h>
 
 static const char *text_of_line(const char *text, uint32_t line) {
-    for (const char *end; line > 1 && (end = strchr(text, '\n')); line--)
-        text = end + 1;
+    for (; line > 1 && strchr(text, '\n'); line--)
+        text = strchr(text, '\n') + 1;
     return text + strspn(text, " \t");
 }
 
 void fault(Step *step, uint32_t lane, CUresult status, const char *format, ...) {
-    char cause[MESSAGE_SIZE / 2], origin[32] = "";
+    char cause[MESSAGE_SIZE / 2];
+    char origin[32] = "";
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(cause, sizeof cause, format, arguments);
@@ -70,7 +71,8 @@ static inline void write_row(uint64_t *restrict row, const uint64_t *restrict va
 
 static inline void run_handler(Step *step) {
     const Instruction *instruction = step->instruction;
-    const Operand *outputs = outputs_of(step), *inputs = outputs + instruction->output_count;
+    const Operand *outputs = outputs_of(step);
+    const Operand *inputs = outputs + instruction->output_count;
     for (int i = 0; i < instruction->input_count; i++)
         step->in[i] = read_row(step, &inputs[i], instruction->unchecked_inputs >> i & 1 ? 0 : step->mask);
     if (step->warp->uses && !instruction->accumulator_count)
@@ -111,7 +113,9 @@ static void run_warp(Step *step, Warp *warp) {
     const Instruction *code = step->launch.kernel->code.items;
     step->warp = warp;
     for (step->turn = TURN_GOES_ON; warp->alive && step->turn == TURN_GOES_ON;) {
-        const Instruction *instruction = step->instruction = warp->stopped_at = &code[warp->pc];
+        const Instruction *instruction = &code[warp->pc];
+        step->instruction = instruction;
+        warp->stopped_at = instruction;
         if (step->budget_left-- == 0)
             fault(step, first_lane(warp->active), CUDA_ERROR_LAUNCH_TIMEOUT,
                   "runaway kernel: the block is still running after %llu warp instructions (GPUSIM_BUDGET)",
@@ -122,7 +126,9 @@ static void run_warp(Step *step, Warp *warp) {
             continue;
         }
         warp->stalled &= ~warp->active;
-        LaneMask mask = step->mask = guarded_lanes(step), taken = 0;
+        LaneMask mask = guarded_lanes(step);
+        step->mask = mask;
+        LaneMask taken = 0;
         if (instruction->flow == FLOW_NEXT) {
             if (mask)
                 run_handler(step);
@@ -149,10 +155,17 @@ static void run_warp(Step *step, Warp *warp) {
 }
 
 static void begin_warp(Step *step, Warp *warp) {
-    warp->alive = warp->active = warp->present;
-    warp->stalled = warp->pc = warp->group_steps = 0;
-    warp->wgmma_fences = warp->wgmma_committed = warp->wgmma_finished = 0;
-    warp->copies.count = warp->bulk_pins.count = warp->wgmma_pins.count = 0;
+    warp->alive = warp->present;
+    warp->active = warp->present;
+    warp->stalled = 0;
+    warp->pc = 0;
+    warp->group_steps = 0;
+    warp->wgmma_fences = 0;
+    warp->wgmma_committed = 0;
+    warp->wgmma_finished = 0;
+    warp->copies.count = 0;
+    warp->bulk_pins.count = 0;
+    warp->wgmma_pins.count = 0;
     warp->known = (Knowledge){0};
     warp->registers = step->launch.registers;
     if (warp->uses)
@@ -173,7 +186,8 @@ static void forget_mbarriers(Step *step) {
 
 static void begin_block(Step *step) {
     step->budget_left = step->launch.budget;
-    step->idle_rounds = step->spare_registers = 0;
+    step->idle_rounds = 0;
+    step->spare_registers = 0;
     shared_begin_block(&step->shared);
     forget_mbarriers(step);
     if (step->launch.kernel->has_partial_barriers)

@@ -5,13 +5,13 @@
 
 // clang-format off
 const TypeInfo type_info[TYPE_COUNT] = {
-    {"pred", 1, PRED},
-    {"b8", 8, B8}, {"b16", 16, B16}, {"b32", 32, B32}, {"b64", 64, B64},
-    {"u8", 8, U8}, {"u16", 16, U16}, {"u32", 32, U32}, {"u64", 64, U64},
-    {"s8", 8, S8}, {"s16", 16, S16}, {"s32", 32, S32}, {"s64", 64, S64},
-    {"f16", 16, F16, 5, 10}, {"bf16", 16, BF16, 8, 7}, {"tf32", 32, TF32, 8, 10},
-    {"f32", 32, F32, 8, 23}, {"f64", 64, F64, 11, 52}, {"e4m3", 8, E4M3, 4, 3}, {"e5m2", 8, E5M2, 5, 2},
-    {"f16x2", 32, F16}, {"bf16x2", 32, BF16}, {"e4m3x2", 16, E4M3}, {"e5m2x2", 16, E5M2},
+    {.name = "pred", .bits = 1, .element = PRED},
+    {.name = "b8", .bits = 8, .element = B8}, {.name = "b16", .bits = 16, .element = B16}, {.name = "b32", .bits = 32, .element = B32}, {.name = "b64", .bits = 64, .element = B64},
+    {.name = "u8", .bits = 8, .element = U8}, {.name = "u16", .bits = 16, .element = U16}, {.name = "u32", .bits = 32, .element = U32}, {.name = "u64", .bits = 64, .element = U64},
+    {.name = "s8", .bits = 8, .element = S8}, {.name = "s16", .bits = 16, .element = S16}, {.name = "s32", .bits = 32, .element = S32}, {.name = "s64", .bits = 64, .element = S64},
+    {.name = "f16", .bits = 16, .element = F16, .exponent_bits = 5, .fraction_bits = 10}, {.name = "bf16", .bits = 16, .element = BF16, .exponent_bits = 8, .fraction_bits = 7}, {.name = "tf32", .bits = 32, .element = TF32, .exponent_bits = 8, .fraction_bits = 10},
+    {.name = "f32", .bits = 32, .element = F32, .exponent_bits = 8, .fraction_bits = 23}, {.name = "f64", .bits = 64, .element = F64, .exponent_bits = 11, .fraction_bits = 52}, {.name = "e4m3", .bits = 8, .element = E4M3, .exponent_bits = 4, .fraction_bits = 3}, {.name = "e5m2", .bits = 8, .element = E5M2, .exponent_bits = 5, .fraction_bits = 2},
+    {.name = "f16x2", .bits = 32, .element = F16}, {.name = "bf16x2", .bits = 32, .element = BF16}, {.name = "e4m3x2", .bits = 16, .element = E4M3}, {.name = "e5m2x2", .bits = 16, .element = E5M2},
 };
 // clang-format on
 
@@ -86,7 +86,7 @@ static uint64_t assemble(bool negative, uint64_t magnitude, const TypeInfo *info
 
 uint64_t encode_float(double value, Type type, FloatMode mode) {
     if (mode.saturate)
-        value = value > 1 ? 1 : value > 0 ? value : 0;
+        value = value > 0 ? fmin(value, 1) : 0;
     if (mode.relu && value <= 0)
         value = 0;
     if (type == F64 && !mode.flush)

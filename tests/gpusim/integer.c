@@ -27,7 +27,9 @@ static inline uint64_t shift_right(uint64_t a, uint64_t amount, uint64_t sign) {
 }
 
 static inline uint64_t funnel_amount(uint64_t amount, bool clamps) {
-    return !clamps ? amount & 31 : amount < 32 ? amount : 32;
+    if (!clamps)
+        return amount & 31;
+    return amount < 32 ? amount : 32;
 }
 
 static uint64_t extract_field(uint64_t a, int position, int length, uint64_t sign, int bits) {
@@ -73,7 +75,9 @@ static uint64_t highest_bit(uint64_t a) {
 
 /* A comparison is the set of outcomes for which it holds: 1 less, 2 equal, 4 greater. */
 static inline uint64_t compare(uint64_t a, uint64_t b, uint64_t outcomes) {
-    return a < b ? outcomes : a == b ? outcomes >> 1 : outcomes >> 2;
+    if (a < b)
+        return outcomes;
+    return a == b ? outcomes >> 1 : outcomes >> 2;
 }
 
 // clang-format off
@@ -140,9 +144,8 @@ void decode_combination(Parser *parser) {
 static void decode_setp(Parser *parser) {
     static const uint8_t outcomes[] = {2, 5, 1, 3, 4, 6, 1, 3, 4, 6};
     Type type = parser->instruction->type;
-    const char *comparisons = is_in(type, BIT_TYPES)      ? "eq ne"
-                              : is_in(type, SIGNED_TYPES) ? "eq ne lt le gt ge"
-                                                          : "eq ne lt le gt ge lo ls hi hs";
+    const char *orderings = is_in(type, SIGNED_TYPES) ? "eq ne lt le gt ge" : "eq ne lt le gt ge lo ls hi hs";
+    const char *comparisons = is_in(type, BIT_TYPES) ? "eq ne" : orderings;
     parser->instruction->variant = outcomes[need_choice(parser, comparisons)];
     decode_combination(parser);
 }
@@ -153,38 +156,48 @@ static void decode_setp(Parser *parser) {
 #define LOGIC_TYPES (BIT_TYPES | SET(PRED))
 
 const Opcode integer_opcodes[] = {
-    {"add", INTEGER_TYPES, run_add, "ttt"},
-    {"sub", INTEGER_TYPES, run_sub, "ttt"},
-    {"mul.lo", INTEGER_TYPES, run_mul, "ttt"},
-    {"mul.hi", INTEGER_TYPES, run_mul_hi, "ttt"},
-    {"mul.wide", NARROW_TYPES, run_mul_wide, "wtt"},
-    {"mad.lo", INTEGER_TYPES, run_mad, "tttt"},
-    {"mad.hi", INTEGER_TYPES, run_mad_hi, "tttt"},
-    {"mad.wide", NARROW_TYPES, run_mad_wide, "wttw"},
-    {"div", INTEGER_TYPES, run_div, "ttt"},
-    {"rem", INTEGER_TYPES, run_rem, "ttt"},
-    {"abs", SIGNED_TYPES, run_abs, "tt"},
-    {"neg", SIGNED_TYPES, run_neg, "tt"},
-    {"min", INTEGER_TYPES, run_min, "ttt"},
-    {"max", INTEGER_TYPES, run_max, "ttt"},
-    {"and", LOGIC_TYPES, run_and, "ttt"},
-    {"or", LOGIC_TYPES, run_or, "ttt"},
-    {"xor", LOGIC_TYPES, run_xor, "ttt"},
-    {"not", LOGIC_TYPES, run_not, "tt"},
-    {"shl", BIT_TYPES, run_shl, "ttu"},
-    {"shr", BIT_TYPES | INTEGER_TYPES, run_shr, "ttu"},
-    {"shf.l.wrap", SET(B32), run_shf_left, "tttu"},
-    {"shf.r.wrap", SET(B32), run_shf_right, "tttu"},
-    {"shf.l.clamp", SET(B32), run_shf_left, "tttu", .variant = true},
-    {"shf.r.clamp", SET(B32), run_shf_right, "tttu", .variant = true},
-    {"bfe", LONG_TYPES, run_bfe, "ttuu"},
-    {"bfi", LONG_BIT_TYPES, run_bfi, "tttuu"},
-    {"prmt", SET(B32), run_prmt, "tttt"},
-    {"lop3", SET(B32), run_lop3, "tttt", decode_lop3, 50, 43},
-    {"popc", LONG_BIT_TYPES, run_popc, "ut"},
-    {"clz", LONG_BIT_TYPES, run_clz, "ut"},
-    {"bfind", LONG_TYPES, run_bfind, "ut"},
-    {"brev", LONG_BIT_TYPES, run_brev, "tt"},
-    {"setp", BIT_TYPES | INTEGER_TYPES, run_setp, "ptt", decode_setp},
-    {NULL},
+    {.name = "add", .types = INTEGER_TYPES, .run = run_add, .operands = "ttt"},
+    {.name = "sub", .types = INTEGER_TYPES, .run = run_sub, .operands = "ttt"},
+    {.name = "mul.lo", .types = INTEGER_TYPES, .run = run_mul, .operands = "ttt"},
+    {.name = "mul.hi", .types = INTEGER_TYPES, .run = run_mul_hi, .operands = "ttt"},
+    {.name = "mul.wide", .types = NARROW_TYPES, .run = run_mul_wide, .operands = "wtt"},
+    {.name = "mad.lo", .types = INTEGER_TYPES, .run = run_mad, .operands = "tttt"},
+    {.name = "mad.hi", .types = INTEGER_TYPES, .run = run_mad_hi, .operands = "tttt"},
+    {.name = "mad.wide", .types = NARROW_TYPES, .run = run_mad_wide, .operands = "wttw"},
+    {.name = "div", .types = INTEGER_TYPES, .run = run_div, .operands = "ttt"},
+    {.name = "rem", .types = INTEGER_TYPES, .run = run_rem, .operands = "ttt"},
+    {.name = "abs", .types = SIGNED_TYPES, .run = run_abs, .operands = "tt"},
+    {.name = "neg", .types = SIGNED_TYPES, .run = run_neg, .operands = "tt"},
+    {.name = "min", .types = INTEGER_TYPES, .run = run_min, .operands = "ttt"},
+    {.name = "max", .types = INTEGER_TYPES, .run = run_max, .operands = "ttt"},
+    {.name = "and", .types = LOGIC_TYPES, .run = run_and, .operands = "ttt"},
+    {.name = "or", .types = LOGIC_TYPES, .run = run_or, .operands = "ttt"},
+    {.name = "xor", .types = LOGIC_TYPES, .run = run_xor, .operands = "ttt"},
+    {.name = "not", .types = LOGIC_TYPES, .run = run_not, .operands = "tt"},
+    {.name = "shl", .types = BIT_TYPES, .run = run_shl, .operands = "ttu"},
+    {.name = "shr", .types = BIT_TYPES | INTEGER_TYPES, .run = run_shr, .operands = "ttu"},
+    {.name = "shf.l.wrap", .types = SET(B32), .run = run_shf_left, .operands = "tttu"},
+    {.name = "shf.r.wrap", .types = SET(B32), .run = run_shf_right, .operands = "tttu"},
+    {.name = "shf.l.clamp", .types = SET(B32), .run = run_shf_left, .operands = "tttu", .variant = true},
+    {.name = "shf.r.clamp", .types = SET(B32), .run = run_shf_right, .operands = "tttu", .variant = true},
+    {.name = "bfe", .types = LONG_TYPES, .run = run_bfe, .operands = "ttuu"},
+    {.name = "bfi", .types = LONG_BIT_TYPES, .run = run_bfi, .operands = "tttuu"},
+    {.name = "prmt", .types = SET(B32), .run = run_prmt, .operands = "tttt"},
+    {.name = "lop3",
+     .types = SET(B32),
+     .run = run_lop3,
+     .operands = "tttt",
+     .decode = decode_lop3,
+     .sm = 50,
+     .isa = 43},
+    {.name = "popc", .types = LONG_BIT_TYPES, .run = run_popc, .operands = "ut"},
+    {.name = "clz", .types = LONG_BIT_TYPES, .run = run_clz, .operands = "ut"},
+    {.name = "bfind", .types = LONG_TYPES, .run = run_bfind, .operands = "ut"},
+    {.name = "brev", .types = LONG_BIT_TYPES, .run = run_brev, .operands = "tt"},
+    {.name = "setp",
+     .types = BIT_TYPES | INTEGER_TYPES,
+     .run = run_setp,
+     .operands = "ptt",
+     .decode = decode_setp},
+    {0},
 };

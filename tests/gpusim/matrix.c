@@ -8,7 +8,8 @@ enum { N = 8, ROW_BYTES = 16 };
 
 /* Where the pair of 16-bit elements that `lane` holds sits in an 8x8 matrix. */
 static inline int element_index(int lane, int half, bool transposed) {
-    int row = lane / 4, column = lane % 4 * 2 + half;
+    int row = lane / 4;
+    int column = lane % 4 * 2 + half;
     return transposed ? column * 8 + row : row * 8 + column;
 }
 
@@ -99,7 +100,8 @@ static int register_count(int elements, Type type) {
 
 /* A branch-free form of decode_float for the commonest operand type. */
 static inline float decode_f16(uint32_t bits) {
-    uint32_t magnitude = bits & 0x7FFF, rebias = magnitude >= 0x7C00 ? 224U << 23 : 112U << 23;
+    uint32_t magnitude = bits & 0x7FFF;
+    uint32_t rebias = magnitude >= 0x7C00 ? 224U << 23 : 112U << 23;
     float value =
         magnitude < 0x400 ? (float)(int32_t)magnitude * 0x1p-24F : as_f32((magnitude << 13) + rebias);
     return copysignf(value, as_f32(bits << 16));
@@ -150,7 +152,8 @@ static inline uint64_t encode_sum(double sum, const Instruction *instruction) {
 /* Sums in double and rounds once. The manual leaves the order and rounding of the sum to the hardware. */
 void multiply_add(Row *results, Factor a, Factor b, const uint64_t *const *in, int m,
                   const Instruction *instruction) {
-    const int k = instruction->count, run = elements_per_register(instruction->type);
+    const int k = instruction->count;
+    const int run = elements_per_register(instruction->type);
     double products[MAX_M][N];
     for (int first_row = 0; first_row < m; first_row += 4) {
         double sums[4][N] = {{0}};
@@ -189,7 +192,8 @@ enum { A_BY_COLUMNS = 1, B_BY_ROWS = 2 };
 
 /* A lane holds four elements of a factor: along k, or when `across` is set along the other axis. */
 static double quad_factor(const uint64_t *const *in, int lane, int index, int k, bool across) {
-    int holder = (lane & 12) + index / 4 * 16 + (across ? k : index % 4), element = across ? index % 4 : k;
+    int holder = (lane & 12) + index / 4 * 16 + (across ? k : index % 4);
+    int element = across ? index % 4 : k;
     return decode_f16((uint32_t)(in[element / 2][holder] >> element % 2 * 16));
 }
 
@@ -226,23 +230,41 @@ typedef struct {
 } Shape;
 
 static const Shape shapes[] = {
-    {"m16n8k8", 16, 8, SET(F16), SET(F16) | SET(F32), 75, 65},
-    {"m16n8k16", 16, 16, SET(F16), SET(F16) | SET(F32), 80, 70},
-    {"m16n8k8", 16, 8, SET(BF16), SET(F32), 80, 70},
-    {"m16n8k16", 16, 16, SET(BF16), SET(F32), 80, 70},
-    {"m16n8k4", 16, 4, SET(TF32), SET(F32), 80, 70},
-    {"m16n8k8", 16, 8, SET(TF32), SET(F32), 80, 70},
-    {"m8n8k16", 8, 16, INT8_TYPES, SET(S32), 75, 65},
-    {"m16n8k16", 16, 16, INT8_TYPES, SET(S32), 80, 70},
-    {"m16n8k32", 16, 32, INT8_TYPES, SET(S32), 80, 70},
-    {"m16n8k32", 16, 32, FP8_TYPES, SET(F32), 89, 84},
-    {"m16n8k32", 16, 32, FP8_TYPES, SET(F16), 89, 87},
-    {"m16n8k16", 16, 16, FP8_TYPES, SET(F16) | SET(F32), 89, 87},
-    {"m8n8k4", 8, 4, SET(F16), SET(F16) | SET(F32), 70, 64},
-    {"m16n8k4", 16, 4, SET(F64), SET(F64), 90, 78},
-    {"m16n8k8", 16, 8, SET(F64), SET(F64), 90, 78},
-    {"m16n8k16", 16, 16, SET(F64), SET(F64), 90, 78},
-    {"m8n8k4", 8, 4, SET(F64), SET(F64), 80, 70},
+    {.name = "m16n8k8",
+     .m = 16,
+     .k = 8,
+     .factors = SET(F16),
+     .sums = SET(F16) | SET(F32),
+     .sm = 75,
+     .isa = 65},
+    {.name = "m16n8k16",
+     .m = 16,
+     .k = 16,
+     .factors = SET(F16),
+     .sums = SET(F16) | SET(F32),
+     .sm = 80,
+     .isa = 70},
+    {.name = "m16n8k8", .m = 16, .k = 8, .factors = SET(BF16), .sums = SET(F32), .sm = 80, .isa = 70},
+    {.name = "m16n8k16", .m = 16, .k = 16, .factors = SET(BF16), .sums = SET(F32), .sm = 80, .isa = 70},
+    {.name = "m16n8k4", .m = 16, .k = 4, .factors = SET(TF32), .sums = SET(F32), .sm = 80, .isa = 70},
+    {.name = "m16n8k8", .m = 16, .k = 8, .factors = SET(TF32), .sums = SET(F32), .sm = 80, .isa = 70},
+    {.name = "m8n8k16", .m = 8, .k = 16, .factors = INT8_TYPES, .sums = SET(S32), .sm = 75, .isa = 65},
+    {.name = "m16n8k16", .m = 16, .k = 16, .factors = INT8_TYPES, .sums = SET(S32), .sm = 80, .isa = 70},
+    {.name = "m16n8k32", .m = 16, .k = 32, .factors = INT8_TYPES, .sums = SET(S32), .sm = 80, .isa = 70},
+    {.name = "m16n8k32", .m = 16, .k = 32, .factors = FP8_TYPES, .sums = SET(F32), .sm = 89, .isa = 84},
+    {.name = "m16n8k32", .m = 16, .k = 32, .factors = FP8_TYPES, .sums = SET(F16), .sm = 89, .isa = 87},
+    {.name = "m16n8k16",
+     .m = 16,
+     .k = 16,
+     .factors = FP8_TYPES,
+     .sums = SET(F16) | SET(F32),
+     .sm = 89,
+     .isa = 87},
+    {.name = "m8n8k4", .m = 8, .k = 4, .factors = SET(F16), .sums = SET(F16) | SET(F32), .sm = 70, .isa = 64},
+    {.name = "m16n8k4", .m = 16, .k = 4, .factors = SET(F64), .sums = SET(F64), .sm = 90, .isa = 78},
+    {.name = "m16n8k8", .m = 16, .k = 8, .factors = SET(F64), .sums = SET(F64), .sm = 90, .isa = 78},
+    {.name = "m16n8k16", .m = 16, .k = 16, .factors = SET(F64), .sums = SET(F64), .sm = 90, .isa = 78},
+    {.name = "m8n8k4", .m = 8, .k = 4, .factors = SET(F64), .sums = SET(F64), .sm = 80, .isa = 70},
 };
 
 static const Shape *take_shape(Parser *parser, Type sum, Type a, Type b) {
@@ -254,15 +276,21 @@ static const Shape *take_shape(Parser *parser, Type sum, Type a, Type b) {
 }
 
 Type register_type(Type element) {
-    return element == F16 ? F16X2 : element == BF16 ? BF16X2 : type_info[element].bits < 32 ? B32 : element;
+    if (element == F16)
+        return F16X2;
+    if (element == BF16)
+        return BF16X2;
+    return type_info[element].bits < 32 ? B32 : element;
 }
 
 static void decode_mma(Parser *parser) {
     Instruction *instruction = parser->instruction;
     const TypeSet factors = SET(F16) | SET(BF16) | SET(TF32) | SET(F64) | INT8_TYPES | FP8_TYPES;
     const Type sum = instruction->type;
-    const Type a = instruction->source_type = take_type(parser, factors);
-    const Type b = instruction->second_source_type = take_type(parser, factors);
+    const Type a = take_type(parser, factors);
+    const Type b = take_type(parser, factors);
+    instruction->source_type = a;
+    instruction->second_source_type = b;
     take_type(parser, SET(sum));
     const Shape *shape = take_shape(parser, sum, a, b);
     require(parser, shape->sm, shape->isa);
@@ -285,9 +313,31 @@ static void decode_mma(Parser *parser) {
 }
 
 const Opcode matrix_opcodes[] = {
-    {"ldmatrix.sync.aligned", SET(B16), run_ldmatrix, NULL, decode_matrix_access, 75, 65},
-    {"stmatrix.sync.aligned", SET(B16), run_stmatrix, NULL, decode_matrix_access, 90, 78},
-    {"movmatrix.sync.aligned", SET(B16), run_movmatrix, "uu", decode_movmatrix, 75, 78},
-    {"mma.sync.aligned", SET(F16) | FULL_TYPES | SET(S32), run_mma, NULL, decode_mma},
-    {NULL},
+    {.name = "ldmatrix.sync.aligned",
+     .types = SET(B16),
+     .run = run_ldmatrix,
+     .operands = NULL,
+     .decode = decode_matrix_access,
+     .sm = 75,
+     .isa = 65},
+    {.name = "stmatrix.sync.aligned",
+     .types = SET(B16),
+     .run = run_stmatrix,
+     .operands = NULL,
+     .decode = decode_matrix_access,
+     .sm = 90,
+     .isa = 78},
+    {.name = "movmatrix.sync.aligned",
+     .types = SET(B16),
+     .run = run_movmatrix,
+     .operands = "uu",
+     .decode = decode_movmatrix,
+     .sm = 75,
+     .isa = 78},
+    {.name = "mma.sync.aligned",
+     .types = SET(F16) | FULL_TYPES | SET(S32),
+     .run = run_mma,
+     .operands = NULL,
+     .decode = decode_mma},
+    {0},
 };

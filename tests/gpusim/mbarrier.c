@@ -98,7 +98,8 @@ static void add_delivery(Step *step, Mbarrier *mbarrier, uint32_t lane, Delivery
 
 void complete_on_mbarrier(Step *step, uint32_t lane, uint64_t address, uint32_t offset, uint32_t size) {
     Mbarrier *mbarrier = live_mbarrier(step, lane, address);
-    add_delivery(step, mbarrier, lane, (Delivery){offset, size, .line = step->instruction->line});
+    add_delivery(step, mbarrier, lane,
+                 (Delivery){.offset = offset, .size = size, .line = step->instruction->line});
     update(step, lane, mbarrier, 0, -(int32_t)size);
 }
 
@@ -110,8 +111,9 @@ static void run_arrive_after_copies(Step *step) {
         Mbarrier *mbarrier = live_mbarrier(step, lane, address_of(step, lane));
         for (AsyncCopy *copy = warp->copies.items; copy < warp->copies.items + warp->copies.count; copy++)
             if ((copy->lanes & ~copy->handed_over) >> lane & 1)
-                add_delivery(step, mbarrier, lane,
-                             (Delivery){copy->offsets[lane], copy->size, .line = copy->line});
+                add_delivery(
+                    step, mbarrier, lane,
+                    (Delivery){.offset = copy->offsets[lane], .size = copy->size, .line = copy->line});
         update(step, lane, mbarrier, step->instruction->variant == NO_INCREMENT, 0);
     }
     for (size_t i = 0; i < warp->copies.count; i++)
@@ -157,8 +159,10 @@ static void read_mbarrier(Parser *parser) {
     if (instruction->run == run_arrive && take(parser, "shared::cluster")) {
         require(parser, 90, 80);
         instruction->space = SPACE_SHARED;
-    } else if ((instruction->space = take_space(parser)) == SPACE_GLOBAL) {
-        refuse(parser, "an mbarrier lives in .shared");
+    } else {
+        instruction->space = take_space(parser);
+        if (instruction->space == SPACE_GLOBAL)
+            refuse(parser, "an mbarrier lives in .shared");
     }
     instruction->offset = read_address(parser, instruction->space);
     parser->kernel->has_partial_barriers = true;
@@ -206,15 +210,72 @@ static void decode_timed_wait(Parser *parser) {
 }
 
 const Opcode mbarrier_opcodes[] = {
-    {"mbarrier.init", SET(B64), run_init, NULL, decode_init, 80, 70},
-    {"mbarrier.inval", SET(B64), run_invalidate, NULL, read_mbarrier, 80, 70},
-    {"mbarrier.arrive.expect_tx", SET(B64), run_arrive, NULL, decode_arrive, 90, 80, ARRIVES | EXPECTS},
-    {"mbarrier.arrive", SET(B64), run_arrive, NULL, decode_arrive, 80, 70, ARRIVES},
-    {"mbarrier.expect_tx", SET(B64), run_arrive, NULL, decode_arrive, 90, 80, EXPECTS},
-    {"mbarrier.test_wait", SET(B64), run_wait, NULL, decode_wait, 80, 70},
-    {"mbarrier.try_wait", SET(B64), run_wait, NULL, decode_timed_wait, 90, 78},
-    {"cp.async.mbarrier.arrive.noinc", SET(B64), run_arrive_after_copies, NULL, read_mbarrier, 80, 70,
-     NO_INCREMENT},
-    {"cp.async.mbarrier.arrive", SET(B64), run_arrive_after_copies, NULL, read_mbarrier, 80, 70},
-    {NULL},
+    {.name = "mbarrier.init",
+     .types = SET(B64),
+     .run = run_init,
+     .operands = NULL,
+     .decode = decode_init,
+     .sm = 80,
+     .isa = 70},
+    {.name = "mbarrier.inval",
+     .types = SET(B64),
+     .run = run_invalidate,
+     .operands = NULL,
+     .decode = read_mbarrier,
+     .sm = 80,
+     .isa = 70},
+    {.name = "mbarrier.arrive.expect_tx",
+     .types = SET(B64),
+     .run = run_arrive,
+     .operands = NULL,
+     .decode = decode_arrive,
+     .sm = 90,
+     .isa = 80,
+     .variant = ARRIVES | EXPECTS},
+    {.name = "mbarrier.arrive",
+     .types = SET(B64),
+     .run = run_arrive,
+     .operands = NULL,
+     .decode = decode_arrive,
+     .sm = 80,
+     .isa = 70,
+     .variant = ARRIVES},
+    {.name = "mbarrier.expect_tx",
+     .types = SET(B64),
+     .run = run_arrive,
+     .operands = NULL,
+     .decode = decode_arrive,
+     .sm = 90,
+     .isa = 80,
+     .variant = EXPECTS},
+    {.name = "mbarrier.test_wait",
+     .types = SET(B64),
+     .run = run_wait,
+     .operands = NULL,
+     .decode = decode_wait,
+     .sm = 80,
+     .isa = 70},
+    {.name = "mbarrier.try_wait",
+     .types = SET(B64),
+     .run = run_wait,
+     .operands = NULL,
+     .decode = decode_timed_wait,
+     .sm = 90,
+     .isa = 78},
+    {.name = "cp.async.mbarrier.arrive.noinc",
+     .types = SET(B64),
+     .run = run_arrive_after_copies,
+     .operands = NULL,
+     .decode = read_mbarrier,
+     .sm = 80,
+     .isa = 70,
+     .variant = NO_INCREMENT},
+    {.name = "cp.async.mbarrier.arrive",
+     .types = SET(B64),
+     .run = run_arrive_after_copies,
+     .operands = NULL,
+     .decode = read_mbarrier,
+     .sm = 80,
+     .isa = 70},
+    {0},
 };

@@ -43,14 +43,18 @@ static const uint8_t *parameter_bytes(Step *step, uint32_t lane, uint64_t offset
 
 static inline void load_elements(Step *step, uint32_t width) {
     const Instruction *instruction = step->instruction;
-    const uint32_t count = instruction->output_count, size = count * width;
+    const uint32_t count = instruction->output_count;
+    const uint32_t size = count * width;
     const uint64_t sign = sign_bit(instruction->type);
     FOR_EACH_BIT (lane, step->mask) {
         uint64_t address = step->in[0][lane] + (uint64_t)instruction->offset;
-        const uint8_t *bytes =
-            resolve_shared(instruction->space, &address) ? shared_read(step, lane, address, size)
-            : instruction->space == SPACE_PARAM          ? parameter_bytes(step, lane, address, size)
-                                                         : global_bytes(step, lane, address, size, size);
+        const uint8_t *bytes;
+        if (resolve_shared(instruction->space, &address))
+            bytes = shared_read(step, lane, address, size);
+        else if (instruction->space == SPACE_PARAM)
+            bytes = parameter_bytes(step, lane, address, size);
+        else
+            bytes = global_bytes(step, lane, address, size, size);
         for (uint32_t i = 0; i < count; i++) {
             uint64_t value = 0;
             memcpy(&value, bytes + i * width, width);
@@ -72,8 +76,8 @@ static void run_load(Step *step) {
 
 static void run_store(Step *step) {
     const Instruction *instruction = step->instruction;
-    const uint32_t count = instruction->input_count - 1U,
-                   width = (uint32_t)type_info[instruction->type].bits / 8;
+    const uint32_t count = instruction->input_count - 1U;
+    const uint32_t width = (uint32_t)type_info[instruction->type].bits / 8;
     const uint32_t size = count * width;
     if (instruction->space != SPACE_GLOBAL)
         shared_tick(step);
@@ -114,8 +118,8 @@ static void take_prefetch_size(Parser *parser) {
 /* Caching and ordering change nothing here, but ptxas allows only some combinations. */
 static void take_qualifiers(Parser *parser, bool loads) {
     Space space = parser->instruction->space;
-    bool is_volatile = take(parser, "volatile"),
-         is_ordered = take(parser, loads ? "relaxed acquire" : "relaxed release");
+    bool is_volatile = take(parser, "volatile");
+    bool is_ordered = take(parser, loads ? "relaxed acquire" : "relaxed release");
     if (is_ordered) {
         require(parser, 70, 60);
         need_choice(parser, "cta gpu sys");
@@ -123,9 +127,8 @@ static void take_qualifiers(Parser *parser, bool loads) {
     if (is_volatile || space == SPACE_SHARED || space == SPACE_PARAM)
         return;
     bool is_read_only = loads && space == SPACE_GLOBAL && !is_ordered && take(parser, "nc");
-    bool is_cached = !is_ordered && take(parser, is_read_only ? "ca cg cs"
-                                                 : loads      ? "ca cg cs lu cv"
-                                                              : "wb cg cs wt");
+    const char *load_caches = is_read_only ? "ca cg cs" : "ca cg cs lu cv";
+    bool is_cached = !is_ordered && take(parser, loads ? load_caches : "wb cg cs wt");
     if (!is_cached &&
         take(parser, "L1::evict_normal L1::evict_unchanged L1::evict_first L1::evict_last L1::no_allocate"))
         require(parser, 70, 74);
@@ -222,11 +225,43 @@ static void decode_wait(Parser *parser) {
 }
 
 const Opcode memory_opcodes[] = {
-    {"ld", WORD_TYPES | BYTE_TYPES, run_load, NULL, decode_load},
-    {"st", WORD_TYPES | BYTE_TYPES, run_store, NULL, decode_store},
-    {"cp.async.commit_group", 0, run_commit, NULL, NULL, 80, 70},
-    {"cp.async.wait_group", 0, run_wait, NULL, decode_wait, 80, 70},
-    {"cp.async.wait_all", 0, run_wait_all, NULL, NULL, 80, 70},
-    {"cp.async", 0, run_copy, NULL, decode_copy, 80, 70},
-    {NULL},
+    {.name = "ld",
+     .types = WORD_TYPES | BYTE_TYPES,
+     .run = run_load,
+     .operands = NULL,
+     .decode = decode_load},
+    {.name = "st",
+     .types = WORD_TYPES | BYTE_TYPES,
+     .run = run_store,
+     .operands = NULL,
+     .decode = decode_store},
+    {.name = "cp.async.commit_group",
+     .types = 0,
+     .run = run_commit,
+     .operands = NULL,
+     .decode = NULL,
+     .sm = 80,
+     .isa = 70},
+    {.name = "cp.async.wait_group",
+     .types = 0,
+     .run = run_wait,
+     .operands = NULL,
+     .decode = decode_wait,
+     .sm = 80,
+     .isa = 70},
+    {.name = "cp.async.wait_all",
+     .types = 0,
+     .run = run_wait_all,
+     .operands = NULL,
+     .decode = NULL,
+     .sm = 80,
+     .isa = 70},
+    {.name = "cp.async",
+     .types = 0,
+     .run = run_copy,
+     .operands = NULL,
+     .decode = decode_copy,
+     .sm = 80,
+     .isa = 70},
+    {0},
 };

@@ -274,9 +274,10 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction fun
 }
 
 static bool is_valid_shape(const Launch *launch) {
-    static const uint32_t grid_limit[3] = {INT32_MAX, 65535, 65535},
-                          block_limit[3] = {MAX_THREADS, MAX_THREADS, 64};
-    const uint32_t *block = launch->block, *required = launch->kernel->required_block;
+    static const uint32_t grid_limit[3] = {INT32_MAX, 65535, 65535};
+    static const uint32_t block_limit[3] = {MAX_THREADS, MAX_THREADS, 64};
+    const uint32_t *block = launch->block;
+    const uint32_t *required = launch->kernel->required_block;
     for (int axis = 0; axis < 3; axis++)
         if (!launch->grid[axis] || launch->grid[axis] > grid_limit[axis] || !block[axis] ||
             block[axis] > block_limit[axis] || (required[axis] && required[axis] != block[axis]))
@@ -315,7 +316,8 @@ static CUresult pack_parameters(uint8_t *packed, const Kernel *kernel, void **pa
 }
 
 static bool fits_at_once(CUfunction function, const Launch *launch) {
-    const uint32_t *grid = launch->grid, *block = launch->block;
+    const uint32_t *grid = launch->grid;
+    const uint32_t *block = launch->block;
     int resident = 0;
     count_resident_blocks(&resident, function, (int)(block[0] * block[1] * block[2]), launch->dynamic_shared);
     return (uint64_t)grid[0] * grid[1] * grid[2] <= (uint64_t)resident * MULTIPROCESSORS;

@@ -13,7 +13,8 @@ LANEWISE(run_parameter_to_generic, a + PARAMETER_WINDOW)
 // clang-format on
 
 static void run_pack(Step *step) {
-    int count = step->instruction->input_count, bits = type_info[step->instruction->type].bits / count;
+    int count = step->instruction->input_count;
+    int bits = type_info[step->instruction->type].bits / count;
     Row result = {0};
     for (int i = 0; i < count; i++)
         for (int lane = 0; lane < LANES; lane++)
@@ -22,7 +23,8 @@ static void run_pack(Step *step) {
 }
 
 static void run_unpack(Step *step) {
-    int count = step->instruction->output_count, bits = type_info[step->instruction->type].bits / count;
+    int count = step->instruction->output_count;
+    int bits = type_info[step->instruction->type].bits / count;
     const uint64_t *packed = step->in[0];
     for (int i = 0; i < count; i++)
         for (int lane = 0; lane < LANES; lane++)
@@ -31,7 +33,8 @@ static void run_unpack(Step *step) {
 
 static void decode_mov(Parser *parser) {
     Type type = parser->instruction->type;
-    int outputs = count_braced_operands(parser, 0), inputs = count_braced_operands(parser, 1);
+    int outputs = count_braced_operands(parser, 0);
+    int inputs = count_braced_operands(parser, 1);
     int parts = outputs > inputs ? outputs : inputs;
     if (parts <= 1) {
         read_outputs(parser, type, 1);
@@ -67,7 +70,8 @@ static uint64_t largest_of(Type type) {
 }
 
 static void run_integer_to_integer(Step *step) {
-    const Type to = step->instruction->type, from = step->instruction->source_type;
+    const Type to = step->instruction->type;
+    const Type from = step->instruction->source_type;
     Row result;
     for (int lane = 0; lane < LANES; lane++)
         result[lane] = extend_from(extend_from(step->in[0][lane], from), to);
@@ -75,8 +79,10 @@ static void run_integer_to_integer(Step *step) {
 }
 
 static void run_saturate_integer(Step *step) {
-    const Type to = step->instruction->type, from = step->instruction->source_type;
-    const uint64_t least = 0 - sign_bit(to), largest = largest_of(to);
+    const Type to = step->instruction->type;
+    const Type from = step->instruction->source_type;
+    const uint64_t least = 0 - sign_bit(to);
+    const uint64_t largest = largest_of(to);
     FOR_EACH_BIT (lane, step->mask) {
         uint64_t value = extend_from(step->in[0][lane], from);
         if (sign_bit(from) && (int64_t)value < 0)
@@ -107,7 +113,8 @@ static double round_to_integer(double value, Rounding rounding) {
 
 static void run_float_to_integer(Step *step) {
     const Instruction *instruction = step->instruction;
-    const Type to = instruction->type, from = instruction->source_type;
+    const Type to = instruction->type;
+    const Type from = instruction->source_type;
     const int bits = type_info[to].bits;
     const uint64_t for_nan = from == F64 || bits == 64 ? extend_from(1ULL << (bits - 1), to) : 0;
     FOR_EACH_BIT (lane, step->mask) {
@@ -127,9 +134,10 @@ static void run_float_to_integer(Step *step) {
 /* A pair comes from a pair, or from two inputs of which the first goes in the upper half. */
 static void run_float_to_float(Step *step) {
     const Instruction *instruction = step->instruction;
-    const Type to = type_info[instruction->type].element, from = type_info[instruction->source_type].element;
-    const bool flushes_input = instruction->mode.flush && from == F32,
-               rounds_to_integer = instruction->variant;
+    const Type to = type_info[instruction->type].element;
+    const Type from = type_info[instruction->source_type].element;
+    const bool flushes_input = instruction->mode.flush && from == F32;
+    const bool rounds_to_integer = instruction->variant;
     FloatMode mode = instruction->mode;
     mode.flush &= to == F32;
     memset(step->out[0], 0, sizeof(Row));
@@ -200,8 +208,11 @@ static void decode_float_cvt(Parser *parser, Type to, Type from) {
 
 static void decode_cvt(Parser *parser) {
     Instruction *instruction = parser->instruction;
-    Type to = instruction->type, from = instruction->source_type = take_type(parser, CONVERTED_TYPES);
-    bool is_special = is_pair(to) || is_pair(from) || to == TF32, has_bf16 = to == BF16 || from == BF16;
+    Type to = instruction->type;
+    Type from = take_type(parser, CONVERTED_TYPES);
+    instruction->source_type = from;
+    bool is_special = is_pair(to) || is_pair(from) || to == TF32;
+    bool has_bf16 = to == BF16 || from == BF16;
     instruction->mode.flush = !is_special && (to == F32 || from == F32) && take(parser, "ftz");
     instruction->mode.saturate = !is_special && !has_bf16 && take(parser, "sat");
     if (is_special || (is_float(to) && is_float(from))) {
@@ -221,7 +232,10 @@ static void decode_cvt(Parser *parser) {
     }
     if (has_bf16) {
         bool is_basic = (to == F32 || from == F32) && !instruction->mode.flush;
-        require(parser, is_basic ? 80 : 90, !is_basic ? 78 : to == F32 ? 71 : 70);
+        if (is_basic)
+            require(parser, 80, to == F32 ? 71 : 70);
+        else
+            require(parser, 90, 78);
     }
     parser->allows_wider = !is_special && !has_bf16;
     read_output(parser, to);
@@ -231,13 +245,23 @@ static void decode_cvt(Parser *parser) {
 }
 
 const Opcode move_opcodes[] = {
-    {"mov", WORD_TYPES | SET(PRED), run_mov, NULL, decode_mov},
-    {"selp", WORD_TYPES, run_selp, "tttp", decode_selp},
-    {"cvt", CONVERTED_TYPES | SET(TF32), NULL, NULL, decode_cvt},
-    {"cvta.global", SET(U64), run_mov, "tt"},
-    {"cvta.to.global", SET(U64), run_mov, "tt"},
-    {"cvta.shared", SET(U64), run_shared_to_generic, "tt"},
-    {"cvta.param", SET(U64), run_parameter_to_generic, "tt", NULL, 70, 77},
-    {"cvta.to.shared", SET(U64), run_generic_to_shared, "tt"},
-    {NULL},
+    {.name = "mov", .types = WORD_TYPES | SET(PRED), .run = run_mov, .operands = NULL, .decode = decode_mov},
+    {.name = "selp", .types = WORD_TYPES, .run = run_selp, .operands = "tttp", .decode = decode_selp},
+    {.name = "cvt",
+     .types = CONVERTED_TYPES | SET(TF32),
+     .run = NULL,
+     .operands = NULL,
+     .decode = decode_cvt},
+    {.name = "cvta.global", .types = SET(U64), .run = run_mov, .operands = "tt"},
+    {.name = "cvta.to.global", .types = SET(U64), .run = run_mov, .operands = "tt"},
+    {.name = "cvta.shared", .types = SET(U64), .run = run_shared_to_generic, .operands = "tt"},
+    {.name = "cvta.param",
+     .types = SET(U64),
+     .run = run_parameter_to_generic,
+     .operands = "tt",
+     .decode = NULL,
+     .sm = 70,
+     .isa = 77},
+    {.name = "cvta.to.shared", .types = SET(U64), .run = run_generic_to_shared, .operands = "tt"},
+    {0},
 };

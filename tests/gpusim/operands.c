@@ -26,11 +26,12 @@ static const Name *find_name(const Parser *parser, Word word, uint32_t *index) {
 }
 
 static Operand any_register(Parser *parser, Word word) {
-    uint32_t index, place = (uint32_t)(word.start - parser->program->text);
+    uint32_t index;
+    uint32_t place = (uint32_t)(word.start - parser->program->text);
     const Name *name = find_name(parser, word, &index);
     if (!name || name->kind != NAME_REGISTER)
         refuse(parser, "'%.*s' is not a declared register", word.length, word.start);
-    return (Operand){(int32_t)(name->value + index), place, (uint8_t)name->bits};
+    return (Operand){.slot = (int32_t)(name->value + index), .name = place, .bits = (uint8_t)name->bits};
 }
 
 Operand register_operand(Parser *parser, Word word, int bits) {
@@ -82,7 +83,9 @@ static uint64_t read_immediate(Parser *parser, Type type) {
     if (is_float(type))
         refuse(parser, "arguments mismatch: '%.*s' is no .%s", word.length, word.start, type_info[type].name);
     uint64_t value = read_integer(parser);
-    return type == PRED ? value != 0 : (negative ? 0 - value : value) & low_bits(type_info[type].bits);
+    if (type == PRED)
+        return value != 0;
+    return (negative ? 0 - value : value) & low_bits(type_info[type].bits);
 }
 
 static uint64_t variable_address(const Parser *parser, const Name *name) {
@@ -146,7 +149,9 @@ void read_input(Parser *parser, Type type) {
 
 /* A vector takes its type from its elements, so a register among them lets an immediate stand for bits. */
 static Type vector_element_type(Parser *parser, Type type) {
-    bool has_register = false, has_integer = false, has_float = false;
+    bool has_register = false;
+    bool has_integer = false;
+    bool has_float = false;
     for (const char *at = parser->token.start; *at == '{' || *at == ','; at += strcspn(at, ",};")) {
         at += 1 + strspn(at + 1, " \t\r\n-");
         if (!isdigit((unsigned char)*at))
@@ -159,7 +164,11 @@ static Type vector_element_type(Parser *parser, Type type) {
     if (has_integer && has_float)
         refuse(parser, "a vector mixes integer and floating-point immediates");
     int bits = type_info[type].bits;
-    return !has_register || !is_float(type) ? type : bits == 64 ? B64 : bits == 32 ? B32 : B16;
+    if (!has_register || !is_float(type))
+        return type;
+    if (bits == 64)
+        return B64;
+    return bits == 32 ? B32 : B16;
 }
 
 static void read_list(Parser *parser, Type type, int count, void (*read_one)(Parser *, Type)) {

@@ -33,7 +33,8 @@ static void parse_target(Parser *parser, int sm) {
     Word word = parser->token;
     char *suffix = "";
     int target = strncmp(word.start, "sm_", 3) == 0 ? (int)strtol(word.start + 3, &suffix, 10) : 0;
-    bool exact = *suffix == 'a' && target >= 90, family = *suffix == 'f' && target >= 100;
+    bool exact = *suffix == 'a' && target >= 90;
+    bool family = *suffix == 'f' && target >= 100;
     int isa = 0;
     for (size_t i = 0; i < sizeof targets / sizeof *targets; i++)
         if (targets[i].sm == target)
@@ -111,7 +112,10 @@ static void declare_shared(Parser *parser, NameKind kind, uint32_t *used) {
 static void declare_registers(Parser *parser, size_t scope) {
     int bits = type_info[read_type(parser)].bits;
     do {
-        Name name = {read_identifier(parser), NAME_REGISTER, bits, parser->register_count};
+        Name name = {.word = read_identifier(parser),
+                     .kind = NAME_REGISTER,
+                     .bits = bits,
+                     .value = parser->register_count};
         if (accept(parser, "<")) {
             name.range = read_count(parser);
             expect(parser, ">");
@@ -176,7 +180,9 @@ static void define_label(Parser *parser, size_t first_label) {
 }
 
 static void parse_scope(Parser *parser, int depth) {
-    size_t names = parser->names.count, labels = parser->labels.count, branches = parser->branches.count;
+    size_t names = parser->names.count;
+    size_t labels = parser->labels.count;
+    size_t branches = parser->branches.count;
     if (depth > MAX_SCOPE_DEPTH)
         refuse(parser, "scopes are nested too deeply");
     expect(parser, "{");
@@ -240,7 +246,8 @@ static void parse_kernel(Parser *parser) {
     for (size_t i = 0; i < parser->program->kernels.count; i++)
         if (word_is(word, parser->program->kernels.items[i].name))
             refuse(parser, "duplicate definition of '%.*s'", word.length, word.start);
-    Kernel *kernel = parser->kernel = PUSH(parser->program->kernels);
+    Kernel *kernel = PUSH(parser->program->kernels);
+    parser->kernel = kernel;
     *kernel = (Kernel){.program = parser->program,
                        .static_shared = parser->module_shared,
                        .dynamic_shared_alignment = parser->dynamic_shared_alignment};
@@ -293,7 +300,8 @@ CUresult parse_program(Program *program, const char *text, size_t length, int sm
     *program = (Program){.text = must_have(strndup(text, length))};
     Parser *const parser = must_have(calloc(1, sizeof *parser));
     parser->cursor = program->text;
-    parser->line = parser->token_line = 1;
+    parser->line = 1;
+    parser->token_line = 1;
     parser->program = program;
     parser->log = log;
     parser->dynamic_shared_alignment = 16;

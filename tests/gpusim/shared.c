@@ -43,7 +43,9 @@ void shared_begin_block(SharedMemory *shared) {
     memset(shared->bytes, POISON, shared->size);
     memset(shared->writes, 0, (1 + (size_t)shared->read_planes) * shared->size * sizeof(uint32_t));
     memset(shared->pins, 0, (shared->size / CHUNK + 1) * sizeof(uint32_t));
-    shared->pin_count = shared->clock = shared->barrier_at = 0;
+    shared->pin_count = 0;
+    shared->clock = 0;
+    shared->barrier_at = 0;
 }
 
 /* Forgets every finished access. Just after a barrier, that loses no race. */
@@ -53,13 +55,16 @@ static void restart_clock(Step *step) {
         shared->writes[i] = shared->writes[i] & PENDING ? shared->writes[i] : 0;
     }
     memset(shared->reads, 0, (size_t)shared->read_planes * shared->size * sizeof(uint32_t));
-    shared->clock = shared->barrier_at = 0;
+    shared->clock = 0;
+    shared->barrier_at = 0;
     for (uint32_t i = 0; i < step->warp_count; i++)
         step->warps[i].known = (Knowledge){0};
     for (int i = 0; i < BARRIERS; i++)
         step->barriers[i].known = (Knowledge){0};
-    for (size_t i = 0; i < step->mbarriers.count; i++)
-        step->mbarriers.items[i].arriving = step->mbarriers.items[i].completed = (Knowledge){0};
+    for (size_t i = 0; i < step->mbarriers.count; i++) {
+        step->mbarriers.items[i].arriving = (Knowledge){0};
+        step->mbarriers.items[i].completed = (Knowledge){0};
+    }
 }
 
 void shared_barrier(Step *step) {
@@ -100,7 +105,8 @@ static bool is_ordered(const Step *step, uint32_t earlier, uint32_t stamp) {
 
 static _Noreturn void report_race(Step *step, uint32_t lane, const char *access, uint32_t offset,
                                   uint32_t earlier, const char *earlier_access) {
-    uint32_t thread = (earlier & WARP_BITS) >> 1 | (earlier & 31), time = (earlier & ~PENDING) >> TIME_SHIFT;
+    uint32_t thread = (earlier & WARP_BITS) >> 1 | (earlier & 31);
+    uint32_t time = (earlier & ~PENDING) >> TIME_SHIFT;
     if (earlier & PENDING)
         fault(
             step, lane, CUDA_ERROR_LAUNCH_FAILED,
@@ -170,13 +176,15 @@ static inline void record_read(Step *step, uint32_t lane, uint32_t offset, uint3
     if (any_since_barrier(shared, shared->writes + offset, size))
         check_read(step, lane, offset, size);
     const uint32_t stamp = stamp_at(step, lane, shared->clock);
-    const uint32_t block_floor = after(shared->barrier_at),
-                   warp_floor = after(step->warp->known.seen[step->warp->index]);
+    const uint32_t block_floor = after(shared->barrier_at);
+    const uint32_t warp_floor = after(step->warp->known.seen[step->warp->index]);
     uint32_t *reads = read_stamps(shared, shared->read_planes > 1 ? step->warp->index : 0, offset);
 #pragma GCC unroll 1
     for (size_t i = 0; i < size; i++) {
-        uint32_t earlier = reads[i], difference = earlier ^ stamp;
-        uint32_t in_warp = earlier < warp_floor ? stamp : stamp | (difference & OWNER_BITS ? SEVERAL : 0);
+        uint32_t earlier = reads[i];
+        uint32_t difference = earlier ^ stamp;
+        uint32_t together = stamp | (difference & OWNER_BITS ? SEVERAL : 0);
+        uint32_t in_warp = earlier < warp_floor ? stamp : together;
         uint32_t kept = difference & WARP_BITS ? earlier : in_warp;
         reads[i] = earlier < block_floor ? stamp : kept;
     }
@@ -290,7 +298,8 @@ void shared_deliver(Step *step, const Delivery *delivery, uint32_t agent) {
 static void check_fenced(Step *step, uint32_t lane, uint32_t offset) {
     const SharedMemory *shared = &step->shared;
     for (uint32_t at = offset; at < offset + CHUNK; at++) {
-        const uint32_t writer = agent_of(shared->writes[at]), time = shared->writes[at] >> TIME_SHIFT;
+        const uint32_t writer = agent_of(shared->writes[at]);
+        const uint32_t time = shared->writes[at] >> TIME_SHIFT;
         if (writer >= MAX_WARPS || time <= step->warp->known.fenced[writer] ||
             (shared->finished_copies[time] && !step->launch.checks_copy_fences))
             continue;
@@ -312,7 +321,7 @@ const uint8_t *shared_pin(Step *step, Pins *pins, uint32_t lane, uint64_t addres
         check_read(step, lane, offset, CHUNK);
     if (step->launch.checks_fences)
         check_fenced(step, lane, offset);
-    *PUSH(*pins) = (Pin){offset, lane, group, step->instruction->line};
+    *PUSH(*pins) = (Pin){.offset = offset, .lane = lane, .group = group, .line = step->instruction->line};
     shared->pins[offset / CHUNK]++;
     shared->pin_count++;
     return shared->bytes + offset;

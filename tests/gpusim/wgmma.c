@@ -66,9 +66,11 @@ static uint64_t uniform_input(Step *step, int input) {
 static void load_core_matrix(Step *step, Row fragment, uint64_t descriptor, uint32_t outer, uint32_t inner,
                              bool transposed) {
     static const uint32_t spans[] = {CHUNK, 128, 64, 32};
-    const uint32_t span = spans[descriptor >> 62], first_row = descriptor >> 49 & 7, abreast = span / CHUNK;
-    const uint32_t leading = (descriptor >> 16 & 0x3FFF) * CHUNK,
-                   stride = (descriptor >> 32 & 0x3FFF) * CHUNK;
+    const uint32_t span = spans[descriptor >> 62];
+    const uint32_t first_row = descriptor >> 49 & 7;
+    const uint32_t abreast = span / CHUNK;
+    const uint32_t leading = (descriptor >> 16 & 0x3FFF) * CHUNK;
+    const uint32_t stride = (descriptor >> 32 & 0x3FFF) * CHUNK;
     uint32_t start = (descriptor & 0x3FFF) * CHUNK;
     if (span == CHUNK)
         start += outer * stride + inner * leading;
@@ -132,8 +134,8 @@ static void accumulate(Step *step, Factor a, uint64_t descriptor, bool adds) {
 static void run_wgmma(Step *step) {
     const Instruction *instruction = step->instruction;
     const int a_count = instruction->input_count - 2;
-    const uint64_t a_descriptor = a_count == 1 ? uniform_input(step, 0) : 0,
-                   b_descriptor = uniform_input(step, a_count);
+    const uint64_t a_descriptor = a_count == 1 ? uniform_input(step, 0) : 0;
+    const uint64_t b_descriptor = uniform_input(step, a_count);
     check_warpgroup(step, a_descriptor, b_descriptor);
     if (step->launch.checks_fences && !step->warp->wgmma_fences)
         fault(step, 0, CUDA_ERROR_LAUNCH_FAILED, "missing wgmma.fence: one must come before the first wgmma");
@@ -154,17 +156,29 @@ static void run_wgmma(Step *step) {
 static void decode_warpgroup(Parser *parser) {
     if (parser->program->target != 90 || !parser->program->is_specific)
         refuse(parser, "requires .target sm_90a");
-    parser->instruction->converges = parser->kernel->has_wgmma = true;
+    parser->instruction->converges = true;
+    parser->kernel->has_wgmma = true;
+}
+
+static TypeSet factor_types(Type sum) {
+    switch (sum) {
+    case S32: return INT8_TYPES;
+    case F16: return SET(F16) | FP8_TYPES;
+    default: return SET(F16) | SET(BF16) | SET(TF32) | FP8_TYPES;
+    }
+}
+
+static TypeSet partner_types(Type factor) {
+    if (is_in(factor, INT8_TYPES))
+        return INT8_TYPES;
+    return is_in(factor, FP8_TYPES) ? FP8_TYPES : SET(factor);
 }
 
 static void take_factor_types(Parser *parser) {
     Instruction *instruction = parser->instruction;
-    const TypeSet factors = instruction->type == S32   ? INT8_TYPES
-                            : instruction->type == F16 ? SET(F16) | FP8_TYPES
-                                                       : SET(F16) | SET(BF16) | SET(TF32) | FP8_TYPES;
-    const Type a = instruction->source_type = take_type(parser, factors);
-    const TypeSet partners = is_in(a, INT8_TYPES) ? INT8_TYPES : is_in(a, FP8_TYPES) ? FP8_TYPES : SET(a);
-    instruction->second_source_type = take_type(parser, partners);
+    const Type a = take_type(parser, factor_types(instruction->type));
+    instruction->source_type = a;
+    instruction->second_source_type = take_type(parser, partner_types(a));
     if (instruction->type == S32 && instruction->second_source_type != a)
         require(parser, 90, 84);
     instruction->mode.keep_finite = instruction->type == S32 && take(parser, "satfinite");
@@ -239,9 +253,33 @@ static void decode_wait(Parser *parser) {
 }
 
 const Opcode wgmma_opcodes[] = {
-    {"wgmma.mma_async.sync.aligned", SET(F16) | SET(F32) | SET(S32), run_wgmma, NULL, decode_wgmma, 90, 80},
-    {"wgmma.fence.sync.aligned", 0, run_fence, NULL, decode_warpgroup, 90, 80},
-    {"wgmma.commit_group.sync.aligned", 0, run_commit, NULL, decode_warpgroup, 90, 80},
-    {"wgmma.wait_group.sync.aligned", 0, run_wait, NULL, decode_wait, 90, 80},
-    {NULL},
+    {.name = "wgmma.mma_async.sync.aligned",
+     .types = SET(F16) | SET(F32) | SET(S32),
+     .run = run_wgmma,
+     .operands = NULL,
+     .decode = decode_wgmma,
+     .sm = 90,
+     .isa = 80},
+    {.name = "wgmma.fence.sync.aligned",
+     .types = 0,
+     .run = run_fence,
+     .operands = NULL,
+     .decode = decode_warpgroup,
+     .sm = 90,
+     .isa = 80},
+    {.name = "wgmma.commit_group.sync.aligned",
+     .types = 0,
+     .run = run_commit,
+     .operands = NULL,
+     .decode = decode_warpgroup,
+     .sm = 90,
+     .isa = 80},
+    {.name = "wgmma.wait_group.sync.aligned",
+     .types = 0,
+     .run = run_wait,
+     .operands = NULL,
+     .decode = decode_wait,
+     .sm = 90,
+     .isa = 80},
+    {0},
 };

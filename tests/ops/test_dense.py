@@ -56,7 +56,7 @@ def test_attention_at_any_length(where, causal, dtype, queries, keys, size, scal
 
 
 def test_operands_that_repeat_or_are_transposed(where):
-    """Hopper's copy engine takes strides of 0, and reads a transposed view as it lies."""
+    """Hopper's TMA takes strides of 0, and reads a transposed view as it lies."""
     a, b = torch.randn(1, 80, 136, device=where).half().mT, torch.randn(3, 80, 72, device=where).half()
     compare(ops.matmul, lambda a, b: a @ b, a=a, b=b)
 

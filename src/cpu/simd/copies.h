@@ -77,8 +77,10 @@ TARGET INLINE void transpose(Plane to, Plane from, int columns, int rows, int by
     int side = 16 / bytes;
     for (int left = 0; left < columns; left += side)
         for (int top = 0; top < rows; top += side) {
-            int column = smaller(left, columns - side), row = smaller(top, rows - side);
-            char *out = element_of(&to, column, row), *in = element_of(&from, column, row);
+            int column = smaller(left, columns - side);
+            int row = smaller(top, rows - side);
+            char *out = element_of(&to, column, row);
+            char *in = element_of(&from, column, row);
             if (bytes == 2)
                 transpose_2(out, to.row_stride, in, from.column_stride);
             else if (bytes == 4)
@@ -89,13 +91,17 @@ TARGET INLINE void transpose(Plane to, Plane from, int columns, int rows, int by
 }
 
 INLINE Plane turned(Plane plane) {
-    return (Plane){plane.start, plane.row_stride, plane.column_stride};
+    return (Plane){
+        .start = plane.start, .column_stride = plane.row_stride, .row_stride = plane.column_stride};
 }
 
 TARGET INLINE void copy_plane(Plane to, Plane from, int columns, int rows, int bytes) {
     if (rows > 1 && (columns == 1 || (to.column_stride != bytes && to.row_stride == bytes))) {
         int count = columns;
-        to = turned(to), from = turned(from), columns = rows, rows = count;
+        to = turned(to);
+        from = turned(from);
+        columns = rows;
+        rows = count;
     }
     bool is_dense = to.column_stride == bytes && columns > 2;
     if (is_dense && from.column_stride == bytes)

@@ -221,7 +221,7 @@ MAPS(DEFINE_SINGLE)
 /* Of two that fit equally, the first is taken. */
 static const MapRoutine maps[] = {
 #ifdef HAS_F16C
-    {OP_CAST, 0, F16, F32, widen_halves},
-    {OP_CAST, 0, F32, F16, narrow_to_halves},
+    {.op = OP_CAST, .flags = 0, .from = F16, .to = F32, .routine = widen_halves},
+    {.op = OP_CAST, .flags = 0, .from = F32, .to = F16, .routine = narrow_to_halves},
 #endif
     MAPS(AS_MAP_ROUTINE)};

@@ -59,7 +59,8 @@ static bool find_calls(void *library) {
 /* The libraries of CUDA 11.0 and earlier give the version of their interface, which is 1.0. */
 static int ask_release(void *library) {
     int (*get_version)(unsigned *major, unsigned *minor);
-    unsigned major = 0, minor = 0;
+    unsigned major = 0;
+    unsigned minor = 0;
     if (!find_symbol(library, "nvPTXCompilerGetVersion", &get_version) || get_version(&major, &minor))
         return UNKNOWN_RELEASE;
     return major > 1 ? (int)(1000 * major + 10 * minor) : UNKNOWN_RELEASE;
@@ -75,10 +76,12 @@ static Assembler describe(int release) {
     Assembler assembler = {.release = release, .cuda_version = release, .identity = finish_digest(&hasher)};
     if (release != UNKNOWN_RELEASE)
         return assembler;
-    if (jit.is_chosen)
+    if (jit.is_chosen) {
         assembler.cuda_version = isas[0].cuda_version;
-    else
-        assembler.release = assembler.cuda_version = driver.version;
+    } else {
+        assembler.cuda_version = driver.version;
+        assembler.release = driver.version;
+    }
     return assembler;
 }
 

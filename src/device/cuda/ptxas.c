@@ -178,7 +178,7 @@ eft_status identify_ptxas(const char *ptxas, const Device *gpu, Assembler *assem
     lock_mutex(&lock);
     if (strcmp(file.text, known_file.text) != 0) {
         status = examine(ptxas, gpu, &file, &known);
-        known_file = status == EFT_OK ? file : (Digest){{0}};
+        known_file = status == EFT_OK ? file : (Digest){0};
     }
     *assembler = known;
     unlock_mutex(&lock);

@@ -46,11 +46,12 @@ int expect_choice(Front *front, Object *object, const char *what, const char *co
     bool is_string = object->kind == OBJECT_STRING;
     if (is_none(object) || (is_string && !*object->text))
         return -1;
-    Text hint = {front->compiler};
+    Text hint = {.compiler = front->compiler};
     for (int i = 0; choices[i]; i++) {
         if (is_string && !strcasecmp(object->text, choices[i]))
             return i;
-        append_format(&hint, "%s\"%s\"", !i ? "use " : choices[i + 1] ? ", " : " or ", choices[i]);
+        const char *separator = choices[i + 1] ? ", " : " or ";
+        append_format(&hint, "%s\"%s\"", i ? separator : "use ", choices[i]);
     }
     reject(front, hint.bytes, "%s cannot be %s", what, describe(front, object));
 }

@@ -64,7 +64,8 @@ static Object *lower_scalar_function(Front *front, Block *block, Object *functio
     Arguments arguments = {0};
     for (int i = 0; i < block->parameters.count; i++)
         PUSH(front->compiler, arguments.values, make_tensor(front, block->parameters.items[i]));
-    Object *returned = call_object(front, function, arguments), *outputs = as_tuple(front, returned);
+    Object *returned = call_object(front, function, arguments);
+    Object *outputs = as_tuple(front, returned);
     Values yields = {0};
     for (int i = 0; i < outputs->count; i++)
         PUSH(front->compiler, yields, to_tensor(front, outputs->items[i]));
@@ -116,7 +117,8 @@ static void widen_block(Front *front, const Block *block, ValueMap *map, Type sh
         for (int i = 0; i < inst->block_count; i++)
             widen_block(front, inst->blocks[i], map, shape);
         for (int i = 0; i < inst->results.count; i++) {
-            Value *old = inst->results.items[i], *operands[3];
+            Value *old = inst->results.items[i];
+            Value *operands[3];
             int count = 0;
             for (; count < inst->operands.count; count++)
                 operands[count] = widened(front, map, operand(inst, count), shape);
@@ -132,7 +134,8 @@ static void widen_block(Front *front, const Block *block, ValueMap *map, Type sh
 
 static Object *map_elementwise(Front *front, Call call) {
     Function *function = front->builder.function;
-    Values inputs = broadcast_all(front, call.arguments[1]), outputs = {0};
+    Values inputs = broadcast_all(front, call.arguments[1]);
+    Values outputs = {0};
     Block *block = add_block(function, new_inst(function, OP_REDUCE, front->builder.span));
     ValueMap map = {0};
     for (int i = 0; i < inputs.count; i++)
@@ -149,6 +152,6 @@ static Object *map_elementwise(Front *front, Call call) {
 const Builtin combine_builtins[] = {
     {"ir.reduce", "input, axis, combine_fn", combine, OP_REDUCE},
     {"tl.associative_scan", "input, axis, combine_fn, reverse=False", combine, OP_SCAN},
-    {"ir.map_elementwise", "scalar_fn, inputs", map_elementwise},
+    {.name = "ir.map_elementwise", .parameters = "scalar_fn, inputs", .run = map_elementwise},
     {0},
 };

@@ -18,7 +18,8 @@ static int width_of(Type type) {
 
 static Object *cast(Front *front, Call call) {
     Value *value = to_tensor(front, call.arguments[0]);
-    Type from = value->type, to = with_shape(expect_type(front, call.arguments[1], "dtype"), from);
+    Type from = value->type;
+    Type to = with_shape(expect_type(front, call.arguments[1], "dtype"), from);
     int rounding = expect_choice(front, call.arguments[2], "fp_downcast_rounding", CHOICES("rtne", "rtz"));
     if (same_type(from, to))
         return make_tensor(front, value);
@@ -44,7 +45,8 @@ static Object *apply(Front *front, Call call) {
     Op op = 0;
     while (op < OP_COUNT && strcmp(op_info[op].text, call.arguments[0]->text) != 0)
         op++;
-    Object *given = call.arguments[1], *first = given->items[0];
+    Object *given = call.arguments[1];
+    Object *first = given->items[0];
     if (op == OP_COUNT || op_info[op].operand_count != given->count)
         fail_internal(front->compiler, front->builder.span, "the prelude misuses '%s'",
                       call.arguments[0]->text);
@@ -60,8 +62,10 @@ static Object *apply(Front *front, Call call) {
 }
 
 static Object *where(Front *front, Call call) {
-    Object *a = call.arguments[1], *b = call.arguments[2];
-    Value *condition = cast_value(front, to_tensor(front, call.arguments[0]), scalar_type(I1)), *arms[2];
+    Object *a = call.arguments[1];
+    Object *b = call.arguments[2];
+    Value *condition = cast_value(front, to_tensor(front, call.arguments[0]), scalar_type(I1));
+    Value *arms[2];
     bool picks_pointers = is_pointer(a) && is_pointer(b) && a->value->type.dtype == b->value->type.dtype;
     Type type = condition->type;
     for (int i = 0; i < 2; i++) {
@@ -84,8 +88,10 @@ static Type product_shape(Front *front, Type a, Type b) {
         reject(front, "add an axis with [:, None] or [None, :]",
                "tl.dot needs two matrices, or two batches of them, but the shapes are %s and %s",
                spell_shape(front, a), spell_shape(front, b));
-    Type product = a, expected = a;
-    product.shape[rank - 1] = expected.shape[rank - 1] = b.shape[rank - 1];
+    Type product = a;
+    Type expected = a;
+    product.shape[rank - 1] = b.shape[rank - 1];
+    expected.shape[rank - 1] = b.shape[rank - 1];
     expected.shape[rank - 2] = a.shape[rank - 1];
     if (!same_shape(b, expected))
         reject(front, "it takes [M, K] and [K, N]; tl.trans swaps the axes",
@@ -123,12 +129,12 @@ static Precision choose_precision(Front *front, Object *named, Object *allow_tf3
 }
 
 static Object *dot(Front *front, Call call) {
-    Value *a = to_number(front, call.arguments[0], "tl.dot"),
-          *b = to_number(front, call.arguments[1], "tl.dot");
+    Value *a = to_number(front, call.arguments[0], "tl.dot");
+    Value *b = to_number(front, call.arguments[1], "tl.dot");
     Value *sum = is_none(call.arguments[2]) ? NULL : to_number(front, call.arguments[2], "tl.dot");
-    Dtype wanted = !is_none(call.arguments[5]) ? expect_type(front, call.arguments[5], "out_dtype").dtype
-                   : sum                       ? sum->type.dtype
-                                               : F32;
+    Dtype wanted = sum ? sum->type.dtype : F32;
+    if (!is_none(call.arguments[5]))
+        wanted = expect_type(front, call.arguments[5], "out_dtype").dtype;
     Type shape = product_shape(front, a->type, b->type);
     Type type = with_dtype(shape, product_dtype(front, a->type.dtype, b->type.dtype, wanted));
     if (sum && !same_type(sum->type, type))
@@ -151,7 +157,8 @@ Value *build_hint(Front *front, Value *value, Hint hint, const int *numbers) {
 }
 
 static Object *promise(Front *front, Call call) {
-    Object *subject = call.arguments[0], *given = as_tuple(front, call.arguments[1]);
+    Object *subject = call.arguments[0];
+    Object *given = as_tuple(front, call.arguments[1]);
     if (is_number(subject))
         return subject;
     Value *value = to_tensor(front, subject);
@@ -172,15 +179,15 @@ static Object *assume(Front *front, Call call) {
 }
 
 const Builtin compute_builtins[] = {
-    {"tl.to_tensor", "x", tensor_of},
-    {"tl.cast", "input, dtype, fp_downcast_rounding=None, bitcast=False", cast},
-    {"tl.where", "condition, x, y", where},
+    {.name = "tl.to_tensor", .parameters = "x", .run = tensor_of},
+    {.name = "tl.cast", .parameters = "input, dtype, fp_downcast_rounding=None, bitcast=False", .run = cast},
+    {.name = "tl.where", .parameters = "condition, x, y", .run = where},
     {"tl.multiple_of", "input, values", promise, HINT_MULTIPLE_OF},
     {"tl.max_contiguous", "input, values", promise, HINT_CONTIGUOUS},
     {"tl.max_constancy", "input, values", promise, HINT_CONSTANT},
-    {"tl.assume", "cond", assume},
-    {"ir.number", "x, use", number_of},
-    {"ir.apply", "op, *operands, precise=False, propagate_nan=False", apply},
-    {"ir.dot", "a, b, acc, input_precision, allow_tf32, out_dtype", dot},
+    {.name = "tl.assume", .parameters = "cond", .run = assume},
+    {.name = "ir.number", .parameters = "x, use", .run = number_of},
+    {.name = "ir.apply", .parameters = "op, *operands, precise=False, propagate_nan=False", .run = apply},
+    {.name = "ir.dot", .parameters = "a, b, acc, input_precision, allow_tf32, out_dtype", .run = dot},
     {0},
 };

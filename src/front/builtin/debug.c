@@ -24,7 +24,8 @@ void build_assertion(Front *front, Object *condition, Object *message) {
 }
 
 static Object *assert_on_device(Front *front, Call call) {
-    Object *condition = call.arguments[0], *mask = call.arguments[2];
+    Object *condition = call.arguments[0];
+    Object *mask = call.arguments[2];
     if (!is_none(mask)) {
         Value *matters = to_truth(front, mask);
         condition = make_tensor(
@@ -44,7 +45,8 @@ static const char *label_of(Front *front, const char *prefix, int index, int cou
 }
 
 static Object *print_on_device(Front *front, Call call) {
-    Object *prefix = call.arguments[0], *values = call.arguments[1];
+    Object *prefix = call.arguments[0];
+    Object *values = call.arguments[1];
     if (prefix->kind != OBJECT_STRING)
         reject(front, "write tl.device_print(\"x\", x)", "the first argument must be a string, but it is %s",
                describe(front, prefix));
@@ -64,7 +66,7 @@ static Object *print_on_device(Front *front, Call call) {
 }
 
 const Builtin debug_builtins[] = {
-    {"tl.device_assert", "cond, msg='', mask=None", assert_on_device},
-    {"tl.device_print", "prefix, *args, hex=False", print_on_device},
+    {.name = "tl.device_assert", .parameters = "cond, msg='', mask=None", .run = assert_on_device},
+    {.name = "tl.device_print", .parameters = "prefix, *args, hex=False", .run = print_on_device},
     {0},
 };

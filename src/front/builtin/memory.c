@@ -31,7 +31,9 @@ static CacheHint choose_cache_hint(Front *front, Object *modifier, Object *polic
         expect_choice(front, modifier, "cache_modifier", CHOICES(".ca", ".cg", ".cs", ".cv", ".wb", ".wt"));
     int eviction =
         expect_choice(front, policy, "eviction_policy", CHOICES("evict_first", "evict_last", "evict_normal"));
-    return cache >= 0 ? modified[cache] : eviction >= 0 ? evicted[eviction] : CACHE_DEFAULT;
+    if (cache >= 0)
+        return modified[cache];
+    return eviction >= 0 ? evicted[eviction] : CACHE_DEFAULT;
 }
 
 static void check_block_options(Front *front, Object *pointer, bool has_mask, bool has_boundary) {
@@ -47,7 +49,9 @@ static bool names_axes(Front *front, Object *axes) {
 }
 
 static Object *load(Front *front, Call call) {
-    Object *const *given = call.arguments, *mask = given[1], *other = given[2];
+    Object *const *given = call.arguments;
+    Object *mask = given[1];
+    Object *other = given[2];
     check_block_options(front, given[0], !is_none(mask) || !is_none(other),
                         names_axes(front, given[3]) || truth_of(front, given[4]));
     CacheHint hint = choose_cache_hint(front, given[5], given[6]);
@@ -83,8 +87,8 @@ static Object *store(Front *front, Call call) {
         store_block(front, given[0], given[3], given[1]);
         return &none_object;
     }
-    Value *pointers = expect_pointer(front, given[0], "tl.store"),
-          *value = to_stored(front, given[1], pointers);
+    Value *pointers = expect_pointer(front, given[0], "tl.store");
+    Value *value = to_stored(front, given[1], pointers);
     Value *mask = spread_over(front, to_mask(front, given[2]), pointers, "mask");
     build_inst(&front->builder, OP_STORE, OPERANDS(pointers, value, mask))->attributes.cache = hint;
     return &none_object;
@@ -105,7 +109,8 @@ static Scope choose_scope(Front *front, Object *scope) {
 static Object *atomic(Front *front, Call call) {
     Object *const *given = call.arguments;
     AtomicKind kind = call.builtin->variant;
-    bool compares = kind == ATOMIC_CAS, is_bitwise = is_bitwise_atomic(kind);
+    bool compares = kind == ATOMIC_CAS;
+    bool is_bitwise = is_bitwise_atomic(kind);
     Value *pointers = expect_pointer(front, given[0], call.builtin->name);
     Dtype dtype = pointers->type.dtype;
     if (dtype_info[dtype].bits < 16 || (is_bitwise && is_float(dtype)))
@@ -130,12 +135,13 @@ static Object *barrier(Front *front, Call call) {
 static const char atomic_parameters[] = "pointer, val, mask=None, sem=None, scope=None";
 
 const Builtin memory_builtins[] = {
-    {"tl.load",
-     "pointer, mask=None, other=None, boundary_check=(), padding_option='', cache_modifier='', "
-     "eviction_policy='', volatile=False",
-     load},
-    {"tl.store", "pointer, value, mask=None, boundary_check=(), cache_modifier='', eviction_policy=''",
-     store},
+    {.name = "tl.load",
+     .parameters = "pointer, mask=None, other=None, boundary_check=(), padding_option='', cache_modifier='', "
+                   "eviction_policy='', volatile=False",
+     .run = load},
+    {.name = "tl.store",
+     .parameters = "pointer, value, mask=None, boundary_check=(), cache_modifier='', eviction_policy=''",
+     .run = store},
     {"tl.atomic_add", atomic_parameters, atomic, ATOMIC_ADD},
     {"tl.atomic_min", atomic_parameters, atomic, ATOMIC_MIN},
     {"tl.atomic_max", atomic_parameters, atomic, ATOMIC_MAX},
@@ -144,6 +150,6 @@ const Builtin memory_builtins[] = {
     {"tl.atomic_xor", atomic_parameters, atomic, ATOMIC_XOR},
     {"tl.atomic_xchg", atomic_parameters, atomic, ATOMIC_EXCHANGE},
     {"tl.atomic_cas", "pointer, cmp, val, sem=None, scope=None", atomic, ATOMIC_CAS},
-    {"tl.debug_barrier", "", barrier},
+    {.name = "tl.debug_barrier", .parameters = "", .run = barrier},
     {0},
 };

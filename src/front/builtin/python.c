@@ -129,7 +129,8 @@ static Object *hasattr(Front *front, Call call) {
 }
 
 static Object *getattr(Front *front, Call call) {
-    Object *subject = call.arguments[0], *fallback = call.arguments[2];
+    Object *subject = call.arguments[0];
+    Object *fallback = call.arguments[2];
     const char *name = spell(front, call.arguments[1]);
     return fallback->count && !find_attribute(front, subject, name) ? fallback->items[0]
                                                                     : get_attribute(front, subject, name);
@@ -144,8 +145,8 @@ static const char range_parameters[] =
 
 static Object *range(Front *front, Call call) {
     Object *const *given = call.arguments;
-    bool has_start = !is_none(given[1]),
-         has_stages = call.builtin->variant == RANGE_STAGED && !is_none(given[3]);
+    bool has_start = !is_none(given[1]);
+    bool has_stages = call.builtin->variant == RANGE_STAGED && !is_none(given[3]);
     int stages = has_stages ? expect_integer(front, given[3], "num_stages") : 0;
     Object *parts[] = {has_start ? given[0] : make_integer(front, 0), given[has_start],
                        is_none(given[2]) ? make_integer(front, 1) : given[2],
@@ -156,7 +157,8 @@ static Object *range(Front *front, Call call) {
         if (!is_integer(parts[i]))
             reject(front, "use range, or declare the bound `: tl.constexpr`",
                    "tl.static_range needs constexpr integers, but was given %s", describe(front, parts[i]));
-    return with_items(front, (struct Object){OBJECT_RANGE, .integer = call.builtin->variant == RANGE_STATIC},
+    return with_items(front,
+                      (struct Object){.kind = OBJECT_RANGE, .integer = call.builtin->variant == RANGE_STATIC},
                       4, parts);
 }
 
@@ -186,8 +188,9 @@ static Object *check_statically(Front *front, Call call) {
         return &none_object;
     const char *reason = spell(front, call.arguments[1]);
     fail_at(front->compiler, front->builder.span,
-            (Diagnostic){FAILURE_STATIC_ASSERT, format(front->compiler, "static assertion failed%s%s",
-                                                       *reason ? ": " : "", reason)});
+            (Diagnostic){.kind = FAILURE_STATIC_ASSERT,
+                         .message = format(front->compiler, "static assertion failed%s%s",
+                                           *reason ? ": " : "", reason)});
 }
 
 static Object *fail(Front *front, Call call) {
@@ -196,7 +199,7 @@ static Object *fail(Front *front, Call call) {
 
 static Object *print_statically(Front *front, Call call) {
     Object *values = call.arguments[0];
-    Text line = {front->compiler};
+    Text line = {.compiler = front->compiler};
     append(&line, "");
     for (int i = 0; i < values->count; i++)
         append_format(&line, "%s%s", i ? spell(front, call.arguments[1]) : "",
@@ -207,16 +210,16 @@ static Object *print_statically(Front *front, Call call) {
 }
 
 const Builtin python_builtins[] = {
-    {"builtins.len", "x", length},
-    {"builtins.tuple", "items=()", to_tuple},
-    {"builtins.list", "items=()", to_tuple},
-    {"builtins.str", "x", to_string},
-    {"builtins.float", "x", to_float},
-    {"builtins.int", "x, base=10", to_int},
-    {"builtins.isinstance", "x, classes", isinstance},
-    {"builtins.hasattr", "x, name", hasattr},
-    {"builtins.getattr", "x, name, *default", getattr},
-    {"builtins.range", range_parameters, range},
+    {.name = "builtins.len", .parameters = "x", .run = length},
+    {.name = "builtins.tuple", .parameters = "items=()", .run = to_tuple},
+    {.name = "builtins.list", .parameters = "items=()", .run = to_tuple},
+    {.name = "builtins.str", .parameters = "x", .run = to_string},
+    {.name = "builtins.float", .parameters = "x", .run = to_float},
+    {.name = "builtins.int", .parameters = "x, base=10", .run = to_int},
+    {.name = "builtins.isinstance", .parameters = "x, classes", .run = isinstance},
+    {.name = "builtins.hasattr", .parameters = "x, name", .run = hasattr},
+    {.name = "builtins.getattr", .parameters = "x, name, *default", .run = getattr},
+    {.name = "builtins.range", .parameters = range_parameters, .run = range},
     {"math.sqrt", "x", real_function, 0},
     {"math.exp", "x", real_function, 1},
     {"math.log", "x", real_function, 2},
@@ -224,17 +227,19 @@ const Builtin python_builtins[] = {
     {"math.log10", "x", real_function, 4},
     {"math.sin", "x", real_function, 5},
     {"math.cos", "x", real_function, 6},
-    {"tl.range", range_parameters, range},
+    {.name = "tl.range", .parameters = range_parameters, .run = range},
     {"tl.static_range", "arg1, arg2=None, step=None", range, RANGE_STATIC},
-    {"tl.constexpr", "value", identity},
-    {"tl.condition", "arg1, disable_licm=False", identity},
-    {"tl.tuple", "args", to_tuple},
-    {"tl.dtype", "name", dtype_named},
-    {"tl.pointer_type", "element_ty, address_space=1, const=False", pointer_to},
-    {"tl.block_type", "element_ty, shape", block_of},
-    {"tl.static_assert", "cond, msg=''", check_statically},
-    {"tl.static_print", "*values, sep=' ', end='', file=None, flush=False", print_statically},
-    {"ir.capability", "", capability},
-    {"ir.fail", "message, hint", fail},
+    {.name = "tl.constexpr", .parameters = "value", .run = identity},
+    {.name = "tl.condition", .parameters = "arg1, disable_licm=False", .run = identity},
+    {.name = "tl.tuple", .parameters = "args", .run = to_tuple},
+    {.name = "tl.dtype", .parameters = "name", .run = dtype_named},
+    {.name = "tl.pointer_type", .parameters = "element_ty, address_space=1, const=False", .run = pointer_to},
+    {.name = "tl.block_type", .parameters = "element_ty, shape", .run = block_of},
+    {.name = "tl.static_assert", .parameters = "cond, msg=''", .run = check_statically},
+    {.name = "tl.static_print",
+     .parameters = "*values, sep=' ', end='', file=None, flush=False",
+     .run = print_statically},
+    {.name = "ir.capability", .parameters = "", .run = capability},
+    {.name = "ir.fail", .parameters = "message, hint", .run = fail},
     {0},
 };

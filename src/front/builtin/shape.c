@@ -23,8 +23,8 @@ static Object *arange(Front *front, Call call) {
 }
 
 static Object *full(Front *front, Call call) {
-    Type shape = expect_shape(front, call.arguments[0]),
-         element = expect_type(front, call.arguments[2], "dtype");
+    Type shape = expect_shape(front, call.arguments[0]);
+    Type element = expect_type(front, call.arguments[2], "dtype");
     Object *filler = call.arguments[1];
     Value *value = is_number(filler) && !element.is_pointer
                        ? to_dtype(front, filler, element.dtype)
@@ -101,7 +101,8 @@ static Object *join(Front *front, Call call) {
 }
 
 static Object *split(Front *front, Call call) {
-    Value *value = to_tensor(front, call.arguments[0]), *halves[2];
+    Value *value = to_tensor(front, call.arguments[0]);
+    Value *halves[2];
     int last = value->type.rank - 1;
     if (last < 0 || value->type.shape[last] != 2)
         reject(front, "reshape and permute it first",
@@ -114,8 +115,8 @@ static Object *split(Front *front, Call call) {
 }
 
 static Object *gather(Front *front, Call call) {
-    Value *source = to_tensor(front, call.arguments[0]),
-          *indices = to_number(front, call.arguments[1], "an index");
+    Value *source = to_tensor(front, call.arguments[0]);
+    Value *indices = to_number(front, call.arguments[1], "an index");
     int axis = expect_axis(front, call.arguments[2], source->type.rank);
     Type type = source->type;
     type.shape[axis] = indices->type.shape[axis];
@@ -142,16 +143,16 @@ static Object *checked_axis(Front *front, Call call) {
 const Builtin shape_builtins[] = {
     {"tl.program_id", "axis", grid_query, OP_PROGRAM_ID},
     {"tl.num_programs", "axis", grid_query, OP_NUM_PROGRAMS},
-    {"tl.arange", "start, end", arange},
-    {"tl.full", "shape, value, dtype", full},
-    {"tl.broadcast", "input, other", broadcast},
-    {"tl.join", "a, b", join},
-    {"tl.split", "a", split},
-    {"tl.gather", "src, index, axis", gather},
-    {"ir.broadcast", "input, shape", stretch},
-    {"ir.reshape", "input, shape", reshape},
-    {"ir.permute", "input, dims", permute},
-    {"ir.histogram", "input, bins", histogram},
-    {"ir.axis", "axis, rank", checked_axis},
+    {.name = "tl.arange", .parameters = "start, end", .run = arange},
+    {.name = "tl.full", .parameters = "shape, value, dtype", .run = full},
+    {.name = "tl.broadcast", .parameters = "input, other", .run = broadcast},
+    {.name = "tl.join", .parameters = "a, b", .run = join},
+    {.name = "tl.split", .parameters = "a", .run = split},
+    {.name = "tl.gather", .parameters = "src, index, axis", .run = gather},
+    {.name = "ir.broadcast", .parameters = "input, shape", .run = stretch},
+    {.name = "ir.reshape", .parameters = "input, shape", .run = reshape},
+    {.name = "ir.permute", .parameters = "input, dims", .run = permute},
+    {.name = "ir.histogram", .parameters = "input, bins", .run = histogram},
+    {.name = "ir.axis", .parameters = "axis, rank", .run = checked_axis},
     {0},
 };

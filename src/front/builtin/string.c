@@ -23,8 +23,10 @@ static void add_piece(Front *front, Objects *pieces, const char *start, size_t l
 
 static Objects split_at(Front *front, const char *text, const char *separator) {
     Objects pieces = {0};
-    for (const char *end; (end = strstr(text, separator)); text = end + strlen(separator))
+    for (const char *end = strstr(text, separator); end; end = strstr(text, separator)) {
         add_piece(front, &pieces, text, (size_t)(end - text));
+        text = end + strlen(separator);
+    }
     add_piece(front, &pieces, text, strlen(text));
     return pieces;
 }
@@ -49,7 +51,7 @@ static Object *split(Front *front, Call call) {
 
 static Object *join_with(Front *front, const char *glue, Objects pieces) {
     Object *joined = make_text(front, OBJECT_STRING, "");
-    Text text = {front->compiler};
+    Text text = {.compiler = front->compiler};
     for (int i = 0; i < pieces.count; i++) {
         append_format(&text, "%s%s", i ? glue : "", expect_string(front, pieces.items[i]));
         joined = make_text(front, OBJECT_STRING, text.bytes); /* Keeps the length in bounds as it grows. */
@@ -67,16 +69,18 @@ static Object *replace(Front *front, Call call) {
 }
 
 static Object *has_affix(Front *front, Call call) {
-    const char *text = call.arguments[0]->text, *affix = expect_string(front, call.arguments[1]);
-    size_t length = strlen(text), wanted = strlen(affix);
+    const char *text = call.arguments[0]->text;
+    const char *affix = expect_string(front, call.arguments[1]);
+    size_t length = strlen(text);
+    size_t wanted = strlen(affix);
     return make_bool(wanted <= length &&
                      !strncmp(text + (call.builtin->variant ? length - wanted : 0), affix, wanted));
 }
 
 const Builtin string_builtins[] = {
-    {"str.split", "self, sep=None", split},
-    {"str.join", "self, items", join},
-    {"str.replace", "self, old, new", replace},
+    {.name = "str.split", .parameters = "self, sep=None", .run = split},
+    {.name = "str.join", .parameters = "self, items", .run = join},
+    {.name = "str.replace", .parameters = "self, old, new", .run = replace},
     {"str.startswith", "self, prefix", has_affix, false},
     {"str.endswith", "self, suffix", has_affix, true},
     {0},

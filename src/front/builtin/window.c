@@ -8,7 +8,8 @@
 enum { DESCRIPTOR_ALIGNMENT = 16 };
 
 static Object *to_scalars(Front *front, Object *object, int rank, Dtype dtype, const char *what) {
-    Object *given = as_tuple(front, object), *scalars[MAX_RANK];
+    Object *given = as_tuple(front, object);
+    Object *scalars[MAX_RANK];
     if (given->count != rank)
         reject(front, "give one for each axis", "the block has rank %d, but its %s are %s", rank, what,
                spell(front, given));
@@ -33,7 +34,7 @@ static Object *make_window(Front *front, ObjectKind kind, Value *base, Object *s
     parts[PART_STRIDES] = to_scalars(front, strides, block.rank, I64, "strides");
     parts[PART_BLOCK] = make_type(front, with_dtype(block, base->type.dtype));
     parts[PART_STATE] = state;
-    return with_items(front, (struct Object){kind}, PART_COUNT, parts);
+    return with_items(front, (struct Object){.kind = kind}, PART_COUNT, parts);
 }
 
 static Type block_of(Object *window) {
@@ -85,10 +86,13 @@ static Object *expect_window(Front *front, Call call, ObjectKind kind) {
 }
 
 static Object *advance(Front *front, Call call) {
-    Object *pointer = expect_window(front, call, OBJECT_BLOCK_POINTER), *parts[PART_COUNT], *moved[MAX_RANK];
+    Object *pointer = expect_window(front, call, OBJECT_BLOCK_POINTER);
+    Object *parts[PART_COUNT];
+    Object *moved[MAX_RANK];
     Object *steps = to_scalars(front, call.arguments[1], block_of(pointer).rank, I32, "offsets");
     for (int axis = 0; axis < steps->count; axis++) {
-        Object *offset = pointer->items[PART_STATE]->items[axis], *step = steps->items[axis];
+        Object *offset = pointer->items[PART_STATE]->items[axis];
+        Object *step = steps->items[axis];
         moved[axis] =
             is_constant_equal(step->value, 0) ? offset : apply_binary(front, OPERATOR_ADD, offset, step);
     }
@@ -130,7 +134,8 @@ Object *make_descriptor(Front *front, Value *base, Object *shape, Object *stride
 static Object *make_tensor_descriptor(Front *front, Call call) {
     Value *base = expect_pointer(front, call.arguments[0], call.builtin->name);
     Type block = expect_shape(front, call.arguments[3]);
-    Object *given = as_tuple(front, call.arguments[2]), *strides[MAX_RANK];
+    Object *given = as_tuple(front, call.arguments[2]);
+    Object *strides[MAX_RANK];
     Object *scalars = to_scalars(front, given, block.rank, I64, "strides");
     int unit[MAX_RANK] = {DESCRIPTOR_ALIGNMENT / dtype_bytes(base->type.dtype)};
     for (int axis = 0; axis < block.rank; axis++) {
@@ -167,11 +172,14 @@ static Object *store_descriptor(Front *front, Call call) {
 }
 
 const Builtin window_builtins[] = {
-    {"tl.make_block_ptr", "base, shape, strides, offsets, block_shape, order", make_block_pointer},
-    {"tl.advance", "base, offsets", advance},
-    {"tl.make_tensor_descriptor", "base, shape, strides, block_shape, padding_option='zero'",
-     make_tensor_descriptor},
-    {"tl.load_tensor_descriptor", "desc, offsets", load_descriptor},
-    {"tl.store_tensor_descriptor", "desc, offsets, value", store_descriptor},
+    {.name = "tl.make_block_ptr",
+     .parameters = "base, shape, strides, offsets, block_shape, order",
+     .run = make_block_pointer},
+    {.name = "tl.advance", .parameters = "base, offsets", .run = advance},
+    {.name = "tl.make_tensor_descriptor",
+     .parameters = "base, shape, strides, block_shape, padding_option='zero'",
+     .run = make_tensor_descriptor},
+    {.name = "tl.load_tensor_descriptor", .parameters = "desc, offsets", .run = load_descriptor},
+    {.name = "tl.store_tensor_descriptor", .parameters = "desc, offsets, value", .run = store_descriptor},
     {0},
 };

@@ -3,13 +3,6 @@
 
 #include <math.h>
 
-const char *computing_type(Dtype dtype) {
-    bool is_wide = dtype_bytes(dtype) == 8;
-    if (is_float(dtype))
-        return is_wide ? "f64" : dtype == F16 ? "f16" : "f32";
-    return is_signed(dtype) ? (is_wide ? "s64" : "s32") : (is_wide ? "u64" : "u32");
-}
-
 static bool compares(Op op) {
     return op == OP_EQ || op == OP_NE || op == OP_LT || op == OP_LE;
 }
@@ -18,7 +11,8 @@ static Scalar *compare_integers(Code *code, Op op, Dtype dtype, Scalar *a, Scala
     if (!a->is_constant || !b->is_constant)
         return compute(code, PRED, "setp.$s.$s $r, $i, $i", op_info[op].text, computing_type(dtype), a, b);
     uint64_t sign = is_signed(dtype) ? (uint64_t)1 << (class_bits(a->class) - 1) : 0;
-    bool is_less = (a->bits ^ sign) < (b->bits ^ sign), is_equal = a->bits == b->bits;
+    bool is_less = (a->bits ^ sign) < (b->bits ^ sign);
+    bool is_equal = a->bits == b->bits;
     return literal(code, PRED,
                    op == OP_NE ? !is_equal : (op != OP_EQ && is_less) || (op != OP_LT && is_equal));
 }
@@ -46,10 +40,10 @@ static Scalar *compare_positions(Code *code, Op op, Dtype dtype, Scalar *a, Scal
 
 /* PTX clamps a count of 32 bits, so a wider one must be clamped before it is cut. */
 static Scalar *shift(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *count) {
-    if (count->class == B64)
-        count = count->is_constant
-                    ? literal(code, B32, count->bits < 64 ? count->bits : 64)
-                    : cast_scalar(code, compute(code, B64, "min.u64 $r, $x, 64", count), U64, U32, 0);
+    if (count->class == B64 && count->is_constant)
+        count = literal(code, B32, count->bits < 64 ? count->bits : 64);
+    else if (count->class == B64)
+        count = cast_scalar(code, compute(code, B64, "min.u64 $r, $x, 64", count), U64, U32, 0);
     if (op == OP_SHL && count->is_constant && count->bits < 31)
         return times(code, a, literal(code, a->class, 1u << count->bits));
     return compute(code, a->class, "$s.$s $r, $i, $i", op_info[op].text,
@@ -120,12 +114,14 @@ static Scalar *float_remainder(Code *code, Dtype dtype, Scalar *a, Scalar *b) {
     const char *type = computing_type(dtype);
     Class class = a->class;
     uint64_t sign = (uint64_t)1 << (class_bits(class) - 1);
-    Scalar *size = with_mask(code, OP_AND, a, ~sign), *unit = with_mask(code, OP_AND, b, ~sign);
+    Scalar *size = with_mask(code, OP_AND, a, ~sign);
+    Scalar *unit = with_mask(code, OP_AND, b, ~sign);
     Scalar *is_defined = bitwise(
         code, OP_AND, compute(code, PRED, "setp.lt.$s $r, $f, $f", type, size, real(code, dtype, INFINITY)),
         compute(code, PRED, "setp.gt.$s $r, $f, $f", type, unit, real(code, dtype, 0)));
     Scalar *rest = new_variable(code, either_of(code, is_defined, size, real(code, dtype, NAN)));
-    int again = new_label(code), done = new_label(code);
+    int again = new_label(code);
+    int done = new_label(code);
     open_region(code);
     place_label(code, again);
     perform(code, "$gbra L$d", compute(code, PRED, "setp.ltu.$s $r, $x, $f", type, rest, unit), done);
@@ -172,9 +168,10 @@ static const char *float_opcode(Op op, bool is_precise) {
 }
 
 static Scalar *float_op(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *const *operands) {
-    const char *type = computing_type(dtype),
-               *opcode = float_opcode(op, flags & FLAG_PRECISE || dtype == F64);
-    Scalar *a = operands[0], *b = operands[op_info[op].operand_count > 1];
+    const char *type = computing_type(dtype);
+    const char *opcode = float_opcode(op, flags & FLAG_PRECISE || dtype == F64);
+    Scalar *a = operands[0];
+    Scalar *b = operands[op_info[op].operand_count > 1];
     if (compares(op))
         return compute(code, PRED, "setp.$s.$s $r, $f, $f", op == OP_NE ? "neu" : opcode, type, a, b);
     if (op == OP_RSQRT && dtype == F64)
@@ -206,7 +203,8 @@ static Scalar *bfloats(Code *code, Class class, double number) {
 
 /* Before sm_90, bf16 has only the fused multiply-add. */
 Scalar *calculate_halves(Code *code, Op op, Dtype dtype, Scalar *const *operands) {
-    Scalar *a = operands[0], *b = operands[1];
+    Scalar *a = operands[0];
+    Scalar *b = operands[1];
     Class class = a->class;
     const char *type =
         format(code->compiler, "%s%s", dtype == F16 ? "f16" : "bf16", class == B32 ? "x2" : "");
@@ -225,9 +223,9 @@ static Scalar *calculate_wider(Code *code, Op op, unsigned flags, Dtype dtype, S
     for (int i = 0; i < op_info[op].operand_count; i++)
         widened[i] = cast_scalar(code, operands[i], dtype, wide, 0);
     Scalar *value = calculate(code, op, flags, wide, widened);
-    return compares(op)  ? value
-           : dtype == I1 ? normalized(code, value, I1)
-                         : cast_scalar(code, value, wide, dtype, 0);
+    if (compares(op))
+        return value;
+    return dtype == I1 ? normalized(code, value, I1) : cast_scalar(code, value, wide, dtype, 0);
 }
 
 Scalar *calculate(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *const *operands) {

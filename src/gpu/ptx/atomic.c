@@ -10,23 +10,23 @@ typedef struct {
 } Update;
 
 static void fence(Code *code, Scope scope, Scalar *guard) {
+    static const char *const scopes[] = {[SCOPE_GPU] = "gpu", [SCOPE_CTA] = "cta", [SCOPE_SYSTEM] = "sys"};
+    static const char *const levels[] = {[SCOPE_GPU] = "gl", [SCOPE_CTA] = "cta", [SCOPE_SYSTEM] = "sys"};
     if (use_feature(code, FEATURE_ATOMIC_ORDERING))
-        perform(code, "$gfence.acq_rel.$s", guard,
-                scope == SCOPE_GPU   ? "gpu"
-                : scope == SCOPE_CTA ? "cta"
-                                     : "sys");
+        perform(code, "$gfence.acq_rel.$s", guard, scopes[scope]);
     else
-        perform(code, "$gmembar.$s", guard, scope == SCOPE_GPU ? "gl" : scope == SCOPE_CTA ? "cta" : "sys");
+        perform(code, "$gmembar.$s", guard, levels[scope]);
 }
 
 /* The instruction's type, or NULL if there is no instruction. */
 static const char *native_type(Code *code, AtomicKind kind, Type type) {
-    if (kind >= ATOMIC_AND)
+    if (is_bitwise_atomic(kind) || is_swap(kind))
         return element_bytes(type) >= 4 ? class_name(class_of(type)) : NULL;
-    if (!is_float(type.dtype))
-        return element_bytes(type) < 4
-                   ? NULL
-                   : computing_type(kind == ATOMIC_ADD && type.dtype == I64 ? U64 : type.dtype);
+    if (!is_float(type.dtype)) {
+        /* PTX has no signed 64-bit sum, and an unsigned one has the same bits. */
+        Dtype dtype = kind == ATOMIC_ADD && type.dtype == I64 ? U64 : type.dtype;
+        return element_bytes(type) >= 4 ? computing_type(dtype) : NULL;
+    }
     if (element_bytes(type) < 4 && works_around(code->target, BUG_HALF_ATOMIC))
         return NULL;
     switch (kind == ATOMIC_ADD ? type.dtype : DTYPE_COUNT) {
@@ -42,7 +42,7 @@ static Scalar *update_natively(Code *code, const Update *update, const char *typ
     static const char *const opcodes[] = {"add", "min", "max", "and", "or", "xor", "exch", "cas"};
     const char *opcode = opcodes[update->kind];
     Scalar *old = literal(code, update->value->class, 0);
-    if (!is_read && update->kind < ATOMIC_EXCHANGE) {
+    if (!is_read && !is_swap(update->kind)) {
         perform(code, "$gred$s.global.$s.$s $a, $x", update->mask, update->scope, opcode, type,
                 update->address, update->value);
         return old;
@@ -62,7 +62,7 @@ static Scalar *bits_of(Code *code, Type type, Scalar *element) {
 
 static Scalar *updated_value(Code *code, const Update *update, Scalar *old) {
     static const Op ops[] = {OP_ADD, OP_MIN, OP_MAX, OP_AND, OP_OR, OP_XOR};
-    if (update->kind < ATOMIC_EXCHANGE)
+    if (!is_swap(update->kind))
         return calculate(code, ops[update->kind], 0, update->type.dtype, (Scalar *[]){old, update->value});
     if (update->kind == ATOMIC_EXCHANGE)
         return update->value;
@@ -72,19 +72,25 @@ static Scalar *updated_value(Code *code, const Update *update, Scalar *old) {
 }
 
 static Scalar *element_in(Code *code, Type type, Scalar *word, Scalar *start) {
-    Words words = {1, 0, {start ? compute(code, B32, "shr.u32 $r, $x, $i", word, start) : word}};
+    Words words = {.count = 1,
+                   .bytes = 0,
+                   .items = {start ? compute(code, B32, "shr.u32 $r, $x, $i", word, start) : word}};
     return unpack_element(code, type, &words, 0);
 }
 
 static Scalar *update_by_swapping(Code *code, const Update *update) {
-    int bytes = element_bytes(update->type), again = new_label(code), done = new_label(code);
+    int bytes = element_bytes(update->type);
+    int again = new_label(code);
+    int done = new_label(code);
     Class class = bytes == 8 ? B64 : B32;
-    Scalar *address = update->address, *start = NULL;
+    Scalar *address = update->address;
+    Scalar *start = NULL;
     if (bytes < 4) {
         start = shifted(code, with_mask(code, OP_AND, cast_scalar(code, address, U64, U32, 0), 3), 3);
         address = with_mask(code, OP_AND, address, ~(uint64_t)3);
     }
-    Scalar *word = new_variable(code, literal(code, class, 0)), *seen = new_register(code, class);
+    Scalar *word = new_variable(code, literal(code, class, 0));
+    Scalar *seen = new_register(code, class);
     perform(code, "$gbra L$d", with_mask(code, OP_XOR, update->mask, 1), done);
     open_region(code);
     perform(code, "ld.volatile.global.$s $x, $a", class_name(class), word, address);
@@ -106,18 +112,14 @@ static Scalar *update_by_swapping(Code *code, const Update *update) {
 static void add_vector(Emitter *emitter, const Inst *inst, const Update *update, uint32_t index,
                        uint32_t vector) {
     Code *code = emitter->code;
-    Words old = new_words(code, update->type, 1 << count_bits(vector)),
-          terms = pack_vector(emitter, fragment_of(emitter, operand(inst, 1)), index, vector);
+    Words old = new_words(code, update->type, 1 << count_bits(vector));
+    Words terms = pack_vector(emitter, fragment_of(emitter, operand(inst, STORE_VALUE)), index, vector);
     bool is_single = update->type.dtype == F32;
     use_feature(code, terms.count > 1 ? FEATURE_ATOMIC_VECTORS : FEATURE_ATOMIC_ADD_F16);
-    const char *form =
-        format(code->compiler, "%s.global.add%s%s.%s", update->scope, is_single ? "" : ".noftz",
-               terms.count == 4   ? ".v4"
-               : terms.count == 2 ? ".v2"
-                                  : "",
-               is_single                   ? "f32"
-               : update->type.dtype == F16 ? "f16x2"
-                                           : "bf16x2");
+    const char *vector_suffix = terms.count > 1 ? format(code->compiler, ".v%d", terms.count) : "";
+    const char *pair_type = update->type.dtype == F16 ? "f16x2" : "bf16x2";
+    const char *form = format(code->compiler, "%s.global.add%s%s.%s", update->scope,
+                              is_single ? "" : ".noftz", vector_suffix, is_single ? "f32" : pair_type);
     if (!emitter->schedule->uses[result(inst)->id]) {
         perform(code, "$gred$s $a, $v", update->mask, form, update->address, terms.count, terms.items);
         return;
@@ -153,8 +155,13 @@ void emit_atomic(Emitter *emitter, const Inst *inst) {
         Scalar *given[4] = {0};
         for (int i = 0; i < inst->operands.count; i++)
             given[i] = *item_at(fragment_of(emitter, operand(inst, i)), index);
-        Update update = {inst->attributes.atomic.kind,          old->type, suffix, given[0], given[1],
-                         bitwise(code, OP_AND, given[2], acts), given[3]};
+        Update update = {.kind = inst->attributes.atomic.kind,
+                         .type = old->type,
+                         .scope = suffix,
+                         .address = given[0],
+                         .value = given[1],
+                         .mask = bitwise(code, OP_AND, given[2], acts),
+                         .expected = given[3]};
         if (vector)
             add_vector(emitter, inst, &update, index, vector);
         else

@@ -27,14 +27,16 @@ static Scalar *low_half(Code *code, Scalar *word) {
 static Scalar *widen_pair(Code *code, Scalar *word, Dtype from, int pair) {
     if (from == F8E5M2)
         return compute(code, B32, "prmt.b32 $r, $i, 0, $d", word, pair ? 0x3424 : 0x1404);
-    return compute(code, B32, "cvt.rn.f16x2.e4m3x2 $r, $x",
-                   unpack_element(code, scalar_type(F16), &(Words){1, 4, {word}}, pair));
+    return compute(
+        code, B32, "cvt.rn.f16x2.e4m3x2 $r, $x",
+        unpack_element(code, scalar_type(F16), &(Words){.count = 1, .bytes = 4, .items = {word}}, pair));
 }
 
 static Scalar *fp8_to_half(Code *code, Scalar *x, Dtype from) {
     if (from == F8E5M2 || has_conversion(code, from)) {
         int place = x->word ? x->part / 8 : 0;
-        Words halves = {1, 4, {widen_pair(code, x->word ? x->word : x, from, place / 2)}};
+        Words halves = {
+            .count = 1, .bytes = 4, .items = {widen_pair(code, x->word ? x->word : x, from, place / 2)}};
         return unpack_element(code, scalar_type(F16), &halves, place % 2);
     }
     Scalar *magnitude = with_mask(code, OP_AND, x, 0x7F);
@@ -73,7 +75,8 @@ static Scalar *round_to_bfloat(Code *code, Scalar *x, bool toward_zero) {
 /* Adding a power of two whose last place is the fp8's rounds as the fp8 would. Scaled down, the result has
  * the fp8's exponent and mantissa in its own, subnormals included. */
 static Scalar *round_to_fp8(Code *code, Scalar *x, Dtype to, const char *rounding) {
-    int dropped = F32_MANTISSA - dtype_info[to].mantissa_bits, bias = dtype_info[to].bias;
+    int dropped = F32_MANTISSA - dtype_info[to].mantissa_bits;
+    int bias = dtype_info[to].bias;
     Scalar *size = with_mask(code, OP_AND, x, INT32_MAX);
     size = compute(code, B32, "min.f32 $r, $f, $f", size, single(code, decode_float(to, largest_finite(to))));
     Scalar *normal = compute(code, B32, "max.f32 $r, $f, $f", size, power_of_two(code, 1 - bias));
@@ -85,12 +88,6 @@ static Scalar *round_to_fp8(Code *code, Scalar *x, Dtype to, const char *roundin
     Scalar *sign = with_mask(code, OP_AND, shifted(code, x, -24), 0x80);
     return either_of(code, is_nan(code, x), literal(code, B32, 0x7F),
                      bitwise(code, OP_OR, sign, shifted(code, size, -dropped)));
-}
-
-Scalar *narrow_to_fp8(Code *code, Dtype to, Scalar *low, Scalar *high) {
-    Scalar *pair =
-        compute(code, B16, "cvt.rn.satfinite.$sx2.f32 $r, $x, $x", to == F8E4M3 ? "e4m3" : "e5m2", high, low);
-    return compute(code, B32, "cvt.u32.u16 $r, $x", pair);
 }
 
 static Scalar *from_single(Code *code, Scalar *x, Dtype to, bool toward_zero) {

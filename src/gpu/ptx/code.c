@@ -23,6 +23,16 @@ typedef struct {
 
 static const char *const prefixes[CLASS_COUNT] = {"%p", "%h", "%r", "%d"};
 
+const char *class_name(Class class) {
+    static const char *const names[] = {[PRED] = "pred", [B16] = "b16", [B32] = "b32", [B64] = "b64"};
+    return names[class];
+}
+
+int class_bits(Class class) {
+    static const int widths[] = {[PRED] = 1, [B16] = 16, [B32] = 32, [B64] = 64};
+    return widths[class];
+}
+
 bool use_feature(Code *code, Feature feature) {
     if (!has_feature(code->target, feature))
         return false;
@@ -32,13 +42,13 @@ bool use_feature(Code *code, Feature feature) {
 
 Scalar *literal(Code *code, Class class, uint64_t bits) {
     Scalar *scalar = NEW(code->compiler, Scalar);
-    *scalar = (Scalar){class, .is_constant = true, .bits = bits & low_bits(class_bits(class))};
+    *scalar = (Scalar){.class = class, .is_constant = true, .bits = bits & low_bits(class_bits(class))};
     return scalar;
 }
 
 Scalar *new_register(Code *code, Class class) {
     Scalar *scalar = NEW(code->compiler, Scalar);
-    *scalar = (Scalar){class, .number = code->register_counts[class]++, .region = code->region};
+    *scalar = (Scalar){.class = class, .number = code->register_counts[class]++, .region = code->region};
     return scalar;
 }
 
@@ -73,7 +83,8 @@ Scalar *in_register(Code *code, Scalar *scalar) {
 
 static void put_input(Draft *draft, Scalar *scalar) {
     scalar = in_register(draft->code, scalar);
-    put_name(draft, draft->inputs[draft->input_count++] = scalar);
+    draft->inputs[draft->input_count++] = scalar;
+    put_name(draft, scalar);
 }
 
 static void put_operand(Draft *draft, Scalar *scalar, bool as_float) {
@@ -88,10 +99,11 @@ static void put_operand(Draft *draft, Scalar *scalar, bool as_float) {
 }
 
 static void put_address(Draft *draft, Scalar *address) {
-    uint64_t displacement =
-        address->is_constant || constant_term(address) >= 1 << 23 ? 0 : constant_term(address);
+    enum { DISPLACEMENT_LIMIT = 1 << 23 };
+    const Sum *sum = address->sum;
+    uint64_t displacement = sum && sum->constant < DISPLACEMENT_LIMIT ? sum->constant : 0;
     put(draft, "[");
-    put_input(draft, displacement ? without_constant(draft->code, address) : address);
+    put_input(draft, displacement ? sum->before_constant : address);
     if (displacement) {
         put(draft, "+");
         put_integer(draft, (int64_t)displacement);
@@ -102,11 +114,16 @@ static void put_address(Draft *draft, Scalar *address) {
 static void put_list(Draft *draft, char hole, int count, Scalar **scalars) {
     bool has_braces = count > 1 || hole == 'V' || hole == 'O';
     for (int i = 0; i < count; i++) {
-        put(draft, i ? ", " : has_braces ? "{" : "");
-        if (hole == 'o' || hole == 'O')
-            put_name(draft, draft->outputs[draft->output_count++] = scalars[i]);
-        else
+        if (i > 0)
+            put(draft, ", ");
+        else if (has_braces)
+            put(draft, "{");
+        if (hole == 'o' || hole == 'O') {
+            draft->outputs[draft->output_count++] = scalars[i];
+            put_name(draft, scalars[i]);
+        } else {
             put_input(draft, scalars[i]);
+        }
     }
     put(draft, has_braces ? "}" : "");
 }
@@ -121,7 +138,9 @@ static void put_guard(Draft *draft, Scalar *guard) {
 
 static void fill(Draft *draft, Code *code, const char *pattern, va_list arguments) {
     draft->code = code;
-    draft->length = 0, draft->input_count = draft->output_count = 0;
+    draft->length = 0;
+    draft->input_count = 0;
+    draft->output_count = 0;
     for (; *pattern; pattern++) {
         if (*pattern != '$') {
             draft->text[draft->length++] = *pattern;
@@ -154,14 +173,15 @@ static void fill(Draft *draft, Code *code, const char *pattern, va_list argument
 
 static void add_line(const Draft *draft, bool stays) {
     Code *code = draft->code;
-    size_t inputs = (size_t)draft->input_count, outputs = (size_t)draft->output_count;
+    size_t inputs = (size_t)draft->input_count;
+    size_t outputs = (size_t)draft->output_count;
     Line *line = allocate(code->compiler, sizeof(Line) + (inputs + outputs) * sizeof(Scalar *));
-    *line = (Line){code->last,
-                   NULL,
-                   stays,
-                   draft->input_count,
-                   draft->output_count,
-                   copy_text(code->compiler, draft->text, draft->length)};
+    *line = (Line){.previous = code->last,
+                   .next = NULL,
+                   .stays = stays,
+                   .input_count = draft->input_count,
+                   .output_count = draft->output_count,
+                   .text = copy_text(code->compiler, draft->text, draft->length)};
     memcpy(line->scalars, draft->inputs, inputs * sizeof(Scalar *));
     memcpy(line->scalars + inputs, draft->outputs, outputs * sizeof(Scalar *));
     code->last = line;
@@ -172,7 +192,8 @@ Scalar *compute(Code *code, Class class, const char *pattern, ...) {
     FILL(&draft, code, pattern);
     Scalar **place = (Scalar **)map_place(code->compiler, &code->computed, draft.text, draft.length);
     if (!*place || ((*place)->region && (*place)->region->is_closed)) {
-        draft.outputs[draft.output_count++] = *place = new_register(code, class);
+        *place = new_register(code, class);
+        draft.outputs[draft.output_count++] = *place;
         add_line(&draft, false);
     }
     return *place;
@@ -247,7 +268,8 @@ static Line *link_needed_lines(const Code *code) {
 }
 
 static void print_line(const Line *line, Text *text) {
-    const char *rest = line->text, *mark = strchr(rest, RESULT_MARK);
+    const char *rest = line->text;
+    const char *mark = strchr(rest, RESULT_MARK);
     bool is_label = rest[strlen(rest) - 1] == ':';
     append(text, is_label ? "" : "\t");
     if (mark) {

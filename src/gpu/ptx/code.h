@@ -41,6 +41,7 @@ typedef struct Scalar {
 typedef struct Sum {
     Scalar *base, *stride;
     uint64_t steps, constant;
+    Scalar *before_constant; /* The sum of the other terms, once it has been computed with a constant. */
 } Sum;
 
 typedef struct Line Line;
@@ -55,6 +56,9 @@ typedef struct {
     CodeRegion *region;
 } Code;
 
+/* "pred", "b16" and so on. */
+const char *class_name(Class class);
+int class_bits(Class class);
 /* Whether the target has the feature. If so, the caller is taken to use it. */
 bool use_feature(Code *code, Feature feature);
 
@@ -85,9 +89,6 @@ int print_code(Code *code, Text *text);
 static inline bool is_literal(const Scalar *scalar, uint64_t bits) {
     return scalar->is_constant && scalar->bits == bits;
 }
-/* "pred", "b16" and so on. */
-const char *class_name(Class class);
-int class_bits(Class class);
 Scalar *plus(Code *code, Scalar *a, Scalar *b);
 Scalar *plus_number(Code *code, Scalar *a, int64_t number);
 Scalar *times(Code *code, Scalar *a, Scalar *b);

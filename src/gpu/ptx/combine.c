@@ -15,13 +15,13 @@ static void evaluate(Emitter *emitter, const Block *block) {
             emit_inst(emitter, inst);
             continue;
         }
-        evaluate(emitter, inst->blocks[0]);
-        evaluate(emitter, inst->blocks[1]);
+        evaluate(emitter, inst->blocks[IF_THEN]);
+        evaluate(emitter, inst->blocks[IF_ELSE]);
         for (int i = 0; i < inst->results.count; i++) {
             Channel channel = channel_of(inst, i);
-            define_value(emitter, channel.outputs[0])->items[0] =
-                either_of(emitter->code, scalar_of(emitter, operand(inst, 0)),
-                          scalar_of(emitter, *channel.inputs[0]), scalar_of(emitter, *channel.inputs[1]));
+            define_value(emitter, channel.outputs[CHANNEL_RESULT])->items[0] = either_of(
+                emitter->code, scalar_of(emitter, operand(inst, CONDITION)),
+                scalar_of(emitter, *channel.inputs[IF_THEN]), scalar_of(emitter, *channel.inputs[IF_ELSE]));
         }
     }
 }
@@ -29,7 +29,7 @@ static void evaluate(Emitter *emitter, const Block *block) {
 /* Leaves the results for `combined` to read. */
 static void combine(const Combiner *combiner, const Fragment *earlier, uint32_t from, const Fragment *later,
                     uint32_t to) {
-    const Block *block = combiner->inst->blocks[0];
+    const Block *block = combiner->inst->blocks[BODY];
     for (int i = 0; i < combiner->count; i++) {
         define_value(combiner->emitter, block->parameters.items[i])->items[0] = *item_at(&earlier[i], from);
         define_value(combiner->emitter, block->parameters.items[combiner->count + i])->items[0] =
@@ -39,7 +39,7 @@ static void combine(const Combiner *combiner, const Fragment *earlier, uint32_t 
 }
 
 static Scalar *combined(const Combiner *combiner, int index) {
-    return scalar_of(combiner->emitter, operand(combiner->inst->blocks[0]->last, index));
+    return scalar_of(combiner->emitter, operand(combiner->inst->blocks[BODY]->last, index));
 }
 
 static Fragment *new_fragments(const Combiner *combiner, Layout layout) {
@@ -51,7 +51,7 @@ static Fragment *new_fragments(const Combiner *combiner, Layout layout) {
 
 static Fragment *copy_operands(const Combiner *combiner) {
     Fragment *copies =
-        new_fragments(combiner, fragment_of(combiner->emitter, operand(combiner->inst, 0))->layout);
+        new_fragments(combiner, fragment_of(combiner->emitter, operand(combiner->inst, SOURCE))->layout);
     for (int i = 0; i < combiner->count; i++)
         for (int j = 0; j < register_count(&copies->layout); j++)
             copies[i].items[j] = fragment_of(combiner->emitter, operand(combiner->inst, i))->items[j];
@@ -59,11 +59,11 @@ static Fragment *copy_operands(const Combiner *combiner) {
 }
 
 static bool commutes(const Inst *inst) {
-    const Block *block = inst->blocks[0];
+    const Block *block = inst->blocks[BODY];
     const Inst *only = block->first;
     return inst->operands.count == 1 && only->next == block->last && has_flag(only, COMMUTES) &&
-           operand(block->last, 0) == result(only) && operand(only, 0) != operand(only, 1) &&
-           operand(only, 0)->block == block && operand(only, 1)->block == block;
+           first_yielded(block) == result(only) && operand(only, LEFT) != operand(only, RIGHT) &&
+           operand(only, LEFT)->block == block && operand(only, RIGHT)->block == block;
 }
 
 /* Gives every thread the elements that differ by `bits`: one bit that lanes hold, or any that warps do. If
@@ -107,7 +107,7 @@ static const Fragment *fold_bit(const Combiner *combiner, const Fragment *parts,
 }
 
 void emit_reduce(Emitter *emitter, const Inst *inst) {
-    Combiner combiner = {emitter, inst, inst->operands.count};
+    Combiner combiner = {.emitter = emitter, .inst = inst, .count = inst->operands.count};
     const Fragment *parts = copy_operands(&combiner);
     Layout layout = parts->layout;
     uint32_t axis = axis_bits(parts->type, inst->attributes.axis);
@@ -125,7 +125,8 @@ void emit_reduce(Emitter *emitter, const Inst *inst) {
 /* Whether anything that differs only by `bits` comes before this thread's element at `index`. */
 static Scalar *has_earlier(const Combiner *combiner, const Layout *layout, uint32_t index, uint32_t bits) {
     Code *code = combiner->emitter->code;
-    uint32_t flip = is_reversed(combiner) ? UINT32_MAX : 0, threads = threads_holding(layout, bits);
+    uint32_t flip = is_reversed(combiner) ? UINT32_MAX : 0;
+    uint32_t threads = threads_holding(layout, bits);
     if ((index ^ flip) & bits & layout->registers)
         return literal(code, PRED, 1);
     return is_nonzero(
@@ -165,7 +166,8 @@ static void extend_carries(const Combiner *combiner, Fragment *carries, const Fr
         if (done)
             combine(combiner, totals, first, carries, index);
         for (int i = 0; i < combiner->count; i++) {
-            Scalar *half = *item_at(&totals[i], first), **carry = item_at(&carries[i], index);
+            Scalar *half = *item_at(&totals[i], first);
+            Scalar **carry = item_at(&carries[i], index);
             *carry = done ? either_of(code, is_second,
                                       either_of(code, has_carry, combined(combiner, i), half), *carry)
                           : half;
@@ -174,10 +176,11 @@ static void extend_carries(const Combiner *combiner, Fragment *carries, const Fr
 }
 
 void emit_scan(Emitter *emitter, const Inst *inst) {
-    Combiner combiner = {emitter, inst, inst->operands.count};
+    Combiner combiner = {.emitter = emitter, .inst = inst, .count = inst->operands.count};
     Fragment *tiles = copy_operands(&combiner);
     uint32_t axis = axis_bits(tiles->type, inst->attributes.axis);
-    uint32_t run = axis & (lowest_bit(axis & ~tiles->layout.registers) - 1), across = axis ^ run;
+    uint32_t run = axis & (lowest_bit(axis & ~tiles->layout.registers) - 1);
+    uint32_t across = axis ^ run;
     const Fragment *totals = scan_runs(&combiner, tiles, run);
     Fragment *carries = new_fragments(&combiner, totals->layout);
     FOR_EACH_BIT (bit, across) {

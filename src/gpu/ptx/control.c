@@ -43,7 +43,8 @@ static void read_channels(Emitter *emitter, const Inst *inst, int output, const 
         FOR_EACH_SUBSET (index, made->layout.registers ^ packed) {
             *item_at(made, index) = variables->items[next++];
             if (packed)
-                unpack_vector(emitter, made, index, packed, &(Words){1, 4, {*item_at(made, index)}});
+                unpack_vector(emitter, made, index, packed,
+                              &(Words){.count = 1, .bytes = 4, .items = {*item_at(made, index)}});
         }
     }
 }
@@ -136,8 +137,9 @@ static void note_heavy(Inst *inst, void *is_heavy) {
 
 void emit_for(Emitter *emitter, const Inst *loop) {
     Code *code = emitter->code;
-    Block *body = loop->blocks[0];
-    int again = new_label(code), done = new_label(code);
+    Block *body = loop->blocks[BODY];
+    int again = new_label(code);
+    int done = new_label(code);
     Range range = range_of(emitter, loop);
     Scalar *index = new_variable(code, range.start);
     define_value(emitter, loop_index(loop))->items[0] = index;
@@ -165,16 +167,17 @@ void emit_for(Emitter *emitter, const Inst *loop) {
 
 void emit_while(Emitter *emitter, const Inst *loop) {
     Code *code = emitter->code;
-    int again = new_label(code), done = new_label(code);
+    int again = new_label(code);
+    int done = new_label(code);
     Scalars variables = open_channels(emitter, loop);
     open_region(code);
     place_label(code, again);
     read_channels(emitter, loop, CHANNEL_PARAMETER, &variables);
     read_channels(emitter, loop, CHANNEL_SECOND_PARAMETER, &variables);
-    emit_block(emitter, loop->blocks[0]);
-    jump_unless(code, scalar_of(emitter, operand(loop->blocks[0]->last, 0)), done);
-    emit_block(emitter, loop->blocks[1]);
-    emit_yield(emitter, loop->blocks[1], &variables);
+    emit_block(emitter, loop->blocks[WHILE_TEST]);
+    jump_unless(code, scalar_of(emitter, first_yielded(loop->blocks[WHILE_TEST])), done);
+    emit_block(emitter, loop->blocks[WHILE_BODY]);
+    emit_yield(emitter, loop->blocks[WHILE_BODY], &variables);
     perform(code, "bra.uni L$d", again);
     close_region(code);
     place_label(code, done);
@@ -185,7 +188,7 @@ void emit_if(Emitter *emitter, const Inst *branch) {
     Code *code = emitter->code;
     int labels[] = {new_label(code), new_label(code)};
     Scalars variables = open_channels(emitter, branch);
-    jump_unless(code, scalar_of(emitter, operand(branch, 0)), labels[0]);
+    jump_unless(code, scalar_of(emitter, operand(branch, CONDITION)), labels[0]);
     for (int arm = 0; arm < 2; arm++) {
         open_region(code);
         emit_block(emitter, branch->blocks[arm]);

@@ -35,14 +35,14 @@ static Scalar *fetch_word(const Shuffle *shuffle, uint32_t index, uint32_t undec
         Scalar *word = pack_vector(shuffle->emitter, shuffle->source, index, shuffle->vector).items[0];
         return shuffle->lane ? shuffle_word(code, word, "idx", shuffle->lane) : word;
     }
-    Scalar *clear = fetch_word(shuffle, index, undecided ^ bit),
-           *set = fetch_word(shuffle, index | bit, undecided ^ bit);
+    Scalar *clear = fetch_word(shuffle, index, undecided ^ bit);
+    Scalar *set = fetch_word(shuffle, index | bit, undecided ^ bit);
     return either_of(code, thread_has(shuffle->emitter, threads_holding(shuffle->layout, bit)), set, clear);
 }
 
 static Fragment shuffle_fragment(const Emitter *emitter, const Fragment *source, Layout layout) {
     const Layout *from = &source->layout;
-    Shuffle shuffle = {emitter, source, &layout};
+    Shuffle shuffle = {.emitter = emitter, .source = source, .layout = &layout};
     FOR_EACH_BIT (bit, from->registers & layout.registers)
         shuffle.vector |= element_bytes(source->type) << count_bits(shuffle.vector) < 4 ? bit : 0;
     uint32_t holders[MAX_THREAD_BITS];
@@ -56,7 +56,9 @@ static Fragment shuffle_fragment(const Emitter *emitter, const Fragment *source,
     FOR_EACH_SUBSET (index, layout.registers ^ shuffle.vector) {
         shuffle.lane =
             leaves_thread ? with_mask(emitter->code, OP_OR, lane, threads_holding(from, index)) : NULL;
-        Words words = {1, 0, {fetch_word(&shuffle, index, from->registers & ~layout.registers)}};
+        Words words = {.count = 1,
+                       .bytes = 0,
+                       .items = {fetch_word(&shuffle, index, from->registers & ~layout.registers)}};
         unpack_vector(emitter, &fragment, index, shuffle.vector, &words);
     }
     return fragment;
@@ -73,8 +75,9 @@ static Scalar *takes_turn(const Emitter *emitter, const Layout *layout, uint32_t
 Fragment exchange_fragment(Emitter *emitter, const Inst *inst, const Fragment *fragment, Layout layout) {
     Exchange plan = plan_exchange(&fragment->layout, &layout, element_bytes(fragment->type));
     int offset = placement_of(emitter->schedule, result(inst))->allocation->offset;
-    SharedTile scratch = {fragment->type, plan.swizzle,
-                          plus_number(emitter->code, emitter->shared_base, offset)};
+    SharedTile scratch = {.type = fragment->type,
+                          .swizzle = plan.swizzle,
+                          .address = plus_number(emitter->code, emitter->shared_base, offset)};
     Fragment whole = new_fragment(emitter, fragment->type, layout);
     FOR_EACH_SUBSET (round, plan.rounds) {
         Fragment part =
@@ -95,7 +98,7 @@ Fragment exchange_fragment(Emitter *emitter, const Inst *inst, const Fragment *f
 }
 
 void emit_convert(Emitter *emitter, const Inst *inst) {
-    const Fragment *source = fragment_of(emitter, operand(inst, 0));
+    const Fragment *source = fragment_of(emitter, operand(inst, SOURCE));
     Layout layout = *layout_of(emitter->schedule, result(inst));
     *fragment_of(emitter, result(inst)) = can_shuffle(&source->layout, &layout)
                                               ? shuffle_fragment(emitter, source, layout)

@@ -68,7 +68,8 @@ static Scalar *divide_wide(Code *code, Op op, Scalar *a, Scalar *b) {
     if (b->is_constant && is_power_of_two(b->bits))
         return op == OP_REM ? with_mask(code, OP_AND, a, b->bits - 1)
                             : compute(code, B64, "shr.u64 $r, $i, $d", a, trailing_zeros(b->bits));
-    Scalar *quotient = high_product(code, a, reciprocal(code, b)), *back = negated(code, b);
+    Scalar *quotient = high_product(code, a, reciprocal(code, b));
+    Scalar *back = negated(code, b);
     Scalar *rest = compute(code, B64, "mad.lo.s64 $r, $x, $i, $i", quotient, back, a);
     for (int correction = 0; correction < 2; correction++) {
         Scalar *fits = compute(code, PRED, "setp.ge.u64 $r, $x, $i", rest, b);

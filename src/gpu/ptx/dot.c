@@ -23,7 +23,8 @@ static Fragment operand_step(const Product *product, int side, uint32_t position
     const DotPlan *plan = &product->plan;
     if (!is_shared(product->emitter->schedule, value))
         return *fragment_of(product->emitter, value);
-    uint32_t inner = plan->inner[side], lower_rows = side ? 0 : nth_bit(plan->outer[0], 3);
+    uint32_t inner = plan->inner[side];
+    uint32_t lower_rows = side ? 0 : nth_bit(plan->outer[0], 3);
     uint32_t word = plan->word_bits ? lowest_bit(inner) : UINT32_MAX << MAX_TILE_BITS;
     uint32_t order[] = {word, lower_rows ? lower_rows : word, nth_bit(inner, plan->word_bits + 2), 0};
     SharedTile tile = shared_tile_of(product->emitter, value);
@@ -38,19 +39,6 @@ static const char *mma_types(Dtype dtype) {
     case F32: return "f32.tf32.tf32.f32";
     default: return "s32.s8.s8.s32";
     }
-}
-
-Words operand_words(const Emitter *emitter, const DotPlan *plan, int side, const Fragment *fragment,
-                    uint32_t index, uint32_t position) {
-    uint32_t word = deposit_bits((uint32_t)low_bits(plan->word_bits), plan->inner[side]);
-    Words words = {0};
-    for (uint32_t half = 0; half < 1u << plan->step_bits; half += 4u << plan->word_bits)
-        for (int lower = 0; lower < 2 - side; lower++) {
-            uint32_t at =
-                operand_index(plan, side, index | (lower ? nth_bit(plan->rows, 3) : 0), position | half);
-            words.items[words.count++] = pack_vector(emitter, fragment, at, word).items[0];
-        }
-    return words;
 }
 
 /* One instruction: the 16 by 8 block of the sum at `index`. */
@@ -97,9 +85,10 @@ static Fragment widened_step(const Product *product, int side, int step_bits, Sc
     SharedTile tile = shared_tile_of(product->emitter, operand(product->dot, side));
     uint32_t columns[MAX_TILE_BITS];
     int count = 0;
-    FOR_EACH_BIT (bit, deposit_bits(UINT32_MAX << step_bits, product->plan.inner[side]))
-        tile.skew_bits |= columns[count++] =
-            swizzled(&tile.swizzle, bit) * (uint32_t)element_bytes(tile.type);
+    FOR_EACH_BIT (bit, deposit_bits(UINT32_MAX << step_bits, product->plan.inner[side])) {
+        columns[count] = swizzled(&tile.swizzle, bit) * (uint32_t)element_bytes(tile.type);
+        tile.skew_bits |= columns[count++];
+    }
     tile.skew = through_matrix(code, step, columns, count);
     Fragment part = read_shared(product->emitter, &tile, step_layout(product, side, step_bits), 0, NULL);
     for (int i = 0; i < register_count(&part.layout); i++)
@@ -108,8 +97,9 @@ static Fragment widened_step(const Product *product, int side, int step_bits, Sc
 }
 
 static void multiply_step(const Product *product, int step_bits, Scalar *step) {
-    Fragment a = widened_step(product, 0, step_bits, step), b = widened_step(product, 1, step_bits, step),
-             *sum = product->sum;
+    Fragment a = widened_step(product, 0, step_bits, step);
+    Fragment b = widened_step(product, 1, step_bits, step);
+    Fragment *sum = product->sum;
     for (uint32_t position = 0; position < 1u << step_bits; position++)
         FOR_EACH_SUBSET (index, sum->layout.registers)
             *item_at(sum, index) = multiply_add(
@@ -121,17 +111,21 @@ static void multiply_step(const Product *product, int step_bits, Scalar *step) {
 static void multiply_in_threads(const Product *product) {
     Code *code = product->emitter->code;
     Fragment *sum = product->sum;
-    int count = register_count(&sum->layout), depth_bits = count_bits(product->plan.inner[0]),
-        again = new_label(code);
+    int count = register_count(&sum->layout);
+    int depth_bits = count_bits(product->plan.inner[0]);
+    int again = new_label(code);
     int step_bits =
         smaller(smaller(trailing_zeros((uint64_t)larger(UNROLLED_PRODUCTS / count, 4)), 4), depth_bits);
-    Scalar **variables = NEW_ARRAY(code->compiler, Scalar *, count), *step = literal(code, B32, 0);
+    Scalar **variables = NEW_ARRAY(code->compiler, Scalar *, count);
+    Scalar *step = literal(code, B32, 0);
     if (step_bits == depth_bits) {
         multiply_step(product, step_bits, step);
         return;
     }
-    for (int i = 0; i < count; i++)
-        sum->items[i] = variables[i] = new_variable(code, sum->items[i]);
+    for (int i = 0; i < count; i++) {
+        variables[i] = new_variable(code, sum->items[i]);
+        sum->items[i] = variables[i];
+    }
     step = new_variable(code, step);
     open_region(code);
     place_label(code, again);
@@ -147,13 +141,16 @@ static void multiply_in_threads(const Product *product) {
 }
 
 void emit_dot(Emitter *emitter, const Inst *dot) {
-    Product product = {emitter, dot, plan_dot(emitter->schedule, dot), define_value(emitter, result(dot))};
+    Product product = {.emitter = emitter,
+                       .dot = dot,
+                       .plan = plan_dot(emitter->schedule, dot),
+                       .sum = define_value(emitter, result(dot))};
     if (product.plan.engine == ENGINE_WARPGROUP) {
         emit_warpgroup_dot(emitter, dot, &product.plan);
         return;
     }
     for (int i = 0; i < register_count(&product.sum->layout); i++)
-        product.sum->items[i] = fragment_of(emitter, operand(dot, 2))->items[i];
+        product.sum->items[i] = fragment_of(emitter, operand(dot, DOT_ACCUMULATOR))->items[i];
     if (product.plan.engine == ENGINE_WARP)
         multiply_in_warps(&product);
     else if (product.plan.engine == ENGINE_QUADS)

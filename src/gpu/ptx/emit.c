@@ -13,7 +13,8 @@ static Scalar *bitcast_scalar(Code *code, Scalar *scalar, Type from, Type to) {
 }
 
 static Scalar *map_element(Code *code, const Inst *inst, Scalar *const *operands) {
-    Type from = operand(inst, inst->operands.count - 1)->type, to = result(inst)->type;
+    Type from = operand(inst, inst->operands.count - 1)->type;
+    Type to = result(inst)->type;
     switch (inst->op) {
     case OP_HINT: return operands[0];
     case OP_CAST: return cast_scalar(code, operands[0], from.dtype, to.dtype, inst->attributes.flags);
@@ -43,9 +44,9 @@ static int find_stride(const Emitter *emitter, const Inst *inst) {
 
 /* Whether it widens a tile that lies within one aligned block of numbers, and so cannot wrap. */
 static bool widens_evenly(const Emitter *emitter, const Inst *inst) {
-    if (inst->op != OP_CAST || operand(inst, 0)->type.dtype != I32 || result(inst)->type.dtype != I64)
+    if (inst->op != OP_CAST || operand(inst, SOURCE)->type.dtype != I32 || result(inst)->type.dtype != I64)
         return false;
-    return aligned_bits(facts_of(emitter, operand(inst, 0))) == index_bits(result(inst)->type);
+    return aligned_bits(facts_of(emitter, operand(inst, SOURCE))) == index_bits(result(inst)->type);
 }
 
 /* The bits of a register's number along which the offsets that a thread holds cannot wrap past each other. */
@@ -90,7 +91,8 @@ static bool emit_in_pairs(Emitter *emitter, const Inst *inst, Fragment *made) {
         for (int j = 0; j < inst->operands.count; j++)
             words[j] =
                 pack_words(code, made->type, 2, &fragment_of(emitter, operand(inst, j))->items[i]).items[0];
-        Words pair = {1, 4, {calculate_halves(code, inst->op, made->type.dtype, words)}};
+        Words pair = {
+            .count = 1, .bytes = 4, .items = {calculate_halves(code, inst->op, made->type.dtype, words)}};
         for (int j = 0; j < 2; j++)
             made->items[i + j] = unpack_element(code, made->type, &pair, j);
     }
@@ -103,11 +105,13 @@ static void emit_elementwise(Emitter *emitter, const Inst *inst) {
     if (emit_in_pairs(emitter, inst, made))
         return;
     /* A bound that is a multiple of the vector's length gives one comparison for the whole vector. */
-    bool is_bound = inst->op == OP_LT || inst->op == OP_LE, is_even = widens_evenly(emitter, inst);
+    bool is_bound = inst->op == OP_LT || inst->op == OP_LE;
+    bool is_even = widens_evenly(emitter, inst);
     int same = is_bound ? register_of(&made->layout, constant_bits(facts_of(emitter, result(inst)))) : 0;
     int stride = find_stride(emitter, inst);
     for (int i = 0; i < register_count(&made->layout); i++) {
-        Scalar *operands[3] = {0}, *first = fragment_of(emitter, operand(inst, 0))->items[0];
+        Scalar *operands[3] = {0};
+        Scalar *first = fragment_of(emitter, operand(inst, SOURCE))->items[0];
         for (int j = 0; j < inst->operands.count; j++)
             operands[j] = fragment_of(emitter, operand(inst, j))->items[i];
         if (i & same)
@@ -123,9 +127,10 @@ static void emit_elementwise(Emitter *emitter, const Inst *inst) {
 }
 
 static void emit_view(Emitter *emitter, const Inst *view) {
-    const Fragment *source = fragment_of(emitter, operand(view, 0));
+    const Fragment *source = fragment_of(emitter, operand(view, SOURCE));
     Fragment *made = define_value(emitter, result(view));
-    int count = 1, *sources = NEW_ARRAY(emitter->code->compiler, int, register_count(&made->layout));
+    int count = 1;
+    int *sources = NEW_ARRAY(emitter->code->compiler, int, register_count(&made->layout));
     sources[0] = view->op == OP_SPLIT ? view->attributes.half : 0;
     FOR_EACH_BIT (bit, made->layout.registers) {
         int moved = register_of(&source->layout, source_index(view, bit));
@@ -180,7 +185,7 @@ static void emit_share(Emitter *emitter, const Inst *inst) {
 }
 
 static void emit_fetch(Emitter *emitter, const Inst *inst) {
-    SharedTile tile = shared_tile_of(emitter, operand(inst, 0));
+    SharedTile tile = shared_tile_of(emitter, operand(inst, SOURCE));
     *fragment_of(emitter, result(inst)) =
         read_shared(emitter, &tile, *layout_of(emitter->schedule, result(inst)), 0, NULL);
 }
@@ -286,8 +291,12 @@ static void print_header(const Emitter *emitter, const char *entry, Text *text) 
 Ptx emit_ptx(Schedule *schedule, const char *entry) {
     int max_registers = schedule->options->max_registers;
     Compiler *compiler = schedule->compiler;
-    Code code = {compiler, schedule->target, target_ptx_version(schedule->target)};
-    Emitter emitter = {&code, schedule, NEW_ARRAY(compiler, Fragment, schedule->function->value_count)};
+    Code code = {.compiler = compiler,
+                 .target = schedule->target,
+                 .ptx_version = target_ptx_version(schedule->target)};
+    Emitter emitter = {.code = &code,
+                       .schedule = schedule,
+                       .values = NEW_ARRAY(compiler, Fragment, schedule->function->value_count)};
     emitter.thread = compute(&code, B32, "mov.u32 $r, %tid.x");
     emitter.shared_base = compute(&code, B32, "mov.u32 $r, $s", "$shared");
     /* The shuffle shows the assembler that a whole warp agrees, so that it can use uniform registers. */
@@ -295,7 +304,7 @@ Ptx emit_ptx(Schedule *schedule, const char *entry) {
                                   literal(&code, B32, 0));
     load_parameters(&emitter, &schedule->function->body->parameters);
     emit_block(&emitter, schedule->function->body);
-    Text text = {compiler};
+    Text text = {.compiler = compiler};
     print_header(&emitter, entry, &text);
     Ptx ptx = {.is_architecture_specific = has_warpgroup_dot(schedule), .reqntid_start = (int)text.length};
     append_format(&text, ".reqntid %d\n", 1 << schedule->thread_bits);

@@ -1,13 +1,15 @@
 #include "gpu/ptx/emitter.h"
 
 Fragment new_fragment(const Emitter *emitter, Type type, Layout layout) {
-    return (Fragment){type, layout, NEW_ARRAY(emitter->code->compiler, Scalar *, register_count(&layout))};
+    return (Fragment){.type = type,
+                      .layout = layout,
+                      .items = NEW_ARRAY(emitter->code->compiler, Scalar *, register_count(&layout))};
 }
 
 Fragment *define_value(Emitter *emitter, const Value *value) {
     const Placement *placement = placement_of(emitter->schedule, value);
     Layout layout =
-        placement->storage == STORAGE_SHARED || !value->type.rank ? (Layout){{0}} : placement->layout;
+        placement->storage == STORAGE_SHARED || !value->type.rank ? (Layout){0} : placement->layout;
     *fragment_of(emitter, value) = new_fragment(emitter, value->type, layout);
     return fragment_of(emitter, value);
 }
@@ -43,4 +45,17 @@ Scalar *is_owner(const Emitter *emitter, const Layout *layout) {
 
 void synchronize(const Emitter *emitter) {
     perform(emitter->code, "bar.sync 0");
+}
+
+Words operand_words(const Emitter *emitter, const DotPlan *plan, int side, const Fragment *fragment,
+                    uint32_t index, uint32_t position) {
+    uint32_t word = deposit_bits((uint32_t)low_bits(plan->word_bits), plan->inner[side]);
+    Words words = {0};
+    for (uint32_t half = 0; half < 1u << plan->step_bits; half += 4u << plan->word_bits)
+        for (int lower = 0; lower < 2 - side; lower++) {
+            uint32_t at =
+                operand_index(plan, side, index | (lower ? nth_bit(plan->rows, 3) : 0), position | half);
+            words.items[words.count++] = pack_vector(emitter, fragment, at, word).items[0];
+        }
+    return words;
 }

@@ -32,7 +32,8 @@ static void load_words(Code *code, const Inst *inst, Scalar *address, Scalar *ma
 void emit_load(Emitter *emitter, const Inst *inst) {
     Schedule *schedule = emitter->schedule;
     Fragment *loaded = define_value(emitter, result(inst));
-    uint32_t registers = loaded->layout.registers, vector = vector_bits(access_of(schedule, inst), registers);
+    uint32_t registers = loaded->layout.registers;
+    uint32_t vector = vector_bits(access_of(schedule, inst), registers);
     uint32_t repeated = constant_bits(&schedule->facts[result(inst)->id]) & registers;
     FOR_EACH_SUBSET (index, registers & ~(vector | repeated)) {
         Words words = pack_vector(emitter, fragment_of(emitter, operand(inst, LOAD_OTHER)), index, vector);
@@ -69,15 +70,16 @@ void emit_copy_async(Emitter *emitter, const Inst *inst) {
     int bytes = element_bytes(tile.type) << count_bits(vector);
     Scalar *writes = is_owner(emitter, layout);
     FOR_EACH_SUBSET (index, layout->registers ^ vector) {
-        Scalar *from = operand_at(emitter, inst, COPY_POINTERS, index),
-               *mask = operand_at(emitter, inst, COPY_MASK, index);
-        Scalar *to = shared_address(emitter, &tile, layout->threads, index), *zero = literal(code, B32, 0);
+        Scalar *from = operand_at(emitter, inst, COPY_POINTERS, index);
+        Scalar *mask = operand_at(emitter, inst, COPY_MASK, index);
+        Scalar *to = shared_address(emitter, &tile, layout->threads, index);
+        Scalar *zero = literal(code, B32, 0);
         if (bytes >= 4) {
             perform(code, "$gcp.async.$s.shared.global $a, $a, $d, $i", writes,
                     bytes == VECTOR_BYTES ? "cg" : "ca", to, from, bytes,
                     either_of(code, mask, literal(code, B32, (uint64_t)bytes), zero));
         } else { /* Too small to copy asynchronously; arriving early does no harm. */
-            Words words = {1, bytes, {zero}};
+            Words words = {.count = 1, .bytes = bytes, .items = {zero}};
             load_words(code, inst, from, mask, &words);
             perform(code, "$gst.shared.$s $a, $x", writes, words_type(&words), to, words.items[0]);
         }

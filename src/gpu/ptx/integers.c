@@ -6,16 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-const char *class_name(Class class) {
-    return (const char *[]){"pred", "b16", "b32", "b64"}[class];
-}
-
-int class_bits(Class class) {
-    return (int[]){1, 16, 32, 64}[class];
-}
-
 static Sum terms_of(Scalar *a) {
-    return a->sum ? *a->sum : a->is_constant ? (Sum){.constant = a->bits} : (Sum){a};
+    if (a->sum)
+        return *a->sum;
+    return a->is_constant ? (Sum){.constant = a->bits} : (Sum){.base = a};
 }
 
 static Scalar *summed(Code *code, Class class, Sum sum);
@@ -23,14 +17,15 @@ static Scalar *summed(Code *code, Class class, Sum sum);
 /* A 32-bit stride in a 64-bit sum is signed. A 64-bit one is dear to multiply, so each row builds on another.
  */
 static Scalar *add_steps(Code *code, Class class, Sum sum) {
-    Scalar *stride = sum.stride, *base = sum.base ? sum.base : literal(code, class, 0);
+    Scalar *stride = sum.stride;
+    Scalar *base = sum.base ? sum.base : literal(code, class, 0);
     if (stride->class == B32)
         return compute(code, class, "mad.$s.s32 $r, $x, $d, $i", class == B32 ? "lo" : "wide", stride,
                        (int)sum.steps, base);
     uint64_t last = count_bits(sum.steps) <= 8 ? sum.steps & (0 - sum.steps) : sum.steps;
     return compute(code, B64, "add.s64 $r, $x, $i",
                    compute(code, B64, "mul.lo.s64 $r, $x, $i", stride, literal(code, B64, last)),
-                   summed(code, B64, (Sum){sum.base, stride, sum.steps - last}));
+                   summed(code, B64, (Sum){.base = sum.base, .stride = stride, .steps = sum.steps - last}));
 }
 
 static Scalar *summed(Code *code, Class class, Sum sum) {
@@ -38,17 +33,24 @@ static Scalar *summed(Code *code, Class class, Sum sum) {
     sum.stride = sum.steps & low_bits(class_bits(class)) ? sum.stride : NULL;
     if (!sum.stride && (!sum.base || !sum.constant))
         return sum.base ? sum.base : literal(code, class, sum.constant);
-    Scalar *value = !sum.constant ? add_steps(code, class, sum)
-                                  : compute(code, class, "add.s$d $r, $x, $i", class_bits(class),
-                                            summed(code, class, (Sum){sum.base, sum.stride, sum.steps}),
-                                            literal(code, class, sum.constant));
+    Scalar *value;
+    if (sum.constant) {
+        sum.before_constant =
+            summed(code, class, (Sum){.base = sum.base, .stride = sum.stride, .steps = sum.steps});
+        value = compute(code, class, "add.s$d $r, $x, $i", class_bits(class), sum.before_constant,
+                        literal(code, class, sum.constant));
+    } else {
+        value = add_steps(code, class, sum);
+    }
     if (!value->sum)
         value->sum = memcpy(NEW(code->compiler, Sum), &sum, sizeof sum);
     return value;
 }
 
 uint64_t constant_term(const Scalar *a) {
-    return a->sum ? a->sum->constant : a->is_constant ? a->bits : 0;
+    if (a->sum)
+        return a->sum->constant;
+    return a->is_constant ? a->bits : 0;
 }
 
 Scalar *without_constant(Code *code, Scalar *a) {
@@ -57,19 +59,20 @@ Scalar *without_constant(Code *code, Scalar *a) {
 
 /* Has no stride, but is otherwise taken apart. */
 static Sum flat_terms(Code *code, Scalar *a) {
-    return a->sum && a->sum->stride ? (Sum){without_constant(code, a), .constant = constant_term(a)}
+    return a->sum && a->sum->stride ? (Sum){.base = without_constant(code, a), .constant = constant_term(a)}
                                     : terms_of(a);
 }
 
 Scalar *plus(Code *code, Scalar *a, Scalar *b) {
-    Sum x = terms_of(a), y = terms_of(b);
+    Sum x = terms_of(a);
+    Sum y = terms_of(b);
     x = x.stride && y.stride ? flat_terms(code, a) : x;
     Sum sum = x.stride ? x : y;
     sum.constant = x.constant + y.constant;
-    sum.base = x.base && y.base
-                   ? compute(code, a->class, "add.s$d $r, $x, $x", class_bits(a->class), x.base, y.base)
-               : x.base ? x.base
-                        : y.base;
+    if (x.base && y.base)
+        sum.base = compute(code, a->class, "add.s$d $r, $x, $x", class_bits(a->class), x.base, y.base);
+    else
+        sum.base = x.base ? x.base : y.base;
     return summed(code, a->class, sum);
 }
 
@@ -94,30 +97,40 @@ Scalar *times(Code *code, Scalar *a, Scalar *b) {
     Sum sum =
         a->sum && a->sum->stride && a->sum->stride->class != a->class ? flat_terms(code, a) : terms_of(a);
     return summed(code, a->class,
-                  (Sum){product(code, sum.base, b), sum.stride, sum.steps * b->bits, sum.constant * b->bits});
+                  (Sum){.base = product(code, sum.base, b),
+                        .stride = sum.stride,
+                        .steps = sum.steps * b->bits,
+                        .constant = sum.constant * b->bits});
 }
 
 Scalar *times_stride(Code *code, Scalar *a, Scalar *stride) {
     if (stride->is_constant)
         return times(code, a, stride);
     Sum sum = flat_terms(code, a);
-    return summed(code, a->class, (Sum){product(code, sum.base, stride), stride, sum.constant});
+    return summed(code, a->class,
+                  (Sum){.base = product(code, sum.base, stride), .stride = stride, .steps = sum.constant});
+}
+
+static uint64_t combine_bits(Op op, uint64_t a, uint64_t b) {
+    switch (op) {
+    case OP_AND: return a & b;
+    case OP_OR: return a | b;
+    default: return a ^ b;
+    }
 }
 
 Scalar *bitwise(Code *code, Op op, Scalar *a, Scalar *b) {
     if (a->is_constant && b->is_constant)
-        return literal(code, a->class,
-                       op == OP_AND  ? a->bits & b->bits
-                       : op == OP_OR ? a->bits | b->bits
-                                     : a->bits ^ b->bits);
+        return literal(code, a->class, combine_bits(op, a->bits, b->bits));
     if (a->is_constant)
         return bitwise(code, op, b, a);
     if (is_literal(b, 0))
         return op == OP_AND ? b : a;
-    if (is_literal(b, low_bits(class_bits(b->class))))
-        return op == OP_AND  ? a
-               : op == OP_OR ? b
-                             : compute(code, a->class, "not.$s $r, $x", class_name(a->class), a);
+    bool is_all_ones = is_literal(b, low_bits(class_bits(b->class)));
+    if (is_all_ones && op == OP_XOR)
+        return compute(code, a->class, "not.$s $r, $x", class_name(a->class), a);
+    if (is_all_ones)
+        return op == OP_AND ? a : b;
     return compute(code, a->class, "$s.$s $r, $x, $i", op_info[op].text, class_name(a->class), a, b);
 }
 

@@ -13,8 +13,9 @@ typedef struct {
 } Factor;
 
 static Factor plan_factor(const Emitter *emitter, const Inst *dot, const DotPlan *plan, int side) {
-    Factor factor = {shared_tile_of(emitter, operand(dot, side))};
-    uint32_t inner = plan->inner[side], outer = plan->outer[side];
+    Factor factor = {.tile = shared_tile_of(emitter, operand(dot, side))};
+    uint32_t inner = plan->inner[side];
+    uint32_t outer = plan->outer[side];
     factor.is_along_k = !(bit_at_place(&factor.tile.swizzle, 0) & outer);
     factor.vector = deposit_bits(3, factor.is_along_k ? inner : outer);
     factor.layout = dot_operand_layout(plan, side, layout_of(emitter->schedule, result(dot)));
@@ -37,7 +38,8 @@ static void multiply_quads(Emitter *emitter, const DotPlan *plan, const Factor *
         Scalar **place =
             item_at(sum, index | deposit_bits(i & 5, plan->columns) | deposit_bits(i & 2, plan->rows));
         before[i] = *place;
-        *place = after[i] = new_register(emitter->code, B32);
+        after[i] = new_register(emitter->code, B32);
+        *place = after[i];
     }
     produce(emitter->code, "mma.sync.aligned.m8n8k4.$s.$s.f32.f16.f16.f32 $O, $V, $V, $V",
             factors[0].is_along_k ? "row" : "col", factors[1].is_along_k ? "col" : "row", 8, after, 2,
@@ -46,7 +48,8 @@ static void multiply_quads(Emitter *emitter, const DotPlan *plan, const Factor *
 
 void emit_quad_dot(Emitter *emitter, const Inst *dot, const DotPlan *plan) {
     use_feature(emitter->code, FEATURE_MMA_QUADS);
-    Fragment *sum = fragment_of(emitter, result(dot)), parts[2];
+    Fragment *sum = fragment_of(emitter, result(dot));
+    Fragment parts[2];
     Factor factors[] = {plan_factor(emitter, dot, plan, 0), plan_factor(emitter, dot, plan, 1)};
     uint32_t blocks = sum->layout.registers & ~(deposit_bits(5, plan->columns) | nth_bit(plan->rows, 1));
     for (uint32_t position = 0; position < 1u << count_bits(plan->inner[0]); position += 4) {

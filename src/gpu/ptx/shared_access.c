@@ -4,8 +4,9 @@
 #include <string.h>
 
 SharedTile shared_tile_of(const Emitter *emitter, const Value *value) {
-    return (SharedTile){value->type, placement_of(emitter->schedule, value)->swizzle,
-                        scalar_of(emitter, value)};
+    return (SharedTile){.type = value->type,
+                        .swizzle = placement_of(emitter->schedule, value)->swizzle,
+                        .address = scalar_of(emitter, value)};
 }
 
 static uint32_t byte_offset(const SharedTile *tile, uint32_t index) {
@@ -16,9 +17,13 @@ static uint32_t byte_offset(const SharedTile *tile, uint32_t index) {
 Scalar *shared_address(const Emitter *emitter, const SharedTile *tile, const uint32_t *threads,
                        uint32_t index) {
     Code *code = emitter->code;
-    uint32_t columns[MAX_THREAD_BITS], varying = tile->skew_bits, constant = byte_offset(tile, index);
-    for (int i = 0; i < MAX_THREAD_BITS; i++)
-        varying |= columns[i] = byte_offset(tile, threads[i]);
+    uint32_t columns[MAX_THREAD_BITS];
+    uint32_t varying = tile->skew_bits;
+    uint32_t constant = byte_offset(tile, index);
+    for (int i = 0; i < MAX_THREAD_BITS; i++) {
+        columns[i] = byte_offset(tile, threads[i]);
+        varying |= columns[i];
+    }
     Scalar *offset = through_matrix(code, emitter->thread, columns, MAX_THREAD_BITS);
     offset = with_mask(code, OP_XOR, offset, constant & varying);
     offset = tile->skew ? bitwise(code, OP_XOR, offset, tile->skew) : offset;
@@ -26,11 +31,13 @@ Scalar *shared_address(const Emitter *emitter, const SharedTile *tile, const uin
 }
 
 uint32_t shared_vector(const SharedTile *tile, uint32_t registers) {
-    uint32_t vector = 0, bit;
-    for (int place = 0; element_bytes(tile->type) << place < VECTOR_BYTES &&
-                        (bit = bit_at_place(&tile->swizzle, place) & registers) > vector;
-         place++)
+    uint32_t vector = 0;
+    for (int place = 0; element_bytes(tile->type) << place < VECTOR_BYTES; place++) {
+        uint32_t bit = bit_at_place(&tile->swizzle, place) & registers;
+        if (bit <= vector)
+            break;
         vector |= bit;
+    }
     return vector;
 }
 
@@ -66,14 +73,16 @@ static bool plan_matrix_move(const SharedTile *tile, const Layout *layout, const
         memcpy(move->rows, lanes + 2, 3 * sizeof *lanes);
     } else if (bytes == 2 && layout->registers && lie_in_order(tile, 0, lanes + 2, 3)) {
         move->is_transposed = true;
-        move->rows[0] = move->word = next_register(layout->registers, order);
+        move->word = next_register(layout->registers, order);
+        move->rows[0] = move->word;
         memcpy(move->rows + 1, lanes, 2 * sizeof *lanes);
     } else {
         return false;
     }
-    move->rows[3] = move->matrices[0] = next_register(layout->registers & ~move->word, order);
-    move->rows[4] = move->matrices[1] =
-        next_register(layout->registers & ~move->word & ~move->matrices[0], order);
+    uint32_t free = layout->registers & ~move->word;
+    move->matrices[0] = next_register(free, order);
+    move->matrices[1] = next_register(free & ~move->matrices[0], order);
+    memcpy(move->rows + 3, move->matrices, sizeof move->matrices);
     return true;
 }
 
@@ -90,7 +99,8 @@ static void write_matrices(const Emitter *emitter, const SharedTile *tile, const
     Layout warps = fragment->layout;
     for (int i = 0; i < LANE_BITS; i++)
         warps.threads[i] = UINT32_MAX;
-    Scalar *writes = is_owner(emitter, &warps), *words[4];
+    Scalar *writes = is_owner(emitter, &warps);
+    Scalar *words[4];
     int count = matrix_count(move);
     FOR_EACH_SUBSET (index, fragment->layout.registers & ~(move->word | matrix_start(move, 3))) {
         for (int i = 0; i < count; i++)
@@ -128,7 +138,7 @@ static void read_matrices(const Emitter *emitter, const SharedTile *tile, Fragme
                 shared_address(emitter, tile, move->rows, origin | index));
         for (int i = 0; i < count; i++)
             unpack_vector(emitter, fragment, index | matrix_start(move, i), move->word,
-                          &(Words){1, 4, {words.items[i]}});
+                          &(Words){.count = 1, .bytes = 4, .items = {words.items[i]}});
     }
 }
 
@@ -151,17 +161,22 @@ Fragment read_shared(const Emitter *emitter, const SharedTile *tile, Layout layo
 }
 
 void emit_gather(Emitter *emitter, const Inst *inst) {
-    SharedTile source = shared_tile_of(emitter, operand(inst, 0));
+    SharedTile source = shared_tile_of(emitter, operand(inst, GATHER_SOURCE));
     Fragment *gathered = define_value(emitter, result(inst));
-    int axis = inst->attributes.axis, count = 0;
-    uint32_t along = axis_bits(source.type, axis), columns[MAX_TILE_BITS];
-    uint32_t from = index_bits(gathered->type) ^ axis_bits(gathered->type, axis),
-             to = index_bits(source.type) ^ along;
-    FOR_EACH_BIT (bit, along)
-        source.skew_bits |= columns[count++] = byte_offset(&source, bit);
+    int axis = inst->attributes.axis;
+    int count = 0;
+    uint32_t along = axis_bits(source.type, axis);
+    uint32_t columns[MAX_TILE_BITS];
+    uint32_t from = index_bits(gathered->type) ^ axis_bits(gathered->type, axis);
+    uint32_t to = index_bits(source.type) ^ along;
+    FOR_EACH_BIT (bit, along) {
+        columns[count] = byte_offset(&source, bit);
+        source.skew_bits |= columns[count++];
+    }
     Layout one = with_bits_moved(gathered->layout, from, to);
     FOR_EACH_SUBSET (index, gathered->layout.registers) {
-        source.skew = through_matrix(emitter->code, *item_at(fragment_of(emitter, operand(inst, 1)), index),
+        source.skew = through_matrix(emitter->code,
+                                     *item_at(fragment_of(emitter, operand(inst, GATHER_INDICES)), index),
                                      columns, count);
         Words words = new_words(emitter->code, source.type, 1);
         produce(emitter->code, "ld.shared.$s $o, $a", words_type(&words), 1, words.items,
@@ -173,9 +188,9 @@ void emit_gather(Emitter *emitter, const Inst *inst) {
 void emit_histogram(Emitter *emitter, const Inst *inst) {
     Code *code = emitter->code;
     Fragment *counts = define_value(emitter, result(inst));
-    const Fragment *numbers = fragment_of(emitter, operand(inst, 0));
+    const Fragment *numbers = fragment_of(emitter, operand(inst, SOURCE));
     int offset = placement_of(emitter->schedule, result(inst))->allocation->offset;
-    SharedTile bins = {counts->type, .address = plus_number(code, emitter->shared_base, offset)};
+    SharedTile bins = {.type = counts->type, .address = plus_number(code, emitter->shared_base, offset)};
     FOR_EACH_BIT (bit, index_bits(bins.type))
         bins.swizzle.offsets[trailing_zeros(bit)] = bit;
     for (int i = 0; i < register_count(&counts->layout); i++)

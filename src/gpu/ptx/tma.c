@@ -37,7 +37,8 @@ void emit_mbarrier_arrive(Emitter *emitter, const Inst *inst) {
 void emit_mbarrier_wait(Emitter *emitter, const Inst *inst) {
     Code *code = emitter->code;
     Scalar *is_over = new_register(code, PRED);
-    int again = new_label(code), done = new_label(code);
+    int again = new_label(code);
+    int done = new_label(code);
     if (inst->attributes.flags & FLAG_PRODUCER)
         perform(code, "$gbra.uni L$d", is_nonzero(code, emitter->warp), done);
     open_region(code);
@@ -55,10 +56,12 @@ void emit_copy_tensor(Emitter *emitter, const Inst *inst) {
     use_feature(code, FEATURE_BULK_COPY);
     const TensorMap *map = &emitter->schedule->tensor_maps.items[inst->attributes.tensor_map];
     Type type = operand(inst, TENSOR_DESTINATION)->type;
-    int bytes = tile_bytes(type), boxes = (1 << count_bits(map->columns)) / map->box[0];
-    Scalar *mbarrier = scalar_of(emitter, operand(inst, TENSOR_MBARRIER)), *coordinates[MAX_MAP_RANK];
-    Scalar *passes = with_mask(code, OP_XOR, scalar_of(emitter, operand(inst, TENSOR_CONDITION)), 1),
-           *copies = new_register(code, PRED);
+    int bytes = tile_bytes(type);
+    int boxes = (1 << count_bits(map->columns)) / map->box[0];
+    Scalar *mbarrier = scalar_of(emitter, operand(inst, TENSOR_MBARRIER));
+    Scalar *coordinates[MAX_MAP_RANK];
+    Scalar *passes = with_mask(code, OP_XOR, scalar_of(emitter, operand(inst, TENSOR_CONDITION)), 1);
+    Scalar *copies = new_register(code, PRED);
     int done = new_label(code);
     perform(code, "$gbra.uni L$d", bitwise(code, OP_OR, passes, is_nonzero(code, emitter->warp)), done);
     open_region(code);

@@ -33,11 +33,11 @@ static Scalar *opaque_zero(const Emitter *emitter) {
 
 static Matrix describe(const Emitter *emitter, const Inst *dot, const DotPlan *plan, int side) {
     Code *code = emitter->code;
-    Matrix matrix = {shared_tile_of(emitter, operand(dot, side))};
+    Matrix matrix = {.tile = shared_tile_of(emitter, operand(dot, side))};
     const SharedTile *tile = &matrix.tile;
     matrix.is_transposed = !has_rows_along(tile->type, &tile->swizzle, plan->inner[side]);
-    uint32_t along = matrix.is_transposed ? plan->outer[side] : plan->inner[side],
-             across = index_bits(tile->type) ^ along;
+    uint32_t along = matrix.is_transposed ? plan->outer[side] : plan->inner[side];
+    uint32_t across = index_bits(tile->type) ^ along;
     uint32_t row = plain_offset(tile, lowest_bit(across));
     uint32_t next_row_piece =
         nth_bit(along, trailing_zeros(row * DESCRIPTOR_UNIT / (uint32_t)element_bytes(tile->type)));
@@ -82,7 +82,7 @@ typedef struct {
 /* A carried tile that has just been scaled or shifted into the sum, and is dead; else NULL. Reusing its
  * registers spares the assembler a copy at the end of each iteration, which it does not find by itself. */
 static const Value *spent_tile(const Emitter *emitter, const Inst *dot) {
-    const Inst *update = operand(dot, 2)->inst;
+    const Inst *update = operand(dot, DOT_ACCUMULATOR)->inst;
     bool is_arithmetic =
         update && (update->op == OP_MUL || update->op == OP_ADD) && result(update)->type.dtype == F32;
     for (int i = 0; is_arithmetic && update->parent == dot->parent && i < 2; i++)
@@ -94,9 +94,9 @@ static const Value *spent_tile(const Emitter *emitter, const Inst *dot) {
 /* Registers must be written before the fence, and not touched again until the dot has been waited for. */
 static void prepare_sum(Emitter *emitter, const Inst *dot, bool is_fresh) {
     Fragment *sum = define_value(emitter, result(dot));
-    const Fragment *given = fragment_of(emitter, operand(dot, 2));
-    const Value *home =
-        accumulates_in_place(emitter->schedule, dot) ? operand(dot, 2) : spent_tile(emitter, dot);
+    const Fragment *given = fragment_of(emitter, operand(dot, DOT_ACCUMULATOR));
+    const Value *home = accumulates_in_place(emitter->schedule, dot) ? operand(dot, DOT_ACCUMULATOR)
+                                                                     : spent_tile(emitter, dot);
     for (int i = 0; i < register_count(&sum->layout); i++) {
         sum->items[i] = home ? fragment_of(emitter, home)->items[i] : new_register(emitter->code, B32);
         if (!is_fresh && sum->items[i] != given->items[i])
@@ -109,16 +109,17 @@ static void issue(Emitter *emitter, const Inst *dot, const Step *step, uint32_t 
     const Fragment *sum = fragment_of(emitter, result(dot));
     DotPlan plan = plan_dot(emitter->schedule, dot);
     Scalar *registers[1 << (MAX_COLUMN_BITS - 1)];
-    uint32_t pair = lowest_bit(plan.columns), lower_rows = nth_bit(plan.rows, 3);
+    uint32_t pair = lowest_bit(plan.columns);
+    uint32_t lower_rows = nth_bit(plan.rows, 3);
     int count = 0;
     FOR_EACH_SUBSET (columns, block & ~(pair | lower_rows))
         for (int i = 0; i < 4; i++)
             registers[count++] =
                 *item_at(sum, step->index | columns | (i & 1 ? pair : 0) | (i & 2 ? lower_rows : 0));
     perform(emitter->code, "wgmma.mma_async.sync.aligned.m64n$dk$d.$s.$s.$s $V, $v, $x, $d$s", 2 * count,
-            1 << plan.step_bits, computing_type(sum->type.dtype), operand_type(operand(dot, 0)->type.dtype),
-            operand_type(operand(dot, 1)->type.dtype), count, registers, step->left.count, step->left.items,
-            step->right, adds, tail);
+            1 << plan.step_bits, computing_type(sum->type.dtype),
+            operand_type(operand(dot, DOT_A)->type.dtype), operand_type(operand(dot, DOT_B)->type.dtype),
+            count, registers, step->left.count, step->left.items, step->right, adds, tail);
 }
 
 /* Floats take a sign for each operand, and 16-bit ones whether each shared operand is transposed. */
@@ -136,8 +137,8 @@ void emit_warpgroup_dot(Emitter *emitter, const Inst *dot, const DotPlan *plan) 
     Code *code = emitter->code;
     use_feature(code, FEATURE_WGMMA);
     bool is_left_shared = is_shared(emitter->schedule, operand(dot, DOT_A));
-    Matrix left = is_left_shared ? describe(emitter, dot, plan, 0) : (Matrix){{{0}}},
-           right = describe(emitter, dot, plan, 1);
+    Matrix left = is_left_shared ? describe(emitter, dot, plan, 0) : (Matrix){0};
+    Matrix right = describe(emitter, dot, plan, 1);
     const Layout *layout = layout_of(emitter->schedule, result(dot));
     uint32_t columns = plan->columns & (lowest_bit(warp_bits(layout)) - 1) & low_bits(MAX_COLUMN_BITS);
     uint32_t block = layout->registers & (columns | nth_bit(plan->rows, 3));
@@ -145,17 +146,21 @@ void emit_warpgroup_dot(Emitter *emitter, const Inst *dot, const DotPlan *plan) 
     for (uint32_t position = 0; position < 1u << count_bits(plan->inner[0]);
          position += 1u << plan->step_bits)
         FOR_EACH_SUBSET (index, layout->registers ^ block) {
-            Step step = {index, position,
+            Step step = {.index = index,
+                         .position = position,
                          .right = descriptor_at(code, &right, operand_index(plan, 1, index, position))};
             step.left =
                 is_left_shared
-                    ? (Words){1, 8, {descriptor_at(code, &left, operand_index(plan, 0, index, position))}}
-                    : operand_words(emitter, plan, 0, fragment_of(emitter, operand(dot, 0)), index, position);
+                    ? (Words){.count = 1,
+                              .bytes = 8,
+                              .items = {descriptor_at(code, &left, operand_index(plan, 0, index, position))}}
+                    : operand_words(emitter, plan, 0, fragment_of(emitter, operand(dot, DOT_A)), index,
+                                    position);
             for (int i = 0; i < step.left.count; i++)
                 step.left.items[i] = in_register(code, step.left.items[i]);
             PUSH(code->compiler, steps, step);
         }
-    bool is_fresh = is_constant_equal(operand(dot, 2), 0);
+    bool is_fresh = is_constant_equal(operand(dot, DOT_ACCUMULATOR), 0);
     prepare_sum(emitter, dot, is_fresh);
     const char *tail = trailing_operands(code->compiler, &left, &right);
     perform(code, "wgmma.fence.sync.aligned");

@@ -2,10 +2,29 @@
  * again untouched costs nothing. */
 #include "gpu/ptx/code.h"
 
+const char *computing_type(Dtype dtype) {
+    bool is_wide = dtype_bytes(dtype) == 8;
+    if (dtype == F16)
+        return "f16";
+    if (is_float(dtype))
+        return is_wide ? "f64" : "f32";
+    if (is_signed(dtype))
+        return is_wide ? "s64" : "s32";
+    return is_wide ? "u64" : "u32";
+}
+
+Scalar *narrow_to_fp8(Code *code, Dtype to, Scalar *low, Scalar *high) {
+    Scalar *pair =
+        compute(code, B16, "cvt.rn.satfinite.$sx2.f32 $r, $x, $x", to == F8E4M3 ? "e4m3" : "e5m2", high, low);
+    return compute(code, B32, "cvt.u32.u16 $r, $x", pair);
+}
+
 Class class_of(Type type) {
     if (element_bytes(type) == 8)
         return B64;
-    return type.dtype == I1 ? PRED : type.dtype == F16 || type.dtype == BF16 ? B16 : B32;
+    if (type.dtype == I1)
+        return PRED;
+    return type.dtype == F16 || type.dtype == BF16 ? B16 : B32;
 }
 
 Scalar *typed_literal(Code *code, Type type, uint64_t bits) {
@@ -42,7 +61,8 @@ Scalar *unpack_element(Code *code, Type type, const Words *words, int index) {
     Scalar *element = field(code, word, type.dtype, 32 / per_word(type) * part);
     if (type.dtype == I1)
         return is_nonzero(code, element);
-    element->word = word, element->part = 8 * part + element_bytes(type);
+    element->word = word;
+    element->part = 8 * part + element_bytes(type);
     return element;
 }
 
@@ -62,19 +82,22 @@ static Scalar *pack_halves(Code *code, Dtype dtype, Scalar *low, Scalar *high) {
 
 /* The bits above the elements may be anything. */
 static Scalar *pack_word(Code *code, Type type, int count, Scalar *const *elements) {
-    Scalar *word = original_word(type, count, elements), *first = elements[0];
+    Scalar *word = original_word(type, count, elements);
+    Scalar *first = elements[0];
     if (word)
         return word;
     if (count == 1 && first->is_constant)
         return literal(code, first->class == B64 ? B64 : B32, first->bits);
+    if (count == 1 && first->class == PRED)
+        return compute(code, B32, "selp.b32 $r, 1, 0, $x", first);
     if (count == 1)
-        return first->class == PRED  ? compute(code, B32, "selp.b32 $r, 1, 0, $x", first)
-               : first->class == B16 ? compute(code, B32, "cvt.u32.u16 $r, $x", first)
-                                     : first;
+        return first->class == B16 ? compute(code, B32, "cvt.u32.u16 $r, $x", first) : first;
     if (count == 2 && is_fp8(type.dtype) && first->narrowed && elements[1]->narrowed)
         return narrow_to_fp8(code, type.dtype, first->narrowed, elements[1]->narrowed);
-    int half = count / 2, half_bits = 8 * half * element_bytes(type);
-    Scalar *low = pack_word(code, type, half, elements), *high = pack_word(code, type, half, elements + half);
+    int half = count / 2;
+    int half_bits = 8 * half * element_bytes(type);
+    Scalar *low = pack_word(code, type, half, elements);
+    Scalar *high = pack_word(code, type, half, elements + half);
     if (low->is_constant && high->is_constant)
         return literal(code, B32, (low->bits & low_bits(half_bits)) | high->bits << half_bits);
     if (first->class == B16)
@@ -83,7 +106,7 @@ static Scalar *pack_word(Code *code, Type type, int count, Scalar *const *elemen
 }
 
 static Words sized_words(Type type, int count) {
-    return (Words){larger(count / per_word(type), 1), count * element_bytes(type)};
+    return (Words){.count = larger(count / per_word(type), 1), .bytes = count * element_bytes(type)};
 }
 
 Words pack_words(Code *code, Type type, int count, Scalar *const *elements) {

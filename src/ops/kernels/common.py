@@ -35,7 +35,7 @@ def _read_window(data, shape, strides, corner, TILE: tl.constexpr):
 def read_tile(tensor, shape, corner, TILE: tl.constexpr):
     """The TILE of the last two axes that begins at tensor[corner], with zeros beyond `shape`.
 
-    Hopper's copy engine loads such a window if its last axis is contiguous, so a transposed view is read as
+    Hopper's TMA loads such a window if its last axis is contiguous, so a transposed view is read as
     it lies in memory. Only a stride of 1 is a constant.
     """
     if isinstance(tensor.strides[-2], int) and not isinstance(tensor.strides[-1], int):

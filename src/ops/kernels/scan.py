@@ -13,7 +13,7 @@ sizes and tiles of such a pass. Workspaces are dense, and padded to whole tiles:
     states  (..., batch, unit, WIDTH, COLUMNS)
 
 If REVERSED, chunks and `opens` count from the last token, but a tile still has its tokens in the order of
-memory, which is all that a copy engine can do.
+memory, which is all that TMA can do.
 
 A run is a stretch of one sequence. Runs that share a chunk take it in turn, each loading only its own tokens,
 since a mask on a product would let a NaN through.

@@ -68,7 +68,8 @@ static bool is_winner_read(size_t size) {
 }
 
 static void try_damaged(Compiler *compiler, const Input *input, const char *path, bool (*is_read)(size_t)) {
-    Piece entry = take_file(compiler, path), damaged = damage(compiler, entry, input);
+    Piece entry = take_file(compiler, path);
+    Piece damaged = damage(compiler, entry, input);
     bool is_intact = damaged.size == entry.size && !memcmp(damaged.bytes, entry.bytes, entry.size);
     REQUIRE(replace_file(path, &damaged, 1) && is_read(damaged.size) == is_intact && !unlink(path));
     sign(damaged);

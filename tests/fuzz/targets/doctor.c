@@ -5,7 +5,7 @@
 
 static void try_input(Compiler *compiler, Input *input) {
     input->may_fail = false;
-    Facts facts = {0};
+    Observations facts = {0};
     read_pasted_facts(compiler, input->bytes, input->size, &facts);
     Diagnosis diagnosis = diagnose(compiler, &facts);
     REQUIRE(diagnosis.findings.count && !strstr(report_in_words(compiler, &diagnosis), "(null)"));

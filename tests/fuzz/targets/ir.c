@@ -6,7 +6,7 @@
 
 static Function *read_function(Compiler *compiler, const char *text) {
     Source *source = NEW(compiler, Source);
-    *source = (Source){"input.ir", text, 1};
+    *source = (Source){.path = "input.ir", .text = text, .first_line = 1};
     Function *function = parse_function(compiler, source);
     verify_function(function);
     return function;

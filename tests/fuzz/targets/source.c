@@ -13,18 +13,22 @@ typedef struct {
 
 static void lower(Compiler *compiler, void *context) {
     Lowering *lowering = context;
-    const char *name = lowering->file.text + strspn(lowering->file.text, "# "),
-               *signature = name + strcspn(name, " \n");
+    const char *name = lowering->file.text + strspn(lowering->file.text, "# ");
+    const char *signature = name + strcspn(name, " \n");
     Host *host = open_file_host(compiler, &lowering->file, NULL);
     Datum kernel = find_file_function(host, copy_text(compiler, name, (size_t)(signature - name)));
     Datum entries =
         parse_signature(compiler, copy_text(compiler, signature, strcspn(signature, "\n")), host, kernel);
-    lowering->function = lower_kernel(compiler, &(FrontRequest){host, kernel, entries.items, entries.count});
+    lowering->function = lower_kernel(compiler, &(FrontRequest){.host = host,
+                                                                .kernel = kernel,
+                                                                .arguments = entries.items,
+                                                                .argument_count = entries.count});
 }
 
 static void try_input(Compiler *compiler, Input *input) {
     Lowering *lowering = NEW(compiler, Lowering);
-    lowering->file = (Source){"input.py", copy_text(compiler, input->bytes, input->size), 1};
+    lowering->file =
+        (Source){.path = "input.py", .text = copy_text(compiler, input->bytes, input->size), .first_line = 1};
     if (!run_protected(compiler, lower, lowering)) {
         input->may_fail = compiler->failure.kind != FAILURE_INTERNAL;
         fail_at(compiler, compiler->failure_span, compiler->failure);

@@ -26,7 +26,7 @@ static void run_stage_of_target(Compiler *compiler, void *input) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) { // NOLINT(readability-identifier-naming)
     Compiler compiler = {0};
-    Input input = {(const char *)bytes, size, true};
+    Input input = {.bytes = (const char *)bytes, .size = size, .may_fail = true};
     if (!run_protected(&compiler, run_stage_of_target, &input)) {
         char *message = describe_diagnostic(compiler.failure_span, compiler.failure);
         if (!input.may_fail) {

@@ -7,7 +7,8 @@ enum { JIT_ERROR_LOG = 5, JIT_ERROR_LOG_SIZE, JIT_INPUT_PTX = 1, MAX_DYNAMIC_SHA
 
 static CUresult link_and_load(CUmodule *module, const char *text, char log[256]) {
     int options[] = {JIT_ERROR_LOG, JIT_ERROR_LOG_SIZE};
-    void *values[] = {log, (void *)256}, *cubin;
+    void *values[] = {log, (void *)256};
+    void *cubin;
     CUlinkState link;
     CUresult status = cuLinkCreate_v2(2, options, values, &link);
     if (status)
@@ -24,19 +25,61 @@ static void the_assembler_refuses_what_is_missing(void) {
         const char *version, *target, *body, *log;
         CUresult status;
     } cases[] = {
-        {"8.5", "sm_70", "", "current version is '8.4'", CUDA_ERROR_UNSUPPORTED_PTX_VERSION},
-        {"7.0", "sm_80", "", "sm_70 device", CUDA_ERROR_INVALID_PTX},
-        {"5.0", "sm_70", "", "does not support .target", CUDA_ERROR_INVALID_PTX},
-        {"8.4", "sm_70", "cp.async.wait_all;",
-         "line 11; error   : 'cp.async.wait_all': requires .target sm_80", CUDA_ERROR_INVALID_PTX},
-        {"5.0", "sm_60", "bar.warp.sync -1;", "requires PTX ISA .version 6.0", CUDA_ERROR_INVALID_PTX},
-        {"6.0", "sm_70", "frob.b32 %r0;", "'frob.b32': unknown instruction", CUDA_ERROR_INVALID_PTX},
-        {"6.0", "sm_70", "add.s32 %r0, %d0, 1;", "'%d0' has 64 bits", CUDA_ERROR_INVALID_PTX},
-        {"6.0", "sm_70", "mov.b32 %r16, 1;", "'%r16' is not a declared", CUDA_ERROR_INVALID_PTX},
-        {"6.0", "sm_70", "st.global.v2.b32 [%out], {7, 0f3F800000};", "a vector mixes",
-         CUDA_ERROR_INVALID_PTX},
-        {"6.0", "sm_70", "bra nowhere;", "unknown label 'nowhere'", CUDA_ERROR_INVALID_PTX},
-        {"6.0", "sm_70", ".shared .b8 big[49153];", "too much shared", CUDA_ERROR_INVALID_PTX},
+        {.version = "8.5",
+         .target = "sm_70",
+         .body = "",
+         .log = "current version is '8.4'",
+         .status = CUDA_ERROR_UNSUPPORTED_PTX_VERSION},
+        {.version = "7.0",
+         .target = "sm_80",
+         .body = "",
+         .log = "sm_70 device",
+         .status = CUDA_ERROR_INVALID_PTX},
+        {.version = "5.0",
+         .target = "sm_70",
+         .body = "",
+         .log = "does not support .target",
+         .status = CUDA_ERROR_INVALID_PTX},
+        {.version = "8.4",
+         .target = "sm_70",
+         .body = "cp.async.wait_all;",
+         .log = "line 11; error   : 'cp.async.wait_all': requires .target sm_80",
+         .status = CUDA_ERROR_INVALID_PTX},
+        {.version = "5.0",
+         .target = "sm_60",
+         .body = "bar.warp.sync -1;",
+         .log = "requires PTX ISA .version 6.0",
+         .status = CUDA_ERROR_INVALID_PTX},
+        {.version = "6.0",
+         .target = "sm_70",
+         .body = "frob.b32 %r0;",
+         .log = "'frob.b32': unknown instruction",
+         .status = CUDA_ERROR_INVALID_PTX},
+        {.version = "6.0",
+         .target = "sm_70",
+         .body = "add.s32 %r0, %d0, 1;",
+         .log = "'%d0' has 64 bits",
+         .status = CUDA_ERROR_INVALID_PTX},
+        {.version = "6.0",
+         .target = "sm_70",
+         .body = "mov.b32 %r16, 1;",
+         .log = "'%r16' is not a declared",
+         .status = CUDA_ERROR_INVALID_PTX},
+        {.version = "6.0",
+         .target = "sm_70",
+         .body = "st.global.v2.b32 [%out], {7, 0f3F800000};",
+         .log = "a vector mixes",
+         .status = CUDA_ERROR_INVALID_PTX},
+        {.version = "6.0",
+         .target = "sm_70",
+         .body = "bra nowhere;",
+         .log = "unknown label 'nowhere'",
+         .status = CUDA_ERROR_INVALID_PTX},
+        {.version = "6.0",
+         .target = "sm_70",
+         .body = ".shared .b8 big[49153];",
+         .log = "too much shared",
+         .status = CUDA_ERROR_INVALID_PTX},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
         CUmodule module;

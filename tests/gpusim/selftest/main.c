@@ -57,7 +57,8 @@ CUresult run_with_shared(const char *body, unsigned blocks, unsigned threads, un
     if (status)
         return status;
     CHECK_EQ(cuModuleGetFunction(&function, module, "k"), CUDA_SUCCESS);
-    void *pointers[] = {input, output}, *parameters[] = {&pointers[0], &pointers[1]};
+    void *pointers[] = {input, output};
+    void *parameters[] = {&pointers[0], &pointers[1]};
     status = cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, shared_bytes, NULL, parameters, NULL);
     CHECK_EQ(cuModuleUnload(module), CUDA_SUCCESS);
     return status ? status : cuCtxSynchronize();

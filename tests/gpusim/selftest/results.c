@@ -119,7 +119,7 @@ uint32_t f32_of(int value) {
     union {
         float value;
         uint32_t bits;
-    } pun = {(float)value};
+    } pun = {.value = (float)value};
     return pun.bits;
 }
 uint32_t bf16_of(int value) {
@@ -144,7 +144,8 @@ static void check_product(const char *shape_and_types, int width, uint32_t (*enc
     const int depth = 32 / width;
     for (int k = 0; k < depth; k++) {
         for (int i = 0; i < 16; i++) {
-            uint32_t a = encode(a_at(i, k)), b = encode(b_at(k, i % 8));
+            uint32_t a = encode(a_at(i, k));
+            uint32_t b = encode(b_at(k, i % 8));
             memcpy((char *)input + i * 32 + k * width, &a, (size_t)width);
             memcpy((char *)input + 512 +
                        (width == 2 ? k * 16 + i % 8 * 2 : k * width / 16 * 128 + i % 8 * 16 + k * width % 16),
@@ -205,7 +206,9 @@ static void check_quad_products(bool a_by_columns, bool b_by_rows) {
              f32_of(100), a_by_columns ? "col" : "row", b_by_rows ? "row" : "col");
     CHECK_EQ(run(body, 1, 32), CUDA_SUCCESS);
     for (int place = 0; place < 32 * 8; place++) {
-        int lane = place / 8, i = place % 8, sum = 100;
+        int lane = place / 8;
+        int i = place % 8;
+        int sum = 100;
         for (int k = 0; k < 4; k++)
             sum += a_at(lane / 4 % 4 * 8 + lane / 16 * 4 + (lane & 1) + (i & 2), k) *
                    b_at(k, (i & 4) + (lane & 2) + (i & 1));

@@ -16,7 +16,9 @@ typedef struct {
 
 /* The two byte offsets of a descriptor, chosen to differ and to leave no overlap. */
 static int leading_of(const Product *product) {
-    return product->span == 16 ? 128 : product->transposed ? 16 * product->span : 16;
+    if (product->span == 16)
+        return 128;
+    return product->transposed ? 16 * product->span : 16;
 }
 static int stride_of(const Product *product) {
     return product->span == 16 ? 256 : 8 * product->span;
@@ -24,8 +26,11 @@ static int stride_of(const Product *product) {
 
 /* The manual's table of canonical layouts, in bytes. */
 static int place_of(const Product *product, int outer, int k) {
-    const int span = product->span, leading = leading_of(product), stride = stride_of(product);
-    const int across = outer * product->width, along = k * product->width;
+    const int span = product->span;
+    const int leading = leading_of(product);
+    const int stride = stride_of(product);
+    const int across = outer * product->width;
+    const int along = k * product->width;
     int place;
     if (product->transposed && span == 16)
         place = across % 16 + across / 16 * stride + k % 8 * 16 + k / 8 * leading;
@@ -39,8 +44,10 @@ static int place_of(const Product *product, int outer, int k) {
 static void lay_out(const Product *product) {
     for (int k = 0, width = product->width; k < 32 / width; k++) {
         for (int i = 0; i < M; i++) {
-            const uint32_t a = product->encode(a_at(i, k)), b = product->encode(b_at(k, i % N));
-            const int byte = k * width, thread = i / 16 * 32 + i % 8 * 4 + byte % 16 / 4;
+            const uint32_t a = product->encode(a_at(i, k));
+            const uint32_t b = product->encode(b_at(k, i % N));
+            const int byte = k * width;
+            const int thread = i / 16 * 32 + i % 8 * 4 + byte % 16 / 4;
             const int in_fragment = thread * 16 + (byte / 16 * 2 + i % 16 / 8) * 4 + byte % 4;
             memcpy((char *)input + (product->a_in_registers ? in_fragment : place_of(product, i, k)), &a,
                    (size_t)width);
@@ -50,7 +57,8 @@ static void lay_out(const Product *product) {
 }
 
 static void check_product(Product product, int sign, int addend) {
-    const uint64_t mode = product.span == 16 ? 0 : product.span == 32 ? 3 : product.span == 64 ? 2 : 1;
+    static const uint64_t modes_by_span[] = {[16] = 0, [32] = 3, [64] = 2, [128] = 1};
+    const uint64_t mode = modes_by_span[product.span];
     const uint64_t layout =
         mode << 62 | (uint64_t)stride_of(&product) / 16 << 32 | (uint64_t)leading_of(&product) / 16 << 16;
     uint32_t (*sum_of)(int) = product.encode == s8_of ? NULL : f32_of;
@@ -75,9 +83,11 @@ static void check_product(Product product, int sign, int addend) {
         product.immediates);
     CHECK_EQ(run_with_shared(body, 1, 128, OPERAND_BYTES), CUDA_SUCCESS);
     for (int place = 0; place < M * N; place++) {
-        int thread = place / 8, i = place % 8, sum = addend;
-        int row = thread / 32 * 16 + thread % 32 / 4 + (i & 2) * 4,
-            column = i / 4 * 8 + thread % 4 * 2 + i % 2;
+        int thread = place / 8;
+        int i = place % 8;
+        int sum = addend;
+        int row = thread / 32 * 16 + thread % 32 / 4 + (i & 2) * 4;
+        int column = i / 4 * 8 + thread % 4 * 2 + i % 2;
         for (int k = 0; k < 32 / product.width; k++)
             sum += sign * a_at(row, k) * b_at(k, column);
         CHECK_EQ(output[place], sum_of ? sum_of(sum) : (uint32_t)sum);
@@ -86,14 +96,52 @@ static void check_product(Product product, int sign, int addend) {
 
 static void products_follow_their_descriptors(void) {
     for (int span = 16; span <= 128; span *= 2) {
-        check_product((Product){"f32.f16.f16", "1, 1, 1, 0, 0", 2, f16_of, span}, 1, 100);
-        check_product((Product){"f32.bf16.bf16", "1, -1, 1, 1, 1", 2, bf16_of, span, true}, -1, 100);
-        check_product((Product){"f32.f16.f16", "0, -1, -1, 1", 2, f16_of, span, true, true}, 1, 0);
+        check_product((Product){.types = "f32.f16.f16",
+                                .immediates = "1, 1, 1, 0, 0",
+                                .width = 2,
+                                .encode = f16_of,
+                                .span = span},
+                      1, 100);
+        check_product((Product){.types = "f32.bf16.bf16",
+                                .immediates = "1, -1, 1, 1, 1",
+                                .width = 2,
+                                .encode = bf16_of,
+                                .span = span,
+                                .transposed = true},
+                      -1, 100);
+        check_product((Product){.types = "f32.f16.f16",
+                                .immediates = "0, -1, -1, 1",
+                                .width = 2,
+                                .encode = f16_of,
+                                .span = span,
+                                .transposed = true,
+                                .a_in_registers = true},
+                      1, 0);
         for (int registers = 0; registers < 2; registers++) {
-            check_product((Product){"f32.tf32.tf32", "1, 1, -1", 4, noisy_tf32_of, span, false, registers},
+            check_product((Product){.types = "f32.tf32.tf32",
+                                    .immediates = "1, 1, -1",
+                                    .width = 4,
+                                    .encode = noisy_tf32_of,
+                                    .span = span,
+                                    .transposed = false,
+                                    .a_in_registers = registers},
                           -1, 100);
-            check_product((Product){"f32.e5m2.e5m2", "1, 1, 1", 1, e5m2_of, span, false, registers}, 1, 100);
-            check_product((Product){"s32.s8.s8", "1", 1, s8_of, span, false, registers}, 1, 100);
+            check_product((Product){.types = "f32.e5m2.e5m2",
+                                    .immediates = "1, 1, 1",
+                                    .width = 1,
+                                    .encode = e5m2_of,
+                                    .span = span,
+                                    .transposed = false,
+                                    .a_in_registers = registers},
+                          1, 100);
+            check_product((Product){.types = "s32.s8.s8",
+                                    .immediates = "1",
+                                    .width = 1,
+                                    .encode = s8_of,
+                                    .span = span,
+                                    .transposed = false,
+                                    .a_in_registers = registers},
+                          1, 100);
         }
     }
 }
