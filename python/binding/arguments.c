@@ -15,7 +15,7 @@ bool parse_type_name(PyObject *name, Type *type) {
     return type->dtype != DTYPE_COUNT;
 }
 
-static bool read_integer(PyObject *value, DatumKind *kind, int64_t *integer) {
+static inline bool read_integer(PyObject *value, DatumKind *kind, int64_t *integer) {
     int overflow;
     *integer = PyLong_AsLongLongAndOverflow(value, &overflow);
     *kind = overflow ? DATUM_UNSIGNED : DATUM_INTEGER;
@@ -141,52 +141,81 @@ bool add_constant(Key *key, Arguments *arguments, PyObject *value) {
     return true;
 }
 
-static bool add_value(Arguments *arguments, Type type, Argument value, Origin origin) {
-    if (arguments->count == MAX_ARGUMENTS)
-        return PyErr_Format(PyExc_TypeError, "a kernel takes at most %d run-time arguments", MAX_ARGUMENTS);
+/* Run-time arguments. Each is written in place: a launch may have dozens, and a struct that is put together
+ * and then copied stalls the processor. */
+
+static bool has_room(const Arguments *arguments) {
+    return arguments->count < MAX_ARGUMENTS ||
+           PyErr_Format(PyExc_TypeError, "a kernel takes at most %d run-time arguments", MAX_ARGUMENTS);
+}
+
+/* Keeps the next value and origin, unless the key takes the value as a constant. */
+static inline void accept_value(Arguments *arguments, const Declaration *parameter, Dtype dtype,
+                                bool is_pointer) {
+    Key *key = &arguments->key;
+    uint64_t bits = arguments->values[arguments->count].bits;
     PyObject *assumed = arguments->assumed;
-    bool is_assumed = assumed && repeat_argument(&arguments->key, (const uint8_t *)PyBytes_AS_STRING(assumed),
-                                                 (size_t)PyBytes_GET_SIZE(assumed), type, value.bits);
-    if (is_assumed || write_argument(&arguments->key, type.dtype, type.is_pointer, value.bits,
-                                     origin.parameter->facts & arguments->allowed_facts)) {
-        arguments->values[arguments->count] = value;
-        arguments->origins[arguments->count++] = origin;
-    }
+    bool is_assumed = assumed && repeat_argument(key, (const uint8_t *)PyBytes_AS_STRING(assumed),
+                                                 (size_t)PyBytes_GET_SIZE(assumed),
+                                                 (Type){.dtype = dtype, .is_pointer = is_pointer}, bits);
+    if (is_assumed ||
+        write_argument(key, dtype, is_pointer, bits, parameter->facts & arguments->allowed_facts))
+        arguments->count++;
+}
+
+static inline bool add_bits(Arguments *arguments, const Declaration *parameter, Dtype dtype, bool is_pointer,
+                            uint64_t bits) {
+    if (!has_room(arguments))
+        return false;
+    arguments->values[arguments->count] = (Argument){.bits = bits};
+    arguments->origins[arguments->count] = (Origin){.parameter = parameter, .device = ANY_DEVICE};
+    accept_value(arguments, parameter, dtype, is_pointer);
     return true;
 }
 
-static bool add_bits(Arguments *arguments, const Declaration *parameter, Type type, uint64_t bits) {
-    return add_value(arguments, type, (Argument){.bits = bits},
-                     (Origin){.object = NULL, .parameter = parameter, .device = ANY_DEVICE});
+static bool takes_real(const Declaration *parameter) {
+    return !parameter->annotation.is_pointer && is_float(parameter->annotation.dtype);
 }
 
 static bool add_real(Arguments *arguments, const Declaration *parameter, PyObject *value) {
-    Type type = parameter->is_annotated ? parameter->annotation : scalar_type(F32);
-    if (type.is_pointer || !is_float(type.dtype))
+    if (parameter->is_annotated && !takes_real(parameter))
         return PyErr_Format(PyExc_TypeError, "it is annotated as an integer or pointer, but is given %R",
                             value);
     double real = PyFloat_AsDouble(value);
-    return (real != -1 || !PyErr_Occurred()) &&
-           add_bits(arguments, parameter, type, encode_float(type.dtype, real));
+    if (real == -1 && PyErr_Occurred())
+        return false;
+    Dtype dtype = parameter->is_annotated ? parameter->annotation.dtype : F32;
+    return add_bits(arguments, parameter, dtype, false, encode_float(dtype, real));
+}
+
+static bool add_annotated_integer(Arguments *arguments, const Declaration *parameter, PyObject *value) {
+    if (takes_real(parameter))
+        return add_real(arguments, parameter, value);
+    DatumKind kind;
+    int64_t integer;
+    if (!read_integer(value, &kind, &integer))
+        return false;
+    Dtype dtype = parameter->annotation.dtype;
+    bool is_pointer = parameter->annotation.is_pointer;
+    if (dtype == I1 && !is_pointer)
+        integer = integer != 0;
+    uint64_t bits;
+    if (!narrow_integer(is_pointer ? U64 : dtype, integer, &bits))
+        return PyErr_Format(PyExc_OverflowError, "%R does not fit %s, its annotation", value,
+                            dtype_info[dtype].long_name);
+    return add_bits(arguments, parameter, dtype, is_pointer, bits);
 }
 
 static bool add_integer(Arguments *arguments, const Declaration *parameter, PyObject *value) {
+    if (parameter->is_annotated)
+        return add_annotated_integer(arguments, parameter, value);
     DatumKind kind;
     int64_t integer;
-    uint64_t bits;
-    Type type = parameter->annotation;
-    if (parameter->is_annotated && !type.is_pointer && is_float(type.dtype))
-        return add_real(arguments, parameter, value);
     if (!read_integer(value, &kind, &integer))
         return false;
-    if (!parameter->is_annotated)
-        type = scalar_type(kind == DATUM_BOOL ? I1 : dtype_of_integer(kind, integer));
-    if (type.dtype == I1 && !type.is_pointer)
-        integer = integer != 0;
-    if (!narrow_integer(type.is_pointer ? U64 : type.dtype, integer, &bits))
-        return PyErr_Format(PyExc_OverflowError, "%R does not fit %s, its annotation", value,
-                            dtype_info[type.dtype].long_name);
-    return add_bits(arguments, parameter, type, bits);
+    Dtype dtype = kind == DATUM_BOOL ? I1 : dtype_of_integer(kind, integer);
+    uint64_t bits = dtype == I32 ? (uint32_t)integer : (uint64_t)integer;
+    return add_bits(arguments, parameter, dtype, false, bits);
 }
 
 static bool add_array(Arguments *arguments, const Declaration *parameter, PyObject *object, Array *array) {
@@ -200,13 +229,17 @@ static bool add_array(Arguments *arguments, const Declaration *parameter, PyObje
     }
     uint64_t bytes = array->argument.storage_end - array->argument.storage_start;
     arguments->is_wide |= bytes >= (uint64_t)dtype_bytes(array->dtype) << 31;
-    Origin origin = {.object = object,
-                     .parameter = parameter,
-                     .device = array->device,
-                     .is_read_only = array->is_read_only,
-                     .has_stream = array->has_stream,
-                     .stream = array->stream};
-    return add_value(arguments, pointer_type(array->dtype), array->argument, origin);
+    if (!has_room(arguments))
+        return false;
+    arguments->values[arguments->count] = array->argument;
+    arguments->origins[arguments->count] = (Origin){.object = object,
+                                                    .parameter = parameter,
+                                                    .device = array->device,
+                                                    .is_read_only = array->is_read_only,
+                                                    .has_stream = array->has_stream,
+                                                    .stream = array->stream};
+    accept_value(arguments, parameter, array->dtype, true);
+    return true;
 }
 
 static bool add_extents(Arguments *arguments, const Declaration *parameter, PyObject *extents, Dtype dtype) {
