@@ -58,6 +58,17 @@ def test_a_c_program_runs(code, tmp_path):
     subprocess.run([tmp_path / "example"], check=True)
 
 
+def test_the_traced_kernel_is_what_the_compiler_writes(tmp_path):
+    kernel = re.search(r"```python\n(.*?)\n\n\nx = ", (ROOT / "docs/start.md").read_text(), re.S)[1]
+    (tmp_path / "scale.py").write_text(kernel)
+    trace = (ROOT / "docs/architecture.md").read_text().split("## One kernel")[1].split("\n## ")[0]
+    command, *excerpts = re.findall(r"```\w*\n(.*?)```", trace, re.S)
+    subprocess.run(command.replace("eft ", f"{ROOT}/build/bin/eft "), shell=True, cwd=tmp_path, check=True)
+    for excerpt, suffix in zip(excerpts, ["optimized.ir", "scheduled.ir", "ptx"], strict=True):
+        (dump,) = tmp_path.glob(f"*.{suffix}")
+        assert set(excerpt.splitlines()) - {"  ..."} <= set(dump.read_text().splitlines())
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
