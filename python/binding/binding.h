@@ -171,7 +171,7 @@ PyObject *positional_tuple(const Call *call);
 PyObject *call_as_dict(const Call *call, PyObject *parameter_names);
 
 extern PyMethodDef jit_run[], tuner_run[], heuristics_run[];
-extern PyTypeObject launcher_type, function_type, tuner_type, heuristics_type;
+extern PyTypeObject launcher_type, runner_type, function_type, tuner_type, heuristics_type;
 
 /* Arrays (arrays.c, torch.c). */
 

@@ -23,20 +23,46 @@ static PyObject *identity(PyObject *self, PyObject *Py_UNUSED(nothing)) {
                          PyBool_FromLong(options->is_cooperative));
 }
 
-static PyObject *load(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    Kernel *kernel = kernel_of(self);
-    eft_status status;
+/* The names of the parameters that it may store through, or None if it may store anywhere. */
+static PyObject *list_written(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    const Kernel *kernel = kernel_of(self);
     if (!kernel)
         return NULL;
-    WITHOUT_GIL(status, load_variant(kernel->plain));
+    const Lowered *lowered = &kernel->lowered;
+    if (lowered->writes_elsewhere)
+        Py_RETURN_NONE;
+    PyObject *written = PyList_New(0);
+    for (int i = 0; written && i < lowered->slot_count; i++) {
+        if (!lowered->slots[i].is_written)
+            continue;
+        PyObject *name = PyUnicode_FromString(lowered->function->parameters.items[i].name);
+        if (!name || PyList_Append(written, name))
+            Py_CLEAR(written);
+        Py_XDECREF(name);
+    }
+    return written;
+}
+
+static PyObject *describe_code(const Module *module, const GpuProgram *code) {
+    const Binary *binary = &module->binary;
+    return Py_BuildValue("{si si si si sz sy# sN}", "registers", module->registers, "local_bytes",
+                         module->local_bytes, "shared", code->shared_bytes, "threads", code->threads, "ptx",
+                         code->ptx.text, "cubin", binary->cubin, (Py_ssize_t)binary->cubin_size,
+                         "is_from_disk", PyBool_FromLong(module->is_from_disk));
+}
+
+/* Code for a GPU that is not here goes no further than PTX. */
+static PyObject *load(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    Kernel *kernel = kernel_of(self);
+    if (!kernel)
+        return NULL;
+    Variant *plain = kernel->plain;
+    bool is_foreign = kernel->lowered.options.foreign_capability != 0;
+    eft_status status;
+    WITHOUT_GIL(status, is_foreign ? generate_variant(plain) : load_variant(plain));
     if (!check(status))
         return NULL;
-    const Module *module = &kernel->plain->module;
-    const Binary *binary = &module->binary;
-    return Py_BuildValue("{si si si sz sy# sN}", "registers", module->registers, "local_bytes",
-                         module->local_bytes, "shared", binary->program.shared_bytes, "ptx",
-                         binary->program.ptx.text, "cubin", binary->cubin, (Py_ssize_t)binary->cubin_size,
-                         "is_from_disk", PyBool_FromLong(module->is_from_disk));
+    return describe_code(&plain->module, is_foreign ? &plain->program.gpu : &plain->module.binary.program);
 }
 
 /* Numbers, strings and tuples may be made anew each time. Floats go by their bits, as in a key. */
@@ -109,6 +135,7 @@ static void free_compiled_kernel(PyObject *self) {
 
 static PyMethodDef methods[] = {
     {.ml_name = "_identity", .ml_meth = identity, .ml_flags = METH_NOARGS},
+    {.ml_name = "_list_written", .ml_meth = list_written, .ml_flags = METH_NOARGS},
     {.ml_name = "_load", .ml_meth = load, .ml_flags = METH_NOARGS},
     {.ml_name = "_watches_hold", .ml_meth = test_watches, .ml_flags = METH_NOARGS},
     {0},

@@ -183,6 +183,8 @@ static bool check_writes(const BoundCall *launch, const Kernel *kernel) {
 
 /* A grid that cannot be read is left empty, for the launch itself to report. */
 static bool warm_up(const BoundCall *launch, CompiledKernel *compiled, Launch *work) {
+    if (launch->function->is_prepared)
+        return true;
     if (!is_entering_contest()) {
         eft_status status;
         WITHOUT_GIL(status, build_variant(compiled->kernel->plain));
@@ -245,9 +247,9 @@ static bool run_hooks(JitFunction *function, Call *call) {
 static void open_launch(BoundCall *launch, JitFunction *function, Call *call) {
     launch->function = function;
     launch->call = call;
-    launch->options = DEFAULT_OPTIONS;
+    launch->options = function->options;
     launch->given = NULL;
-    launch->device = NULL;
+    launch->device = function->device;
     PyObject *debug = hold_field(function, &function->debug);
     launch->options.is_debug = debug == Py_True;
     Py_XDECREF(debug);
@@ -313,7 +315,31 @@ static int clear_function(PyObject *self) {
     return 0;
 }
 
-static int declare(PyObject *self, PyObject *declared, PyObject *Py_UNUSED(keywords)) {
+static bool prepare(JitFunction *function, PyObject *keywords) {
+    static char *parameters[] = {"device",
+                                 "num_warps",
+                                 "num_stages",
+                                 "maxnreg",
+                                 "is_unfused",
+                                 "is_cooperative",
+                                 "traps_assertions",
+                                 "trusts_accesses",
+                                 "is_self_contained",
+                                 "foreign_capability",
+                                 NULL};
+    Options *options = &function->options;
+    PyObject *nothing = PyTuple_New(0);
+    function->is_prepared =
+        nothing && PyArg_ParseTupleAndKeywords(
+                       nothing, keywords, "O&|iiipppppi", parameters, parse_device, &function->device,
+                       &options->num_warps, &options->num_stages, &options->max_registers,
+                       &options->is_unfused, &options->is_cooperative, &options->traps_assertions,
+                       &options->trusts_accesses, &options->is_self_contained, &options->foreign_capability);
+    Py_XDECREF(nothing);
+    return function->is_prepared;
+}
+
+static int declare(PyObject *self, PyObject *declared, PyObject *keywords) {
     JitFunction *function = (JitFunction *)self;
     if (function->declared || PyTuple_GET_SIZE(declared) > MAX_ARGUMENTS) {
         PyErr_Format(PyExc_TypeError, "a JITFunction is initialised once, with at most %d parameters",
@@ -322,6 +348,7 @@ static int declare(PyObject *self, PyObject *declared, PyObject *Py_UNUSED(keywo
     }
     function->declared = hold(declared);
     function->family = new_family();
+    function->options = DEFAULT_OPTIONS;
     function->count = (int)PyTuple_GET_SIZE(declared);
     function->positions = PyDict_New();
     function->compiled = PyDict_New();
@@ -332,6 +359,8 @@ static int declare(PyObject *self, PyObject *declared, PyObject *Py_UNUSED(keywo
         PyErr_NoMemory();
     for (int i = 0; i < function->count && is_done; i++)
         is_done = read_declaration(function, i);
+    if (is_done && keywords && PyDict_GET_SIZE(keywords))
+        is_done = prepare(function, keywords);
     if (!is_done)
         clear_function(self);
     return is_done ? 0 : -1;

@@ -13,6 +13,11 @@ typedef struct {
     Declaration *parameters;
     int count;
     uint64_t family; /* Of its kernels. */
+    /* What a launch starts from. A function that was prepared for triton.compile has its own, and its warm-up
+     * only lowers. */
+    bool is_prepared;
+    Options options;
+    Device *device;
     /* Only these are ever replaced, in a critical section on the function. */
     PyObject *last_key; /* Bytes, whose hash a repeated launch need not find again; or NULL. */
     PyObject *pre_run_hooks, *debug;

@@ -1,6 +1,7 @@
 /* Puts the module together. */
 #include "binding.h"
 
+#include "base/build.h"
 #include "base/messages.h"
 #include "base/threads.h"
 
@@ -58,11 +59,16 @@ static PyObject *count_threads(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
     return PyLong_FromLong(thread_count());
 }
 
+static PyObject *name_build(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    return PyUnicode_FromString(eft_build_id);
+}
+
 /* eft/_core.pyi describes what the module offers. */
 static PyMethodDef functions[] = {
     {.ml_name = "connect", .ml_meth = connect_glue, .ml_flags = METH_VARARGS},
     {.ml_name = "library_names", .ml_meth = library_names, .ml_flags = METH_NOARGS},
     {.ml_name = "dtype_number", .ml_meth = dtype_number, .ml_flags = METH_O},
+    {.ml_name = "build_id", .ml_meth = name_build, .ml_flags = METH_NOARGS},
     {.ml_name = "thread_count", .ml_meth = count_threads, .ml_flags = METH_NOARGS},
     {0},
 };
@@ -79,8 +85,8 @@ static bool intern_names(void) {
 PyMODINIT_FUNC PyInit__core(void) {
     static PyModuleDef definition = {
         .m_base = PyModuleDef_HEAD_INIT, .m_name = "eft._core", .m_size = -1, .m_methods = functions};
-    PyTypeObject *types[] = {&launcher_type, &function_type, &tuner_type, &heuristics_type,
-                             &compiled_kernel_type};
+    PyTypeObject *types[] = {&launcher_type, &runner_type,     &function_type,
+                             &tuner_type,    &heuristics_type, &compiled_kernel_type};
     tuner_type.tp_new = PyBaseObject_Type.tp_new;
     heuristics_type.tp_new = PyBaseObject_Type.tp_new;
     dtype_numbers = PyDict_New();

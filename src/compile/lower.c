@@ -33,6 +33,8 @@ static void check_parameter_count(const Function *function) {
 /* Removes the assertions that do not count. One that counts outside debug mode needs no log where there is a
  * model, since its goal gets an alarm. */
 static Logging choose_logging(const Lowered *lowered, Function *function) {
+    if (lowered->options.traps_assertions)
+        make_assertions_fatal(function);
     if (lowered->options.is_self_contained) {
         trap_on_assertions(function);
         remove_reports(function);
@@ -123,6 +125,7 @@ static Digest make_key(const Lowered *lowered) {
         target->ptx_version,         target->shared_bytes,
         target->lacks_tensor_cores,  (int)target->workarounds,
         target->capability,          target->driver_version,
+        options->is_self_contained,
     };
     Hasher hasher = start_digest();
     add_to_digest(&hasher, eft_build_id, strlen(eft_build_id));

@@ -24,6 +24,10 @@ typedef struct {
     /* For code that others launch: it has no hidden parameters, and assumes nothing that a launch must check.
      */
     int is_self_contained;
+    int traps_assertions;   /* They all count, and end the launch on the device, so the host never waits for
+                               them. */
+    int foreign_capability; /* If not 0, the code is for this GPU and not for the device. It is to be read,
+                               not run. */
     Aliasing aliasing;
 } Options;
 

@@ -41,7 +41,13 @@ eft_status create_kernel(Device *device, Options options, SourceReader *read_sou
         .options = options,
         .environment = read_environment(),
     };
-    TRY(device->backend->choose_target(device, &request.environment, &request.target));
+    if (options.foreign_capability) {
+        const char *refusal = choose_target(options.foreign_capability, 0, &request.target);
+        if (refusal)
+            return FAIL(EFT_ERROR_ARGUMENT, "%s", refusal);
+    } else {
+        TRY(device->backend->choose_target(device, &request.environment, &request.target));
+    }
     return create_kernel_for(device, &request, kernel);
 }
 

@@ -77,6 +77,8 @@ void free_variant(Variant *variant);
 /* Each does what is left to do, so it is cheap to repeat. A variant that cannot be built fails every time. */
 eft_status build_variant(Variant *variant);
 eft_status load_variant(Variant *variant);
+/* For a foreign kernel, whose code then stays in its program. */
+eft_status generate_variant(Variant *variant);
 /* Of one GPU thread, found without assembling. 0 on the CPU, and for a variant that cannot be built. */
 int count_instructions(Variant *variant);
 

@@ -81,6 +81,13 @@ static void note_failure(Variant *variant, eft_status status) {
     variant->state = VARIANT_FAILED;
 }
 
+eft_status generate_variant(Variant *variant) {
+    lock_mutex(&variant->lock);
+    eft_status status = generate_program(&variant->program);
+    unlock_mutex(&variant->lock);
+    return status;
+}
+
 int count_instructions(Variant *variant) {
     lock_mutex(&variant->lock);
     int count = variant->module.binary.program.ptx.instruction_count;

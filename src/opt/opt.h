@@ -46,6 +46,7 @@ void fuse_half_products(Function *function);
 /* Drops prints and assertions. See opt/reports.h for the alternative. */
 void remove_reports(Function *function);
 void remove_prints(Function *function);
+void make_assertions_fatal(Function *function);
 /* Keeps those with FLAG_FATAL. */
 void remove_debug_assertions(Function *function);
 

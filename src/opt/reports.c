@@ -193,6 +193,16 @@ void remove_prints(Function *function) {
     visit_insts(function->body, remove_print, NULL);
 }
 
+static void make_fatal(Inst *inst, void *context) {
+    (void)context;
+    if (inst->op == OP_ASSERT)
+        inst->attributes.flags |= FLAG_FATAL;
+}
+
+void make_assertions_fatal(Function *function) {
+    visit_insts(function->body, make_fatal, NULL);
+}
+
 void remove_debug_assertions(Function *function) {
     visit_insts(function->body, remove_assertion, &(unsigned){FLAG_FATAL});
 }

@@ -4,15 +4,25 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
 from .. import _core
 
 # Triton defines its functions in these modules and gathers them in `tl`; programs import from both.
 _PARTS = ("core", "standard", "random")
+
+_made: list[ModuleType] = []  # The modules that have no file.
+
+
+class _Copier(Loader):
+    """For programs that make a module afresh from its spec."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module).update(vars(sys.modules[module.__name__]))
 
 
 def publish(package: str, core: ModuleType) -> None:
@@ -32,6 +42,17 @@ def publish(package: str, core: ModuleType) -> None:
         vars(module).update({**gathered, **vars(module)})
 
 
+def answer_to(package: str) -> None:
+    """Makes the language's objects say that they come from `package`. Inductor pastes a kernel into a new module,
+    with imports for only those of its globals that are Triton's."""
+    modules = [module for name, module in sys.modules.items() if f"{name}.".startswith(f"{__package__}.")]
+    for value in [value for module in modules for value in vars(module).values()]:
+        if isinstance(value, ModuleType) and value in _made:
+            value.__name__ = value.__name__.replace("eft", package, 1)
+        elif isinstance(value, (type, FunctionType)) and hasattr(value, "__eft_library__"):
+            value.__module__ = value.__module__.replace("eft", package, 1)
+
+
 def _is_language(value: object, core: ModuleType) -> bool:
     return hasattr(value, "__eft_library__") and getattr(value, "__module__", None) == core.__name__
 
@@ -40,7 +61,8 @@ def _namespace(owner: Any, path: list[str]) -> Any:
     for part in path:
         if not hasattr(owner, part):
             name = f"{owner.__name__}.{part}"
-            sys.modules[name] = module_from_spec(ModuleSpec(name, None, is_package=True))
+            sys.modules[name] = module_from_spec(ModuleSpec(name, _Copier(), is_package=True))
+            _made.append(sys.modules[name])
             setattr(owner, part, sys.modules[name])
         owner = getattr(owner, part)
     return owner

@@ -13,11 +13,20 @@ from typing import Any
 
 from .. import _core
 from . import arrays
-from .errors import OutOfResources
+from .errors import OutOfResources, PTXASError
 from .jit import JITFunction, KernelInterface, MockTensor, _MetaFunction
 from .trials import Trials
 
-__all__ = ["Autotuner", "Config", "Heuristics", "JITFunction", "OutOfResources", "autotune", "heuristics"]
+__all__ = [
+    "Autotuner",
+    "Config",
+    "Heuristics",
+    "JITFunction",
+    "OutOfResources",
+    "PTXASError",
+    "autotune",
+    "heuristics",
+]
 
 Hook = Callable[..., Any]
 
@@ -243,6 +252,10 @@ class Heuristics(_core.HeuristicsStage, KernelInterface[Any]):
             fn = fn.fn
         if isinstance(fn, _MetaFunction):
             self.values = {name: _taking_a_dict(rule, arg_names) for name, rule in values.items()}
+
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        """Its own, so that the drop-in can give torch.compile a version of it to trace."""
+        return _core.Launcher(self, grid)
 
 
 def _taking_a_dict(rule: Hook, arg_names: Sequence[str]) -> Hook:

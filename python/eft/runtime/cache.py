@@ -10,12 +10,12 @@ import os
 import tempfile
 from pathlib import Path
 
+from .. import _core
+
 
 def triton_key() -> str:
     """Names the compiler, for caches such as Inductor's that must not mix its output with another's."""
-    from .. import __version__
-
-    return f"eft-{__version__}"
+    return f"eft-{_core.build_id()}"
 
 
 def _cache_root() -> Path:

@@ -187,8 +187,9 @@ def _as_python_has(name: str) -> str:
 
 def _library_name(value: Any) -> str | None:
     if isinstance(value, ModuleType):
-        is_ours = f"{value.__name__}.".startswith(f"{language.__name__}.")
-        return value.__name__.replace(language.__name__, "tl", 1) if is_ours else None
+        module = getattr(value.__spec__, "name", "")
+        is_ours = f"{module}.".startswith(f"{language.__name__}.")
+        return module.replace(language.__name__, "tl", 1) if is_ours else None
     name = getattr(value, "__eft_library__", None)
     return name if isinstance(name, str) else None
 

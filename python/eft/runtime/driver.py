@@ -59,6 +59,11 @@ class Driver:
 
 
 class CpuDriver(Driver):
+    @staticmethod
+    def is_active() -> bool:
+        """As in Triton, only the back end that would be chosen says so."""
+        return not CudaDriver.is_active()
+
     def get_current_device(self) -> int:
         return CPU
 
@@ -72,6 +77,10 @@ class CpuDriver(Driver):
 
 
 class CudaDriver(Driver):
+    @staticmethod
+    def is_active() -> bool:
+        return _core.device_count() > 0
+
     def get_current_device(self) -> int:
         cuda = _torch_cuda()
         return cuda.current_device() if cuda else 0

@@ -35,3 +35,11 @@ class KernelFault(EftError):
 
 class OutOfMemory(EftError, MemoryError):
     """The host or the device is out of memory."""
+
+
+class AutotunerError(EftError):
+    """Never raised: a tuner that finds no config raises what its configs did. Programs import it."""
+
+
+class InterpreterError(EftError):
+    """Never raised, since eft has no interpreter. Programs import it."""

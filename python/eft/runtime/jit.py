@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable
 from types import SimpleNamespace
 from typing import Any, Generic, NoReturn, TypeVar
 
-from .. import _core, language
+from .. import _core, knobs, language
 from ..language.core import constexpr, dtype, pointer_type
 from . import arrays, constants, driver, glue, retention, source
 from .dependencies import Dependencies, source_edits
@@ -109,6 +109,8 @@ def _read_source(fn: Callable[..., Any]) -> tuple[list[str], int, int]:
 class JITFunction(_core.FunctionStage, KernelInterface[T]):
     """A function in the kernel language. It is compiled at launch, once for each kind of arguments."""
 
+    _is_exported = False  # Others launch its code, so they must be told the warps that it really has.
+
     def __init__(
         self,
         fn: Any,
@@ -139,7 +141,11 @@ class JITFunction(_core.FunctionStage, KernelInterface[T]):
         ]
         self.arg_names = [param.name for param in self.params]
         self.constexprs = [param.num for param in self.params if param.is_constexpr]
-        super().__init__(*(param._declaration() for param in self.params))
+        self._declare([param._declaration() for param in self.params])
+
+    def _declare(self, declarations: list[tuple[Any, ...]], **preparation: int) -> None:
+        """Makes what no two functions may share."""
+        _core.FunctionStage.__init__(self, *declarations, **preparation)
         self.pre_run_hooks = []
         self._retention = retention.Retention(self._compiled)
         self._latest: CompiledKernel | None = None
@@ -217,7 +223,22 @@ class JITFunction(_core.FunctionStage, KernelInterface[T]):
             self._latest = kernel
             self._retention.admit(kernel._key, device == driver.CPU)
             self._release_objects()
+            self._announce(kernel, device)
         return kept
+
+    def _announce(self, kernel: CompiledKernel, device: int) -> None:
+        if hook := knobs.runtime.jit_post_compile_hook:
+            name = self.fn.__qualname__
+            identity = kernel._identity()
+            options = {key: identity[key] for key in ("num_warps", "num_stages", "launch_cooperative_grid")}
+            hook(
+                key=kernel.hash,
+                repr=f"{name}[{', '.join(f'{key}={value}' for key, value in options.items())}]",
+                fn=SimpleNamespace(module=self.fn.__module__, name=name, jit_function=self),
+                compile={"key": kernel.hash, "device": device, "constants": kernel.src.constants, **options},
+                is_manual_warmup=False,
+                already_compiled=False,
+            )
 
     def _review(self, kernel: CompiledKernel) -> CompiledKernel | None:
         """A kernel with the same key that is not stale, if there is one."""
@@ -278,8 +299,37 @@ def _find_function(module: str, qualified_name: str) -> Any:
     return found
 
 
+class LazyDict:
+    """What launch hooks are given. A kernel's own `launch_metadata` runs only if a hook calls `get`."""
+
+    def __init__(self, data: dict[str, Any]) -> None:
+        self.data = data
+        self.extras: list[tuple[Callable[..., Any], tuple[Any, ...]]] = []
+
+    def add(self, func: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        self.extras.append((func, args))
+
+    def get(self) -> dict[str, Any]:
+        while self.extras:
+            func, args = self.extras.pop(0)
+            self.data.update(func(*args))
+        return self.data
+
+
+def describe_launch(
+    kernel: Any, fn: JITFunction[Any], grid: Any, stream: Any, args: tuple[Any, ...]
+) -> LazyDict:
+    description = LazyDict({"name": kernel.name, "function": kernel.function, "stream": stream})
+    if fn.launch_metadata:
+        description.add(fn.launch_metadata, (grid, kernel.metadata, dict(zip(fn.arg_names, args))))
+    return description
+
+
 class CompiledKernel(_core.Kernel):
     """One specialisation of a jit function, as a launch or `warmup` returns it."""
+
+    function = module = 0  # Triton's handles, which callers only pass back to `run`.
+    packed_metadata = ()
 
     def __init__(self, function: JITFunction[Any], constexprs: dict[str, Any]) -> None:
         self._function, self._constants = function, constexprs
@@ -336,7 +386,9 @@ class CompiledKernel(_core.Kernel):
             device=glue.device_name(facts.device),
             target=driver.GPUTarget("cpu" if facts.device == driver.CPU else "cuda", facts.arch, 32),
             shared=facts.shared or 1,
-            num_warps=facts.num_warps,
+            num_warps=facts.threads // 32
+            if self._function._is_exported and facts.threads
+            else facts.num_warps,
             num_stages=facts.num_stages,
             num_ctas=1,
             maxnreg=facts.maxnreg or None,
@@ -348,6 +400,24 @@ class CompiledKernel(_core.Kernel):
     def asm(self) -> dict[str, Any]:
         """The tile IR under "ir" and, for a GPU, "ptx" and "cubin"."""
         return {stage: code for stage in ("ir", "ptx", "cubin") if (code := getattr(self._facts, stage))}
+
+    @property
+    def src(self) -> SimpleNamespace:
+        fn = self._function
+        constants = {(fn.arg_names.index(name),): value for name, value in self._constants.items()}
+        return SimpleNamespace(fn=fn, name=fn.fn.__name__, constants=constants)
+
+    def launch_metadata(self, grid: Any, stream: Any, *args: Any) -> LazyDict:
+        return describe_launch(self, self._function, grid, stream, args)
+
+    def run(self, *arguments: Any) -> None:
+        """Triton's launcher, which libraries call to spare themselves its slow dispatch."""
+        *grid, stream, _, _, metadata, enter_hook, exit_hook = arguments[:9]
+        if enter_hook:
+            enter_hook(metadata)
+        self[grid](*arguments[9:], stream=stream)
+        if exit_hook:
+            exit_hook(metadata)
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
         """Launches this very kernel. Takes every argument by position, or all but the constexprs."""
@@ -387,6 +457,11 @@ class ConstexprFunction:
     def __init__(self, fn: Callable[..., Any]) -> None:
         functools.update_wrapper(self, fn)
         self.fn = fn
+
+    @property
+    def src(self) -> str:
+        lines, _, skipped = _read_source(self.fn)
+        return textwrap.dedent("".join(lines[skipped:]))
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else ConstexprFunction(self.fn.__get__(instance, owner))

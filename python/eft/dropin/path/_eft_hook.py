@@ -20,7 +20,7 @@ VERSIONS = {"triton": "3.7.1", "causal_conv1d": "1.5.2"}
 _EXTENSIONS = ("causal_conv1d", "causal_conv1d_cuda", "selective_scan_cuda")
 
 # These parts of `triton`, and all below them, are eft's own modules under a second name.
-_SHARED = ("language", "runtime", "testing", "tools")
+_SHARED = ("knobs", "language", "runtime", "testing", "tools")
 
 _OUT_OF_SCOPE = {
     "triton._C": "Triton's native library",
@@ -33,12 +33,20 @@ _OUT_OF_SCOPE = {
 # What to call once a module has been imported: functions of eft.dropin.
 _ADAPTERS = {
     "torch": ["torch_cpu.accept_cpu_devices"],
-    "torch._dynamo": ["torch_cpu.trace_cpu_devices", "torch_compile.break_graphs_at_launches"],
-    "torch._inductor.compile_fx": ["torch_compile.keep_inductor_off_triton"],
+    "torch._dynamo": ["torch_cpu.trace_cpu_devices", "torch_kernels.trace_heuristics"],
+    "torch._dynamo.device_interface": ["inductor.accept_old_gpus"],
+    "torch._higher_order_ops.triton_kernel_wrap": ["torch_kernels.report_writes"],
+    "torch._inductor.async_compile": ["inductor.assemble_in_threads"],
+    "torch._inductor.compile_fx": ["inductor.accept_bfloat16", "inductor.fall_back_if_unadapted"],
+    "torch._inductor.config": ["inductor.choose_cpu_backend"],
+    "torch._inductor.runtime.triton_helpers": ["inductor.replace_helpers"],
+    "torch._inductor.runtime.triton_heuristics": ["inductor.describe_caller"],
     "mamba_ssm.modules.mamba_simple": ["mamba_layers.call_submodules"],
     "mamba_ssm.modules.mamba2": ["mamba_layers.call_submodules"],
     "mamba_ssm.modules.mamba2_simple": ["mamba_layers.call_submodules"],
 }
+
+unadapted: "dict[str, str]" = {}  # Why, by the name of each module whose adapter failed.
 
 
 def activate() -> None:
@@ -87,10 +95,13 @@ class Hook:
 
     @staticmethod
     def exec_module(module: "ModuleType") -> None:
-        """An import gives whatever sys.modules holds after this, so eft's module stays as it is."""
+        """An import gives whatever sys.modules holds after this, so eft's module stays as it is. A program that
+        has made `module` from its spec keeps that one."""
         from importlib import import_module
 
-        sys.modules[module.__name__] = import_module(module.__name__.replace("triton", "eft", 1))
+        own = import_module(module.__name__.replace("triton", "eft", 1))
+        sys.modules[module.__name__] = own
+        vars(module).update(vars(own))
 
     @staticmethod
     def find_distributions(context: "DistributionFinder.Context") -> "Iterator[Distribution]":
@@ -181,7 +192,8 @@ def _adapt(module: "ModuleType") -> None:
             getattr(import_module(f"eft.dropin.{owner}"), function)(module)
         except (AttributeError, ImportError) as error:
             # Adapters reach into torch's internals. Their moving must not stop a program that only trains.
+            unadapted[module.__name__] = str(error)
             import_module("warnings").warn(
-                f"eft could not adapt {module.__name__} ({error}), so torch.compile may fail under the "
-                "drop-in. Eager code is unaffected; eft is tested with torch 2.11."
+                f"eft could not adapt {module.__name__} ({error}), so torch.compile may run graphs unfused "
+                "under the drop-in. Eager code is unaffected; eft is tested with torch 2.11 and 2.16."
             )

@@ -1,0 +1,5 @@
+"""Its driver."""
+
+from eft.runtime.driver import CudaDriver
+
+__all__ = ["CudaDriver"]
