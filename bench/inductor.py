@@ -1,4 +1,4 @@
-"""Times training steps under torch.compile, on eft and on Triton. Each runs in a new process with empty caches."""
+"""Times training steps under torch.compile, on eft and on Triton, each in a new process with empty caches."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ import torch
 MODELS = ("gpt2", "llama", "resnet18", "flex-attention")
 CACHES = ("EFT_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUDA_CACHE_PATH")
 STEPS = 30
-# Of the gradients' norm. Eager's own bf16 differs from fp32, so a compiled step may differ by twice as much too.
+# Of the gradients' norm. A compiled step may also be twice as far from fp32 as eager's own bf16 is.
 TOLERANCE = 0.02
 
 Problem = tuple[Callable[[], torch.Tensor], list[torch.Tensor]]  # A loss, and what it is differentiated by.

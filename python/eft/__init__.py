@@ -7,6 +7,7 @@ from . import language, runtime, testing, tools
 from .device import devices, to_device
 from .dropin import install
 from .dropin.routing import accelerate
+from .language.aggregates import aggregate
 from .language.sizes import cdiv, next_power_of_2
 from .runtime.autotuner import Config, autotune, heuristics
 from .runtime.errors import CompilationError, EftError, OutOfResources
@@ -25,6 +26,7 @@ __all__ = [
     "OutOfResources",
     "TensorWrapper",
     "accelerate",
+    "aggregate",
     "autotune",
     "cdiv",
     "constexpr_function",

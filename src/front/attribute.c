@@ -110,6 +110,17 @@ static Object *descriptor_attribute(Front *front, Object *descriptor, const char
     return make_method(front, find_member(front, "descriptor", name), descriptor);
 }
 
+static Object *host_attribute(Front *front, const Datum *subject, const char *name) {
+    return ask_host(front, (Question){.kind = ASK_ATTRIBUTE, .subject = subject->object, .name = name});
+}
+
+static Object *tuple_attribute(Front *front, Object *tuple, const char *name) {
+    Object *field = find_field(tuple, name);
+    if (field || !is_aggregate(tuple))
+        return field;
+    return make_method(front, host_attribute(front, tuple->datum, name), tuple);
+}
+
 static Object *own_attribute(Front *front, Object *subject, const char *name) {
     switch (subject->kind) {
     case OBJECT_BOOL:
@@ -121,15 +132,13 @@ static Object *own_attribute(Front *front, Object *subject, const char *name) {
     case OBJECT_TENSOR: return tensor_attribute(front, subject, name);
     case OBJECT_STRING: return make_method(front, find_member(front, "str", name), subject);
     case OBJECT_TYPE: return type_attribute(front, *subject->type, name);
-    case OBJECT_TUPLE: return find_field(subject, name);
+    case OBJECT_TUPLE: return tuple_attribute(front, subject, name);
     case OBJECT_DESCRIPTOR: return descriptor_attribute(front, subject, name);
     case OBJECT_BLOCK_POINTER:
         return tensor_attribute(
             front, is(name, "dtype") || is(name, "type") ? subject->items[PART_BASE] : subject, name);
     case OBJECT_NAMESPACE: return find_member(front, subject->text, name);
-    case OBJECT_FOREIGN:
-        return ask_host(front,
-                        (Question){.kind = ASK_ATTRIBUTE, .subject = subject->datum->object, .name = name});
+    case OBJECT_FOREIGN: return host_attribute(front, subject->datum, name);
     default: return NULL;
     }
 }

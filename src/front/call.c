@@ -123,26 +123,36 @@ static Object **bind_arguments(Front *front, Object *callee, Arguments arguments
     return values;
 }
 
-/* A named tuple may hold run-time values, which the host could not be handed. NULL unless all are given. */
-static Object *make_named_tuple(Front *front, Object *fields, Arguments arguments) {
-    if (!fields || fields->kind != OBJECT_TUPLE || fields->count != arguments.values.count)
+/* A named tuple or an aggregate may hold run-time values, which the host could not be handed. NULL if `class`
+ * is neither, or the arguments do not fit its fields. */
+static Object *make_named_tuple(Front *front, Object *class, Arguments arguments) {
+    Object *fields = find_attribute(front, class, "_fields");
+    if (!fields || fields->kind != OBJECT_TUPLE)
+        return NULL;
+    Object *members = find_attribute(front, class, "__eft_members__");
+    if (members && members->kind != OBJECT_FOREIGN)
         return NULL;
     const char **names = NEW_ARRAY(front->compiler, const char *, fields->count);
     Object **items = NEW_ARRAY(front->compiler, Object *, fields->count);
+    int used = 0;
     for (int i = 0; i < fields->count; i++) {
         names[i] = spell(front, fields->items[i]);
-        for (int j = 0; j < fields->count; j++)
+        for (int j = 0; j < arguments.values.count; j++)
             if (arguments.keywords && arguments.keywords[j] ? !strcmp(arguments.keywords[j], names[i])
                                                             : i == j)
                 items[i] = arguments.values.items[j];
+        used += items[i] != NULL;
+        if (!items[i] && members)
+            items[i] = find_attribute(front, members, names[i]);
         if (!items[i])
             return NULL;
     }
-    return with_items(front, (struct Object){.kind = OBJECT_TUPLE, .names = names}, fields->count, items);
+    struct Object tuple = {.kind = OBJECT_TUPLE, .names = names, .datum = members ? members->datum : NULL};
+    return used == arguments.values.count ? with_items(front, tuple, fields->count, items) : NULL;
 }
 
 static Object *call_host(Front *front, Object *callee, Arguments arguments) {
-    Object *tuple = make_named_tuple(front, find_attribute(front, callee, "_fields"), arguments);
+    Object *tuple = make_named_tuple(front, callee, arguments);
     if (tuple)
         return tuple;
     int count = arguments.values.count;

@@ -130,6 +130,8 @@ static Value *take_next(Front *front, Value *value, void *cursor) {
 }
 
 static bool changes_constant(Object *before, Object *after) {
+    if (is_aggregate(before)) /* Its constants are part of its type. */
+        return false;
     if (is_number(before))
         return is_bound(after) && !is_same_object(before, after);
     for (int i = 0; before->kind == OBJECT_TUPLE && i < before->count && i < after->count; i++)
@@ -285,7 +287,8 @@ void lower_for(Front *front, const Node *node) {
 
 void lower_while(Front *front, const Node *node) {
     LoopScope scope = open_scope(front, node);
-    if (front->frame->keeps_constants) {
+    /* The prelude's conditions have no effects, so one may be tried first. */
+    if (front->frame->keeps_constants && !is_tensor(evaluate(front, node->a))) {
         for (bool goes_on = true; goes_on && truth_of(front, evaluate(front, node->a));)
             goes_on = run_unrolled(front, node, &scope);
         close_unrolled(front);

@@ -72,8 +72,16 @@ Object *shape_tuple(Front *front, Type type) {
     return make_tuple(front, type.rank, extents);
 }
 
+bool is_aggregate(Object *object) {
+    return object->kind == OBJECT_TUPLE && object->datum;
+}
+
+static const void *class_of(Object *object) {
+    return is_aggregate(object) ? object->datum->object : NULL;
+}
+
 bool has_same_form(Object *a, Object *b) {
-    if (a->kind != b->kind || a->count != b->count)
+    if (a->kind != b->kind || a->count != b->count || class_of(a) != class_of(b))
         return false;
     for (int i = 0; a->names && b->names && i < a->count; i++)
         if (strcmp(a->names[i], b->names[i]) != 0)

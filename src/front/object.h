@@ -11,16 +11,16 @@ typedef struct Callable Callable;
 
 typedef enum {
     OBJECT_NONE,
-    OBJECT_BOOL,          /* integer */
-    OBJECT_INTEGER,       /* integer */
-    OBJECT_FLOAT,         /* real */
-    OBJECT_TENSOR,        /* value: a run-time scalar or tile */
-    OBJECT_STRING,        /* text */
-    OBJECT_TYPE,          /* type */
-    OBJECT_TUPLE,         /* items, and perhaps names */
-    OBJECT_SLICE,         /* items: start, stop, step */
-    OBJECT_RANGE,         /* items: start, stop, step, stages. integer: whether it unrolls */
-    OBJECT_DESCRIPTOR,    /* items: see WindowPart */
+    OBJECT_BOOL,       /* integer */
+    OBJECT_INTEGER,    /* integer */
+    OBJECT_FLOAT,      /* real */
+    OBJECT_TENSOR,     /* value: a run-time scalar or tile */
+    OBJECT_STRING,     /* text */
+    OBJECT_TYPE,       /* type */
+    OBJECT_TUPLE,      /* items, and perhaps names. An aggregate also has datum: its methods and defaults */
+    OBJECT_SLICE,      /* items: start, stop, step */
+    OBJECT_RANGE,      /* items: start, stop, step, stages. integer: whether it unrolls */
+    OBJECT_DESCRIPTOR, /* items: see WindowPart */
     OBJECT_BLOCK_POINTER, /* items: see WindowPart */
     OBJECT_METHOD,        /* items: a function and its first argument */
     OBJECT_NAMESPACE,     /* text: its dotted name */
@@ -91,6 +91,7 @@ Object *make_text(Front *front, ObjectKind kind, const char *text);
 Object *make_type(Front *front, Type type);
 Object *make_tensor(Front *front, Value *value);
 /* These two copy `items`. The first takes all else from `like`. */
+bool is_aggregate(Object *object);
 Object *with_items(Front *front, struct Object like, int count, Object *const *items);
 Object *make_tuple(Front *front, int count, Object *const *items);
 Object *shape_tuple(Front *front, Type type);

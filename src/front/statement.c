@@ -12,7 +12,7 @@ Object **copy_variables(Front *front, Object **variables) {
 Object *decay(Front *front, Object *object) {
     if (is_number(object))
         return make_tensor(front, to_tensor(front, object));
-    if (object->kind != OBJECT_TUPLE)
+    if (object->kind != OBJECT_TUPLE || is_aggregate(object))
         return object;
     Object **items = NEW_ARRAY(front->compiler, Object *, object->count);
     for (int i = 0; i < object->count; i++)

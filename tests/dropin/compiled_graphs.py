@@ -1,4 +1,4 @@
-"""Functions under torch.compile, each compared with eager. The arguments are a device and the checks to run."""
+"""Functions under torch.compile, each compared with eager. The arguments are a device, then checks."""
 
 import sys
 
@@ -145,6 +145,16 @@ def flex_attention():
 
 def cpp_wrapper():
     assert "launchKernel" in agrees(block, random(37, 100), random(100), options={"cpp_wrapper": True})
+
+
+def ahead_of_time():
+    class Block(torch.nn.Module):
+        def forward(self, x, weight):
+            return block(x, weight)
+
+    inputs = random(37, 100), random(100)
+    package = torch._inductor.aoti_compile_and_package(torch.export.export(Block(), inputs))
+    assert_close(torch._inductor.aoti_load_package(package)(*inputs), block(*inputs))
 
 
 if __name__ == "__main__":

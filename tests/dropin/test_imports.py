@@ -159,16 +159,41 @@ def test_notebook_cells_define_and_redefine_kernels(python):
 
 
 def test_what_is_out_of_scope_says_so(python):
-    script = """
-import importlib.util
-print(importlib.util.find_spec("triton.profiler"))
-for name in "profiler", "experimental.gluon", "language.extra.hip":
-    try:
-        __import__(f"triton.{name}")
-    except ImportError as error:
-        print(str(error).partition("leaves out ")[2].partition(".")[0])
-"""
-    assert python.run("-m", "eft", "-c", script) == ["None", "Proton", "Gluon", "AMD's GPUs"]
+    program = """
+        import importlib.util, pytest
+
+        with pytest.raises(ImportError, match="leaves out AMD's GPUs"):
+            import triton.language.extra.hip
+        print(importlib.util.find_spec("triton.profiler"))
+
+        import triton.profiler as proton
+        from triton.experimental import gluon
+        from triton.experimental.gluon import language as gl
+        from triton.experimental.gluon.language.nvidia.hopper import tma
+        from triton.language.core import _aggregate
+
+        @gluon.jit
+        def kernel(x, N: gl.constexpr):
+            gl.store(x, N)
+
+        with pytest.raises(NotImplementedError, match=r"program.py:\\d+: kernel needs Gluon"):
+            kernel[(1,)](None, 1)
+        with pytest.raises(NotImplementedError, match="triton.profiler.start needs Proton"):
+            proton.start()
+    """
+    assert python.drop_in(program) == ["None"]
+
+
+def test_a_module_made_from_its_spec_is_whole(python):
+    program = """
+        from importlib.util import find_spec, module_from_spec
+
+        spec = find_spec("triton.language.extra.libdevice")
+        module = module_from_spec(spec)
+        spec.loader.exec_module(module)
+        print(module.rsqrt.__name__)
+    """
+    assert python.drop_in(program) == ["rsqrt"]
 
 
 def test_the_old_matmul_model_ranks_and_prunes(python):

@@ -75,7 +75,7 @@ REPLAY = """
         twin = triton.compile(self.src, target, {"num_warps": 4, "debug": True})
 
         def run(*arguments):
-            given = [eft.to_device(each.numpy(), "cuda:0") if torch.is_tensor(each) else each for each in arguments]
+            given = [eft.to_device(x.numpy(), "cuda:0") if torch.is_tensor(x) else x for x in arguments]
             compiled_run(twin)(*given)
             for tensor, array in zip(arguments, given):
                 if torch.is_tensor(tensor):
@@ -100,6 +100,6 @@ REPLAY = """
 
 @pytest.mark.parametrize("model", ["sm_61", "sm_90"])
 def test_inductors_kernels_run_on_the_simulator(simulate, tmp_path, model):
-    """torch cannot keep tensors there, so each launch that it makes for the CPU is made on the GPU instead."""
+    """torch cannot keep tensors there, so its launches for the CPU are made on the GPU instead."""
     program = "\n    import eft; eft.install()" + REPLAY
     assert simulate(program, GPUSIM_DEVICES=model, TORCHINDUCTOR_CACHE_DIR=tmp_path / "inductor") == "True"

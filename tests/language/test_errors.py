@@ -45,7 +45,7 @@ FAULTS = {
     "tl.sum(x, 0, axis=0)": "tl.sum is given 'axis' twice",
     "tl.exp(x, x)": "takes at most 1 positional",
     "size = 4\ntl.arange(0, size)": "must be a constexpr integer, but it is a run-time int32",
-    "tl.arange(0, tl.cdiv(8, 2))": "must be a constexpr integer",
+    "tl.arange(0, tl.cdiv(n, 2))": "must be a constexpr integer",
     "tl.arange(-2**31, 2**31 - 1)": "must fit in int32",
     "tl.zeros((2048, 1024), tl.int8)": "more than 1048576 elements",
     "tl.zeros([1] * 9, tl.int8)": "at most 8 axes",

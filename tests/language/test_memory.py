@@ -1,5 +1,7 @@
 """Loads, stores, atomics, block pointers and tensor descriptors."""
 
+import threading
+
 import numpy as np
 import pytest
 from numpy import float16, float32, int32, uint8, uint32
@@ -8,7 +10,7 @@ import eft
 import eft.language as tl
 from eft.tools.tensor_descriptor import TensorDescriptor
 
-from .harness import check, random
+from .harness import check, define, random, run
 
 parametrize = pytest.mark.parametrize
 
@@ -159,3 +161,26 @@ def test_descriptors_pad_and_gather(device):
     check(device, code, np.stack([x[2], np.full(8, np.nan, float32)]), x=x)
     code = "tl.make_tensor_descriptor(x_ptr, [4, 8], [8, 1], [1, 4]).gather(rows, 4)"
     check(device, code, np.stack([x[3, 4:], np.zeros(4, float32)]), x=x, rows=int32([3, 9]))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.int64])
+def test_atomic_loads_and_stores_keep_every_bit(device, dtype):
+    x = np.array([-0.0, 1, -2, 3], dtype)
+    code = """
+        at = tl.arange(0, 4)
+        tl.atomic_store(y_ptr + at, tl.atomic_load(x_ptr + at), at < 3)
+        tl.atomic_load(y_ptr + at, sem="relaxed")
+    """
+    found = run(device, code, x, x=x, y=np.full(4, 7, dtype))
+    assert found.tobytes() == np.array([-0.0, 1, -2, 7], dtype).tobytes()
+
+
+def test_atomic_poll_waits_for_each_value(cpu):
+    flags, seen = np.array([0, 5, 0, 0], np.int32), np.zeros(4, np.int32)
+    source = "@eft.jit\ndef kernel(flags, seen):\n    at = tl.arange(0, 4)\n"
+    kernel = define(source + "    tl.store(seen + at, tl.atomic_poll(flags + at, 5) * tl.load(flags + at))")[
+        "kernel"
+    ]
+    threading.Timer(0.1, flags.fill, [5]).start()
+    kernel[(1,)](flags, seen)
+    assert seen.tolist() == [5] * 4

@@ -177,3 +177,19 @@ def test_what_types_know(cpu, claim):
 )
 def test_constexprs_follow_python(cpu, expression):
     check(cpu, expression, int32(eval(expression)))
+
+
+def test_cumprod_widens_narrow_integers(device):
+    x = np.full(4, 10, int8)
+    check(device, "tl.cumprod(x, 0)", x.cumprod(dtype=int32), x=x)
+    check(device, "tl.cumprod(x, 0, dtype=tl.int8)", x.cumprod(dtype=int8), x=x)
+
+
+def test_cdiv_of_constants_is_a_constant(device):
+    check(device, "tl.arange(0, tl.cdiv(100, 32)) + tl.cdiv(3, 2).to(tl.int64)", np.arange(2, 6))
+
+
+def test_limits_of_torchs_dtypes_are_constants(cpu):
+    torch = pytest.importorskip("torch")
+    code = "tl.full([], torch.finfo(torch.float16).max + torch.iinfo(torch.int8).min, tl.float32)"
+    check(cpu, code, float32(65504 - 128), scope={"torch": torch})

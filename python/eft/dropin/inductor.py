@@ -40,8 +40,9 @@ def describe_caller(heuristics: ModuleType) -> None:
 
 
 def assemble_in_threads(async_compile: ModuleType) -> None:
-    """Worker processes have no GPU to assemble with. Instead, all of a graph's kernels are lowered at once, which is
-    quick and sets eft's threads assembling, and Inductor takes each up where it would wait for its workers."""
+    """Worker processes have no GPU to assemble with. Instead, all of a graph's kernels are lowered at once,
+    which is quick and sets eft's threads assembling. Inductor takes each up where it would wait for its
+    workers."""
     compiles = async_compile.AsyncCompile
     finish, load = compiles.triton, async_compile._load_triton_kernel_from_source
     future, count_threads = async_compile.LambdaFuture, async_compile.get_compile_threads
@@ -103,8 +104,8 @@ def _if_mask(mask, value):  # type: ignore[no-untyped-def]
 
 
 def replace_helpers(helpers: ModuleType) -> None:
-    """Two helpers are written against Triton's IR builder. Two more would make whichever device the last graph
-    was for the active one of the whole process; eft's launches go where their tensors are."""
+    """Two helpers are written against Triton's IR builder. Two more would make whichever device the last
+    graph was for the active one of the whole process; eft's launches go where their tensors are."""
     _replace(helpers, "constexpr_next_power_of_2", _next_power_of_2)
     _replace(helpers, "if_mask", _if_mask)
     _replace(helpers, "set_driver_to_cpu", lambda: None)

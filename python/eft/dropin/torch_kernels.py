@@ -60,7 +60,8 @@ def _tensor_names(kwargs: Mapping[str, Any]) -> list[str]:
 
 
 def _lower(function: JITFunction[Any], given: Mapping[str, Any], descriptors: Mapping[str, Any]) -> Any:
-    signature, constants = {}, {}
+    signature = {}
+    constants: dict[tuple[int, ...], Any] = {}
     for param in function.params:
         value = given.get(param.name, param.default)
         kind = "constexpr" if param.is_constexpr else _type_of(value, descriptors.get(param.name))
@@ -118,5 +119,5 @@ def _index_heuristics(self: Heuristics, grid: Any) -> Callable[..., Any]:
 
 
 def trace_heuristics(dynamo: ModuleType) -> None:
-    """Dynamo captures a jit function or a tuner whole, but traces @heuristics above them, which is C in eft."""
+    """Dynamo captures a jit function or a tuner whole, but traces @heuristics, which is C in eft."""
     vars(Heuristics.__getitem__)["_torchdynamo_inline"] = _index_heuristics

@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING, Any
 
-from . import core, library, target_info  # noqa: F401
+from . import aggregates, core, library, target_info  # noqa: F401
 
 library.publish(__name__, core)
+vars(core)["_aggregate"] = aggregates.aggregate  # Libraries import it by this name too.
 
 if TYPE_CHECKING:
 

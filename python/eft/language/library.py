@@ -43,8 +43,8 @@ def publish(package: str, core: ModuleType) -> None:
 
 
 def answer_to(package: str) -> None:
-    """Makes the language's objects say that they come from `package`. Inductor pastes a kernel into a new module,
-    with imports for only those of its globals that are Triton's."""
+    """Makes the language's objects say that they come from `package`. Inductor pastes a kernel into a new
+    module, with imports for only those of its globals that are Triton's."""
     modules = [module for name, module in sys.modules.items() if f"{name}.".startswith(f"{__package__}.")]
     for value in [value for module in modules for value in vars(module).values()]:
         if isinstance(value, ModuleType) and value in _made:

@@ -22,7 +22,7 @@ def is_hip() -> bool:
     return False
 
 
-is_hip_cdna3 = is_hip_cdna4 = is_hip
+is_hip_cdna3 = is_hip_cdna4 = is_hip_gfx1250 = is_hip
 
 for _function in is_cuda, cuda_capability_geq, is_hip:
     vars(_function)["__eft_library__"] = f"tl.target_info.{_function.__name__}"

@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 import operator
+from collections import namedtuple
 from collections.abc import Iterable
 from typing import Any
 
 from ..language.core import constexpr
+
+# torch's finfo and iinfo have no hash, so a kernel sees their numbers.
+_LIMITS: dict[str, Any] = {
+    "finfo": namedtuple("_FloatLimits", "bits eps max min resolution smallest_normal tiny"),
+    "iinfo": namedtuple("_IntegerLimits", "bits max min"),
+}
 
 
 def as_number(value: Any) -> Any:
@@ -20,10 +27,17 @@ def as_number(value: Any) -> Any:
     return operator.index(value) if hasattr(kind, "__index__") else None
 
 
+def _limits_of(info: Any) -> Any:
+    kind = _LIMITS[type(info).__name__]
+    return tuple.__new__(kind, (getattr(info, name) for name in kind._fields))
+
+
 def freeze(value: Any) -> Any:
     """`value` as a kernel sees it now, whatever happens later to the lists and wrappers that hold it."""
     if isinstance(value, constexpr):
         return freeze(value.value)
+    if type(value).__name__ in _LIMITS and type(value).__hash__ is None:
+        return _limits_of(value)
     if not isinstance(value, (tuple, list)):
         return value
     items = map(freeze, value)

@@ -18,7 +18,8 @@ from .constants import as_number, intern_constant  # noqa: F401
 
 # Triton's launch options that ask for nothing that eft can act on.
 _IGNORED_OPTIONS = frozenset(
-    "clc min_shared_mem ptx_options ptx_version sched4reg enable_reflect_ftz enable_warp_specialization extern_libs instrumentation_mode "
+    "clc min_shared_mem ptx_options ptx_version sched4reg enable_reflect_ftz "
+    "enable_warp_specialization extern_libs instrumentation_mode "
     "launch_pdl num_buffers_warp_spec num_consumer_groups num_ctas "
     "reg_dec_producer reg_inc_consumer sanitize_overflow kpack matrix_instr_nonkdim waves_per_eu".split()
 )

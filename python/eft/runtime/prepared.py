@@ -1,7 +1,7 @@
 """A jit function that is typed by a signature and has fixed options, as `triton.compile` needs.
 
-It is launched like any other, so each launch still decides on guards, overlap and tensor maps. Arguments that keep
-the signature's promises always find the one kernel that was lowered at the start.
+It is launched like any other, so each launch still decides on guards, overlap and tensor maps. Arguments
+that keep the signature's promises always find the one kernel that was lowered at the start.
 """
 
 from __future__ import annotations

@@ -29,7 +29,7 @@ def get_int_dtype(bitwidth, signed):
 
 
 def cdiv(x, div):
-    return tl.to_tensor((x + (div - 1)) // div)
+    return (x + (div - 1)) // div
 
 
 def zeros(shape, dtype):
@@ -164,6 +164,31 @@ def maximum(x, y, propagate_nan=None):
 
 def clamp(x, min, max, propagate_nan=None):
     return minimum(maximum(x, min, propagate_nan), max, propagate_nan)
+
+
+def atomic_load(pointer, mask=None, sem=None, scope=None):
+    """An `or` with zero, which has the orderings and leaves every bit as it is."""
+    assert sem in (None, "acquire", "relaxed"), f"sem must be 'acquire' or 'relaxed', not {sem}"
+    dtype = pointer.dtype.element_ty
+    words = pointer.to(tl.pointer_type(get_int_dtype(dtype.primitive_bitwidth, False)), bitcast=True)
+    return tl.atomic_or(words, 0, mask, sem or "acquire", scope).to(dtype, bitcast=True)
+
+
+def atomic_store(pointer, val, mask=None, sem=None, scope=None):
+    assert sem in (None, "release", "relaxed"), f"sem must be 'release' or 'relaxed', not {sem}"
+    tl.atomic_xchg(pointer, val, mask, sem or "release", scope)
+
+
+def atomic_poll(pointer, expected_value, sem=None, scope=None, timeout_ns=None):
+    assert timeout_ns is None, (
+        "tl.atomic_poll cannot time out",
+        "count the trips of a loop over tl.atomic_load",
+    )
+    expected = tl.cast(expected_value, pointer.dtype.element_ty)
+    is_seen = atomic_load(pointer, None, sem, scope) == expected
+    while tl.min(tl.ravel(is_seen)) == 0:
+        is_seen = is_seen | (atomic_load(pointer, ~is_seen, sem, scope) == expected)
+    return is_seen
 
 
 def sigmoid(x):

@@ -62,7 +62,8 @@ def ceil(x):
     return ir.apply("ceil", numerics.real(x, "tl.ceil"))
 
 
-def fdiv(x, y, ieee_rounding=False):
+def fdiv(x, y, ieee_rounding=False, approx=False):
+    assert not (ieee_rounding and approx), "tl.fdiv cannot be both approx and ieee_rounding"
     return ir.number(x, "tl.fdiv") / ir.number(y, "tl.fdiv")
 
 

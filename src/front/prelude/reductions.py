@@ -116,8 +116,9 @@ def cumsum(input, axis=0, reverse=False, dtype=None):
     return tl.associative_scan(input, axis, _plus, reverse)
 
 
-def cumprod(input, axis=0, reverse=False):
-    return tl.associative_scan(_without_bf16(input, "tl.cumprod"), axis, _times, reverse)
+def cumprod(input, axis=0, reverse=False, dtype=None):
+    input = _summand(_without_bf16(input, "tl.cumprod"), dtype, "tl.cumprod")
+    return tl.associative_scan(input, axis, _times, reverse)
 
 
 def softmax(x, dim=None, keep_dims=False, ieee_rounding=False):

@@ -19,5 +19,9 @@ def is_hip_cdna4():
     return False
 
 
+def is_hip_gfx1250():
+    return False
+
+
 def cuda_capability_geq(major, minor=0):
     return is_cuda() and ir.capability() >= 10 * major + minor

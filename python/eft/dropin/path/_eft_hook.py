@@ -25,10 +25,11 @@ _SHARED = ("knobs", "language", "runtime", "testing", "tools")
 _OUT_OF_SCOPE = {
     "triton._C": "Triton's native library",
     "triton.backends.amd": "AMD's GPUs",
-    "triton.experimental": "Gluon",
     "triton.language.extra.hip": "AMD's GPUs",
-    "triton.profiler": "Proton",
 }
+
+# These, and all below them, can be imported but not used.
+_ABSENT = ("experimental", "profiler")
 
 # What to call once a module has been imported: functions of eft.dropin.
 _ADAPTERS = {
@@ -77,7 +78,10 @@ class Hook:
         from importlib.util import find_spec
 
         # A program that only asks whether the module exists must get None.
-        if name in _OUT_OF_SCOPE and sys._getframe(2).f_code.co_name != "find_spec":
+        is_import = sys._getframe(2).f_code.co_name != "find_spec"
+        if rest.partition(".")[0] in _ABSENT and is_import:
+            return ModuleSpec(name, _AbsentLoader, is_package=True)  # type: ignore[arg-type]
+        if name in _OUT_OF_SCOPE and is_import:
             raise ModuleNotFoundError(
                 f"No module named {name!r}: eft is standing in for Triton, and leaves out "
                 f"{_OUT_OF_SCOPE[name]}. Remove the import, or run this program without eft.",
@@ -95,8 +99,8 @@ class Hook:
 
     @staticmethod
     def exec_module(module: "ModuleType") -> None:
-        """An import gives whatever sys.modules holds after this, so eft's module stays as it is. A program that
-        has made `module` from its spec keeps that one."""
+        """An import gives whatever sys.modules holds after this, so eft's module stays as it is. A program
+        that has made `module` from its spec keeps that one."""
         from importlib import import_module
 
         own = import_module(module.__name__.replace("triton", "eft", 1))
@@ -109,6 +113,18 @@ class Hook:
         for name in VERSIONS if context.path is sys.path else ():
             if (context.name or name).lower().replace("-", "_") == name and not _is_kept(name):
                 yield _distribution(name)
+
+
+class _AbsentLoader:
+    @staticmethod
+    def create_module(spec: "ModuleSpec") -> "ModuleType":
+        from eft.dropin.absent import Absent
+
+        return Absent(spec.name)
+
+    @staticmethod
+    def exec_module(module: "ModuleType") -> None:
+        pass
 
 
 def _is_kept(name: str) -> bool:
@@ -195,5 +211,5 @@ def _adapt(module: "ModuleType") -> None:
             unadapted[module.__name__] = str(error)
             import_module("warnings").warn(
                 f"eft could not adapt {module.__name__} ({error}), so torch.compile may run graphs unfused "
-                "under the drop-in. Eager code is unaffected; eft is tested with torch 2.11 and 2.16."
+                "under the drop-in. Eager code is unaffected; eft is tested with torch 2.11."
             )

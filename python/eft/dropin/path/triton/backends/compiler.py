@@ -1,4 +1,4 @@
-"""What a back end tells of itself. There is no AttrsDescriptor, from which torch would infer an older Triton."""
+"""What a back end tells of itself. From an AttrsDescriptor here, torch would infer an older Triton."""
 
 from __future__ import annotations
 

@@ -1,7 +1,8 @@
 """`triton.compile`: from a function and a signature to a kernel, before there are any arguments.
 
-Its result has two kinds of code, each made when it is first needed. `run` launches eft's ordinary kernel. `asm` has
-a self-contained one, since whoever reads that may launch it with none of the checks that eft's launch makes.
+Its result has two kinds of code, each made when it is first needed. `run` launches eft's ordinary kernel.
+`asm` has a self-contained one, since whoever reads that may launch it with none of the checks that eft's
+launch makes.
 """
 
 from __future__ import annotations
@@ -41,7 +42,7 @@ caller = ContextVar("caller", default=Caller())  # noqa: B039
 
 
 class ASTSource:
-    """`signature` is by name. `constexprs` and `attrs` are by name, or by a tuple that starts with a position."""
+    """`signature` is by name. `constexprs` and `attrs` are by name, or by a tuple of positions."""
 
     def __init__(
         self,
@@ -83,7 +84,7 @@ def max_shared_mem(device: int) -> int:
 def compile(
     src: ASTSource, target: GPUTarget | None = None, options: Mapping[str, Any] | None = None
 ) -> Binary:
-    """A faulty kernel raises here. Assembling goes on in the background, and fails where its outcome is used."""
+    """A faulty kernel raises here. Assembling goes on in the background, and fails where it is needed."""
     if not isinstance(src, ASTSource):
         raise TypeError("eft cannot read Triton's IR, so triton.compile takes only an ASTSource")
     target = target or driver.active.get_current_target()
@@ -182,8 +183,9 @@ class Binary:
             isinstance(kind, str) and "tensordesc" not in kind for kind in self.src.signature.values()
         ):
             raise NotImplementedError(
-                f"{self.name} takes a tensor descriptor or a tuple, which eft's code lays out differently from "
-                "Triton's. Launch it through `run`, or pass pointers and make the descriptor in the kernel."
+                f"{self.name} takes a tensor descriptor or a tuple, which eft's code lays out differently "
+                "from Triton's. Launch it through `run`, or pass pointers and make the descriptor in the "
+                "kernel."
             )
         return self._exported.asm
 
