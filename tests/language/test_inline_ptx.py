@@ -144,3 +144,36 @@ def test_map_elementwise_takes_packs_too(device):
     a, b = random((2, 4)), random(4, seed=1)
     code = "tl.map_elementwise(both, a, b, pack=2)[1]"
     check(device, code, a - b, scope={"both": sums_and_differences}, a=a, b=b)
+
+
+EDGES = float32([0, 1e-40, -1e-40, 0.5, -3e38, np.inf, -np.inf, np.nan])
+IS_SUBNORMAL = np.array([0, 1, 1, 0, 0, 0, 0, 0], bool)
+
+
+@parametrize(
+    "test, expected",
+    [
+        ("finite", np.isfinite(EDGES)),
+        ("infinite", np.isinf(EDGES)),
+        ("number", ~np.isnan(EDGES)),
+        ("notanumber", np.isnan(EDGES)),
+        ("normal", np.isfinite(EDGES) & ~IS_SUBNORMAL),  # PTX counts zero as normal.
+        ("subnormal", IS_SUBNORMAL),
+    ],
+)
+def test_classes_of_floats(device, test, expected):
+    text = f"{{ .reg .pred q; testp.{test}.f32 q, $1; selp.u32 $0, 1, 0, q; }}"
+    code = f"tl.inline_asm_elementwise({text!r}, '=r,f', [x], tl.uint32, True, 1)"
+    check(device, code, expected.astype(uint32), x=EDGES)
+
+
+def test_a_saturating_conversion_takes_nan_to_zero(device):
+    code = "tl.inline_asm_elementwise('cvt.sat.f32.f32 $0, $1;', '=f,f', [x], tl.float32, True, 1)"
+    check(device, code, float32([0, 0.25, 1, 0]), x=float32([-2, 0.25, 7, np.nan]))
+
+
+def test_ordered_loads_and_stores(device):
+    text = "st.release.gpu.global.b32 [$1], $2; ld.acquire.sys.global.b32 $0, [$1];"
+    inputs = "[x_ptr + tl.arange(0, 4), x + 1]"
+    code = f"tl.inline_asm_elementwise({text!r}, '=r,l,r', {inputs}, tl.uint32, False, 1)"
+    check(device, code, uint32([1, 2, 3, 4]), x=uint32([0, 1, 2, 3]))

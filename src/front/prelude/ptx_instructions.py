@@ -36,6 +36,15 @@ def compare(test, a, b):
     return find(zip(COMPARISONS, outcomes), test)
 
 
+def classify(test, a):
+    size = tl.abs(a)
+    is_finite = size < float("inf")
+    is_subnormal = (size > 0) & (to_bits(size) >> a.dtype.fp_mantissa_width == 0)
+    names = ("finite", "infinite", "number", "notanumber", "normal", "subnormal")
+    outcomes = (is_finite, size == float("inf"), a == a, a != a, is_finite & ~is_subnormal, is_subnormal)
+    return find(zip(names, outcomes), test)
+
+
 def to_e2m1(a):
     """Ties go to the even code, and NaN to the largest."""
     size = tl.abs(a)
@@ -63,6 +72,8 @@ def convert(a, name, modifiers):
             a = ir.apply(rounding, a if a.dtype == tl.float64 else a.to(tl.float32))
         elif modifier == "relu":
             a = tl.maximum(a, 0.0, tl.PropagateNan.ALL)
+        elif modifier == "sat" and dtype.is_floating() and a.dtype.is_floating():
+            a = tl.clamp(a, 0.0, 1.0)
         elif modifier == "rz" and dtype.is_floating() and a.dtype.is_floating():
             a = a.to(dtype, fp_downcast_rounding="rtz")
         elif modifier != "satfinite" or width_of(dtype) > 8:
@@ -146,6 +157,8 @@ def extremum(opcode, modifiers, a, b):
 def compute(opcode, modifiers, inputs, is_precise):
     if opcode == "setp" and len(inputs) == 2 and len(modifiers) == 1:
         return compare(modifiers[0], *inputs)
+    if opcode == "testp" and len(inputs) == 1 and len(modifiers) == 1:
+        return classify(modifiers[0], inputs[0])
     if opcode == "mul" and len(inputs) == 2 and modifiers == ("hi",):
         return libdevice.mulhi(*inputs)
     if opcode == "mul" and len(inputs) == 2 and modifiers == ("wide",):
@@ -181,14 +194,29 @@ def compute_pair(opcode, modifiers, types, words, registers):
     return None if values[0] is None else fuse(values, 4 if name == "e2m1" else width_of(values[0].dtype))
 
 
-def access(opcode, dtype, operands, registers, guard, is_volatile):
+def ordering_of(modifiers):
+    """The `sem` and `scope` of an atomic access. None for any other."""
+    sem = [each for each in modifiers if each in ("relaxed", "acquire", "release")]
+    scope = [each for each in modifiers if each in ("cta", "gpu", "sys")]
+    return sem + scope if len(sem) == 1 and len(scope) == 1 and len(modifiers) == 2 else None
+
+
+def access(opcode, modifiers, dtype, operands, registers, guard):
     """A store gives True."""
+    ordering = ordering_of(modifiers)
+    if not ordering and modifiers not in ((), ("volatile",)):
+        return None
     place = "".join(operands[1:] if opcode == "ld" else operands[:-1]).replace("[", "").replace("]", "")
     address = sum([read(registers, term, tl.int64) for term in place.split("+")])
     pointer = address.to(tl.pointer_type(dtype))
+    if opcode == "ld" and ordering:
+        return fill_register(tl.atomic_load(pointer, guard, *ordering))
     if opcode == "ld":
-        return fill_register(tl.load(pointer, guard, volatile=is_volatile))
-    tl.store(pointer, read(registers, operands[-1], dtype), guard)
+        return fill_register(tl.load(pointer, guard, volatile=modifiers != ()))
+    if ordering:
+        tl.atomic_store(pointer, read(registers, operands[-1], dtype), guard, *ordering)
+    else:
+        tl.store(pointer, read(registers, operands[-1], dtype), guard)
     return True
 
 
@@ -200,9 +228,9 @@ def perform(instruction, operands, registers, guard):
     if not types or any([each in PAIRS for each in types]):
         return compute_pair(opcode, modifiers, types, words, registers) if types else None
     dtype = dtype_named(types[-1])
-    if opcode in ("ld", "st") and modifiers in ((), ("volatile",)):
-        return access(opcode, dtype, operands, registers, guard, modifiers != ())
-    if opcode in ("ld", "st", "atom", "red", "shfl"):
+    if opcode in ("ld", "st"):
+        return access(opcode, modifiers, dtype, operands, registers, guard)
+    if opcode in ("atom", "red", "shfl"):  # Their outcome depends on which threads hold an element.
         return None
     if opcode == "selp" and len(words) == 3:
         return tl.where(read(registers, words[2], tl.int1), *[read(registers, w, dtype) for w in words[:2]])
