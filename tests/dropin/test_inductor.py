@@ -36,6 +36,13 @@ def test_what_torch_has_only_for_a_gpu(check, name):
     assert check("cuda", name) == []
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="torch has no GPU")
+@pytest.mark.parametrize("name", ["cpp_wrapper", "ahead_of_time"])
+def test_cpp_launches_self_contained_kernels(check, monkeypatch, name):
+    monkeypatch.delenv("CXX")
+    assert check("cuda", name) == []
+
+
 def test_every_adapter_finds_what_it_patches(python):
     program = """
         import importlib, _eft_hook
