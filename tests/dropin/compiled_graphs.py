@@ -2,6 +2,7 @@
 
 import sys
 
+import pytest
 import torch
 import torch.nn.functional as F
 import triton
@@ -11,6 +12,8 @@ from torch._dynamo.utils import counters
 from torch._inductor import metrics
 from torch._inductor.utils import run_and_get_code
 from torch.testing import assert_close
+
+import eft
 
 PLACE = sys.argv[1]
 
@@ -92,6 +95,72 @@ def users_kernels():
     assert_close(launch(x), 2 * (4 * (x + 1) + x) * x)
     for backend in "eager", "aot_eager", "inductor":
         agrees(launch, x, backend=backend)
+
+
+def tuning():
+    """Compiled first, so that the tuner has not run. A trial that leaves a trace adds x once too often."""
+    warps = [triton.Config({}, num_warps=count) for count in (2, 4)]
+    blocks = [triton.Config({"BLOCK": size}) for size in (128, 256)]
+    hooked = [triton.Config({"BLOCK": 128}, pre_hook=lambda given: given["total"].fill_(5))]
+    x = random(100)
+    for kernel, start in [
+        (triton.autotune(blocks, key=["count"])(accumulate_kernel), 1),
+        (triton.autotune(warps, key=["count"], restore_value=["total"])(sized), 1),
+        (triton.autotune(hooked, key=["count"])(accumulate_kernel), 5),
+    ]:
+
+        def accumulate(x, kernel=kernel):
+            total = torch.ones_like(x)
+            kernel[(1,)](x, total, 100)
+            return 2 * total
+
+        torch.compiler.reset()
+        assert_close(torch.compile(accumulate)(x), 2 * (x + start))
+
+
+SCALE, BOUNDS = 0.5, (-1, float("inf"))
+
+
+def make_adder(STEP):
+    @triton.jit
+    def add(x):
+        return x + STEP
+
+    return add
+
+
+def make_kernel(helper, WIDE):
+    @triton.jit
+    def kernel(x, y):
+        at = tl.arange(0, eft.next_power_of_2(100))
+        value = helper(tl.load(x + at, at < 100).to(WIDE)) * SCALE
+        tl.store(y + at, tl.clamp(value, *BOUNDS), at < 100)
+
+    return kernel
+
+
+def closures():
+    """The second kernel has the first one's text, so torch's caches must go by their constants too."""
+    for step in 1, 2.5:
+        kernel = make_kernel(make_adder(step), tl.float64)
+
+        def launch(x, kernel=kernel):
+            y = torch.empty_like(x)
+            kernel[(1,)](x, y)
+            return y + 1
+
+        agrees(launch, random(100))
+
+
+def clashing_names():
+    first, second = make_adder(1), make_adder(2)
+
+    @triton.jit
+    def kernel(x):
+        tl.store(x, second(first(tl.load(x))))
+
+    with pytest.raises(Exception, match="'STEP' means one thing in add and another elsewhere in kernel"):
+        torch.compile(lambda x: kernel[(1,)](x))(random(1))
 
 
 def writes():

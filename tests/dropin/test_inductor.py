@@ -22,7 +22,12 @@ def test_graphs_give_what_eager_gives(check, place):
 
 
 def test_users_kernels_are_captured_whole(check, place):
-    assert check(place, "users_kernels", "writes") == []
+    assert check(place, "users_kernels", "closures", "clashing_names", "writes") == []
+
+
+def test_tuning_a_users_kernel_leaves_no_trace(check, place, monkeypatch):
+    monkeypatch.delenv("CXX")
+    assert check(place, "tuning") == []
 
 
 def test_a_second_process_uses_torchs_cache(check, place):

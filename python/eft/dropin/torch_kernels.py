@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from types import ModuleType
@@ -11,6 +13,7 @@ from ..runtime import Autotuner, Heuristics, JITFunction
 from ..runtime.driver import CPU
 from ..runtime.errors import EftError
 from ..runtime.prepared import PreparedFunction
+from ..tools.tensor_descriptor import TensorDescriptor
 
 
 def report_writes(wrapping: ModuleType) -> None:
@@ -107,6 +110,42 @@ def _as_constant(value: Any) -> Any:
     if hasattr(value, "free_symbols") and not value.free_symbols:
         return int(value) if value.is_integer else float(value)
     return value
+
+
+def tune_on_copies(heuristics: ModuleType) -> None:
+    """Inductor times a user's kernel on the real tensors, unless `restore_value` names them, and it forgets
+    even those if the tuner has heuristics or pruning. As in eft's own tuner, trials must leave no trace."""
+    bench = heuristics.CachingAutotuner.bench
+
+    @functools.wraps(bench)
+    def bench_on_copies(self: Any, launcher: Any, *args: Any, **kwargs: Any) -> Any:
+        if not self.custom_kernel:
+            return bench(self, launcher, *args, **kwargs)
+        lists = [result.kernel._list_written() for result in self.compile_results]
+        if None in lists:  # It may store anywhere, so it is not run: all configs tie, and the first wins.
+            return 0.0
+        # An item of a tuple has its index after the parameter's name.
+        written = {name.partition("[")[0] for names in lists for name in names}
+        names = [name for name in self.fn.arg_names if name not in launcher.config.kwargs]
+        # Which constants Inductor passes depends on its version.
+        is_written = [name in written for name in names] if len(names) == len(args) else [True] * len(args)
+        copies = [_copy(value) if wanted else value for value, wanted in zip(args, is_written)]
+        return bench(self, launcher, *copies, **kwargs)
+
+    heuristics.CachingAutotuner.bench = bench_on_copies
+
+
+def _copy(value: Any) -> Any:
+    """With all of its storage, since a kernel may reach past the view that it is given."""
+    if isinstance(value, TensorDescriptor):
+        return dataclasses.replace(value, base=_copy(value.base))
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), map(_copy, value))
+    if not _is_tensor(value):
+        return value
+    return value.new_empty(0).set_(
+        value.untyped_storage().clone(), value.storage_offset(), value.shape, value.stride()
+    )
 
 
 def _index_heuristics(self: Heuristics, grid: Any) -> Callable[..., Any]:

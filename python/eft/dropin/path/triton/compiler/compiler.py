@@ -161,6 +161,9 @@ class Binary:
     def _refuse_to_run(self, *arguments: Any) -> NoReturn:
         raise RuntimeError(f"{self.name} was compiled for sm_{self._target.arch}, and no GPU here is one")
 
+    def _list_written(self) -> list[str] | None:
+        return self._described._list_written()
+
     def _init_handles(self) -> None:
         self._described._init_handles()
 
