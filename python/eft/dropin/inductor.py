@@ -15,7 +15,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from ..runtime.jit import constexpr_function, jit
+from ..language.sizes import next_power_of_2
+from ..runtime.jit import jit
 
 
 def describe_caller(heuristics: ModuleType) -> None:
@@ -90,11 +91,6 @@ def _set_default(config: Any, name: str, value: Any) -> None:
     config._config[name].default = value
 
 
-@constexpr_function
-def _next_power_of_2(n: int) -> int:
-    return 1 << (n - 1).bit_length()
-
-
 @jit
 def _if_mask(mask, value):  # type: ignore[no-untyped-def]
     if mask is None:
@@ -106,7 +102,7 @@ def _if_mask(mask, value):  # type: ignore[no-untyped-def]
 def replace_helpers(helpers: ModuleType) -> None:
     """Two helpers are written against Triton's IR builder. Two more would make whichever device the last
     graph was for the active one of the whole process; eft's launches go where their tensors are."""
-    _replace(helpers, "constexpr_next_power_of_2", _next_power_of_2)
+    _replace(helpers, "constexpr_next_power_of_2", next_power_of_2)
     _replace(helpers, "if_mask", _if_mask)
     _replace(helpers, "set_driver_to_cpu", lambda: None)
     _replace(helpers, "set_driver_to_gpu", lambda: None)
