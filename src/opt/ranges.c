@@ -14,14 +14,18 @@ typedef struct {
 } Range;
 
 static Range between(int64_t a, int64_t b) {
-    Range range = {.is_known = true, .low = a < b ? a : b, .high = a < b ? b : a};
+    if (a > b)
+        return between(b, a);
+    Range range = {.is_known = true, .low = a, .high = b};
     return range.low >= INT32_MIN && range.high <= INT32_MAX ? range : (Range){0};
 }
 
 static Range hull(Range a, Range b) {
     if (!a.is_known || !b.is_known)
         return (Range){0};
-    return between(a.low < b.low ? a.low : b.low, a.high > b.high ? a.high : b.high);
+    int64_t low = a.low < b.low ? a.low : b.low;
+    int64_t high = a.high > b.high ? a.high : b.high;
+    return between(low, high);
 }
 
 static Range range_of(const Value *value, int depth);

@@ -118,8 +118,10 @@ static void add_vector(Emitter *emitter, const Inst *inst, const Update *update,
     use_feature(code, terms.count > 1 ? FEATURE_ATOMIC_VECTORS : FEATURE_ATOMIC_ADD_F16);
     const char *vector_suffix = terms.count > 1 ? format(code->compiler, ".v%d", terms.count) : "";
     const char *pair_type = update->type.dtype == F16 ? "f16x2" : "bf16x2";
-    const char *form = format(code->compiler, "%s.global.add%s%s.%s", update->scope,
-                              is_single ? "" : ".noftz", vector_suffix, is_single ? "f32" : pair_type);
+    const char *word_type = is_single ? "f32" : pair_type;
+    const char *subnormals = is_single ? "" : ".noftz";
+    const char *form =
+        format(code->compiler, "%s.global.add%s%s.%s", update->scope, subnormals, vector_suffix, word_type);
     if (!emitter->schedule->uses[result(inst)->id]) {
         perform(code, "$gred$s $a, $v", update->mask, form, update->address, terms.count, terms.items);
         return;

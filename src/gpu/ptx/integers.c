@@ -163,9 +163,10 @@ Scalar *is_nonzero(Code *code, Scalar *a) {
 
 /* `to - from`, for 32-bit sums that have one base, and one stride or none. */
 static Sum distance_between(Sum from, Sum to) {
+    uint64_t from_steps = from.stride ? from.steps : 0;
+    uint64_t to_steps = to.stride ? to.steps : 0;
     return (Sum){.stride = to.stride ? to.stride : from.stride,
-                 .steps =
-                     (uint64_t)sign_extend((to.stride ? to.steps : 0) - (from.stride ? from.steps : 0), 32),
+                 .steps = (uint64_t)sign_extend(to_steps - from_steps, 32),
                  .constant = (uint64_t)sign_extend(to.constant - from.constant, 32)};
 }
 
