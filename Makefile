@@ -43,7 +43,8 @@ test-aarch64:
 # Each worker holds a copy of torch, so there are at most eight, and they leave no core for its threads.
 test-python: export OMP_NUM_THREADS = 1
 test-python: export EFT_TEST_ASSEMBLERS = $(CURDIR)/.venv/assemblers
-test-python: build .venv/test-packages .venv/assemblers/installed
+test-python: export EFT_TEST_TRITON = $(CURDIR)/.venv/reference
+test-python: build .venv/test-packages .venv/assemblers/installed .venv/reference/installed
 	$(BIN)/python -m pytest --numprocesses=$(JOBS) --maxprocesses=8 --dist=loadfile $(PYTEST_ARGS)
 
 # Not part of `test`. Fetches the JIT libraries of NVIDIA's drivers into build-drivers/, with apt-get and micromamba
@@ -104,6 +105,11 @@ build/compile_commands.json: Makefile .venv/pyvenv.cfg
 .venv/assemblers/installed: .venv/pyvenv.cfg
 	$(PIP) --upgrade --target $(@D)/cu11 nvidia-cuda-nvcc-cu11==11.8.89
 	$(PIP) --upgrade --target $(@D)/cu12 nvidia-cuda-nvcc-cu12==12.9.86
+	touch $@
+
+# The release of Triton that eft follows. torch brings an older one.
+.venv/reference/installed: .venv/pyvenv.cfg
+	$(PIP) --upgrade --no-deps --target $(@D) triton==3.9.0
 	touch $@
 
 .venv/lint-packages: .ci/linters.txt .venv/pyvenv.cfg

@@ -19,8 +19,8 @@ C_HEADERS = {
 # Each group walks a nested structure, so its files may call each other.
 RECURSIONS = {
     "the grammar, while parsing": r"src/front/parse_(expression|literal)\.c",
-    "the grammar, while lowering": r"src/front/(builtin/\w+|attribute|branch|call|compare|expression|fold"
-    r"|host|library|loop|statement|subscript|tensor|range)\.c",
+    "the grammar, while lowering": r"src/front/(builtin/\w+|aggregate|attribute|branch|call|compare"
+    r"|expression|fold|host|library|loop|statement|subscript|tensor|range)\.c",
     "the IR, into formulas": r"src/safety/(elements|loops)\.c",
     "the IR, into steps": r"src/cpu/(plan|control|combine)\.c",
     "the IR, into PTX": r"src/gpu/ptx/(emit|control|combine)\.c",

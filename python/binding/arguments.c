@@ -264,10 +264,11 @@ static bool add_descriptor(Arguments *arguments, const Declaration *parameter, P
     PyObject *strides;
     PyObject *block_shape;
     int pads_with_nan;
+    int rounds_to_tf32;
     Array array;
     if (!keep(arguments, parts) ||
-        !PyArg_ParseTuple(parts, "OO!O!O!p", &base, &PyTuple_Type, &shape, &PyTuple_Type, &strides,
-                          &PyTuple_Type, &block_shape, &pads_with_nan))
+        !PyArg_ParseTuple(parts, "OO!O!O!pp", &base, &PyTuple_Type, &shape, &PyTuple_Type, &strides,
+                          &PyTuple_Type, &block_shape, &pads_with_nan, &rounds_to_tf32))
         return false;
     ArraySearch search = read_array(base, arguments->stream, &array, &arguments->held);
     if (search != ARRAY_FOUND)
@@ -278,7 +279,10 @@ static bool add_descriptor(Arguments *arguments, const Declaration *parameter, P
         return PyErr_Format(PyExc_ValueError, "a descriptor has at most %d axes", MAX_RANK);
     for (int axis = 0; axis < block.rank; axis++)
         block.shape[axis] = (int)PyLong_AsLong(PyTuple_GET_ITEM(block_shape, axis));
-    write_descriptor(&arguments->key, block, pads_with_nan);
+    DescriptorFlags flags = pads_with_nan ? DESCRIPTOR_PADS_WITH_NAN : 0;
+    if (rounds_to_tf32)
+        flags |= DESCRIPTOR_ROUNDS_TO_TF32;
+    write_descriptor(&arguments->key, block, flags);
     return add_array(arguments, parameter, base, &array) && add_extents(arguments, parameter, shape, I32) &&
            add_extents(arguments, parameter, strides, I64);
 }

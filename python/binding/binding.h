@@ -26,13 +26,16 @@
     X(maxnreg) X(name) X(nbytes) X(num_cpu_threads) X(num_ctas) X(num_stages) X(num_warps) X(padding)       \
     X(pre_hook) X(run) X(shape) X(stream) X(stride) X(strides) X(torch) X(untyped_storage) X(value)         \
     X(values) X(warmup) X(debug) X(_cdata) X(enable_fp_fusion) X(launch_cooperative_grid) X(is_neg)  \
-    X(_kernel)
+    X(_kernel) X(lower)
 /* clang-format on */
 #define AS_NAME(name) PyObject *name; // NOLINT(bugprone-macro-parentheses)
 typedef struct {
     EFT_NAMES(AS_NAME)
 } Names;
 extern Names names; /* Interned. */
+
+/* Set for good once a program has given `knobs` a hook. */
+extern _Atomic bool may_have_launch_hooks;
 
 /* Dicts for `memoized`, both by any library's dtype. */
 extern PyObject *dtype_numbers, *dtype_spellings;

@@ -16,11 +16,12 @@ static PyObject *identity(PyObject *self, PyObject *Py_UNUSED(nothing)) {
         return NULL;
     const Lowered *lowered = &kernel->lowered;
     const Options *options = &lowered->options;
-    return Py_BuildValue("{ss ss ss si si si si si sN}", "name", lowered->name, "hash", lowered->key.text,
+    return Py_BuildValue("{ss ss ss si si si si si sN sN}", "name", lowered->name, "hash", lowered->key.text,
                          "ir", lowered->ir, "device", kernel->device->index, "arch", lowered->target.sm,
                          "num_warps", options->num_warps, "num_stages", options->num_stages, "maxnreg",
                          options->max_registers, "launch_cooperative_grid",
-                         PyBool_FromLong(options->is_cooperative));
+                         PyBool_FromLong(options->is_cooperative), "enable_fp_fusion",
+                         PyBool_FromLong(!options->is_unfused));
 }
 
 /* The names of the parameters that it may store through, or None if it may store anywhere. */

@@ -181,9 +181,14 @@ static bool check_writes(const BoundCall *launch, const Kernel *kernel) {
     return true;
 }
 
+/* The host's arrays often stand in for a GPU's in a warm-up, so it is for a launch to refuse inline PTX. */
+static bool needs_gpu(const Kernel *kernel) {
+    return !kernel->lowered.target.sm && find_op(kernel->lowered.function->body, OP_INLINE_PTX);
+}
+
 /* A grid that cannot be read is left empty, for the launch itself to report. */
 static bool warm_up(const BoundCall *launch, CompiledKernel *compiled, Launch *work) {
-    if (launch->function->is_prepared)
+    if (launch->call->warmup == names.lower || needs_gpu(compiled->kernel))
         return true;
     if (!is_entering_contest()) {
         eft_status status;
@@ -212,6 +217,16 @@ static bool start_kernel(const BoundCall *launch, Kernel *kernel, Launch *work) 
     return !PyErr_Occurred() && check(status);
 }
 
+/* Whoever launches a kernel that was given or prepared passes the hooks itself. */
+static bool call_launch_hook(const char *name, const BoundCall *launch, CompiledKernel *compiled,
+                             const Launch *work) {
+    if (!may_have_launch_hooks || launch->given || launch->function->device)
+        return true;
+    const uint32_t *grid = work->grid;
+    return succeeded(CALL_GLUE("call_launch_hook", "sO(III)KN", name, compiled, grid[0], grid[1], grid[2],
+                               (unsigned long long)(uintptr_t)work->stream, bound_as_dict(launch)));
+}
+
 static bool finish(const BoundCall *launch, CompiledKernel *compiled) {
     Launch work = {
         .arguments = launch->arguments.values,
@@ -228,10 +243,11 @@ static bool finish(const BoundCall *launch, CompiledKernel *compiled) {
         !check(follow_other_streams(&streams)))
         return false;
     work.stream = streams.chosen;
-    bool is_started = start_kernel(launch, compiled->kernel, &work);
+    bool is_started = call_launch_hook("launch_enter_hook", launch, compiled, &work) &&
+                      start_kernel(launch, compiled->kernel, &work);
     eft_status status =
         lead_other_streams(&streams); /* Even a launch that raises may have queued its kernel. */
-    return is_started && check(status);
+    return is_started && check(status) && call_launch_hook("launch_exit_hook", launch, compiled, &work);
 }
 
 static bool run_hooks(JitFunction *function, Call *call) {
@@ -329,14 +345,14 @@ static bool prepare(JitFunction *function, PyObject *keywords) {
                                  NULL};
     Options *options = &function->options;
     PyObject *nothing = PyTuple_New(0);
-    function->is_prepared =
+    bool is_read =
         nothing && PyArg_ParseTupleAndKeywords(
                        nothing, keywords, "O&|iiipppppi", parameters, parse_device, &function->device,
                        &options->num_warps, &options->num_stages, &options->max_registers,
                        &options->is_unfused, &options->is_cooperative, &options->traps_assertions,
                        &options->trusts_accesses, &options->is_self_contained, &options->foreign_capability);
     Py_XDECREF(nothing);
-    return function->is_prepared;
+    return is_read;
 }
 
 static int declare(PyObject *self, PyObject *declared, PyObject *keywords) {

@@ -4,6 +4,7 @@
 #include "base/os.h"
 
 Names names;
+_Atomic bool may_have_launch_hooks;
 Glue glue;
 PyObject *dtype_numbers, *dtype_spellings;
 

@@ -129,9 +129,15 @@ static void read_reply(Compiler *compiler, void *context) {
         *reply->answer = read_datum(&reply->host->reader);
 }
 
+static bool is_interrupt(PyObject *error) {
+    return !PyErr_GivenExceptionMatches(error, PyExc_Exception);
+}
+
 /* An answer goes through a key, as arguments do, so that both are converted alike. */
 static Answer ask(Host *self, Compiler *compiler, const Question *question, Datum *answer) {
     PythonHost *host = (PythonHost *)self;
+    if (host->error && is_interrupt(host->error)) /* The front end may try a fallback. */
+        return ANSWER_FAILED;
     PyObject *found = lend(host, ask_python(host, question));
     if (found && !PyTuple_GET_SIZE(found))
         return ANSWER_MISSING;
@@ -168,7 +174,7 @@ static void read_source(Compiler *compiler, void *context, FrontRequest *front) 
 
 /* An interrupt goes on as it was; any other exception becomes the cause of the compile's error. */
 static void raise_with_cause(eft_status status, PyObject *cause) {
-    if (!PyErr_GivenExceptionMatches(cause, PyExc_Exception)) {
+    if (is_interrupt(cause)) {
         PyErr_SetObject((PyObject *)Py_TYPE(cause), cause);
         return;
     }

@@ -13,9 +13,7 @@ typedef struct {
     Declaration *parameters;
     int count;
     uint64_t family; /* Of its kernels. */
-    /* What a launch starts from. A function that was prepared for triton.compile has its own, and its warm-up
-     * only lowers. */
-    bool is_prepared;
+    /* What a launch starts from. A function that was prepared for triton.compile has its own. */
     Options options;
     Device *device;
     /* Only these are ever replaced, in a critical section on the function. */

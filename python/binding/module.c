@@ -34,6 +34,11 @@ static PyObject *connect_glue(PyObject *Py_UNUSED(module), PyObject *arguments) 
     Py_RETURN_NONE;
 }
 
+static PyObject *call_launch_hooks(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    may_have_launch_hooks = true;
+    Py_RETURN_NONE;
+}
+
 static void append_name(const char *name, void *list) {
     PyObject *text = PyErr_Occurred() ? NULL : PyUnicode_FromString(name);
     if (text)
@@ -66,6 +71,7 @@ static PyObject *name_build(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(not
 /* eft/_core.pyi describes what the module offers. */
 static PyMethodDef functions[] = {
     {.ml_name = "connect", .ml_meth = connect_glue, .ml_flags = METH_VARARGS},
+    {.ml_name = "call_launch_hooks", .ml_meth = call_launch_hooks, .ml_flags = METH_NOARGS},
     {.ml_name = "library_names", .ml_meth = library_names, .ml_flags = METH_NOARGS},
     {.ml_name = "dtype_number", .ml_meth = dtype_number, .ml_flags = METH_O},
     {.ml_name = "build_id", .ml_meth = name_build, .ml_flags = METH_NOARGS},

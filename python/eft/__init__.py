@@ -8,18 +8,23 @@ from .device import devices, to_device
 from .dropin import install
 from .dropin.routing import accelerate
 from .language.aggregates import aggregate
+from .language.core import must_use_result
 from .language.sizes import cdiv, next_power_of_2
+from .runtime._async_compile import AsyncCompileMode, FutureKernel
 from .runtime.autotuner import Config, autotune, heuristics
-from .runtime.errors import CompilationError, EftError, OutOfResources
+from .runtime.errors import CompilationError, EftError, InterpreterError, OutOfResources
 from .runtime.jit import JITFunction, KernelInterface, MockTensor, constexpr_function, jit
 from .runtime.memory import TensorWrapper, reinterpret, set_allocator
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "AsyncCompileMode",
     "CompilationError",
     "Config",
     "EftError",
+    "FutureKernel",
+    "InterpreterError",
     "JITFunction",
     "KernelInterface",
     "MockTensor",
@@ -35,6 +40,7 @@ __all__ = [
     "install",
     "jit",
     "language",
+    "must_use_result",
     "next_power_of_2",
     "reinterpret",
     "runtime",

@@ -10,6 +10,8 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from . import _core
+
 
 class HookChain(list[Callable[..., Any]]):
     """Calls each of its hooks. It is a list so that a launch can see at once that it is empty."""
@@ -24,6 +26,7 @@ class HookChain(list[Callable[..., Any]]):
     def add(self, func: Callable[..., Any]) -> None:
         if func not in self:
             self.append(func)
+            _core.call_launch_hooks()
 
     def remove(self, func: Callable[..., Any]) -> None:
         if func in self:
@@ -92,6 +95,11 @@ class _Runtime(_Group):
     jit_post_compile_hook: Callable[..., Any] | None = None
     jit_cache_hook = add_stages_inspection_hook = None
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in ("launch_enter_hook", "launch_exit_hook"):
+            _core.call_launch_hooks()
+
 
 class _Autotuning(_Group):
     print = _Variable("TRITON_PRINT_AUTOTUNING", False)
@@ -116,6 +124,7 @@ class _Cache(_Group):
 class _Compilation(_Group):
     override = dump_ir = store_binary_only = always_compile = enable_asan = False
     disable_line_info = front_end_debugging = allow_non_constexpr_globals = False
+    fpsan_homomorphic_casts = False
     use_ir_loc = listener = None
     instrumentation_mode = ""
 

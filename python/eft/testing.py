@@ -113,6 +113,11 @@ def _summary(quantiles: Sequence[float] | None, mode: str) -> Callable[[list[flo
     return summarize
 
 
+def _summarize_statistics(times: list[float], quantiles: Sequence[float] | None, return_mode: str) -> Any:
+    """For libraries that have timing loops of their own."""
+    return _summary(quantiles, return_mode)(times)
+
+
 def _quantile(ordered: list[float], fraction: float) -> float:
     below, between = divmod(fraction * (len(ordered) - 1), 1)
     neighbours = ordered[int(below) : int(below) + 2]

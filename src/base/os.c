@@ -10,10 +10,14 @@
 #include <time.h>
 #include <unistd.h>
 
-double now_in_milliseconds(void) {
+int64_t now_in_nanoseconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return 1e3 * (double)now.tv_sec + 1e-6 * (double)now.tv_nsec;
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+double now_in_milliseconds(void) {
+    return 1e-6 * (double)now_in_nanoseconds();
 }
 
 const char *environment(const char *name) {

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 /* Since some moment in the past; never goes backwards. */
+int64_t now_in_nanoseconds(void);
 double now_in_milliseconds(void);
 
 /* The value of an environment variable, or NULL if it is unset or empty. */

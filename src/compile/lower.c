@@ -44,9 +44,9 @@ static Logging choose_logging(const Lowered *lowered, Function *function) {
     bool is_debug = logging.accesses || lowered->options.is_debug || lowered->environment.is_debug;
     if (!is_debug)
         remove_debug_assertions(function);
-    logging.prints = contains_op(function, OP_PRINT);
+    logging.prints = find_op(function->body, OP_PRINT);
     logging.assertions =
-        contains_op(function, OP_ASSERT) && (is_debug || logging.prints || !needs_model(lowered));
+        find_op(function->body, OP_ASSERT) && (is_debug || logging.prints || !needs_model(lowered));
     return logging;
 }
 
@@ -55,14 +55,15 @@ static void run_front_end(Compiler *compiler, void *context) {
     const CompileRequest *request = lowering->request;
     Lowered *lowered = lowering->lowered;
     FrontRequest front = {.fp32_precision = lowered->environment.fp32_precision,
-                          .capability = request->target.sm};
+                          .capability = request->target.sm,
+                          .num_warps = request->options.num_warps};
     request->read_source(compiler, request->context, &front);
     Function *function = lower_kernel(compiler, &front);
     check_parameter_count(function);
 
     if (request->options.is_wide)
         widen_addresses(function);
-    if (request->options.is_unfused)
+    if (request->options.is_unfused || lowered->environment.is_unfused)
         forbid_fusion(function);
     lowered->logging = choose_logging(lowered, function);
     if (needs_model(lowered))

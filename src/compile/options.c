@@ -75,6 +75,9 @@ Environment read_environment(void) {
     found.dump_folder = environment("EFT_DUMP");
     found.fp32_precision = environment("TRITON_F32_DEFAULT");
     found.is_debug = environment_flag("TRITON_DEBUG");
+    bool refuses_fusion =
+        environment("TRITON_DEFAULT_FP_FUSION") && !environment_flag("TRITON_DEFAULT_FP_FUSION");
+    found.is_unfused = refuses_fusion || environment_flag("TRITON_FORCE_DISABLE_FP_FUSION");
     found.checks_accesses = environment_flag("EFT_CHECK");
     found.verifies = environment_flag("EFT_VERIFY");
     found.is_plain = environment_flag("EFT_PLAIN");

@@ -45,6 +45,7 @@ typedef struct {
     const char *dump_folder;    /* EFT_DUMP */
     const char *fp32_precision; /* TRITON_F32_DEFAULT */
     bool is_debug;              /* TRITON_DEBUG */
+    bool is_unfused;            /* TRITON_DEFAULT_FP_FUSION=0, or TRITON_FORCE_DISABLE_FP_FUSION */
     bool checks_accesses;       /* EFT_CHECK */
     bool verifies;              /* EFT_VERIFY */
     bool is_plain;              /* EFT_PLAIN */

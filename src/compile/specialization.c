@@ -87,9 +87,9 @@ void write_tuple(Key *key, int count, bool is_named) {
     put(key, &count, sizeof count);
 }
 
-void write_descriptor(Key *key, Type block, bool pads_with_nan) {
+void write_descriptor(Key *key, Type block, DescriptorFlags flags) {
     put_byte(key, DATUM_DESCRIPTOR);
-    put_byte(key, pads_with_nan);
+    put_byte(key, flags);
     put_type(key, block);
 }
 

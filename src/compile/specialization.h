@@ -34,7 +34,7 @@ void write_object(Key *key, void *object);
 /* The items follow; in a named tuple, each after the string that is its name. */
 void write_tuple(Key *key, int count, bool is_named);
 /* The pointer, extents and strides follow. */
-void write_descriptor(Key *key, Type block, bool pads_with_nan);
+void write_descriptor(Key *key, Type block, DescriptorFlags flags);
 
 /* Which facts about a run-time argument a kernel is compiled for. */
 enum {

@@ -70,6 +70,19 @@ static View plan_arange(Planner *planner, Type type) {
     return out;
 }
 
+static View plan_timer(Planner *planner, Type type) {
+    View out = new_view(planner, type);
+    emit_step(planner, STEP_EFFECT, run_timer, &out, 1);
+    return out;
+}
+
+_Noreturn static void refuse_inline_ptx(const Planner *planner, const Inst *inst) {
+    fail_at(planner->compiler, inst->span,
+            (Diagnostic){.message = planner->texts[inst->attributes.text],
+                         .hint = "run it on a GPU, or choose another path by tl.target_info.is_cuda(); "
+                                 "docs/language.md lists what the CPU takes"});
+}
+
 /* In a combiner the inputs are slices where the IR has scalars, so only views' own shapes count there. */
 static View plan_value(Planner *planner, const Inst *inst, const View *inputs) {
     Type type = result(inst)->type;
@@ -80,6 +93,8 @@ static View plan_value(Planner *planner, const Inst *inst, const View *inputs) {
     case OP_PROGRAM_ID: return index_view(planner->program_ids, 0, attributes->axis);
     case OP_NUM_PROGRAMS: return index_view(planner->grid, 0, attributes->axis);
     case OP_ARANGE: return plan_arange(planner, type);
+    case OP_TIMER: return plan_timer(planner, type);
+    case OP_INLINE_PTX: refuse_inline_ptx(planner, inst);
     case OP_LT:
     case OP_LE: return plan_comparison(planner, inst);
     case OP_SELECT: return emit_select(planner, inputs[0], inputs[1], inputs[2]);
@@ -151,6 +166,7 @@ static CpuProgram *plan(Function *function, const Routines *routines, bool is_pl
     Planner planner = {.compiler = compiler,
                        .routines = routines,
                        .is_plain = is_plain,
+                       .texts = function->texts.items,
                        .views = NEW_ARRAY(compiler, View, function->value_count),
                        .tracer = &tracer};
     Values parameters = function->body->parameters;

@@ -50,9 +50,10 @@ typedef VECTOR(Draft *) Drafts;
 typedef struct {
     Compiler *compiler;
     const Routines *routines;
-    bool is_plain;    /* Takes no shortcut. */
-    const Inst *inst; /* The one being planned. */
-    View *views;      /* By value id. */
+    bool is_plain;            /* Takes no shortcut. */
+    const Inst *inst;         /* The one being planned. */
+    View *views;              /* By value id. */
+    const char *const *texts; /* The function's. */
     const Tracer *tracer;
     bool in_combiner;
     int access_count;

@@ -245,6 +245,7 @@ Fault run_atomic(const Step *step, Worker *worker, const Place *places);
 Fault run_note_origin(const Step *step, Worker *worker, const Place *places);
 Fault run_check_origins(const Step *step, Worker *worker, const Place *places);
 Fault run_copy(const Step *step, Worker *worker, const Place *places);
+Fault run_timer(const Step *step, Worker *worker, const Place *places);
 Fault run_constant(const Step *step, Worker *worker, const Place *places);
 Fault run_arange(const Step *step, Worker *worker, const Place *places);
 /* (i1 result, ramp, shift, bound) compares `ramp + shift` with `bound`, all i32. The ramp goes up by one

@@ -1,5 +1,6 @@
 /* The routines that neither touch the user's memory nor gain from wide vectors. */
 #include "base/bits.h"
+#include "base/os.h"
 #include "cpu/program.h"
 
 #include <string.h>
@@ -16,6 +17,12 @@ Fault run_copy(const Step *step, Worker *worker, const Place *places) {
 
 Fault run_constant(const Step *step, Worker *worker, const Place *places) {
     memcpy(worker->workspace + places[0], &step->constant, sizeof step->constant);
+    return FAULT_NONE;
+}
+
+Fault run_timer(const Step *step, Worker *worker, const Place *places) {
+    int64_t *out = row_of(step, worker, places, 0, 0);
+    *out = now_in_nanoseconds();
     return FAULT_NONE;
 }
 

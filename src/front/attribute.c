@@ -8,8 +8,7 @@ static bool is(const char *name, const char *word) {
     return !strcmp(name, word);
 }
 
-/* NULL if `function` is no function. */
-static Object *make_method(Front *front, Object *function, Object *receiver) {
+Object *make_method(Front *front, Object *function, Object *receiver) {
     if (!function || function->kind != OBJECT_FUNCTION)
         return NULL;
     return with_items(front, (struct Object){.kind = OBJECT_METHOD}, 2, (Object *[]){function, receiver});
@@ -107,18 +106,14 @@ static Object *descriptor_attribute(Front *front, Object *descriptor, const char
         return shape_tuple(front, block);
     if (is(name, "dtype"))
         return make_type(front, element_type(block));
+    if (is(name, "round_f32_to_tf32"))
+        return make_bool(descriptor->items[PART_STATE]->integer & DESCRIPTOR_ROUNDS_TO_TF32);
     return make_method(front, find_member(front, "descriptor", name), descriptor);
-}
-
-static Object *host_attribute(Front *front, const Datum *subject, const char *name) {
-    return ask_host(front, (Question){.kind = ASK_ATTRIBUTE, .subject = subject->object, .name = name});
 }
 
 static Object *tuple_attribute(Front *front, Object *tuple, const char *name) {
     Object *field = find_field(tuple, name);
-    if (field || !is_aggregate(tuple))
-        return field;
-    return make_method(front, host_attribute(front, tuple->datum, name), tuple);
+    return field ? field : find_method(front, tuple, name);
 }
 
 static Object *own_attribute(Front *front, Object *subject, const char *name) {
@@ -131,14 +126,19 @@ static Object *own_attribute(Front *front, Object *subject, const char *name) {
         return tensor_attribute(front, subject, name); /* An argument that is 1 arrives as a constexpr. */
     case OBJECT_TENSOR: return tensor_attribute(front, subject, name);
     case OBJECT_STRING: return make_method(front, find_member(front, "str", name), subject);
-    case OBJECT_TYPE: return type_attribute(front, *subject->type, name);
+    case OBJECT_TYPE:
+        if (is(name, "with_element_ty"))
+            return make_method(front, find_member(front, "tl", "_with_element_ty"), subject);
+        return type_attribute(front, *subject->type, name);
     case OBJECT_TUPLE: return tuple_attribute(front, subject, name);
     case OBJECT_DESCRIPTOR: return descriptor_attribute(front, subject, name);
     case OBJECT_BLOCK_POINTER:
         return tensor_attribute(
             front, is(name, "dtype") || is(name, "type") ? subject->items[PART_BASE] : subject, name);
     case OBJECT_NAMESPACE: return find_member(front, subject->text, name);
-    case OBJECT_FOREIGN: return host_attribute(front, subject->datum, name);
+    case OBJECT_FOREIGN:
+        return ask_host(front,
+                        (Question){.kind = ASK_ATTRIBUTE, .subject = subject->datum->object, .name = name});
     default: return NULL;
     }
 }

@@ -22,7 +22,8 @@ static Frame open_frame(Front *front, Callable *callable, const Span *call) {
     return (Frame){.callable = callable,
                    .variables = NEW_ARRAY(front->compiler, Object *, definition->names.count + HIDDEN_SLOTS),
                    .call = call,
-                   .keeps_constants = callable->prelude || definition->is_constexpr_function};
+                   .keeps_constants =
+                       callable->prelude || definition->is_constexpr_function || is_initializer(definition)};
 }
 
 Object *evaluate_constant(Front *front, Callable *callable, const Node *node) {
@@ -46,6 +47,8 @@ Object *run_function(Front *front, Callable *callable, Object *const *values, co
     front->frame = &frame;
     run_block(front, definition->body);
     Object *outcome = *hidden_slot(front, frame.variables, SLOT_RESULT);
+    if (is_initializer(definition))
+        outcome = frame.variables[definition->formals.items[0].slot];
     front->frame = outer;
     front->builder.span = span;
     return outcome;
@@ -123,36 +126,8 @@ static Object **bind_arguments(Front *front, Object *callee, Arguments arguments
     return values;
 }
 
-/* A named tuple or an aggregate may hold run-time values, which the host could not be handed. NULL if `class`
- * is neither, or the arguments do not fit its fields. */
-static Object *make_named_tuple(Front *front, Object *class, Arguments arguments) {
-    Object *fields = find_attribute(front, class, "_fields");
-    if (!fields || fields->kind != OBJECT_TUPLE)
-        return NULL;
-    Object *members = find_attribute(front, class, "__eft_members__");
-    if (members && members->kind != OBJECT_FOREIGN)
-        return NULL;
-    const char **names = NEW_ARRAY(front->compiler, const char *, fields->count);
-    Object **items = NEW_ARRAY(front->compiler, Object *, fields->count);
-    int used = 0;
-    for (int i = 0; i < fields->count; i++) {
-        names[i] = spell(front, fields->items[i]);
-        for (int j = 0; j < arguments.values.count; j++)
-            if (arguments.keywords && arguments.keywords[j] ? !strcmp(arguments.keywords[j], names[i])
-                                                            : i == j)
-                items[i] = arguments.values.items[j];
-        used += items[i] != NULL;
-        if (!items[i] && members)
-            items[i] = find_attribute(front, members, names[i]);
-        if (!items[i])
-            return NULL;
-    }
-    struct Object tuple = {.kind = OBJECT_TUPLE, .names = names, .datum = members ? members->datum : NULL};
-    return used == arguments.values.count ? with_items(front, tuple, fields->count, items) : NULL;
-}
-
 static Object *call_host(Front *front, Object *callee, Arguments arguments) {
-    Object *tuple = make_named_tuple(front, callee, arguments);
+    Object *tuple = construct(front, callee, arguments);
     if (tuple)
         return tuple;
     int count = arguments.values.count;
@@ -195,6 +170,13 @@ Object *call_object(Front *front, Object *callee, Arguments arguments) {
     Span *call = NEW(front->compiler, Span);
     *call = front->builder.span;
     return run_function(front, callable, values, call);
+}
+
+Object *call_with(Front *front, Object *callee, int count, Object *const *values) {
+    Arguments arguments = {0};
+    for (int i = 0; i < count; i++)
+        PUSH(front->compiler, arguments.values, values[i]);
+    return call_object(front, callee, arguments);
 }
 
 static void spread_keywords(Front *front, const Node *node, Objects *values, Names *keywords) {

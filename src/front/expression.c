@@ -105,6 +105,9 @@ static Object *evaluate_subscript(Front *front, const Node *node) {
     Object *subject = evaluate(front, node->a);
     Object *index = evaluate(front, node->b);
     point_at(front, node);
+    Object *overload = find_method(front, subject, "__getitem__");
+    if (overload)
+        return call_with(front, overload, 1, &index);
     if (subject->kind == OBJECT_TUPLE)
         return subscript_tuple(front, subject, index);
     if (!is_tensor(subject) && !is_number(subject))

@@ -24,8 +24,10 @@ typedef enum {
     /* Only among a kernel's arguments: */
     DATUM_RUNTIME,    /* type and parameter: one scalar parameter of the compiled kernel */
     DATUM_DESCRIPTOR, /* type: the block. items: a pointer, an i32 extent per axis, an i64 stride per axis,
-                         each DATUM_RUNTIME or DATUM_INTEGER. integer: nonzero pads with NaN */
+                         each DATUM_RUNTIME or DATUM_INTEGER. integer: DescriptorFlags */
 } DatumKind;
+
+typedef enum { DESCRIPTOR_PADS_WITH_NAN = 1, DESCRIPTOR_ROUNDS_TO_TF32 = 2 } DescriptorFlags;
 
 /* What passes between the front end and its host. Anything it points to lives in the compile's arena or
  * longer. */
@@ -75,6 +77,7 @@ typedef struct {
     int argument_count;
     const char *fp32_precision; /* The value of TRITON_F32_DEFAULT, or NULL. */
     int capability;             /* Of the target, as 86 for sm_86; 0 for the CPU. */
+    int num_warps;
 } FrontRequest;
 
 /* The function's parameters are the DATUM_RUNTIME leaves of the arguments, in order, depth first. */

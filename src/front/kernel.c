@@ -1,4 +1,4 @@
-/* The way in: turns a kernel's arguments into the parameters of a function, and lowers its body. */
+/* Turns a kernel's arguments into the parameters of a function, and lowers its body. */
 #include "front/builtin/builtin.h"
 #include "ir/origins.h"
 
@@ -28,7 +28,7 @@ static Object *receive_descriptor(Front *front, const Datum *datum, const char *
         receive_items(front, datum->items + 1, rank, format(front->compiler, "%s.shape", name), NULL);
     Object *strides = receive_items(front, datum->items + 1 + rank, rank,
                                     format(front->compiler, "%s.strides", name), NULL);
-    return make_descriptor(front, base, shape, strides, datum->type, datum->integer != 0);
+    return make_descriptor(front, base, shape, strides, datum->type, (DescriptorFlags)datum->integer);
 }
 
 static Object *receive(Front *front, const Datum *datum, const char *name) {
@@ -60,11 +60,10 @@ static void check_const_pointers(Front *front, const Definition *definition, Obj
     }
 }
 
-Function *lower_kernel(Compiler *compiler, const FrontRequest *request) {
-    const Definition *definition = parse_definition(compiler, request->kernel.source);
-    Front *front = open_front(compiler, request->host, definition->name, definition->span);
+void lower_definition(Front *front, const Definition *definition, const FrontRequest *request) {
     front->fp32_precision = request->fp32_precision;
     front->capability = request->capability;
+    front->num_warps = request->num_warps;
     Callable *kernel = host_function(front, &request->kernel)->callable;
     kernel->definition = definition;
     int count = definition->formals.count;
@@ -72,7 +71,7 @@ Function *lower_kernel(Compiler *compiler, const FrontRequest *request) {
         reject(front, "give one for each parameter, constexprs included",
                "%s has %d parameters, but was given %d arguments", definition->name, count,
                request->argument_count);
-    Object **values = NEW_ARRAY(compiler, Object *, count);
+    Object **values = NEW_ARRAY(front->compiler, Object *, count);
     for (int i = 0; i < count; i++)
         values[i] = receive(front, &request->arguments[i], definition->formals.items[i].name);
     run_function(front, kernel, values, NULL);
@@ -81,7 +80,6 @@ Function *lower_kernel(Compiler *compiler, const FrontRequest *request) {
     limit_chains(front->builder.function);
     mark_polls(front->builder.function);
     check_const_pointers(front, definition, values);
-    return front->builder.function;
 }
 
 int declared_parameters(Compiler *compiler, Datum function, const DeclaredParameter **parameters) {

@@ -46,8 +46,9 @@ PRELUDE_FILES(AS_DECLARATION)
 #define AS_FILE(file, shelf) {shelf, prelude_##file},
 static const PreludeFile files[] = {PRELUDE_FILES(AS_FILE)};
 
-static const Builtin *const tables[] = {memory_builtins, shape_builtins,  compute_builtins, combine_builtins,
-                                        window_builtins, python_builtins, debug_builtins,   string_builtins};
+static const Builtin *const tables[] = {memory_builtins,  shape_builtins,  compute_builtins,
+                                        combine_builtins, window_builtins, python_builtins,
+                                        debug_builtins,   string_builtins, inline_ptx_builtins};
 
 typedef struct {
     const char *name;
@@ -62,6 +63,8 @@ static const Namespace namespaces[] = {
     {"tl.extra.libdevice", {"libdevice", "tl.math"}},
     {"tl.extra.cuda.libdevice", {"libdevice", "tl.math"}},
     {"tl.extra.cuda", {"tl.extra.cuda"}},
+    {"tl.extra.cuda.gdc", {"tl.extra.cuda"}},
+    {"tl.extra.cuda.utils", {"tl.extra.cuda"}},
     {"tl.target_info", {"tl.target_info"}},
     {"triton", {"triton"}},
 };
@@ -83,10 +86,13 @@ static const struct {
     {.path = "tl.extra.libdevice", .kind = OBJECT_NAMESPACE},
     {.path = "tl.extra.cuda", .kind = OBJECT_NAMESPACE},
     {.path = "tl.extra.cuda.libdevice", .kind = OBJECT_NAMESPACE},
+    {"tl.extra.cuda.gdc", OBJECT_NAMESPACE, "tl.extra.cuda"},
+    {"tl.extra.cuda.utils", OBJECT_NAMESPACE, "tl.extra.cuda"},
     {.path = "tl.target_info", .kind = OBJECT_NAMESPACE},
     {.path = "tl.PropagateNan", .kind = OBJECT_NAMESPACE},
     {.path = "tl.PropagateNan.NONE", .kind = OBJECT_SYMBOL},
     {.path = "tl.PropagateNan.ALL", .kind = OBJECT_SYMBOL},
+    {.path = "tl.void", .kind = OBJECT_SYMBOL},
     {.path = "tl.const", .kind = OBJECT_SYMBOL},
     {.path = "tl.tensor", .kind = OBJECT_SYMBOL},
     {.path = "tl.tensor_descriptor", .kind = OBJECT_SYMBOL},

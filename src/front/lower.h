@@ -40,21 +40,39 @@ typedef struct {
     int loop_depth;     /* Of run-time loops. */
     int lazy_depth;     /* Of the expressions being evaluated that Python might have skipped. */
     LoopScope *loop;
-    /* In the prelude and in constexpr functions, assigning or returning a number leaves it a constexpr, loops
+    /* In the prelude and in constexpr functions, assigning a number leaves it a constexpr, loops
      * over constexprs run at compile time, and `assert` is checked. */
     bool keeps_constants;
 } Frame;
+
+/* What an earlier lowering of the kernel has shown to be needed (fallbacks.c). */
+typedef struct {
+    bool takes_old_rules;     /* Triton 3.6's, where they differ from 3.9's. */
+    const char *untranslated; /* Why its inline PTX is passed through; NULL if that is translated. */
+    Span untranslated_span;
+} Fallbacks;
 
 struct Front {
     Compiler *compiler;
     Host *host;
     const char *fp32_precision;
-    int capability;
+    int capability, num_warps;
     Builder builder; /* Its span is where errors point. */
     Frame *frame;
     Map functions, members; /* Caches, by the host's object and by dotted name. */
     int depth, steps;
+    Names printed; /* By tl.static_print. */
+
+    Fallbacks fallbacks;
+    /* If this lowering fails, these say which fallback might help. */
+    bool has_met_changed_rule, is_translating_ptx;
 };
+
+/* Asked only where Triton 3.6 would give another type. */
+static inline bool takes_new_rule(Front *front) {
+    front->has_met_changed_rule = true;
+    return !front->fallbacks.takes_old_rules;
+}
 
 /* object.c */
 
@@ -85,9 +103,13 @@ Object *ask_host(Front *front, Question question);
 
 /* Ready to lower into a new, empty function. */
 Front *open_front(Compiler *compiler, Host *host, const char *name, Span span);
+/* Fills the front's function. */
+void lower_definition(Front *front, const Definition *definition, const FrontRequest *request);
 
 /* attribute.c */
 
+/* NULL if `function` is no function. */
+Object *make_method(Front *front, Object *function, Object *receiver);
 /* NULL if there is none. */
 Object *find_attribute(Front *front, Object *subject, const char *name);
 Object *get_attribute(Front *front, Object *subject, const char *name);
@@ -100,7 +122,7 @@ Object *subscript_tensor(Front *front, Value *tile, Object *index);
 
 void run_block(Front *front, const Node *first);
 void assign(Front *front, const Node *target, Object *value);
-/* Turns the numbers in an object into run-time scalars, as assignment and return do. */
+/* Turns the numbers in an object into run-time scalars, as assignment does. */
 Object *decay(Front *front, Object *object);
 static inline Object **hidden_slot(const Front *front, Object **variables, int which) {
     return &variables[front->frame->callable->definition->names.count + which];
@@ -168,8 +190,24 @@ Object *host_function(Front *front, const Datum *datum);
 Object *evaluate_constant(Front *front, Callable *callable, const Node *node);
 Object *evaluate_call(Front *front, const Node *node);
 Object *call_object(Front *front, Object *callee, Arguments arguments);
+/* With positional arguments only. */
+Object *call_with(Front *front, Object *callee, int count, Object *const *values);
 /* Interprets a function's body, given one value for each of its parameters. */
 Object *run_function(Front *front, Callable *callable, Object *const *values, const Span *call);
+
+/* aggregate.c */
+
+/* NULL if `class` is no named tuple or aggregate, or the arguments do not fit its fields. */
+Object *construct(Front *front, Object *class, Arguments arguments);
+/* Whether it is an aggregate's `__init__`, which may assign the fields of its first parameter. */
+bool is_initializer(const Definition *definition);
+Object *with_field(Front *front, Object *aggregate, const char *name, Object *value);
+/* NULL unless `subject` is an aggregate that has one of this name. */
+Object *find_method(Front *front, Object *subject, const char *name);
+/* NULL unless an operand is an aggregate that defines the operator. `b` is NULL for a unary one. */
+Object *apply_overload(Front *front, Operator op, Object *a, Object *b);
+/* `members` is a class's `__eft_members__`. */
+bool is_aggregate_of(Front *front, Object *subject, Object *members);
 
 /* library.c */
 
@@ -196,6 +234,8 @@ Value *cast_value(Front *front, Value *value, Type element);
 Dtype promote(Front *front, Dtype a, Dtype b);
 /* The dtype in which an operator combines two numbers or tensors, numbers being weak. */
 Dtype common_dtype(Front *front, Object *a, Object *b);
+/* The same for any number of them, each cast to it. */
+Object *unify(Front *front, Object *operands);
 /* The same as to_dtype, but an integer must fit. */
 Value *to_operand(Front *front, Object *object, Dtype dtype);
 /* Fails unless `type` is one that a tile may have. */

@@ -35,7 +35,7 @@ typedef enum {
     PART_SHAPE,
     PART_STRIDES,
     PART_BLOCK, /* A type. */
-    PART_STATE, /* A block pointer's offsets, or whether a descriptor pads with NaN. */
+    PART_STATE, /* A block pointer's offsets, or a descriptor's DescriptorFlags. */
     PART_COUNT,
 } WindowPart;
 

@@ -53,12 +53,24 @@ static void unpack(Front *front, const Node *targets, Object *value) {
         assign(front, target, *item++);
 }
 
+/* `self.name`, in an aggregate's `__init__`. */
+static bool is_own_field(const Front *front, const Node *target) {
+    const Definition *definition = front->frame->callable->definition;
+    return is_initializer(definition) && target->kind == NODE_ATTRIBUTE && target->a->kind == NODE_NAME &&
+           target->a->slot == definition->formals.items[0].slot;
+}
+
 void assign(Front *front, const Node *target, Object *value) {
     if (target->kind == NODE_NAME) {
         front->frame->variables[target->slot] = value;
         return;
     }
     point_at(front, target);
+    if (is_own_field(front, target)) {
+        Object **self = &front->frame->variables[target->a->slot];
+        *self = with_field(front, *self, target->text, value);
+        return;
+    }
     if (target->kind != NODE_TUPLE)
         reject(front, "values are immutable: make a new one with tl.where, or write to memory with tl.store",
                "only names and tuples of names can be assigned to");
@@ -110,7 +122,10 @@ static void run_return(Front *front, const Node *node) {
         value = evaluate(front, node->a);
     Frame *frame = front->frame;
     point_at(front, node);
-    *hidden_slot(front, frame->variables, SLOT_RESULT) = frame->keeps_constants ? value : decay(front, value);
+    bool may_hold_numbers = is_number(value) || value->kind == OBJECT_TUPLE;
+    if (!frame->keeps_constants && may_hold_numbers && !takes_new_rule(front))
+        value = decay(front, value);
+    *hidden_slot(front, frame->variables, SLOT_RESULT) = value;
     leave(front, SLOT_RETURNED);
 }
 

@@ -149,6 +149,25 @@ Value *to_operand(Front *front, Object *object, Dtype dtype) {
     return to_dtype(front, object, dtype);
 }
 
+Object *unify(Front *front, Object *operands) {
+    Object *strongest = operands->items[0];
+    for (int i = 0; i < operands->count && !is_tensor(strongest); i++)
+        strongest = operands->items[i];
+    Dtype dtype = dtype_of(front, strongest);
+    for (int i = 0; i < operands->count; i++)
+        if (is_tensor(operands->items[i]))
+            dtype = promote(front, dtype, dtype_of(front, operands->items[i]));
+    for (int i = 0; i < operands->count; i++) {
+        Dtype own = dtype_of(front, operands->items[i]);
+        if (!is_tensor(strongest) || kind_rank(own) > kind_rank(dtype))
+            dtype = promote(front, dtype, own);
+    }
+    Object **items = NEW_ARRAY(front->compiler, Object *, operands->count);
+    for (int i = 0; i < operands->count; i++)
+        items[i] = make_tensor(front, to_operand(front, operands->items[i], dtype));
+    return make_tuple(front, operands->count, items);
+}
+
 void check_shape(Front *front, Type type) {
     int bits = 0;
     for (int axis = 0; axis < type.rank; axis++) {
@@ -264,7 +283,9 @@ static Dtype with_sign(Dtype dtype, bool wants_sign) {
 }
 
 static Dtype division_dtype(Front *front, Operator op, Object *a, Object *b) {
-    Dtype dtype = common_dtype(front, a, b);
+    bool has_fp8 = is_fp8(dtype_of(front, a)) || is_fp8(dtype_of(front, b));
+    bool has_fp64 = dtype_of(front, a) == F64 || dtype_of(front, b) == F64;
+    Dtype dtype = has_fp8 && !has_fp64 ? F32 : common_dtype(front, a, b); /* Even beside an integer. */
     if (is_float(dtype) && op == OPERATOR_FLOOR_DIV)
         reject_operands(front, "// is for integers; write tl.floor(a / b)", op, a, b);
     if (is_float(dtype))
@@ -275,6 +296,18 @@ static Dtype division_dtype(Front *front, Operator op, Object *a, Object *b) {
     return dtype;
 }
 
+/* Beside an integer tensor a number is never weak: that would change no outcome, and refuse some. */
+static Value *compare_numbers(Front *front, Operator op, Object *a, Object *b) {
+    Dtype dtype = common_dtype(front, a, b);
+    if (!is_float(dtype) || !takes_new_rule(front)) {
+        a = decay(front, a);
+        b = decay(front, b);
+        dtype = common_dtype(front, a, b);
+    }
+    Value *left = to_dtype(front, a, dtype);
+    return compare(front, op, left, to_dtype(front, b, dtype));
+}
+
 static Value *apply_to_numbers(Front *front, Operator op, Object *a, Object *b) {
     static const Op ops[OPERATOR_COUNT] = {
         [OPERATOR_OR] = OP_OR,   [OPERATOR_XOR] = OP_XOR,       [OPERATOR_AND] = OP_AND,
@@ -282,13 +315,8 @@ static Value *apply_to_numbers(Front *front, Operator op, Object *a, Object *b) 
         [OPERATOR_SUB] = OP_SUB, [OPERATOR_MUL] = OP_MUL,       [OPERATOR_DIV] = OP_DIV,
         [OPERATOR_MOD] = OP_REM, [OPERATOR_FLOOR_DIV] = OP_DIV,
     };
-    if (is_comparison(op)) { /* Numbers are not weak here. */
-        Value *left = to_tensor(front, a);
-        Value *right = to_tensor(front, b);
-        Dtype dtype = promote(front, left->type.dtype, right->type.dtype);
-        left = build_cast(&front->builder, left, dtype);
-        return compare(front, op, left, build_cast(&front->builder, right, dtype));
-    }
+    if (is_comparison(op))
+        return compare_numbers(front, op, a, b);
     if (op == OPERATOR_POWER || op == OPERATOR_MATMUL)
         reject(front, op == OPERATOR_POWER ? "multiply, or use libdevice.pow" : "use tl.dot",
                "%s is not supported on run-time values", operator_info[op].text);
@@ -309,6 +337,9 @@ static Value *apply_to_numbers(Front *front, Operator op, Object *a, Object *b) 
 }
 
 Object *apply_binary(Front *front, Operator op, Object *a, Object *b) {
+    Object *overloaded = apply_overload(front, op, a, b);
+    if (overloaded)
+        return overloaded;
     bool is_arithmetic = (is_tensor(a) || is_number(a)) && (is_tensor(b) || is_number(b));
     if (!is_arithmetic || (is_number(a) && is_number(b)) || op == OPERATOR_IS || op == OPERATOR_IN)
         return fold_binary(front, op, a, b);
@@ -317,6 +348,9 @@ Object *apply_binary(Front *front, Operator op, Object *a, Object *b) {
 }
 
 Object *apply_unary(Front *front, Operator op, Object *a) {
+    Object *overloaded = apply_overload(front, op, a, NULL);
+    if (overloaded)
+        return overloaded;
     if (!is_tensor(a))
         return fold_unary(front, op, a);
     Value *value = to_number(front, a, format(front->compiler, "unary %s", operator_info[op].text));

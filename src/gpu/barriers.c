@@ -1,7 +1,10 @@
 /* A program is one sequence of steps to its author, but many threads to the GPU, and the thread that reads an
  * element is seldom the one that wrote it. This pass tracks what has been touched since the last barrier, in
  * shared memory by allocation and in global memory by argument, and puts a barrier before any instruction
- * that could overtake it. Where it needs none only because two arguments are apart, it records that. */
+ * that could overtake it. Where it needs none only because two arguments are apart, it records that.
+ *
+ * Where inline PTX may have sent threads different ways, a barrier could hang. There, as in Triton, the
+ * author orders global memory. */
 #include "gpu/schedule.h"
 #include "opt/opt.h"
 
@@ -194,9 +197,10 @@ static void touch_global(Schedule *schedule, Touched *touched, Inst *access) {
     uint64_t conflicts = find_conflicts(touched, effect, pointers);
     /* A scalar atomic that releases speaks for all that the program did before it. */
     bool publishes = is_scalar_release(access) && touched_arguments(touched);
-    if (publishes || conflicts & with_aliases(schedule, arguments))
+    bool must_wait = publishes || conflicts & with_aliases(schedule, arguments);
+    if (must_wait && !is_under_divergence(schedule, access))
         add_barrier(schedule, touched, access);
-    else
+    else if (!must_wait)
         assume_no_conflict(schedule, touched, access, conflicts);
 
     touch_shared(schedule, touched, access);
@@ -206,6 +210,14 @@ static void touch_global(Schedule *schedule, Touched *touched, Inst *access) {
     FOR_EACH_ARGUMENT (argument, arguments)
         note_pointers(touched, argument, pointers);
     touched->arguments[effect] |= arguments;
+}
+
+/* It counts as a store through every argument. */
+static void touch_everything(Schedule *schedule, Touched *touched, Inst *inst) {
+    if (touched_arguments(touched) && !is_under_divergence(schedule, inst))
+        add_barrier(schedule, touched, inst);
+    memset((void *)touched->only_through, 0, sizeof touched->only_through);
+    touched->arguments[EFFECT_STORE] = UINT64_MAX;
 }
 
 /* Control flow. */
@@ -220,7 +232,7 @@ static void enter_loop(Schedule *schedule, Touched *touched, Inst *loop) {
     bool is_written = touched->arguments[EFFECT_STORE] && contains_flag(loop, READS_MEMORY);
     for (int i = 0; i < schedule->allocations.count; i++)
         is_written |= touched->shared[i] & WRITTEN;
-    if (is_written)
+    if (is_written && !is_under_divergence(schedule, loop))
         add_barrier(schedule, touched, loop);
 }
 
@@ -245,6 +257,9 @@ static void walk_branch(Schedule *schedule, Touched *touched, Inst *branch) {
 }
 
 static void walk_control_flow(Schedule *schedule, Touched *touched, Inst *inst) {
+    bool parts_threads = may_diverge(schedule, inst) && !is_under_divergence(schedule, inst);
+    if (parts_threads && touched_arguments(touched))
+        add_barrier(schedule, touched, inst);
     if (inst->op == OP_IF)
         walk_branch(schedule, touched, inst);
     else
@@ -268,6 +283,8 @@ static void walk_block(Schedule *schedule, Touched *touched, Block *block) {
             walk_control_flow(schedule, touched, inst);
         else if (inst->op == OP_BARRIER)
             clear(schedule, touched);
+        else if (inst->op == OP_INLINE_PTX && is_volatile(inst))
+            touch_everything(schedule, touched, inst);
         else if (has_flag(inst, READS_MEMORY) || inst->op == OP_STORE)
             touch_global(schedule, touched, inst);
         else

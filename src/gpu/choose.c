@@ -107,7 +107,7 @@ static void flood_forwards(Chooser *chooser, Use use, Layout layout) {
             assign_results(chooser, inst, layout);
         break;
     default:
-        if (has_flag(inst, ELEMENTWISE) || inst->op == OP_SCAN)
+        if (has_flag(inst, ELEMENTWISE) || inst->op == OP_SCAN || inst->op == OP_INLINE_PTX)
             assign_results(chooser, inst, layout);
     }
 }

@@ -159,11 +159,19 @@ static void serve_access(Materializer *materializer, Inst *inst) {
         set_layout(schedule, result(inst), layout);
 }
 
-static void serve_scan(Materializer *materializer, Inst *scan) {
-    Layout layout = any_layout(materializer->schedule, result(scan));
-    demand_operands(materializer, scan, layout);
-    for (int i = 0; i < scan->results.count; i++)
-        set_layout(materializer->schedule, scan->results.items[i], layout);
+static void serve_in_layout(Materializer *materializer, Inst *inst, Layout layout) {
+    demand_operands(materializer, inst, layout);
+    for (int i = 0; i < inst->results.count; i++)
+        set_layout(materializer->schedule, inst->results.items[i], layout);
+}
+
+/* Each thread that holds an element repeats the effects, so as few as can be do. */
+static void serve_inline_ptx(Materializer *materializer, Inst *inst) {
+    Schedule *schedule = materializer->schedule;
+    if (is_volatile(inst) && is_replicated(schedule, result(inst)))
+        serve_in_layout(materializer, inst, default_layout(result(inst)->type, schedule->thread_bits));
+    else
+        serve_in_layout(materializer, inst, any_layout(schedule, result(inst)));
 }
 
 /* That of the first operand that has one. */
@@ -204,7 +212,8 @@ static void serve(Materializer *materializer, Inst *inst) {
     case OP_ATOMIC:
     case OP_COPY_ASYNC: serve_access(materializer, inst); break;
     case OP_REDUCE: serve_reduce(materializer, inst); break;
-    case OP_SCAN: serve_scan(materializer, inst); break;
+    case OP_SCAN: serve_in_layout(materializer, inst, any_layout(schedule, result(inst))); break;
+    case OP_INLINE_PTX: serve_inline_ptx(materializer, inst); break;
     case OP_ALARM:
     case OP_HISTOGRAM: demand(materializer, inst, SOURCE, any_layout(schedule, operand(inst, SOURCE))); break;
     case OP_FOR: serve_channels(materializer, inst, FOR_CARRIED, inst); break;

@@ -1,6 +1,7 @@
 /* A schedule's tables, and the questions that every pass asks of them. */
 #include "gpu/schedule.h"
 
+#include "ir/dependence.h"
 #include "opt/opt.h"
 
 Schedule new_schedule(Function *function, const GpuOptions *options, Budget budget, int thread_bits) {
@@ -15,7 +16,13 @@ Schedule new_schedule(Function *function, const GpuOptions *options, Budget budg
     };
 }
 
+static bool gives_each_thread_its_own(const Inst *inst) {
+    return inst->op == OP_INLINE_PTX && element_count(result(inst)->type) == 1;
+}
+
 void analyze_schedule(Schedule *schedule) {
+    if (find_op(schedule->function->body, OP_INLINE_PTX))
+        schedule->may_vary = find_dependents(schedule->function, gives_each_thread_its_own);
     schedule->facts = find_facts(schedule->function);
     schedule->uses = count_uses(schedule->function);
 }
@@ -44,6 +51,17 @@ void set_layout(Schedule *schedule, const Value *value, Layout layout) {
 
 bool is_replicated(Schedule *schedule, const Value *value) {
     return count_bits(threads_holding(layout_of(schedule, value), UINT32_MAX)) < schedule->thread_bits;
+}
+
+bool may_diverge(const Schedule *schedule, const Inst *control_flow) {
+    return schedule->may_vary && is_steered(schedule->may_vary, control_flow);
+}
+
+bool is_under_divergence(const Schedule *schedule, const Inst *inst) {
+    for (const Inst *owner = inst->parent->owner; owner; owner = owner->parent->owner)
+        if (may_diverge(schedule, owner))
+            return true;
+    return false;
 }
 
 Value *pointers_of(const Inst *inst) {

@@ -80,6 +80,8 @@ typedef struct {
     /* By value id. A pass that adds values ends with `analyze_schedule`, so the next can rely on both. */
     const Facts *facts;
     const int *uses;
+    const bool
+        *may_vary; /* From thread to thread, as only inline PTX can make a scalar do. NULL if none can. */
 
     /* What the passes have decided so far. */
     VECTOR(Ring) rings;
@@ -113,6 +115,11 @@ static inline bool only_names_memory(Schedule *schedule, const Inst *inst) {
 void set_layout(Schedule *schedule, const Value *value, Layout layout);
 /* Whether several threads hold each element. */
 bool is_replicated(Schedule *schedule, const Value *value);
+
+/* Whether threads may disagree on the branch or the number of trips of this `if`, `for` or `while`. */
+bool may_diverge(const Schedule *schedule, const Inst *control_flow);
+/* Whether only some of the threads may get here, so that a barrier could hang. */
+bool is_under_divergence(const Schedule *schedule, const Inst *inst);
 
 static inline int warp_count(const Schedule *schedule) {
     return 1 << (schedule->thread_bits - LANE_BITS);

@@ -40,9 +40,16 @@ static int combiner_bytes(Schedule *schedule, const Inst *inst) {
     return bytes;
 }
 
+/* Inline PTX may have given each thread an address or a path of its own. */
+static bool is_private_to_thread(const Schedule *schedule, const Inst *inst) {
+    return schedule->may_vary &&
+           (schedule->may_vary[result(inst)->id] || is_under_divergence(schedule, inst));
+}
+
 /* Threads that hold copies could each see another value, so one acts for all and tells the rest. */
 static bool is_broadcast_by_owner(Schedule *schedule, const Inst *inst) {
-    bool may_differ = inst->op == OP_ATOMIC || (inst->op == OP_LOAD && is_volatile(inst));
+    bool observes = inst->op == OP_TIMER || (inst->op == OP_LOAD && is_volatile(inst));
+    bool may_differ = inst->op == OP_ATOMIC || (observes && !is_private_to_thread(schedule, inst));
     return may_differ && is_replicated(schedule, result(inst)) && !is_unused(schedule, inst);
 }
 

@@ -62,6 +62,8 @@ static int bytes_held(const Block *block) {
 
 int choose_thread_bits(const Function *function, const GpuOptions *options) {
     int thread_bits = LANE_BITS + trailing_zeros((uint64_t)options->num_warps);
+    if (find_op(function->body, OP_INLINE_PTX)) /* It may count the threads. */
+        return thread_bits;
     int registers = bytes_held(function->body) / REGISTER_BYTES;
     while (thread_bits < FULL_THREAD_BITS && registers >> thread_bits > TILE_REGISTERS)
         thread_bits++;

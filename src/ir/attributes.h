@@ -10,7 +10,7 @@ enum {
     FLAG_PROPAGATE_NAN = 2,
     FLAG_TOWARD_ZERO = 4, /* CAST to a narrower float. */
     FLAG_REVERSE = 8,     /* SCAN */
-    FLAG_VOLATILE = 16,   /* LOAD, LOAD_WINDOW */
+    FLAG_VOLATILE = 16,   /* LOAD, LOAD_WINDOW. INLINE_PTX: it may touch any memory. */
     FLAG_FATAL = 32,      /* ASSERT: counts outside debug mode too. ALARM: ends the launch. */
     /* These two are assumptions, which every launch proves before it runs the code (safety/model.h). */
     FLAG_NO_WRAP = 64,       /* OFFSET, CAST: no element of the i32 operand has wrapped past another. */

@@ -319,6 +319,7 @@ static Facts result_facts(Analysis *analysis, const Inst *inst, Type type) {
         return facts;
     case OP_PROGRAM_ID:
     case OP_NUM_PROGRAMS: return (Facts){.not_negative = true};
+    case OP_INLINE_PTX: return facts;
     case OP_ARANGE:
         facts = (Facts){.alignment = MAX_ALIGNMENT, .not_negative = true};
         FOR_EACH_BIT (bit, index_bits(type))
@@ -362,7 +363,7 @@ static void analyse_control_flow(Analysis *analysis, const Inst *inst) {
     const Facts *facts = analysis->facts;
     if (inst->op == OP_FOR)
         record(analysis, inst->blocks[BODY]->parameters.items[0],
-               either(facts[operand(inst, LOAD_POINTERS)->id], facts[operand(inst, LOAD_OTHER)->id], 0));
+               either(facts[operand(inst, FOR_START)->id], facts[operand(inst, FOR_STEP)->id], 0));
     bool is_new = inst->op != OP_IF && inst->results.count && !analysis->is_met[result(inst)->id];
     if (is_new)
         analysis->is_met[result(inst)->id] = true;

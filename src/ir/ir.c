@@ -15,6 +15,11 @@ Value *add_argument(Function *function, Type type, Parameter parameter) {
     return add_parameter(function, function->body, type);
 }
 
+int append_text(Function *function, const char *text) {
+    PUSH(function->compiler, function->texts, text);
+    return function->texts.count - 1;
+}
+
 Inst *new_inst(Function *function, Op op, Span span) {
     Inst *inst = NEW(function->compiler, Inst);
     inst->op = op;
@@ -111,6 +116,17 @@ bool contains_flag(const Inst *inst, unsigned flags) {
             if (inner->op != OP_YIELD && contains_flag(inner, flags))
                 return true;
     return has_flag(inst, flags);
+}
+
+const Inst *find_op(const Block *block, Op op) {
+    FOR_EACH_INST (inst, block) {
+        const Inst *found = inst->op == op ? inst : NULL;
+        for (int i = 0; !found && i < inst->block_count; i++)
+            found = find_op(inst->blocks[i], op);
+        if (found)
+            return found;
+    }
+    return NULL;
 }
 
 bool is_constant(const Value *value, uint64_t *bits) {

@@ -51,7 +51,7 @@ typedef struct {
     Span span;
     Block *body;
     VECTOR(Parameter) parameters; /* Beside body->parameters. */
-    VECTOR(const char *) texts;   /* Of prints and assertions. */
+    VECTOR(const char *) texts;   /* Of prints, assertions and inline PTX. */
     int value_count;
 } Function;
 
@@ -106,6 +106,8 @@ static inline bool is_op(const Value *value, Op op) {
 
 Function *new_function(Compiler *compiler, const char *name, Span span);
 Value *add_argument(Function *function, Type type, Parameter parameter);
+/* Returns its index among the function's texts. */
+int append_text(Function *function, const char *text);
 /* In no block yet. */
 Inst *new_inst(Function *function, Op op, Span span);
 void add_operand(Function *function, Inst *inst, Value *value);
@@ -126,6 +128,8 @@ Inst *ancestor_in(const Block *block, Inst *inst);
 bool is_defined_inside(const Value *value, const Inst *owner);
 /* Whether `inst`, or anything in its blocks, has one of these op flags. */
 bool contains_flag(const Inst *inst, unsigned flags);
+/* The first in the block, at any depth; NULL if there is none. */
+const Inst *find_op(const Block *block, Op op);
 /* Whether every element is one constant, and its bits. */
 bool is_constant(const Value *value, uint64_t *bits);
 bool is_constant_equal(const Value *value, uint64_t bits);

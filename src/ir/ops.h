@@ -121,6 +121,12 @@ enum { VARIADIC = -1 };
     /* (pointer, value, mask[, expected]) to the old value, 0 where masked, as `atomic` says. */              \
     /* On floats: ADD, MIN and MAX, and on their bits EXCHANGE and CAS. */                                    \
     X(ATOMIC,       "atomic",       VARIADIC, atomic,      READS_MEMORY | WRITES_MEMORY)                      \
+    /* An i64 scalar, in nanoseconds since some moment. */                                                    \
+    X(TIMER,        "timer",        0,        timer,       WRITES_MEMORY)                                     \
+    /* PTX that every thread runs, as it is, on each element that it holds. In its `text`, $0 and on name */  \
+    /* the results and then the operands: all of one shape, and each i1, fp16, u32 or u64. See */             \
+    /* FLAG_VOLATILE. For the CPU, which refuses it, the text says why it was not translated. */              \
+    X(INLINE_PTX,   "inline_ptx",   VARIADIC, inline_ptx,  0)                                                 \
     X(BARRIER,      "barrier",      0,        nothing,     WRITES_MEMORY)                                     \
     /* ([tile]) and (i1 tile), with the function's text of index `text`. See FLAG_HEXADECIMAL. */             \
     /* No back end sees either: opt/reports.h or safety/guards.h lowers them, or they are removed. */         \

@@ -11,7 +11,7 @@ const int *find_origins(const Function *function);
 /* By value id, a store or atomic whose address may be computed from the value, or NULL. */
 const Inst *const *find_writers(const Function *function);
 
-/* Whether a store or an atomic may go through a pointer that was loaded, or made from an integer. */
+/* Whether it may store through a pointer that was loaded or made from an integer, or by inline PTX. */
 bool writes_elsewhere(const Function *function);
 
 /* Follows pointers while the kernel runs, where find_origins cannot tell beforehand. */

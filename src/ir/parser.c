@@ -166,6 +166,8 @@ static Inst *parse_inst(Parser *parser) {
     Word word = read_word(reader);
     Inst *inst = new_inst(parser->function, to_op(reader, word), span_of_word(reader, word));
     parse_operands(parser, inst);
+    if (inst->op == OP_INLINE_PTX)
+        inst->attributes.text = append_text(parser->function, read_quoted(reader));
 
     /* What a constant's digits mean depends on its type, which follows them. */
     Word digits = inst->op == OP_CONSTANT ? read_word(reader) : word;

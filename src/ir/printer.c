@@ -8,9 +8,11 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct {
     Text text;
+    const Function *function;
     int *numbers; /* By value id: one more than the number that it prints as, or 0 until it appears. */
     int number_count;
     NotePrinter *print_notes;
@@ -105,6 +107,16 @@ static void print_attributes(Text *text, const Inst *inst) {
     }
 }
 
+static void print_quoted(Text *text, const char *string) {
+    append(text, " \"");
+    for (const char *letter = string; *letter; letter++) {
+        if (strchr("\"\\\n", *letter))
+            append(text, "\\");
+        append_bytes(text, *letter == '\n' ? "n" : letter, 1);
+    }
+    append(text, "\"");
+}
+
 static void indent(Text *text, int depth) {
     for (int i = 0; i < depth; i++)
         append_bytes(text, "  ", 2);
@@ -136,6 +148,8 @@ static void print_inst(Printer *printer, const Inst *inst, int depth) {
     append(text, op_info[inst->op].text);
     for (int i = 0; i < inst->operands.count; i++)
         print_value(printer, i ? ", " : " ", operand(inst, i));
+    if (inst->op == OP_INLINE_PTX)
+        print_quoted(text, printer->function->texts.items[inst->attributes.text]);
     print_attributes(text, inst);
     for (int i = 0; i < inst->results.count; i++)
         print_type(text, i ? ", " : " : ", &inst->results.items[i]->type);
@@ -166,6 +180,7 @@ const char *print_function(const Function *function) {
 const char *print_with_notes(const Function *function, NotePrinter *print_notes, void *context) {
     Printer printer = {
         .text = {.compiler = function->compiler},
+        .function = function,
         .numbers = NEW_ARRAY(function->compiler, int, function->value_count),
         .print_notes = print_notes,
         .context = context,

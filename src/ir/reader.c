@@ -70,6 +70,20 @@ void expect_word(Reader *reader, const char *text) {
         fail_expecting(reader, read_word(reader), format(reader->compiler, "'%s'", text));
 }
 
+const char *read_quoted(Reader *reader) {
+    expect_mark(reader, '"');
+    char *string = NEW_ARRAY(reader->compiler, char, strcspn(reader->at, "\n") + 1);
+    for (char *next = string; !strchr("\"\n", *reader->at); next++) {
+        bool is_escaped = reader->at[0] == '\\' && !strchr("\n", reader->at[1]);
+        reader->at += is_escaped;
+        *next = *reader->at++;
+        if (is_escaped && *next == 'n')
+            *next = '\n';
+    }
+    expect_mark(reader, '"');
+    return string;
+}
+
 uint64_t word_to_integer(const Reader *reader, Word word) {
     int base = strncmp(word.start, "0x", 2) == 0 ? 16 : 10;
     char *end;

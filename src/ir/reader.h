@@ -31,6 +31,9 @@ bool spells(Word word, const char *text);
 bool accept_word(Reader *reader, const char *text);
 void expect_word(Reader *reader, const char *text);
 
+/* Between double quotes, where a backslash keeps the next character and `\n` ends a line. */
+const char *read_quoted(Reader *reader);
+
 /* Decimal, or hexadecimal after "0x". */
 uint64_t word_to_integer(const Reader *reader, Word word);
 uint64_t read_integer(Reader *reader);

@@ -184,6 +184,26 @@ static void check_alarm(const Verifier *verifier) {
     expect_input(verifier, ALARM_ADDRESS, pointer_type(U8));
 }
 
+static void check_timer(const Verifier *verifier) {
+    expect_output(verifier, scalar_type(I64));
+}
+
+static void expect_registers(const Verifier *verifier, Values values) {
+    for (int i = 0; i < values.count; i++) {
+        Dtype dtype = values.items[i]->type.dtype;
+        REQUIRE(dtype == I1 || dtype == F16 || dtype == U32 || dtype == U64,
+                "each value must fill a register");
+        expect(verifier, "a register", values.items[i]->type,
+               with_dtype(result(verifier->inst)->type, dtype));
+    }
+}
+
+static void check_inline_ptx(const Verifier *verifier) {
+    REQUIRE(verifier->inst->results.count, "it must have a result");
+    expect_registers(verifier, verifier->inst->results);
+    expect_registers(verifier, verifier->inst->operands);
+}
+
 static void check_broadcast(const Verifier *verifier) {
     Type from = input(verifier, SOURCE);
     Type to = output(verifier);

@@ -42,12 +42,20 @@ static void follow_sources(Search *search, const Value *value) {
         follow(search, operand(inst, i));
 }
 
+/* Whether the instruction may store where this operand points. */
+static bool is_address(const Inst *inst, int index) {
+    if (inst->op == OP_INLINE_PTX)
+        return is_volatile(inst) && operand(inst, index)->type.dtype == U64;
+    return index == POINTERS &&
+           (inst->op == OP_STORE || inst->op == OP_STORE_WINDOW || inst->op == OP_ATOMIC);
+}
+
 static void follow_store(Inst *inst, void *context) {
     Search *search = context;
-    if (inst->op != OP_STORE && inst->op != OP_STORE_WINDOW && inst->op != OP_ATOMIC)
-        return;
     search->store = inst;
-    follow(search, operand(inst, POINTERS));
+    for (int i = 0; i < inst->operands.count; i++)
+        if (is_address(inst, i))
+            follow(search, operand(inst, i));
     while (search->pending.count)
         follow_sources(search, search->pending.items[--search->pending.count]);
 }
@@ -66,6 +74,8 @@ typedef struct {
 
 static void find_made_pointer(Inst *inst, void *context) {
     Elsewhere *elsewhere = context;
+    for (int i = 0; inst->op == OP_INLINE_PTX && i < inst->operands.count; i++)
+        elsewhere->is_found |= is_address(inst, i);
     if (!inst->results.count || !result(inst)->type.is_pointer || !elsewhere->writers[result(inst)->id])
         return;
     if (is_control_flow(inst))

@@ -161,6 +161,13 @@ static void pad_reshape(Builder *builder, Value **source, Type from, Type to) {
                     build_reshape(builder, *source, flattened(padded(from))), index);
 }
 
+_Noreturn static void refuse_padded_ptx(const Padder *padder, const Inst *inst) {
+    fail_at(
+        padder->function->compiler, inst->span,
+        (Diagnostic){.message = "this inline PTX has effects, and would also run on the padding of its block",
+                     .hint = "make each extent a power of two"});
+}
+
 static void pad_inst(Inst *inst, void *context) {
     const Padder *padder = context;
     if (!inst->operands.count || inst->op == OP_YIELD)
@@ -174,6 +181,8 @@ static void pad_inst(Inst *inst, void *context) {
         return;
     else if (inst->op == OP_LOAD || inst->op == OP_STORE || inst->op == OP_ATOMIC)
         pad_access(&builder, mask_of(inst), logical);
+    else if (inst->op == OP_INLINE_PTX && is_volatile(inst))
+        refuse_padded_ptx(padder, inst);
     else if (inst->op == OP_ALARM)
         pad_access(&builder, &operands[0], logical);
     else if (inst->op == OP_REDUCE || inst->op == OP_SCAN)

@@ -45,5 +45,6 @@ Function *make_probe(const Reporter *reporter) {
         remove_effect(accesses.items[i]);
     visit_insts(probe.function->body, remove_idle_effect, NULL);
     remove_dead_code(probe.function);
-    return find_user_accesses(&probe).count ? NULL : probe.function;
+    bool needs_memory = find_user_accesses(&probe).count || find_op(probe.function->body, OP_INLINE_PTX);
+    return needs_memory || find_op(probe.function->body, OP_TIMER) ? NULL : probe.function;
 }

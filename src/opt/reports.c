@@ -5,22 +5,6 @@
 #include "ir/origins.h"
 #include "opt/opt.h"
 
-typedef struct {
-    Op op;
-    bool is_found;
-} Search;
-
-static void note_op(Inst *inst, void *context) {
-    Search *search = context;
-    search->is_found |= inst->op == search->op;
-}
-
-bool contains_op(const Function *function, Op op) {
-    Search search = {.op = op};
-    visit_insts(function->body, note_op, &search);
-    return search.is_found;
-}
-
 static Value *build_word(Builder *builder, uint64_t number) {
     return build_constant(builder, scalar_type(U64), number);
 }
@@ -286,7 +270,7 @@ Reporter lower_reports(Function *function, bool checks_assertions) {
         reporter.program = build_binary(&top, OP_ADD, earlier, build_grid_op(&top, OP_PROGRAM_ID, axis));
     }
     visit_insts(function->body, lower_print, &reporter);
-    if (checks_assertions && contains_op(function, OP_ASSERT)) {
+    if (checks_assertions && find_op(function->body, OP_ASSERT)) {
         visit_insts(function->body, lower_assertion, &reporter);
         lower_windows(function);
         stop_accesses_after_faults(&reporter);

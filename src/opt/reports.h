@@ -61,7 +61,6 @@ typedef struct {
 
 /* reports.c */
 
-bool contains_op(const Function *function, Op op);
 /* Adds the two arguments, and lowers prints and, if asked, assertions. */
 Reporter lower_reports(Function *function, bool checks_assertions);
 /* Opens an `if`, and returns a builder at the end of its first arm. */

@@ -75,9 +75,4 @@ Node *condition_of(Translator *translator, const Block *block);
 /* For the index of a loop, and for the outputs of loops and branches. */
 Node *translate_control_flow(Translator *translator, const Value *value, const Element *element);
 
-/* loaded.c */
-
-/* By value id, whether it depends on what memory holds or on where a tensor lies. */
-const bool *find_loaded_values(const Function *function);
-
 #endif

@@ -1,5 +1,6 @@
 /* Makes formulas. Every one is evaluated at a launch, so equal ones are merged and idle ones left out. */
 #include "base/bits.h"
+#include "ir/dependence.h"
 #include "safety/formulas.h"
 
 static Node *add_node(Translator *translator, Formula formula) {
@@ -162,9 +163,22 @@ static int count_enclosing_loops(const Block *block) {
     return count;
 }
 
+/* Only the device knows an address as a number. */
+static bool observes_address(const Inst *inst) {
+    if (!has_flag(inst, ELEMENTWISE) || inst->op == OP_SELECT)
+        return false;
+    return operand(inst, SOURCE)->type.is_pointer != result(inst)->type.is_pointer;
+}
+
+/* Whether a launch's sizes cannot tell its result. */
+static bool is_known_only_on_device(const Inst *inst) {
+    return has_flag(inst, READS_MEMORY) || observes_address(inst) || inst->op == OP_INLINE_PTX ||
+           inst->op == OP_TIMER;
+}
+
 Node *make_unknown(Translator *translator, const Value *value) {
     if (!translator->is_loaded)
-        translator->is_loaded = find_loaded_values(translator->function);
+        translator->is_loaded = find_dependents(translator->function, is_known_only_on_device);
     Node *node =
         add_node(translator, (Formula){.kind = FORMULA_UNKNOWN, .dtype = formula_dtype(value->type)});
     node->loop_depth = count_enclosing_loops(defining_block(value));

@@ -2,7 +2,7 @@
 
 import pytest
 
-DOUBLED = "3.7.1 999000"
+DOUBLED = "3.9.0 999000"
 
 
 @pytest.fixture
@@ -85,7 +85,7 @@ def test_triton_and_eft_share_their_objects(python, rival):
         print(triton.__version__, eft.__version__ == triton.__eft_version__)
         print([importlib.util.find_spec(f"triton.{name}") for name in ("only_in_rival", "runtime.nothing")])
     """
-    assert python.drop_in(program) == ["3.7.1 True", "[None, None]"]
+    assert python.drop_in(program) == ["3.9.0 True", "[None, None]"]
 
 
 def test_libraries_read_our_metadata_and_installers_the_disk(python, rival):
@@ -94,7 +94,7 @@ def test_libraries_read_our_metadata_and_installers_the_disk(python, rival):
         print(metadata.version("triton"))
         print([found.version for found in metadata.distributions(name="triton", path=["rival"])])
     """
-    assert python.drop_in(program) == ["3.7.1", "['3.1.0']"]
+    assert python.drop_in(program) == ["3.9.0", "['3.1.0']"]
 
 
 @pytest.mark.parametrize("method", ["spawn", "forkserver", "fork", "subprocess"])

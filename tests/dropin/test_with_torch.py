@@ -23,9 +23,9 @@ def test_training_and_transformers_work(python, place):
             loss.backward()
             optimizer.step()
             losses.append(loss.item())
-        print(losses[-1] < losses[0] / 2, is_triton_available("3.7.1"), sys.modules["triton"].__version__)
+        print(losses[-1] < losses[0] / 2, is_triton_available("3.9.0"), sys.modules["triton"].__version__)
     """
-    assert python.drop_in(program, place) == ["True True 3.7.1"]
+    assert python.drop_in(program, place) == ["True True 3.9.0"]
 
 
 def test_eager_operators_that_may_use_triton_work(python, place):
@@ -103,4 +103,4 @@ def test_torchrun_workers_inherit_it(python):
     )
     launcher = ["torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", "--master-port=0"]
     python.run("-m", "eft", "-m", *launcher, "worker.py")
-    assert [(python.folder / f"rank{rank}").read_text() for rank in (0, 1)] == ["3.7.1 999000"] * 2
+    assert [(python.folder / f"rank{rank}").read_text() for rank in (0, 1)] == ["3.9.0 999000"] * 2

@@ -156,18 +156,11 @@ static void decode_setmaxnreg(Parser *parser) {
 }
 
 const Opcode barrier_opcodes[] = {
-    {.name = "bar", .types = 0, .run = run_barrier, .operands = NULL, .decode = decode_barrier},
-    {.name = "barrier",
-     .types = 0,
-     .run = run_barrier,
-     .operands = NULL,
-     .decode = decode_barrier,
-     .sm = 0,
-     .isa = 60},
+    {.name = "bar", .types = 0, .run = run_barrier, .decode = decode_barrier},
+    {.name = "barrier", .types = 0, .run = run_barrier, .decode = decode_barrier, .sm = 0, .isa = 60},
     {.name = "setmaxnreg",
      .types = SET(U32),
      .run = run_setmaxnreg,
-     .operands = NULL,
      .decode = decode_setmaxnreg,
      .sm = 90,
      .isa = 80},

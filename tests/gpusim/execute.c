@@ -250,6 +250,7 @@ static void create_warp(Warp *warp, const Launch *launch, uint32_t index, uint32
         }
         warp->rows[SLOT_LANEID][lane] = lane;
         warp->rows[SLOT_WARPID][lane] = index;
+        warp->rows[SLOT_SMID][lane] = 0;
     }
 }
 

@@ -3,6 +3,7 @@
 #include "parser.h"
 
 #include <math.h>
+#include <time.h>
 
 // clang-format off
 LANEWISE(run_mov, a)
@@ -31,6 +32,13 @@ static void run_unpack(Step *step) {
             step->out[i][lane] = packed[lane] >> i * bits;
 }
 
+static void run_read_timer(Step *step) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    for (int lane = 0; lane < LANES; lane++)
+        step->out[0][lane] = (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
 static void decode_mov(Parser *parser) {
     Type type = parser->instruction->type;
     int outputs = count_braced_operands(parser, 0);
@@ -39,6 +47,8 @@ static void decode_mov(Parser *parser) {
     if (parts <= 1) {
         read_outputs(parser, type, 1);
         read_inputs(parser, type, 1);
+        if (parser->kernel->operands.items[parser->kernel->operands.count - 1].slot == SLOT_GLOBALTIMER)
+            parser->instruction->run = run_read_timer;
         return;
     }
     if (!is_in(type, BIT_TYPES) || (parts != 2 && parts != 4) || type_info[type].bits < 8 * parts)
@@ -245,13 +255,9 @@ static void decode_cvt(Parser *parser) {
 }
 
 const Opcode move_opcodes[] = {
-    {.name = "mov", .types = WORD_TYPES | SET(PRED), .run = run_mov, .operands = NULL, .decode = decode_mov},
+    {.name = "mov", .types = WORD_TYPES | SET(PRED), .run = run_mov, .decode = decode_mov},
     {.name = "selp", .types = WORD_TYPES, .run = run_selp, .operands = "tttp", .decode = decode_selp},
-    {.name = "cvt",
-     .types = CONVERTED_TYPES | SET(TF32),
-     .run = NULL,
-     .operands = NULL,
-     .decode = decode_cvt},
+    {.name = "cvt", .types = CONVERTED_TYPES | SET(TF32), .decode = decode_cvt},
     {.name = "cvta.global", .types = SET(U64), .run = run_mov, .operands = "tt"},
     {.name = "cvta.to.global", .types = SET(U64), .run = run_mov, .operands = "tt"},
     {.name = "cvta.shared", .types = SET(U64), .run = run_shared_to_generic, .operands = "tt"},

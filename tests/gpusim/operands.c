@@ -5,8 +5,9 @@
 #include <ctype.h>
 
 static const char *const special_registers[FIXED_SLOTS] = {
-    "_",        "%tid.x",   "%tid.y",    "%tid.z",    "%ntid.x",   "%ntid.y", "%ntid.z", "%ctaid.x",
-    "%ctaid.y", "%ctaid.z", "%nctaid.x", "%nctaid.y", "%nctaid.z", "%laneid", "%warpid"};
+    "_",         "%tid.x",   "%tid.y",   "%tid.z",   "%ntid.x",     "%ntid.y",
+    "%ntid.z",   "%ctaid.x", "%ctaid.y", "%ctaid.z", "%nctaid.x",   "%nctaid.y",
+    "%nctaid.z", "%laneid",  "%warpid",  "%smid",    "%globaltimer"};
 
 /* Finds the innermost declaration of `word`; `*index` is its place in a `%r<N>` range. */
 static const Name *find_name(const Parser *parser, Word word, uint32_t *index) {
@@ -112,7 +113,8 @@ static Operand read_value(Parser *parser, Type type) {
             return constant_operand(parser,
                                     variable_address(parser, name) + (uint64_t)read_displacement(parser));
         for (int slot = SLOT_TID; slot < FIXED_SLOTS; slot++)
-            if (word_is(word, special_registers[slot]) && type_info[type].bits <= 32)
+            if (word_is(word, special_registers[slot]) &&
+                (type_info[type].bits == 64) == (slot == SLOT_GLOBALTIMER))
                 return (Operand){.slot = slot};
     }
     refuse(parser, "'%.*s' is not a declared register", word.length, word.start);

@@ -21,7 +21,7 @@ numbers = array.array("i", [1, 2, 3, 4])
 square[(1,)](numbers, BLOCK=4)
 print(numbers.tolist(), triton.__version__, triton.__file__.startswith(sys.prefix))
 """
-SQUARED = "[1, 4, 9, 16] 3.7.1 True\n"
+SQUARED = "[1, 4, 9, 16] 3.9.0 True\n"
 
 
 def run(*command, folder=None):
@@ -91,7 +91,7 @@ def test_enable_and_disable_switch_an_environment_and_leave_triton_alone(tmp_pat
     assert version() == "3.1.0"
     for _ in range(2):
         environment.run("eft", "enable")
-        assert version() == "3.7.1"
+        assert version() == "3.9.0"
     assert environment.run("python", "program.py") == SQUARED
     assert [file.read_text() for file in triton.iterdir()] == ["__version__ = '3.1.0'"]
     assert "no longer" in environment.run("eft", "disable")

@@ -99,11 +99,11 @@ FAULTS = {
     "a, b, c = 1, 2\n0": "cannot unpack",
     "x[:] = 0\n0": "values are immutable",
     "forever(n)": "nested too deeply",
-    "inconsistent(n)": "returns int32 on one path and fp32 on another",
+    "inconsistent(n)": "returns 1 on one path and 1.5 on another",
     "tl.reduce(i, 0, loads)": "only scalar arithmetic",
     "tl.reduce(x, 0, widens)": "does not match the input",
     "tl.device_print(x)": "the first argument must be a string",
-    "tl.inline_asm_elementwise('add.rm.f32 $0, $1, $1;', '=f,f', [x], x.dtype, True, 1)": "'add.rm.f32 $0",
+    "tl.inline_asm_elementwise('add.rm.f32 $0, $1, $1;', '=f,f', [x], x.dtype, False, 1)": "'add.rm.f32 $0",
 }
 
 

@@ -4,9 +4,17 @@ import numpy as np
 import pytest
 from numpy import float16, float32, float64, int8, int16, int32, int64, uint8, uint32, uint64
 
-from .harness import check, random, run
+import eft
+
+from .harness import check, error_of, random, run
 
 parametrize = pytest.mark.parametrize
+
+
+@eft.jit
+def half():
+    return 0.5
+
 
 # One run-time scalar of each type.
 SCALARS = "\n".join(
@@ -19,22 +27,25 @@ SCALARS = "\n".join(
 
 TYPES = {
     "int1": ["i1 + i1", "i1 & True", "f16 < 2", "not i1", "~i1"],
-    "int8": ["i8 + i1", "i8 * 3", "-i8", "tl.where(i1, i8, 5)", "i8 >> 1"],
+    "int8": ["i8 + i1", "i8 * 3", "-i8", "tl.where(i1, i8, 5)", "i8 >> 1", "tl.maximum(i8, 1)"],
     "int16": ["i8 + i16", "u8 + i16"],
-    "int32": ["i1 + 1", "2**31 - 1", "-(2**31)", "tl.sum(i8[None])", "tl.max(u8[None])", "tl.maximum(i8, 1)"],
+    "int32": ["i1 + 1", "2**31 - 1", "-(2**31)", "tl.sum(i8[None])", "tl.max(u8[None])"],
     "int64": ["2**32", "-(2**31) - 1", "u32 + i64", "i64 * 2**40"],
     "uint8": ["u8 + i8", "u8 + 255"],
     "uint32": ["2**31", "i32 + u32", "tl.sum(i1[None])", "tl.cumsum(u8[None])", "tl.randint(1, i32)"],
     "uint64": ["2**63", "i64 + u64"],
     "float16": [
         *["f16 + bf16", "f16 + i64", "f16 * 2.0", "tl.where(i1, 0.5, f16)", "e5 + e4", "e5 * f16"],
-        *["tl.sum(f16[None])", "tl.cumsum(f16[None])", "tl.maximum(f16, f16)"],
+        *["tl.sum(f16[None])", "tl.cumsum(f16[None])", "tl.maximum(f16, f16)", "tl.maximum(f16, 0.0)"],
+        *["max(f16, 0.0)", "tl.clamp(f16, 0, 0.5)", "tl.fma(f16, 2.0, f16)", "f16 * half()"],
     ],
-    "bfloat16": ["bf16 + bf16", "bf16 * 2", "bf16 - 0.5", "tl.sum(bf16[None])", "tl.abs(bf16)"],
+    "bfloat16": [
+        *["bf16 + bf16", "bf16 * 2", "bf16 - 0.5", "tl.sum(bf16[None])", "tl.abs(bf16)"],
+        *["tl.minimum(bf16, bf16)", "tl.cumsum(bf16[None])", "tl.max(bf16[None], 0, True)[0]"],
+    ],
     "float32": [
         *["bf16 + i32", "f16 / f16", "bf16 % bf16", "f16 / 2", "i64 / i64", "i32 * 0.5", "f32 + f16", "3e38"],
-        *["tl.maximum(f16, 0.0)", "tl.minimum(bf16, bf16)", "tl.max(f16[None])", "tl.cumsum(bf16[None])"],
-        *["f32 * 1e300", "float('inf')", "max(f16, 0.0)"],
+        *["tl.max(f16[None])", "f32 * 1e300", "float('inf')", "tl.maximum(i8, 0.5)"],
     ],
     "float64": ["f64 + f32", "1e39", "1e-39", "i32 * 1e300", "f64 / 3"],
 }
@@ -42,7 +53,48 @@ TYPES = {
 
 @parametrize("dtype, expression", [(dtype, each) for dtype, rows in TYPES.items() for each in rows])
 def test_type_of(cpu, dtype, expression):
-    check(cpu, f"{SCALARS}\nx = {expression}\nx.dtype == tl.{dtype}", True)
+    code = f"{SCALARS}\nx = {expression}\ntl.store(out, x.dtype == tl.{dtype})\ntl.load(out)"
+    check(cpu, code, True, scope={"half": half})
+
+
+def test_a_number_is_weak_in_a_comparison_of_floats(device):
+    x = float16([0.1, 0.2])
+    check(device, "x == 0.1", x == float16(0.1), x=x)
+    check(device, "x > 0.1", np.array([True]), x=float64([0.1000000001]))
+
+
+def test_a_returned_number_stays_a_constexpr(device):
+    check(device, "tl.arange(0, int(8 * half()))", np.arange(4, dtype=int32), scope={"half": half})
+
+
+@parametrize(
+    "code, expected",
+    [
+        ("tl.exp(tl.maximum(x, 0.0))", float32([1, np.e**2])),
+        ("tl.maximum(x.to(tl.int32).to(tl.uint8), -1)", int32([255, 2])),
+        ("tl.join(x * half(), x.to(tl.float32)).sum(1)", float32([-1.5, 3])),
+        (
+            "m = x * 1.0 / 1\nfor _ in range(2):\n    m = tl.maximum(x.to(tl.bfloat16), 0.0)\nm",
+            float32([0, 2]),
+        ),
+    ],
+)
+def test_what_only_triton_3_6_accepts_keeps_its_meaning(device, code, expected):
+    check(device, code, expected, rtol=1e-6, scope={"half": half}, x=float16([-1, 2]))
+
+
+def test_a_mistake_after_such_code_is_the_one_reported(cpu, capsys):
+    code = "tl.static_print('once')\ny = tl.exp(tl.maximum(x, 0.0))\nmisspelt"
+    assert "'misspelt' is not defined" in error_of(cpu, code, x=float16([1]))
+    assert capsys.readouterr().out == "once\n"
+
+
+@parametrize("dtype", ["float16", "bfloat16"])
+def test_narrow_floats_are_summed_in_fp32(device, dtype):
+    x = float32([2048] + [1] * 511 + [-2048] + [0] * 511)
+    x[256] = 2
+    code = f"y = x.to(tl.{dtype})\n(tl.sum(y) + tl.cumsum(y)[1023]).to(tl.float32)"
+    check(device, code, float32(1024), x=x)
 
 
 def test_assignment_makes_a_number_strong(device):

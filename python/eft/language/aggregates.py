@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
+from importlib import import_module
 from typing import Any
 
 from .. import _core
 
 
 def aggregate(cls: Any) -> Any:
-    """A class with an `__init__` of its own is left as it is, so making one in a kernel is an error."""
-    if cls.__init__ is not object.__init__:
-        return cls
     bases = cls.__mro__[::-1]
     fields = dict.fromkeys(name for base in bases for name in inspect.get_annotations(base))
     attributes = {name: value for base in bases for name, value in vars(base).items()}
@@ -20,6 +19,16 @@ def aggregate(cls: Any) -> Any:
         for name, value in attributes.items()
         if name in fields or isinstance(value, _core.FunctionStage)
     }
+    members["_eft_init"] = _initializer(cls)
     cls._fields = tuple(fields)
-    cls.__eft_members__ = type(cls.__name__, (), members)
+    parents = tuple(base.__eft_members__ for base in cls.__bases__ if hasattr(base, "__eft_members__"))
+    cls.__eft_members__ = type(cls.__name__, parents, members)
     return cls
+
+
+def _initializer(cls: Any) -> Any:
+    """The compiler runs a class's own `__init__`, since Python could not be handed run-time values."""
+    function = vars(cls).get("__init__")
+    if function is None or dataclasses.is_dataclass(cls):
+        return None
+    return import_module("eft.runtime.jit").JITFunction(getattr(function, "fn", function))

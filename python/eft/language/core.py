@@ -149,6 +149,9 @@ class dtype:
         """The name that the language has for it, such as "bfloat16"."""
         return str(self).replace("bf", "bfp").replace("fp", "float")
 
+    def with_element_ty(self, element_ty: dtype) -> dtype:
+        return element_ty
+
     @property
     def scalar(self) -> dtype:
         return self
@@ -285,3 +288,30 @@ class tensor_descriptor:
     """A tiled view of global memory inside a kernel. The host's is `tools.tensor_descriptor`."""
 
     __eft_library__ = "tl.tensor_descriptor"
+
+
+class constexpr_type:
+    """The type of a constexpr. Only code for Triton's own compiler meets one."""
+
+    __eft_library__ = "tl.constexpr_type"
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+class void:
+    __eft_library__ = "tl.void"
+
+
+def must_use_result(x: Any, s: Any = True) -> Any:
+    """Takes a function, or a message and then a function. In eft, dropping the result is no error."""
+    return must_use_result if isinstance(x, str) else x
+
+
+def builtin(fn: Any) -> Any:
+    """Libraries define such functions as they are imported. It is an error only for a kernel to use one."""
+    fn.__eft_library__ = f"{fn.__name__}, which is written against Triton's IR builder,"
+    return fn
+
+
+extern = builtin

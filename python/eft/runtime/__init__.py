@@ -2,7 +2,7 @@
 
 from . import cache, driver
 from .autotuner import Autotuner, Config, Heuristics, autotune, heuristics
-from .errors import OutOfResources
+from .errors import InterpreterError, OutOfResources
 from .jit import JITFunction, KernelInterface, MockTensor
 from .memory import TensorWrapper, reinterpret
 
@@ -10,6 +10,7 @@ __all__ = [
     "Autotuner",
     "Config",
     "Heuristics",
+    "InterpreterError",
     "JITFunction",
     "KernelInterface",
     "MockTensor",

@@ -13,6 +13,7 @@ from typing import Any
 from .. import _core
 
 CPU = -1
+_EVICTION_BYTES = 256 << 20  # Several times any L2.
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,15 @@ class Driver:
         import torch
 
         return getattr(torch, self.get_current_target().backend)
+
+    def get_empty_cache_for_benchmark(self) -> Any:
+        """Memory that `clear_cache` can evict everything else with."""
+        import torch
+
+        return torch.empty(_EVICTION_BYTES // 4, dtype=torch.int32, device=self.get_active_torch_device())
+
+    def clear_cache(self, cache: Any) -> None:
+        cache.zero_()
 
     def get_benchmarker(self) -> Any:
         """Libraries wrap this to give to `autotune`, where it has only to rank configs."""

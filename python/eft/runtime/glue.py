@@ -8,7 +8,7 @@ from collections import namedtuple
 from importlib import import_module
 from typing import Any, NoReturn
 
-from .. import _core, language
+from .. import _core, knobs, language
 from ..language.core import constexpr, dtype, pointer_type
 from ..tools.tensor_descriptor import TensorDescriptor
 from . import driver, errors
@@ -19,7 +19,7 @@ from .constants import as_number, intern_constant  # noqa: F401
 # Triton's launch options that ask for nothing that eft can act on.
 _IGNORED_OPTIONS = frozenset(
     "clc min_shared_mem ptx_options ptx_version sched4reg enable_reflect_ftz "
-    "enable_warp_specialization extern_libs instrumentation_mode "
+    "enable_warp_specialization extern_libs fpsan_homomorphic_casts instrumentation_mode "
     "launch_pdl num_buffers_warp_spec num_consumer_groups num_ctas "
     "reg_dec_producer reg_inc_consumer sanitize_overflow kpack matrix_instr_nonkdim waves_per_eu".split()
 )
@@ -42,6 +42,14 @@ def make_error(status: int, message: str) -> Exception:
 
 def status_of(error: Exception) -> int:
     return max(status for status, kind in _ERRORS.items() if isinstance(error, kind))
+
+
+def call_launch_hook(
+    name: str, kernel: Any, grid: tuple[int, ...], stream: int, bound: dict[str, Any]
+) -> None:
+    if hook := getattr(knobs.runtime, name):
+        arguments = [bound[parameter] for parameter in kernel._function.arg_names]
+        hook(kernel.launch_metadata(grid, stream, *arguments))
 
 
 # Arguments.
@@ -110,7 +118,7 @@ def unpack_descriptor(descriptor: TensorDescriptor) -> tuple[Any, ...]:
     shape, strides, block = (tuple(map(operator.index, part)) for part in parts)
     if not len(shape) == len(strides) == len(block) or not all(0 < length <= 1 << 20 for length in block):
         raise ValueError(f"a descriptor of shape {shape} and strides {strides} cannot have blocks of {block}")
-    return descriptor.base, shape, strides, block, descriptor.padding == "nan"
+    return descriptor.base, shape, strides, block, descriptor.padding == "nan", descriptor.round_f32_to_tf32
 
 
 # The front end's values, as Python has them.

@@ -16,8 +16,11 @@ from typing import Any, Generic, NoReturn, TypeVar
 from .. import _core, knobs, language
 from ..language.core import constexpr, dtype, pointer_type
 from . import arrays, constants, driver, glue, retention, source
+from ._async_compile import active_mode
 from .dependencies import Dependencies, source_edits
+from .dispatch import TritonDispatch, compute_cache_key
 from .memory import TensorWrapper, reinterpret
+from .preloading import read_specialization_data, serialize_specialization_data
 
 __all__ = [
     "CompiledKernel",
@@ -27,15 +30,21 @@ __all__ = [
     "KernelParam",
     "MockTensor",
     "TensorWrapper",
+    "compute_cache_key",
     "constexpr_function",
     "jit",
     "reinterpret",
+    "serialize_specialization_data",
 ]
 
 T = TypeVar("T")
 
 _PYTHON_TYPES = {"int": "i32", "float": "fp32", "bool": "i1"}
 _SHELVED_KERNELS = 16
+_ANNOUNCED_OPTIONS = "num_warps", "num_stages", "maxnreg", "enable_fp_fusion", "launch_cooperative_grid"
+
+# For `warmup` in `run`: nothing is assembled until it is needed. The binding knows this very object.
+ONLY_LOWER = sys.intern("lower")
 
 
 class KernelInterface(Generic[T]):
@@ -48,7 +57,11 @@ class KernelInterface(Generic[T]):
 
     def warmup(self, *args: Any, grid: Any = None, **kwargs: Any) -> Any:
         """Compiles without launching. A dtype of torch may stand in for a tensor."""
-        return self.run(*map(MockTensor.wrap_dtype, args), grid=grid, warmup=True, **kwargs)
+        run = functools.partial(self.run, *map(MockTensor.wrap_dtype, args), grid=grid, **kwargs)
+        mode = active_mode.get()
+        if mode and isinstance(self, JITFunction):
+            return mode._submit(lambda: run(warmup=ONLY_LOWER))
+        return run(warmup=True)
 
 
 class MockTensor:
@@ -106,7 +119,7 @@ def _read_source(fn: Callable[..., Any]) -> tuple[list[str], int, int]:
     raise ValueError(f"@jit needs a function made by `def`, and {fn.__name__} is not one")
 
 
-class JITFunction(_core.FunctionStage, KernelInterface[T]):
+class JITFunction(_core.FunctionStage, KernelInterface[T], TritonDispatch):
     """A function in the kernel language. It is compiled at launch, once for each kind of arguments."""
 
     _is_exported = False  # Others launch its code, so they must be told the warps that it really has.
@@ -196,6 +209,10 @@ class JITFunction(_core.FunctionStage, KernelInterface[T]):
         """`hook` is called with the arguments of each launch, before it."""
         self.pre_run_hooks.append(hook)
 
+    def preload(self, specialization_data: str) -> Any:
+        """Compiles the kernel of which `jit_post_compile_hook` was told, perhaps in another process."""
+        return self.warmup(**read_specialization_data(self.fn.__qualname__, specialization_data))
+
     def _unsafe_update_src(self, text: str) -> None:
         self._src = text
         source_edits.count += 1
@@ -212,9 +229,12 @@ class JITFunction(_core.FunctionStage, KernelInterface[T]):
         latest = self._latest
         if latest and not latest._is_current():  # A global that has changed raises here.
             self._latest = None
-        return CompiledKernel(
+        kernel = CompiledKernel(
             self, {param.name: bound[param.name] for param in self.params if param.is_constexpr}
         )
+        if knobs.runtime.jit_post_compile_hook:
+            kernel._arguments = {name: bound[name] for name in self.arg_names}
+        return kernel
 
     def _keep(self, kernel: CompiledKernel, device: int) -> CompiledKernel:
         kernel._watches = kernel._dependencies.finish()
@@ -230,12 +250,14 @@ class JITFunction(_core.FunctionStage, KernelInterface[T]):
         if hook := knobs.runtime.jit_post_compile_hook:
             name = self.fn.__qualname__
             identity = kernel._identity()
-            options = {key: identity[key] for key in ("num_warps", "num_stages", "launch_cooperative_grid")}
+            options = {key: identity[key] for key in _ANNOUNCED_OPTIONS}
+            data = serialize_specialization_data(name, vars(kernel).pop("_arguments", {}), options)
+            details = {"key": kernel.hash, "device": device, "constants": kernel.src.constants, **options}
             hook(
                 key=kernel.hash,
                 repr=f"{name}[{', '.join(f'{key}={value}' for key, value in options.items())}]",
                 fn=SimpleNamespace(module=self.fn.__module__, name=name, jit_function=self),
-                compile={"key": kernel.hash, "device": device, "constants": kernel.src.constants, **options},
+                compile={**details, "specialization_data": data},
                 is_manual_warmup=False,
                 already_compiled=False,
             )
@@ -330,6 +352,7 @@ class CompiledKernel(_core.Kernel):
 
     function = module = 0  # Triton's handles, which callers only pass back to `run`.
     packed_metadata = ()
+    _arguments: dict[str, Any]  # Of the launch that it is being compiled for, until a hook has been told.
 
     def __init__(self, function: JITFunction[Any], constexprs: dict[str, Any]) -> None:
         self._function, self._constants = function, constexprs

@@ -13,7 +13,7 @@ from typing import Any
 from .. import _core
 from ..language.core import dtype
 from ..tools.tensor_descriptor import TensorDescriptor
-from .jit import CompiledKernel, JITFunction, MockTensor
+from .jit import ONLY_LOWER, CompiledKernel, JITFunction, MockTensor
 
 # Stands for any integer: it is not 1 or negative, and 16 divides it.
 _TYPICAL = 16
@@ -69,7 +69,7 @@ class PreparedFunction(JITFunction[Any]):
     def lower(self) -> CompiledKernel:
         """Runs the front end, and assembles nothing."""
         arguments = [self._stand_in(kind, (index,)) for index, kind in enumerate(self._types)]
-        kernel: CompiledKernel = _core.FunctionStage.run(self, *arguments, grid=(1,), warmup=True)
+        kernel: CompiledKernel = _core.FunctionStage.run(self, *arguments, grid=(1,), warmup=ONLY_LOWER)
         return kernel
 
     def make_runner(self) -> _core.Runner:

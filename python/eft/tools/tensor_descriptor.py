@@ -16,6 +16,7 @@ class TensorDescriptor:
     strides: Sequence[int]
     block_shape: Sequence[int]
     padding: str = "zero"
+    round_f32_to_tf32: bool = False
 
     def __post_init__(self) -> None:
         if not 0 < len(self.shape) == len(self.strides) == len(self.block_shape):
@@ -25,11 +26,15 @@ class TensorDescriptor:
             )
         if self.padding not in ("zero", "nan"):
             raise ValueError(f'a tensor descriptor pads with "zero" or "nan", not {self.padding!r}')
+        if self.round_f32_to_tf32 and not str(self.base.dtype).endswith(("float32", "fp32")):
+            raise ValueError(f"round_f32_to_tf32 is for a tensor of float32, not of {self.base.dtype}")
 
     @staticmethod
-    def from_tensor(tensor: Any, block_shape: Sequence[int], padding: str = "zero") -> TensorDescriptor:
+    def from_tensor(
+        tensor: Any, block_shape: Sequence[int], padding: str = "zero", round_f32_to_tf32: bool = False
+    ) -> TensorDescriptor:
         if hasattr(tensor, "stride"):
             strides = tensor.stride()
         else:  # NumPy's strides count bytes.
             strides = [stride // tensor.itemsize for stride in tensor.strides]
-        return TensorDescriptor(tensor, tensor.shape, strides, block_shape, padding)
+        return TensorDescriptor(tensor, tensor.shape, strides, block_shape, padding, round_f32_to_tf32)

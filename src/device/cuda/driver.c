@@ -35,7 +35,7 @@ static const struct {
     {2, EFT_ERROR_MEMORY, "free some GPU memory; a framework's allocator may be holding on to it"},
     {3, EFT_ERROR_DEVICE, "if this process was forked from one that uses CUDA, " AFTER_FORK},
     {200, EFT_ERROR_DEVICE, "if EFT_PTXAS is set, that ptxas must be no newer than the driver"},
-    {218, EFT_ERROR_ASSEMBLER, "this is a bug in eft; please report it with the kernel"},
+    {218, EFT_ERROR_ASSEMBLER, "unless inline PTX is at fault, this is a bug in eft; please report it"},
     {221, EFT_ERROR_DEVICE, "the driver's libnvidia-ptxjitcompiler.so.1 is missing; install it, " OR_PTXAS},
     {222, EFT_ERROR_ASSEMBLER, "the driver's JIT library is older than the driver; reinstall the driver"},
     {223, EFT_ERROR_DEVICE, "the driver's JIT is switched off; unset CUDA_DISABLE_PTX_JIT, " OR_PTXAS},

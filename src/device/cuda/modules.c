@@ -86,13 +86,30 @@ static eft_status link_sparingly(Module *module) {
     return assemble_with_linker(code, code->ptx.text, &module->binary);
 }
 
+static const Inst *find_inline_ptx(const Module *module) {
+    return find_op(module->program->lowered->function->body, OP_INLINE_PTX);
+}
+
+/* Where the assembler refuses a kernel, that is the likeliest cause. */
+static eft_status blame_inline_ptx(const Module *module, eft_status status) {
+    const Inst *inst = status == EFT_ERROR_ASSEMBLER ? find_inline_ptx(module) : NULL;
+    if (!inst)
+        return status;
+    char *message = describe_diagnostic(
+        inst->span, (Diagnostic){.message = "the assembler refuses this kernel, which has inline PTX",
+                                 .hint = "check that each instruction is valid for this GPU and driver"});
+    status = message ? FAIL(status, "%s\n%s", message, eft_last_error()) : FAIL_FOR_MEMORY();
+    free(message);
+    return status;
+}
+
 static eft_status assemble(Device *gpu, Module *module) {
     const GpuProgram *code = &module->program->gpu;
     const char *ptxas = module->program->lowered->environment.ptxas;
     if (ptxas)
         return assemble_with_ptxas(ptxas, gpu, code, &module->binary);
     eft_status status = assemble_with_jit(gpu, code, &module->binary);
-    if (status == EFT_OK || is_jit_chosen())
+    if (status == EFT_OK || is_jit_chosen() || (status == EFT_ERROR_ASSEMBLER && find_inline_ptx(module)))
         return status;
 
     bool was_pushed;
@@ -109,7 +126,7 @@ eft_status cuda_build(Device *gpu, Module *module) {
     module->is_from_disk = !is_dumped && read_cached_binary(&program->key, &module->binary);
     if (!module->is_from_disk) {
         TRY(generate_program(program));
-        TRY(assemble(gpu, module));
+        TRY(blame_inline_ptx(module, assemble(gpu, module)));
         write_cached_binary(&program->key, &module->binary);
     }
     shrink_program(program);

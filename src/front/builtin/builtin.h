@@ -19,7 +19,7 @@ struct Builtin {
 
 /* One table to a file, each ending in a zeroed row. */
 extern const Builtin python_builtins[], string_builtins[], shape_builtins[], compute_builtins[],
-    combine_builtins[], debug_builtins[], memory_builtins[], window_builtins[];
+    combine_builtins[], debug_builtins[], memory_builtins[], window_builtins[], inline_ptx_builtins[];
 
 /* arguments.c: each fails with a message in which `what` names the argument. */
 
@@ -42,7 +42,8 @@ Value *build_hint(Front *front, Value *value, Hint hint, const int *numbers);
 
 /* window.c */
 
-Object *make_descriptor(Front *front, Value *base, Object *shape, Object *strides, Type block, bool pads_nan);
+Object *make_descriptor(Front *front, Value *base, Object *shape, Object *strides, Type block,
+                        DescriptorFlags flags);
 Object *load_block(Front *front, Object *pointer, Object *checked_axes, Object *padding);
 void store_block(Front *front, Object *pointer, Object *checked_axes, Object *value);
 

@@ -12,6 +12,14 @@ static Object *number_of(Front *front, Call call) {
     return make_tensor(front, to_number(front, call.arguments[0], spell(front, call.arguments[1])));
 }
 
+static Object *unify_numbers(Front *front, Call call) {
+    Object *operands = call.arguments[1];
+    for (int i = 0; i < operands->count; i++)
+        if (!is_number(operands->items[i]))
+            to_number(front, operands->items[i], spell(front, call.arguments[0]));
+    return unify(front, takes_new_rule(front) ? operands : decay(front, operands));
+}
+
 static int width_of(Type type) {
     return type.is_pointer ? 64 : dtype_info[type.dtype].bits;
 }
@@ -187,6 +195,7 @@ const Builtin compute_builtins[] = {
     {"tl.max_constancy", "input, values", promise, HINT_CONSTANT},
     {.name = "tl.assume", .parameters = "cond", .run = assume},
     {.name = "ir.number", .parameters = "x, use", .run = number_of},
+    {.name = "ir.unify", .parameters = "use, *operands", .run = unify_numbers},
     {.name = "ir.apply", .parameters = "op, *operands, precise=False, propagate_nan=False", .run = apply},
     {.name = "ir.dot", .parameters = "a, b, acc, input_precision, allow_tf32, out_dtype", .run = dot},
     {0},

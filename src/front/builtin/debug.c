@@ -4,10 +4,8 @@
 #include <string.h>
 
 Inst *build_report(Front *front, Op op, Value *subject, const char *text) {
-    Function *function = front->builder.function;
     Inst *inst = build_inst(&front->builder, op, subject != NULL, &subject);
-    inst->attributes.text = function->texts.count;
-    PUSH(front->compiler, function->texts, text);
+    inst->attributes.text = append_text(front->builder.function, text);
     return inst;
 }
 

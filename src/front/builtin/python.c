@@ -18,6 +18,28 @@ static Object *capability(Front *front, Call call) {
     return make_integer(front, front->capability);
 }
 
+static Object *num_warps(Front *front, Call call) {
+    (void)call;
+    return make_integer(front, front->num_warps);
+}
+
+static Object *ask_for_rule(Front *front, Call call) {
+    (void)call;
+    return make_bool(takes_new_rule(front));
+}
+
+static Object *make_slice(Front *front, Call call) {
+    return with_items(front, (struct Object){.kind = OBJECT_SLICE}, 3, call.arguments);
+}
+
+static Object *replace_fields(Front *front, Call call) {
+    Object *aggregate = call.arguments[0];
+    Object *changes = call.arguments[1];
+    for (int i = 0; i < changes->count; i++)
+        aggregate = with_field(front, aggregate, changes->names[i], changes->items[i]);
+    return aggregate;
+}
+
 static Object *length(Front *front, Call call) {
     Object *subject = call.arguments[0];
     return make_integer(front, subject->kind == OBJECT_STRING ? (int)count_characters(subject->text)
@@ -74,8 +96,13 @@ static Object *to_int(Front *front, Call call) {
     return make_integer(front, (Integer)real);
 }
 
+enum { MATH_SQRT, MATH_EXP, MATH_LOG, MATH_LOG2, MATH_LOG10, MATH_SIN, MATH_COS };
+
 static Object *real_function(Front *front, Call call) {
-    static double (*const functions[])(double) = {sqrt, exp, log, log2, log10, sin, cos};
+    static double (*const functions[])(double) = {
+        [MATH_SQRT] = sqrt,   [MATH_EXP] = exp, [MATH_LOG] = log, [MATH_LOG2] = log2,
+        [MATH_LOG10] = log10, [MATH_SIN] = sin, [MATH_COS] = cos,
+    };
     double argument = read_number(front, call.arguments[0], "...");
     double outcome = functions[call.builtin->variant](argument);
     if (isfinite(argument) && !isfinite(outcome))
@@ -96,6 +123,7 @@ static bool is_instance(Front *front, Object *subject, Object *class) {
         {"tuple", 1u << OBJECT_TUPLE},
         {"list", 1u << OBJECT_TUPLE},
         {"tl.tuple", 1u << OBJECT_TUPLE},
+        {"tl.slice", 1u << OBJECT_SLICE},
         {"tl.dtype", 1u << OBJECT_TYPE},
         {"tl.pointer_type", 1u << OBJECT_TYPE},
         {"tl.block_type", 1u << OBJECT_TYPE},
@@ -104,6 +132,9 @@ static bool is_instance(Front *front, Object *subject, Object *class) {
         {"tl.constexpr",
          ~(1u << OBJECT_TENSOR | 1u << OBJECT_TUPLE | 1u << OBJECT_DESCRIPTOR | 1u << OBJECT_BLOCK_POINTER)},
     };
+    Object *members = class->kind == OBJECT_FOREIGN ? find_attribute(front, class, "__eft_members__") : NULL;
+    if (members)
+        return is_aggregate_of(front, subject, members);
     const char *name = spell(front, class);
     if (subject->kind == OBJECT_TYPE && !strcmp(name, "tl.pointer_type"))
         return subject->type->is_pointer && !subject->type->rank;
@@ -204,8 +235,7 @@ static Object *print_statically(Front *front, Call call) {
     for (int i = 0; i < values->count; i++)
         append_format(&line, "%s%s", i ? spell(front, call.arguments[1]) : "",
                       spell(front, values->items[i]));
-    if (front->host->print)
-        front->host->print(front->host, line.bytes);
+    PUSH(front->compiler, front->printed, line.bytes);
     return &none_object;
 }
 
@@ -220,13 +250,13 @@ const Builtin python_builtins[] = {
     {.name = "builtins.hasattr", .parameters = "x, name", .run = hasattr},
     {.name = "builtins.getattr", .parameters = "x, name, *default", .run = getattr},
     {.name = "builtins.range", .parameters = range_parameters, .run = range},
-    {"math.sqrt", "x", real_function, 0},
-    {"math.exp", "x", real_function, 1},
-    {"math.log", "x", real_function, 2},
-    {"math.log2", "x", real_function, 3},
-    {"math.log10", "x", real_function, 4},
-    {"math.sin", "x", real_function, 5},
-    {"math.cos", "x", real_function, 6},
+    {"math.sqrt", "x", real_function, MATH_SQRT},
+    {"math.exp", "x", real_function, MATH_EXP},
+    {"math.log", "x", real_function, MATH_LOG},
+    {"math.log2", "x", real_function, MATH_LOG2},
+    {"math.log10", "x", real_function, MATH_LOG10},
+    {"math.sin", "x", real_function, MATH_SIN},
+    {"math.cos", "x", real_function, MATH_COS},
     {.name = "tl.range", .parameters = range_parameters, .run = range},
     {"tl.static_range", "arg1, arg2=None, step=None", range, RANGE_STATIC},
     {.name = "tl.constexpr", .parameters = "value", .run = identity},
@@ -240,6 +270,10 @@ const Builtin python_builtins[] = {
      .parameters = "*values, sep=' ', end='', file=None, flush=False",
      .run = print_statically},
     {.name = "ir.capability", .parameters = "", .run = capability},
+    {.name = "tl.slice", .parameters = "start, stop, step", .run = make_slice},
+    {.name = "tl.aggregate_replace", .parameters = "instance, **changes", .run = replace_fields},
+    {.name = "tl.extra.cuda.num_warps", .parameters = "", .run = num_warps},
+    {.name = "ir.takes_new_rule", .parameters = "", .run = ask_for_rule},
     {.name = "ir.fail", .parameters = "message, hint", .run = fail},
     {0},
 };

@@ -125,8 +125,8 @@ void store_block(Front *front, Object *pointer, Object *checked_axes, Object *va
 }
 
 Object *make_descriptor(Front *front, Value *base, Object *shape, Object *strides, Type block,
-                        bool pads_nan) {
-    return make_window(front, OBJECT_DESCRIPTOR, base, shape, strides, block, make_bool(pads_nan));
+                        DescriptorFlags flags) {
+    return make_window(front, OBJECT_DESCRIPTOR, base, shape, strides, block, make_integer(front, flags));
 }
 
 /* A descriptor promises that its base and each of its rows are aligned. Those that the host makes need no
@@ -151,14 +151,18 @@ static Object *make_tensor_descriptor(Front *front, Call call) {
     }
     base = build_hint(front, base, HINT_MULTIPLE_OF, (int[MAX_RANK]){DESCRIPTOR_ALIGNMENT});
     return make_descriptor(front, base, call.arguments[1], make_tuple(front, block.rank, strides), block,
-                           pads_with_nan(front, call.arguments[4]));
+                           pads_with_nan(front, call.arguments[4]) ? DESCRIPTOR_PADS_WITH_NAN : 0);
 }
 
 static Object *load_descriptor(Front *front, Call call) {
     Object *descriptor = expect_window(front, call, OBJECT_DESCRIPTOR);
     int rank = block_of(descriptor).rank;
-    return load_window(front, descriptor, to_scalars(front, call.arguments[1], rank, I32, "offsets"),
-                       low_bits(rank), truth_of(front, descriptor->items[PART_STATE]));
+    Integer flags = descriptor->items[PART_STATE]->integer;
+    Object *offsets = to_scalars(front, call.arguments[1], rank, I32, "offsets");
+    Object *tile = load_window(front, descriptor, offsets, low_bits(rank), flags & DESCRIPTOR_PADS_WITH_NAN);
+    if (flags & DESCRIPTOR_ROUNDS_TO_TF32)
+        return call_with(front, find_member(front, "descriptor", "_round_to_tf32"), 1, &tile);
+    return tile;
 }
 
 static Object *store_descriptor(Front *front, Call call) {

@@ -1,7 +1,7 @@
 """The core of `tl`: shapes, comparisons and products, in terms of the builtins.
 
 The prelude is written in the kernel language and is never run by Python. It differs from a user's code in
-three ways: a number stays a constexpr when it is assigned or returned, a loop over constexprs runs at compile
+three ways: a number stays a constexpr when it is assigned, a loop over constexprs runs at compile
 time, and a failed `assert` is a compile error, with a message or a (message, hint), at the user's call.
 A file sees the definitions of its own shelf (see library.c) and the namespaces that it imports, among them
 `ir`, the builtins that only the prelude may call.
@@ -26,6 +26,10 @@ def _log2(n):
 
 def get_int_dtype(bitwidth, signed):
     return tl.dtype(f"{'i' if signed or bitwidth == 1 else 'u'}{bitwidth}")
+
+
+def _with_element_ty(type, scalar_ty):
+    return tl.block_type(scalar_ty, type.shape) if type.is_block() else scalar_ty
 
 
 def cdiv(x, div):
@@ -148,9 +152,14 @@ def logical_or(x, y):
     return tl.cast(x, tl.int1) | tl.cast(y, tl.int1)
 
 
+def _without_bf16(x):
+    """Triton 3.6 had no minimum, maximum or scan of bf16."""
+    is_bf16 = isinstance(x, tl.tensor) and x.dtype == tl.bfloat16
+    return x.to(tl.float32) if is_bf16 and not ir.takes_new_rule() else x
+
+
 def _extremum(op, x, y, propagate_nan):
-    x, y = ir.number(x, op), ir.number(y, op)
-    x, y = [each.to(tl.float32) if each.dtype == tl.bfloat16 else each for each in (x, y)]
+    x, y = ir.unify(op, _without_bf16(x), _without_bf16(y))
     return ir.apply(op, x, y, propagate_nan=propagate_nan == tl.PropagateNan.ALL)
 
 
@@ -163,6 +172,7 @@ def maximum(x, y, propagate_nan=None):
 
 
 def clamp(x, min, max, propagate_nan=None):
+    x, min, max = ir.unify("tl.clamp", *[_without_bf16(each) for each in (x, min, max)])
     return minimum(maximum(x, min, propagate_nan), max, propagate_nan)
 
 
@@ -179,14 +189,15 @@ def atomic_store(pointer, val, mask=None, sem=None, scope=None):
     tl.atomic_xchg(pointer, val, mask, sem or "release", scope)
 
 
+def _has_time_left(start, timeout_ns):
+    return timeout_ns is None or tl.extra.cuda.globaltimer() - start < timeout_ns
+
+
 def atomic_poll(pointer, expected_value, sem=None, scope=None, timeout_ns=None):
-    assert timeout_ns is None, (
-        "tl.atomic_poll cannot time out",
-        "count the trips of a loop over tl.atomic_load",
-    )
     expected = tl.cast(expected_value, pointer.dtype.element_ty)
+    start = None if timeout_ns is None else tl.extra.cuda.globaltimer()
     is_seen = atomic_load(pointer, None, sem, scope) == expected
-    while tl.min(tl.ravel(is_seen)) == 0:
+    while tl.min(tl.ravel(is_seen)) == 0 and _has_time_left(start, timeout_ns):
         is_seen = is_seen | (atomic_load(pointer, ~is_seen, sem, scope) == expected)
     return is_seen
 
@@ -272,9 +283,8 @@ def dot_scaled(
 
 def inline_asm_elementwise(asm, constraints, args, dtype, is_pure, pack):
     several = isinstance(dtype, tuple)
-    outputs = ptx.run(
-        asm, [tl.to_tensor(each) for each in args], dtype if several else (dtype,), pack, is_pure
-    )
+    inputs = [tl.to_tensor(each) for each in args]
+    outputs = ptx.run(asm, constraints, inputs, dtype if several else (dtype,), pack, is_pure)
     return outputs if several else outputs[0]
 
 
@@ -294,4 +304,5 @@ def _experimental_make_tensor_descriptor(base, shape, strides, block_shape):
 
 
 def expect_zero(x, mask):
+    tl.device_assert(x == 0, "tl.expect_zero met another number", mask)
     return x

@@ -11,6 +11,13 @@ def store(self, offsets, value):
     tl.store_tensor_descriptor(self, offsets, value)
 
 
+def _round_to_tf32(x):
+    """To nearest, ties to even."""
+    bits = x.to(tl.uint32, bitcast=True)
+    rounded = bits + 0xFFF + (bits >> 13 & 1) & 0xFFFFE000
+    return tl.where(x == x, rounded.to(tl.float32, bitcast=True), x)
+
+
 def _locate(self, positions):
     """Pointers and a mask, from a block of positions for each axis."""
     pointers, mask = self.base, True
@@ -58,7 +65,8 @@ def _locate_rows(self, rows, column):
 
 
 def gather(self, x_offsets, y_offset):
-    return tl.load(*_locate_rows(self, x_offsets, y_offset))
+    rows = tl.load(*_locate_rows(self, x_offsets, y_offset))
+    return _round_to_tf32(rows) if self.round_f32_to_tf32 else rows
 
 
 def scatter(self, value, x_offsets, y_offset):

@@ -64,7 +64,10 @@ def ceil(x):
 
 def fdiv(x, y, ieee_rounding=False, approx=False):
     assert not (ieee_rounding and approx), "tl.fdiv cannot be both approx and ieee_rounding"
-    return ir.number(x, "tl.fdiv") / ir.number(y, "tl.fdiv")
+    quotient = (x if isinstance(y, tl.tensor) else ir.number(x, "tl.fdiv")) / y
+    if ieee_rounding:
+        return numerics.divide(x, numerics.like(y, quotient.dtype))
+    return quotient
 
 
 def div_rn(x, y):
@@ -72,9 +75,8 @@ def div_rn(x, y):
 
 
 def fma(x, y, z):
-    x, y, z = [ir.number(each, "tl.fma") for each in (x, y, z)]
-    is_float = x.dtype.is_floating() or y.dtype.is_floating() or z.dtype.is_floating()
-    return ir.apply("fma", x, y, z) if is_float else x * y + z
+    x, y, z = ir.unify("tl.fma", x, y, z)
+    return ir.apply("fma", x, y, z) if x.dtype.is_floating() else x * y + z
 
 
 def umulhi(x, y):

@@ -1,4 +1,5 @@
-"""Inline PTX, translated into the language, so that it runs on every device, the CPU included.
+"""Inline PTX. Where it can be, it is translated into the language, so that it runs on every device, the CPU
+included. Otherwise a GPU is given it as it is.
 
 This file reads the text and keeps the registers, as a list of (name, bits), newest first. ptx_instructions.py
 says what each instruction computes."""
@@ -7,7 +8,16 @@ import ir
 import tl
 from ptx_instructions import perform
 
-HINT = "write this with the functions of tl; docs/language.md lists the instructions that are supported"
+# What holds the register that a constraint asks for.
+REGISTER_TYPES = (
+    ("b", tl.int1),
+    ("c", tl.float16),
+    ("h", tl.float16),
+    ("r", tl.uint32),
+    ("f", tl.uint32),
+    ("l", tl.uint64),
+    ("d", tl.uint64),
+)
 
 
 def width_of(dtype):
@@ -52,7 +62,7 @@ def read(registers, word, dtype):
     if bits is not None:
         return from_bits(bits, dtype)
     is_number = [word.startswith(first) for first in "- 0 1 2 3 4 5 6 7 8 9".split()]
-    assert any(is_number), (f"inline PTX reads '{word}', which has no value", HINT)
+    assert any(is_number), f"the PTX operand '{word}' has no value on the CPU"
     for prefix, exact in (("0f", tl.float32), ("0F", tl.float32), ("0d", tl.float64), ("0D", tl.float64)):
         if word.startswith(prefix):
             number = from_bits(tl.full((), int(prefix.join(word.split(prefix)[1:]), 16), tl.uint64), exact)
@@ -102,7 +112,9 @@ def execute(statement, registers):
     if words[0].startswith("prefetch."):  # Only a hint.
         return registers
     value = perform(words[0], words[1:], registers, guard) if len(words) > 2 else None
-    assert value is not None, (f"the PTX instruction '{' '.join(statement.split())}' is not supported", HINT)
+    assert value is not None, (
+        f"the PTX instruction '{' '.join(statement.split())}' is not supported on the CPU"
+    )
     return write(registers, words[1], to_bits(value), guard) if isinstance(value, tl.tensor) else registers
 
 
@@ -139,24 +151,82 @@ def model_of(inputs, pack):
     return model
 
 
-def run(text, inputs, dtypes, pack, is_pure):
-    model = model_of(inputs, pack)
-    number, registers = sum([pack // sharing(dtype, pack) for dtype in dtypes]), ()
-    for x in inputs:
-        parts, count = deal(tl.broadcast(model, x)[1], pack), sharing(x.dtype, pack)
-        for first in range(0, pack, count):
-            registers += ((f"${number}", fuse(parts[first : first + count], width_of(x.dtype))),)
-            number += 1
+def translate(text, words, output_types, is_pure):
+    registers = [(f"${len(output_types) + place}", word) for place, word in enumerate(words)]
     for statement in " ".join([line.split("//")[0] for line in text.split("\n")]).split(";"):
         registers = execute(statement, registers)
-    number, outputs, packed = 0, (), deal(model, pack)[0]
+    names = [f"${place}" for place in range(len(output_types))]
+    # Text that is there for its effect must still declare an output, but need not write it.
+    names = [name if is_pure or find(registers, name) is not None else "0" for name in names]
+    return [read(registers, name, dtype) for name, dtype in zip(names, output_types)]
+
+
+def letters_of(constraints):
+    """One for each register: its kind, or the number of the output that an input is tied to."""
+    letters = constraints.replace("=", "").replace("&", "").replace(",", " ").split()
+    return [each for each in letters if not each.startswith("~")]
+
+
+def is_tie(letter):
+    return any([letter.startswith(digit) for digit in "0 1 2 3 4 5 6 7 8 9".split()])
+
+
+def register_type(letters, place):
+    letter = letters[int(letters[place])] if is_tie(letters[place]) else letters[place]
+    dtype = find(REGISTER_TYPES, letter)
+    assert dtype is not None, (f"the constraint '{letter}' is not supported", "use b, c, h, r, f, l or d")
+    return dtype
+
+
+def with_ties(text, letters):
+    """An output starts with the value of the input that is tied to it."""
+    for place, letter in enumerate(letters):
+        if is_tie(letter):
+            width = width_of(register_type(letters, place))
+            text = f"mov.{'pred' if width == 1 else 'b' + str(width)} ${letter}, ${place};\n{text}"
+    return text
+
+
+def pass_through(text, letters, words, output_count, model, is_pure):
+    count = output_count + len(words)
+    assert len(letters) == count, (
+        f"this inline PTX has {count} registers, but {len(letters)} constraints",
+        "give one for each register of each output, and then of each input",
+    )
+    dtypes = [register_type(letters, place) for place in range(count)]
+    inputs = [from_bits(word, dtype) for word, dtype in zip(words, dtypes[output_count:])]
+    return [to_bits(x) for x in ir.inline_ptx(text, inputs, dtypes[:output_count], model, is_pure)]
+
+
+def to_words(x, pack):
+    parts, count = deal(x, pack), sharing(x.dtype, pack)
+    return [fuse(parts[first : first + count], width_of(x.dtype)) for first in range(0, pack, count)]
+
+
+def word_types(dtype, pack):
+    count = sharing(dtype, pack)
+    return [tl.get_int_dtype(width_of(dtype) * count, False) for _ in range(0, pack, count)]
+
+
+def from_words(words, dtype, pack, shape):
+    parts = sum([fields(word, width_of(dtype), sharing(dtype, pack)) for word in words], ())
+    return collect([from_bits(part, dtype) for part in parts], shape)
+
+
+def run(text, constraints, inputs, dtypes, pack, is_pure):
+    model = model_of(inputs, pack)
+    packed = deal(model, pack)[0]
+    letters = letters_of(constraints)
+    text = with_ties(text, letters)
+    words = sum([to_words(tl.broadcast(model, x)[1], pack) for x in inputs], ())
+    output_types = sum([word_types(dtype, pack) for dtype in dtypes], ())
+    made = ir.translate(translate, text, words, output_types, is_pure)
+    if made is None:
+        made = pass_through(text, letters, words, len(output_types), packed, is_pure)
+    made = [tl.broadcast(packed, word)[1] for word in made]
+    outputs = ()
     for dtype in dtypes:
-        parts, count = (), sharing(dtype, pack)
-        for _ in range(0, pack, count):
-            # Text that is there for its effect must still declare an output, but need not write it.
-            word = f"${number}" if is_pure or find(registers, f"${number}") is not None else "0"
-            bits = read(registers, word, tl.get_int_dtype(width_of(dtype) * count, False))
-            parts += fields(tl.broadcast(packed, bits)[1], width_of(dtype), count)
-            number += 1
-        outputs += (collect([from_bits(part, dtype) for part in parts], model.shape),)
+        count = len(word_types(dtype, pack))
+        outputs += (from_words(made[:count], dtype, pack, model.shape),)
+        made = made[count:]
     return outputs

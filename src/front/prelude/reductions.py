@@ -1,7 +1,8 @@
-"""Reductions and scans. Each widens narrow types exactly as Triton's does."""
+"""Reductions and scans. Their results have Triton's types, but narrow floats are summed in fp32."""
 
 import ir
 import tl
+from core import _without_bf16
 
 
 def reduce(input, axis, combine_fn, keep_dims=False):
@@ -49,8 +50,14 @@ def _summand(input, dtype, use):
     return input if dtype is None else input.to(dtype)
 
 
+def _at_least_fp32(input):
+    is_narrow = input.dtype.is_floating() and input.dtype.primitive_bitwidth < 32
+    return input.to(tl.float32) if is_narrow else input
+
+
 def sum(input, axis=None, keep_dims=False, dtype=None):
-    return reduce(_summand(input, dtype, "tl.sum"), axis, _plus, keep_dims)
+    input = _summand(input, dtype, "tl.sum")
+    return reduce(_at_least_fp32(input), axis, _plus, keep_dims).to(input.dtype)
 
 
 def _integers(input, use):
@@ -67,11 +74,6 @@ def reduce_or(input, axis=None, keep_dims=False):
     return reduce(_integers(input, "tl.reduce_or"), axis, _either, keep_dims)
 
 
-def _without_bf16(input, use):
-    input = ir.number(input, use)
-    return input.to(tl.float32) if input.dtype == tl.bfloat16 else input
-
-
 def _extreme(input, axis, combine_fn, keep_dims, use):
     input = ir.number(input, use)
     if input.dtype.primitive_bitwidth < 32:
@@ -81,7 +83,7 @@ def _extreme(input, axis, combine_fn, keep_dims, use):
 
 def _extreme_with_index(input, axis, combine_fn, keep_dims, use):
     """Two plain reductions cost less than one of pairs. Ties go left, and NaN loses to any number."""
-    input = _without_bf16(input, use)
+    input = ir.number(_without_bf16(input), use)
     if axis is None:
         indices = tl.reshape(tl.arange(0, input.numel), input.shape)
     else:
@@ -111,20 +113,23 @@ def argmin(input, axis, tie_break_left=True, keep_dims=False):
     return _extreme_with_index(input, axis, _smaller, keep_dims, "tl.argmin")[1]
 
 
+def _accumulate(input, axis, combine_fn, reverse, dtype, use):
+    input = _summand(_without_bf16(input), dtype, use)
+    return tl.associative_scan(_at_least_fp32(input), axis, combine_fn, reverse).to(input.dtype)
+
+
 def cumsum(input, axis=0, reverse=False, dtype=None):
-    input = _summand(_without_bf16(input, "tl.cumsum"), dtype, "tl.cumsum")
-    return tl.associative_scan(input, axis, _plus, reverse)
+    return _accumulate(input, axis, _plus, reverse, dtype, "tl.cumsum")
 
 
 def cumprod(input, axis=0, reverse=False, dtype=None):
-    input = _summand(_without_bf16(input, "tl.cumprod"), dtype, "tl.cumprod")
-    return tl.associative_scan(input, axis, _times, reverse)
+    return _accumulate(input, axis, _times, reverse, dtype, "tl.cumprod")
 
 
 def softmax(x, dim=None, keep_dims=False, ieee_rounding=False):
     dim = 0 if dim is None else dim
     weights = tl.exp(x - max(x, dim, keep_dims=True))
-    return weights / sum(weights, dim, keep_dims=True)
+    return tl.fdiv(weights, sum(weights, dim, keep_dims=True), ieee_rounding)
 
 
 def histogram(input, num_bins, mask=None):

@@ -1,6 +1,6 @@
 """The functions of `triton` itself that a kernel may call. On constexprs they give constexprs."""
 
-__version__ = "3.7.1"  # As under the drop-in.
+__version__ = "3.9.0"  # As under the drop-in.
 
 
 def cdiv(x, y):

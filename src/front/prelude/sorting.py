@@ -103,4 +103,6 @@ def sort(x, dim=None, descending=False):
 def topk(x, k, dim=None, descending=True):
     dim = ir.axis(-1 if dim is None else dim, len(x.shape))
     assert k <= x.shape[dim], f"tl.topk cannot take {k} elements from {x.shape[dim]}"
-    return _resized(sort(x, dim, descending), k, dim)
+    best = _resized(sort(x, dim, descending), k, dim)
+    is_widened = (k < x.shape[dim] or k == 1) and x.dtype.primitive_bitwidth < 32 and ir.takes_new_rule()
+    return best.to(tl.float32 if x.dtype.is_floating() else tl.int32) if is_widened else best

@@ -7,7 +7,7 @@ enum { MAX_LINE = 4096, MAX_SCALARS = 288, RESULT_MARK = '\1' };
 
 struct Line {
     Line *previous, *next;
-    bool stays;
+    bool stays, is_quoted;
     int input_count, output_count;
     const char *text;
     Scalar *scalars[]; /* Inputs, then outputs. */
@@ -211,6 +211,12 @@ void perform(Code *code, const char *pattern, ...) {
     add_line(&draft, true);
 }
 
+void quote(Code *code, const char *text) {
+    Line *line = NEW(code->compiler, Line);
+    *line = (Line){.previous = code->last, .stays = true, .is_quoted = true, .text = text};
+    code->last = line;
+}
+
 static void move(Code *code, Scalar *to, Scalar *from) {
     perform(code, "mov.$s $x, $i", class_name(to->class), to, from);
 }
@@ -268,6 +274,10 @@ static Line *link_needed_lines(const Code *code) {
 }
 
 static void print_line(const Line *line, Text *text) {
+    if (line->is_quoted) {
+        append_format(text, "\t%s\n", line->text);
+        return;
+    }
     const char *rest = line->text;
     const char *mark = strchr(rest, RESULT_MARK);
     bool is_label = rest[strlen(rest) - 1] == ':';

@@ -71,6 +71,8 @@ Scalar *compute(Code *code, Class class, const char *pattern, ...);
 void produce(Code *code, const char *pattern, ...);
 /* One that always stays. */
 void perform(Code *code, const char *pattern, ...);
+/* Lines of any length, which stay as they are. */
+void quote(Code *code, const char *text);
 
 /* A register that may be assigned again, but only as the last thing in a region. */
 Scalar *new_variable(Code *code, Scalar *initial);

@@ -1,4 +1,5 @@
-/* Loops and branches. Their conditions are scalars, which all threads agree on. */
+/* Loops and branches. Their conditions are scalars, which all threads agree on unless inline PTX made them.
+ */
 #include "gpu/ptx/emitter.h"
 
 /* Narrow elements cross from block to block packed in words, as they came from memory and will go on. */
@@ -56,9 +57,15 @@ static void emit_yield(Emitter *emitter, const Block *block, const Scalars *vari
     assign_variables(emitter->code, variables->count, variables->items, values.items);
 }
 
-static void jump_unless(Code *code, Scalar *condition, int label) {
+static const char *branch_for(const Emitter *emitter, const Inst *control_flow) {
+    return may_diverge(emitter->schedule, control_flow) ? "bra" : "bra.uni";
+}
+
+static void jump_unless(Emitter *emitter, const Inst *control_flow, Scalar *condition, int label) {
+    Code *code = emitter->code;
     if (!is_literal(condition, 1))
-        perform(code, "$gbra.uni L$d", with_mask(code, OP_XOR, condition, 1), label);
+        perform(code, "$g$s L$d", with_mask(code, OP_XOR, condition, 1), branch_for(emitter, control_flow),
+                label);
 }
 
 /* The bounds of a `for`. */
@@ -144,7 +151,7 @@ void emit_for(Emitter *emitter, const Inst *loop) {
     Scalar *index = new_variable(code, range.start);
     define_value(emitter, loop_index(loop))->items[0] = index;
     Scalars variables = open_channels(emitter, loop);
-    jump_unless(code, is_short_of(&range, range.start, range.stop), done);
+    jump_unless(emitter, loop, is_short_of(&range, range.start, range.stop), done);
 
     open_region(code);
     Latch latch = plan_latch(&range);
@@ -159,7 +166,7 @@ void emit_for(Emitter *emitter, const Inst *loop) {
     Scalar *has_next = goes_on(&range, latch, index, next);
     emit_yield(emitter, body, &variables);
     assign_variables(code, 1, &index, &next);
-    perform(code, "$gbra.uni L$d", has_next, again);
+    perform(code, "$g$s L$d", has_next, branch_for(emitter, loop), again);
     close_region(code);
     place_label(code, done);
     read_channels(emitter, loop, CHANNEL_RESULT, &variables);
@@ -175,7 +182,7 @@ void emit_while(Emitter *emitter, const Inst *loop) {
     read_channels(emitter, loop, CHANNEL_PARAMETER, &variables);
     read_channels(emitter, loop, CHANNEL_SECOND_PARAMETER, &variables);
     emit_block(emitter, loop->blocks[WHILE_TEST]);
-    jump_unless(code, scalar_of(emitter, first_yielded(loop->blocks[WHILE_TEST])), done);
+    jump_unless(emitter, loop, scalar_of(emitter, first_yielded(loop->blocks[WHILE_TEST])), done);
     emit_block(emitter, loop->blocks[WHILE_BODY]);
     emit_yield(emitter, loop->blocks[WHILE_BODY], &variables);
     perform(code, "bra.uni L$d", again);
@@ -188,7 +195,7 @@ void emit_if(Emitter *emitter, const Inst *branch) {
     Code *code = emitter->code;
     int labels[] = {new_label(code), new_label(code)};
     Scalars variables = open_channels(emitter, branch);
-    jump_unless(code, scalar_of(emitter, operand(branch, CONDITION)), labels[0]);
+    jump_unless(emitter, branch, scalar_of(emitter, operand(branch, CONDITION)), labels[0]);
     for (int arm = 0; arm < 2; arm++) {
         open_region(code);
         emit_block(emitter, branch->blocks[arm]);

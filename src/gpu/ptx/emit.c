@@ -165,6 +165,14 @@ static void emit_grid_op(Emitter *emitter, const Inst *inst) {
     define_scalar(emitter, inst, compute(emitter->code, B32, pattern, axes[inst->attributes.axis]));
 }
 
+static void emit_timer(Emitter *emitter, const Inst *inst) {
+    Fragment *time = define_value(emitter, result(inst));
+    time->items[0] = new_register(emitter->code, B64);
+    perform(emitter->code, "mov.u64 $x, %globaltimer", time->items[0]);
+    if (placement_of(emitter->schedule, result(inst))->allocation)
+        *time = exchange_fragment(emitter, inst, time, time->layout);
+}
+
 static void emit_buffer(Emitter *emitter, const Inst *inst) {
     int offset = placement_of(emitter->schedule, result(inst))->allocation->offset;
     define_scalar(emitter, inst, plus_number(emitter->code, emitter->shared_base, offset));
@@ -230,6 +238,8 @@ void emit_inst(Emitter *emitter, const Inst *inst) {
     case OP_LOAD: emit_load(emitter, inst); break;
     case OP_STORE: emit_store(emitter, inst); break;
     case OP_ATOMIC: emit_atomic(emitter, inst); break;
+    case OP_TIMER: emit_timer(emitter, inst); break;
+    case OP_INLINE_PTX: emit_inline_ptx(emitter, inst); break;
     case OP_BARRIER: synchronize(emitter); break;
     case OP_ALARM: emit_alarm(emitter, inst); break;
     case OP_FOR: emit_for(emitter, inst); break;
@@ -273,12 +283,20 @@ static void load_parameters(Emitter *emitter, const Values *parameters) {
     }
 }
 
+static bool is_architecture_specific(const Schedule *schedule) {
+    enum { FIRST_WITH_SUFFIX = 90, FIRST_ISA_WITH_SUFFIX = 80 };
+    const Target *target = schedule->target;
+    bool has_suffix =
+        target->is_exact && target->sm >= FIRST_WITH_SUFFIX && target->ptx_version >= FIRST_ISA_WITH_SUFFIX;
+    return has_warpgroup_dot(schedule) || (has_suffix && find_op(schedule->function->body, OP_INLINE_PTX));
+}
+
 static void print_header(const Emitter *emitter, const char *entry, Text *text) {
     const Schedule *schedule = emitter->schedule;
     const Values *parameters = &schedule->function->body->parameters;
     int version = emitter->code->ptx_version;
     append_format(text, ".version %d.%d\n.target sm_%d%s\n.address_size 64\n\n", version / 10, version % 10,
-                  schedule->target->sm, has_warpgroup_dot(schedule) ? "a" : "");
+                  schedule->target->sm, is_architecture_specific(schedule) ? "a" : "");
     append_format(text, ".extern .shared .align 1024 .b8 $shared[];\n\n.visible .entry %s(", entry);
     for (int i = 0; i < parameters->count; i++)
         append_format(text, "%s\n\t.param .u%d $a%d", i ? "," : "",
@@ -306,7 +324,8 @@ Ptx emit_ptx(Schedule *schedule, const char *entry) {
     emit_block(&emitter, schedule->function->body);
     Text text = {.compiler = compiler};
     print_header(&emitter, entry, &text);
-    Ptx ptx = {.is_architecture_specific = has_warpgroup_dot(schedule), .reqntid_start = (int)text.length};
+    Ptx ptx = {.is_architecture_specific = is_architecture_specific(schedule),
+               .reqntid_start = (int)text.length};
     append_format(&text, ".reqntid %d\n", 1 << schedule->thread_bits);
     ptx.reqntid_end = (int)text.length;
     if (max_registers)

@@ -96,6 +96,7 @@ void emit_mbarrier_inval(Emitter *emitter, const Inst *inst);
 void emit_mbarrier_arrive(Emitter *emitter, const Inst *inst);
 void emit_mbarrier_wait(Emitter *emitter, const Inst *inst);
 void emit_atomic(Emitter *emitter, const Inst *inst);
+void emit_inline_ptx(Emitter *emitter, const Inst *inst);
 void emit_reduce(Emitter *emitter, const Inst *inst);
 void emit_scan(Emitter *emitter, const Inst *inst);
 void emit_dot(Emitter *emitter, const Inst *dot);

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from importlib.metadata import Distribution, DistributionFinder
     from types import ModuleType
 
-# Libraries choose code paths by these numbers, and some refuse Triton's releases between 3.4 and this one.
-VERSIONS = {"triton": "3.7.1", "causal_conv1d": "1.5.2"}
+# Libraries choose code paths by these numbers.
+VERSIONS = {"triton": "3.9.0", "causal_conv1d": "1.5.2"}
 
 # Mamba's CUDA extensions, for which the folder beside this one has stand-ins.
 _EXTENSIONS = ("causal_conv1d", "causal_conv1d_cuda", "selective_scan_cuda")

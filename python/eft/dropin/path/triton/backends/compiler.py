@@ -29,6 +29,7 @@ class Options:
     clc: bool = False
     enable_reflect_ftz: bool = True
     extern_libs: Any = None
+    fpsan_homomorphic_casts: bool = False
     instrumentation_mode: str = ""
     launch_pdl: bool = False
     min_shared_mem: int | None = None

@@ -2,4 +2,6 @@
 
 from eft.runtime.errors import CompilationError, CompileTimeAssertionFailure
 
-__all__ = ["CompilationError", "CompileTimeAssertionFailure"]
+__all__ = ["CompilationError", "CompileTimeAssertionFailure", "UnsupportedLanguageConstruct"]
+
+UnsupportedLanguageConstruct = CompilationError
