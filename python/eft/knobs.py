@@ -93,7 +93,8 @@ class _Runtime(_Group):
     kernel_load_end_hook = HookChain(reversed=True)
     kernel_unload_hook = HookChain()
     jit_post_compile_hook: Callable[..., Any] | None = None
-    jit_cache_hook = add_stages_inspection_hook = None
+    jit_cache_hook: Callable[..., Any] | None = None
+    add_stages_inspection_hook = None
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)

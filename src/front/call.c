@@ -22,8 +22,7 @@ static Frame open_frame(Front *front, Callable *callable, const Span *call) {
     return (Frame){.callable = callable,
                    .variables = NEW_ARRAY(front->compiler, Object *, definition->names.count + HIDDEN_SLOTS),
                    .call = call,
-                   .keeps_constants =
-                       callable->prelude || definition->is_constexpr_function || is_initializer(definition)};
+                   .keeps_constants = callable->prelude || definition->is_constexpr_function};
 }
 
 Object *evaluate_constant(Front *front, Callable *callable, const Node *node) {
@@ -126,11 +125,22 @@ static Object **bind_arguments(Front *front, Object *callee, Arguments arguments
     return values;
 }
 
+static bool has_run_time_part(Object *object) {
+    for (int i = 0; i < object->count; i++)
+        if (has_run_time_part(object->items[i]))
+            return true;
+    return is_tensor(object);
+}
+
 static Object *call_host(Front *front, Object *callee, Arguments arguments) {
     Object *tuple = construct(front, callee, arguments);
     if (tuple)
         return tuple;
     int count = arguments.values.count;
+    bool needs_interpreting = has_run_time_part(make_tuple(front, count, arguments.values.items));
+    Object *interpreted = needs_interpreting ? find_attribute(front, callee, "_eft_interpreted") : NULL;
+    if (interpreted)
+        return call_object(front, interpreted, arguments);
     Datum *data = NEW_ARRAY(front->compiler, Datum, count);
     for (int i = 0; i < count; i++)
         data[i] = to_datum(front, arguments.values.items[i]);

@@ -172,6 +172,8 @@ def test_what_is_out_of_scope_says_so(python):
         from triton.experimental.gluon.language.nvidia.hopper import tma
         from triton.language.core import _aggregate
 
+        LAYOUT = gl.BlockedLayout([1], [32], [4], [0])
+
         @gluon.jit
         def kernel(x, N: gl.constexpr):
             gl.store(x, N)

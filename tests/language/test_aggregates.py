@@ -38,6 +38,11 @@ class Made:
         self.x = x + 1
         self.size = tl.constexpr(x.numel >> halvings)
 
+    @eft.constexpr_function
+    def twice(self):
+        size = 2 * self.size
+        return size
+
     @eft.jit
     def __add__(self, other):
         return self.x + other
@@ -64,6 +69,7 @@ SCOPE = {"Total": Total, "Doubling": Doubling, "Made": Made}
         ("total = Total(x)\ntotal.sum + tl.arange(0, total.width)", 2 * X),
         ("Total(width=1, sum=x).plus(5).sum", X + 5),
         ("Doubling(x).plus(x).sum", 3 * X),
+        ("tl.arange(0, Made(x, 1).twice())", X),
         ("made = Made(x)\nmade.x + tl.arange(0, made.size) + Made(x, halvings=1).size", 2 * X + 3),
         ("(Made(x) + 5) * (x - Made(x)) + (-Made(x))[2]", -3 * X - 6),
         ("tl.aggregate_replace(Total(x), sum=-x).plus(1).sum", 0 * X + 1),

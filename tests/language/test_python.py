@@ -12,7 +12,7 @@ import pytest
 import eft
 import eft.language as tl
 
-from .harness import define, run
+from .harness import check, define, run
 
 NUMBERS = """0 1 -1 2 -7 64 True 2**53+1 -2**63 10**30+7 3**70 0.0 -0.0 0.1 -2.5 3.0 2.0**53 1e16 1e300 5e-324
     float('inf') -float('inf') float('nan')""".split()
@@ -230,3 +230,20 @@ def test_constexprs_that_python_calls_equal_get_kernels_of_their_own(device):
         out = device.put(np.ones(2, np.float32))
         tell[(1,)](out, (value,))
         assert device.get(out).tobytes() == np.array([value, len(str((value,)))], np.float32).tobytes()
+
+
+@eft.constexpr_function
+def element_of(value):
+    if isinstance(value, tl.tensor_descriptor):
+        return value.dtype
+    if isinstance(value, tl.tensor):
+        return value.dtype.element_ty
+    raise ValueError(f"{type(value)} has no elements")
+
+
+def test_a_constexpr_function_may_look_at_the_types_of_run_time_values(cpu):
+    code = """
+        descriptor = tl.make_tensor_descriptor(x_ptr, [16], [1], [16])
+        tl.full((), 1, element_of(x_ptr)) + tl.full((), 2, element_of(descriptor))
+    """
+    check(cpu, code, np.int16(3), scope={"element_of": element_of}, x=np.zeros(16, np.int16))

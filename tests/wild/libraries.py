@@ -271,6 +271,11 @@ def forward_and_backward(function, inputs):
     return *kept, *torch.autograd.grad(outputs, leaves, weights)
 
 
+def make_step(name, size, device):
+    operator, _, inputs = make_case(name, size, device)
+    return lambda: forward_and_backward(operator, inputs)
+
+
 def largest_error(name, size, device):
     """Of any output or gradient: the norm of its difference from the fp32 reference's, over that one's."""
     operator, reference, inputs = make_case(name, size, device)

@@ -1,6 +1,6 @@
-"""Times the operators of libraries.py on a GPU, forward and backward, under eft and under Triton.
+"""Times the operators of libraries.py, or of serving.py, on a GPU under eft and under Triton.
 
-    python tests/wild/timing.py [--kernels] [NAME ...]
+    python tests/wild/timing.py [--suite serving] [--kernels] [NAME ...]
 
 A time is what the profiler gives for an operator's Triton kernels, at the `layer` size. Tuning them all would
 take Triton many minutes, so each autotuner is held to one middling config, the same for both compilers.
@@ -14,9 +14,11 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import traceback
 import types
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from importlib import import_module
 from unittest import mock
 
 COMPILERS = "eft", "triton"
@@ -71,7 +73,8 @@ def find_kernels(triton, step, lock):
     run, kernels = triton.JITFunction.run, {}
 
     def note(*args, **kwargs):
-        kernel = kernels[args[0].fn.__name__] = run(*args, **kwargs)
+        kernel = run(*args, **kwargs)
+        kernels[kernel.name] = kernel
         return kernel
 
     with holding(lock, fcntl.LOCK_SH), mock.patch.object(triton.JITFunction, "run", note):
@@ -79,21 +82,16 @@ def find_kernels(triton, step, lock):
     return kernels
 
 
-def time_case(triton, name, lock):
+def time_case(triton, suite, name, lock):
     """For each kernel: its microseconds in a step, its registers and its spills."""
-    import libraries
     import torch
 
-    libraries.make_case(name, "small", "cpu")  # Imports the library, while others may be timing.
+    suite.make_step(name, "small", "cpu")  # Imports the library, while others may be timing.
     if "fla.ops.common.chunk_o" in sys.modules:  # It refuses Triton 3.6 on Hopper, for its results.
         sys.modules["fla.ops.common.chunk_o"].TRITON_ABOVE_3_7_1 = True
     with holding(lock, fcntl.LOCK_SH):
-        operator, _, inputs = libraries.make_case(name, "layer", "cuda")
-
-    def step():
-        libraries.forward_and_backward(operator, inputs)
-
-    if hasattr(triton, "AsyncCompileMode"):
+        step = suite.make_step(name, "layer", "cuda")
+    if suite.__name__ == "libraries" and not hasattr(triton, "__eft_version__"):
         compile_ahead(triton, step, lock)
     kernels = find_kernels(triton, step, lock)
     with holding(lock, fcntl.LOCK_EX):
@@ -103,10 +101,10 @@ def time_case(triton, name, lock):
                 step()
             torch.cuda.synchronize()
     times = {event.key: event.device_time_total / REPEATS for event in profile.key_averages()}
-    return {name: (times[name], kernel.n_regs, kernel.n_spills) for name, kernel in kernels.items()}
+    return {name: (times.get(name, 0), kernel.n_regs, kernel.n_spills) for name, kernel in kernels.items()}
 
 
-def work(compiler, lock_path, names):
+def work(compiler, lock_path, suite, names):
     if compiler == "eft":
         import eft
 
@@ -118,20 +116,27 @@ def work(compiler, lock_path, names):
     hold_tuners_to_one_config(triton)
     with open(lock_path) as lock:
         for name in names:
-            print(json.dumps([name, time_case(triton, name, lock)]), flush=True)
+            try:
+                print(json.dumps([name, time_case(triton, import_module(suite), name, lock)]), flush=True)
+            except Exception:
+                print(f"{name} fails under {compiler}: {traceback.format_exc()}", file=sys.stderr)
+                fcntl.flock(lock, fcntl.LOCK_UN)
             torch.cuda.empty_cache()
 
 
-def measure(names):
+def measure(suite, names):
     """By compiler and operator. One that fails leaves its traceback, and no entry."""
     with tempfile.NamedTemporaryFile() as lock, ThreadPoolExecutor(2 * WORKERS) as pool:
 
         def start(compiler, share):
-            command = [sys.executable, __file__, "--worker", compiler, lock.name, *share]
+            command = [sys.executable, __file__, "--suite", suite, "--worker", compiler, lock.name, *share]
             lines = subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout.splitlines()
-            return {(compiler, name): row for name, row in map(json.loads, lines)}
+            rows = [json.loads(line) for line in lines if line.startswith('["')]  # Libraries also print.
+            return {(compiler, name): row for name, row in rows}
 
-        shares = filter(None, [names[first::WORKERS] for first in range(WORKERS)])
+        shares = filter(
+            None, [names[len(names) * i // WORKERS : len(names) * (i + 1) // WORKERS] for i in range(WORKERS)]
+        )
         jobs = [pool.submit(start, compiler, share) for share in shares for compiler in COMPILERS]
         return {key: row for job in jobs for key, row in job.result().items()}
 
@@ -147,23 +152,22 @@ def report(names, results, shows_kernels):
         totals = [sum(row[0] for row in kernels.values()) for kernels in (ours, theirs)]
         speeds.append(totals[1] / totals[0])
         print(f"{name:30}{totals[0]:8.0f}{totals[1]:8.0f}{speeds[-1]:8.2f}")
-        for kernel in ours if shows_kernels else ():
-            facts = ["{:.0f} us, {} registers, {} spills".format(*side[kernel]) for side in (ours, theirs)]
-            print(f"    {kernel}: {' against '.join(facts)}")
+        for compiler in COMPILERS if shows_kernels else ():
+            for kernel, facts in results[compiler, name].items():
+                print("    {} {}: {:.0f} us, {} registers, {} spills".format(compiler, kernel, *facts))
     if speeds:
         print(f"{f'geometric mean of {len(speeds)}':46}{statistics.geometric_mean(speeds):8.2f}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--suite", default="libraries", choices=["libraries", "serving"])
     parser.add_argument("--kernels", action="store_true", help="also show each kernel")
     parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
     parser.add_argument("names", nargs="*")
     options = parser.parse_args()
     if options.worker:
-        work(*options.worker, options.names)
+        work(*options.worker, options.suite, options.names)
     else:
-        from libraries import CASES
-
-        names = options.names or list(CASES)
-        report(names, measure(names), options.kernels)
+        names = options.names or list(import_module(options.suite).CASES)
+        report(names, measure(options.suite, names), options.kernels)

@@ -48,8 +48,13 @@ class Absent(ModuleType):
             return dtype
         return _FOR_DEFINITIONS.get(name) or Absent(f"{self.__name__}.{name}")
 
-    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        _refuse(self.__name__, "Proton" if self.__name__.startswith("triton.profiler") else "Gluon")
+    def __call__(self, *args: Any, **kwargs: Any) -> Absent:
+        """Modules describe Gluon's layouts as they are imported, and only its kernels can use one."""
+        if self.__name__.startswith("triton.profiler"):
+            _refuse(self.__name__, "Proton")
+        if not self.__name__.endswith("Layout"):
+            _refuse(self.__name__, "Gluon")
+        return self
 
     def __instancecheck__(self, instance: object) -> bool:
         return False

@@ -14,9 +14,10 @@ def aggregate(cls: Any) -> Any:
     bases = cls.__mro__[::-1]
     fields = dict.fromkeys(name for base in bases for name in inspect.get_annotations(base))
     attributes = {name: value for base in bases for name, value in vars(base).items()}
+    methods = {name: getattr(value, "_eft_interpreted", value) for name, value in attributes.items()}
     members = {
         name: value
-        for name, value in attributes.items()
+        for name, value in methods.items()
         if name in fields or isinstance(value, _core.FunctionStage)
     }
     members["_eft_init"] = _initializer(cls)
@@ -31,4 +32,8 @@ def _initializer(cls: Any) -> Any:
     function = vars(cls).get("__init__")
     if function is None or dataclasses.is_dataclass(cls):
         return None
-    return import_module("eft.runtime.jit").JITFunction(getattr(function, "fn", function))
+    return (
+        import_module("eft.runtime.jit")
+        .constexpr_function(getattr(function, "fn", function))
+        ._eft_interpreted
+    )

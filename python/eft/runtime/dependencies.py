@@ -91,7 +91,7 @@ class Dependencies:
         if isinstance(value, _core.FunctionStage):
             function: Any = value
             (source,) = self._ask(Question("source", function))
-            return "function", source, function._def_line, function.fn.__code__.co_filename
+            return "function", source, function.def_file_line_number, function.file_name
         name = _library_name(value)
         if name:
             return "library", name

@@ -87,6 +87,7 @@ class TritonDispatch:
     """A base of JITFunction."""
 
     params: list[Any]
+    used_global_vals: Mapping[Any, Any] = {}  # Every launch checks eft's own list, even `compiled.run`.
     signature: Any
 
     @property

@@ -18,10 +18,13 @@ from .constants import as_number, intern_constant  # noqa: F401
 
 # Triton's launch options that ask for nothing that eft can act on.
 _IGNORED_OPTIONS = frozenset(
-    "clc min_shared_mem ptx_options ptx_version sched4reg enable_reflect_ftz "
-    "enable_warp_specialization extern_libs fpsan_homomorphic_casts instrumentation_mode "
-    "launch_pdl num_buffers_warp_spec num_consumer_groups num_ctas "
-    "reg_dec_producer reg_inc_consumer sanitize_overflow kpack matrix_instr_nonkdim waves_per_eu".split()
+    """
+    arch backend_name clc enable_reflect_ftz extern_libs fpsan_homomorphic_casts
+    instrumentation_mode ir_override launch_pdl min_shared_mem num_ctas ptx_options ptx_version
+    sanitize_overflow sched4reg warp_size
+    enable_warp_specialization num_buffers_warp_spec num_consumer_groups reg_dec_producer reg_inc_consumer
+    kpack matrix_instr_nonkdim waves_per_eu
+    """.split()
 )
 
 _ERRORS: dict[int, type[Exception]] = {  # By eft_status.

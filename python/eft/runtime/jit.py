@@ -119,6 +119,10 @@ def _read_source(fn: Callable[..., Any]) -> tuple[list[str], int, int]:
     raise ValueError(f"@jit needs a function made by `def`, and {fn.__name__} is not one")
 
 
+def _compile_hooks() -> list[Callable[..., Any]]:
+    return [hook for hook in (knobs.runtime.jit_cache_hook, knobs.runtime.jit_post_compile_hook) if hook]
+
+
 class JITFunction(_core.FunctionStage, KernelInterface[T], TritonDispatch):
     """A function in the kernel language. It is compiled at launch, once for each kind of arguments."""
 
@@ -142,7 +146,10 @@ class JITFunction(_core.FunctionStage, KernelInterface[T], TritonDispatch):
             setattr(self, name, getattr(self.fn, name))
         self.raw_src, self.starting_line_number, skipped = _read_source(self.fn)
         self._src = textwrap.dedent("".join(self.raw_src[skipped:]))
-        self._def_line = self.starting_line_number + skipped
+        # Errors are placed by these. Libraries that write a variant of a kernel point them at the original.
+        self.file_name = self.fn.__code__.co_filename
+        self.def_file_line_number = self.starting_line_number + skipped
+        self.def_file_col_number = self.raw_src[skipped].index("def") + 1
 
         self.do_not_specialize = list(do_not_specialize or ())
         self.do_not_specialize_on_alignment = list(do_not_specialize_on_alignment or ())
@@ -200,10 +207,14 @@ class JITFunction(_core.FunctionStage, KernelInterface[T], TritonDispatch):
         """Differs between functions whose own sources differ. eft's caches do not use it."""
         import hashlib
 
-        return hashlib.sha256(f"{self._def_line}\n{self._src}".encode()).hexdigest()
+        return hashlib.sha256(f"{self.def_file_line_number}\n{self._src}".encode()).hexdigest()
 
     def repr(self, specialization: Any = None) -> str:
         return self._repr(specialization) if self._repr else self.fn.__name__
+
+    def get_capture_scope(self) -> dict[str, Any]:
+        """The globals and the closure."""
+        return {**self.fn.__globals__, **inspect.getclosurevars(self.fn).nonlocals}
 
     def add_pre_run_hook(self, hook: Callable[..., Any]) -> None:
         """`hook` is called with the arguments of each launch, before it."""
@@ -232,7 +243,7 @@ class JITFunction(_core.FunctionStage, KernelInterface[T], TritonDispatch):
         kernel = CompiledKernel(
             self, {param.name: bound[param.name] for param in self.params if param.is_constexpr}
         )
-        if knobs.runtime.jit_post_compile_hook:
+        if _compile_hooks():
             kernel._arguments = {name: bound[name] for name in self.arg_names}
         return kernel
 
@@ -247,11 +258,12 @@ class JITFunction(_core.FunctionStage, KernelInterface[T], TritonDispatch):
         return kept
 
     def _announce(self, kernel: CompiledKernel, device: int) -> None:
-        if hook := knobs.runtime.jit_post_compile_hook:
+        arguments = vars(kernel).pop("_arguments", {})
+        for hook in _compile_hooks():
             name = self.fn.__qualname__
             identity = kernel._identity()
             options = {key: identity[key] for key in _ANNOUNCED_OPTIONS}
-            data = serialize_specialization_data(name, vars(kernel).pop("_arguments", {}), options)
+            data = serialize_specialization_data(name, arguments, options)
             details = {"key": kernel.hash, "device": device, "constants": kernel.src.constants, **options}
             hook(
                 key=kernel.hash,
@@ -485,6 +497,14 @@ class ConstexprFunction:
     def src(self) -> str:
         lines, _, skipped = _read_source(self.fn)
         return textwrap.dedent("".join(lines[skipped:]))
+
+    @functools.cached_property
+    def _eft_interpreted(self) -> JITFunction[Any]:
+        """For the compiler to run where Python cannot, since an argument is a run-time value."""
+        function = JITFunction[Any](self.fn)
+        function._src = f"@constexpr_function\n{function._src}"
+        function.def_file_line_number -= 1
+        return function
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else ConstexprFunction(self.fn.__get__(instance, owner))

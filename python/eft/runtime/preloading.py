@@ -47,7 +47,8 @@ def _encode(value: Any) -> Any:
     if type(value) is dtype:
         return {"dtype": value.name}
     if isinstance(value, _core.FunctionStage):
-        return {"function": f"{value.__module__}:{value.__qualname__}"}
+        function = vars(value)["fn"]
+        return {"function": f"{function.__module__}:{function.__qualname__}"}
     if isinstance(value, TensorDescriptor):
         return {"descriptor": _encode(list(vars(value).values()))}
     if (number := as_number(value)) is not None:

@@ -23,7 +23,6 @@ _EXTENSIONS = ("causal_conv1d", "causal_conv1d_cuda", "selective_scan_cuda")
 _SHARED = ("knobs", "language", "runtime", "testing", "tools")
 
 _OUT_OF_SCOPE = {
-    "triton._C": "Triton's native library",
     "triton.backends.amd": "AMD's GPUs",
     "triton.language.extra.hip": "AMD's GPUs",
 }

@@ -1,0 +1,1 @@
+"""Of Triton's native library, only what its tutorials compare themselves with."""

@@ -1,0 +1,136 @@
+"""Runs a seeded sample of torch's own Inductor tests for CUDA, under eft and under Triton.
+
+    python tests/wild/inductor_suite.py TORCH_CHECKOUT/test [--sample 500] [--jobs 16]
+
+Workers take tests from one list. One that dies, or whose GPU context does, fails its test and is replaced.
+"""
+
+import argparse
+import collections
+import importlib
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+# OpInfo's and flex attention's files are left out, since one of their tests can take minutes.
+FILES = """torchinductor torchinductor_dynamic_shapes torchinductor_strided_blocks cuda_repro triton_kernels
+    foreach fp8 combo_kernels cooperative_reductions online_softmax""".split()
+PATIENCE_SECONDS = 60
+FINISHED = 3  # A worker's exit status, once no test is left.
+
+
+def import_tests(name):
+    """Tests of a slightly older torch use three helpers by their former names."""
+    from torch.testing._internal import inductor_utils, triton_utils
+
+    vars(inductor_utils).setdefault("HAS_CUDA", inductor_utils.HAS_CUDA_AND_TRITON)
+    vars(inductor_utils).setdefault("HAS_XPU", False)
+    vars(triton_utils).setdefault("requires_cuda", triton_utils.requires_cuda_and_triton)
+    return importlib.import_module(f"test_{name}")
+
+
+def choose_tests(options):
+    tests = {}
+    for name in options.files:
+        module = import_tests(name)
+        for kind in vars(module).values():
+            if isinstance(kind, type) and issubclass(kind, unittest.TestCase):
+                for method in unittest.defaultTestLoader.getTestCaseNames(kind):
+                    tests[f"{kind.__module__}.{kind.__name__}.{method}"] = kind, method
+    wanted = [name for name in sorted(tests) if ("cpu" in name.lower()) == (options.device == "cpu")]
+    sample = random.Random(options.seed).sample(wanted, min(options.sample, len(wanted)))
+    return [(name, *tests[name]) for name in sample]
+
+
+def run_test(kind, method):
+    result = unittest.TestResult()
+    signal.alarm(PATIENCE_SECONDS)
+    unittest.TestSuite([kind(method)]).run(result)
+    signal.alarm(0)
+    if not result.wasSuccessful():
+        return "failed", "".join(text for _, text in result.errors + result.failures)[-3000:]
+    return ("skipped" if result.skipped or result.expectedFailures else "passed"), ""
+
+
+def work(options):
+    sys.path[:0] = [str(options.folder / "inductor"), str(options.folder)]
+    for name, kind, method in choose_tests(options):
+        record = options.worker / name.replace("/", "_")[:250]
+        try:
+            with record.open("x") as claim:
+                json.dump(["failed", "its process died"], claim)
+        except FileExistsError:
+            continue
+        record.write_text(json.dumps(run_test(kind, method)))
+        if options.device == "cuda":
+            sys.modules["torch"].cuda.synchronize()
+            sys.modules["torch"].cuda.empty_cache()
+    os._exit(FINISHED)
+
+
+def run_suite(compiler, options):
+    """By test: its outcome, and what it reported."""
+    launcher = ["-m", "eft"] if compiler == "eft" else []
+    # The second spares each worker half a minute of probing the C++ compiler.
+    environment = {
+        **os.environ,
+        "PYTORCH_TESTING_DEVICE_ONLY_FOR": options.device,
+        "TORCHINDUCTOR_VEC_ISA_OK": "1",
+    }
+    if compiler == "triton":  # Each worker would otherwise start a pool of its own.
+        environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.jobs) as pool:
+        command = [sys.executable, *launcher, *sys.argv, "--worker", folder]
+
+        def keep_worker(_):
+            while True:
+                claimed = len(os.listdir(folder))
+                done = subprocess.run(command, env=environment, capture_output=True, text=True)
+                if done.returncode == FINISHED:
+                    return
+                if len(os.listdir(folder)) == claimed:
+                    raise RuntimeError(f"a worker cannot start:\n{done.stderr[-3000:]}")
+
+        list(pool.map(keep_worker, range(options.jobs)))
+        return {record.name: json.loads(record.read_text()) for record in Path(folder).iterdir()}
+
+
+def report(results):
+    for compiler, outcomes in results.items():
+        print(compiler, dict(collections.Counter(outcome for outcome, _ in outcomes.values())))
+    ours = results["eft"]
+    theirs = results.get("triton", {name: ("passed", "") for name in ours if ours[name][0] != "skipped"})
+    expected = [name for name, (outcome, _) in theirs.items() if outcome == "passed"]
+    missed = {name: ours.get(name, ("absent", "")) for name in expected}
+    missed = {name: result for name, result in missed.items() if result[0] != "passed"}
+    for name, (outcome, text) in sorted(missed.items()):
+        cause = [line for line in text.splitlines() if "Error" in line][-1:] or [text]
+        print(f"{outcome} {name}: {cause[0][:200]}")
+    print(f"{len(expected) - len(missed)} of {len(expected)} pass under eft")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("folder", type=Path, help="torch's test folder")
+    parser.add_argument("--sample", type=int, default=500)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
+    parser.add_argument("--files", nargs="+", default=FILES, help="of test/inductor, without test_ and .py")
+    parser.add_argument("--compilers", nargs="+", default=["eft", "triton"], choices=["eft", "triton"])
+    parser.add_argument("--json", type=Path, help="also write every outcome here")
+    parser.add_argument("--worker", type=Path, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.worker:
+        work(options)
+    results = {compiler: run_suite(compiler, options) for compiler in options.compilers}
+    if options.json:
+        options.json.write_text(json.dumps(results))
+    report(results)
