@@ -90,6 +90,7 @@ const char *flag_name(int bit) {
     case FLAG_HEXADECIMAL: return "hexadecimal";
     case FLAG_GLOBAL: return "global";
     case FLAG_PRODUCER: return "producer";
+    case FLAG_RARE: return "rare";
     default: return NULL;
     }
 }

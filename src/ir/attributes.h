@@ -19,6 +19,7 @@ enum {
     FLAG_HEXADECIMAL = 256, /* PRINT */
     FLAG_GLOBAL = 512,      /* PROXY_FENCE: covers global memory as well as shared. */
     FLAG_PRODUCER = 1024,   /* MBARRIER_WAIT: only the warp that issues copies waits. */
+    FLAG_RARE = 2048, /* SELECT: the condition seldom holds, so what only that arm needs may be skipped. */
 };
 
 typedef enum { HINT_MULTIPLE_OF, HINT_CONTIGUOUS, HINT_CONSTANT } Hint;

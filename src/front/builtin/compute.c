@@ -87,7 +87,9 @@ static Object *where(Front *front, Call call) {
     condition = broadcast_to(front, condition, type);
     for (int i = 0; i < 2; i++)
         arms[i] = broadcast_to(front, arms[i], type);
-    return make_tensor(front, BUILD(&front->builder, OP_SELECT, arms[0]->type, condition, arms[0], arms[1]));
+    Value *chosen = BUILD(&front->builder, OP_SELECT, arms[0]->type, condition, arms[0], arms[1]);
+    chosen->inst->attributes.flags = (unsigned)call.builtin->variant;
+    return make_tensor(front, chosen);
 }
 
 static Type product_shape(Front *front, Type a, Type b) {
@@ -190,6 +192,7 @@ const Builtin compute_builtins[] = {
     {.name = "tl.to_tensor", .parameters = "x", .run = tensor_of},
     {.name = "tl.cast", .parameters = "input, dtype, fp_downcast_rounding=None, bitcast=False", .run = cast},
     {.name = "tl.where", .parameters = "condition, x, y", .run = where},
+    {.name = "ir.where_rarely", .parameters = "condition, x, y", .run = where, .variant = FLAG_RARE},
     {"tl.multiple_of", "input, values", promise, HINT_MULTIPLE_OF},
     {"tl.max_contiguous", "input, values", promise, HINT_CONTIGUOUS},
     {"tl.max_constancy", "input, values", promise, HINT_CONSTANT},

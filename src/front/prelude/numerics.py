@@ -10,8 +10,9 @@ LN2 = 0.6931471805599453
 LN2_HIGH = 0.693145751953125  # Short enough that its product with any exponent is exact.
 LN2_LOW = 1.4286068203094173e-06
 LOG2E = 1.4426950408889634
-HALF_PI_32 = (1.5707963705062866, -4.371138828673793e-08, -1.7151245e-15)  # As sums.
-HALF_PI_64 = (1.5707963267948966, 6.123233995736766e-17)
+LOG2E_LOW_32 = 1.925963033500011e-08  # What rounding to fp32 takes from it.
+ROUNDER = 1.5 * 2**23  # An fp32 sum with this is a whole number, and has that in its low bits.
+HALF_PI_32 = (1.5707963705062866, -4.371138828673793e-08, -1.7151245e-15)  # As a sum.
 
 # The bits of 2/pi after the point, as far as the largest fp64 needs them.
 # fmt: off
@@ -145,7 +146,18 @@ def split_exp(x):
     return expm1_near_zero(fma(n, -LN2_LOW, fma(n, -LN2_HIGH, near))), n.to(tl.int32)
 
 
+def single_exp(x):
+    """2^n times exp2 of the rest. n is kept to the exponents of normal numbers, so beyond those the rest
+    grows, and the product overflows or becomes subnormal as it should."""
+    biased = ROUNDER + 127
+    exponent = tl.clamp(fma(x, LOG2E, biased), ROUNDER + 1, ROUNDER + 254)
+    rest = fma(x, LOG2E_LOW_32, fma(x, LOG2E, biased - exponent))
+    return ir.apply("exp2", rest) * (bits_of(exponent) << 23).to(tl.float32, bitcast=True)
+
+
 def exp(x):
+    if x.dtype == tl.float32:
+        return single_exp(x)
     p, n = split_exp(x)
     return scale(1 + p, n)
 
@@ -248,8 +260,8 @@ def window_of_two_over_pi(start, width):
     return [words[j] << shift | words[j + 1] >> (width - shift) for j in range(3)]
 
 
-def quarter_turns(x):
-    """(q, r) such that |x| = q pi/2 + r, modulo 2 pi, and |r| <= pi/4.
+def many_quarter_turns(x):
+    """As `quarter_turns`.
 
     Payne and Hanek's reduction: the mantissa, as an integer, is multiplied by just those bits of 2/pi that
     decide the quadrant and the fraction. It is as accurate for the largest numbers as for small ones."""
@@ -270,11 +282,25 @@ def quarter_turns(x):
 
 
 def few_quarter_turns(x):
-    """(q, r) such that x = q pi/2 + r, at a tenth of the cost, where x is known to be at most a few turns."""
-    quadrant, r = ir.apply("rint", x * (2 / math.pi)), x
-    for part in pick(x, HALF_PI_32, HALF_PI_64):
-        r = fma(quadrant, -part, r)
-    return quadrant.to(tl.int32), r
+    """(q, r) such that x = q pi/2 + r, modulo 2 pi, at a tenth of the cost, for an fp32 of at most 1e5."""
+    rounded, r = fma(x, 2 / math.pi, ROUNDER), x
+    for part in HALF_PI_32:
+        r = fma(rounded - ROUNDER, -part, r)
+    return bits_of(rounded), r
+
+
+def _as_word(quadrant, r):
+    return quadrant.to(tl.uint64) << 32 | r.to(tl.uint32, bitcast=True)
+
+
+def quarter_turns(x):
+    """(q, r) such that |x| = q pi/2 + r, modulo 2 pi, and |r| <= pi/4. Only a GPU can skip the long way."""
+    if x.dtype != tl.float32 or not ir.capability():
+        return many_quarter_turns(x)
+    size = tl.abs(x)
+    usual = _as_word(*few_quarter_turns(size))
+    word = ir.where_rarely(size > 1e5, _as_word(*many_quarter_turns(size)), usual)
+    return (word >> 32).to(tl.int32), word.to(tl.uint32).to(tl.float32, bitcast=True)
 
 
 def sine_in_quadrant(quadrant, r):

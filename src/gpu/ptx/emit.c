@@ -270,8 +270,12 @@ void emit_inst(Emitter *emitter, const Inst *inst) {
 }
 
 void emit_block(Emitter *emitter, const Block *block) {
-    for (const Inst *inst = block->first; inst != block->last; inst = inst->next)
-        emit_inst(emitter, inst);
+    for (const Inst *inst = block->first; inst != block->last; inst = inst->next) {
+        if (is_rare_select(inst))
+            emit_rare_select(emitter, inst);
+        else if (!is_deferred(emitter, inst))
+            emit_inst(emitter, inst);
+    }
 }
 
 static void load_parameters(Emitter *emitter, const Values *parameters) {
@@ -314,7 +318,8 @@ Ptx emit_ptx(Schedule *schedule, const char *entry) {
                  .ptx_version = target_ptx_version(schedule->target)};
     Emitter emitter = {.code = &code,
                        .schedule = schedule,
-                       .values = NEW_ARRAY(compiler, Fragment, schedule->function->value_count)};
+                       .values = NEW_ARRAY(compiler, Fragment, schedule->function->value_count),
+                       .is_deferred = find_deferred(schedule)};
     emitter.thread = compute(&code, B32, "mov.u32 $r, %tid.x");
     emitter.shared_base = compute(&code, B32, "mov.u32 $r, $s", "$shared");
     /* The shuffle shows the assembler that a whole warp agrees, so that it can use uniform registers. */

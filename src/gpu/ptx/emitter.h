@@ -26,6 +26,7 @@ typedef struct {
     Fragment *values; /* By value id. That of a shared tile has one item, its address. */
     Scalar *thread, *warp, *shared_base;
     const Inst *scratch_user; /* The last instruction that passed anything through its scratch memory. */
+    const bool *is_deferred;  /* By value id. */
 } Emitter;
 
 static inline Scalar **item_at(const Fragment *fragment, uint32_t index) {
@@ -76,6 +77,14 @@ Fragment read_shared(const Emitter *emitter, const SharedTile *tile, Layout layo
 Fragment exchange_fragment(Emitter *emitter, const Inst *inst, const Fragment *fragment, Layout layout);
 /* The scalar of another lane: `mode` is "idx" or "bfly". */
 Scalar *shuffle_scalar(Code *code, Type type, Scalar *scalar, const char *mode, Scalar *lane);
+
+/* Rare selects (rare.c). */
+
+bool is_rare_select(const Inst *inst);
+/* By value id: whether only a rare select needs it, and will emit it. */
+const bool *find_deferred(const Schedule *schedule);
+bool is_deferred(const Emitter *emitter, const Inst *inst);
+void emit_rare_select(Emitter *emitter, const Inst *select);
 
 /* Instructions. */
 
