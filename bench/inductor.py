@@ -3,121 +3,143 @@
 from __future__ import annotations
 
 import argparse
+import fcntl
 import json
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import clocks
 import torch
+from models import MODELS, is_right, make_problem
 
-MODELS = ("gpt2", "llama", "resnet18", "flex-attention")
 CACHES = ("EFT_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUDA_CACHE_PATH")
 STEPS = 30
-# Of the gradients' norm. A compiled step may also be twice as far from fp32 as eager's own bf16 is.
-TOLERANCE = 0.02
+KERNELS_SHOWN = 25
 
-Problem = tuple[Callable[[], torch.Tensor], list[torch.Tensor]]  # A loss, and what it is differentiated by.
-
-
-def language_model(name: str, layers: int) -> Problem:
-    import transformers
-
-    config: Any
-    if name == "gpt2":
-        config = transformers.GPT2Config(n_layer=layers, resid_pdrop=0, embd_pdrop=0, attn_pdrop=0)
-    else:
-        sizes = {"hidden_size": 2048, "intermediate_size": 5632, "num_key_value_heads": 4}
-        config = transformers.LlamaConfig(num_hidden_layers=layers, **sizes)
-    config.use_cache = False
-    model = transformers.AutoModelForCausalLM.from_config(config).cuda()
-    tokens = torch.randint(config.vocab_size, (8, 1024), device="cuda")
-    return lambda: model(tokens, labels=tokens).loss, list(model.parameters())
+Figures = dict[str, Any]
 
 
-def resnet18() -> Problem:
-    import transformers
+def measure_launch() -> float:
+    """The host's time for one small kernel, called as Inductor's wrapper calls it."""
+    from torch._inductor.codecache import PyCodeCache
 
-    sizes = {"depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512], "num_labels": 1000}
-    model = transformers.ResNetForImageClassification(
-        transformers.ResNetConfig(layer_type="basic", **sizes)
-    ).cuda()
-    images, labels = torch.randn(128, 3, 224, 224, device="cuda"), torch.randint(1000, (128,), device="cuda")
-    return lambda: torch.nn.functional.cross_entropy(model(images).logits, labels), list(model.parameters())
-
-
-def flex_attention() -> Problem:
-    from torch.nn.attention import flex_attention as flex
-
-    mask = flex.create_block_mask(lambda b, h, q, k: q >= k, None, None, 2048, 2048)
-    leaves = [torch.randn(4, 16, 2048, 64, device="cuda", requires_grad=True) for _ in range(3)]
-
-    def loss() -> torch.Tensor:
-        inputs = [leaf.bfloat16() if torch.is_autocast_enabled() else leaf for leaf in leaves]
-        return flex.flex_attention(*inputs, block_mask=mask).float().square().mean()
-
-    return loss, leaves
+    x, y, out = torch.ones(3, 64, device="cuda")
+    torch.compile(lambda x, y: x + y)(x.clone(), y.clone())
+    (kernel,) = (
+        each for name, each in vars(PyCodeCache.modules[-1]).items() if name.startswith("triton_poi")
+    )
+    stream = torch.cuda.current_stream().cuda_stream
+    return clocks.launch(lambda: kernel.run(x, y, out, len(x), stream=stream))
 
 
-def measure(name: str, layers: int) -> dict[str, float]:
-    torch.manual_seed(0)
-    makers = {"resnet18": resnet18, "flex-attention": flex_attention}
-    loss, leaves = makers[name]() if name in makers else language_model(name, layers)
-    compiled = torch.compile(loss)
-
-    def step(function: Callable[[], torch.Tensor], is_mixed: bool = True) -> tuple[torch.Tensor, ...]:
-        with torch.autocast("cuda", torch.bfloat16, enabled=is_mixed):
-            value = function()
-        return torch.autograd.grad(value, leaves)
-
-    def error(gradients: tuple[torch.Tensor, ...]) -> float:
-        return float((torch.cat([each.flatten() for each in gradients]) - exact).norm() / exact.norm())
-
-    exact = torch.cat([each.flatten() for each in step(loss, is_mixed=False)])
-    eager_error = error(step(loss))
-    first = clocks.once(lambda: step(compiled))[1]
-    steady = statistics.median(clocks.once(lambda: step(compiled))[1] for _ in range(STEPS))
-    return {"first": first, "steady": steady, "error": error(step(compiled)), "eager_error": eager_error}
+def measure_steps(name: str) -> Figures:
+    problem = make_problem(name)
+    compiled = torch.compile(problem.loss)
+    problem.step(problem.loss)  # Loads torch's own kernels.
+    first = clocks.once(lambda: problem.step(compiled))[1]
+    steady = statistics.median(clocks.once(lambda: problem.step(compiled))[1] for _ in range(STEPS))
+    return {"first": first, "steady": steady, "launch": measure_launch(), **problem.errors(compiled)}
 
 
-def run_peer(peer: str, name: str, layers: int) -> dict[str, float] | None:
+@contextmanager
+def gpu_alone(folder: Path) -> Iterator[None]:
+    """Processes compile side by side, and take turns to time anything."""
+    with open(folder / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+        torch.cuda.synchronize()
+        torch.cuda.empty_cache()
+
+
+def measure_kernels(name: str, folder: Path) -> Figures:
+    from torch._inductor.runtime.benchmarking import benchmarker
+
+    benchmarker.benchmark_gpu = gpu_alone(folder)(benchmarker.benchmark_gpu)
+    problem = make_problem(name)
+    compiled = torch.compile(problem.loss)
+    problem.step(compiled)
+    with gpu_alone(folder):
+        errors = problem.errors(compiled)
+        steady = statistics.median(clocks.once(lambda: problem.step(compiled))[1] for _ in range(STEPS))
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            for _ in range(STEPS):
+                problem.step(compiled)
+            torch.cuda.synchronize()
+    events = [event for event in profile.key_averages() if event.key.startswith("triton_")]
+    kernels = {event.key: event.device_time_total / STEPS for event in events}
+    return {"steady": steady, "kernels": kernels, **errors}
+
+
+def run_peer(name: str, peer: str, options: argparse.Namespace) -> Figures | None:
     launcher = ["-m", "eft"] if peer == "eft" else []
-    with tempfile.TemporaryDirectory() as folder:
-        environment = {**os.environ, **{cache: os.path.join(folder, cache) for cache in CACHES}}
-        command = [sys.executable, *launcher, __file__, name, "--layers", str(layers), "--here"]
-        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    environment = {**os.environ, **{cache: str(options.folder / name / peer / cache) for cache in CACHES}}
+    command = [sys.executable, *launcher, __file__, name, "--folder", options.folder, "--here"]
+    if options.kernels:
+        command.append("--kernels")
+        environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # Each would otherwise start a pool of its own.
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if done.returncode:
         print(f"{name} FAILED on {peer}:\n{done.stderr[-3000:]}", flush=True)
         return None
-    figures: dict[str, float] = json.loads(done.stdout.splitlines()[-1])
-    is_right = figures["error"] <= max(TOLERANCE, 2 * figures["eager_error"])
+    figures: Figures = json.loads(done.stdout.splitlines()[-1])
+    if options.kernels:
+        own = f"kernels {sum(figures['kernels'].values()) / 1e3:6.2f} ms"
+    else:
+        own = f"launch {figures['launch'] * 1e6:4.1f} us  first {figures['first']:5.1f} s"
     print(
-        f"{name:15} {peer:7} first {figures['first']:6.1f} s  steady {figures['steady'] * 1e3:7.2f} ms  "
-        f"error {figures['error']:.4f} (eager {figures['eager_error']:.4f}){'' if is_right else '  FAILED'}",
+        f"{name:15} {peer:7} {own}  steady {figures['steady'] * 1e3:7.2f} ms  error {figures['error']:.4f} "
+        f"(eager {figures['eager_error']:.4f}){'' if is_right(figures) else '  FAILED'}",
         flush=True,
     )
-    return figures if is_right else None
+    return figures if is_right(figures) else None
 
 
-def main() -> int:
+def rank_kernels(results: dict[tuple[str, str], Figures | None]) -> None:
+    rows = []
+    for (name, peer), ours in results.items():
+        theirs = results.get((name, "triton"))
+        if peer == "eft" and ours and theirs:
+            shared = ours["kernels"].keys() & theirs["kernels"].keys()
+            rows += [(ours["kernels"][kernel], theirs["kernels"][kernel], name, kernel) for kernel in shared]
+    print(f"\nOf {len(rows)} kernels, those that lose most, in microseconds a step\n     eft  Triton  speed")
+    for mine, other, name, kernel in sorted(rows, key=lambda row: row[1] - row[0])[:KERNELS_SHOWN]:
+        print(f"{mine:8.0f}{other:8.0f}{other / mine:7.2f}  {name}: {kernel[:40]}...{kernel[-20:]}")
+
+
+def main(scratch: Path) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=MODELS, help=", ".join(MODELS))
-    parser.add_argument("--peers", nargs="+", default=["eft", "triton"], choices=["eft", "triton"])
-    parser.add_argument("--layers", type=int, default=2, help="of the language models")
-    parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
+    add = parser.add_argument
+    add("models", nargs="*", default=list(MODELS), help=", ".join(MODELS))
+    add("--peers", nargs="+", default=["eft", "triton"], choices=["eft", "triton"])
+    add("--kernels", action="store_true", help="profile Inductor's kernels, and do not time the first step")
+    add("--folder", type=Path, default=scratch, help="keep the caches, with Inductor's code, in this one")
+    add("--here", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if unknown := set(options.models) - set(MODELS):
         parser.error(f"there is no model {min(unknown)!r}")
     if options.here:
-        print(json.dumps(measure(options.models[0], options.layers)))
+        name = options.models[0]
+        print(json.dumps(measure_kernels(name, options.folder) if options.kernels else measure_steps(name)))
         return 0
-    results = [run_peer(peer, name, options.layers) for name in options.models for peer in options.peers]
-    return int(None in results)
+
+    options.folder.mkdir(parents=True, exist_ok=True)
+    runs = [(name, peer) for name in options.models for peer in options.peers]
+    with ThreadPoolExecutor(os.cpu_count() if options.kernels else 1) as pool:
+        results = dict(zip(runs, pool.map(lambda run: run_peer(*run, options), runs)))
+    (options.folder / "results.json").write_text(json.dumps(list(results.items())))
+    if options.kernels:
+        rank_kernels(results)
+    return int(None in results.values())
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    with tempfile.TemporaryDirectory() as temporary:
+        sys.exit(main(Path(temporary)))

@@ -1,4 +1,5 @@
-"""Runs a seeded sample of torch's own Inductor tests for CUDA, under eft and under Triton.
+"""Runs a seeded sample of torch's own Inductor tests for CUDA, under eft, and then under Triton those
+that did not pass.
 
     python tests/wild/inductor_suite.py TORCH_CHECKOUT/test [--sample 500] [--jobs 16]
 
@@ -75,8 +76,8 @@ def work(options):
     os._exit(FINISHED)
 
 
-def run_suite(compiler, options):
-    """By test: its outcome, and what it reported."""
+def run_suite(compiler, options, known):
+    """By test: its outcome, and what it reported. Those that are `known` already are not run."""
     launcher = ["-m", "eft"] if compiler == "eft" else []
     # The second spares each worker half a minute of probing the C++ compiler.
     environment = {
@@ -88,6 +89,8 @@ def run_suite(compiler, options):
         environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.jobs) as pool:
         command = [sys.executable, *launcher, *sys.argv, "--worker", folder]
+        for name, result in known.items():
+            Path(folder, name).write_text(json.dumps(result))
 
         def keep_worker(_):
             while True:
@@ -102,18 +105,15 @@ def run_suite(compiler, options):
         return {record.name: json.loads(record.read_text()) for record in Path(folder).iterdir()}
 
 
-def report(results):
-    for compiler, outcomes in results.items():
-        print(compiler, dict(collections.Counter(outcome for outcome, _ in outcomes.values())))
-    ours = results["eft"]
-    theirs = results.get("triton", {name: ("passed", "") for name in ours if ours[name][0] != "skipped"})
+def report(ours, theirs):
+    print("Under eft:", dict(collections.Counter(outcome for outcome, _ in ours.values())))
     expected = [name for name, (outcome, _) in theirs.items() if outcome == "passed"]
-    missed = {name: ours.get(name, ("absent", "")) for name in expected}
-    missed = {name: result for name, result in missed.items() if result[0] != "passed"}
-    for name, (outcome, text) in sorted(missed.items()):
+    missed = [name for name in expected if ours[name][0] != "passed"]
+    for name in sorted(missed):
+        outcome, text = ours[name]
         cause = [line for line in text.splitlines() if "Error" in line][-1:] or [text]
         print(f"{outcome} {name}: {cause[0][:200]}")
-    print(f"{len(expected) - len(missed)} of {len(expected)} pass under eft")
+    print(f"{len(expected) - len(missed)} pass under eft, of {len(expected)} that pass under either")
 
 
 if __name__ == "__main__":
@@ -124,13 +124,13 @@ if __name__ == "__main__":
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
     parser.add_argument("--files", nargs="+", default=FILES, help="of test/inductor, without test_ and .py")
-    parser.add_argument("--compilers", nargs="+", default=["eft", "triton"], choices=["eft", "triton"])
     parser.add_argument("--json", type=Path, help="also write every outcome here")
     parser.add_argument("--worker", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker:
         work(options)
-    results = {compiler: run_suite(compiler, options) for compiler in options.compilers}
+    ours = run_suite("eft", options, {})
+    theirs = run_suite("triton", options, {name: each for name, each in ours.items() if each[0] == "passed"})
     if options.json:
-        options.json.write_text(json.dumps(results))
-    report(results)
+        options.json.write_text(json.dumps({"eft": ours, "triton": theirs}))
+    report(ours, theirs)
