@@ -30,6 +30,7 @@ static Schedule try_budget(const Function *function, const GpuOptions *options, 
     Schedule schedule = new_schedule(copy, options, budget, choose_thread_bits(function, options));
     analyze_schedule(&schedule);
     run_pass(&schedule, legalize, "legalized.ir");
+    run_pass(&schedule, peel_loops, "peeled.ir");
     run_pass(&schedule, pipeline_loops, "pipelined.ir");
     run_pass(&schedule, choose_layouts, "layouts.ir");
     run_placed_pass(&schedule, materialize, "materialized.ir");

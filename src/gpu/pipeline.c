@@ -8,18 +8,38 @@
 /* Unasked, only small loads are prefetched: a recurrence waits on those, and a loop over large ones often
  * runs once. */
 enum { PREFETCH_REGISTERS = 48, UNASKED_REGISTERS = 6, TMA_BYTES = 8192, REGISTER_BYTES = 4 };
+enum { INDEX_ELEMENTS = 256 };
 
 /* Which loads. */
 
+static bool is_ring(Route route) {
+    return route == BY_TMA || route == BY_ASYNC_COPY;
+}
+
+static bool may_be_written(const Pipeline *pipeline, const Inst *load) {
+    return with_aliases(pipeline->schedule, arguments_of(pipeline->schedule, load)) & pipeline->written;
+}
+
+static void choose_index_loads(Pipeline *pipeline) {
+    const bool *is_address_part = find_address_parts(pipeline);
+    FOR_EACH_INST (inst, pipeline->loop->blocks[BODY]) {
+        if (inst->op != OP_LOAD || !is_address_part[result(inst)->id])
+            continue;
+        if (element_count(result(inst)->type) <= INDEX_ELEMENTS && !may_be_written(pipeline, inst))
+            PUSH(pipeline->schedule->compiler, pipeline->index_loads, inst);
+    }
+}
+
 static bool can_load_early(const Pipeline *pipeline, const Inst *inst) {
-    const Schedule *schedule = pipeline->schedule;
     if (inst->op != OP_LOAD && inst->op != OP_LOAD_WINDOW)
         return false;
-    if (is_unused(schedule, inst) || with_aliases(schedule, arguments_of(schedule, inst)) & pipeline->written)
+    if (is_unused(pipeline->schedule, inst) || may_be_written(pipeline, inst))
+        return false;
+    if (is_early(pipeline, result(inst))) /* An index load. */
         return false;
 
     /* A copy fills masked elements with zeros, and `other` is selected when the slot is read. */
-    if (inst->op == OP_LOAD && pipeline->route != BY_REGISTERS)
+    if (inst->op == OP_LOAD && is_ring(pipeline->route))
         return is_early(pipeline, operand(inst, LOAD_POINTERS)) &&
                is_early(pipeline, operand(inst, LOAD_MASK));
     return has_early_operands(pipeline, inst);
@@ -34,7 +54,7 @@ static bool can_copy(const Schedule *schedule, const Inst *load) {
 }
 
 /* An element that is loaded alone has a register to itself. */
-static int registers_to_load(const Schedule *schedule, const Inst *load) {
+int registers_to_load(const Schedule *schedule, const Inst *load) {
     GlobalAccess access = access_of(schedule, load);
     int vector = count_bits(vector_bits(access, UINT32_MAX));
     int vector_bytes = larger(element_bytes(access.type) << vector, REGISTER_BYTES);
@@ -67,6 +87,7 @@ static bool suits_route(const Pipeline *pipeline, const Inst *load) {
         return may_use_tensor_maps(schedule) && gains_from_tma(schedule, load) &&
                find_tensor_map(schedule, load) >= 0;
     case BY_ASYNC_COPY: return load->op == OP_LOAD && can_copy(schedule, load);
+    case BY_UNROLLING: return load->op == OP_LOAD;
     default: return load->op == OP_LOAD && (!pipeline->stages || !can_copy(schedule, load));
     }
 }
@@ -123,26 +144,36 @@ static void rewrite_with_registers(Pipeline *pipeline) {
         add_operand(function, body->last, carried[i]);
 }
 
-/* Returns whether it found any loads that can take this route. */
+static void rewrite_with_prefetches(Pipeline *pipeline) {
+    if (pipeline->route == BY_REGISTERS)
+        rewrite_with_registers(pipeline);
+    else
+        rewrite_with_ring(pipeline);
+    refresh_block(pipeline->loop->blocks[BODY]);
+    for (int i = 0; i < pipeline->loads.count; i++)
+        erase_inst(pipeline->loads.items[i]);
+}
+
+/* Returns whether any loads took this route. */
 static bool move_loads(Pipeline pipeline, Route route) {
     Schedule *schedule = pipeline.schedule;
-    Inst *loop = pipeline.loop;
     pipeline.route = route;
+    if (is_ring(route) && !pipeline.may_trap)
+        choose_index_loads(&pipeline);
     find_early(&pipeline);
     choose_loads(&pipeline);
     if (!pipeline.loads.count)
         return false;
+    if (route != BY_UNROLLING)
+        rewrite_with_prefetches(&pipeline);
+    else if (!unroll_loop(&pipeline))
+        return false;
 
     assume_apart(schedule, loaded_arguments(&pipeline), pipeline.written);
-    if (route == BY_REGISTERS)
-        rewrite_with_registers(&pipeline);
-    else
-        rewrite_with_ring(&pipeline);
-    refresh_block(loop->blocks[BODY]);
-    for (int i = 0; i < pipeline.loads.count; i++)
-        erase_inst(pipeline.loads.items[i]);
-    /* Only a first load into registers may be moved again, by an outer loop, and so needs facts. */
-    if (route == BY_REGISTERS && loop->parent->owner)
+    for (int i = 0; i < pipeline.index_loads.count; i++)
+        assume_apart(schedule, arguments_of(schedule, pipeline.index_loads.items[i]), pipeline.written);
+    /* New loads need facts if they may be moved in their turn, by another route or an outer loop. */
+    if (pipeline.index_loads.count || (!is_ring(route) && pipeline.loop->parent->owner))
         analyze_schedule(schedule);
     return true;
 }
@@ -151,7 +182,7 @@ static bool move_loads(Pipeline pipeline, Route route) {
 
 typedef struct {
     const Schedule *schedule;
-    bool has_dot, has_obstacle;
+    bool has_dot, has_obstacle, may_trap;
     uint64_t written; /* Arguments. */
 } Survey;
 
@@ -171,6 +202,7 @@ static bool is_obstacle(const Inst *inst) {
 static void survey(Inst *inst, void *context) {
     Survey *found = context;
     found->has_dot |= inst->op == OP_DOT;
+    found->may_trap |= inst->op == OP_ALARM && inst->attributes.flags & FLAG_FATAL;
     if (only_writes(found->schedule, inst))
         found->written |= arguments_of(found->schedule, inst);
     else
@@ -191,7 +223,7 @@ static void pipeline_loop(Inst *loop, void *context) {
     visit_insts(loop->blocks[BODY], survey, &found);
     bool has_own_stages = loop->attributes.num_stages != 0;
     int asked = has_own_stages ? loop->attributes.num_stages : schedule->options->num_stages;
-    if (asked < 2 || found.has_obstacle)
+    if (found.has_obstacle)
         return;
 
     Pipeline pipeline = {
@@ -200,7 +232,11 @@ static void pipeline_loop(Inst *loop, void *context) {
         .loop = loop,
         .written = found.written,
         .changed = pipeliner->changed,
+        .may_trap = found.may_trap,
     };
+    bool is_unrolled = !found.may_trap && move_loads(pipeline, BY_UNROLLING);
+    if (is_unrolled || asked < 2)
+        return;
     /* Unasked, only dots are worth the shared memory and the barriers of a ring. */
     if (has_own_stages || found.has_dot)
         pipeline.stages = smaller(smaller(asked, schedule->budget.max_stages), count_trips(loop));

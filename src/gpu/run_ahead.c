@@ -1,5 +1,7 @@
 /* To find a later iteration's addresses, everything in the loop that does not depend on memory is copied to
- * run ahead, with its own carried values. Dead code removal then keeps what the loads need. */
+ * run ahead, with its own carried values. Dead code removal then keeps what the loads need.
+ *
+ * Block-sparse and paged kernels read their addresses from small tables. Those loads run ahead as well. */
 #include "gpu/pipeline.h"
 
 bool is_early(const Pipeline *pipeline, const Value *value) {
@@ -13,10 +15,39 @@ bool has_early_operands(const Pipeline *pipeline, const Inst *inst) {
     return true;
 }
 
+static void mark_address_part(const Pipeline *pipeline, bool *is_part, const Value *value) {
+    if (is_part[value->id] || !is_defined_inside(value, pipeline->loop))
+        return;
+    is_part[value->id] = true;
+    int index;
+    if (find_channel(value, &index) == pipeline->loop)
+        mark_address_part(pipeline, is_part, *channel_of(pipeline->loop, index).inputs[CHANNEL_YIELDED]);
+    for (int i = 0; value->inst && i < value->inst->operands.count; i++)
+        mark_address_part(pipeline, is_part, operand(value->inst, i));
+}
+
+const bool *find_address_parts(const Pipeline *pipeline) {
+    bool *is_part = NEW_ARRAY(pipeline->function->compiler, bool, pipeline->function->value_count);
+    FOR_EACH_INST (inst, pipeline->loop->blocks[BODY]) {
+        if (inst->op == OP_LOAD)
+            mark_address_part(pipeline, is_part, operand(inst, LOAD_POINTERS));
+        for (int i = 0; inst->op == OP_LOAD_WINDOW && i < inst->operands.count; i++)
+            mark_address_part(pipeline, is_part, operand(inst, i));
+    }
+    return is_part;
+}
+
+static bool is_index_load(const Pipeline *pipeline, const Inst *inst) {
+    for (int i = 0; i < pipeline->index_loads.count; i++)
+        if (pipeline->index_loads.items[i] == inst)
+            return true;
+    return false;
+}
+
 static bool can_run_ahead(const Pipeline *pipeline, const Inst *inst) {
-    if (!has_flag(inst, PURE) || inst->block_count || inst->op == OP_DOT || inst->op == OP_FETCH)
-        return false;
-    return has_early_operands(pipeline, inst);
+    bool is_arithmetic =
+        has_flag(inst, PURE) && !inst->block_count && inst->op != OP_DOT && inst->op != OP_FETCH;
+    return (is_arithmetic || is_index_load(pipeline, inst)) && has_early_operands(pipeline, inst);
 }
 
 static void list_early_insts(Pipeline *pipeline) {
@@ -108,8 +139,13 @@ Iteration run_ahead(const Pipeline *pipeline, Builder *builder, Value *index, in
     for (int i = 0; i < pipeline->carried.count; i++)
         map_value(pipeline->function, map, pipeline->carried.items[i].outputs[CHANNEL_PARAMETER], carried[i]);
 
-    for (int i = 0; i < pipeline->early.count; i++)
-        build_copy(builder, pipeline->early.items[i], map);
+    for (int i = 0; i < pipeline->early.count; i++) {
+        const Inst *inst = pipeline->early.items[i];
+        Value *mask = inst->op == OP_LOAD ? mask_in(&iteration, builder, inst) : NULL;
+        Inst *copy = build_copy(builder, inst, map);
+        if (mask)
+            *mask_of(copy) = mask;
+    }
     for (int i = 0; i < pipeline->carried.count; i++)
         carried[i] = mapped(map, *pipeline->carried.items[i].inputs[CHANNEL_YIELDED]);
     return iteration;

@@ -147,6 +147,8 @@ Value *pointers_of(const Inst *inst);
 int choose_thread_bits(const Function *function, const GpuOptions *options);
 /* Rewrites the ops that PTX has no direct form for. */
 void legalize(Schedule *schedule);
+/* Takes a last trip that is only partly full out of its loop. */
+void peel_loops(Schedule *schedule);
 /* Makes loops load some iterations ahead. */
 void pipeline_loops(Schedule *schedule);
 /* Gives a layout to each tile that is computed once. */

@@ -1,0 +1,172 @@
+/* Loops that stream through memory between constant bounds. Their speed is the bytes that they keep in
+ * flight.
+ *
+ * A last trip that is only partly full is peeled off, which frees the others of their masks and so widens
+ * their accesses. Then several trips are made one, with all their loads at its top. */
+#include "gpu/pipeline.h"
+
+#include "opt/opt.h"
+
+#include <limits.h>
+
+/* For one thread in one trip. Work is a rough count of instructions, and bounds the time to assemble. */
+enum { MOST_WORK = 512, LOADED_REGISTERS = 16, MOST_COPIES = 8 };
+enum { WORK_OF_COMBINING = 32, FEWEST_TRIPS_TO_PEEL = 3 };
+
+typedef struct {
+    const Schedule *schedule;
+    int work;
+    bool has_masks, is_unsuitable;
+} Estimate;
+
+static void add_to_estimate(Inst *inst, void *context) {
+    Estimate *estimate = context;
+    estimate->is_unsuitable |= inst->op == OP_DOT || inst->op == OP_FOR || inst->op == OP_WHILE;
+    bool is_access = inst->op == OP_LOAD || inst->op == OP_STORE;
+    if (is_access && !is_constant_equal(*mask_of(inst), 1))
+        estimate->has_masks = true;
+    if (has_flag(inst, VIEW) || is_control_flow(inst) || inst->op == OP_YIELD || !inst->operands.count)
+        return;
+    estimate->work +=
+        larger(element_count(operand(inst, SOURCE)->type) >> estimate->schedule->thread_bits, 1);
+    if (inst->block_count)
+        estimate->work += WORK_OF_COMBINING;
+}
+
+/* Of a loop that counts up. */
+typedef struct {
+    int64_t start, stop, step;
+} Bounds;
+
+/* False if they are not constants, or if a step past the stop could wrap. */
+static bool find_bounds(const Inst *loop, Bounds *bounds) {
+    uint64_t bits[FOR_CARRIED];
+    if (loop->op != OP_FOR || count_trips(loop) == INT_MAX)
+        return false;
+    for (int i = 0; i < FOR_CARRIED; i++)
+        if (!is_constant(operand(loop, i), &bits[i]))
+            return false;
+    *bounds = (Bounds){
+        .start = (int64_t)bits[FOR_START], .stop = (int64_t)bits[FOR_STOP], .step = (int64_t)bits[FOR_STEP]};
+    return bounds->stop + bounds->step <= INT32_MAX;
+}
+
+/* A loop that names its stages has chosen a ring instead. */
+static Estimate estimate_trip(const Schedule *schedule, const Inst *loop) {
+    Estimate estimate = {.schedule = schedule, .is_unsuitable = loop->attributes.num_stages > 1};
+    visit_insts(loop->blocks[BODY], add_to_estimate, &estimate);
+    estimate.is_unsuitable |= estimate.work > MOST_WORK;
+    return estimate;
+}
+
+/* Leaves to `loop` only what `head`, which has done its first trips, has not. */
+static void continue_after(Inst *loop, const Inst *head) {
+    loop->operands.items[FOR_START] = operand(head, FOR_STOP);
+    for (int i = 0; i < loop->results.count; i++)
+        *channel_of(loop, i).inputs[CHANNEL_INITIAL] = head->results.items[i];
+}
+
+static Value *build_index(Builder *builder, const Inst *loop, int64_t number) {
+    return build_integer(builder, loop_index(loop)->type, number);
+}
+
+/* Peeling. */
+
+static void peel_loop(Inst *loop, void *context) {
+    const Schedule *schedule = context;
+    Bounds bounds;
+    if (!find_bounds(loop, &bounds) || count_trips(loop) < FEWEST_TRIPS_TO_PEEL)
+        return;
+    int64_t left_over = (bounds.stop - bounds.start) % bounds.step;
+    Estimate estimate = estimate_trip(schedule, loop);
+    if (!left_over || estimate.is_unsuitable || !estimate.has_masks)
+        return;
+
+    Builder before = builder_before(schedule->function, loop);
+    Value *stop = build_index(&before, loop, bounds.stop - left_over);
+    Inst *head = build_copy(&before, loop, &(ValueMap){0});
+    head->operands.items[FOR_STOP] = stop;
+    continue_after(loop, head);
+}
+
+void peel_loops(Schedule *schedule) {
+    int value_count = schedule->function->value_count;
+    visit_insts(schedule->function->body, peel_loop, schedule);
+    if (schedule->function->value_count > value_count)
+        tidy_schedule(schedule);
+}
+
+/* Unrolling. */
+
+static int choose_copies(const Pipeline *pipeline, int work) {
+    int registers = 0;
+    for (int i = 0; i < pipeline->loads.count; i++)
+        registers += registers_to_load(pipeline->schedule, pipeline->loads.items[i]);
+    int most = smaller(smaller(LOADED_REGISTERS / registers, MOST_WORK / work), MOST_COPIES);
+    return (int)highest_bit((uint32_t)larger(smaller(most, count_trips(pipeline->loop)), 1));
+}
+
+/* `carried` has the values that the trip starts with, and is left with those that it yields. */
+static void copy_trip(const Inst *loop, Builder *builder, ValueMap *map, Value **carried) {
+    const Block *body = loop->blocks[BODY];
+    for (int i = 0; i < loop->results.count; i++)
+        map_value(builder->function, map, channel_of(loop, i).outputs[CHANNEL_PARAMETER], carried[i]);
+    for (const Inst *inst = body->first; inst != body->last; inst = inst->next)
+        if (inst->op != OP_LOAD || !find_mapped(map, result(inst)))
+            build_copy(builder, inst, map);
+    for (int i = 0; i < loop->results.count; i++)
+        carried[i] = mapped(map, operand(body->last, i));
+}
+
+/* Each map is left with its trip's index and loads. */
+static void load_for_trips(const Pipeline *pipeline, Builder *builder, const Inst *head, int copies,
+                           ValueMap *maps) {
+    const Inst *loop = pipeline->loop;
+    Value **carried = NEW_ARRAY(pipeline->function->compiler, Value *, pipeline->carried.count);
+    for (int i = 0; i < pipeline->carried.count; i++) {
+        int place = pipeline->carried.items[i].outputs[CHANNEL_PARAMETER]->index;
+        carried[i] = head->blocks[BODY]->parameters.items[place];
+    }
+    for (int trip = 0; trip < copies; trip++) {
+        ValueMap early = run_ahead(pipeline, builder, loop_index(head), trip, carried).map;
+        map_value(pipeline->function, &maps[trip], loop_index(loop), mapped(&early, loop_index(loop)));
+        for (int i = 0; i < pipeline->loads.count; i++) {
+            const Inst *load = pipeline->loads.items[i];
+            map_value(pipeline->function, &maps[trip], result(load),
+                      result(build_copy(builder, load, &early)));
+        }
+    }
+}
+
+static void build_unrolled(const Pipeline *pipeline, Bounds bounds, int copies) {
+    Function *function = pipeline->function;
+    Inst *loop = pipeline->loop;
+    int trips = count_trips(loop) / copies * copies;
+    Builder before = builder_before(function, loop);
+    Value *stop = build_index(&before, loop, bounds.start + trips * bounds.step);
+    Value *step = build_index(&before, loop, copies * bounds.step);
+    Inst *head = build_inst(&before, OP_FOR, OPERANDS(operand(loop, FOR_START), stop, step));
+    Builder body = builder_at_end(function, add_block(function, head), loop->span);
+    add_parameter(function, body.block, step->type);
+    Value **carried = NEW_ARRAY(function->compiler, Value *, loop->results.count);
+    for (int i = 0; i < loop->results.count; i++)
+        carried[i] = add_carried(function, head, *channel_of(loop, i).inputs[CHANNEL_INITIAL]);
+
+    ValueMap maps[MOST_COPIES] = {0};
+    load_for_trips(pipeline, &body, head, copies, maps);
+    for (int trip = 0; trip < copies; trip++)
+        copy_trip(loop, &body, &maps[trip], carried);
+    build_inst(&body, OP_YIELD, loop->results.count, carried);
+    continue_after(loop, head);
+}
+
+bool unroll_loop(const Pipeline *pipeline) {
+    Bounds bounds;
+    Estimate estimate = estimate_trip(pipeline->schedule, pipeline->loop);
+    if (!find_bounds(pipeline->loop, &bounds) || estimate.is_unsuitable)
+        return false;
+    int copies = choose_copies(pipeline, estimate.work);
+    if (copies > 1)
+        build_unrolled(pipeline, bounds, copies);
+    return copies > 1;
+}

@@ -1,0 +1,100 @@
+"""Loops whose loads are moved: peeled and unrolled ones, and those that read their addresses from tables."""
+
+import numpy as np
+import pytest
+
+import eft
+import eft.language as tl
+
+from .harness import assert_equal, grid2
+
+parametrize = pytest.mark.parametrize
+
+
+@eft.jit
+def running_sums(source, out, START: tl.constexpr, STOP: tl.constexpr, BLOCK: tl.constexpr):
+    total, pointers = tl.zeros([BLOCK], tl.float32), source + START + tl.arange(0, BLOCK)
+    for start in range(START, STOP, BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        x = tl.load(pointers, at < STOP, other=7).to(tl.float32)
+        total = x if start == START else total + x
+        tl.store(out + at, total, at < STOP)
+        pointers += BLOCK
+
+
+@parametrize("start", [0, 5])
+@parametrize("count", [0, 100, 512, 769, 1024, 2304, 4097, 5000])
+def test_every_trip_runs_once_and_in_order(memory, start, count):
+    x, out = memory.small(start + count), memory.put(np.zeros(start + count))
+    running_sums[(1,)](memory.put(x, tl.float16), out, start, start + count, 256, num_warps=2)
+    sums = np.pad(x[start:], (0, -count % 256)).reshape(-1, 256).cumsum(0)
+    assert_equal(memory.get(out), np.pad(sums.ravel()[:count], (start, 0)))
+
+
+def test_full_trips_load_vectors_several_at_once(gpu, launched):
+    x = gpu.put(np.zeros(50257, np.float16))
+    running_sums[(1,)](x, gpu.put(np.zeros(50257, np.float32)), 0, 50257, 1024, num_stages=1)
+    before_any_store = launched[0].asm["ptx"].partition("st.global")[0]
+    assert before_any_store.count("ld.global.v4") > 1
+
+
+@eft.jit
+def shift_along(source, target, ROWS: tl.constexpr):
+    at = tl.arange(0, 128)
+    for row in range(ROWS):
+        tl.store(target + (row + 1) * 128 + at, tl.load(source + row * 128 + at) + 1)
+
+
+def test_an_unrolled_loop_reads_what_it_stored_through_an_alias(memory):
+    x = memory.small((20, 128))
+    both = memory.put(x)
+    shift_along[(1,)](both, both, 19)
+    assert_equal(memory.get(both), x[0] + np.arange(20)[:, None])
+
+
+@eft.jit
+def sum_products(tiles, weights, table, out, count, FORM: tl.constexpr):
+    w, total, place = tl.load(weights + grid2(64, 64)), tl.zeros([64, 64], tl.float32), 0
+    for step in range(count):
+        if FORM == "pages":
+            rows = tl.load(table + step * 4 + tl.arange(0, 64) // 16) * 16 + tl.arange(0, 64) % 16
+        elif FORM == "blocks":
+            rows = tl.load(table + step) * 64 + tl.arange(0, 64)
+        else:
+            place = tl.load(table + place)
+            rows = place * 64 + tl.arange(0, 64)
+        total += tl.dot(w, tl.load(tiles + rows[:, None] * 64 + tl.arange(0, 64)))
+        if FORM == "rewritten":
+            tl.store(table + place, (place + 2) % 8)
+    tl.store(out + grid2(64, 64), total)
+
+
+def make_table(rng, form, count):
+    """The table, which has no more entries than are read, and the rows of each step."""
+    if form == "pages":
+        table = rng.integers(0, 32, 4 * count)
+        return table, (table[:, None] * 16 + np.arange(16)).reshape(count, 64)
+    table = rng.permutation(8)
+    if form == "blocks":
+        return table[:count], table[:count, None] * 64 + np.arange(64)
+    places, links = [0], table.copy()
+    for _ in range(count):
+        places.append(links[places[-1]])
+        if form == "rewritten":
+            links[places[-1]] = (places[-1] + 2) % 8
+    return table, np.array(places)[1:, None] * 64 + np.arange(64)
+
+
+@parametrize("form", ["pages", "blocks", "linked", "rewritten"])
+@parametrize("count", [1, 2, 7])
+@parametrize("stages", [2, 4])
+def test_addresses_from_a_table(memory, launched, form, count, stages):
+    x, w, out = memory.small((512, 64)), memory.small((64, 64)), memory.empty((64, 64))
+    table, rows = make_table(memory.rng, form, count)
+    inputs = memory.put(x, tl.float16), memory.put(w, tl.float16), memory.put(table, tl.int32)
+    sum_products[(1,)](*inputs, out, count, form, num_stages=stages)
+    assert_equal(memory.get(out), (w @ x[rows]).sum(0))
+
+    ptx = launched[0].asm.get("ptx", "")
+    if ".target sm_8" in ptx and count > 1:
+        assert ("cp.async" in ptx) == (form != "rewritten")
