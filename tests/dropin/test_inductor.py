@@ -1,5 +1,6 @@
 """torch.compile under the drop-in. On the CPU, Inductor is made to write Triton, as it does for a GPU."""
 
+import ast
 import shutil
 from pathlib import Path
 
@@ -58,6 +59,27 @@ def test_every_adapter_finds_what_it_patches(python):
         print(_eft_hook.unadapted)
     """
     assert python.drop_in(program) == ["{}"]
+
+
+def required_imports(node):
+    """The names that are imported from Triton with no `try` around them, at any depth."""
+    if isinstance(node, ast.ImportFrom) and not node.level and node.module.partition(".")[0] == "triton":
+        yield from (f"{node.module}.{alias.name}" for alias in node.names)
+    is_optional = isinstance(node, ast.Try) or "TYPE_CHECKING" in ast.dump(getattr(node, "test", ast.Pass()))
+    for child in () if is_optional else ast.iter_child_nodes(node):
+        yield from required_imports(child)
+
+
+def test_torch_finds_all_that_it_imports_on_any_path(python):
+    """Two files go unused: one reads Triton's IR for what an adapter tells it, and one launches cubins."""
+    unused = "triton_kernel_wrap.py", "static_triton_launcher.py"
+    texts = [
+        path.read_text() for path in Path(torch.__file__).parent.rglob("*.py") if path.name not in unused
+    ]
+    names = {name for text in texts if "from triton" in text for name in required_imports(ast.parse(text))}
+    assert "triton.compiler.compiler.make_backend" in names
+    question = Path(__file__).with_name("public_names.py"), "--lacking", *names
+    assert set(python.run("-m", "eft", *question)) <= set(python.run(*question))
 
 
 def test_a_torch_that_cannot_be_adapted_runs_unfused_and_says_so(python):

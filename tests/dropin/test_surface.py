@@ -67,6 +67,31 @@ def test_tritons_dispatch_can_be_repeated_to_compile_ahead(python):
     ]
 
 
+def test_a_forked_child_compiles_ahead(simulate):
+    """As Helion's tuner has it do, to be able to kill a compile that hangs."""
+    program = """
+    import os
+    from triton.runtime.jit import find_paths_if, get_iterable_path
+
+    x = eft.to_device(np.ones(8, np.float32), "cuda:0")
+    scale[(1,)](x, 8, 2.0, 8)
+    kinds = ["*fp32", "i32", "fp32", "constexpr", "constexpr"]
+    fixed = find_paths_if(kinds, lambda _, kind: kind == "constexpr")
+    constants = {path: get_iterable_path([x, 8, 2.0, 16, tl.float16], path) for path in fixed}
+    if not os.fork():
+        source = scale.ASTSource(scale, dict(zip(scale.arg_names, kinds)), constants)
+        print(scale.compile(source).name, flush=True)
+        os._exit(0)
+    print(os.wait()[1], x.numpy()[0])
+    """
+    assert simulate("\n    import eft; eft.install()" + SCALE + program).split() == ["scale", "0", "2.0"]
+
+
+def test_a_library_may_complete_compiled_kernels(python):
+    """Unsloth reads `metadata` in the constructor, unless the class has what old versions of torch need."""
+    assert python.drop_in("import triton; print(triton.compiler.CompiledKernel.num_ctas)") == ["1"]
+
+
 def test_another_process_preloads_what_a_hook_was_told(python):
     program = """
     import sys

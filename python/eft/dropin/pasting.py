@@ -13,6 +13,9 @@ from typing import Any
 from ..language.core import constexpr, dtype
 from ..runtime.jit import ConstexprFunction, JITFunction
 
+# What Inductor's module begins with anyway. Newer versions would rename a second import of it.
+_HEADER = "import triton as triton", "import eft.language as tl"
+
 
 def complete_sources(wrapper: ModuleType) -> None:
     paste = wrapper.user_defined_triton_kernel_transitive_closure_source_code
@@ -34,7 +37,7 @@ def _gather_definitions(kernel: Any) -> dict[str, str]:
     for function in functions:
         for name, value in _read_by(function.fn):
             definition = _define(name, value)
-            if definition is None:
+            if definition is None or definition in _HEADER:
                 continue
             if definitions.setdefault(name, definition) != definition and not isinstance(value, ModuleType):
                 code = function.fn.__code__

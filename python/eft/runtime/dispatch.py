@@ -3,7 +3,9 @@ ahead, or to tell which of their launches share a kernel. They need the drop-in.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import functools
+import operator
+from collections.abc import Callable, Iterator, Mapping
 from importlib import import_module
 from typing import Any
 
@@ -11,6 +13,7 @@ from ..language.core import constexpr, dtype
 from ..tools.tensor_descriptor import TensorDescriptor
 from . import arrays, driver
 
+Path = tuple[int, ...]  # Of a parameter, then of an item within its tuples.
 Specialization = tuple[Any, Any]  # A signature's type; and a constant's value, or "D" if 16 divides it.
 
 
@@ -49,12 +52,15 @@ def _specialize(param: Any, value: Any) -> Specialization:
     return param.annotation_type or kind, "D" if is_learnt and number % 16 == 0 else ""
 
 
-def _leaves(kinds: Any, facts: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], str, Any]]:
-    if isinstance(kinds, str):
-        yield path, kinds, facts
-        return
-    for index, (kind, fact) in enumerate(zip(kinds, facts)):
-        yield from _leaves(kind, fact, (*path, index))
+def get_iterable_path(nested: Any, path: Path) -> Any:
+    return functools.reduce(operator.getitem, path, nested)
+
+
+def find_paths_if(nested: Any, test: Callable[[Path, Any], bool], path: Path = ()) -> list[Path]:
+    """Those of the leaves that pass."""
+    if not isinstance(nested, (tuple, list)):
+        return [path] if test(path, nested) else []
+    return [found for index, item in enumerate(nested) for found in find_paths_if(item, test, (*path, index))]
 
 
 class DeviceCaches(Mapping[Any, tuple[Any, ...]]):
@@ -116,8 +122,9 @@ class TritonDispatch:
     ) -> tuple[Any, ...]:
         """The options, then what an ASTSource takes."""
         kinds, facts = zip(*specialization[: len(self.params)])
-        leaves = list(_leaves(kinds, facts))
         signature = {param.name: kind for param, kind in zip(self.params, kinds)}
-        constants = {path: fact for path, kind, fact in leaves if kind == "constexpr"}
-        attrs = {path: backend.parse_attr(fact or "") for path, kind, fact in leaves if kind != "constexpr"}
+        fixed = find_paths_if(kinds, lambda _, kind: kind == "constexpr")
+        free = find_paths_if(kinds, lambda _, kind: kind != "constexpr")
+        constants = {path: get_iterable_path(facts, path) for path in fixed}
+        attrs = {path: backend.parse_attr(get_iterable_path(facts, path) or "") for path in free}
         return backend.parse_options(kwargs), signature, constants, attrs

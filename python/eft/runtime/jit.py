@@ -18,7 +18,7 @@ from ..language.core import constexpr, dtype, pointer_type
 from . import arrays, constants, driver, glue, retention, source
 from ._async_compile import active_mode
 from .dependencies import Dependencies, source_edits
-from .dispatch import TritonDispatch, compute_cache_key
+from .dispatch import TritonDispatch, compute_cache_key, find_paths_if, get_iterable_path
 from .memory import TensorWrapper, reinterpret
 from .preloading import read_specialization_data, serialize_specialization_data
 
@@ -32,6 +32,8 @@ __all__ = [
     "TensorWrapper",
     "compute_cache_key",
     "constexpr_function",
+    "find_paths_if",
+    "get_iterable_path",
     "jit",
     "reinterpret",
     "serialize_specialization_data",
@@ -364,6 +366,7 @@ class CompiledKernel(_core.Kernel):
 
     function = module = 0  # Triton's handles, which callers only pass back to `run`.
     packed_metadata = ()
+    num_ctas, cluster_dims = 1, (1, 1, 1)
     _arguments: dict[str, Any]  # Of the launch that it is being compiled for, until a hook has been told.
 
     def __init__(self, function: JITFunction[Any], constexprs: dict[str, Any]) -> None:

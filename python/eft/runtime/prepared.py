@@ -13,12 +13,11 @@ from typing import Any
 from .. import _core
 from ..language.core import dtype
 from ..tools.tensor_descriptor import TensorDescriptor
+from .dispatch import Path
 from .jit import ONLY_LOWER, CompiledKernel, JITFunction, MockTensor
 
 # Stands for any integer: it is not 1 or negative, and 16 divides it.
 _TYPICAL = 16
-
-Path = tuple[int, ...]  # Of a parameter, then of an item within its tuples.
 
 
 class PreparedFunction(JITFunction[Any]):

@@ -18,8 +18,9 @@ from typing import Any, NoReturn
 
 from eft import _core, knobs
 from eft.runtime import driver
+from eft.runtime.dispatch import Path
 from eft.runtime.jit import CompiledKernel, JITFunction, LazyDict, describe_launch
-from eft.runtime.prepared import Path, PreparedFunction
+from eft.runtime.prepared import PreparedFunction
 
 from ..backends import backends
 from ..backends.compiler import BaseBackend, GPUTarget, Options
