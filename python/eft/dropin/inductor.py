@@ -18,6 +18,8 @@ from typing import Any
 from ..language.sizes import next_power_of_2
 from ..runtime.jit import jit
 
+OLDEST_TORCH = "2.9"
+
 
 def describe_caller(heuristics: ModuleType) -> None:
     """Tells `triton.compile` what Inductor knows of a kernel, and what it will do with it."""
@@ -129,6 +131,8 @@ def fall_back_if_unadapted(inductor: ModuleType) -> None:
 def _find_failure() -> str | None:
     for name in ("async_compile", "runtime.triton_heuristics"):  # Which sets off their adapters.
         import_module(f"torch._inductor.{name}")
+    if import_module("torch").__version__ < OLDEST_TORCH:
+        return f"eft stands in for Triton and serves Inductor from torch {OLDEST_TORCH} on"
     for module, reason in import_module("_eft_hook").unadapted.items():
         if module.startswith("torch._inductor"):
             return f"eft stands in for Triton and could not adapt {module} ({reason})"

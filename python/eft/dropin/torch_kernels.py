@@ -14,6 +14,7 @@ from ..runtime.driver import CPU
 from ..runtime.errors import EftError
 from ..runtime.prepared import PreparedFunction
 from ..tools.tensor_descriptor import TensorDescriptor
+from .inductor import OLDEST_TORCH
 
 
 def report_writes(wrapping: ModuleType) -> None:
@@ -160,3 +161,5 @@ def _index_heuristics(self: Heuristics, grid: Any) -> Callable[..., Any]:
 def trace_heuristics(dynamo: ModuleType) -> None:
     """Dynamo captures a jit function or a tuner whole, but traces @heuristics, which is C in eft."""
     vars(Heuristics.__getitem__)["_torchdynamo_inline"] = _index_heuristics
+    if import_module("torch").__version__ < OLDEST_TORCH:  # Its Dynamo takes no stand-in for a method.
+        Heuristics.__getitem__ = _index_heuristics  # type: ignore[method-assign]

@@ -428,7 +428,8 @@ class CompiledKernel(_core.Kernel):
             if self._function._is_exported and facts.threads
             else facts.num_warps,
             num_stages=facts.num_stages,
-            num_ctas=1,
+            num_ctas=self.num_ctas,
+            cluster_dims=self.cluster_dims,
             maxnreg=facts.maxnreg or None,
             launch_cooperative_grid=facts.launch_cooperative_grid,
             from_disk=facts.is_from_disk,

@@ -211,5 +211,5 @@ def _adapt(module: "ModuleType") -> None:
             unadapted[module.__name__] = str(error)
             import_module("warnings").warn(
                 f"eft could not adapt {module.__name__} ({error}), so torch.compile may run graphs unfused "
-                "under the drop-in. Eager code is unaffected; eft is tested with torch 2.11."
+                "under the drop-in. Eager code is unaffected; eft is tested with torch 2.9 to 2.16."
             )

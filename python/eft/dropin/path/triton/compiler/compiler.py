@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 
 from eft import _core, knobs
 from eft.runtime import driver
+from eft.runtime.cache import triton_key
 from eft.runtime.dispatch import Path
 from eft.runtime.jit import CompiledKernel, JITFunction, LazyDict, describe_launch
 from eft.runtime.prepared import PreparedFunction
@@ -25,7 +26,15 @@ from eft.runtime.prepared import PreparedFunction
 from ..backends import backends
 from ..backends.compiler import BaseBackend, GPUTarget, Options
 
-__all__ = ["ASTSource", "CompiledKernel", "LazyDict", "compile", "make_backend", "max_shared_mem"]
+__all__ = [
+    "ASTSource",
+    "CompiledKernel",
+    "LazyDict",
+    "compile",
+    "make_backend",
+    "max_shared_mem",
+    "triton_key",
+]
 
 
 @dataclass(frozen=True)
