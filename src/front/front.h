@@ -27,7 +27,8 @@ typedef enum {
                          each DATUM_RUNTIME or DATUM_INTEGER. integer: DescriptorFlags */
 } DatumKind;
 
-typedef enum { DESCRIPTOR_PADS_WITH_NAN = 1, DESCRIPTOR_ROUNDS_TO_TF32 = 2 } DescriptorFlags;
+typedef unsigned DescriptorFlags;
+enum { DESCRIPTOR_PADS_WITH_NAN = 1, DESCRIPTOR_ROUNDS_TO_TF32 = 2 };
 
 /* What passes between the front end and its host. Anything it points to lives in the compile's arena or
  * longer. */

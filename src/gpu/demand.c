@@ -62,6 +62,15 @@ GlobalAccess access_of(const Schedule *schedule, const Inst *inst) {
     };
 }
 
+/* An element that is loaded alone has a register to itself. */
+int registers_to_load(const Schedule *schedule, const Inst *load) {
+    GlobalAccess access = access_of(schedule, load);
+    int vector = count_bits(vector_bits(access, UINT32_MAX));
+    int vector_bytes = larger(element_bytes(access.type) << vector, REGISTER_BYTES);
+    int registers = (element_count(access.type) >> vector) * vector_bytes / REGISTER_BYTES;
+    return larger(registers >> schedule->thread_bits, 1);
+}
+
 Layout access_layout(const Schedule *schedule, const Inst *inst, const Layout *data) {
     GlobalAccess access = access_of(schedule, inst);
     if (data && is_coalesced_enough(access, data, inst->op == OP_LOAD))

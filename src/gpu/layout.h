@@ -14,7 +14,7 @@
 #include "base/bits.h"
 #include "ir/facts.h"
 
-enum { LANE_BITS = 5, WARPGROUP_BITS = 7, MAX_THREAD_BITS = 10, VECTOR_BYTES = 16 };
+enum { LANE_BITS = 5, WARPGROUP_BITS = 7, MAX_THREAD_BITS = 10, VECTOR_BYTES = 16, REGISTER_BYTES = 4 };
 
 typedef struct {
     uint32_t threads[MAX_THREAD_BITS]; /* For each bit of the thread id: one index bit, or none. */

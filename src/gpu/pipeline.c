@@ -7,8 +7,7 @@
 
 /* Unasked, only small loads are prefetched: a recurrence waits on those, and a loop over large ones often
  * runs once. */
-enum { PREFETCH_REGISTERS = 48, UNASKED_REGISTERS = 6, TMA_BYTES = 8192, REGISTER_BYTES = 4 };
-enum { INDEX_ELEMENTS = 256 };
+enum { PREFETCH_REGISTERS = 48, UNASKED_REGISTERS = 6, TMA_BYTES = 8192, INDEX_ELEMENTS = 256 };
 
 /* Which loads. */
 
@@ -51,15 +50,6 @@ static bool can_copy(const Schedule *schedule, const Inst *load) {
     int vector_bytes = element_bytes(access.type) << count_bits(vector_bits(access, UINT32_MAX));
     return access.type.rank && vector_bytes >= REGISTER_BYTES &&
            has_feature(schedule->target, FEATURE_ASYNC_COPY);
-}
-
-/* An element that is loaded alone has a register to itself. */
-int registers_to_load(const Schedule *schedule, const Inst *load) {
-    GlobalAccess access = access_of(schedule, load);
-    int vector = count_bits(vector_bits(access, UINT32_MAX));
-    int vector_bytes = larger(element_bytes(access.type) << vector, REGISTER_BYTES);
-    int registers = (element_count(access.type) >> vector) * vector_bytes / REGISTER_BYTES;
-    return larger(registers >> schedule->thread_bits, 1);
 }
 
 static bool goes_straight_to_dot(const Schedule *schedule, const Inst *load) {

@@ -48,8 +48,6 @@ Iteration run_ahead(const Pipeline *pipeline, Builder *builder, Value *index, in
 /* A load's mask in that iteration, and false if there is none such. */
 Value *mask_in(const Iteration *iteration, Builder *builder, const Inst *load);
 
-/* Those of one thread. */
-int registers_to_load(const Schedule *schedule, const Inst *load);
 /* Returns whether it was worth it. */
 bool unroll_loop(const Pipeline *pipeline);
 

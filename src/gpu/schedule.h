@@ -201,6 +201,8 @@ bool find_own_layout(Schedule *schedule, const Value *value, Layout *layout);
 /* What operand `index` must be in, when the instruction works in `layout`. */
 Layout operand_layout(const Inst *inst, int index, Layout layout);
 GlobalAccess access_of(const Schedule *schedule, const Inst *inst);
+/* Those of one thread. */
+int registers_to_load(const Schedule *schedule, const Inst *load);
 /* The layout that a load, store or atomic works in, given that of its data, which may be NULL. */
 Layout access_layout(const Schedule *schedule, const Inst *inst, const Layout *data);
 Layout reduced_layout(const Inst *reduce, Layout layout);

@@ -102,8 +102,11 @@ static int choose_copies(const Pipeline *pipeline, int work) {
     int registers = 0;
     for (int i = 0; i < pipeline->loads.count; i++)
         registers += registers_to_load(pipeline->schedule, pipeline->loads.items[i]);
-    int most = smaller(smaller(LOADED_REGISTERS / registers, MOST_WORK / work), MOST_COPIES);
-    return (int)highest_bit((uint32_t)larger(smaller(most, count_trips(pipeline->loop)), 1));
+    int most = smaller(count_trips(pipeline->loop), MOST_COPIES);
+    int copies = 1;
+    while (2 * copies <= most && 2 * copies * registers <= LOADED_REGISTERS && 2 * copies * work <= MOST_WORK)
+        copies *= 2;
+    return copies;
 }
 
 /* `carried` has the values that the trip starts with, and is left with those that it yields. */

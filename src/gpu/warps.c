@@ -3,7 +3,7 @@
  * whole register file, so there it stops. */
 #include "gpu/schedule.h"
 
-enum { TILE_REGISTERS = 224, FULL_THREAD_BITS = 8, REGISTER_BYTES = 4 };
+enum { TILE_REGISTERS = 224, FULL_THREAD_BITS = 8 };
 
 /* Integers and pointers are mostly rematerialised. */
 static int float_bytes(const Value *value) {

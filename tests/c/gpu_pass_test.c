@@ -45,6 +45,42 @@ TEST(legalize_sums_halves_in_fp32) {
 #define IN_VECTORS " @layout(a2 a3 a4 a5 a6 | a7 a8)"
 #define IN_ORDER " @layout(a0 a1 a2 a3 a4 | a5 a6)"
 
+TEST(peeling_leaves_a_mask_only_on_the_last_trip) {
+#define START "%i = arange : i32[512]\n"                \
+              "%base = broadcast %p : *fp32[512]\n"     \
+              "%x = broadcast %other : fp32[512]\n"     \
+              "%zero = constant 0 : i32\n"              \
+              "%step = constant 512 : i32\n"            \
+              "%stop = constant 2000 : i32\n"           \
+              "%stops = broadcast %stop : i32[512]\n"
+#define LOCATE(start, name) "%s" name " = broadcast " start " : i32[512]\n"   \
+                            "%at" name " = add %i, %s" name " : i32[512]\n"   \
+                            "%ps" name " = offset %base, %at" name " : *fp32[512]\n"
+    check_pass(test, peel_loops, 80, ROW_PARAMETERS,
+               START
+               "for %zero, %stop, %step (%k: i32) {\n"
+               LOCATE("%k", "1")
+               "  %mask = lt %at1, %stops : i1[512]\n"
+               "  store %ps1, %x, %mask\n"
+               "  yield\n"
+               "}",
+
+               START
+               "%full = constant 1536 : i32\n"
+               "for %zero, %full, %step (%k: i32) {\n"
+               LOCATE("%k", "1")
+               "  %true = constant 1 : i1\n"
+               "  %all = broadcast %true : i1[512]\n"
+               "  store %ps1, %x, %all\n"
+               "  yield\n"
+               "}\n"
+               LOCATE("%full", "2")
+               "%mask = lt %at2, %stops : i1[512]\n"
+               "store %ps2, %x, %mask");
+#undef LOCATE
+#undef START
+}
+
 TEST(pipelining_copies_one_iteration_ahead_into_a_ring_of_two) {
 #define START ROW("")                                     \
               "%zero = constant 0 : i32\n"                \

@@ -40,6 +40,7 @@ TEST(printed_ir_parses_back_to_itself) {
         "    store %15, %14, %4 cache=streaming\n"
         "    yield\n"
         "  }\n"
+        "  %21, %22 = inline_ptx %4 \"selp.b32 $0, 1, 2, $2; mov.b64 $1, {$0, $0};\" volatile : u32, u64\n"
         "  yield\n"
         "}\n";
     CHECK_TEXT(print_function(parse(test->compiler, text)), text);
