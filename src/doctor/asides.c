@@ -88,7 +88,7 @@ static void mark(Paste *paste, int start, int end) {
 }
 
 /* Rules out a piece of a path, of an identifier or of a word that a terminal cut. */
-static bool is_prose(const Paste *paste, Range words) {
+static bool is_prose(const Paste *paste, Excerpt words) {
     bool begins = !words.start || paste->gaps[words.start] & (GAP_SPACE | GAP_LINE) ||
                   (paste->gaps[words.start] != GAP_HYPHEN && paste->text[words.start - 1] != '/');
     bool ends = paste->gaps[words.end] & (GAP_SPACE | GAP_LINE) ||
@@ -96,14 +96,14 @@ static bool is_prose(const Paste *paste, Range words) {
     return begins && ends;
 }
 
-static bool find_next_cue(Paste *paste, const char *pattern, Range *cue) {
+static bool find_next_cue(Paste *paste, const char *pattern, Excerpt *cue) {
     while (find_next_words(paste, pattern, cue))
         if (is_prose(paste, *cue) && !follows_words(paste, cue->start, negations))
             return true;
     return false;
 }
 
-static bool find_last_words(Paste *paste, Range within, const char *pattern, Range *found) {
+static bool find_last_words(Paste *paste, Excerpt within, const char *pattern, Excerpt *found) {
     bool is_found = false;
     for (; find_words_in(paste, within, pattern, found); within.start = found->end)
         is_found = true;
@@ -111,9 +111,9 @@ static bool find_last_words(Paste *paste, Range within, const char *pattern, Ran
 }
 
 /* In "it works on an A100, and the V100 fails", the V100 belongs to the failure. */
-static int end_of_clause(Paste *paste, Range cue) {
-    Range clause = {cue.end, sentence_around(paste, cue.end - 1).end};
-    Range stop;
+static int end_of_clause(Paste *paste, Excerpt cue) {
+    Excerpt clause = {cue.end, sentence_around(paste, cue.end - 1).end};
+    Excerpt stop;
     if (find_words_in(paste, clause, contrasts, &stop))
         clause.end = stop.start;
     if (find_words_in(paste, clause, failures, &stop)) {
@@ -125,13 +125,13 @@ static int end_of_clause(Paste *paste, Range cue) {
 }
 
 /* A short "That fixed it." speaks of the sentence before. */
-static int start_of_clause(Paste *paste, Range cue) {
-    Range clause = {sentence_around(paste, cue.start).start, cue.start};
+static int start_of_clause(Paste *paste, Excerpt cue) {
+    Excerpt clause = {sentence_around(paste, cue.start).start, cue.start};
     bool refers_back = match_at(paste, clause.start, whole_program) == cue.start &&
                        !precedes_words(paste, cue.end, "(fine|well)?(on|with|in|under|for|if|when|:)");
     if (clause.start && refers_back)
         clause.start = sentence_around(paste, clause.start - 1).start;
-    Range stop;
+    Excerpt stop;
     if (find_last_words(paste, clause, "but|however|whereas|while|although|though|yet", &stop))
         clause.start = stop.end;
     if (find_last_words(paste, clause, failures, &stop)) {
@@ -147,14 +147,14 @@ static int extend_over_block(Paste *paste, int end) {
     if (paste->text[end - 1] != ':' || !starts_line(paste, end))
         return end;
     const int longest_block = 8000;
-    Range stop;
+    Excerpt stop;
     if (!find_words_in(paste, after(end, longest_block), end_of_block, &stop))
         return smaller(end + longest_block, paste->length);
     return larger(end, sentence_around(paste, stop.start).start);
 }
 
 static void mark_suppositions(Paste *paste) {
-    for (Range cue = {0}; find_next_cue(paste, suppositions, &cue);) {
+    for (Excerpt cue = {0}; find_next_cue(paste, suppositions, &cue);) {
         int end = end_of_clause(paste, cue);
         bool may_head_block = precedes_words(paste, cue.start, "requirements|recommend(ed)?|suggest(ed)?");
         mark(paste, cue.start, may_head_block ? extend_over_block(paste, end) : end);
@@ -162,7 +162,7 @@ static void mark_suppositions(Paste *paste) {
 }
 
 static void mark_orders(Paste *paste) {
-    for (Range cue = {0}; find_next_cue(paste, orders, &cue);) {
+    for (Excerpt cue = {0}; find_next_cue(paste, orders, &cue);) {
         bool is_order = starts_sentence(paste, cue.start) || follows_words(paste, cue.start, before_order);
         bool is_keyword = paste->text[cue.end] == ':'; /* Python's "try:", or "Update:" before news. */
         if (is_order && !is_keyword)
@@ -171,7 +171,7 @@ static void mark_orders(Paste *paste) {
 }
 
 static void mark_successes(Paste *paste) {
-    for (Range cue = {0}; find_next_cue(paste, successes, &cue);) {
+    for (Excerpt cue = {0}; find_next_cue(paste, successes, &cue);) {
         bool is_of_part = follows_words(paste, cue.start, parts) &&
                           !precedes_words(paste, cue.end, "(fine|well)?(on|for me)");
         bool is_noun =
@@ -181,7 +181,7 @@ static void mark_successes(Paste *paste) {
         int end = extend_over_block(paste, end_of_clause(paste, cue));
         mark(paste, start_of_clause(paste, cue), end);
     }
-    for (Range cue = {0}; find_next_cue(paste, runs, &cue);) {
+    for (Excerpt cue = {0}; find_next_cue(paste, runs, &cue);) {
         int end = end_of_clause(paste, cue);
         if (precedes_words(paste, end, contrasts))
             mark(paste, cue.start, end);
@@ -189,21 +189,21 @@ static void mark_successes(Paste *paste) {
 }
 
 /* What follows a colon is not the sentence's own, but what it introduces. */
-static void mark_sentence(Paste *paste, Range cue) {
-    Range sentence = sentence_around(paste, cue.start);
-    Range colon;
-    bool introduces = find_in(paste, (Range){cue.end + 1, sentence.end}, ":", &colon);
+static void mark_sentence(Paste *paste, Excerpt cue) {
+    Excerpt sentence = sentence_around(paste, cue.start);
+    Excerpt colon;
+    bool introduces = find_in(paste, (Excerpt){cue.end + 1, sentence.end}, ":", &colon);
     mark(paste, sentence.start, introduces ? colon.start : sentence.end);
 }
 
 static void mark_stories(Paste *paste) {
-    for (Range cue = {0}; find_next_cue(paste, hearsay, &cue);)
+    for (Excerpt cue = {0}; find_next_cue(paste, hearsay, &cue);)
         mark_sentence(paste, cue);
-    for (Range cue = {0}; find_next_cue(paste, narration, &cue);)
+    for (Excerpt cue = {0}; find_next_cue(paste, narration, &cue);)
         if (!contains_words(paste, sentence_around(paste, cue.start), writer))
             mark_sentence(paste, cue);
-    for (Range end = {0}; find_next(paste, "[?]", &end);) {
-        Range sentence = sentence_around(paste, end.start);
+    for (Excerpt end = {0}; find_next(paste, "[?]", &end);) {
+        Excerpt sentence = sentence_around(paste, end.start);
         if (precedes_words(paste, sentence.start, question_words) &&
             !contains_words(paste, sentence, "my|our"))
             mark(paste, sentence.start, sentence.end);
@@ -213,7 +213,7 @@ static void mark_stories(Paste *paste) {
 void mark_asides(Paste *paste, bool has_failure) {
     mark_suppositions(paste);
     mark_orders(paste);
-    for (Range cue = {0}; find_next_cue(paste, demands, &cue);)
+    for (Excerpt cue = {0}; find_next_cue(paste, demands, &cue);)
         mark(paste, start_of_clause(paste, cue), end_of_clause(paste, cue));
     if (has_failure) {
         mark_successes(paste);

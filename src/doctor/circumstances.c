@@ -9,7 +9,7 @@ enum { MAX_GPUS = 16, LEAST_SHARED_BYTES = 48 * 1024 };
 static const char harmless[] = "operation scheduled before its operands";
 
 /* `nvidia-smi -q` lists the faults that a GPU has not had. */
-static bool is_clean_record(Paste *paste, Range word) {
+static bool is_clean_record(Paste *paste, Excerpt word) {
     int end = match_at(paste, word.start, "error:(0|n/a)|failure occurred:(no|n/a)");
     return end != NOWHERE && paste->gaps[end];
 }
@@ -25,11 +25,11 @@ void find_trouble(Paste *paste, Mentions *mentions) {
         "|(not|(doesn|don|won)t)(work(ing)"
         "?|run)|"
         "(an?|this|the|that|following|same)(error|exception|problem|bug)|errors out|fehler";
-    for (Range found = {0}; find_next(paste, errors, &found);)
+    for (Excerpt found = {0}; find_next(paste, errors, &found);)
         if (match_at(paste, found.end, harmless) == NOWHERE && !is_clean_record(paste, found))
             PUSH(paste->compiler, *mentions, ((Mention){.subject = OF_ERROR, .at = found.start}));
 
-    for (Range found = {0}; find_next_words(paste, complaints, &found);) {
+    for (Excerpt found = {0}; find_next_words(paste, complaints, &found);) {
         bool is_ruled_out = follows_words(paste, found.start,
                                           "(0|no|not|nothing|never|without|anything)(has|is|any)?|"
                                           "will(it|this)?");
@@ -40,7 +40,7 @@ void find_trouble(Paste *paste, Mentions *mentions) {
 
 /* The first number in the first match, or 0. */
 static int number_in(Paste *paste, const char *pattern) {
-    Range found = {0};
+    Excerpt found = {0};
     int number = 0;
     if (!find_next(paste, pattern, &found))
         return 0;
@@ -70,7 +70,7 @@ static int read_bytes(Paste *paste, int at, int *bytes) {
 }
 
 static void read_shared_memory(Paste *paste, Observations *facts) {
-    for (Range label = {0}; find_next(paste, "required:?|outofresources[(]", &label);) {
+    for (Excerpt label = {0}; find_next(paste, "required:?|outofresources[(]", &label);) {
         int wanted, limit;
         int end = read_bytes(paste, label.end, &wanted);
         if (end != NOWHERE)
@@ -87,14 +87,14 @@ static void read_shared_memory(Paste *paste, Observations *facts) {
 }
 
 static bool states(Paste *paste, const char *pattern) {
-    for (Range found = {0}; find_next(paste, pattern, &found);)
+    for (Excerpt found = {0}; find_next(paste, pattern, &found);)
         if (is_statement(paste, found.start))
             return true;
     return false;
 }
 
 /* "cuda: 11.8" and "cuda:11.8" are versions. */
-static bool is_device_index(Paste *paste, Range label, int *index) {
+static bool is_device_index(Paste *paste, Excerpt label, int *index) {
     int end = read_number(paste, label.end, index);
     if (end == NOWHERE || *index >= MAX_GPUS || match_at(paste, end, "[.][0-9]") != NOWHERE)
         return false;
@@ -106,7 +106,7 @@ static void read_placement(Paste *paste, Observations *facts) {
     static const char labels[] =
         "cuda:|[(](type=)?cuda,(index=)?|[.]cuda[(]|device(id|index)?=|device map=[{]:|"
         "(on|to)(gpu|device|card)";
-    for (Range label = {0}; find_next(paste, labels, &label);) {
+    for (Excerpt label = {0}; find_next(paste, labels, &label);) {
         int index;
         if (!is_device_index(paste, label, &index))
             continue;
@@ -125,7 +125,7 @@ static void read_placement(Paste *paste, Observations *facts) {
 }
 
 void read_circumstances(Paste *paste, Observations *facts) {
-    Range all = whole(paste);
+    Excerpt all = whole(paste);
     read_targets(paste, facts);
     read_shared_memory(paste, facts);
     read_placement(paste, facts);

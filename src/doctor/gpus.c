@@ -70,7 +70,7 @@ static const Product products[] = {
 };
 
 /* A number alone is far more often a line, a step or a port. */
-static bool has_gpu_context(Paste *paste, Range name) {
+static bool has_gpu_context(Paste *paste, Excerpt name) {
     if (precedes_words(paste, name.end, "samples|tokens|steps|iterations|lines|elements|[kmg]i?b"))
         return false;
     return !isdigit(paste->text[name.end - 1]) ||
@@ -80,7 +80,7 @@ static bool has_gpu_context(Paste *paste, Range name) {
 }
 
 /* Rules out a link's anchor, a register, a variable and a piece of a path or hash. */
-static bool is_name(Paste *paste, Range name) {
+static bool is_name(Paste *paste, Excerpt name) {
     char next = paste->text[name.end];
     if (next == '=' || (is_joined(paste, name.end) && (next == '[' || next == '@')))
         return false;
@@ -94,7 +94,7 @@ static bool is_name(Paste *paste, Range name) {
 }
 
 /* As collect_env and nvidia-smi list them. */
-static bool is_listed(Paste *paste, Range name) {
+static bool is_listed(Paste *paste, Excerpt name) {
     const int rest_of_row = 40;
     return follows_words(paste, name.start, "gpu [0-9,]+:(nvidia|tesla|geforce|quadro)*") ||
            contains(paste, after(name.end, rest_of_row), "(on|off)0000(0000)?:");
@@ -106,8 +106,8 @@ static void mention_gpu(Paste *paste, Mentions *mentions, int at, Gpu gpu, bool 
 }
 
 /* A name is whole words, but for a count before it, as in "2xV100". */
-static bool find_name(Paste *paste, const char *pattern, Range *name) {
-    for (Range found = *name; find_next(paste, pattern, &found); found.end = found.start + 1) {
+static bool find_name(Paste *paste, const char *pattern, Excerpt *name) {
+    for (Excerpt found = *name; find_next(paste, pattern, &found); found.end = found.start + 1) {
         bool follows_count = found.start && paste->text[found.start - 1] == 'x';
         if (follows_count && is_edge(paste, found.end)) {
             *name = found;
@@ -123,7 +123,7 @@ static void find_names(Paste *paste, Mentions *mentions) {
     bool *is_taken = NEW_ARRAY(paste->compiler, bool, paste->length + 1);
     for (int i = 0; i < COUNT_OF(products); i++) {
         const char *pattern = format(paste->compiler, "(%s)(s|x[0-9]+)?", products[i].pattern);
-        for (Range name = {0}; find_name(paste, pattern, &name);) {
+        for (Excerpt name = {0}; find_name(paste, pattern, &name);) {
             if (is_taken[name.start] || !is_name(paste, name))
                 continue;
             memset(is_taken + name.start, true, (size_t)(name.end - name.start));
@@ -151,7 +151,7 @@ static void find_capabilities(Paste *paste, Mentions *mentions) {
     static const char labels[] =
         "(compute|cuda|device)?cap(ability)?([(][0-9]?[)])?[)]?(:|=|is|of|returns|gives)?[(]?|cc[:=]?|major=|"
         "(with cuda capability|gpu name=?|gpu(is|:)(an?)?|arch(itecture)?(:|is)|[(])sm|backend=cuda,arch=";
-    for (Range label = {0}; find_next(paste, labels, &label);) {
+    for (Excerpt label = {0}; find_next(paste, labels, &label);) {
         int sm;
         int end = read_capability(paste, label.end, &sm);
         if (end == NOWHERE || sm < SMALLEST_SM || sm > LARGEST_SM || is_bound(paste, end))
@@ -168,13 +168,13 @@ static void find_capabilities(Paste *paste, Mentions *mentions) {
 static void find_unlabelled_capabilities(Paste *paste, Mentions *mentions) {
     const int table_row = 120;
     int sm;
-    for (Range found = {0}; find_next_words(paste, "sm [0-9]+ (card|gpu)", &found);)
+    for (Excerpt found = {0}; find_next_words(paste, "sm [0-9]+ (card|gpu)", &found);)
         if (read_number(paste, found.start + 2, &sm) != NOWHERE && is_known_sm(sm) &&
             is_statement(paste, found.start))
             mention_gpu(paste, mentions, found.start, (Gpu){NULL, sm}, false);
 
-    for (Range heading = {0}; find_next(paste, "query gpu=[a-z,.]*compute cap", &heading);) {
-        Range cell;
+    for (Excerpt heading = {0}; find_next(paste, "query gpu=[a-z,.]*compute cap", &heading);) {
+        Excerpt cell;
         if (find_words_in(paste, after(heading.end, table_row), ",[0-9]{1,2}[.][0-9]", &cell) &&
             read_capability(paste, cell.start + 1, &sm) != NOWHERE && sm >= SMALLEST_SM)
             mention_gpu(paste, mentions, cell.start, (Gpu){NULL, sm}, true);

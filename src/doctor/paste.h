@@ -39,7 +39,7 @@ typedef struct {
 
 typedef struct {
     int start, end;
-} Range;
+} Excerpt;
 
 /* `bytes` is UTF-8, or any encoding in which ASCII has its usual codes. */
 Paste read_paste(Compiler *compiler, const char *bytes, size_t size);
@@ -51,16 +51,16 @@ void close_paste(Paste *paste);
 
 enum { NOWHERE = -1 };
 
-bool find_in(Paste *paste, Range within, const char *pattern, Range *found);
+bool find_in(Paste *paste, Excerpt within, const char *pattern, Excerpt *found);
 /* The match must also begin and end at the edge of a word. */
-bool find_words_in(Paste *paste, Range within, const char *pattern, Range *found);
+bool find_words_in(Paste *paste, Excerpt within, const char *pattern, Excerpt *found);
 
 /* These search from found->end, so that a loop visits every match. */
-bool find_next(Paste *paste, const char *pattern, Range *found);
-bool find_next_words(Paste *paste, const char *pattern, Range *found);
+bool find_next(Paste *paste, const char *pattern, Excerpt *found);
+bool find_next_words(Paste *paste, const char *pattern, Excerpt *found);
 
-bool contains(Paste *paste, Range within, const char *pattern);
-bool contains_words(Paste *paste, Range within, const char *pattern);
+bool contains(Paste *paste, Excerpt within, const char *pattern);
+bool contains_words(Paste *paste, Excerpt within, const char *pattern);
 
 /* The end of the match that begins at `at`, or NOWHERE. */
 int match_at(Paste *paste, int at, const char *pattern);
@@ -68,16 +68,16 @@ int match_at(Paste *paste, int at, const char *pattern);
 bool precedes_words(Paste *paste, int at, const char *pattern);
 bool follows_words(Paste *paste, int at, const char *pattern);
 
-static inline Range whole(const Paste *paste) {
-    return (Range){0, paste->length};
+static inline Excerpt whole(const Paste *paste) {
+    return (Excerpt){0, paste->length};
 }
 
 /* These may reach outside the text, which a search allows. */
-static inline Range before(int at, int reach) {
-    return (Range){at - reach, at};
+static inline Excerpt before(int at, int reach) {
+    return (Excerpt){at - reach, at};
 }
-static inline Range after(int at, int reach) {
-    return (Range){at, at + reach};
+static inline Excerpt after(int at, int reach) {
+    return (Excerpt){at, at + reach};
 }
 
 /* Whether a word may begin or end here. */

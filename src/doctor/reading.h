@@ -43,8 +43,8 @@ static inline bool is_about_setup(const Mention *mention) {
 
 /* sentences.c */
 bool starts_sentence(Paste *paste, int at);
-Range line_around(const Paste *paste, int at);
-Range sentence_around(Paste *paste, int at);
+Excerpt line_around(const Paste *paste, int at);
+Excerpt sentence_around(Paste *paste, int at);
 void mark_listings(Paste *paste);
 
 /* asides.c. Where nothing fails, a text may well say of its own machine that it works, or ask whether it

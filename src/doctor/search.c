@@ -43,7 +43,7 @@ void close_paste(Paste *paste) {
     paste->expressions.count = 0;
 }
 
-static bool search(Paste *paste, Range within, const char *pattern, Anchor anchor, Range *found) {
+static bool search(Paste *paste, Excerpt within, const char *pattern, Anchor anchor, Excerpt *found) {
     int start = larger(within.start, 0);
     int end = smaller(within.end, paste->length);
     if (start >= end)
@@ -51,7 +51,7 @@ static bool search(Paste *paste, Range within, const char *pattern, Anchor ancho
     regmatch_t match = {.rm_so = 0, .rm_eo = end - start};
     if (regexec(expression_for(paste, pattern, anchor), paste->text + start, 1, &match, REG_STARTEND))
         return false;
-    *found = (Range){start + (int)match.rm_so, start + (int)match.rm_eo};
+    *found = (Excerpt){start + (int)match.rm_so, start + (int)match.rm_eo};
     return true;
 }
 
@@ -60,12 +60,12 @@ bool is_edge(const Paste *paste, int at) {
 }
 
 /* The longest match may stop inside a word where a shorter one does not, as "a10g" does in "A10 GPU". */
-static bool shorten_to_words(Paste *paste, const char *pattern, Range *match) {
+static bool shorten_to_words(Paste *paste, const char *pattern, Excerpt *match) {
     if (!is_edge(paste, match->start))
         return false;
     while (!is_edge(paste, match->end)) {
-        Range shorter;
-        bool is_found = find_in(paste, (Range){match->start, match->end - 1}, pattern, &shorter);
+        Excerpt shorter;
+        bool is_found = find_in(paste, (Excerpt){match->start, match->end - 1}, pattern, &shorter);
         if (!is_found || shorter.start != match->start)
             return false;
         *match = shorter;
@@ -73,12 +73,12 @@ static bool shorten_to_words(Paste *paste, const char *pattern, Range *match) {
     return true;
 }
 
-bool find_in(Paste *paste, Range within, const char *pattern, Range *found) {
+bool find_in(Paste *paste, Excerpt within, const char *pattern, Excerpt *found) {
     return search(paste, within, pattern, UNANCHORED, found);
 }
 
-bool find_words_in(Paste *paste, Range within, const char *pattern, Range *found) {
-    for (Range match; find_in(paste, within, pattern, &match); within.start = match.start + 1)
+bool find_words_in(Paste *paste, Excerpt within, const char *pattern, Excerpt *found) {
+    for (Excerpt match; find_in(paste, within, pattern, &match); within.start = match.start + 1)
         if (shorten_to_words(paste, pattern, &match)) {
             *found = match;
             return true;
@@ -86,35 +86,36 @@ bool find_words_in(Paste *paste, Range within, const char *pattern, Range *found
     return false;
 }
 
-bool find_next(Paste *paste, const char *pattern, Range *found) {
-    return find_in(paste, (Range){found->end, paste->length}, pattern, found);
+bool find_next(Paste *paste, const char *pattern, Excerpt *found) {
+    return find_in(paste, (Excerpt){found->end, paste->length}, pattern, found);
 }
 
-bool find_next_words(Paste *paste, const char *pattern, Range *found) {
-    return find_words_in(paste, (Range){found->end, paste->length}, pattern, found);
+bool find_next_words(Paste *paste, const char *pattern, Excerpt *found) {
+    return find_words_in(paste, (Excerpt){found->end, paste->length}, pattern, found);
 }
 
-bool contains(Paste *paste, Range within, const char *pattern) {
-    return find_in(paste, within, pattern, &(Range){0});
+bool contains(Paste *paste, Excerpt within, const char *pattern) {
+    return find_in(paste, within, pattern, &(Excerpt){0});
 }
 
-bool contains_words(Paste *paste, Range within, const char *pattern) {
-    return find_words_in(paste, within, pattern, &(Range){0});
+bool contains_words(Paste *paste, Excerpt within, const char *pattern) {
+    return find_words_in(paste, within, pattern, &(Excerpt){0});
 }
 
 int match_at(Paste *paste, int at, const char *pattern) {
-    Range match;
+    Excerpt match;
     return search(paste, after(at, LONGEST_PHRASE), pattern, ANCHORED_AT_START, &match) ? match.end : NOWHERE;
 }
 
 bool precedes_words(Paste *paste, int at, const char *pattern) {
-    Range match = {at, match_at(paste, at, pattern)};
+    Excerpt match = {at, match_at(paste, at, pattern)};
     return match.end != NOWHERE && shorten_to_words(paste, pattern, &match);
 }
 
 bool follows_words(Paste *paste, int at, const char *pattern) {
-    Range within = before(at, LONGEST_PHRASE);
-    for (Range match; search(paste, within, pattern, ANCHORED_AT_END, &match); within.start = match.start + 1)
+    Excerpt within = before(at, LONGEST_PHRASE);
+    for (Excerpt match; search(paste, within, pattern, ANCHORED_AT_END, &match);
+         within.start = match.start + 1)
         if (is_edge(paste, match.start))
             return true;
     return false;

@@ -18,8 +18,8 @@ bool starts_sentence(Paste *paste, int at) {
     return starts_line(paste, at) && !follows_words(paste, at, unfinished);
 }
 
-Range sentence_around(Paste *paste, int at) {
-    Range sentence = {at, at + 1};
+Excerpt sentence_around(Paste *paste, int at) {
+    Excerpt sentence = {at, at + 1};
     while (at - sentence.start < LONGEST_SENTENCE && !starts_sentence(paste, sentence.start))
         sentence.start--;
     while (sentence.end - at < LONGEST_SENTENCE && !starts_sentence(paste, sentence.end))
@@ -27,8 +27,8 @@ Range sentence_around(Paste *paste, int at) {
     return sentence;
 }
 
-Range line_around(const Paste *paste, int at) {
-    Range line = {at, at + 1};
+Excerpt line_around(const Paste *paste, int at) {
+    Excerpt line = {at, at + 1};
     while (at - line.start < LONGEST_SENTENCE && !starts_line(paste, line.start))
         line.start--;
     while (line.end - at < LONGEST_SENTENCE && !starts_line(paste, line.end))

@@ -285,12 +285,12 @@ static const Wording wordings[] = {
 };
 
 /* The first path after `at` in the same message, up to the space or the quotation mark that ends it. */
-static Range find_named_path(Paste *paste, int at) {
-    Range path = {at, at};
+static Excerpt find_named_path(Paste *paste, int at) {
+    Excerpt path = {at, at};
     int end = match_at(paste, at, "[^/]*:([a-z]:)?[~.]*/");
     if (end == NOWHERE)
         return path;
-    path = (Range){end - 1, end};
+    path = (Excerpt){end - 1, end};
     while (path.end < paste->length && !(paste->gaps[path.end] & GAP_SPACE) &&
            (!starts_line(paste, path.end) || paste->gaps[path.end] & GAP_WRAP))
         path.end++;
@@ -298,7 +298,7 @@ static Range find_named_path(Paste *paste, int at) {
 }
 
 /* The end of the whole wording whose first half was found, or NOWHERE. */
-static int complete_wording(Paste *paste, const Wording *wording, Range found) {
+static int complete_wording(Paste *paste, const Wording *wording, Excerpt found) {
     if (wording->path && !contains(paste, find_named_path(paste, found.end), wording->path))
         return NOWHERE;
     if (wording->then && !find_in(paste, after(found.end, wording->reach), wording->then, &found))
@@ -307,7 +307,7 @@ static int complete_wording(Paste *paste, const Wording *wording, Range found) {
 }
 
 /* A traceback shows code that holds a message, and people speak of errors that they do not have. */
-static bool has_happened(Paste *paste, Range message) {
+static bool has_happened(Paste *paste, Excerpt message) {
     static const char in_code[] = "(raise [a-z.]+[(]|msg[+]?=|assert [^:]*,)f?[a-z]*";
     static const char supposed[] =
         "(if you|unless you|no longer|used to|do not|don t|never)(see|get|hit|have)"
@@ -317,8 +317,8 @@ static bool has_happened(Paste *paste, Range message) {
         "(error|message)?(is gone|is now gone|went away|disappeared|was fixed|is fixed)";
     if (paste->marks[message.end - 1] & MARK_LISTING)
         return false;
-    Range line = line_around(paste, message.start);
-    Range code;
+    Excerpt line = line_around(paste, message.start);
+    Excerpt code;
     bool is_code =
         find_words_in(paste, line, in_code, &code) && code.start < message.start && code.end >= message.start;
     return !is_code && !follows_words(paste, message.start, supposed) &&
@@ -338,16 +338,16 @@ static bool can_be_survived(Symptom symptom) {
     }
 }
 
-static bool is_warning_before_error(Paste *paste, Range message, int last_error) {
-    Range line = line_around(paste, message.start);
+static bool is_warning_before_error(Paste *paste, Excerpt message, int last_error) {
+    Excerpt line = line_around(paste, message.start);
     return last_error >= line.end &&
            contains(paste, line, "warning|dlerror|ignoring|skipping($|[^i])|fall(ing)?back");
 }
 
 static void find_wording(Paste *paste, Mentions *mentions, const Wording *wording, int last_error) {
-    bool (*find)(Paste *, const char *, Range *) = wording->is_words ? find_next_words : find_next;
-    for (Range found = {0}; find(paste, wording->pattern, &found);) {
-        Range message = {found.start, complete_wording(paste, wording, found)};
+    bool (*find)(Paste *, const char *, Excerpt *) = wording->is_words ? find_next_words : find_next;
+    for (Excerpt found = {0}; find(paste, wording->pattern, &found);) {
+        Excerpt message = {found.start, complete_wording(paste, wording, found)};
         if (message.end == NOWHERE || !has_happened(paste, message))
             continue;
         Symptom symptom = wording->symptom;
@@ -365,7 +365,7 @@ static void find_wording(Paste *paste, Mentions *mentions, const Wording *wordin
 
 void find_symptoms(Paste *paste, Mentions *mentions) {
     int last_error = NOWHERE;
-    for (Range found = {0}; find_next(paste, "error:|traceback [(]most", &found);)
+    for (Excerpt found = {0}; find_next(paste, "error:|traceback [(]most", &found);)
         last_error = found.start;
     for (int i = 0; i < COUNT_OF(wordings); i++)
         find_wording(paste, mentions, &wordings[i], last_error);

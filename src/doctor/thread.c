@@ -53,7 +53,7 @@ static int new_voice(Thread *thread) {
 }
 
 /* Whoever opened the thread also wrote its title. */
-static int voice_named(Thread *thread, Range name, bool has_opened) {
+static int voice_named(Thread *thread, Excerpt name, bool has_opened) {
     Paste *paste = thread->paste;
     size_t length = (size_t)(name.end - name.start);
     void **place = map_place(paste->compiler, &thread->voices_by_name, paste->text + name.start, length);
@@ -65,11 +65,11 @@ static int voice_named(Thread *thread, Range name, bool has_opened) {
     return *(int *)*place;
 }
 
-static bool matches_line(Paste *paste, Range line, const char *pattern, Range *found) {
+static bool matches_line(Paste *paste, Excerpt line, const char *pattern, Excerpt *found) {
     return find_in(paste, line, pattern, found) && found->start == line.start;
 }
 
-static bool find_chat_name(Paste *paste, Range line, Range *name) {
+static bool find_chat_name(Paste *paste, Excerpt line, Excerpt *name) {
     if (!matches_line(paste, line, "[a-z][a-z0-9]+:", name))
         return false;
     for (int at = name->start + 1; at < name->end; at++)
@@ -81,8 +81,8 @@ static bool find_chat_name(Paste *paste, Range line, Range *name) {
 /* The voice that a heading on this line gives the word to, or NOWHERE. */
 static int read_heading(Thread *thread, int at) {
     Paste *paste = thread->paste;
-    Range line = {at, at + 1};
-    Range found;
+    Excerpt line = {at, at + 1};
+    Excerpt found;
     while (line.end - at < 2 * LONGEST_NAME && !(paste->gaps[line.end] & (GAP_LINE | GAP_WRAP)))
         line.end++;
     if (matches_line(paste, line, nameless_headings, &found))
@@ -90,14 +90,14 @@ static int read_heading(Thread *thread, int at) {
     if (matches_line(paste, line, speakers, &found) || find_chat_name(paste, line, &found))
         return voice_named(thread, found, false);
     if (find_in(paste, line, heading_verbs, &found) && paste->gaps[found.start] & GAP_SPACE)
-        return voice_named(thread, (Range){at, found.start}, contains(paste, found, opening_verbs));
+        return voice_named(thread, (Excerpt){at, found.start}, contains(paste, found, opening_verbs));
     return NOWHERE;
 }
 
 static bool brings_another_machine(Paste *paste, int at, int first_failure) {
     if (at > first_failure && (paste->gaps[at] & GAP_RULE || precedes_words(paste, at, echoes)))
         return true;
-    Range found;
+    Excerpt found;
     return find_words_in(paste, sentence_around(paste, at), other_machines, &found) &&
            is_statement(paste, found.start);
 }
@@ -115,7 +115,7 @@ static int first_mention_from(const Mentions *mentions, int at) {
     return low;
 }
 
-static bool describes_setup(const Mentions *mentions, Range range) {
+static bool describes_setup(const Mentions *mentions, Excerpt range) {
     for (int i = first_mention_from(mentions, range.start); i < mentions->count; i++)
         if (is_about_setup(&mentions->items[i]))
             return mentions->items[i].at < range.end;
@@ -123,7 +123,7 @@ static bool describes_setup(const Mentions *mentions, Range range) {
 }
 
 /* People also use "> " to set off their own error or output, once they have said something. */
-static bool is_own_quotation(Thread *thread, Range quotation, int turn_start) {
+static bool is_own_quotation(Thread *thread, Excerpt quotation, int turn_start) {
     Paste *paste = thread->paste;
     if (quotation.start == turn_start || follows_words(paste, quotation.start, "(wrote|said|says|writes):"))
         return false;
@@ -135,7 +135,7 @@ static bool is_quoted(const Paste *paste, int at) {
 }
 
 /* A quoted thread keeps its turns, but none of them is in a voice from outside. */
-static void give_new_voices(Thread *thread, Range quotation) {
+static void give_new_voices(Thread *thread, Excerpt quotation) {
     int old = NOWHERE;
     int voice = NOWHERE;
     for (int at = quotation.start; at < quotation.end; at++) {
@@ -155,7 +155,7 @@ static void assign_quotations(Thread *thread) {
             turn_start = line_around(paste, at).end;
         if (!is_quoted(paste, at))
             continue;
-        Range quotation = {at, at};
+        Excerpt quotation = {at, at};
         while (is_quoted(paste, quotation.end))
             quotation.end++;
         if (!is_own_quotation(thread, quotation, turn_start))
@@ -210,13 +210,13 @@ static int choose_voice(const Thread *thread) {
     int title_end = thread->title_end;
     const Mention *failure = find_failure(mentions, title_end);
     bool is_repeated = failure && thread->voices[failure->at] == thread->voices[title_end];
-    if (!is_repeated || describes_setup(mentions, (Range){0, title_end}))
+    if (!is_repeated || describes_setup(mentions, (Excerpt){0, title_end}))
         failure = find_failure(mentions, 0);
     return thread->voices[failure ? failure->at : mentions->items[0].at];
 }
 
 /* Returns whether a mention of a setup was dropped. */
-static bool keep_mentions(Mentions *mentions, const int *voices, int voice, Range range) {
+static bool keep_mentions(Mentions *mentions, const int *voices, int voice, Excerpt range) {
     bool has_dropped_setup = false;
     int count = 0;
     for (int i = 0; i < mentions->count; i++) {
@@ -289,8 +289,8 @@ static int place_of_failure(const Mentions *mentions) {
     return failure ? failure->at : 0;
 }
 
-static Range find_machine_around(Paste *paste, const Mentions *mentions, int failure) {
-    Range range = whole(paste);
+static Excerpt find_machine_around(Paste *paste, const Mentions *mentions, int failure) {
+    Excerpt range = whole(paste);
     int border = find_next_machine(paste, mentions, 0);
     while (border != NOWHERE && border <= failure) {
         range.start = border;
@@ -308,7 +308,7 @@ void keep_failing_machine(Paste *paste, Mentions *mentions, Observations *facts)
 
     int voice = choose_voice(&thread);
     facts->has_other_machines = keep_mentions(mentions, thread.voices, voice, whole(paste));
-    Range range = find_machine_around(paste, mentions, place_of_failure(mentions));
+    Excerpt range = find_machine_around(paste, mentions, place_of_failure(mentions));
     facts->may_mix_machines = keep_mentions(mentions, thread.voices, voice, range);
 
     for (int at = 0; at < paste->length; at++)

@@ -57,7 +57,7 @@ static const char change[] = "(from)?(" DOTTED "|[0-9]+)(to|>)|to";
 typedef struct {
     int parts[MAX_PARTS];
     int count;
-    Range range;
+    Excerpt range;
 } Numeral;
 
 static int count_digits(const Paste *paste, int at) {
@@ -106,7 +106,7 @@ static bool read_numeral(const Paste *paste, int at, Numeral *numeral) {
 }
 
 static Version version_of(Paste *paste, const Numeral *numeral) {
-    Range range = numeral->range;
+    Excerpt range = numeral->range;
     int minor = numeral->parts[1] < 100 ? numeral->parts[1] : 99;
     return (Version){
         .number = 100 * numeral->parts[0] + minor,
@@ -128,7 +128,7 @@ static void mention_cuda(Paste *paste, Mentions *mentions, Subject subject, int 
     mention(paste, mentions, subject, at, version);
 }
 
-static bool has_space(const Paste *paste, Range range) {
+static bool has_space(const Paste *paste, Excerpt range) {
     for (int at = range.start + 1; at < range.end; at++)
         if (paste->gaps[at] & GAP_SPACE)
             return true;
@@ -136,7 +136,7 @@ static bool has_space(const Paste *paste, Range range) {
 }
 
 /* Such as "open-clip-torch", "self.driver", the folder "envs/torch2.1/" or the prompt "(torch2.1)". */
-static bool is_part_of_name(Paste *paste, Range phrase) {
+static bool is_part_of_name(Paste *paste, Excerpt phrase) {
     int start = phrase.start;
     int end = phrase.end;
     char previous = start && !paste->gaps[start] ? paste->text[start - 1] : ' ';
@@ -181,7 +181,7 @@ static bool belongs_to_label(const Paste *paste, int label_end, const Numeral *n
 }
 
 /* The version after a label. Of "from 470 to 535", it is the second. */
-static bool read_labelled(Paste *paste, Range label, Numeral *numeral) {
+static bool read_labelled(Paste *paste, Excerpt label, Numeral *numeral) {
     int at = label.end;
     int end = match_at(paste, at, fillers);
     if (end != NOWHERE)
@@ -192,11 +192,11 @@ static bool read_labelled(Paste *paste, Range label, Numeral *numeral) {
     return read_numeral(paste, at, numeral) && belongs_to_label(paste, label.end, numeral);
 }
 
-static bool is_stated(Paste *paste, const Label *label, Range words, const Numeral *numeral) {
+static bool is_stated(Paste *paste, const Label *label, Excerpt words, const Numeral *numeral) {
     int end = numeral->range.end;
     if (!is_edge(paste, words.start) || !is_statement(paste, words.start) || is_bound(paste, end))
         return false;
-    if (is_part_of_name(paste, (Range){words.start, end}))
+    if (is_part_of_name(paste, (Excerpt){words.start, end}))
         return false;
     if (is_denied(paste, words.start))
         return false;
@@ -207,7 +207,7 @@ static bool is_stated(Paste *paste, const Label *label, Range words, const Numer
 }
 
 static void find_labelled(Paste *paste, Mentions *mentions, const Label *label) {
-    for (Range words = {0}; find_next(paste, label->label, &words);) {
+    for (Excerpt words = {0}; find_next(paste, label->label, &words);) {
         Numeral numeral;
         if (!read_labelled(paste, words, &numeral) || !is_stated(paste, label, words, &numeral))
             continue;
@@ -227,7 +227,7 @@ static void mention_driver(Paste *paste, Mentions *mentions, const Numeral *nume
 /* Such as "the 470.82 driver" or "an R470 driver", but not "470 driver.launch(...)" in a traceback. */
 static void find_drivers_before_label(Paste *paste, Mentions *mentions) {
     static const char pattern[] = "r?[0-9]{3}([.][0-9x]+)*(series)?(nvidia)?drivers?";
-    for (Range found = {0}; find_next_words(paste, pattern, &found);) {
+    for (Excerpt found = {0}; find_next_words(paste, pattern, &found);) {
         Numeral numeral;
         bool has_prefix = paste->text[found.start] == 'r';
         if (!read_numeral(paste, has_prefix ? found.start + 1 : found.start, &numeral))
@@ -244,8 +244,8 @@ static void find_drivers_before_label(Paste *paste, Mentions *mentions) {
 static void find_drivers_in_tables(Paste *paste, Mentions *mentions) {
     static const char heading[] = "query gpu=[a-z,.]*driver version|(name|index|cap),driver version|"
                                   "driver version,(name|index|compute|memory)";
-    for (Range found = {0}; find_next(paste, heading, &found);) {
-        Range cell;
+    for (Excerpt found = {0}; find_next(paste, heading, &found);) {
+        Excerpt cell;
         Numeral numeral;
         if (find_words_in(paste, after(found.end, TABLE_ROW), "[0-9]{3}([.][0-9]+)+", &cell) &&
             read_numeral(paste, cell.start, &numeral))
@@ -256,12 +256,12 @@ static void find_drivers_in_tables(Paste *paste, Mentions *mentions) {
 /* torch writes 11040 for 11.4 when it complains of the driver, and cu118 for 11.8 after its own version. */
 static void find_packed_cudas(Paste *paste, Mentions *mentions) {
     int number;
-    for (Range found = {0}; find_next(paste, "too old [(]found version", &found);)
+    for (Excerpt found = {0}; find_next(paste, "too old [(]found version", &found);)
         if (read_number(paste, found.end, &number) != NOWHERE)
             mention_cuda(paste, mentions, OF_DRIVER_CUDA, found.start, number / 1000, number % 1000 / 10);
 
     static const char build[] = "(py)?torch(version)?(:|==|is)?" DOTTED "([.]dev[0-9]+)?[+(]?cu";
-    for (Range found = {0}; find_next(paste, build, &found);)
+    for (Excerpt found = {0}; find_next(paste, build, &found);)
         if (read_number(paste, found.end, &number) != NOWHERE && is_statement(paste, found.start) &&
             !is_part_of_name(paste, found))
             mention_cuda(paste, mentions, OF_TORCH_CUDA, found.start, number / 10, number % 10);
@@ -271,7 +271,7 @@ static void find_packed_cudas(Paste *paste, Mentions *mentions) {
 static void find_ptxas_banners(Paste *paste, Mentions *mentions) {
     const int banner_length = 200;
     const int nvcc_banner_length = 140;
-    for (Range found = {0}; find_next(paste, "compilation tools, release", &found);) {
+    for (Excerpt found = {0}; find_next(paste, "compilation tools, release", &found);) {
         Numeral numeral;
         bool is_of_ptxas =
             contains(paste, before(found.start, banner_length), "optimizing assembler|ptxas version") &&

@@ -7,7 +7,7 @@
 
 /* Construction. */
 
-static Object *find_argument(Arguments arguments, int position, const char *name) {
+static Object *find_argument(CallArguments arguments, int position, const char *name) {
     for (int i = 0; i < arguments.values.count; i++) {
         const char *keyword = arguments.keywords ? arguments.keywords[i] : NULL;
         if (keyword ? !strcmp(keyword, name) : i == position)
@@ -17,7 +17,7 @@ static Object *find_argument(Arguments arguments, int position, const char *name
 }
 
 /* A field with no argument gets its default, or else `missing`. NULL if that is, or an argument is left. */
-static Object *fill_fields(Front *front, Object *fields, Object *members, Arguments arguments,
+static Object *fill_fields(Front *front, Object *fields, Object *members, CallArguments arguments,
                            Object *missing) {
     const char **names = NEW_ARRAY(front->compiler, const char *, fields->count);
     Object **items = NEW_ARRAY(front->compiler, Object *, fields->count);
@@ -37,7 +37,7 @@ static Object *fill_fields(Front *front, Object *fields, Object *members, Argume
     return used == arguments.values.count ? with_items(front, tuple, fields->count, items) : NULL;
 }
 
-Object *construct(Front *front, Object *class, Arguments arguments) {
+Object *construct(Front *front, Object *class, CallArguments arguments) {
     Object *fields = find_attribute(front, class, "_fields");
     if (!fields || fields->kind != OBJECT_TUPLE)
         return NULL;
@@ -46,7 +46,7 @@ Object *construct(Front *front, Object *class, Arguments arguments) {
         return NULL;
     if (!members || is_none(get_attribute(front, members, "_eft_init")))
         return fill_fields(front, fields, members, arguments, NULL);
-    Object *blank = fill_fields(front, fields, members, (Arguments){0}, &none_object);
+    Object *blank = fill_fields(front, fields, members, (CallArguments){0}, &none_object);
     return call_object(front, get_attribute(front, blank, "_eft_init"), arguments);
 }
 

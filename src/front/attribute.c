@@ -92,7 +92,7 @@ static Object *tensor_attribute(Front *front, Object *tensor, const char *name) 
         return make_integer(front, element_count(to_tensor(front, tensor)->type));
     if (is(name, "T"))
         return call_object(front, make_method(front, find_member(front, "tl", "trans"), tensor),
-                           (Arguments){0});
+                           (CallArguments){0});
     return make_method(front, find_member(front, "tl", is(name, "to") ? "cast" : name), tensor);
 }
 

@@ -82,7 +82,7 @@ static Object *default_of(Front *front, Object *callee, Formal formal) {
     return value ? value : evaluate_constant(front, callable, formal.fallback);
 }
 
-static Object **bind_arguments(Front *front, Object *callee, Arguments arguments) {
+static Object **bind_arguments(Front *front, Object *callee, CallArguments arguments) {
     const Definition *definition = definition_of(front, callee->callable);
     const Formal *formals = definition->formals.items;
     int count = definition->formals.count;
@@ -132,7 +132,7 @@ static bool has_run_time_part(Object *object) {
     return is_tensor(object);
 }
 
-static Object *call_host(Front *front, Object *callee, Arguments arguments) {
+static Object *call_host(Front *front, Object *callee, CallArguments arguments) {
     Object *tuple = construct(front, callee, arguments);
     if (tuple)
         return tuple;
@@ -156,8 +156,8 @@ static Object *call_host(Front *front, Object *callee, Arguments arguments) {
     return outcome;
 }
 
-static Arguments with_receiver(Front *front, Object *receiver, Arguments rest) {
-    Arguments all = {.keywords = NEW_ARRAY(front->compiler, const char *, rest.values.count + 1)};
+static CallArguments with_receiver(Front *front, Object *receiver, CallArguments rest) {
+    CallArguments all = {.keywords = NEW_ARRAY(front->compiler, const char *, rest.values.count + 1)};
     PUSH(front->compiler, all.values, receiver);
     for (int i = 0; i < rest.values.count; i++) {
         PUSH(front->compiler, all.values, rest.values.items[i]);
@@ -166,7 +166,7 @@ static Arguments with_receiver(Front *front, Object *receiver, Arguments rest) {
     return all;
 }
 
-Object *call_object(Front *front, Object *callee, Arguments arguments) {
+Object *call_object(Front *front, Object *callee, CallArguments arguments) {
     if (callee->kind == OBJECT_METHOD)
         return call_object(front, callee->items[0], with_receiver(front, callee->items[1], arguments));
     if (callee->kind == OBJECT_FOREIGN)
@@ -176,14 +176,14 @@ Object *call_object(Front *front, Object *callee, Arguments arguments) {
     Callable *callable = callee->callable;
     Object **values = bind_arguments(front, callee, arguments);
     if (callable->builtin)
-        return callable->builtin->run(front, (Call){callable->builtin, values});
+        return callable->builtin->run(front, (BuiltinCall){callable->builtin, values});
     Span *call = NEW(front->compiler, Span);
     *call = front->builder.span;
     return run_function(front, callable, values, call);
 }
 
 Object *call_with(Front *front, Object *callee, int count, Object *const *values) {
-    Arguments arguments = {0};
+    CallArguments arguments = {0};
     for (int i = 0; i < count; i++)
         PUSH(front->compiler, arguments.values, values[i]);
     return call_object(front, callee, arguments);
@@ -215,5 +215,5 @@ Object *evaluate_call(Front *front, const Node *node) {
             PUSH(front->compiler, keywords, is_keyword ? argument->text : NULL);
     }
     point_at(front, node);
-    return call_object(front, callee, (Arguments){values, keywords.items});
+    return call_object(front, callee, (CallArguments){values, keywords.items});
 }

@@ -13,7 +13,7 @@ static bool truth_of_foreign(Front *front, Object *object) {
     Object *method = find_attribute(front, object, "__bool__");
     if (!method)
         method = find_attribute(front, object, "__len__");
-    return !method || truth_of(front, call_object(front, method, (Arguments){0}));
+    return !method || truth_of(front, call_object(front, method, (CallArguments){0}));
 }
 
 bool truth_of(Front *front, Object *object) {

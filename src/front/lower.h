@@ -183,13 +183,13 @@ void mark_polls(Function *function);
 typedef struct {
     Objects values;
     const char **keywords; /* NULL, or one for each value: NULL if it is positional. */
-} Arguments;
+} CallArguments;
 
 Object *host_function(Front *front, const Datum *datum);
 /* Evaluates an expression that belongs to `callable` but stands outside any call of it. */
 Object *evaluate_constant(Front *front, Callable *callable, const Node *node);
 Object *evaluate_call(Front *front, const Node *node);
-Object *call_object(Front *front, Object *callee, Arguments arguments);
+Object *call_object(Front *front, Object *callee, CallArguments arguments);
 /* With positional arguments only. */
 Object *call_with(Front *front, Object *callee, int count, Object *const *values);
 /* Interprets a function's body, given one value for each of its parameters. */
@@ -198,7 +198,7 @@ Object *run_function(Front *front, Callable *callable, Object *const *values, co
 /* aggregate.c */
 
 /* NULL if `class` is no named tuple or aggregate, or the arguments do not fit its fields. */
-Object *construct(Front *front, Object *class, Arguments arguments);
+Object *construct(Front *front, Object *class, CallArguments arguments);
 /* Whether it is an aggregate's `__init__`, which may assign the fields of its first parameter. */
 bool is_initializer(const Definition *definition);
 Object *with_field(Front *front, Object *aggregate, const char *name, Object *value);

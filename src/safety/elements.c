@@ -14,11 +14,11 @@ Element any_element(Translator *translator, Type type) {
     return element;
 }
 
-Node *translate_scalar(Translator *translator, const Value *value) {
+FormulaNode *translate_scalar(Translator *translator, const Value *value) {
     return translate(translator, value, &(Element){0});
 }
 
-static Node *with_number(Translator *translator, Op op, Node *node, int number) {
+static FormulaNode *with_number(Translator *translator, Op op, FormulaNode *node, int number) {
     return make_binary(translator, op, I64, node, make_constant(translator, number));
 }
 
@@ -35,7 +35,7 @@ static void extend(Run *run) {
 
 /* Numbers the elements of one run of axes, and takes that number apart along another. */
 static void renumber(Translator *translator, Run from, const Element *given, Run to, Element *found) {
-    Node *number = make_constant(translator, 0);
+    FormulaNode *number = make_constant(translator, 0);
     for (int axis = from.first; axis < from.end; axis++) {
         number = with_number(translator, OP_MUL, number, from.type.shape[axis]);
         number = make_binary(translator, OP_ADD, I64, number, given->along[axis]);
@@ -84,15 +84,15 @@ static Element before_view(Translator *translator, const Inst *view, const Eleme
     return source;
 }
 
-static Node *translate_split(Translator *translator, const Inst *split, const Element *element) {
+static FormulaNode *translate_split(Translator *translator, const Inst *split, const Element *element) {
     Element source = *element;
     source.along[result(split)->type.rank] = make_constant(translator, split->attributes.half);
     return translate(translator, operand(split, SOURCE), &source);
 }
 
-static Node *translate_join(Translator *translator, const Inst *join, const Element *element) {
-    Node *first = translate(translator, operand(join, LEFT), element);
-    Node *second = translate(translator, operand(join, RIGHT), element);
+static FormulaNode *translate_join(Translator *translator, const Inst *join, const Element *element) {
+    FormulaNode *first = translate(translator, operand(join, LEFT), element);
+    FormulaNode *second = translate(translator, operand(join, RIGHT), element);
     return make_select(translator, element->along[result(join)->type.rank - 1], second, first);
 }
 
@@ -104,7 +104,8 @@ static bool is_any_element(Type type, const Element *element) {
 }
 
 /* An assumption is about a whole tile, and is of no use for one whose elements are all alike. */
-static void assume(Translator *translator, Inst *inst, GoalKind kind, Node *subject, const Element *element) {
+static void assume(Translator *translator, Inst *inst, GoalKind kind, FormulaNode *subject,
+                   const Element *element) {
     if (subject->varies_in_tile && !subject->has_unknown && is_any_element(result(inst)->type, element))
         PUSH(translator->compiler, translator->assumptions,
              ((Assumption){.inst = inst, .kind = kind, .subject = subject}));
@@ -115,7 +116,8 @@ static bool keeps_every_number(Dtype from, Dtype to) {
     return from == to || (is_wider && (is_signed(to) || !is_signed(from)));
 }
 
-static Node *translate_cast(Translator *translator, Inst *cast, Node *source, const Element *element) {
+static FormulaNode *translate_cast(Translator *translator, Inst *cast, FormulaNode *source,
+                                   const Element *element) {
     Dtype from = formula_dtype(operand(cast, SOURCE)->type);
     Dtype to = formula_dtype(result(cast)->type);
     if (from == I32 && dtype_info[to].bits == 64)
@@ -137,11 +139,11 @@ static bool has_formula(const Inst *inst) {
     return inst->op != OP_MUL_HIGH && inst->op != OP_CLZ && inst->op != OP_POPCOUNT;
 }
 
-static Node *translate_elementwise(Translator *translator, Inst *inst, const Element *element) {
+static FormulaNode *translate_elementwise(Translator *translator, Inst *inst, const Element *element) {
     if (!has_formula(inst))
         return make_unknown(translator, result(inst));
-    Node *a = translate(translator, operand(inst, LEFT), element);
-    Node *b = inst->operands.count > 1 ? translate(translator, operand(inst, RIGHT), element) : a;
+    FormulaNode *a = translate(translator, operand(inst, LEFT), element);
+    FormulaNode *b = inst->operands.count > 1 ? translate(translator, operand(inst, RIGHT), element) : a;
     Dtype dtype = result(inst)->type.dtype;
     switch (inst->op) {
     case OP_HINT: return a;
@@ -163,11 +165,11 @@ static Node *translate_elementwise(Translator *translator, Inst *inst, const Ele
     }
 }
 
-static Node *translate_constant(Translator *translator, const Value *value) {
+static FormulaNode *translate_constant(Translator *translator, const Value *value) {
     uint64_t bits = value->inst->attributes.bits;
     Dtype dtype = value->type.dtype;
     if (value->type.is_pointer) {
-        Node *address = make_unknown(translator, value);
+        FormulaNode *address = make_unknown(translator, value);
         address->is_loaded = true;
         return address;
     }
@@ -177,7 +179,7 @@ static Node *translate_constant(Translator *translator, const Value *value) {
                          is_signed(dtype) ? sign_extend(bits, dtype_info[dtype].bits) : (int64_t)bits);
 }
 
-static Node *translate_result(Translator *translator, const Value *value, const Element *element) {
+static FormulaNode *translate_result(Translator *translator, const Value *value, const Element *element) {
     Inst *inst = value->inst;
     int axis = inst->attributes.axis;
     switch (inst->op) {
@@ -198,7 +200,7 @@ static Node *translate_result(Translator *translator, const Value *value, const 
     return make_unknown(translator, value);
 }
 
-static Node *translate_afresh(Translator *translator, const Value *value, const Element *element) {
+static FormulaNode *translate_afresh(Translator *translator, const Value *value, const Element *element) {
     const Inst *maker = value->inst ? value->inst : value->block->owner;
     if (!maker && value->type.is_pointer)
         return make_constant(translator, model_address(value->index));
@@ -209,12 +211,13 @@ static Node *translate_afresh(Translator *translator, const Value *value, const 
     return translate_result(translator, value, element);
 }
 
-Node *translate(Translator *translator, const Value *value, const Element *element) {
+FormulaNode *translate(Translator *translator, const Value *value, const Element *element) {
     int key[1 + MAX_RANK] = {value->id};
     for (int axis = 0; axis < value->type.rank; axis++)
         key[1 + axis] = element->along[axis]->id;
     size_t key_bytes = (size_t)(1 + value->type.rank) * sizeof *key;
-    Node **place = (Node **)map_place(translator->compiler, &translator->elements, key, key_bytes);
+    FormulaNode **place =
+        (FormulaNode **)map_place(translator->compiler, &translator->elements, key, key_bytes);
     if (*place)
         return *place;
     bool is_too_large =

@@ -6,7 +6,7 @@
 #include "safety/model.h"
 
 /* A formula, and what it inherits from its operands. Equal formulas are one node. */
-typedef struct Node {
+typedef struct FormulaNode {
     Formula formula;
     int id;
     int loop_depth;       /* Of the innermost loop that it changes in; 0 for none. */
@@ -14,24 +14,24 @@ typedef struct Node {
     bool has_unknown;     /* It depends on something that the model cannot express... */
     bool is_loaded;       /* ...such as what is in memory. */
     bool may_be_negative; /* If nothing wraps. It only tells what is worth assuming, and proves nothing. */
-} Node;
+} FormulaNode;
 
 /* One element of a tile: its position along each axis. */
 typedef struct {
-    Node *along[MAX_RANK];
+    FormulaNode *along[MAX_RANK];
 } Element;
 
 /* An instruction whose code would be faster for one of the ASSUMPTIONS about `subject`. */
 typedef struct {
     Inst *inst;
     GoalKind kind;
-    Node *subject;
+    FormulaNode *subject;
 } Assumption;
 
 typedef struct {
     Function *function;
     Compiler *compiler;
-    VECTOR(Node *) nodes;
+    VECTOR(FormulaNode *) nodes;
     Map interned, elements, contexts;
     const bool *is_loaded; /* By value id; found when first needed. */
     int depth;             /* Of the recursion. */
@@ -40,21 +40,21 @@ typedef struct {
 
 /* nodes.c */
 
-Node *make_constant(Translator *translator, int64_t number);
+FormulaNode *make_constant(Translator *translator, int64_t number);
 /* An argument or an extent of the grid. */
-Node *make_input(Translator *translator, FormulaKind kind, Dtype dtype, int index);
+FormulaNode *make_input(Translator *translator, FormulaKind kind, Dtype dtype, int index);
 /* Loops side by side may share one, since no goal lies in both. */
-Node *make_variable(Translator *translator, Node *count, int loop_depth);
-Node *make_position(Translator *translator, int axis, int extent);
-Node *make_trips(Translator *translator, Node *start, Node *stop, Node *step);
-Node *make_unary(Translator *translator, Op op, Dtype dtype, Node *a);
-Node *make_binary(Translator *translator, Op op, Dtype dtype, Node *a, Node *b);
-Node *make_select(Translator *translator, Node *condition, Node *a, Node *b);
-Node *make_offset(Translator *translator, Node *address, Node *elements, Dtype pointee);
+FormulaNode *make_variable(Translator *translator, FormulaNode *count, int loop_depth);
+FormulaNode *make_position(Translator *translator, int axis, int extent);
+FormulaNode *make_trips(Translator *translator, FormulaNode *start, FormulaNode *stop, FormulaNode *step);
+FormulaNode *make_unary(Translator *translator, Op op, Dtype dtype, FormulaNode *a);
+FormulaNode *make_binary(Translator *translator, Op op, Dtype dtype, FormulaNode *a, FormulaNode *b);
+FormulaNode *make_select(Translator *translator, FormulaNode *condition, FormulaNode *a, FormulaNode *b);
+FormulaNode *make_offset(Translator *translator, FormulaNode *address, FormulaNode *elements, Dtype pointee);
 /* Stands for one element of a value, and differs from every other node. */
-Node *make_unknown(Translator *translator, const Value *value);
+FormulaNode *make_unknown(Translator *translator, const Value *value);
 
-static inline Node *both(Translator *translator, Node *a, Node *b) {
+static inline FormulaNode *both(Translator *translator, FormulaNode *a, FormulaNode *b) {
     return make_binary(translator, OP_AND, I1, a, b);
 }
 static inline Dtype formula_dtype(Type type) {
@@ -65,14 +65,14 @@ static inline Dtype formula_dtype(Type type) {
 
 /* Any element: each position is a variable. */
 Element any_element(Translator *translator, Type type);
-Node *translate(Translator *translator, const Value *value, const Element *element);
-Node *translate_scalar(Translator *translator, const Value *value);
+FormulaNode *translate(Translator *translator, const Value *value, const Element *element);
+FormulaNode *translate_scalar(Translator *translator, const Value *value);
 
 /* loops.c */
 
 /* Where a block runs. */
-Node *condition_of(Translator *translator, const Block *block);
+FormulaNode *condition_of(Translator *translator, const Block *block);
 /* For the index of a loop, and for the outputs of loops and branches. */
-Node *translate_control_flow(Translator *translator, const Value *value, const Element *element);
+FormulaNode *translate_control_flow(Translator *translator, const Value *value, const Element *element);
 
 #endif

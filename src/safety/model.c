@@ -41,7 +41,7 @@ Sites find_sites(const Function *function) {
 
 /* An element's address, and whether it is accessed. */
 typedef struct {
-    Node *address, *is_live;
+    FormulaNode *address, *is_live;
 } Reach;
 
 static Reach reach_of_window(Translator *translator, const Inst *window) {
@@ -50,15 +50,15 @@ static Reach reach_of_window(Translator *translator, const Inst *window) {
     Element element = any_element(translator, tile);
     Reach reach = {translate_scalar(translator, operand(window, WINDOW_BASE)), make_constant(translator, 1)};
     for (int axis = 0; axis < tile.rank; axis++) {
-        Node *offset = translate_scalar(translator, given.offsets[axis]);
-        Node *position = make_binary(translator, OP_ADD, I64, offset, element.along[axis]);
-        Node *along =
+        FormulaNode *offset = translate_scalar(translator, given.offsets[axis]);
+        FormulaNode *position = make_binary(translator, OP_ADD, I64, offset, element.along[axis]);
+        FormulaNode *along =
             make_binary(translator, OP_MUL, I64, position, translate_scalar(translator, given.strides[axis]));
         reach.address = make_offset(translator, reach.address, along, tile.dtype);
         if (!(window->attributes.checked_axes >> axis & 1))
             continue;
-        Node *has_begun = make_binary(translator, OP_LE, I1, make_constant(translator, 0), position);
-        Node *is_short =
+        FormulaNode *has_begun = make_binary(translator, OP_LE, I1, make_constant(translator, 0), position);
+        FormulaNode *is_short =
             make_binary(translator, OP_LT, I1, position, translate_scalar(translator, given.extents[axis]));
         reach.is_live = both(translator, reach.is_live, both(translator, has_begun, is_short));
     }
@@ -69,7 +69,7 @@ static Reach reach_of(Translator *translator, const Inst *access) {
     if (is_window(access))
         return reach_of_window(translator, access);
     Element element = any_element(translator, operand(access, POINTERS)->type);
-    Node *address = translate(translator, operand(access, POINTERS), &element);
+    FormulaNode *address = translate(translator, operand(access, POINTERS), &element);
     return (Reach){address, translate(translator, *mask_of(access), &element)};
 }
 
@@ -104,8 +104,8 @@ static Indices list_origins(const Modeller *modeller, Value *pointer) {
     return origins;
 }
 
-static Goal goal_at(Translator *translator, const Inst *inst, int site, Node *is_live) {
-    Node *condition = both(translator, condition_of(translator, inst->parent), is_live);
+static Goal goal_at(Translator *translator, const Inst *inst, int site, FormulaNode *is_live) {
+    FormulaNode *condition = both(translator, condition_of(translator, inst->parent), is_live);
     return (Goal){.condition = condition->id, .site = site, .span = inst->span, .op = inst->op};
 }
 
@@ -174,7 +174,7 @@ static Indices keep_origins(Modeller *modeller, Indices origins) {
 /* `places` marks the nodes that are needed, and is left with the place of each among the model's formulas. */
 static void keep_formulas(Modeller *modeller, int *places) {
     Model *model = modeller->model;
-    Node *const *nodes = modeller->translator.nodes.items;
+    FormulaNode *const *nodes = modeller->translator.nodes.items;
     int count = 0;
     for (int id = modeller->translator.nodes.count - 1; id >= 0; id--) {
         for (int i = 0; places[id] && i < nodes[id]->formula.operand_count; i++)

@@ -8,12 +8,12 @@
 typedef struct {
     const Builtin *builtin;
     Object *const *arguments; /* One for each parameter, defaults filled in; a starred one gets a tuple. */
-} Call;
+} BuiltinCall;
 
 struct Builtin {
     const char *name;       /* Dotted. Those under "ir" are for the prelude alone. */
     const char *parameters; /* As in a def. */
-    Object *(*run)(Front *front, Call call);
+    Object *(*run)(Front *front, BuiltinCall call);
     int variant; /* Tells apart the rows that share `run`. */
 };
 

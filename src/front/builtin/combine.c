@@ -61,7 +61,7 @@ static void check_scalar_code(Front *front, const Block *block) {
 static Object *lower_scalar_function(Front *front, Block *block, Object *function) {
     Builder outside = front->builder;
     front->builder = builder_at_end(outside.function, block, outside.span);
-    Arguments arguments = {0};
+    CallArguments arguments = {0};
     for (int i = 0; i < block->parameters.count; i++)
         PUSH(front->compiler, arguments.values, make_tensor(front, block->parameters.items[i]));
     Object *returned = call_object(front, function, arguments);
@@ -83,7 +83,7 @@ static Object *pack_like(Front *front, Object *model, Values values) {
     return is_single ? tensors.items[0] : make_tuple(front, tensors.count, tensors.items);
 }
 
-static Object *combine(Front *front, Call call) {
+static Object *combine(Front *front, BuiltinCall call) {
     Function *function = front->builder.function;
     Values inputs = broadcast_all(front, as_tuple(front, call.arguments[0]));
     int axis = expect_axis(front, call.arguments[1], inputs.items[0]->type.rank);
@@ -132,7 +132,7 @@ static void widen_block(Front *front, const Block *block, ValueMap *map, Type sh
     }
 }
 
-static Object *map_elementwise(Front *front, Call call) {
+static Object *map_elementwise(Front *front, BuiltinCall call) {
     Function *function = front->builder.function;
     Values inputs = broadcast_all(front, call.arguments[1]);
     Values outputs = {0};

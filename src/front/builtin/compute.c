@@ -4,15 +4,15 @@
 
 #include <string.h>
 
-static Object *tensor_of(Front *front, Call call) {
+static Object *tensor_of(Front *front, BuiltinCall call) {
     return make_tensor(front, to_tensor(front, call.arguments[0]));
 }
 
-static Object *number_of(Front *front, Call call) {
+static Object *number_of(Front *front, BuiltinCall call) {
     return make_tensor(front, to_number(front, call.arguments[0], spell(front, call.arguments[1])));
 }
 
-static Object *unify_numbers(Front *front, Call call) {
+static Object *unify_numbers(Front *front, BuiltinCall call) {
     Object *operands = call.arguments[1];
     for (int i = 0; i < operands->count; i++)
         if (!is_number(operands->items[i]))
@@ -24,7 +24,7 @@ static int width_of(Type type) {
     return type.is_pointer ? 64 : dtype_info[type.dtype].bits;
 }
 
-static Object *cast(Front *front, Call call) {
+static Object *cast(Front *front, BuiltinCall call) {
     Value *value = to_tensor(front, call.arguments[0]);
     Type from = value->type;
     Type to = with_shape(expect_type(front, call.arguments[1], "dtype"), from);
@@ -49,7 +49,7 @@ static Object *cast(Front *front, Call call) {
 
 /* One op of the IR, by its text, on operands that the prelude has checked. The first is a tensor; numbers
  * among the rest are weak. */
-static Object *apply(Front *front, Call call) {
+static Object *apply(Front *front, BuiltinCall call) {
     Op op = 0;
     while (op < OP_COUNT && strcmp(op_info[op].text, call.arguments[0]->text) != 0)
         op++;
@@ -69,7 +69,7 @@ static Object *apply(Front *front, Call call) {
     return make_tensor(front, build_elementwise(front, op, flags, given->count, operands));
 }
 
-static Object *where(Front *front, Call call) {
+static Object *where(Front *front, BuiltinCall call) {
     Object *a = call.arguments[1];
     Object *b = call.arguments[2];
     Value *condition = cast_value(front, to_tensor(front, call.arguments[0]), scalar_type(I1));
@@ -138,7 +138,7 @@ static Precision choose_precision(Front *front, Object *named, Object *allow_tf3
     return is_none(allow_tf32) || truth_of(front, allow_tf32) ? PRECISION_TF32 : PRECISION_IEEE;
 }
 
-static Object *dot(Front *front, Call call) {
+static Object *dot(Front *front, BuiltinCall call) {
     Value *a = to_number(front, call.arguments[0], "tl.dot");
     Value *b = to_number(front, call.arguments[1], "tl.dot");
     Value *sum = is_none(call.arguments[2]) ? NULL : to_number(front, call.arguments[2], "tl.dot");
@@ -166,7 +166,7 @@ Value *build_hint(Front *front, Value *value, Hint hint, const int *numbers) {
     return hinted;
 }
 
-static Object *promise(Front *front, Call call) {
+static Object *promise(Front *front, BuiltinCall call) {
     Object *subject = call.arguments[0];
     Object *given = as_tuple(front, call.arguments[1]);
     if (is_number(subject))
@@ -181,7 +181,7 @@ static Object *promise(Front *front, Call call) {
     return make_tensor(front, build_hint(front, value, call.builtin->variant, numbers));
 }
 
-static Object *assume(Front *front, Call call) {
+static Object *assume(Front *front, BuiltinCall call) {
     Value *condition = to_tensor(front, call.arguments[0]);
     if (!condition->type.rank && is_tensor(call.arguments[0]))
         build_inst(&front->builder, OP_ASSUME, OPERANDS(to_condition(front, call.arguments[0])));

@@ -21,7 +21,7 @@ void build_assertion(Front *front, Object *condition, Object *message) {
         build_report(front, OP_ASSERT, holds, is_none(message) ? "" : spell(front, message));
 }
 
-static Object *assert_on_device(Front *front, Call call) {
+static Object *assert_on_device(Front *front, BuiltinCall call) {
     Object *condition = call.arguments[0];
     Object *mask = call.arguments[2];
     if (!is_none(mask)) {
@@ -42,7 +42,7 @@ static const char *label_of(Front *front, const char *prefix, int index, int cou
     return format(front->compiler, "%s%.*s: %s", length && *prefix != ' ' ? " " : "", length, prefix, number);
 }
 
-static Object *print_on_device(Front *front, Call call) {
+static Object *print_on_device(Front *front, BuiltinCall call) {
     Object *prefix = call.arguments[0];
     Object *values = call.arguments[1];
     if (prefix->kind != OBJECT_STRING)

@@ -2,7 +2,7 @@
 #include "front/builtin/builtin.h"
 
 /* None if the kernel's PTX is passed through. A failure in `function` is what brings that about. */
-static Object *translate(Front *front, Call call) {
+static Object *translate(Front *front, BuiltinCall call) {
     if (front->fallbacks.untranslated)
         return &none_object;
     Object *arguments = call.arguments[1];
@@ -13,7 +13,7 @@ static Object *translate(Front *front, Call call) {
 }
 
 /* The inputs have the shape of `model`. The outputs get it too. */
-static Object *pass_through(Front *front, Call call) {
+static Object *pass_through(Front *front, BuiltinCall call) {
     Function *function = front->builder.function;
     Object *inputs = call.arguments[1];
     Object *dtypes = call.arguments[2];
@@ -36,7 +36,7 @@ static Object *pass_through(Front *front, Call call) {
     return make_tuple(front, outputs.count, outputs.items);
 }
 
-static Object *read_timer(Front *front, Call call) {
+static Object *read_timer(Front *front, BuiltinCall call) {
     (void)call;
     return make_tensor(front, build_value(&front->builder, OP_TIMER, scalar_type(I64), 0, NULL));
 }

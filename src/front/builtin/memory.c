@@ -48,7 +48,7 @@ static bool names_axes(Front *front, Object *axes) {
     return is_integer(axes) || truth_of(front, axes);
 }
 
-static Object *load(Front *front, Call call) {
+static Object *load(Front *front, BuiltinCall call) {
     Object *const *given = call.arguments;
     Object *mask = given[1];
     Object *other = given[2];
@@ -79,7 +79,7 @@ static Object *load(Front *front, Call call) {
     return make_tensor(front, value);
 }
 
-static Object *store(Front *front, Call call) {
+static Object *store(Front *front, BuiltinCall call) {
     Object *const *given = call.arguments;
     check_block_options(front, given[0], !is_none(given[2]), names_axes(front, given[3]));
     CacheHint hint = choose_cache_hint(front, given[4], given[5]);
@@ -106,7 +106,7 @@ static Scope choose_scope(Front *front, Object *scope) {
     return choice < 0 ? SCOPE_GPU : scopes[choice];
 }
 
-static Object *atomic(Front *front, Call call) {
+static Object *atomic(Front *front, BuiltinCall call) {
     Object *const *given = call.arguments;
     AtomicKind kind = call.builtin->variant;
     bool compares = kind == ATOMIC_CAS;
@@ -126,7 +126,7 @@ static Object *atomic(Front *front, Call call) {
     return make_tensor(front, old);
 }
 
-static Object *barrier(Front *front, Call call) {
+static Object *barrier(Front *front, BuiltinCall call) {
     (void)call;
     build_inst(&front->builder, OP_BARRIER, 0, NULL);
     return &none_object;

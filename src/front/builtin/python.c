@@ -8,31 +8,31 @@
 #include <stdlib.h>
 #include <string.h>
 
-static Object *identity(Front *front, Call call) {
+static Object *identity(Front *front, BuiltinCall call) {
     (void)front;
     return call.arguments[0];
 }
 
-static Object *capability(Front *front, Call call) {
+static Object *capability(Front *front, BuiltinCall call) {
     (void)call;
     return make_integer(front, front->capability);
 }
 
-static Object *num_warps(Front *front, Call call) {
+static Object *num_warps(Front *front, BuiltinCall call) {
     (void)call;
     return make_integer(front, front->num_warps);
 }
 
-static Object *ask_for_rule(Front *front, Call call) {
+static Object *ask_for_rule(Front *front, BuiltinCall call) {
     (void)call;
     return make_bool(takes_new_rule(front));
 }
 
-static Object *make_slice(Front *front, Call call) {
+static Object *make_slice(Front *front, BuiltinCall call) {
     return with_items(front, (struct Object){.kind = OBJECT_SLICE}, 3, call.arguments);
 }
 
-static Object *replace_fields(Front *front, Call call) {
+static Object *replace_fields(Front *front, BuiltinCall call) {
     Object *aggregate = call.arguments[0];
     Object *changes = call.arguments[1];
     for (int i = 0; i < changes->count; i++)
@@ -40,18 +40,18 @@ static Object *replace_fields(Front *front, Call call) {
     return aggregate;
 }
 
-static Object *length(Front *front, Call call) {
+static Object *length(Front *front, BuiltinCall call) {
     Object *subject = call.arguments[0];
     return make_integer(front, subject->kind == OBJECT_STRING ? (int)count_characters(subject->text)
                                                               : items_of(front, subject).count);
 }
 
-static Object *to_tuple(Front *front, Call call) {
+static Object *to_tuple(Front *front, BuiltinCall call) {
     Objects items = items_of(front, call.arguments[0]);
     return make_tuple(front, items.count, items.items);
 }
 
-static Object *to_string(Front *front, Call call) {
+static Object *to_string(Front *front, BuiltinCall call) {
     return make_text(front, OBJECT_STRING, spell(front, call.arguments[0]));
 }
 
@@ -67,7 +67,7 @@ static double read_number(Front *front, Object *subject, const char *cast) {
     return real;
 }
 
-static Object *to_float(Front *front, Call call) {
+static Object *to_float(Front *front, BuiltinCall call) {
     return make_float(front, read_number(front, call.arguments[0], "tl.float32"));
 }
 
@@ -84,7 +84,7 @@ static Object *read_integer(Front *front, const char *text, int base) {
     return make_integer(front, is_negative ? -size : size);
 }
 
-static Object *to_int(Front *front, Call call) {
+static Object *to_int(Front *front, BuiltinCall call) {
     if (call.arguments[0]->kind == OBJECT_STRING)
         return read_integer(front, call.arguments[0]->text,
                             expect_integer(front, call.arguments[1], "the base"));
@@ -98,7 +98,7 @@ static Object *to_int(Front *front, Call call) {
 
 enum { MATH_SQRT, MATH_EXP, MATH_LOG, MATH_LOG2, MATH_LOG10, MATH_SIN, MATH_COS };
 
-static Object *real_function(Front *front, Call call) {
+static Object *real_function(Front *front, BuiltinCall call) {
     static double (*const functions[])(double) = {
         [MATH_SQRT] = sqrt,   [MATH_EXP] = exp, [MATH_LOG] = log, [MATH_LOG2] = log2,
         [MATH_LOG10] = log10, [MATH_SIN] = sin, [MATH_COS] = cos,
@@ -147,7 +147,7 @@ static bool is_instance(Front *front, Object *subject, Object *class) {
            "isinstance cannot test for %s", name);
 }
 
-static Object *isinstance(Front *front, Call call) {
+static Object *isinstance(Front *front, BuiltinCall call) {
     Object *classes = as_tuple(front, call.arguments[1]);
     bool found = false;
     for (int i = 0; i < classes->count; i++)
@@ -155,11 +155,11 @@ static Object *isinstance(Front *front, Call call) {
     return make_bool(found);
 }
 
-static Object *hasattr(Front *front, Call call) {
+static Object *hasattr(Front *front, BuiltinCall call) {
     return make_bool(find_attribute(front, call.arguments[0], spell(front, call.arguments[1])));
 }
 
-static Object *getattr(Front *front, Call call) {
+static Object *getattr(Front *front, BuiltinCall call) {
     Object *subject = call.arguments[0];
     Object *fallback = call.arguments[2];
     const char *name = spell(front, call.arguments[1]);
@@ -174,7 +174,7 @@ static const char range_parameters[] =
     "arg1, arg2=None, step=None, num_stages=None, loop_unroll_factor=None, disallow_acc_multi_buffer=False, "
     "flatten=False, warp_specialize=False, disable_licm=False";
 
-static Object *range(Front *front, Call call) {
+static Object *range(Front *front, BuiltinCall call) {
     Object *const *given = call.arguments;
     bool has_start = !is_none(given[1]);
     bool has_stages = call.builtin->variant == RANGE_STAGED && !is_none(given[3]);
@@ -193,7 +193,7 @@ static Object *range(Front *front, Call call) {
                       4, parts);
 }
 
-static Object *dtype_named(Front *front, Call call) {
+static Object *dtype_named(Front *front, BuiltinCall call) {
     const char *name = spell(front, call.arguments[0]);
     Dtype dtype = find_dtype(name, strlen(name));
     if (dtype == DTYPE_COUNT)
@@ -201,7 +201,7 @@ static Object *dtype_named(Front *front, Call call) {
     return make_type(front, scalar_type(dtype));
 }
 
-static Object *pointer_to(Front *front, Call call) {
+static Object *pointer_to(Front *front, BuiltinCall call) {
     Type pointee = expect_type(front, call.arguments[0], "what a pointer points to");
     if (pointee.is_pointer)
         reject(front, "load the addresses as tl.int64 and cast them to a pointer type",
@@ -209,12 +209,12 @@ static Object *pointer_to(Front *front, Call call) {
     return make_type(front, pointer_type(pointee.dtype));
 }
 
-static Object *block_of(Front *front, Call call) {
+static Object *block_of(Front *front, BuiltinCall call) {
     Type element = expect_type(front, call.arguments[0], "the element of a block");
     return make_type(front, with_shape(element, expect_shape(front, call.arguments[1])));
 }
 
-static Object *check_statically(Front *front, Call call) {
+static Object *check_statically(Front *front, BuiltinCall call) {
     if (truth_of(front, call.arguments[0]))
         return &none_object;
     const char *reason = spell(front, call.arguments[1]);
@@ -224,11 +224,11 @@ static Object *check_statically(Front *front, Call call) {
                                            *reason ? ": " : "", reason)});
 }
 
-static Object *fail(Front *front, Call call) {
+static Object *fail(Front *front, BuiltinCall call) {
     reject(front, spell(front, call.arguments[1]), "%s", spell(front, call.arguments[0]));
 }
 
-static Object *print_statically(Front *front, Call call) {
+static Object *print_statically(Front *front, BuiltinCall call) {
     Object *values = call.arguments[0];
     Text line = {.compiler = front->compiler};
     append(&line, "");

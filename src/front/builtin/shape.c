@@ -1,7 +1,7 @@
 /* Builtins that make blocks and move their elements about. */
 #include "front/builtin/builtin.h"
 
-static Object *grid_query(Front *front, Call call) {
+static Object *grid_query(Front *front, BuiltinCall call) {
     int axis = expect_integer(front, call.arguments[0], "the axis of the grid");
     if (axis < 0 || axis > 2)
         reject(front, "a grid's axes are 0, 1 and 2", "the grid has no axis %d", axis);
@@ -10,7 +10,7 @@ static Object *grid_query(Front *front, Call call) {
     return make_tensor(front, value);
 }
 
-static Object *arange(Front *front, Call call) {
+static Object *arange(Front *front, BuiltinCall call) {
     int start = expect_integer(front, call.arguments[0], "the start of tl.arange");
     int end = expect_integer(front, call.arguments[1], "the end of tl.arange");
     if (end <= start)
@@ -22,7 +22,7 @@ static Object *arange(Front *front, Call call) {
         front, start ? build_binary(builder, OP_ADD, value, build_integer(builder, type, start)) : value);
 }
 
-static Object *full(Front *front, Call call) {
+static Object *full(Front *front, BuiltinCall call) {
     Type shape = expect_shape(front, call.arguments[0]);
     Type element = expect_type(front, call.arguments[2], "dtype");
     Object *filler = call.arguments[1];
@@ -35,7 +35,7 @@ static Object *full(Front *front, Call call) {
     return make_tensor(front, broadcast_to(front, build_reshape(&front->builder, value, (Type){0}), shape));
 }
 
-static Object *stretch(Front *front, Call call) {
+static Object *stretch(Front *front, BuiltinCall call) {
     Value *value = to_tensor(front, call.arguments[0]);
     return make_tensor(front, broadcast_to(front, value, expect_shape(front, call.arguments[1])));
 }
@@ -52,13 +52,13 @@ static Object *make_pair(Front *front, Value *const values[2]) {
     return make_tuple(front, 2, (Object *[]){make_tensor(front, values[0]), make_tensor(front, values[1])});
 }
 
-static Object *broadcast(Front *front, Call call) {
+static Object *broadcast(Front *front, BuiltinCall call) {
     Value *values[2];
     broadcast_pair(front, call.arguments, values);
     return make_pair(front, values);
 }
 
-static Object *reshape(Front *front, Call call) {
+static Object *reshape(Front *front, BuiltinCall call) {
     Value *value = to_tensor(front, call.arguments[0]);
     Type shape = expect_shape(front, call.arguments[1]);
     if (element_count(shape) != element_count(value->type))
@@ -67,7 +67,7 @@ static Object *reshape(Front *front, Call call) {
     return make_tensor(front, build_reshape(&front->builder, value, shape));
 }
 
-static Object *permute(Front *front, Call call) {
+static Object *permute(Front *front, BuiltinCall call) {
     Value *value = to_tensor(front, call.arguments[0]);
     Object *order = as_tuple(front, call.arguments[1]);
     Type type = value->type;
@@ -86,7 +86,7 @@ static Object *permute(Front *front, Call call) {
     return make_tensor(front, value);
 }
 
-static Object *join(Front *front, Call call) {
+static Object *join(Front *front, BuiltinCall call) {
     Value *halves[2];
     broadcast_pair(front, call.arguments, halves);
     Type half = halves[0]->type;
@@ -100,7 +100,7 @@ static Object *join(Front *front, Call call) {
     return make_tensor(front, build_value(&front->builder, OP_JOIN, type, 2, halves));
 }
 
-static Object *split(Front *front, Call call) {
+static Object *split(Front *front, BuiltinCall call) {
     Value *value = to_tensor(front, call.arguments[0]);
     Value *halves[2];
     int last = value->type.rank - 1;
@@ -114,7 +114,7 @@ static Object *split(Front *front, Call call) {
     return make_pair(front, halves);
 }
 
-static Object *gather(Front *front, Call call) {
+static Object *gather(Front *front, BuiltinCall call) {
     Value *source = to_tensor(front, call.arguments[0]);
     Value *indices = to_number(front, call.arguments[1], "an index");
     int axis = expect_axis(front, call.arguments[2], source->type.rank);
@@ -129,13 +129,13 @@ static Object *gather(Front *front, Call call) {
     return make_tensor(front, value);
 }
 
-static Object *histogram(Front *front, Call call) {
+static Object *histogram(Front *front, BuiltinCall call) {
     Value *numbers = to_tensor(front, call.arguments[0]);
     Type counts = with_dtype(to_tensor(front, call.arguments[1])->type, I32);
     return make_tensor(front, BUILD(&front->builder, OP_HISTOGRAM, counts, numbers));
 }
 
-static Object *checked_axis(Front *front, Call call) {
+static Object *checked_axis(Front *front, BuiltinCall call) {
     return make_integer(
         front, expect_axis(front, call.arguments[0], expect_integer(front, call.arguments[1], "rank")));
 }

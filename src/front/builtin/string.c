@@ -41,7 +41,7 @@ static Objects split_words(Front *front, const char *text) {
     return words;
 }
 
-static Object *split(Front *front, Call call) {
+static Object *split(Front *front, BuiltinCall call) {
     const char *text = call.arguments[0]->text;
     Objects pieces = is_none(call.arguments[1])
                          ? split_words(front, text)
@@ -59,16 +59,16 @@ static Object *join_with(Front *front, const char *glue, Objects pieces) {
     return joined;
 }
 
-static Object *join(Front *front, Call call) {
+static Object *join(Front *front, BuiltinCall call) {
     return join_with(front, call.arguments[0]->text, items_of(front, call.arguments[1]));
 }
 
-static Object *replace(Front *front, Call call) {
+static Object *replace(Front *front, BuiltinCall call) {
     return join_with(front, expect_string(front, call.arguments[2]),
                      split_at(front, call.arguments[0]->text, expect_pattern(front, call.arguments[1])));
 }
 
-static Object *has_affix(Front *front, Call call) {
+static Object *has_affix(Front *front, BuiltinCall call) {
     const char *text = call.arguments[0]->text;
     const char *affix = expect_string(front, call.arguments[1]);
     size_t length = strlen(text);

@@ -68,7 +68,7 @@ static bool pads_with_nan(Front *front, Object *padding) {
     return expect_choice(front, padding, "padding_option", CHOICES("zero", "nan")) == 1;
 }
 
-static Object *make_block_pointer(Front *front, Call call) {
+static Object *make_block_pointer(Front *front, BuiltinCall call) {
     Value *base = expect_pointer(front, call.arguments[0], call.builtin->name);
     Type block = expect_shape(front, call.arguments[4]);
     Object *offsets = to_scalars(front, call.arguments[3], block.rank, I32, "offsets");
@@ -76,7 +76,7 @@ static Object *make_block_pointer(Front *front, Call call) {
                        offsets);
 }
 
-static Object *expect_window(Front *front, Call call, ObjectKind kind) {
+static Object *expect_window(Front *front, BuiltinCall call, ObjectKind kind) {
     if (call.arguments[0]->kind != kind)
         reject(front,
                kind == OBJECT_DESCRIPTOR ? "make one with tl.make_tensor_descriptor"
@@ -85,7 +85,7 @@ static Object *expect_window(Front *front, Call call, ObjectKind kind) {
     return call.arguments[0];
 }
 
-static Object *advance(Front *front, Call call) {
+static Object *advance(Front *front, BuiltinCall call) {
     Object *pointer = expect_window(front, call, OBJECT_BLOCK_POINTER);
     Object *parts[PART_COUNT];
     Object *moved[MAX_RANK];
@@ -131,7 +131,7 @@ Object *make_descriptor(Front *front, Value *base, Object *shape, Object *stride
 
 /* A descriptor promises that its base and each of its rows are aligned. Those that the host makes need no
  * promise, since their parts are arguments, whose alignment is seen at each launch. */
-static Object *make_tensor_descriptor(Front *front, Call call) {
+static Object *make_tensor_descriptor(Front *front, BuiltinCall call) {
     Value *base = expect_pointer(front, call.arguments[0], call.builtin->name);
     Type block = expect_shape(front, call.arguments[3]);
     Object *given = as_tuple(front, call.arguments[2]);
@@ -154,7 +154,7 @@ static Object *make_tensor_descriptor(Front *front, Call call) {
                            pads_with_nan(front, call.arguments[4]) ? DESCRIPTOR_PADS_WITH_NAN : 0);
 }
 
-static Object *load_descriptor(Front *front, Call call) {
+static Object *load_descriptor(Front *front, BuiltinCall call) {
     Object *descriptor = expect_window(front, call, OBJECT_DESCRIPTOR);
     int rank = block_of(descriptor).rank;
     Integer flags = descriptor->items[PART_STATE]->integer;
@@ -165,7 +165,7 @@ static Object *load_descriptor(Front *front, Call call) {
     return tile;
 }
 
-static Object *store_descriptor(Front *front, Call call) {
+static Object *store_descriptor(Front *front, BuiltinCall call) {
     Object *descriptor = expect_window(front, call, OBJECT_DESCRIPTOR);
     Type block = block_of(descriptor);
     Value *value = build_cast(&front->builder, to_number(front, call.arguments[2], "a store"), block.dtype);
