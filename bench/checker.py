@@ -28,8 +28,8 @@ SHAPES = {
 def measure(name: str, folder: Path | None, x: torch.Tensor) -> list[float]:
     """With sizes seen before, then with new ones: multiples of 16 off the first axis need no other kernel."""
     tutorials.load.cache_clear()  # New functions have no compiled kernels.
-    sys.modules.pop(f"kernels.{name}", None)
-    module = tutorials.load(folder, name) if folder else importlib.import_module(f"kernels.{name}")
+    sys.modules.pop(f"programs.{name}", None)
+    module = tutorials.load(folder, name) if folder else importlib.import_module(f"programs.{name}")
     operation = tutorials.operation(folder, name) if folder else getattr(module, name)
 
     def call(cut: int) -> float:
@@ -47,7 +47,9 @@ def measure(name: str, folder: Path | None, x: torch.Tensor) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tutorials", type=Path, help="a folder of Triton's tutorials, in place of kernels/")
+    parser.add_argument(
+        "--tutorials", type=Path, help="a folder of Triton's tutorials, in place of programs/"
+    )
     parser.add_argument("--device", default="cuda", help="cpu takes only the smallest shapes")
     options = parser.parse_args()
     print(f"{'':24}{'unchecked':>12}{'sizes seen before':>24}{'new sizes':>24}")

@@ -3,143 +3,130 @@
 from __future__ import annotations
 
 import argparse
-import fcntl
 import json
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import clocks
-import torch
-from models import MODELS, is_right, make_problem
+from models import MODELS, is_right
 
 CACHES = ("EFT_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUDA_CACHE_PATH")
-STEPS = 30
+PEERS = ["eft", "triton"]
+ROUNDS = 11
 KERNELS_SHOWN = 25
 
 Figures = dict[str, Any]
 
 
-def measure_launch() -> float:
-    """The host's time for one small kernel, called as Inductor's wrapper calls it."""
-    from torch._inductor.codecache import PyCodeCache
+class Worker:
+    def __init__(self, model: str, peer: str, folder: Path) -> None:
+        self.name = f"{model} on {peer}"
+        launcher = ["-m", "eft"] if peer == "eft" else []
+        command = [sys.executable, *launcher, str(Path(__file__).with_name("inductor_worker.py")), model]
+        environment = {**os.environ, **{cache: str(folder / model / peer / cache) for cache in CACHES}}
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, text=True)
 
-    x, y, out = torch.ones(3, 64, device="cuda")
-    torch.compile(lambda x, y: x + y)(x.clone(), y.clone())
-    (kernel,) = (
-        each for name, each in vars(PyCodeCache.modules[-1]).items() if name.startswith("triton_poi")
-    )
-    stream = torch.cuda.current_stream().cuda_stream
-    return clocks.launch(lambda: kernel.run(x, y, out, len(x), stream=stream))
+    def ask(self, measurement: str) -> Any:
+        print(measurement, file=self.process.stdin, flush=True)
+        answer = self.process.stdout.readline()
+        if not answer:
+            sys.exit(f"{self.name} FAILED")
+        return json.loads(answer)
 
-
-def measure_steps(name: str) -> Figures:
-    problem = make_problem(name)
-    compiled = torch.compile(problem.loss)
-    problem.step(problem.loss)  # Loads torch's own kernels.
-    first = clocks.once(lambda: problem.step(compiled))[1]
-    steady = statistics.median(clocks.once(lambda: problem.step(compiled))[1] for _ in range(STEPS))
-    return {"first": first, "steady": steady, "launch": measure_launch(), **problem.errors(compiled)}
+    def stop(self) -> None:
+        self.process.stdin.close()
 
 
-@contextmanager
-def gpu_alone(folder: Path) -> Iterator[None]:
-    """Processes compile side by side, and take turns to time anything."""
-    with open(folder / "lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
-        torch.cuda.synchronize()
-        torch.cuda.empty_cache()
+def rehearse(model: str, peer: str, folder: Path) -> None:
+    """Otherwise, whoever went first would pay for reading torch's compiler from the disk."""
+    worker = Worker(model, peer, folder / "rehearsal")
+    worker.ask("first")
+    worker.stop()
 
 
-def measure_kernels(name: str, folder: Path) -> Figures:
-    from torch._inductor.runtime.benchmarking import benchmarker
-
-    benchmarker.benchmark_gpu = gpu_alone(folder)(benchmarker.benchmark_gpu)
-    problem = make_problem(name)
-    compiled = torch.compile(problem.loss)
-    problem.step(compiled)
-    with gpu_alone(folder):
-        errors = problem.errors(compiled)
-        steady = statistics.median(clocks.once(lambda: problem.step(compiled))[1] for _ in range(STEPS))
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-            for _ in range(STEPS):
-                problem.step(compiled)
-            torch.cuda.synchronize()
-    events = [event for event in profile.key_averages() if event.key.startswith("triton_")]
-    kernels = {event.key: event.device_time_total / STEPS for event in events}
-    return {"steady": steady, "kernels": kernels, **errors}
+def start_workers(options: argparse.Namespace) -> dict[str, dict[str, Worker]]:
+    """By model and peer. They start side by side, and from then on only one works at a time."""
+    workers = {
+        model: {peer: Worker(model, peer, options.folder) for peer in options.peers}
+        for model in options.models
+    }
+    with ThreadPoolExecutor() as pool:
+        rehearsals = pool.map(lambda peer: rehearse(options.models[0], peer, options.folder), options.peers)
+        for peers in workers.values():
+            for worker in peers.values():
+                worker.ask("eager")
+        list(rehearsals)
+    return workers
 
 
-def run_peer(name: str, peer: str, options: argparse.Namespace) -> Figures | None:
-    launcher = ["-m", "eft"] if peer == "eft" else []
-    environment = {**os.environ, **{cache: str(options.folder / name / peer / cache) for cache in CACHES}}
-    command = [sys.executable, *launcher, __file__, name, "--folder", options.folder, "--here"]
-    if options.kernels:
-        command.append("--kernels")
-        environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # Each would otherwise start a pool of its own.
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    if done.returncode:
-        print(f"{name} FAILED on {peer}:\n{done.stderr[-3000:]}", flush=True)
-        return None
-    figures: Figures = json.loads(done.stdout.splitlines()[-1])
-    if options.kernels:
-        own = f"kernels {sum(figures['kernels'].values()) / 1e3:6.2f} ms"
-    else:
-        own = f"launch {figures['launch'] * 1e6:4.1f} us  first {figures['first']:5.1f} s"
-    print(
-        f"{name:15} {peer:7} {own}  steady {figures['steady'] * 1e3:7.2f} ms  error {figures['error']:.4f} "
-        f"(eager {figures['eager_error']:.4f}){'' if is_right(figures) else '  FAILED'}",
-        flush=True,
-    )
-    return figures if is_right(figures) else None
+def measure_model(workers: dict[str, Worker], has_kernels: bool) -> dict[str, Figures]:
+    """A shared host has slow spells, so the peers take turns, in one order and then in the other."""
+    figures = {peer: {"first": worker.ask("first"), "rounds": []} for peer, worker in workers.items()}
+    for index in range(ROUNDS):
+        for peer in reversed(workers) if index % 2 else workers:
+            figures[peer]["rounds"].append(workers[peer].ask("steady"))
+    for peer, worker in workers.items():
+        figures[peer].update(worker.ask("errors"), steady=statistics.median(figures[peer]["rounds"]))
+        if has_kernels:
+            figures[peer]["kernels"] = worker.ask("kernels")
+    return figures
 
 
-def rank_kernels(results: dict[tuple[str, str], Figures | None]) -> None:
+def describe(figures: Figures) -> str:
+    text = f"first {figures['first']:5.1f} s  steady {figures['steady'] * 1e3:7.3f} ms"
+    if "kernels" in figures:
+        text += f"  kernels {sum(figures['kernels'].values()) / 1e3:6.2f} ms"
+    text += f"  error {figures['error']:.4f} (eager {figures['eager_error']:.4f})"
+    return text if is_right(figures) else f"{text}  FAILED"
+
+
+def rank_kernels(results: dict[str, dict[str, Figures]]) -> None:
     rows = []
-    for (name, peer), ours in results.items():
-        theirs = results.get((name, "triton"))
-        if peer == "eft" and ours and theirs:
-            shared = ours["kernels"].keys() & theirs["kernels"].keys()
-            rows += [(ours["kernels"][kernel], theirs["kernels"][kernel], name, kernel) for kernel in shared]
+    for model, figures in results.items():
+        ours, theirs = (figures[peer]["kernels"] for peer in PEERS)
+        rows += [(ours[kernel], theirs[kernel], model, kernel) for kernel in ours.keys() & theirs.keys()]
     print(f"\nOf {len(rows)} kernels, those that lose most, in microseconds a step\n     eft  Triton  speed")
-    for mine, other, name, kernel in sorted(rows, key=lambda row: row[1] - row[0])[:KERNELS_SHOWN]:
-        print(f"{mine:8.0f}{other:8.0f}{other / mine:7.2f}  {name}: {kernel[:40]}...{kernel[-20:]}")
+    for mine, other, model, kernel in sorted(rows, key=lambda row: row[1] - row[0])[:KERNELS_SHOWN]:
+        print(f"{mine:8.0f}{other:8.0f}{other / mine:7.2f}  {model}: {kernel[:40]}...{kernel[-20:]}")
 
 
-def main(scratch: Path) -> int:
+def parse_options(scratch: Path) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("models", nargs="*", default=list(MODELS), help=", ".join(MODELS))
-    add("--peers", nargs="+", default=["eft", "triton"], choices=["eft", "triton"])
-    add("--kernels", action="store_true", help="profile Inductor's kernels, and do not time the first step")
-    add("--folder", type=Path, default=scratch, help="keep the caches, with Inductor's code, in this one")
-    add("--here", action="store_true", help=argparse.SUPPRESS)
+    add("--peers", nargs="+", default=PEERS, choices=PEERS)
+    add("--kernels", action="store_true", help="also profile Inductor's kernels, and rank them by time lost")
+    add("--folder", type=Path, default=scratch, help="keep the results and the caches in this one")
     options = parser.parse_args()
     if unknown := set(options.models) - set(MODELS):
         parser.error(f"there is no model {min(unknown)!r}")
-    if options.here:
-        name = options.models[0]
-        print(json.dumps(measure_kernels(name, options.folder) if options.kernels else measure_steps(name)))
-        return 0
+    return options
 
-    options.folder.mkdir(parents=True, exist_ok=True)
-    runs = [(name, peer) for name in options.models for peer in options.peers]
-    with ThreadPoolExecutor(os.cpu_count() if options.kernels else 1) as pool:
-        results = dict(zip(runs, pool.map(lambda run: run_peer(*run, options), runs)))
-    (options.folder / "results.json").write_text(json.dumps(list(results.items())))
-    if options.kernels:
+
+def main(options: argparse.Namespace) -> int:
+    workers, results = start_workers(options), {}
+    for model, peers in workers.items():
+        results[model] = measure_model(peers, options.kernels)
+        for peer, figures in results[model].items():
+            print(f"{model:15} {peer:7} {describe(figures)}", flush=True)
+    for peer, worker in workers[options.models[0]].items():
+        print(f"{'one launch':15} {peer:7} {worker.ask('launch') * 1e6:.1f} us", flush=True)
+    for peers in workers.values():
+        for worker in peers.values():
+            worker.stop()
+
+    (options.folder / "results.json").write_text(json.dumps(results))
+    if options.kernels and set(options.peers) == set(PEERS):
         rank_kernels(results)
-    return int(None in results.values())
+    return int(not all(is_right(figures) for each in results.values() for figures in each.values()))
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as temporary:
-        sys.exit(main(Path(temporary)))
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
+        sys.exit(main(parse_options(Path(temporary))))

@@ -37,7 +37,7 @@ class Setting:
             return functools.partial(built_in, causal=True) if name == "attention" else built_in
         if self.tutorials:
             return tutorials.operation(self.tutorials, name)
-        return getattr(importlib.import_module(f"kernels.{name}"), name)
+        return getattr(importlib.import_module(f"programs.{name}"), name)
 
 
 @dataclass
@@ -98,7 +98,7 @@ def narrow_launch(setting: Setting) -> Problem:
     inputs, out = [setting.random(128), setting.random(128)], setting.random(128)
     if setting.peer == "torch":
         return Problem(functools.partial(torch.add, out=out), torch.add, inputs, 1e-7)
-    from kernels.add import add_kernel
+    from programs.add import add_kernel
 
     def launch(left: Tensor, right: Tensor) -> Tensor:
         add_kernel[(1,)](left, right, out, 128, BLOCK=128)
@@ -109,7 +109,7 @@ def narrow_launch(setting: Setting) -> Problem:
 
 def varying_launch(setting: Setting) -> Problem:
     """A matmul whose number of rows does not come again for hundreds of launches."""
-    from kernels.matmul import matmul_kernel
+    from programs.matmul import matmul_kernel
 
     heights = itertools.cycle(range(16, 8192, 16))
     inputs = [setting.random(rows, 64, dtype=torch.float16) for rows in (8192, 64)]
@@ -125,7 +125,7 @@ def varying_launch(setting: Setting) -> Problem:
 
 
 def wide_launch(setting: Setting) -> Problem:
-    from kernels.wide import STRIDES, wide_kernel
+    from programs.wide import STRIDES, wide_kernel
 
     out = setting.random(128)
 

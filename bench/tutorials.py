@@ -1,4 +1,4 @@
-"""The operations of kernels/, taken instead from a folder of Triton's own tutorials.
+"""The operations of programs/, taken instead from a folder of Triton's own tutorials.
 
 The tutorials test and time themselves when imported, so only their definitions are run.
 """
@@ -54,7 +54,7 @@ def load(folder: Path, name: str) -> ModuleType:
 
 
 def operation(folder: Path, name: str) -> Callable[..., torch.Tensor]:
-    """With the parameters that the one in kernels/ has."""
+    """With the parameters that the one in programs/ has."""
     entry: Any = getattr(load(folder, name), name)
     if name == "layer_norm":
         return lambda x, weight, bias: entry(x, weight.shape, weight, bias, 1e-5)

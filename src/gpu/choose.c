@@ -215,12 +215,40 @@ static int heavier_first(const void *left, const void *right) {
     return a->weight != b->weight ? b->weight - a->weight : a->order - b->order;
 }
 
+/* Beside a narrower type, a store would write half of each sector at a time, which is slow. Shorter vectors
+ * for the narrower type cost little, so the widest store that would suffer lends its layout. */
+static const Inst *find_widest_store(const Chooser *chooser, const Inst *anchor) {
+    GlobalAccess leading = access_of(chooser->schedule, anchor);
+    uint32_t shortest = vector_bits(leading, UINT32_MAX);
+    const Inst *widest = anchor;
+    for (int i = 0; i < chooser->accesses.count; i++) {
+        const Inst *inst = chooser->accesses.items[i].inst;
+        if (inst->op != OP_STORE || inst->parent != anchor->parent)
+            continue;
+        GlobalAccess access = access_of(chooser->schedule, inst);
+        if (element_bytes(access.type) <= element_bytes(leading.type) ||
+            !same_shape(access.type, leading.type))
+            continue;
+        uint32_t vector = vector_bits(access, UINT32_MAX);
+        bool is_full = element_bytes(access.type) << count_bits(vector) == VECTOR_BYTES;
+        if (is_full && vector != shortest && !(vector & ~shortest)) {
+            shortest = vector;
+            widest = inst;
+        }
+    }
+    return widest;
+}
+
 static void anchor_accesses(Chooser *chooser) {
     if (chooser->accesses.count)
         qsort(chooser->accesses.items, (size_t)chooser->accesses.count, sizeof(Anchor), heavier_first);
     for (int i = 0; i < chooser->accesses.count; i++) {
         const Inst *inst = chooser->accesses.items[i].inst;
-        flood(chooser, data_of(inst), access_layout(chooser->schedule, inst, NULL));
+        if (placement_of(chooser->schedule, data_of(inst))->has_layout)
+            continue;
+        /* Only a kernel with no dot is likely to be bound by its stores. */
+        const Inst *model = chooser->dots.count ? inst : find_widest_store(chooser, inst);
+        flood(chooser, data_of(inst), access_layout(chooser->schedule, model, NULL));
     }
 }
 

@@ -35,7 +35,7 @@ def test_full_trips_load_vectors_several_at_once(gpu, launched):
     x = gpu.put(np.zeros(50257, np.float16))
     running_sums[(1,)](x, gpu.put(np.zeros(50257, np.float32)), 0, 50257, 1024, num_stages=1)
     before_any_store = launched[0].asm["ptx"].partition("st.global")[0]
-    assert before_any_store.count("ld.global.v4") > 1
+    assert before_any_store.count("ld.global.v") > 2
 
 
 @eft.jit
@@ -98,3 +98,23 @@ def test_addresses_from_a_table(memory, launched, form, count, stages):
     ptx = launched[0].asm.get("ptx", "")
     if ".target sm_8" in ptx and count > 1:
         assert ("cp.async" in ptx) == (form != "rewritten")
+
+
+@eft.jit
+def widen(narrow, wide, doubled):
+    at = tl.arange(0, 1024)
+    x = tl.load(narrow + at)
+    tl.store(wide + at, x)
+    tl.store(doubled + at, x + x)
+
+
+def test_a_wider_store_writes_whole_sectors(gpu, launched):
+    """Each of 128 threads takes two runs of four elements, and not one of eight."""
+    x = np.arange(1024, dtype=np.float16)
+    wide, doubled = gpu.put(np.zeros(1024, np.float32)), gpu.put(np.zeros_like(x))
+    widen[(1,)](gpu.put(x), wide, doubled)
+    assert_equal(gpu.get(wide), x)
+    assert_equal(gpu.get(doubled), 2 * x)
+
+    ptx = launched[0].asm["ptx"]
+    assert (ptx.count("ld.global.v2"), ptx.count("st.global.v4"), ptx.count("bar.sync")) == (2, 2, 0)
