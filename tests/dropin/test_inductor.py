@@ -61,6 +61,28 @@ def test_every_adapter_finds_what_it_patches(python):
     assert python.drop_in(program) == ["{}"]
 
 
+def test_no_kernel_is_waited_for_until_all_of_a_graphs_have_started(python, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(python.folder / "inductor"))
+    program = """
+        import torch
+        from torch._inductor import config, graph
+        from torch._inductor.runtime.triton_heuristics import StaticTritonCompileResult
+        from triton.compiler.compiler import Binary
+
+        def announce(owner, name, word):
+            method = getattr(owner, name)
+            setattr(owner, name, lambda *args: print(word) or method(*args))
+
+        announce(Binary, "__init__", "started")
+        announce(graph.GraphLowering, "_compile_to_module_lines", "written")
+        announce(Binary, "_init_handles", "awaited")
+        config.cpu_backend, config.compile_threads = "triton", 2
+        torch.compile(lambda x, y: (x + 1, y * 2))(torch.zeros(3), torch.zeros(5))
+        print(StaticTritonCompileResult.can_statically_launch(None, {}, {"device_type": "cuda"}, None))
+    """
+    assert python.drop_in(program) == ["started", "started", "written", "awaited", "awaited", "None"]
+
+
 def required_imports(node):
     """The names that are imported from Triton with no `try` around them, at any depth."""
     if isinstance(node, ast.ImportFrom) and not node.level and node.module.partition(".")[0] == "triton":

@@ -42,10 +42,16 @@ def describe_caller(heuristics: ModuleType) -> None:
     heuristics.CachingAutotuner._precompile_config = precompile_as_inductor
 
 
+def refuse_static_launcher(heuristics: ModuleType) -> None:
+    """It cannot launch eft's kernels. To find that out, torch would wait for each to be assembled before it
+    went on to the next."""
+    refuse = staticmethod(lambda *args, **kwargs: None)
+    _replace(heuristics.StaticTritonCompileResult, "can_statically_launch", refuse)
+
+
 def assemble_in_threads(async_compile: ModuleType) -> None:
-    """Worker processes have no GPU to assemble with. Instead, all of a graph's kernels are lowered at once,
-    which is quick and sets eft's threads assembling. Inductor takes each up where it would wait for its
-    workers."""
+    """Worker processes have no GPU to assemble with. Instead, a kernel is lowered at once, which is
+    quick and sets eft's threads assembling. Inductor takes it up where it would wait for its workers."""
     compiles = async_compile.AsyncCompile
     finish, load = compiles.triton, async_compile._load_triton_kernel_from_source
     future, count_threads = async_compile.LambdaFuture, async_compile.get_compile_threads
@@ -61,6 +67,12 @@ def assemble_in_threads(async_compile: ModuleType) -> None:
     compiles.triton = start
     _replace(compiles, "use_process_pool", classmethod(lambda cls: False))
     _replace(compiles, "warm_pool", classmethod(lambda cls: None))
+
+
+def assemble_while_writing(codegen: ModuleType) -> None:
+    """Inductor starts on each kernel as soon as it is written, but only if it has workers."""
+    count_threads = import_module("torch._inductor.async_compile").get_compile_threads
+    _replace(codegen.async_compile, "use_process_pool", lambda: count_threads() > 1)
 
 
 def _replace(owner: Any, name: str, value: Any) -> None:
