@@ -80,7 +80,11 @@ def test_no_kernel_is_waited_for_until_all_of_a_graphs_have_started(python, monk
         torch.compile(lambda x, y: (x + 1, y * 2))(torch.zeros(3), torch.zeros(5))
         print(StaticTritonCompileResult.can_statically_launch(None, {}, {"device_type": "cuda"}, None))
     """
-    assert python.drop_in(program) == ["started", "started", "written", "awaited", "awaited", "None"]
+    *events, static_launcher = python.drop_in(program)
+    assert events[3:] == ["awaited", "awaited"]
+    assert static_launcher == "None"
+    if torch.__version__ < "2.12":  # Later ones may write kernels as part of the graph's own module.
+        assert events[:3] == ["started", "started", "written"]
 
 
 def required_imports(node):
