@@ -98,12 +98,12 @@ def attention_forward(
 
 
 @eft.jit
-def recover_weights(scores, scale, log_totals, IS_LARGE: tl.constexpr):
+def recover_log_weights(scores, scale, log_totals, IS_LARGE: tl.constexpr):
     """A large peak cancels only if the product is rounded as the peak's was, which takes one more step."""
     if IS_LARGE:
-        return tl.exp2(tl.math.mul_rn(scores, scale * LOG2_E) - log_totals)
+        return tl.math.mul_rn(scores, scale * LOG2_E) - log_totals
     else:
-        return tl.exp2(scores * (scale * LOG2_E) - log_totals)
+        return scores * (scale * LOG2_E) - log_totals
 
 
 @eft.jit
@@ -120,11 +120,11 @@ def walk_keys(
         k_tile, v_tile = read_rows(k, k_shape, first, STEP), read_rows(v, k_shape, first, STEP)
         scores = tl.dot(q_tile, k_tile.T, input_precision=PRECISION)
         dweights = tl.dot(dy_tile, v_tile.T, input_precision=PRECISION)
-        weights = recover_weights(scores, scale, log_total[:, None], IS_LARGE)
-        dscores = weights * (dweights * shrink - mean[:, None])
+        weights = tl.exp2(recover_log_weights(scores, scale, log_total[:, None], IS_LARGE))
+        dscores = (weights * (dweights * shrink - mean[:, None])).to(k_tile.dtype)
         if first >= edge:
             dscores = tl.where(is_seen(query, first + tl.arange(0, STEP), keys, CAUSAL), dscores, 0.0)
-        dq_tile = tl.dot(dscores.to(k_tile.dtype), k_tile, dq_tile, input_precision=PRECISION)
+        dq_tile = tl.dot(dscores, k_tile, dq_tile, input_precision=PRECISION)
     return dq_tile
 
 
@@ -147,10 +147,10 @@ def attention_query_gradient(
     start, _, _ = own_queries(k_shape[2], CAUSAL, OWN, STEP)
     query, queries = start + tl.arange(0, OWN), q_shape[2]
     q_tile, dy_tile = read_rows(q, q_shape, start, OWN), read_rows(dy, q_shape, start, OWN)
+    log_total = tl.load(in_head(log_totals, query), query < queries)
     products = read_rows(y, q_shape, start, OWN).to(tl.float32) * dy_tile
     mean = tl.sum(products, 1)
     tl.store(in_head(means, query), mean, query < queries)
-    log_total = tl.load(in_head(log_totals, query), query < queries)
     is_large = tl.max(tl.abs(log_total)) >= LARGE_LOG_TOTAL
     operands = is_large, q_tile, k, v, scale, dy_tile.to(q_tile.dtype), log_total, mean
 
@@ -212,10 +212,12 @@ def walk_queries(
         log_total = tl.load(in_head(log_totals, query), query < queries)
         mean = tl.load(in_head(means, query), query < queries)
         scores = tl.dot(k_tile, q_tile.T, input_precision=PRECISION)
-        dweights = tl.dot(v_tile, dy_tile.T, input_precision=PRECISION)
-        weights = recover_weights(scores, scale, log_total[None, :], IS_LARGE)
+        log_weights = recover_log_weights(scores, scale, log_total[None, :], IS_LARGE)
         if CAUSAL and first < start + OWN:
-            weights = tl.where(key[:, None] <= query[None, :], weights, 0.0)
+            log_weights = tl.where(key[:, None] <= query[None, :], log_weights, -float("inf"))
+        # A branch waits for every dot. After it, this one overlaps the exponentials.
+        dweights = tl.dot(v_tile, dy_tile.T, input_precision=PRECISION)
+        weights = tl.exp2(log_weights)
         dv_tile = tl.dot(weights.to(dy_tile.dtype), dy_tile, dv_tile, input_precision=PRECISION)
         dscores = weights * (dweights * shrink - mean[None, :])
         dk_tile = tl.dot(dscores.to(q_tile.dtype), q_tile, dk_tile, input_precision=PRECISION)
