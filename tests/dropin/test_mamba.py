@@ -1,6 +1,13 @@
 """mamba_ssm, Bi-Mamba2 and transformers with no CUDA extension built, before and after eft.accelerate().
 
-Bi-Mamba2 is not on PyPI: tests/mamba/test_scans.py says how to include it.
+Bi-Mamba2 is not on PyPI: tests/mamba/test_scans.py says how to include it. For an old stack, outside CI:
+
+    micromamba create -y -p old -c conda-forge python=3.9 pytorch-cpu=2.1 numpy=1 pip
+    old/bin/pip install 'numpy<2' 'setuptools<70' einops pytest transformers==4.48.3 wheel
+    export MAMBA_FORCE_BUILD=TRUE MAMBA_SKIP_CUDA_BUILD=TRUE
+    old/bin/pip install --no-deps --no-build-isolation mamba-ssm==2.0.3
+    cmake -S . -B old/build -DEFT_PYTHON=$PWD/old/bin/python && cmake --build old/build --target _core
+    old/bin/python -m pytest tests/dropin/test_mamba.py
 """
 
 import os
