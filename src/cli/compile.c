@@ -145,11 +145,14 @@ static eft_status translate(Job *job) {
 
 static const char *describe_ptx(Compiler *compiler, const Job *job) {
     const GpuProgram *program = &job->program.gpu;
-    const char *maps = "";
+    Text text = {.compiler = compiler};
+    append_format(&text, "// eft %s: entry=%s threads=%d dynamic_shared_bytes=%d", eft_version(),
+                  program->entry, program->threads, program->shared_bytes);
     if (!job->request.options.is_self_contained)
-        maps = format(compiler, " tensor_maps=%d", program->tensor_maps.count);
-    return format(compiler, "// eft %s: entry=%s threads=%d dynamic_shared_bytes=%d%s\n%s", eft_version(),
-                  program->entry, program->threads, program->shared_bytes, maps, program->ptx.text);
+        append_format(&text, " tensor_maps=%d", program->tensor_maps.count);
+    append(&text, "\n");
+    append(&text, program->ptx.text);
+    return text.bytes;
 }
 
 static void compile(Compiler *compiler, void *context) {
