@@ -55,6 +55,14 @@ def plain_matmul(setting: Setting, size: int) -> Problem:
     return Problem(function, torch.matmul, [setting.random(size, size) for _ in range(2)], 1e-5)
 
 
+def small_tile_matmul(setting: Setting, size: int) -> Problem:
+    """The same kernel, with tiles that suit a GPU."""
+    if setting.peer == "eft":
+        config = importlib.import_module("triton").Config({"M": 64, "N": 64, "K": 32})
+        importlib.import_module("programs.matmul").matmul_kernel.configs = [config]
+    return plain_matmul(setting, size)
+
+
 def ops_matmul(setting: Setting, size: int) -> Problem:
     function = importlib.import_module("eft.ops" if setting.peer == "eft" else "torch").matmul
     return Problem(function, torch.matmul, [setting.random(size, size) for _ in range(2)], 1e-5)
@@ -99,6 +107,7 @@ ROWS = [
     Row("softmax", problems.softmax, *MATRIX),
     Row("layer-norm", layer_norm, *MATRIX),
     Row("matmul", plain_matmul, *SQUARE),
+    Row("matmul-small-tiles", small_tile_matmul, *SQUARE),
     Row("ops-matmul", ops_matmul, *SQUARE),
     Row("mamba2-forward", mamba2, *LAYER),
     Row("mamba2-both", mamba2, *LAYER, passes="both"),

@@ -3,10 +3,7 @@
  * Where the unmasked lanes form a rectangle of evenly spaced addresses, it is checked by its corners and
  * copied as one. Anything else goes lane by lane. That is found by looking at the numbers, so speed never
  * rests on a promise that could be wrong. */
-#include "cpu/access.h"
-
-/* A row that is shorter, and unlike the others, is moved sooner than its pattern is found. */
-enum { FEWEST_LANES = 8 };
+#include "cpu/patterns.h"
 
 typedef struct {
     const Step *step;
@@ -16,54 +13,6 @@ typedef struct {
     Plane tile, other; /* What is loaded or stored, and what a load gives its masked lanes. */
     bool is_store;
 } Transfer;
-
-/* Lanes `first` to `end`, less one, are a row's unmasked ones, and their offsets go up by `difference`. */
-typedef struct {
-    int first, end, difference;
-    bool is_regular; /* Or none of that holds. */
-} Pattern;
-
-INLINE int find_lane(const Row *row, int lane, bool wanted) {
-    int count = row->step->axes[0].extent;
-    if (lane == count || (row->mask[lane * row->step->axes[0].strides[ACCESS_MASK]] == wanted))
-        return lane;
-    const uint8_t *found = row->step->axes[0].strides[ACCESS_MASK]
-                               ? memchr(row->mask + lane, wanted, (size_t)(count - lane))
-                               : NULL;
-    return found ? (int)(found - row->mask) : count;
-}
-
-INLINE Pattern find_pattern(const Row *row) {
-    const Step *step = row->step;
-    int first = find_lane(row, 0, true);
-    int end = find_lane(row, first, false);
-    int stride = step->axes[0].strides[ACCESS_OFFSETS];
-    Pattern pattern = {.first = first,
-                       .end = end,
-                       .difference = 0,
-                       .is_regular = find_lane(row, end, true) == step->axes[0].extent};
-    if (pattern.is_regular && end - first > 1 && stride) {
-        pattern.difference = (int32_t)((uint64_t)offset_of(row, first + 1) - (uint64_t)offset_of(row, first));
-        pattern.is_regular =
-            !step->access.is_progression ||
-            step->access.is_progression(row->offsets + first * stride, end - first, pattern.difference);
-    }
-    return pattern;
-}
-
-/* Whether the row follows the pattern inside the storage. Comparing the ends rules out offsets that wrap. */
-INLINE bool fits(Storage storage, const Row *row, Pattern pattern) {
-    const Access *access = &row->step->access;
-    uintptr_t first = address_of(row, pattern.first);
-    uintptr_t last = address_of(row, pattern.end - 1);
-    int64_t stride = (int64_t)pattern.difference * access->scale;
-    if (last - first != (uintptr_t)stride * (uintptr_t)(pattern.end - 1 - pattern.first))
-        return false;
-    bool skips_pages = stride > SMALLEST_PAGE || stride < -SMALLEST_PAGE;
-    if (storage.prober && skips_pages) /* Those between its lanes are not this access's to probe. */
-        return false;
-    return holds_all(storage, first, last, access->bytes);
-}
 
 /* Gives a rectangle of a load's lanes the value for masked ones. */
 INLINE void fill(const Transfer *transfer, int left, int right, int top, int rows) {
@@ -106,21 +55,18 @@ INLINE void copy_across(const Transfer *transfer, Plane tile, Plane memory, int 
 
 /* Moves rows from `top` on, of which the first fits, for as long as they are evenly spaced. Returns how many.
  */
-INLINE int move_rectangle(const Transfer *transfer, const Row *first, Pattern pattern, int top, int limit) {
+INLINE int move_rectangle(const Transfer *transfer, const Row *first, Pattern pattern, int top,
+                          bool are_rows_alike) {
     const Step *step = transfer->step;
     uintptr_t start = address_of(first, pattern.first);
-    uintptr_t spacing = 0;
     int rows = 1;
-    for (; rows < limit; rows++) {
-        Row row = row_at(step, transfer->worker, transfer->places, top + rows);
-        uintptr_t distance = address_of(&row, pattern.first) - start;
-        spacing = rows == 1 ? distance : spacing;
-        if (!row.is_live || distance != spacing * rows || !fits(transfer->storage, &row, pattern))
-            break;
-    }
+    if (are_rows_alike)
+        rows = count_even_rows(step, transfer->worker, transfer->places, transfer->storage, pattern, top);
+    ptrdiff_t spacing =
+        rows > 1 ? spacing_after(step, transfer->worker, transfer->places, top, pattern.first) : 0;
     Plane memory = {.start = (char *)start,
                     .column_stride = (ptrdiff_t)pattern.difference * step->access.scale,
-                    .row_stride = rows > 1 ? (ptrdiff_t)spacing : 0};
+                    .row_stride = spacing};
     Plane tile = moved(transfer->tile, pattern.first, top);
     copy_across(transfer, tile, memory, pattern.end - pattern.first, rows);
     if (rows == step->axes[1].extent && step->rank == 2)
@@ -180,7 +126,7 @@ __attribute__((noinline)) static Fault move_tile(const Step *restrict step, Work
         if (!row.is_live || (pattern.is_regular && pattern.first == pattern.end))
             fill(&transfer, 0, step->axes[0].extent, index, 1);
         else if (pattern.is_regular && fits(transfer.storage, &row, pattern))
-            done = move_rectangle(&transfer, &row, pattern, index, are_rows_alike ? rows->extent - index : 1);
+            done = move_rectangle(&transfer, &row, pattern, index, are_rows_alike);
         else if (move_lanes(&transfer, row, index))
             return FAULT_OUT_OF_BOUNDS;
     }
@@ -214,13 +160,11 @@ INLINE bool lend(const Step *restrict step, Worker *worker, const Place *places,
     Pattern pattern = {.first = 0, .end = columns, .difference = access->scale == 1 ? access->bytes : 1};
     if (!row.is_live || start & (uintptr_t)(access->bytes - 1) || !fits(storage, &row, pattern))
         return false;
-    for (int index = 1; index < rows; index++) {
-        Row next = row_at(step, worker, places, index);
-        if (!next.is_live || address_of(&next, 0) != start + index * length || !fits(storage, &next, pattern))
-            return false;
-    }
+    if (rows > 1 && (spacing_after(step, worker, places, 0, 0) != (ptrdiff_t)length ||
+                     count_even_rows(step, worker, places, storage, pattern, 0) < rows))
+        return false;
     if (find_lane(&row, 0, false) < columns ||
-        (access->is_progression && !access->is_progression(row.offsets, columns, pattern.difference)))
+        !is_progression(access, row.offsets, columns, pattern.difference))
         return false;
     expect_next(access, worker,
                 (Plane){.start = (char *)start, .column_stride = access->bytes, .row_stride = 0},

@@ -210,7 +210,6 @@ View plan_access(Planner *planner, const Inst *inst) {
     Routine routine = routine_for(inst);
     int bytes = dtype_bytes(tile.dtype);
     int offset_bytes = element_bytes(views[ACCESS_OFFSETS].type);
-    ProgressionTest is_progression = planner->routines->progression_tests[offset_bytes == 8];
     int origin = plan_origin(planner, inst);
     emit_nest(planner, STEP_EFFECT, routine, views, count, SHORT_ROW)->access = (Access){
         .bytes = bytes,
@@ -218,7 +217,8 @@ View plan_access(Planner *planner, const Inst *inst) {
         .scale = address.scale,
         .index = planner->access_count++,
         .origin = origin,
-        .is_progression = is_ramp(views[ACCESS_OFFSETS]) ? NULL : is_progression,
+        .has_ramp = is_ramp(views[ACCESS_OFFSETS]),
+        .progression_tests = planner->routines->progression_tests,
         .copy = planner->routines->copies[trailing_zeros(bytes)],
     };
     if (inst->op == OP_STORE && !planner->is_plain)

@@ -110,9 +110,10 @@ typedef struct {
     int bytes;        /* Of an element. */
     int offset_bytes; /* 4 or 8; offsets are signed. */
     int scale;
-    int index;                      /* Among the program's accesses. */
-    int origin;                     /* The parameter that the pointers derive from, if it is not negative. */
-    ProgressionTest is_progression; /* NULL if the offsets are known to be one. */
+    int index;     /* Among the program's accesses. */
+    int origin;    /* The parameter that the pointers derive from, if it is not negative. */
+    bool has_ramp; /* The offsets are known to be a progression. */
+    const ProgressionTest *progression_tests; /* On 32 and 64 bits. */
     Copy copy;
     int loan; /* The one that a load or a claim may make. */
 } Access;

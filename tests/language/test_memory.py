@@ -184,3 +184,25 @@ def test_atomic_poll_waits_for_each_value(cpu):
     threading.Timer(0.1, flags.fill, [5]).start()
     kernel[(1,)](flags, seen)
     assert seen.tolist() == [5] * 4
+
+
+@eft.jit
+def copy_rows(x, out, step, skipped, period, ROWS: tl.constexpr):
+    row, column = tl.arange(0, ROWS)[:, None], tl.arange(0, 64)[None, :]
+    tile = tl.load(x + (row % period * step + column), row != skipped, -1)
+    tl.store(out + (row * 64 + column), tile)
+
+
+@pytest.mark.parametrize(
+    ("step", "skipped", "period"), [(64, -1, 99), (70, 5, 99), (64, -1, 11), (0, 16, 99)]
+)
+def test_rows_that_are_nearly_even(device, step, skipped, period):
+    x, out = np.arange(2000, dtype=np.float32), device.put(np.zeros((17, 64), np.float32))
+    copy_rows[(1,)](device.put(x), out, step, skipped, period, 17)
+    row = np.arange(17)[:, None]
+    assert (device.get(out) == np.where(row != skipped, row % period * step + np.arange(64), -1)).all()
+
+
+def test_rows_that_wrap_back_inside_do_not_vouch_for_those_between(cpu):
+    with pytest.raises(eft.runtime.errors.KernelFault, match="out-of-bounds load"):
+        copy_rows[(1,)](np.zeros(64, np.float32), np.zeros((17, 64), np.float32), 2**28, -1, 99, 17)

@@ -1,8 +1,9 @@
 /* Matrix products, as part of the template in simd/template.h.
  *
- * A panel of `b`, BLOCK_VECTORS wide, is packed so that it stays in the first-level cache. Then each block of
- * the result beside it stays in registers while the panel is summed into it, so that a load from `b` feeds
- * several rows and a load from `a` several vectors. Every element is summed in the order of its terms. */
+ * A panel of `b`, BLOCK_VECTORS wide, is packed, unless it already is, so that it stays in the first-level
+ * cache. Then each block of the result beside it stays in registers while the panel is summed into it, so
+ * that a load from `b` feeds several rows and a load from `a` several vectors. Every element is summed in the
+ * order of its terms. */
 
 enum { BLOCK_ROWS = 6, PANEL_BYTES = 32768 };
 
@@ -71,7 +72,10 @@ typedef struct {
                                    smaller(step->depth - done, PANEL_BYTES / bytes),                  \
                                    lookahead};                                                        \
                 Plane b = moved(planes[2], left, done);                                               \
-                copy(&(Plane){panel, sizeof(Element), bytes}, &b, width, product.depth);              \
+                if (b.column_stride == sizeof(Element) && b.row_stride == bytes)                      \
+                    product.panel = b.start;                                                          \
+                else                                                                                  \
+                    copy(&(Plane){panel, sizeof(Element), bytes}, &b, width, product.depth);          \
                 int top = 0;                                                                          \
                 for (; rows - top >= BLOCK_ROWS && rows - top != 8; top += BLOCK_ROWS)                \
                     name##_block(&product, top, BLOCK_ROWS, vectors);                                 \
