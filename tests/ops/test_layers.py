@@ -313,5 +313,5 @@ def test_two_processes_train_as_one(tmp_path, monkeypatch):
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     errors = {name: float(value) for name, value in map(str.split, done.stdout.splitlines())}
-    assert list(errors) == ["ddp", "fsdp", "fully_shard", "tensor_parallel", "sequence_parallel"]
+    assert list(errors) == ["ddp", "fsdp", "fully_shard", "tensor_parallel", "sequence_parallel", "compiled"]
     assert all(value < 1e-4 for value in errors.values()), errors

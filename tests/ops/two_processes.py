@@ -45,7 +45,7 @@ def share_of(tensor, sections, axis=0):
     return torch.cat([part.chunk(2, axis)[dist.get_rank()] for part in tensor.split(sections, axis)], axis)
 
 
-def tensor_parallel(by_sequence):
+def tensor_parallel(by_sequence, wrap=lambda layer: layer):
     whole = Mamba2(**SIZES, ngroups=2)
     part = Mamba2(**SIZES, ngroups=2, process_group=dist.group.WORLD, sequence_parallel=by_sequence)
     sections = {"in_proj": [64, 64, 32, 32, 4], "conv1d": [64, 32, 32]}
@@ -62,10 +62,14 @@ def tensor_parallel(by_sequence):
     part.load_state_dict(shares(whole.parameters()))
     u, dy = torch.randn(20, 32, requires_grad=True), torch.randn(20, 32)
     given = own_rows(u).detach().requires_grad_()
-    y, found_y = whole(u, seqlen=20), part(given, seqlen=20)
+    y, found_y = whole(u, seqlen=20), wrap(part)(given, seqlen=20)
     du, *gradients = torch.autograd.grad(y, [u, *whole.parameters()], dy)
     found = found_y, *torch.autograd.grad(found_y, [given, *part.parameters()], own_rows(dy))
     return max(map(error, found, [own_rows(y), own_rows(du), *shares(gradients).values()]))
+
+
+def compile_whole(layer):
+    return torch.compile(layer, backend="aot_eager", fullgraph=True)
 
 
 def work(rank):
@@ -77,6 +81,7 @@ def work(rank):
         "fully_shard": data_parallel(shard_layers),
         "tensor_parallel": tensor_parallel(False),
         "sequence_parallel": tensor_parallel(True),
+        "compiled": max(tensor_parallel(by_sequence, compile_whole) for by_sequence in (False, True)),
     }
     for name, value in errors.items():
         dist.all_reduce(total := torch.tensor(value))

@@ -3,7 +3,9 @@ projects back."""
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,107 +13,13 @@ from torch import Tensor, nn
 
 from .. import ops
 from ..ops._conv import latest_inputs, sequence_indices, update_without_history, without_history
-from ..ops._mixer import beside_mlp, mix
+from ..ops._mixer import beside_mlp
+from ._base import GatedNorm, Layer, check_shape, divide, undecayed, unpack_states
 from ._parallel import CombiningLinear, SpreadingLinear
-from ._submodules import call_convolution, has_plain_convolution, is_plain
+from ._submodules import call_convolution, has_plain_convolution
 
 
-def _divide(what: str, whole: int, divisor: str, parts: int) -> int:
-    if parts < 1 or whole % parts:
-        raise ValueError(f"{what} is {whole}, which {divisor}, {parts}, does not divide")
-    return whole // parts
-
-
-def _undecayed(*shape: int, **factory: Any) -> nn.Parameter:
-    """With the mark by which Mamba's training scripts leave a parameter out of weight decay."""
-    parameter = nn.Parameter(torch.empty(shape, **factory))
-    parameter._no_weight_decay = True
-    return parameter
-
-
-class GatedNorm(nn.Module):  # type: ignore[misc]
-    def __init__(self, channels: int, group_size: int, norm_before_gate: bool, **factory: Any) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(torch.ones(channels, **factory))
-        self.eps, self.group_size, self.norm_before_gate = 1e-5, group_size, norm_before_gate
-
-    def reset_parameters(self) -> None:
-        nn.init.ones_(self.weight)
-
-    def forward(self, x: Tensor, z: Tensor | None = None) -> Tensor:
-        return ops.rmsnorm_fn(x, self.weight, None, z, self.eps, self.group_size, self.norm_before_gate)
-
-
-class _Layer(nn.Module):  # type: ignore[misc]
-    def _padding(self) -> int:
-        """The zeros at each end of the convolution's input."""
-        raise NotImplementedError
-
-    def _add_scan(self, conv_bias: bool, skips: int, factory: dict[str, Any]) -> None:
-        _divide("the number of heads", self.nheads, "ngroups", self.ngroups)
-        channels = self.nheads * self.headdim + 2 * self.ngroups * self.d_state
-        self.conv1d = nn.Conv1d(
-            channels,
-            channels,
-            self.d_conv,
-            padding=self._padding(),
-            groups=channels,
-            bias=conv_bias,
-            **factory,
-        )
-        self.act = nn.SiLU()
-        self.dt_bias, self.A_log = _undecayed(self.nheads, **factory), _undecayed(self.nheads, **factory)
-        self.D = _undecayed(skips, device=factory["device"])
-
-    @torch.no_grad()  # type: ignore[untyped-decorator]
-    def reset_parameters(self) -> None:
-        """Those that belong to no submodule, and the convolution's if `conv_init` was given."""
-        if self.conv_init is not None:
-            self.conv1d.weight.uniform_(-self.conv_init, self.conv_init)
-        least, most, floor = self._dt_init
-        shares = torch.rand(self.nheads, device=self.dt_bias.device)
-        dt = (shares * math.log(most / least) + math.log(least)).exp().clamp(min=floor)
-        self.dt_bias.copy_(dt + torch.log(-torch.expm1(-dt)))  # The inverse of softplus.
-        self.A_log.copy_(torch.empty_like(dt).uniform_(*self._A_init_range).log())
-        self.D.fill_(1)
-
-    def _rates(self) -> Tensor:
-        return -self.A_log.float().exp()
-
-    def _project(self, u: Tensor, axes: str) -> Tensor:
-        if u.dim() != axes.count(",") + 1 or not (torch.jit.is_tracing() or u.shape[-1] == self.d_model):
-            raise ValueError(
-                f"u must have shape ({axes}) with d_model = {self.d_model}, but has shape {tuple(u.shape)}"
-            )
-        return self.in_proj(u)
-
-    def _is_fusable(self) -> bool:
-        """Whether one operator may stand for the convolution, the scan and the norm."""
-        norm = getattr(self, "norm", None)
-        return has_plain_convolution(self, self._padding()) and (norm is None or is_plain(norm, GatedNorm))
-
-    def _split_heads(self, xBC: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """From the convolution's output to the scan's x, B and C."""
-        shared, groups = self.ngroups * self.d_state, (self.ngroups, self.d_state)
-        x, B, C = xBC.mT.split([self.nheads * self.headdim, shared, shared], -1)
-        return x.unflatten(2, (self.nheads, self.headdim)), B.unflatten(2, groups), C.unflatten(2, groups)
-
-    def _mix(self, zxbcdt: Tensor, D: Tensor, is_flat: bool, **options: Any) -> Tensor:
-        norm, out = getattr(self, "norm", None), self.out_proj
-        is_fused = is_plain(out, nn.Linear)
-        y, _ = mix(
-            zxbcdt, self.conv1d.weight.squeeze(1), self.conv1d.bias, self.dt_bias, self._rates(), D,
-            head_size=self.headdim, groups=self.ngroups, dt_limit=self.dt_limit,
-            norm_weight=None if norm is None else norm.weight, eps=0.0 if norm is None else norm.eps,
-            group_size=0 if norm is None else norm.group_size,
-            norm_before_gate=norm is not None and norm.norm_before_gate,
-            out_weight=out.weight if is_fused else None, out_bias=out.bias if is_fused else None, **options,
-        )  # fmt: skip
-        y = y.flatten(0, 1) if is_flat else y
-        return y if is_fused else out(y)
-
-
-class Mamba2(_Layer):
+class Mamba2(Layer):
     """mamba_ssm's Mamba2, with its arguments and its state dict."""
 
     def __init__(
@@ -141,19 +49,21 @@ class Mamba2(_Layer):
         sequence_parallel: bool = True,
         device: Any = None,
         dtype: torch.dtype | None = None,
+        context_group: Any = None,
     ) -> None:
         super().__init__()
+        self.context_group = context_group
         if not 0 < A_init_range[0] <= A_init_range[1]:
             raise ValueError(f"A_init_range must be positive and in order, but is {A_init_range}")
         factory = {"device": device, "dtype": dtype}
         processes = "the size of process_group", 1 if process_group is None else process_group.size()
         self.d_model, self.d_state, self.d_conv, self.expand = d_model, d_state, d_conv, expand
-        self.d_inner = _divide("expand * d_model", int(expand * d_model), *processes)
-        self.d_ssm = self.d_inner if d_ssm is None else _divide("d_ssm", d_ssm, *processes)
+        self.d_inner = divide("expand * d_model", int(expand * d_model), *processes)
+        self.d_ssm = self.d_inner if d_ssm is None else divide("d_ssm", d_ssm, *processes)
         if self.d_ssm > self.d_inner:
             raise ValueError(f"d_ssm is {d_ssm}, which is more than expand * d_model")
-        self.ngroups = _divide("ngroups", ngroups, *processes)
-        self.headdim, self.nheads = headdim, _divide("the scan's width", self.d_ssm, "headdim", headdim)
+        self.ngroups = divide("ngroups", ngroups, *processes)
+        self.headdim, self.nheads = headdim, divide("the scan's width", self.d_ssm, "headdim", headdim)
         self.D_has_hdim, self.rmsnorm, self.norm_before_gate = D_has_hdim, rmsnorm, norm_before_gate
         self.conv_init, self.dt_limit, self.chunk_size = conv_init, dt_limit, chunk_size
         self.use_mem_eff_path, self.layer_idx = use_mem_eff_path, layer_idx
@@ -184,17 +94,35 @@ class Mamba2(_Layer):
         seq_idx: Tensor | None = None,
         cu_seqlens: Tensor | None = None,
         inference_params: Any = None,
-    ) -> Tensor:
+        *,
+        initial_states: Sequence[Tensor] | None = None,
+        return_final_states: bool = False,
+    ) -> Any:
         """u and the result are (batch, length, d_model), or with `seqlen` (batch * seqlen, d_model).
 
         `inference_params` has a `seqlen_offset`, and a `key_value_memory_dict` that takes the states.
+        The initial and final states are pairs like those of `allocate_inference_cache`, but have gradients.
         """
+        has_states = initial_states is not None or return_final_states
+        is_serving = inference_params is not None or cu_seqlens is not None
+        if has_states and is_serving:
+            raise ValueError(
+                "initial_states and return_final_states go with neither inference_params nor cu_seqlens"
+            )
         if seqlen is None:
             zxbcdt = self._project(u, "batch, length, d_model")
         else:
             zxbcdt = self._project(u, "batch * seqlen, d_model").unflatten(0, (-1, seqlen))
 
-        if inference_params is not None:
+        if self.context_group is not None:
+            if has_states or is_serving:
+                raise ValueError(
+                    "a layer with a context_group takes no states, inference_params or cu_seqlens"
+                )
+            y = self._mix_share(zxbcdt, seq_idx)
+        elif has_states:
+            y, final_states = self._mix_segment(zxbcdt, seq_idx, initial_states)
+        elif inference_params is not None:
             rows = zxbcdt.shape[0] if cu_seqlens is None else cu_seqlens.shape[0] - 1
             states = self._find_states(inference_params.key_value_memory_dict, rows, zxbcdt.device)
             y = self._advance(zxbcdt, states, inference_params.seqlen_offset > 0, seq_idx, cu_seqlens)
@@ -203,7 +131,8 @@ class Mamba2(_Layer):
         else:
             mlp_size = self.d_inner - self.d_ssm
             return self._mix(zxbcdt, self._skips(), seqlen is not None, mlp_size=mlp_size, seq_idx=seq_idx)
-        return self.out_proj(y if seqlen is None else y.flatten(0, 1))
+        y = self.out_proj(y if seqlen is None else y.flatten(0, 1))
+        return (y, final_states) if return_final_states else y
 
     def step(
         self, hidden_states: Tensor, conv_state: Tensor, ssm_state: Tensor
@@ -241,26 +170,54 @@ class Mamba2(_Layer):
     def _skips(self) -> Tensor:
         return self.D.view(self.nheads, self.headdim) if self.D_has_hdim else self.D
 
+    # The layer an operator at a time. Each of these three goes up to its output projection.
+
+    def _mix_segment(
+        self, zxbcdt: Tensor, seq_idx: Tensor | None, states: Sequence[Tensor] | None
+    ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        mlp, z, xBC, dt = self._split(zxbcdt)
+        earlier = initial_states = None
+        if states is not None:
+            earlier, initial_states = unpack_states(states, "conv_state, ssm_state")
+            check_shape("conv_state", earlier, (xBC.shape[0], xBC.shape[2], self.d_conv))
+        x, B, C = self._split_heads(self._convolve(xBC.mT, earlier, seq_idx))
+        y, final_states = ops.mamba_chunk_scan_combined(
+            x, dt, self._rates(), B, C, z=self._scan_gate(z), initial_states=initial_states, seq_idx=seq_idx,
+            return_final_states=True, **self._rule(),
+        )  # fmt: skip
+        return self._finish(y, z, mlp), (latest_inputs(xBC.mT, self.d_conv, earlier, seq_idx), final_states)
+
+    def _mix_share(self, zxbcdt: Tensor, seq_idx: Tensor | None) -> Tensor:
+        mlp, z, xBC, dt = self._split(zxbcdt)
+        share = self._open_share(zxbcdt, seq_idx, is_bidirectional=False)
+        xBC = self._convolve(share.widen(xBC).mT, None, share.wide_seq_idx)
+        x, B, C = self._split_heads(share.narrow(xBC, 2))
+        steps, rates = self._steps(dt), self._rates()
+        scan = functools.partial(ops.mamba_chunk_scan_combined, x, steps, rates, B, C, seq_idx=seq_idx)
+        _, *finals = scan(return_final_states=True)
+        (initial_states,) = share.find_initial_states(finals, steps, rates)
+        return self._finish(
+            scan(D=self._skips(), z=self._scan_gate(z), initial_states=initial_states), z, mlp
+        )
+
     def _advance(
         self, zxbcdt: Tensor, states: Any, is_continued: bool, seq_idx: Tensor | None = None,
         cu_seqlens: Tensor | None = None,
     ) -> Tensor:  # fmt: skip
-        """The layer an operator at a time, up to its output projection. Updates any `states`."""
+        """Updates any `states` in place."""
         if is_continued and cu_seqlens is not None:
             raise ValueError("cu_seqlens begins new sequences, so inference_params.seqlen_offset must be 0")
         conv_state, ssm_state = states or (None, None)
-        mlp_size, shared = self.d_inner - self.d_ssm, self.ngroups * self.d_state
-        mlp, z, xBC, dt = zxbcdt.split([2 * mlp_size, self.d_ssm, self.d_ssm + 2 * shared, self.nheads], -1)
+        mlp, z, xBC, dt = self._split(zxbcdt)
         is_decoding = is_continued and zxbcdt.shape[1] == 1 and seq_idx is None
         if is_decoding and has_plain_convolution(self, self._padding()):
             weight = self.conv1d.weight.squeeze(1)
             xBC = update_without_history(xBC.mT, conv_state, weight, self.conv1d.bias, "silu")
         else:
-            xBC = self._convolve(xBC.mT, conv_state, is_continued, seq_idx, cu_seqlens)
+            xBC = self._convolve_and_store(xBC.mT, conv_state, is_continued, seq_idx, cu_seqlens)
 
         x, B, C = self._split_heads(xBC)
-        gate = None if self.rmsnorm else z.unflatten(2, (self.nheads, self.headdim))
-        rule = dict(D=self._skips(), dt_bias=self.dt_bias, dt_softplus=True, dt_limit=self.dt_limit)
+        gate, rule = self._scan_gate(z), self._rule()
         if is_decoding:
             y = ops.selective_state_update(
                 without_history(ssm_state), x[:, 0], dt[:, 0], self._rates(), B[:, 0], C[:, 0],
@@ -278,24 +235,41 @@ class Mamba2(_Layer):
             if states:
                 y, final_states = y
                 _store("ssm_state", ssm_state, final_states)
-        y = self.norm(y.flatten(2), z) if self.rmsnorm else y.flatten(2)
-        return beside_mlp(mlp, y) if mlp_size else y
+        return self._finish(y, z, mlp)
 
-    def _convolve(
+    def _split(self, zxbcdt: Tensor) -> Sequence[Tensor]:
+        """Into both halves of any gated MLP, z, xBC and dt."""
+        mlp_size, shared = self.d_inner - self.d_ssm, self.ngroups * self.d_state
+        parts: Sequence[Tensor] = zxbcdt.split(
+            [2 * mlp_size, self.d_ssm, self.d_ssm + 2 * shared, self.nheads], -1
+        )
+        return parts
+
+    def _rule(self) -> dict[str, Any]:
+        return {"D": self._skips(), "dt_bias": self.dt_bias, "dt_softplus": True, "dt_limit": self.dt_limit}
+
+    def _scan_gate(self, z: Tensor) -> Tensor | None:
+        return None if self.rmsnorm else z.unflatten(2, (self.nheads, self.headdim))
+
+    def _finish(self, y: Tensor, z: Tensor, mlp: Tensor) -> Tensor:
+        y = self.norm(y.flatten(2), z) if self.rmsnorm else y.flatten(2)
+        return beside_mlp(mlp, y) if self.d_inner > self.d_ssm else y
+
+    def _convolve(self, xBC: Tensor, earlier: Tensor | None, seq_idx: Tensor | None) -> Tensor:
+        initial_states = None if earlier is None else earlier[..., earlier.shape[2] + 1 - self.d_conv :]
+        if not has_plain_convolution(self, self._padding()):
+            return call_convolution(self, xBC, seq_idx, initial_states)
+        weight = self.conv1d.weight.squeeze(1)
+        return ops.causal_conv1d_fn(xBC, weight, self.conv1d.bias, seq_idx, initial_states, activation="silu")
+
+    def _convolve_and_store(
         self, xBC: Tensor, state: Tensor | None, is_continued: bool, seq_idx: Tensor | None,
         cu_seqlens: Tensor | None,
     ) -> Tensor:  # fmt: skip
         if cu_seqlens is not None:
             seq_idx = sequence_indices(cu_seqlens, xBC.shape[2], seq_idx).expand(xBC.shape[0], -1)
         earlier = state.clone() if state is not None and is_continued else None
-        initial_states = None if earlier is None else earlier[..., earlier.shape[2] + 1 - self.d_conv :]
-        if has_plain_convolution(self, self._padding()):
-            weight = self.conv1d.weight.squeeze(1)
-            y = ops.causal_conv1d_fn(
-                xBC, weight, self.conv1d.bias, seq_idx, initial_states, activation="silu"
-            )
-        else:
-            y = call_convolution(self, xBC, seq_idx, initial_states)
+        y = self._convolve(xBC, earlier, seq_idx)
         if state is not None and cu_seqlens is not None:
             _store("conv_state", state, ops.causal_conv1d_varlen_states(xBC[0].T, cu_seqlens, state.shape[2]))
         elif state is not None:
@@ -305,12 +279,11 @@ class Mamba2(_Layer):
 
 def _store(name: str, state: Tensor, values: Tensor) -> None:
     """A state carries no history, which would grow with every token."""
-    if state.shape != values.shape:
-        raise ValueError(f"{name} must have shape {tuple(values.shape)}, but has shape {tuple(state.shape)}")
+    check_shape(name, state, values.shape)
     state.copy_(values.detach())
 
 
-class BiMamba2(_Layer):
+class BiMamba2(Layer):
     """Bi-Mamba2's layer, with its arguments and state dict: a centred convolution, and a scan each way."""
 
     def __init__(
@@ -335,8 +308,10 @@ class BiMamba2(_Layer):
         layer_idx: int | None = None,
         device: Any = None,
         dtype: torch.dtype | None = None,
+        context_group: Any = None,
     ) -> None:
         super().__init__()
+        self.context_group = context_group
         if d_conv % 2 == 0:
             raise ValueError(f"d_conv must be odd, so that the convolution is centred, but is {d_conv}")
         if activation not in ("silu", "swish"):
@@ -344,7 +319,7 @@ class BiMamba2(_Layer):
         factory = {"device": device, "dtype": dtype}
         self.d_model, self.d_state, self.d_conv, self.expand = d_model, d_state, d_conv, expand
         self.d_inner, self.headdim, self.ngroups = int(expand * d_model), headdim, ngroups
-        self.nheads = _divide("expand * d_model", self.d_inner, "headdim", headdim)
+        self.nheads = divide("expand * d_model", self.d_inner, "headdim", headdim)
         self.conv_init, self.dt_limit, self.chunk_size = conv_init, dt_limit, chunk_size
         self.learnable_init_states, self.activation = learnable_init_states, activation
         self.use_mem_eff_path, self.layer_idx = use_mem_eff_path, layer_idx
@@ -353,7 +328,7 @@ class BiMamba2(_Layer):
         width = 2 * self.d_inner + 2 * ngroups * d_state + self.nheads
         self.in_proj = nn.Linear(d_model, width, bias, **factory)
         if learnable_init_states:
-            self.init_states = _undecayed(self.nheads, headdim, d_state, **factory)
+            self.init_states = undecayed(self.nheads, headdim, d_state, **factory)
         self._add_scan(conv_bias, self.nheads, factory)
         self.reset_parameters()
         # The original stores this and never uses it. As a parameter, it would get no gradient and stop DDP.
@@ -367,36 +342,90 @@ class BiMamba2(_Layer):
         if self.learnable_init_states:
             nn.init.zeros_(self.init_states)
 
-    def forward(self, u: Tensor, seq_idx: Tensor | None = None) -> Tensor:
-        """u and the result are (batch, length, d_model). Nothing crosses a change in seq_idx."""
-        zxbcdt, initial = self._project(u, "batch, length, d_model"), None
-        if self.learnable_init_states:
-            if seq_idx is not None:
-                raise ValueError("learnable_init_states would reach only the outermost of packed sequences")
-            initial = self.init_states.expand(u.shape[0], -1, -1, -1)
-        if not self._is_fusable():
-            return self.out_proj(self._mix_by_parts(zxbcdt, seq_idx, initial))
-        return self._mix(
-            zxbcdt, self.D, False, mlp_size=0, seq_idx=seq_idx, initial_states=(initial, initial),
-            is_bidirectional=True,
-        )  # fmt: skip
+    def forward(
+        self,
+        u: Tensor,
+        seq_idx: Tensor | None = None,
+        *,
+        attention_mask: Tensor | None = None,
+        initial_states: Sequence[Tensor | None] | None = None,
+        return_final_states: bool = False,
+    ) -> Any:
+        """u and the result are (batch, length, d_model). Nothing crosses a change in seq_idx.
+
+        `attention_mask`, (batch, length), is 0 at padding. The states are the scan's: (forward, reverse).
+        """
+        has_states = initial_states is not None or return_final_states
+        if has_states and self.context_group is not None:
+            raise ValueError("a layer with a context_group takes and returns no states")
+        is_padding = None
+        if attention_mask is not None:
+            check_shape("attention_mask", attention_mask, u.shape[:2])
+            is_padding = (attention_mask == 0)[..., None]
+        zxbcdt = self._project(_cleared(u, is_padding), "batch, length, d_model")
+        states = self._choose_states(initial_states, u.shape[0], seq_idx)
+
+        is_usual = is_padding is None and self.context_group is None and not return_final_states
+        if is_usual and self._is_fusable():
+            return self._mix(
+                zxbcdt,
+                self.D,
+                False,
+                mlp_size=0,
+                seq_idx=seq_idx,
+                initial_states=states,
+                is_bidirectional=True,
+            )
+        y, *final_states = self._mix_by_parts(zxbcdt, seq_idx, is_padding, states)
+        y = _cleared(self.out_proj(y), is_padding)
+        return (y, tuple(final_states)) if return_final_states else y
 
     def _padding(self) -> int:
         return self.d_conv // 2
 
-    def _mix_by_parts(self, zxbcdt: Tensor, seq_idx: Tensor | None, initial: Tensor | None) -> Tensor:
-        """The layer an operator at a time, up to its output projection."""
+    def _choose_states(self, given: Any, batch: int, seq_idx: Tensor | None) -> tuple[Tensor | None, ...]:
+        """A direction that is given none starts from the learnt state, if there is one."""
+        states = (None, None) if given is None else unpack_states(given, "forward, reverse")
+        if not self.learnable_init_states:
+            return tuple(states)
+        if seq_idx is not None:
+            raise ValueError("learnable_init_states would reach only the outermost of packed sequences")
+        learnt = self.init_states.expand(batch, -1, -1, -1)
+        return tuple(learnt if state is None else state for state in states)
+
+    def _mix_by_parts(
+        self,
+        zxbcdt: Tensor,
+        seq_idx: Tensor | None,
+        is_padding: Tensor | None,
+        states: Sequence[Tensor | None],
+    ) -> Sequence[Tensor]:
+        """The layer an operator at a time, up to its output projection. Also returns the final states."""
         channels = self.d_inner + 2 * self.ngroups * self.d_state
         z, xBC, dt = zxbcdt.split([self.d_inner, channels, self.nheads], -1)
-        if has_plain_convolution(self, self._padding()):
-            xBC = ops.centered_conv1d_fn(
-                xBC.mT, self.conv1d.weight.squeeze(1), self.conv1d.bias, seq_idx, "silu"
-            )
+        # A step of 0 leaves the states as they are.
+        xBC, steps, rates = _cleared(xBC, is_padding), _cleared(self._steps(dt), is_padding), self._rates()
+        if self.context_group is None:
+            share, xBC = None, self._convolve(xBC.mT, seq_idx)
         else:
-            xBC = call_convolution(self, xBC.mT, seq_idx)
+            share = self._open_share(zxbcdt, seq_idx, is_bidirectional=True)
+            xBC = share.narrow(self._convolve(share.widen(xBC).mT, share.wide_seq_idx), 2)
+
         x, B, C = self._split_heads(xBC)
-        y = ops.bimamba_chunk_scan_combined(
-            x, dt, self._rates(), B, C, D=self.D, dt_bias=self.dt_bias, dt_softplus=True,
-            dt_limit=self.dt_limit, initial_states=(initial, initial), seq_idx=seq_idx,
-        )  # fmt: skip
-        return self.norm(y.flatten(2), z)
+        scan = functools.partial(
+            ops.bimamba_chunk_scan_combined, x, steps, rates, B, C, seq_idx=seq_idx, return_final_states=True
+        )
+        if share is not None:
+            _, *finals = scan()
+            states = share.find_initial_states(finals, steps, rates, outermost=states[0])
+        y, *finals = scan(D=self.D, initial_states=states)
+        return self.norm(y.flatten(2), z), *finals
+
+    def _convolve(self, xBC: Tensor, seq_idx: Tensor | None) -> Tensor:
+        if not has_plain_convolution(self, self._padding()):
+            return call_convolution(self, xBC, seq_idx)
+        return ops.centered_conv1d_fn(xBC, self.conv1d.weight.squeeze(1), self.conv1d.bias, seq_idx, "silu")
+
+
+def _cleared(tokens: Tensor, is_padding: Tensor | None) -> Tensor:
+    return tokens if is_padding is None else tokens.masked_fill(is_padding, 0)

@@ -11,6 +11,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from ..ops._modes import is_compiling
+
 Collective = Callable[[Tensor, Any], Tensor]
 
 
@@ -40,11 +42,18 @@ class _Exchange(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, rows: Tensor, group: Any, collective: Collective, adjoint: Collective) -> Tensor:
         ctx.group, ctx.adjoint = group, adjoint
-        return collective(rows, group)
+        exchanged = collective(rows, group)
+        # Dynamo loses the gradient of an output that was filled in place. The compiler removes this copy.
+        return exchanged.clone() if is_compiling() else exchanged
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         return ctx.adjoint(gradient, ctx.group), None, None, None
+
+
+def gather_from_all(part: Tensor, group: Any) -> Tensor:
+    """Every process's part, along a new first axis."""
+    return _Exchange.apply(part[None], group, _gather, _add_and_scatter)
 
 
 class _ParallelLinear(nn.Linear):  # type: ignore[misc]

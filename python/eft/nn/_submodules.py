@@ -66,7 +66,7 @@ def call_convolution(
     length = x.shape[2]
     if seq_idx is None and initial_states is None:
         return layer.act(layer.conv1d(x)[..., :length])
-    _check_reach(layer)
+    check_reach(layer)
     if seq_idx is not None:
         # A module knows nothing of sequences, so they are moved apart, with a window of zeros between.
         places = torch.arange(length, device=x.device) + (layer.d_conv - 1) * count_changes(seq_idx)
@@ -83,7 +83,7 @@ def call_convolution(
     return layer.act(y.gather(2, places)).masked_fill(is_padding, 0)
 
 
-def _check_reach(layer: nn.Module) -> None:
+def check_reach(layer: nn.Module) -> None:
     """A state, and the gap between sequences, are d_conv - 1 steps long, and begin as zeros."""
     for part in layer.conv1d.modules():
         if isinstance(part, nn.Conv1d):
