@@ -69,7 +69,7 @@ def test_a_tangent_on_any_argument_raises(call):
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 @pytest.mark.filterwarnings("ignore:There is a performance drop")
-def test_torch_func_maps_but_does_not_differentiate(call):
+def test_torch_func_maps_but_has_no_forward_mode(call):
     key, x = next(iter(call.tensors().items()))
 
     def function(x):
@@ -80,8 +80,41 @@ def test_torch_func_maps_but_does_not_differentiate(call):
     for mapped, given in (function, x), (torch.vmap(function), x[None]):
         with pytest.raises(NotImplementedError, match="forward-mode"):
             torch.func.jvp(mapped, (given,), (given,))
-        with pytest.raises(NotImplementedError, match="torch.func cannot"):
-            torch.func.vjp(mapped, given)
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+def test_torch_func_gives_autograds_gradients(call):
+    def loss(tensors):
+        return call(tensors).sin().sum()
+
+    def by_autograd(tensors):
+        leaves = {key: value.clone().requires_grad_() for key, value in tensors.items()}
+        return dict(zip(leaves, torch.autograd.grad(loss(leaves), list(leaves.values()))))
+
+    def agree(found, expected):
+        return all(error(found[key], expected[key]) < 1e-5 for key in expected)
+
+    def stack(samples):
+        return {key: torch.stack([sample[key] for sample in samples]) for key in samples[0]}
+
+    samples = [call.tensors(), {key: value / 2 for key, value in call.tensors().items()}]
+    expected = list(map(by_autograd, samples))
+    assert agree(torch.func.grad(loss)(samples[0]), expected[0])
+    assert agree(torch.func.jacrev(loss)(samples[0]), expected[0])
+    assert agree(torch.func.vjp(loss, samples[0])[1](torch.ones_like(loss(samples[0])))[0], expected[0])
+    assert agree(torch.vmap(torch.func.grad(loss))(stack(samples)), stack(expected))
+    assert agree(
+        torch.func.grad(lambda given: torch.vmap(loss)(given).sum())(stack(samples)), stack(expected)
+    )
+
+
+@pytest.mark.parametrize("name", [name for name in DIFFERENTIABLE if name != "matmul"])
+def test_torch_func_raises_for_a_second_derivative(call):
+    key, x = next(iter(call.tensors().items()))
+    first = torch.func.grad(lambda x: call({key: x}).sin().sum())
+    with pytest.raises(RuntimeError, match="no derivative"):
+        torch.func.grad(lambda x: first(x).sum())(x)
 
 
 @every_operator

@@ -305,6 +305,21 @@ def test_bad_sizes_are_named():
         Mamba2(**SIZES)(torch.zeros(2, 5, 31))
 
 
+@both_layers
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+def test_gradients_for_each_sample(best, kind):
+    layer, u = make(kind, best), torch.randn(3, 1, 20, 32, device=best)
+
+    def loss(parameters, u):
+        return torch.func.functional_call(layer, parameters, u).sin().sum()
+
+    found = torch.vmap(torch.func.grad(loss), (None, 0))(dict(layer.named_parameters()), u)
+    exact = copy.deepcopy(layer).double()
+    for index, sample in enumerate(u.double()):
+        expected = torch.autograd.grad(reference(exact, sample).sin().sum(), list(exact.parameters()))
+        assert worst([gradients[index] for gradients in found.values()], expected) < 1e-4
+
+
 def test_two_processes_train_as_one(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", HOME)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ._glue import gradient, like, operator, sizes
-from ._modes import allows_tf32, autocast
+from ._modes import allows_tf32, autocast, may_be_trained
 
 
 @operator()
@@ -22,8 +22,8 @@ def _matmul(run: Any, a: Tensor, b: Tensor) -> tuple[Tensor]:
 def _(inputs: Any, kept: Any, gradients: Any) -> dict[str, Any]:
     (a, b), (dc,) = inputs, gradients
     return {
-        "a": _matmul(dc, b.mT)[0] if a.requires_grad else None,
-        "b": _matmul(a.mT, dc)[0] if b.requires_grad else None,
+        "a": _matmul(dc, b.mT)[0] if may_be_trained(a) else None,
+        "b": _matmul(a.mT, dc)[0] if may_be_trained(b) else None,
     }
 
 

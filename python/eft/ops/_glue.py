@@ -31,7 +31,7 @@ from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
 
 from .. import _core
-from ._modes import FLOATS, is_any_mode_active, is_transforming, needs_gradient
+from ._modes import FLOATS, is_any_mode_active, is_in_func_grad, is_transforming, needs_gradient
 
 Operator = Callable[..., tuple[Any, ...]]
 Derivative = Callable[[Any, Sequence[Any], Sequence[Any]], dict[str, Any]]
@@ -110,6 +110,7 @@ class _Definition:
         self.kept: Sequence[int] = ()
         methods = {"forward": staticmethod(self.forward), "backward": staticmethod(self.backward)}
         self.apply = type(f"eft_{self.name}", (torch.autograd.Function,), methods).apply  # type: ignore[attr-defined]
+        self.apply_in_transform = self.define_for_transforms()
         _library.define(self.schema(mutates))
         self.custom_op = getattr(torch.ops.eft, self.name).default
         for key in "CPU", "CUDA":
@@ -119,6 +120,17 @@ class _Definition:
         if mutates:
             _library.impl(self.name, self.count_writes, "ADInplaceOrView")
             _library.impl(self.name, self.resolve_negations, "Negative")
+
+    def define_for_transforms(self) -> Operator:
+        """torch.func needs a node outside the dispatcher, whose parts it can transform one by one."""
+        members = {
+            "forward": staticmethod(lambda compute, *arguments: compute(*arguments)),
+            "setup_context": staticmethod(lambda ctx, inputs, outputs: self.save(ctx, inputs[1:], outputs)),
+            "backward": staticmethod(self.backward),
+            "generate_vmap_rule": True,
+        }
+        kind: Any = type(f"eft_{self.name}", (torch.autograd.Function,), members)
+        return functools.partial(kind.apply, lambda *arguments: _open_gaps(self.custom_op(*arguments)))
 
     def schema(self, mutates: Sequence[str]) -> str:
         annotations = self.function.__annotations__
@@ -194,12 +206,15 @@ class _Definition:
 
     def forward(self, ctx: Any, compute: Operator, *arguments: Any) -> tuple[Any, ...]:
         outputs = compute(*arguments)
+        self.save(ctx, arguments, outputs)
+        return outputs
+
+    def save(self, ctx: Any, arguments: Sequence[Any], outputs: Sequence[Any]) -> None:
         if self.derivative:
             ctx.set_materialize_grads(False)
             ctx.numbers = [None if isinstance(argument, Tensor) else argument for argument in arguments]
             tensors = [argument if isinstance(argument, Tensor) else None for argument in arguments]
             ctx.save_for_backward(*tensors, *[outputs[index] for index in self.kept])
-        return outputs
 
     def backward(self, ctx: Any, *gradients: Any) -> tuple[Any, ...]:
         if not self.derivative:
@@ -225,6 +240,8 @@ def operator(mutates: Sequence[str] = ()) -> Callable[[Operator], Operator]:
 
         def call(*arguments: Any) -> tuple[Any, ...]:
             if is_any_mode_active() or not _core.are_plain(arguments):
+                if is_in_func_grad() and not mutated:
+                    return definition.apply_in_transform(*arguments)
                 return _open_gaps(custom_op(*arguments))
             if torch.is_grad_enabled() and _core.any_requires_grad(arguments):
                 return track(compute, arguments)

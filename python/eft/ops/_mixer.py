@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ._conv import is_silu
 from ._glue import gradient, like, operator, sizes
-from ._modes import allows_tf32, autocast
+from ._modes import allows_tf32, autocast, may_be_trained
 
 
 class _Mixer:
@@ -163,7 +163,7 @@ def _(inputs: Any, kept: Any, gradients: Any) -> dict[str, Any]:
         zxbcdt, conv_weight, _, _, A = inputs[:5]
         width = zxbcdt.shape[2] - conv_weight.shape[0] - A.shape[0] if out_weight is None else len(out_weight)
         dout = (zxbcdt if out_weight is None else out_weight).new_zeros((*zxbcdt.shape[:2], width))
-    trains_out_weight = out_weight is not None and out_weight.requires_grad
+    trains_out_weight = out_weight is not None and may_be_trained(out_weight)
     found = _mixer_backward(dout, dfinal, kept[0], *shared, out_weight, trains_out_weight)
     return dict(zip(_DIFFERENTIABLE, found), out_bias=None if out_bias is None else dout.sum((0, 1)))
 

@@ -46,6 +46,14 @@ def is_transforming() -> bool:
     return bool(forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active())
 
 
+def is_in_func_grad() -> bool:
+    """Whether torch.func is taking a gradient, with nothing beside it but vmap."""
+    if is_compiling() or not torch._C._are_functorch_transforms_active():
+        return False
+    transforms = {each.key().name for each in torch._C._functorch.get_interpreter_stack()}
+    return transforms - {"Vmap"} == {"Grad"}
+
+
 def is_any_mode_active() -> bool:
     """Each of these sees, or changes, only what passes through the dispatcher."""
     return bool(
@@ -56,6 +64,11 @@ def is_any_mode_active() -> bool:
         or profiler._is_profiler_enabled
         or is_transforming()
     )
+
+
+def may_be_trained(saved: Tensor) -> bool:
+    """For a derivative that can skip some work. Under vmap, no tensor admits to needing a gradient."""
+    return bool(saved.requires_grad or is_transforming())
 
 
 def needs_gradient(arguments: Iterable[Any]) -> bool:
