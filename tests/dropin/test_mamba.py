@@ -90,6 +90,62 @@ def test_accelerate_reaches_later_imports(python):
     assert python.run(python.write("program.py", program)) == ["False", "True"]
 
 
+def test_accelerate_says_what_it_routed_and_can_be_undone(python):
+    python.write("ssd/bi/ssd_combined.py", "def bimamba_chunk_scan_combined(): ...")
+    python.write("ssd/bi/layernorm_gated.py", "def rmsnorm_fn(): ...")
+    python.write("ssd/later.py", "from ssd.bi.ssd_combined import bimamba_chunk_scan_combined as scan")
+    program = """
+        import eft.ops
+        from eft.ops import bimamba_chunk_scan_combined as ours
+        from ssd.bi.ssd_combined import bimamba_chunk_scan_combined as theirs
+
+        for _ in range(2):
+            with eft.accelerate() as acceleration:
+                import ssd.later
+
+                print(*acceleration.routed, theirs is ours is ssd.later.scan)
+            print(acceleration.routed, theirs.__module__, ssd.later.scan is theirs, ours.__module__)
+        from ssd.bi.layernorm_gated import rmsnorm_fn
+
+        print(rmsnorm_fn.__module__)
+    """
+    during = "ssd.bi.ssd_combined.bimamba_chunk_scan_combined True"
+    after = "[] ssd.bi.ssd_combined True eft.ops._scan"
+    assert python.run(python.write("program.py", program)) == [during, after] * 2 + ["ssd.bi.layernorm_gated"]
+
+
+@pytest.mark.parametrize("has_drop_in", [False, True])
+def test_undoing_leaves_transformers_as_it_would_have_been(python, has_drop_in):
+    """The drop-in comes second, so it is only after the undoing that it has to guard the model."""
+    pytest.importorskip("transformers")
+    program = """
+        import sys, eft, torch
+
+        sys.modules["kernels"] = sys.modules["mamba_ssm"] = None
+        acceleration = eft.accelerate()
+        if sys.argv[1] == "True":
+            eft.install()
+        from transformers.models.mamba2 import modeling_mamba2 as library
+
+        config = library.Mamba2Config(hidden_size=32, num_heads=4, head_dim=16, state_size=16, n_groups=1)
+        layer, u = library.Mamba2Mixer(config, 0), torch.randn(1, 9, 32)
+
+        def run():
+            with torch.autograd.profiler.profile() as profile:
+                y = layer(u)
+            print(any(event.name == "eft::chunk_scan" for event in profile.function_events))
+            return y
+
+        print(any(name.endswith("mamba2_chunk_scan") for name in acceleration.routed))
+        accelerated = run()
+        acceleration.undo()
+        torch.testing.assert_close(run(), accelerated, rtol=1e-4, atol=1e-5)
+        print(library.mamba2_split_conv1d_scan_combined.__module__.startswith("eft."))
+    """
+    lines = python.run(python.write("program.py", program), str(has_drop_in))
+    assert lines == ["True", "True", "False", str(has_drop_in)]
+
+
 @pytest.mark.parametrize("length", [2, 9])
 def test_the_convolutions_passes_agree_with_autograd(monkeypatch, length):
     from eft import dropin, ops

@@ -70,6 +70,19 @@ def test_padding_changes_nothing_whatever_it_holds(where, options):
     assert worst(found, results(layer, u, row_by_row)) < 1e-4
 
 
+def test_states_and_masks_compile_whole(best):
+    first, second, u = make(Mamba2, best), make(BiMamba2, best), torch.randn(2, 20, 32, device=best)
+    mask = torch.arange(20, device=best) < torch.tensor([[20], [7]], device=best)
+
+    def run(u):
+        _, states = first(u, return_final_states=True)
+        return second(first(u, initial_states=states), attention_mask=mask)
+
+    both = torch.nn.ModuleList([first, second])
+    compiled = torch.compile(run, backend="aot_eager", fullgraph=True)
+    assert worst(results(both, u, compiled), results(both, u, run)) < 1e-5
+
+
 @parametrize(
     ("kind", "options", "given", "message"),
     [

@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from importlib import import_module
 from types import ModuleType
-from typing import Any
 
+from .journal import Journal
 from .path._eft_hook import is_transformers_model
 from .watching import Watcher
 
@@ -29,31 +29,62 @@ _GENERAL = ("rmsnorm_fn", "selective_state_update")
 _LAYERS = ("mamba_ssm.modules.mamba2", "mamba_ssm.modules.mamba2_simple")
 
 
-def accelerate() -> None:
-    """Runs the Mamba2 layers of mamba_ssm, Bi-Mamba2 and transformers on `eft.ops`, in this process.
+class Acceleration:
+    """The one for the process. As a context manager, it is undone at the end."""
 
-    It covers models that exist already and libraries that are imported later, with or without the drop-in.
-    """
-    _watcher.start()
+    def __init__(self) -> None:
+        self._journal = Journal()
+        self._watcher = Watcher(_is_routed, self._route)
+
+    @property
+    def routed(self) -> list[str]:
+        """The full names of the functions and methods that have been replaced so far."""
+        return sorted({change.path for change in self._journal.changes})
+
+    def undo(self) -> None:
+        """Gives the libraries their own functions back, and leaves later imports alone."""
+        self._watcher.stop()
+        self._journal.undo()
+        # The drop-in passes over what it finds replaced, so it may now have work to do.
+        if hook := sys.modules.get("_eft_hook"):
+            hook.guard_layers()
+
+    def __enter__(self) -> Acceleration:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.undo()
+
+    def __repr__(self) -> str:
+        return "\n  ".join([f"eft.accelerate() has replaced {len(self.routed)} functions", *self.routed])
+
+    def _route(self, module: ModuleType) -> None:
+        with self._journal.watching(module):
+            if module.__name__ in _DEFINED:
+                _route_functions(module, self._journal)
+            elif module.__name__ in _LAYERS:
+                _route_layers(module)
+            else:
+                import_module("eft.dropin.transformers_mamba2").route(module)
 
 
 def _is_routed(name: str) -> bool:
     return name in _DEFINED or name in _LAYERS or is_transformers_model(name)
 
 
-def _route(module: ModuleType) -> None:
-    if module.__name__ in _DEFINED:
-        _route_functions(module)
-    elif module.__name__ in _LAYERS:
-        _route_layers(module)
-    else:
-        import_module("eft.dropin.transformers_mamba2").route(module)
+_acceleration = Acceleration()
 
 
-_watcher = Watcher(_is_routed, _route)
+def accelerate() -> Acceleration:
+    """Runs the Mamba2 layers of mamba_ssm, Bi-Mamba2 and transformers on `eft.ops`, in this process.
+
+    It covers models that exist already and libraries that are imported later, with or without the drop-in.
+    """
+    _acceleration._watcher.start()
+    return _acceleration
 
 
-def _route_functions(module: ModuleType) -> None:
+def _route_functions(module: ModuleType, journal: Journal) -> None:
     from .. import ops
     from .fallback import standing_for, with_fallback
 
@@ -62,7 +93,7 @@ def _route_functions(module: ModuleType) -> None:
         if name in _GENERAL:
             is_step = name == "selective_state_update"
             replacement = standing_for(own, with_fallback(replacement, own, is_step))
-        _replace_everywhere(own, replacement)
+        journal.replace_everywhere(module, own, replacement)
 
 
 def _route_layers(module: ModuleType) -> None:
@@ -77,11 +108,3 @@ def _route_layers(module: ModuleType) -> None:
     mamba_layers.call_submodules(module)
     if hasattr(module, "Mamba2"):
         mamba_layers.separate_wholly(module.Mamba2)
-
-
-def _replace_everywhere(original: Any, replacement: Any) -> None:
-    """Also in the modules that have imported it. Asking a lazy module for an attribute would make it load."""
-    for module in list(sys.modules.values()):
-        names = object.__getattribute__(module, "__dict__") if isinstance(module, ModuleType) else {}
-        for alias in [alias for alias, value in list(names.items()) if value is original]:
-            names[alias] = replacement

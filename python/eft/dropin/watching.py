@@ -24,6 +24,10 @@ class Watcher:
             if self.is_wanted(name) and module is not None:
                 self.act(module)
 
+    def stop(self) -> None:
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
+
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:

@@ -12,6 +12,7 @@ from torch.autograd import forward_ad, profiler
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None) or torch._utils.is_compiling
 _NAMES_PRECISIONS = hasattr(torch.backends, "fp32_precision")  # From torch 2.9.
+_list_transforms = getattr(torch._C._functorch, "get_interpreter_stack", list)  # Early releases lack it.
 
 
 def allows_tf32() -> bool:
@@ -50,7 +51,7 @@ def is_in_func_grad() -> bool:
     """Whether torch.func is taking a gradient, with nothing beside it but vmap."""
     if is_compiling() or not torch._C._are_functorch_transforms_active():
         return False
-    transforms = {each.key().name for each in torch._C._functorch.get_interpreter_stack()}
+    transforms = {each.key().name for each in _list_transforms()}
     return transforms - {"Vmap"} == {"Grad"}
 
 

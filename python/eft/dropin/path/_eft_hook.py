@@ -63,6 +63,15 @@ def activate() -> None:
                 _adapt(sys.modules[name])
 
 
+def guard_layers() -> None:
+    """Adapts again the Mamba layers that are loaded. It changes none that is adapted already."""
+    for name, module in list(sys.modules.items()) if Hook in sys.meta_path else ():
+        if module is not None and is_transformers_model(name):
+            _guard_model(module)
+        elif module is not None and name in _ADAPTERS and name.startswith("mamba_ssm."):
+            _adapt(module)
+
+
 class Hook:
     """Finds `triton`, the extensions and their metadata, and watches for the modules that need adapting."""
 
