@@ -1,17 +1,12 @@
-"""Shares out a sequence among gloo processes, and prints how far each case ends from one process's result.
-
-Usage: python shared_sequence.py FILE PROCESSES, where the file is for them to meet at.
-"""
+"""Shares a sequence among gloo processes, and prints how far each case ends from one process's result."""
 
 import copy
 import functools
-import sys
 
 import torch
 import torch.distributed as dist
 from checking import error
-from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
-from torch.nn.parallel import DistributedDataParallel
+from gloo import WRAPPERS, print_errors, train
 from torch.utils.checkpoint import checkpoint
 
 from eft.nn import BiMamba2, Mamba2
@@ -89,35 +84,17 @@ def compiled():
     return compare(whole, torch.compile(part, backend="aot_eager", dynamic=False), seq_idx=packed_indices())
 
 
-def train(model, u, scale):
-    for _ in range(2):
-        (scale * model(u).sin().sum() / (2 * LENGTH * 32)).backward()
-        with torch.no_grad():
-            for parameter in model.parameters():
-                parameter -= parameter.grad
-                parameter.grad = None
-
-
-def shard_layers(model):
-    mesh = dist.init_device_mesh("cpu", (dist.get_world_size(),))
-    for module in *model, model:
-        fully_shard(module, mesh=mesh)
-    return model
-
-
 def wrapped_in(wrap):
-    """A wrapper averages the gradients, where they should be added."""
+    """A wrapper averages the gradients, so each process weights its loss by its share of the tokens."""
     whole, part = (torch.nn.Sequential(*layers) for layers in zip(make_pair(Mamba2), make_pair(BiMamba2)))
     u, lengths, part = torch.randn(2, LENGTH, 32), SHARES[dist.get_world_size()][0], wrap(part)
     before = copy.deepcopy(whole)(u).detach()
-    train(whole, u, 1)
-    train(part, own(u, lengths), dist.get_world_size())
+    train(whole, u)
+    train(part, own(u, lengths), dist.get_world_size() * lengths[dist.get_rank()] / LENGTH)
     return error(part(own(u, lengths)) - own(before, lengths), own(whole(u) - before, lengths))
 
 
-def work(rank):
-    dist.init_process_group("gloo", f"file://{sys.argv[1]}", rank=rank, world_size=int(sys.argv[2]))
-    torch.manual_seed(0)
+def find_errors():
     unusual = {"ngroups": 2, "d_ssm": 32, "D_has_hdim": True, "rmsnorm": False, "dt_limit": (0.002, 0.01)}
     mask = torch.arange(LENGTH) < torch.tensor([[21], [88]])
     errors = {
@@ -131,18 +108,12 @@ def work(rank):
         "bimamba2_hooked": with_hooked_convolution(BiMamba2),
         "nan": nan_stays_in_its_sequence(),
         "checkpointed": checkpointed(),
-        "ddp": wrapped_in(DistributedDataParallel),
-        "fsdp": wrapped_in(lambda model: FullyShardedDataParallel(model, device_id=torch.device("cpu"))),
-        "fully_shard": wrapped_in(shard_layers),
+        **{name: wrapped_in(wrap) for name, wrap in WRAPPERS.items()},
     }
     if dist.get_world_size() == 2:
         errors["compiled"] = compiled()
-    for name, value in errors.items():
-        dist.all_reduce(total := torch.tensor(float(value)))
-        if rank == 0:
-            print(name, total.item(), flush=True)
-    dist.destroy_process_group()
+    return errors
 
 
 if __name__ == "__main__":
-    torch.multiprocessing.start_processes(work, nprocs=int(sys.argv[2]), start_method="fork")
+    print_errors(find_errors)

@@ -2,9 +2,6 @@
 
 import copy
 import io
-import subprocess
-import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -12,11 +9,11 @@ import torch
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
-from eft.dropin import HOME
 from eft.nn import BiMamba2, Mamba2
 
 from . import test_mixer
 from .checking import TOLERANCES, error
+from .gloo import read_errors
 
 SIZES = {"d_model": 32, "d_state": 16, "headdim": 16}
 OPTIONS = [
@@ -321,12 +318,6 @@ def test_gradients_for_each_sample(best, kind):
 
 
 def test_two_processes_train_as_one(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", HOME)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    command = [sys.executable, Path(__file__).with_name("two_processes.py"), tmp_path / "store"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
-    errors = {name: float(value) for name, value in map(str.split, done.stdout.splitlines())}
+    errors = read_errors("two_processes.py", 2, tmp_path, monkeypatch)
     assert list(errors) == ["ddp", "fsdp", "fully_shard", "tensor_parallel", "sequence_parallel", "compiled"]
     assert all(value < 1e-4 for value in errors.values()), errors

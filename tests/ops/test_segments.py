@@ -1,17 +1,14 @@
 """A sequence in parts: segments in turn, rows with padding, and shares in several processes."""
 
 import copy
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
 
-from eft.dropin import HOME
 from eft.nn import BiMamba2, Mamba2
 
 from .checking import error
+from .gloo import read_errors
 from .test_layers import OPTIONS, SIZES, exact_results, make, reference, results, worst
 
 parametrize = pytest.mark.parametrize
@@ -101,13 +98,6 @@ def test_misuse_is_named(kind, options, given, message):
 
 @parametrize("processes", [2, 3, 4])
 def test_processes_that_share_a_sequence_train_as_one(tmp_path, monkeypatch, processes):
-    monkeypatch.setenv("PYTHONPATH", HOME)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    script = Path(__file__).with_name("shared_sequence.py")
-    command = [sys.executable, script, tmp_path / "store", str(processes)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
-    errors = {name: float(value) for name, value in map(str.split, done.stdout.splitlines())}
+    errors = read_errors("shared_sequence.py", processes, tmp_path, monkeypatch)
     assert len(errors) == (14 if processes == 2 else 13)
     assert all(value < 1e-4 for value in errors.values()), errors

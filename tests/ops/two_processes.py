@@ -1,36 +1,15 @@
-"""Trains layers in two gloo processes, and prints how far each method ends from one process's result.
-
-Usage: python two_processes.py FILE, where they meet.
-"""
+"""Trains layers in two gloo processes, and prints how far each method ends from one process's result."""
 
 import copy
-import sys
 
 import torch
 import torch.distributed as dist
 from checking import error
-from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
-from torch.nn.parallel import DistributedDataParallel
+from gloo import WRAPPERS, print_errors, train
 
 from eft.nn import BiMamba2, Mamba2
 
 SIZES = {"d_model": 32, "d_state": 16, "headdim": 16}
-
-
-def train(model, u):
-    for _ in range(2):
-        model(u).sin().mean().backward()
-        with torch.no_grad():
-            for parameter in model.parameters():
-                parameter -= parameter.grad
-                parameter.grad = None
-
-
-def shard_layers(model):
-    mesh = dist.init_device_mesh("cpu", (2,))
-    for module in *model, model:
-        fully_shard(module, mesh=mesh)
-    return model
 
 
 def data_parallel(wrap):
@@ -72,23 +51,14 @@ def compile_whole(layer):
     return torch.compile(layer, backend="aot_eager", fullgraph=True)
 
 
-def work(rank):
-    dist.init_process_group("gloo", f"file://{sys.argv[1]}", rank=rank, world_size=2)
-    torch.manual_seed(0)
-    errors = {
-        "ddp": data_parallel(DistributedDataParallel),
-        "fsdp": data_parallel(lambda model: FullyShardedDataParallel(model, device_id=torch.device("cpu"))),
-        "fully_shard": data_parallel(shard_layers),
+def find_errors():
+    return {
+        **{name: data_parallel(wrap) for name, wrap in WRAPPERS.items()},
         "tensor_parallel": tensor_parallel(False),
         "sequence_parallel": tensor_parallel(True),
         "compiled": max(tensor_parallel(by_sequence, compile_whole) for by_sequence in (False, True)),
     }
-    for name, value in errors.items():
-        dist.all_reduce(total := torch.tensor(value))
-        if rank == 0:
-            print(name, total.item(), flush=True)
-    dist.destroy_process_group()
 
 
 if __name__ == "__main__":
-    torch.multiprocessing.start_processes(work, nprocs=2, start_method="fork")
+    print_errors(find_errors)
