@@ -53,7 +53,7 @@ class GatedNorm(nn.Module):  # type: ignore[misc]
 
 
 class Layer(nn.Module):  # type: ignore[misc]
-    context_group: Any = None
+    context_group: Any = None  # For layers that were pickled whole without one.
 
     def _padding(self) -> int:
         """The zeros at each end of the convolution's input."""

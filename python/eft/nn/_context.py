@@ -61,9 +61,10 @@ class Share:
         before, *after = map(self._join_edges, edges)
         return torch.cat([before, tokens, *(edge.flip(1) for edge in after)], 1)
 
-    def narrow(self, widened: Tensor, axis: int) -> Tensor:
-        length = widened.shape[axis] - len(self._directions) * self._reach
-        return widened.narrow(axis, self._reach, length)
+    def narrow(self, convolved: Tensor) -> Tensor:
+        """Drops the neighbours' tokens again, from (batch, channels, length)."""
+        length = convolved.shape[2] - len(self._directions) * self._reach
+        return convolved.narrow(2, self._reach, length)
 
     def _mark_edge(self, tokens: Tensor) -> Tensor:
         """A share may be shorter than an edge, so one more channel is 1 where there is a token."""

@@ -191,7 +191,7 @@ class Mamba2(Layer):
         mlp, z, xBC, dt = self._split(zxbcdt)
         share = self._open_share(zxbcdt, seq_idx, is_bidirectional=False)
         xBC = self._convolve(share.widen(xBC).mT, None, share.wide_seq_idx)
-        x, B, C = self._split_heads(share.narrow(xBC, 2))
+        x, B, C = self._split_heads(share.narrow(xBC))
         steps, rates = self._steps(dt), self._rates()
         scan = functools.partial(ops.mamba_chunk_scan_combined, x, steps, rates, B, C, seq_idx=seq_idx)
         _, *finals = scan(return_final_states=True)
@@ -409,7 +409,7 @@ class BiMamba2(Layer):
             share, xBC = None, self._convolve(xBC.mT, seq_idx)
         else:
             share = self._open_share(zxbcdt, seq_idx, is_bidirectional=True)
-            xBC = share.narrow(self._convolve(share.widen(xBC).mT, share.wide_seq_idx), 2)
+            xBC = share.narrow(self._convolve(share.widen(xBC).mT, share.wide_seq_idx))
 
         x, B, C = self._split_heads(xBC)
         scan = functools.partial(
