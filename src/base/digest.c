@@ -1,5 +1,7 @@
 #include "base/digest.h"
 
+#include <string.h>
+
 /* The first 32 fractional bits of the cube roots of the first 64 primes. */
 static const uint32_t round_constants[64] = {
     0x428a2f98, 0x71374491, 0xb5c0fbcf, 0xe9b5dba5, 0x3956c25b, 0x59f111f1, 0x923f82a4, 0xab1c5ed5,
@@ -64,15 +66,21 @@ static void compress_block(Hasher *hasher) {
         state[i] += mixed[i];
 }
 
-static void add_byte(Hasher *hasher, uint8_t byte) {
-    hasher->block[hasher->length++ % 64] = byte;
-    if (hasher->length % 64 == 0)
-        compress_block(hasher);
+void add_to_digest(Hasher *hasher, const void *bytes, size_t size) {
+    for (const uint8_t *next = bytes; size;) {
+        size_t filled = hasher->length % 64;
+        size_t taken = size < 64 - filled ? size : 64 - filled;
+        memcpy(hasher->block + filled, next, taken);
+        hasher->length += taken;
+        next += taken;
+        size -= taken;
+        if (filled + taken == 64)
+            compress_block(hasher);
+    }
 }
 
-void add_to_digest(Hasher *hasher, const void *bytes, size_t size) {
-    for (size_t i = 0; i < size; i++)
-        add_byte(hasher, ((const uint8_t *)bytes)[i]);
+static void add_byte(Hasher *hasher, uint8_t byte) {
+    add_to_digest(hasher, &byte, 1);
 }
 
 Digest finish_digest(Hasher *hasher) {

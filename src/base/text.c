@@ -2,12 +2,16 @@
 
 #include <string.h>
 
+void reserve_text(Text *text, size_t more) {
+    if (text->length + more < text->capacity)
+        return;
+    text->capacity = 2 * text->length + more + 64;
+    char *larger = allocate(text->compiler, text->capacity);
+    text->bytes = text->length ? memcpy(larger, text->bytes, text->length) : larger;
+}
+
 void append_bytes(Text *text, const char *bytes, size_t length) {
-    if (text->length + length >= text->capacity) {
-        text->capacity = 2 * (text->length + length) + 64;
-        char *larger = allocate(text->compiler, text->capacity);
-        text->bytes = text->length ? memcpy(larger, text->bytes, text->length) : larger;
-    }
+    reserve_text(text, length);
     if (length)
         memcpy(text->bytes + text->length, bytes, length);
     text->length += length;
@@ -18,18 +22,21 @@ void append(Text *text, const char *string) {
     append_bytes(text, string, strlen(string));
 }
 
-/* PTX is mostly numbers, and printf would be most of the time spent writing it. */
-void append_integer(Text *text, int64_t number) {
-    char digits[24];
-    char *end = digits + sizeof digits;
-    char *first = end;
+const char *in_decimal(Digits *digits, int64_t number) {
+    char *first = digits->text + sizeof digits->text;
     uint64_t rest = number < 0 ? 0 - (uint64_t)number : (uint64_t)number;
+    *--first = '\0';
     do
         *--first = (char)('0' + rest % 10);
     while (rest /= 10);
     if (number < 0)
         *--first = '-';
-    append_bytes(text, first, (size_t)(end - first));
+    return first;
+}
+
+void append_integer(Text *text, int64_t number) {
+    Digits digits;
+    append(text, in_decimal(&digits, number));
 }
 
 void append_format(Text *text, const char *pattern, ...) {

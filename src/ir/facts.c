@@ -68,7 +68,13 @@ uint32_t source_index(const Inst *view, uint32_t index) {
     uint32_t source = 0;
     for (int axis = 0; axis < from.rank; axis++) {
         int source_axis = view->op == OP_PERMUTE ? view->attributes.order[axis] : axis;
-        source |= deposit_bits(extract_bits(index, axis_bits(to, axis)), axis_bits(from, source_axis));
+        uint32_t bits = axis_bits(to, axis);
+        uint32_t source_bits = axis_bits(from, source_axis);
+        if (!bits || !source_bits)
+            continue;
+        /* An axis has neighbouring bits, so shifts move them all. */
+        uint32_t position = (index & bits) >> trailing_zeros(bits);
+        source |= position << trailing_zeros(source_bits) & source_bits;
     }
     return source;
 }

@@ -4,6 +4,8 @@
 
 /* The longest line is a matrix instruction with 256 accumulators. */
 enum { MAX_LINE = 4096, MAX_SCALARS = 288, RESULT_MARK = '\1' };
+/* What printing usually adds to a line: its indent, its result and its end. */
+enum { LINE_EXTRAS = 10 };
 
 struct Line {
     Line *previous, *next;
@@ -52,20 +54,27 @@ Scalar *new_register(Code *code, Class class) {
     return scalar;
 }
 
-static void put(Draft *draft, const char *text) {
-    while (*text)
-        draft->text[draft->length++] = *text++;
+/* A store of a character could change `length`, for all that the C compiler knows, so it is kept aside. */
+static const char *put_until(Draft *draft, const char *text, char stop) {
+    size_t length = draft->length;
+    while (*text && *text != stop)
+        draft->text[length++] = *text++;
+    draft->length = length;
+    return text;
 }
 
-static void put_digits(Draft *draft, uint64_t number, unsigned base, int width) {
-    if (number >= base || width > 1)
-        put_digits(draft, number / base, base, width - 1);
-    draft->text[draft->length++] = "0123456789ABCDEF"[number % base];
+static void put(Draft *draft, const char *text) {
+    put_until(draft, text, '\0');
+}
+
+static void put_hexadecimal(Draft *draft, uint64_t number, int bits) {
+    for (int shift = bits - 4; shift >= 0; shift -= 4)
+        draft->text[draft->length++] = "0123456789ABCDEF"[number >> shift & 15];
 }
 
 static void put_integer(Draft *draft, int64_t number) {
-    put(draft, number < 0 ? "-" : "");
-    put_digits(draft, number < 0 ? 0 - (uint64_t)number : (uint64_t)number, 10, 1);
+    Digits digits;
+    put(draft, in_decimal(&digits, number));
 }
 
 static void put_name(Draft *draft, const Scalar *scalar) {
@@ -92,7 +101,7 @@ static void put_operand(Draft *draft, Scalar *scalar, bool as_float) {
         put_input(draft, scalar);
     } else if (as_float) {
         put(draft, scalar->class == B64 ? "0d" : "0f");
-        put_digits(draft, scalar->bits, 16, class_bits(scalar->class) / 4);
+        put_hexadecimal(draft, scalar->bits, class_bits(scalar->class));
     } else {
         put_integer(draft, sign_extend(scalar->bits, class_bits(scalar->class)));
     }
@@ -141,11 +150,10 @@ static void fill(Draft *draft, Code *code, const char *pattern, va_list argument
     draft->length = 0;
     draft->input_count = 0;
     draft->output_count = 0;
-    for (; *pattern; pattern++) {
-        if (*pattern != '$') {
-            draft->text[draft->length++] = *pattern;
-            continue;
-        }
+    for (;; pattern++) {
+        pattern = put_until(draft, pattern, '$');
+        if (!*pattern)
+            return;
         switch (*++pattern) {
         case 'r': draft->text[draft->length++] = RESULT_MARK; break;
         case 'i':
@@ -298,8 +306,13 @@ int print_code(Code *code, Text *text) {
     for (Class class = 0; class < CLASS_COUNT; class ++)
         append_format(text, "\t.reg .%s %s<%d>;\n", class_name(class), prefixes[class],
                       code->register_counts[class] + 1);
+    const Line *first = link_needed_lines(code);
     int count = 0;
-    for (const Line *line = link_needed_lines(code); line; line = line->next, count++)
+    size_t bytes = 0;
+    for (const Line *line = first; line; line = line->next, count++)
+        bytes += strlen(line->text) + LINE_EXTRAS;
+    reserve_text(text, bytes);
+    for (const Line *line = first; line; line = line->next)
         print_line(line, text);
     return count;
 }
