@@ -260,6 +260,14 @@ def test_cast(memory, source, target):
     assert_equal(run_cast(memory, x, source, target), expected)
 
 
+@parametrize("target", FLOATS[:3], ids=name)
+@parametrize("source", [tl.int8, tl.uint8], ids=name)
+@parametrize("block", [64, N])
+def test_every_byte_widens_exactly(memory, source, target, block):
+    x = (np.arange(N) * 37 + np.arange(N) // 256).astype(storage(source))
+    assert_equal(run_cast(memory, x, source, target, block=block), x.astype(float))
+
+
 @parametrize("target", [tl.float16, tl.bfloat16, *FP8], ids=name)
 def test_narrowing_one_element_a_thread(memory, target):
     x = numbers_to_cast(memory, tl.float32, target)

@@ -48,6 +48,18 @@ static Scalar *fp8_to_half(Code *code, Scalar *x, Dtype from) {
                      compute(code, B16, "cvt.rn.f16.f32 $r, $x", number), literal(code, B16, 0x7FFF));
 }
 
+/* The unit that converts is a quarter as wide as those for bits, and would hold up a matmul of 8-bit weights.
+ * Instead, the byte becomes the low end of a float's mantissa, and the rest is subtracted. */
+static Scalar *byte_to_single(Code *code, Scalar *x, Dtype from) {
+    enum { LOW_BYTE_OF_FIRST = 0x7650 };
+    uint32_t signs = is_signed(from) ? 0x80808080 : 0;
+    Scalar *biased = with_mask(code, OP_XOR, x->word ? x->word : x, signs);
+    int place = x->word ? x->part / 8 : 0;
+    Scalar *large = compute(code, B32, "prmt.b32 $r, $i, $i, $d", biased, power_of_two(code, F32_MANTISSA),
+                            LOW_BYTE_OF_FIRST + place);
+    return compute(code, B32, "sub.rn.f32 $r, $f, $f", large, single(code, 0x1p23 + (signs & 0xFF)));
+}
+
 static Scalar *to_single(Code *code, Scalar *x, Dtype from, const char *rounding) {
     switch (from) {
     case F8E4M3:
@@ -59,6 +71,8 @@ static Scalar *to_single(Code *code, Scalar *x, Dtype from, const char *rounding
             return x->part < 8 ? shifted(code, x->word, 16) : with_mask(code, OP_AND, x->word, 0xFFFF0000);
         return compute(code, B32, "mov.b32 $r, {$x, $x}", literal(code, B16, 0), x);
     case F32: return x;
+    case I8:
+    case U8: return byte_to_single(code, x, from);
     default:
         return compute(code, B32, "cvt.$s.f32.$s $r, $x", from == F64 ? rounding : "rn", computing_type(from),
                        x);
@@ -152,5 +166,9 @@ Scalar *cast_scalar(Code *code, Scalar *scalar, Dtype from, Dtype to, unsigned f
     if (scalar->is_constant && to == F32 && is_float(from) && from != F64)
         return single(code, decode_float(from, scalar->bits));
     bool toward_zero = flags & FLAG_TOWARD_ZERO;
-    return from_single(code, to_single(code, scalar, from, toward_zero ? "rz" : "rn"), to, toward_zero);
+    Scalar *cast =
+        from_single(code, to_single(code, scalar, from, toward_zero ? "rz" : "rn"), to, toward_zero);
+    if (from == I8 && scalar->word && (to == F16 || to == BF16))
+        cast->byte = scalar;
+    return cast;
 }

@@ -34,6 +34,7 @@ typedef struct Scalar {
     struct Scalar *word;     /* It was unpacked from this... */
     int part;                /* ...at this place. */
     struct Scalar *narrowed; /* It is this fp32, rounded to nearest. */
+    struct Scalar *byte;     /* It is this int8, as a 16-bit float. */
     CodeRegion *region;
 } Scalar;
 

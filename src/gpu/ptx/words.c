@@ -73,7 +73,24 @@ static Scalar *original_word(Type type, int count, Scalar *const *elements) {
     return elements[0]->word;
 }
 
+/* Converts two int8 of one word at once. Each goes under an exponent at which the last place is 1. Its top
+ * bit counts as negative, so the number with that bit alone is subtracted from the one with the rest. */
+static Scalar *bytes_to_halves(Code *code, Dtype to, Scalar *low, Scalar *high) {
+    enum { SECOND_AT_ODD_BYTES = 0x4040 };
+    Scalar *exponent = literal(code, B32, encode_float(to, 1 << dtype_info[to].mantissa_bits) >> 8);
+    Scalar *pair = compute(code, B32, "prmt.b32 $r, $i, $i, $d", low->word, exponent,
+                           SECOND_AT_ODD_BYTES | high->part / 8 << 8 | low->part / 8);
+    Scalar *tops = with_mask(code, OP_AND, pair, 0xFF80FF80);
+    Scalar *rests = with_mask(code, OP_AND, pair, 0xFF7FFF7F);
+    Scalar *minus_ones = literal(code, B32, encode_float(to, -1) * 0x10001);
+    return compute(code, B32, "fma.rn.$sx2 $r, $x, $x, $x", to == F16 ? "f16" : "bf16", tops, minus_ones,
+                   rests);
+}
+
 static Scalar *pack_halves(Code *code, Dtype dtype, Scalar *low, Scalar *high) {
+    bool are_bytes = low->byte && high->byte && low->byte->word == high->byte->word;
+    if (are_bytes && use_feature(code, dtype == F16 ? FEATURE_HALF_ARITHMETIC : FEATURE_BFLOAT_FMA))
+        return bytes_to_halves(code, dtype, low->byte, high->byte);
     if (low->narrowed && high->narrowed && use_feature(code, FEATURE_NARROWING_PAIRS))
         return compute(code, B32, "cvt.rn.$sx2.f32 $r, $x, $x", dtype == F16 ? "f16" : "bf16", high->narrowed,
                        low->narrowed);
