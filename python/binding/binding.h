@@ -26,7 +26,7 @@
     X(maxnreg) X(name) X(nbytes) X(num_cpu_threads) X(num_ctas) X(num_stages) X(num_warps) X(padding)       \
     X(pre_hook) X(run) X(shape) X(stream) X(stride) X(strides) X(torch) X(untyped_storage) X(value)         \
     X(values) X(warmup) X(debug) X(_cdata) X(enable_fp_fusion) X(launch_cooperative_grid) X(is_neg)  \
-    X(_kernel) X(lower)
+    X(_kernel) X(lower) X(launch_pdl)
 /* clang-format on */
 #define AS_NAME(name) PyObject *name; // NOLINT(bugprone-macro-parentheses)
 typedef struct {
@@ -58,11 +58,11 @@ bool check(eft_status status);
 bool is_interrupted(void);
 
 /* Sets `status` to the result of a call into the runtime, during which other threads may run. */
-#define WITHOUT_GIL(status, call)                   \
-    do {                                            \
-        PyThreadState *saved = PyEval_SaveThread(); \
-        (status) = (call);                          \
-        PyEval_RestoreThread(saved);                \
+#define WITHOUT_GIL(status, call)                    \
+    do {                                             \
+        PyThreadState *thread = PyEval_SaveThread(); \
+        (status) = (call);                           \
+        PyEval_RestoreThread(thread);                \
     } while (0)
 
 static inline PyObject *hold(PyObject *object) {
@@ -174,7 +174,7 @@ PyObject *positional_tuple(const Call *call);
 PyObject *call_as_dict(const Call *call, PyObject *parameter_names);
 
 extern PyMethodDef jit_run[], tuner_run[], heuristics_run[];
-extern PyTypeObject launcher_type, runner_type, function_type, tuner_type, heuristics_type;
+extern PyTypeObject launcher_type, runner_type, function_type, tuner_type, heuristics_type, model_type;
 
 /* Arrays (arrays.c, torch.c). */
 

@@ -66,6 +66,16 @@ static PyObject *load(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     return describe_code(&plain->module, is_foreign ? &plain->program.gpu : &plain->module.binary.program);
 }
 
+/* A failure shows at the launch. */
+static PyObject *build_ahead(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    Kernel *kernel = kernel_of(self);
+    if (!kernel)
+        return NULL;
+    eft_status status;
+    WITHOUT_GIL(status, build_variant(foresee_variant(kernel, NULL)));
+    return PyBool_FromLong(status == EFT_OK);
+}
+
 /* Numbers, strings and tuples may be made anew each time. Floats go by their bits, as in a key. */
 static bool is_as_expected(PyObject *value, PyObject *expected) {
     if (value == expected)
@@ -138,6 +148,7 @@ static PyMethodDef methods[] = {
     {.ml_name = "_identity", .ml_meth = identity, .ml_flags = METH_NOARGS},
     {.ml_name = "_list_written", .ml_meth = list_written, .ml_flags = METH_NOARGS},
     {.ml_name = "_load", .ml_meth = load, .ml_flags = METH_NOARGS},
+    {.ml_name = "_build_ahead", .ml_meth = build_ahead, .ml_flags = METH_NOARGS},
     {.ml_name = "_watches_hold", .ml_meth = test_watches, .ml_flags = METH_NOARGS},
     {0},
 };

@@ -67,6 +67,10 @@ static bool bind_keyword(BoundCall *launch, PyObject *name, PyObject *value) {
         launch->options.is_cooperative = PyObject_IsTrue(value);
         return launch->options.is_cooperative >= 0;
     }
+    if (name == names.launch_pdl) {
+        launch->options.may_start_early = PyObject_IsTrue(value);
+        return launch->options.may_start_early >= 0;
+    }
     if (name == names._kernel)
         return bind_given(launch, value);
     if (name == names.stream) {

@@ -57,6 +57,7 @@ typedef struct {
     const char *ir;
     Slot *slots;
     int slot_count;
+    bool waits_for_grid;   /* And so may be launched before that one has ended. */
     bool writes_elsewhere; /* Through a pointer that belongs to no argument. */
     Logging logging;
     Model model; /* What each launch must prove. The CPU has no goals, since it checks every access itself. */

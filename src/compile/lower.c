@@ -56,7 +56,9 @@ static void run_front_end(Compiler *compiler, void *context) {
     Lowered *lowered = lowering->lowered;
     FrontRequest front = {.fp32_precision = lowered->environment.fp32_precision,
                           .capability = request->target.sm,
-                          .num_warps = request->options.num_warps};
+                          .num_warps = request->options.num_warps,
+                          .may_start_early =
+                              request->options.may_start_early && can_overlap_grids(&request->target)};
     request->read_source(compiler, request->context, &front);
     Function *function = lower_kernel(compiler, &front);
     check_parameter_count(function);
@@ -101,6 +103,7 @@ static void keep_metadata(Compiler *arena, void *context) {
     Lowered *lowered = lowering->lowered;
     const Function *function = lowered->function;
     lowered->name = function->name;
+    lowered->waits_for_grid = find_op(function->body, OP_GRID_WAIT);
     lowered->ir = copy_text(arena, lowering->ir, strlen(lowering->ir));
     lowered->slot_count = function->parameters.count;
     lowered->slots = NEW_ARRAY(arena, Slot, lowered->slot_count);

@@ -72,13 +72,49 @@ static bool is_foldable(Tiles tiles) {
            extent <= LONGEST_ROW && (rows <= FEW_ROWS || extent >= LONG_ROW);
 }
 
-static View emit_fold(Planner *planner, Routine fold, View tile, int axis) {
-    View out = new_view(planner, without_axis(tile.type, axis));
-    View spread = out;
-    tile = move_axis(tile, axis, tile.type.rank - 1);
-    spread.type = tile.type;
-    emit_nest(planner, STEP_COMPUTE, fold, (View[]){spread, tile}, 2, 0);
+/* Whether a fold would add in the order that halving does. */
+static bool folds_by_halves(Tiles tiles) {
+    return extent_of(tiles) == 2 * FOLD_LANES || extent_of(tiles) == 4 * FOLD_LANES;
+}
+
+/* Of one tile or two. */
+static View emit_fold(Planner *planner, Routine fold, const View *tiles, int count, int axis) {
+    View out = new_view(planner, with_dtype(without_axis(tiles[0].type, axis), F32));
+    View views[3] = {out};
+    for (int i = 0; i < count; i++)
+        views[1 + i] = move_axis(tiles[i], axis, tiles[i].type.rank - 1);
+    views[0].type = views[count].type;
+    emit_nest(planner, STEP_COMPUTE, fold, views, 1 + count, 0);
     return out;
+}
+
+/* The source of a cast to fp32 that an inner product can do itself, or else the value. */
+static const Value *before_widening(const Planner *planner, const Value *value) {
+    bool is_widened = is_op(value, OP_CAST) && !source_of(value)->type.is_pointer &&
+                      planner->routines->inner_products[source_of(value)->type.dtype];
+    return is_widened ? source_of(value) : value;
+}
+
+static bool is_dense_along(View view, int axis) {
+    return view.strides[axis] == element_bytes(view.type);
+}
+
+/* Plans a fold that sums products as one step, if it can. The products are then made only if something else
+ * reads them. In one block, nothing can have overwritten their factors since. */
+static bool plan_inner_product(Planner *planner, const Inst *inst) {
+    const Inst *product = operand(inst, SOURCE)->inst;
+    bool sums_products = sole_inst(inst->blocks[BODY])->op == OP_ADD && product && product->op == OP_MUL;
+    if (planner->is_plain || !sums_products || product->parent != inst->parent)
+        return false;
+    int side = before_widening(planner, operand(product, RIGHT)) != operand(product, RIGHT);
+    View matrix = view_of(planner, before_widening(planner, operand(product, side)));
+    View vector = view_of(planner, operand(product, !side));
+    int axis = inst->attributes.axis;
+    if (!is_dense_along(matrix, axis) || !is_dense_along(vector, axis))
+        return false;
+    Routine routine = planner->routines->inner_products[matrix.type.dtype];
+    planner->views[result(inst)->id] = emit_fold(planner, routine, (View[]){matrix, vector}, 2, axis);
+    return true;
 }
 
 /* Folds the far half onto the near until one position is left, so a sum's error grows only with the logarithm
@@ -87,9 +123,11 @@ void plan_reduce(Planner *planner, const Inst *inst) {
     Tiles tiles = tiles_of(planner, inst);
     VECTOR(Tiles) leftovers = {0};
     Routine fold = find_fold(planner, inst);
+    if (fold && (is_foldable(tiles) || folds_by_halves(tiles)) && plan_inner_product(planner, inst))
+        return;
     for (int extent = extent_of(tiles); extent > 1; extent /= 2) {
         if (fold && !leftovers.count && is_foldable(tiles)) {
-            planner->views[result(inst)->id] = emit_fold(planner, fold, tiles.views[0], tiles.axis);
+            planner->views[result(inst)->id] = emit_fold(planner, fold, tiles.views, 1, tiles.axis);
             return;
         }
         if (halves_have_short_rows(tiles))

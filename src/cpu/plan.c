@@ -131,6 +131,9 @@ static void plan_inst(Planner *planner, const Inst *inst) {
     case OP_SCAN: plan_scan(planner, inst); break;
     case OP_STORE: plan_access(planner, inst); break;
     case OP_ASSUME:
+    case OP_PREFETCH:
+    case OP_GRID_RELEASE:
+    case OP_GRID_WAIT:
     case OP_BARRIER: /* A program is one thread. */
     case OP_YIELD: break;
     default: planner->views[result(inst)->id] = plan_value(planner, inst, inputs); break;

@@ -223,6 +223,8 @@ typedef struct {
     Copy copies[4];            /* By the logarithm of the element size. */
     Routine dots[DTYPE_COUNT]; /* (result, a, b, c). The result and c are dense along the columns. */
     Routine folds[OP_COUNT];   /* (one result for each row, dense rows) of fp32, where the op has one. */
+    /* (one result for each row, dense rows of this dtype, dense rows of fp32): the sum of their products. */
+    Routine inner_products[DTYPE_COUNT];
     ProgressionTest progression_tests[2]; /* On 32 and 64 bits. */
 } Routines;
 

@@ -82,6 +82,10 @@ typedef struct {
     double milliseconds;
 } Mark;
 
+/* Launches that were recorded once, to be repeated at the price of one. */
+typedef void *Graph;
+typedef eft_status Recorded(void *context, Stream stream);
+
 struct Backend {
     /* Readies the device for use, which a forked process may not be able to do. Cheap to repeat. */
     eft_status (*open)(Device *device);
@@ -120,6 +124,12 @@ struct Backend {
     eft_status (*order_streams)(Device *device, Stream earlier, Stream later);
     /* Whether work on the stream is being recorded into a CUDA graph, and not run. */
     bool (*is_capturing)(Device *device, Stream stream);
+
+    /* Records the launches that `work` queues on the stream that it is given. A device that would gain
+     * nothing never calls it, gives NULL, and lacks the next two calls. */
+    eft_status (*record)(Device *device, Recorded *work, void *context, Graph *graph);
+    eft_status (*replay)(Device *device, Stream stream, Graph graph);
+    void (*free_graph)(Device *device, Graph graph);
 
     /* A mark starts zeroed, and may be opened and closed in any state. */
     eft_status (*open_mark)(Device *device, Mark *mark);

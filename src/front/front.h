@@ -79,6 +79,7 @@ typedef struct {
     const char *fp32_precision; /* The value of TRITON_F32_DEFAULT, or NULL. */
     int capability;             /* Of the target, as 86 for sm_86; 0 for the CPU. */
     int num_warps;
+    bool may_start_early; /* Before the grid ahead of it has ended. */
 } FrontRequest;
 
 /* The function's parameters are the DATUM_RUNTIME leaves of the arguments, in order, depth first. */

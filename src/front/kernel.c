@@ -63,6 +63,7 @@ static void check_const_pointers(Front *front, const Definition *definition, Obj
 void lower_definition(Front *front, const Definition *definition, const FrontRequest *request) {
     front->fp32_precision = request->fp32_precision;
     front->capability = request->capability;
+    front->may_start_early = request->may_start_early;
     front->num_warps = request->num_warps;
     Callable *kernel = host_function(front, &request->kernel)->callable;
     kernel->definition = definition;

@@ -46,9 +46,9 @@ PRELUDE_FILES(AS_DECLARATION)
 #define AS_FILE(file, shelf) {shelf, prelude_##file},
 static const PreludeFile files[] = {PRELUDE_FILES(AS_FILE)};
 
-static const Builtin *const tables[] = {memory_builtins,  shape_builtins,  compute_builtins,
-                                        combine_builtins, window_builtins, python_builtins,
-                                        debug_builtins,   string_builtins, inline_ptx_builtins};
+static const Builtin *const tables[] = {
+    memory_builtins, shape_builtins, compute_builtins, combine_builtins,    window_builtins,
+    python_builtins, debug_builtins, string_builtins,  inline_ptx_builtins, grid_builtins};
 
 typedef struct {
     const char *name;

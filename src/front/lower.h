@@ -57,6 +57,7 @@ struct Front {
     Host *host;
     const char *fp32_precision;
     int capability, num_warps;
+    bool may_start_early;
     Builder builder; /* Its span is where errors point. */
     Frame *frame;
     Map functions, members; /* Caches, by the host's object and by dotted name. */

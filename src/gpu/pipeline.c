@@ -172,7 +172,7 @@ static bool move_loads(Pipeline pipeline, Route route) {
 
 typedef struct {
     const Schedule *schedule;
-    bool has_dot, has_obstacle, may_trap;
+    bool has_dot, has_obstacle, may_trap, waits_for_grid;
     uint64_t written; /* Arguments. */
 } Survey;
 
@@ -184,9 +184,14 @@ static bool only_writes(const Schedule *schedule, const Inst *inst) {
 /* No load may pass a barrier, nor an atomic or volatile load that could wait for another program. An inner
  * pipeline would upset the count of groups. */
 static bool is_obstacle(const Inst *inst) {
-    if (inst->op == OP_YIELD || inst->op == OP_ASSUME || inst->op == OP_ALARM)
-        return false;
-    return has_flag(inst, WRITES_MEMORY) || is_volatile(inst);
+    switch (inst->op) {
+    case OP_YIELD:
+    case OP_ASSUME:
+    case OP_ALARM:
+    case OP_PREFETCH:
+    case OP_GRID_RELEASE: return false;
+    default: return has_flag(inst, WRITES_MEMORY) || is_volatile(inst);
+    }
 }
 
 static void survey(Inst *inst, void *context) {
@@ -195,6 +200,8 @@ static void survey(Inst *inst, void *context) {
     found->may_trap |= inst->op == OP_ALARM && inst->attributes.flags & FLAG_FATAL;
     if (only_writes(found->schedule, inst))
         found->written |= arguments_of(found->schedule, inst);
+    else if (inst->op == OP_GRID_WAIT) /* No load may pass it, but what it waits for needs no fence. */
+        found->waits_for_grid = true;
     else
         found->has_obstacle |= is_obstacle(inst);
 }
@@ -213,7 +220,7 @@ static void pipeline_loop(Inst *loop, void *context) {
     visit_insts(loop->blocks[BODY], survey, &found);
     bool has_own_stages = loop->attributes.num_stages != 0;
     int asked = has_own_stages ? loop->attributes.num_stages : schedule->options->num_stages;
-    if (found.has_obstacle)
+    if (found.has_obstacle || found.waits_for_grid)
         return;
 
     Pipeline pipeline = {

@@ -95,3 +95,8 @@ int target_ptx_version(const Target *target) {
             return larger(architectures[i].first_ptx_version, BASE_PTX_VERSION);
     return BASE_PTX_VERSION;
 }
+
+bool can_overlap_grids(const Target *target) {
+    enum { FIRST_DRIVER = 12030 };
+    return has_feature(target, FEATURE_GRID_DEPENDENCIES) && target->driver_version >= FIRST_DRIVER;
+}

@@ -41,6 +41,9 @@ static inline bool works_around(const Target *target, AssemblerBug bug) {
     return target->workarounds >> bug & 1;
 }
 
+/* Whether a grid can start before the one ahead of it has ended, in a CUDA graph too. */
+bool can_overlap_grids(const Target *target);
+
 /* By the name that the driver gives, since no attribute tells. */
 bool is_sold_without_tensor_cores(int capability, const char *name);
 
@@ -74,6 +77,7 @@ extern const int isa_count;
     X(ATOMIC_VECTORS,     90,     81)  \
     X(BFLOAT_ARITHMETIC,  90,     78)  \
     X(BULK_COPY,          90,     80)  \
+    X(GRID_DEPENDENCIES,  90,     80)  \
     X(BULK_COPY_TO_CTA,   120,    86)  \
     X(WGMMA,              90,     80)
 /* clang-format on */

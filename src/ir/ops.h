@@ -128,6 +128,12 @@ enum { VARIADIC = -1 };
     /* FLAG_VOLATILE. For the CPU, which refuses it, the text says why it was not translated. */              \
     X(INLINE_PTX,   "inline_ptx",   VARIADIC, inline_ptx,  0)                                                 \
     X(BARRIER,      "barrier",      0,        nothing,     WRITES_MEMORY)                                     \
+    /* On a GPU, a grid may start once every program of the one before has reached GRID_RELEASE. Only */      \
+    /* after GRID_WAIT has that one ended, and does this one see its stores. */                               \
+    X(GRID_RELEASE, "grid_release", 0,        nothing,     WRITES_MEMORY)                                     \
+    X(GRID_WAIT,    "grid_wait",    0,        nothing,     WRITES_MEMORY)                                     \
+    /* (pointer, i32 bytes), both scalars that 16 divides. Asks a GPU to bring that memory into L2. */        \
+    X(PREFETCH,     "prefetch",     2,        prefetch,    WRITES_MEMORY)                                     \
     /* ([tile]) and (i1 tile), with the function's text of index `text`. See FLAG_HEXADECIMAL. */             \
     /* No back end sees either: opt/reports.h or safety/guards.h lowers them, or they are removed. */         \
     X(PRINT,        "print",        VARIADIC, nothing,     WRITES_MEMORY)                                     \
@@ -192,6 +198,7 @@ enum {
 enum { WINDOW_BASE, WINDOW_VALUE, WINDOW_EXTENTS }; /* A load's value is its `other`. */
 enum { CONDITION };                                 /* Of IF, ASSUME, ASSERT and ALARM. */
 enum { ALARM_CONDITION, ALARM_ADDRESS };
+enum { PREFETCH_POINTER, PREFETCH_BYTES };
 enum { FOR_START, FOR_STOP, FOR_STEP, FOR_CARRIED };
 enum { SLOT_BUFFER, SLOT_INDEX };
 enum { COPY_DESTINATION, COPY_POINTERS, COPY_MASK };

@@ -184,6 +184,12 @@ static void check_alarm(const Verifier *verifier) {
     expect_input(verifier, ALARM_ADDRESS, pointer_type(U8));
 }
 
+static void check_prefetch(const Verifier *verifier) {
+    check_nothing(verifier);
+    expect_input(verifier, PREFETCH_POINTER, pointer_type(input(verifier, PREFETCH_POINTER).dtype));
+    expect_input(verifier, PREFETCH_BYTES, scalar_type(I32));
+}
+
 static void check_timer(const Verifier *verifier) {
     expect_output(verifier, scalar_type(I64));
 }

@@ -250,11 +250,18 @@ static eft_status run_variant(Attempt *attempt) {
     return device->backend->launch(device, &variant->module, &attempt->launch, &hidden);
 }
 
-Variant *foresee_variant(Kernel *kernel, const Launch *launch) {
-    Ruling ruling = {.is_foresight = true};
-    if (is_empty(launch->grid) || judge_launch(kernel, launch, &ruling) != EFT_OK || !ruling.guards)
-        return kernel->plain;
+static Variant *find_guarded(Kernel *kernel, const GuardSet *guards) {
     Variant *variant;
-    Variation variation = {.guarding = &ruling.guards->guarding};
-    return find_variant(kernel, &variation, &variant) == EFT_OK ? variant : kernel->plain;
+    if (!guards || find_variant(kernel, &(Variation){.guarding = &guards->guarding}, &variant) != EFT_OK)
+        return kernel->plain;
+    return variant;
+}
+
+Variant *foresee_variant(Kernel *kernel, const Launch *launch) {
+    if (!launch)
+        return find_guarded(kernel, needs_log(kernel->lowered.logging) ? NULL : foresee_guards(kernel));
+    Ruling ruling = {.is_foresight = true};
+    if (is_empty(launch->grid) || judge_launch(kernel, launch, &ruling) != EFT_OK)
+        return kernel->plain;
+    return find_guarded(kernel, ruling.guards);
 }

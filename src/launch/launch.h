@@ -8,8 +8,8 @@
  * kernel writes a log. */
 eft_status launch_kernel(Kernel *kernel, const Launch *launch);
 
-/* The variant that the launch would most likely run, for a tuner, which builds many before it launches any.
- */
+/* The variant that the launch would most likely run, for whoever builds many before launching any.
+ * `launch` is NULL if the arguments are not known yet. */
 Variant *foresee_variant(Kernel *kernel, const Launch *launch);
 
 #endif

@@ -185,6 +185,26 @@ eft_status judge_launch(Kernel *kernel, const Launch *launch, Ruling *ruling) {
     return status;
 }
 
+/* An assertion's guard is told of no storage, so its set needs no arguments. */
+GuardSet *foresee_guards(Kernel *kernel) {
+    const Model *model = &kernel->lowered.model;
+    uint8_t *guards = calloc((size_t)model->goals.count + 1, sizeof *guards);
+    bool needs_guards = false;
+    for (int i = 0; guards && i < model->goals.count; i++) {
+        guards[i] = model->goals.items[i].is_loaded ? GUARD_ALARM : GUARD_NONE;
+        needs_guards |= guards[i] != GUARD_NONE;
+    }
+    GuardSet *set = NULL;
+    if (needs_guards && kernel->device->backend->open(kernel->device) == EFT_OK) {
+        lock_mutex(&kernel->safety.lock);
+        if (!kernel->safety.guard_sets)
+            find_guard_set(kernel, guards, NULL, &set);
+        unlock_mutex(&kernel->safety.lock);
+    }
+    free(guards);
+    return set;
+}
+
 static bool stores_through(const Goal *goal, int parameter) {
     for (int i = 0; goal->kind == GOAL_STORE && i < goal->origins.count; i++)
         if (goal->origins.items[i] == parameter)

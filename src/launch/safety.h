@@ -33,6 +33,9 @@ typedef struct {
 
 /* Fails if the launch must not run. */
 eft_status judge_launch(Kernel *kernel, const Launch *launch, Ruling *ruling);
+/* The guards that a launch will need whatever its arguments. NULL if there are none, or if it is too late:
+ * a launch has chosen some. */
+GuardSet *foresee_guards(Kernel *kernel);
 /* Whether every store through this parameter is proved to stay in the storage that the launch gives it. */
 bool proves_stores(Kernel *kernel, const Launch *launch, int parameter);
 

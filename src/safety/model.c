@@ -134,7 +134,9 @@ static void add_assertion(Modeller *modeller, const Inst *assertion, int site) {
     Element element = any_element(translator, operand(assertion, CONDITION)->type);
     Goal goal = goal_at(translator, assertion, site, make_constant(translator, 1));
     goal.kind = GOAL_ASSERTION;
-    goal.subject = translate(translator, operand(assertion, CONDITION), &element)->id;
+    const FormulaNode *subject = translate(translator, operand(assertion, CONDITION), &element);
+    goal.subject = subject->id;
+    goal.is_loaded = subject->is_loaded;
     goal.text = translator->function->texts.items[assertion->attributes.text];
     PUSH(translator->compiler, modeller->goals, goal);
 }

@@ -63,6 +63,7 @@ typedef struct {
     int element_bytes;
     Indices origins;  /* The parameters that the pointer may come from. */
     const char *text; /* Of an assertion. */
+    bool is_loaded;   /* An assertion about what is in memory, which few launches can prove. */
 } Goal;
 
 static inline bool is_assumption(const Goal *goal) {

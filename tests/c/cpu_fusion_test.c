@@ -158,3 +158,46 @@ TEST(cpu_extrema_of_long_rows_skip_nans_and_order_zeros) {
             }
     }
 }
+
+static void check_inner_products(Test *test, Dtype dtype, int rows, int columns) {
+    enum { MOST_ROWS = 12, MOST_COLUMNS = 320 };
+    const char *type = type_text(test->compiler, TILE(F32, rows, columns));
+    Function *function = parse_ir(test,
+                                  "function f(%%a_ptr: *%s, %%b_ptr: *fp32, %%y_ptr: *fp32) {\n %s%s"
+                                  "%%wide = cast %%a : %s\n %%row = broadcast %%b : %s\n"
+                                  "%%products = mul %%row, %%wide : %s\n"
+                                  "%%y = reduce %%products axis=1 : fp32[%d] (%%p: fp32, %%q: fp32) {\n"
+                                  "%%s = add %%p, %%q : fp32\n yield %%s }\n"
+                                  "%s yield }",
+                                  dtype_info[dtype].name, load_text(test, "a", TILE(dtype, rows, columns)),
+                                  load_text(test, "b", TILE(F32, 1, columns)), type, type, type, rows,
+                                  store_text(test, "y", TILE(F32, rows)));
+    _Alignas(float) char a[MOST_ROWS * MOST_COLUMNS * sizeof(float)];
+    float b[MOST_COLUMNS] = {0};
+    double exact[MOST_ROWS] = {0};
+    for (int i = 0; i < rows * columns; i++) {
+        int number = (int)random_below(test, 256) - 128;
+        uint64_t bits = dtype == I8 ? (uint64_t)number : encode_float(dtype, number);
+        memcpy(a + i * dtype_bytes(dtype), &bits, (size_t)dtype_bytes(dtype));
+        if (i < columns)
+            b[i] = (float)random_below(test, 1000) / 999;
+        exact[i / columns] += (double)number * b[i % columns];
+    }
+    float plain[MOST_ROWS], fused[MOST_ROWS];
+    run_program(test, plan_plainly(function), LAUNCH(1, ARRAY(a), ARRAY(b), ARRAY(plain)));
+    for (const CpuProgram **plan = plan_for_every_processor(function); *plan; plan++) {
+        run_program(test, *plan, LAUNCH(1, ARRAY(a), ARRAY(b), ARRAY(fused)));
+        for (int row = 0; row < rows; row++)
+            CHECK(fused[row] == plain[row] && fabs(fused[row] - exact[row]) < 0.01);
+    }
+}
+
+TEST(cpu_inner_products_round_as_separate_steps_do) {
+    static const Dtype dtypes[] = {F32, F16, BF16, I8};
+    static const int lengths[] = {32, 64, 96, 128, 320};
+    for (int i = 0; i < COUNT_OF(dtypes); i++)
+        for (int j = 0; j < COUNT_OF(lengths); j++) {
+            check_inner_products(test, dtypes[i], 3, lengths[j]);
+            check_inner_products(test, dtypes[i], 12, lengths[j]);
+        }
+}

@@ -156,3 +156,30 @@ def test_code_for_tritons_builder_fails_only_where_it_is_used(python):
         kernel[(1,)](1)
     """
     assert python.drop_in(SCALE + program) == []
+
+
+def test_a_kernel_with_index_assertions_is_assembled_before_its_first_launch(simulate, tmp_path):
+    program = """
+    import os, numpy as np, eft
+    eft.install()
+    import triton, triton.language as tl
+    from triton.compiler import compiler
+
+    @triton.jit(debug=True)
+    def gather(x, indices, n):
+        index = tl.load(indices + tl.arange(0, 8))
+        tl.device_assert(index < n, "index out of bounds")
+        tl.store(x + 8 + tl.arange(0, 8), tl.load(x + index))
+
+    compiler.caller.set(compiler.Caller(only_runs=True, checks_sizes=True))
+    source = compiler.ASTSource(gather, {"x": "*i32", "indices": "*i32", "n": "i32"})
+    compiled = triton.compile(source)
+    compiler._assemblers().shutdown()
+    before = os.listdir(os.environ["EFT_DUMP"])
+    x = eft.to_device(np.arange(16, dtype=np.int32), "cuda:0")
+    compiled[(1,)](x, eft.to_device(np.full(8, 3, np.int32), "cuda:0"), 8)
+    added = set(os.listdir(os.environ["EFT_DUMP"])) - set(before)
+    print(*(sum(name.endswith(".ptx") for name in names) for names in (before, added)), x.numpy()[15])
+    """
+    (tmp_path / "dump").mkdir()
+    assert simulate(program, EFT_DUMP=tmp_path / "dump") == "2 0 3"

@@ -249,6 +249,21 @@ static void decode_prefetch(Parser *parser) {
     need_choice(parser, "tensormap");
 }
 
+static void run_bulk_prefetch(Step *step) {
+    FOR_EACH_BIT (lane, step->mask) {
+        const uint32_t size = (uint32_t)step->in[1][lane];
+        if (size % CHUNK)
+            fault(step, lane, CUDA_ERROR_MISALIGNED_ADDRESS,
+                  "misaligned bulk prefetch: its size needs 16 bytes");
+        global_bytes(step, lane, step->in[0][lane] + (uint64_t)step->instruction->offset, size, CHUNK);
+    }
+}
+
+static void decode_bulk_prefetch(Parser *parser) {
+    parser->instruction->offset = read_address(parser, SPACE_GLOBAL);
+    read_input(parser, U32);
+}
+
 const Opcode bulk_opcodes[] = {
     {.name = "cp.async.bulk.commit_group",
      .types = 0,
@@ -260,6 +275,12 @@ const Opcode bulk_opcodes[] = {
      .types = 0,
      .run = run_wait,
      .decode = decode_wait,
+     .sm = 90,
+     .isa = 80},
+    {.name = "cp.async.bulk.prefetch.L2.global",
+     .types = 0,
+     .run = run_bulk_prefetch,
+     .decode = decode_bulk_prefetch,
      .sm = 90,
      .isa = 80},
     {.name = "cp.async.bulk", .types = 0, .decode = decode_copy, .sm = 90, .isa = 80},

@@ -161,11 +161,26 @@ static void decode_elect(Parser *parser) {
     read_members(parser);
 }
 
+/* Grids never overlap here. */
+static void run_grid_dependency(Step *step) {
+    (void)step;
+}
+
+static void decode_grid_dependency(Parser *parser) {
+    need_choice(parser, "wait launch_dependents");
+}
+
 const Opcode control_opcodes[] = {
     {.name = "bra", .types = 0, .decode = decode_branch},
     {.name = "ret", .types = 0, .decode = decode_exit},
     {.name = "exit", .types = 0, .decode = decode_exit},
     {.name = "trap", .types = 0, .run = run_trap},
+    {.name = "griddepcontrol",
+     .types = 0,
+     .run = run_grid_dependency,
+     .decode = decode_grid_dependency,
+     .sm = 90,
+     .isa = 78},
     {.name = "bar.warp.sync",
      .types = 0,
      .run = run_warp_barrier,

@@ -16,7 +16,14 @@ typedef struct Device {
     struct Queue *legacy_queue, *per_thread_queue; /* Opened at first use. All threads share the second. */
 } Device;
 
-typedef enum { HANDLE_LINK, HANDLE_MODULE, HANDLE_FUNCTION, HANDLE_STREAM, HANDLE_EVENT } HandleKind;
+typedef enum {
+    HANDLE_LINK,
+    HANDLE_MODULE,
+    HANDLE_FUNCTION,
+    HANDLE_STREAM,
+    HANDLE_EVENT,
+    HANDLE_GRAPH
+} HandleKind;
 
 /* Heads every object that the caller holds, so that a stale or foreign one is refused instead of followed. */
 typedef struct Handle {
@@ -47,5 +54,7 @@ CUresult check_stream(CUstream stream);
 /* Checks the stream, and gives a piece of work its place there. The caller runs it, unless it is captured. */
 CUresult queue_work(CUstream stream);
 bool is_captured(CUstream stream);
+/* The graph that the stream's capture fills, or NULL if that only counts. */
+CUgraph graph_of(CUstream stream);
 
 #endif

@@ -44,6 +44,19 @@ typedef struct Module *CUmodule;
 typedef struct Function *CUfunction;
 typedef struct Stream *CUstream;
 typedef struct Event *CUevent;
+typedef struct Graph *CUgraph; /* An executable one too. */
+
+typedef struct {
+    int id;
+    _Alignas(8) int value[16];
+} CUlaunchAttribute;
+
+typedef struct {
+    unsigned grid[3], block[3], dynamic_shared;
+    CUstream stream;
+    const CUlaunchAttribute *attributes;
+    unsigned attribute_count;
+} CUlaunchConfig;
 
 #pragma GCC visibility push(default)
 
@@ -98,6 +111,7 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction fun
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned dynamic_shared,
                         CUstream stream, void **parameters, void **extra);
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra);
 CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                                    unsigned block_x, unsigned block_y, unsigned block_z,
                                    unsigned dynamic_shared, CUstream stream, void **parameters);
@@ -130,6 +144,12 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags);
 CUresult cuStreamDestroy_v2(CUstream stream);
 CUresult cuStreamSynchronize(CUstream stream);
 CUresult cuStreamIsCapturing(CUstream stream, int *capture_status);
+CUresult cuStreamBeginCapture_v2(CUstream stream, int mode);
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph);
+CUresult cuGraphInstantiate(CUgraph *executable, CUgraph graph, void **bad_node, char *log, size_t log_bytes);
+CUresult cuGraphLaunch(CUgraph executable, CUstream stream);
+CUresult cuGraphDestroy(CUgraph graph);
+CUresult cuGraphExecDestroy(CUgraph executable);
 CUresult cuThreadExchangeStreamCaptureMode(int *mode);
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags);
 CUresult cuEventCreate(CUevent *event, unsigned flags);

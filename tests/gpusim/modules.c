@@ -1,5 +1,5 @@
 /* Linking, loading and launching. A "cubin" here is checked PTX behind a line that names its GPU. */
-#include "driver.h"
+#include "graphs.h"
 
 #include <stdio.h>
 
@@ -323,7 +323,6 @@ static bool fits_at_once(CUfunction function, const Launch *launch) {
     return (uint64_t)grid[0] * grid[1] * grid[2] <= (uint64_t)resident * MULTIPROCESSORS;
 }
 
-/* As on a GPU, a launch that faults still succeeds; the calls after it fail. */
 static CUresult launch_function(CUfunction function, Launch *launch, CUstream stream, void **parameters,
                                 void **extra) {
     if (!is_handle(function, HANDLE_FUNCTION) || function->handle.device != current_device() ||
@@ -342,17 +341,29 @@ static CUresult launch_function(CUfunction function, Launch *launch, CUstream st
     if (launch->is_cooperative && !fits_at_once(function, launch))
         return CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE;
     CUresult queued = queue_work(stream);
-    if (queued || is_captured(stream))
+    if (queued)
         return queued;
     uint8_t *packed = must_have(calloc(1, launch->kernel->parameter_bytes + 1));
     launch->parameters = packed;
     CUresult status = pack_parameters(packed, launch->kernel, parameters, extra);
-    char report[MESSAGE_SIZE];
-    CUresult outcome = status ? CUDA_SUCCESS : run_kernel(launch, report);
-    if (outcome)
-        record_fault(outcome, report);
+    if (!status && !is_captured(stream))
+        run_launch(launch);
+    else if (!status && graph_of(stream))
+        add_node(graph_of(stream), launch);
     free(packed);
     return status;
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters,
+                          void **extra) {
+    enum { PROGRAMMATIC_STREAM_SERIALIZATION = 6 };
+    for (unsigned i = 0; i < config->attribute_count; i++)
+        if (config->attributes[i].id != PROGRAMMATIC_STREAM_SERIALIZATION)
+            return CUDA_ERROR_NOT_SUPPORTED;
+    const unsigned *grid = config->grid;
+    const unsigned *block = config->block;
+    return cuLaunchKernel(function, grid[0], grid[1], grid[2], block[0], block[1], block[2],
+                          config->dynamic_shared, config->stream, parameters, extra);
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,

@@ -77,6 +77,7 @@ CUresult begin_capture(Queue *queue) {
         return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     queue->capture = queue;
     queue->node_count = 0;
+    queue->graph = NULL;
     queue->is_broken = false;
     return CUDA_SUCCESS;
 }

@@ -19,6 +19,7 @@ typedef struct Queue {
     /* Of the capture that began here. */
     bool is_broken;
     int node_count;
+    CUgraph graph;
 } Queue;
 
 /* What an event records. */

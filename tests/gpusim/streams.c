@@ -1,5 +1,6 @@
 /* Streams and events. All work is done before its call returns, so they only check, keep time, and tell
  * queues.c of the order that was asked for. */
+#include "graphs.h"
 #include "queues.h"
 
 #include <time.h>
@@ -58,6 +59,10 @@ CUresult queue_work(CUstream stream) {
 
 bool is_captured(CUstream stream) {
     return queue_of(stream)->capture != NULL;
+}
+
+CUgraph graph_of(CUstream stream) {
+    return queue_of(stream)->capture->graph;
 }
 
 static CUresult count_host_wait(void) {
@@ -124,6 +129,28 @@ static CUresult count_nodes(Queue *queue, int *node_count) {
 
 CUresult gpusim_end_capture(CUstream stream, int *node_count) {
     IN_STREAM(stream, count_nodes(queue_of(stream), node_count));
+}
+
+static CUresult begin_graph(Queue *queue) {
+    CUresult status = begin_capture(queue);
+    if (!status)
+        queue->graph = create_graph();
+    return status;
+}
+
+CUresult cuStreamBeginCapture_v2(CUstream stream, int mode) {
+    (void)mode;
+    IN_STREAM(stream, begin_graph(queue_of(stream)));
+}
+
+static CUresult end_graph(Queue *queue, CUgraph *graph) {
+    *graph = queue->graph;
+    CUresult status = end_capture(queue);
+    return !status && queue->node_count != count_launches(*graph) ? CUDA_ERROR_NOT_SUPPORTED : status;
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
+    IN_STREAM(stream, end_graph(queue_of(stream), graph));
 }
 
 CUresult cuThreadExchangeStreamCaptureMode(int *mode) {

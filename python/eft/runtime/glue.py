@@ -20,7 +20,7 @@ from .constants import as_number, intern_constant  # noqa: F401
 _IGNORED_OPTIONS = frozenset(
     """
     arch backend_name clc enable_reflect_ftz extern_libs fpsan_homomorphic_casts
-    instrumentation_mode ir_override launch_pdl min_shared_mem num_ctas ptx_options ptx_version
+    instrumentation_mode ir_override min_shared_mem num_ctas ptx_options ptx_version
     sanitize_overflow sched4reg warp_size
     enable_warp_specialization num_buffers_warp_spec num_consumer_groups reg_dec_producer reg_inc_consumer
     kpack matrix_instr_nonkdim waves_per_eu

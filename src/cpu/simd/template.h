@@ -37,6 +37,7 @@ INLINE Place read_place(const Place *places, int index) {
 #include "cpu/simd/folds.h"
 
 #include "cpu/simd/dot.h"
+#include "cpu/simd/inner_products.h"
 
 static const Routines routines = {
     .maps = maps,
@@ -50,5 +51,9 @@ static const Routines routines = {
              [I64] = dot_U64,
              [U64] = dot_U64},
     .folds = {[OP_ADD] = fold_ADD, [OP_MIN] = fold_MIN, [OP_MAX] = fold_MAX},
+    .inner_products = {[F32] = inner_product_F32,
+                       [F16] = inner_product_F16,
+                       [BF16] = inner_product_BF16,
+                       [I8] = inner_product_I8},
     .progression_tests = {is_progression_U32, is_progression_U64},
 };

@@ -139,6 +139,12 @@ static bool is_stream_capturing(UNUSED Device *cpu, UNUSED Stream stream) {
     return false;
 }
 
+static eft_status record_nothing(UNUSED Device *cpu, UNUSED Recorded *work, UNUSED void *context,
+                                 Graph *graph) {
+    *graph = NULL;
+    return EFT_OK;
+}
+
 static eft_status open_mark(UNUSED Device *cpu, UNUSED Mark *mark) {
     return EFT_OK;
 }
@@ -177,6 +183,7 @@ static const Backend backend = {
     .wait_for_all = succeed,
     .order_streams = order_streams,
     .is_capturing = is_stream_capturing,
+    .record = record_nothing,
     .open_mark = open_mark,
     .close_mark = close_mark,
     .set_mark = set_mark,

@@ -23,6 +23,11 @@ bool cuda_find_allocation(Device *gpu, uint64_t address, uint64_t *start, uint64
 eft_status cuda_copy(Device *gpu, Stream stream, Copy copy);
 eft_status cuda_clear(Device *gpu, Stream stream, void *memory, size_t bytes);
 
+/* graphs.c */
+eft_status cuda_record(Device *gpu, Recorded *work, void *context, Graph *graph);
+eft_status cuda_replay(Device *gpu, Stream stream, Graph graph);
+void cuda_free_graph(Device *gpu, Graph graph);
+
 /* streams.c */
 eft_status cuda_wait_for_stream(Device *gpu, Stream stream);
 eft_status cuda_wait_for_all(Device *gpu);

@@ -80,6 +80,7 @@ static eft_status find_calls(void *library, const char *path) {
         if (!find_symbol(library, symbols[i].name, (char *)&driver + symbols[i].offset))
             return FAIL(EFT_ERROR_DEVICE, "%s lacks %s\nhint: eft needs a driver for CUDA 10.2 or newer",
                         path, symbols[i].name);
+    find_symbol(library, "cuLaunchKernelEx", &driver.cuLaunchKernelEx);
     find_symbol(library, "cuTensorMapEncodeTiled", &driver.cuTensorMapEncodeTiled);
     return EFT_OK;
 }

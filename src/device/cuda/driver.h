@@ -8,6 +8,25 @@
 typedef int CudaResult;
 typedef uint64_t CudaAddress;
 typedef void *CudaContext, *CudaModule, *CudaFunction, *CudaStream, *CudaEvent, *CudaLinker;
+typedef void *CudaGraph, *CudaGraphExecutable;
+
+enum { CAPTURE_MODE_RELAXED = 2 }; /* Of CUstreamCaptureMode. */
+
+/* CUlaunchAttribute and CUlaunchConfig. */
+typedef struct {
+    int id;
+    union {
+        _Alignas(8) char room[64];
+        int flag;
+    } value;
+} CudaLaunchAttribute;
+
+typedef struct {
+    unsigned grid[3], block[3], shared_bytes;
+    CudaStream stream;
+    const CudaLaunchAttribute *attributes;
+    unsigned attribute_count;
+} CudaLaunch;
 
 /* clang-format off */
 /*    name                    symbol's suffix  parameters */
@@ -51,6 +70,15 @@ typedef void *CudaContext, *CudaModule, *CudaFunction, *CudaStream, *CudaEvent, 
                                         unsigned grid_z, unsigned block_x, unsigned block_y,                  \
                                         unsigned block_z, unsigned shared_bytes, CudaStream stream,           \
                                         void **parameters))                                                   \
+    X(cuStreamCreate,           "",    (CudaStream *stream, unsigned flags))                                  \
+    X(cuStreamDestroy,          "_v2", (CudaStream stream))                                                   \
+    X(cuStreamBeginCapture,     "_v2", (CudaStream stream, int mode))                                         \
+    X(cuStreamEndCapture,       "",    (CudaStream stream, CudaGraph *graph))                                 \
+    X(cuGraphInstantiate,       "",    (CudaGraphExecutable *executable, CudaGraph graph, void **bad_node,    \
+                                        char *log, size_t log_bytes))                                         \
+    X(cuGraphLaunch,            "",    (CudaGraphExecutable executable, CudaStream stream))                   \
+    X(cuGraphDestroy,           "",    (CudaGraph graph))                                                     \
+    X(cuGraphExecDestroy,       "",    (CudaGraphExecutable executable))                                      \
     X(cuStreamSynchronize,      "",    (CudaStream stream))                                                   \
     X(cuStreamIsCapturing,      "",    (CudaStream stream, int *status))                                      \
     X(cuStreamWaitEvent,        "",    (CudaStream stream, CudaEvent event, unsigned flags))                  \
@@ -65,7 +93,9 @@ typedef void *CudaContext, *CudaModule, *CudaFunction, *CudaStream, *CudaEvent, 
     CudaResult(*name) parameters; // NOLINT(bugprone-macro-parentheses)
 typedef struct {
     EFT_DRIVER_CALLS(AS_MEMBER)
-    /* From CUDA 12.0 on; else NULL. */
+    /* From CUDA 12.0 on; else they may be NULL. */
+    CudaResult (*cuLaunchKernelEx)(const CudaLaunch *launch, CudaFunction function, void **parameters,
+                                   void **extra);
     CudaResult (*cuTensorMapEncodeTiled)(void *map, int type, uint32_t rank, void *base,
                                          const uint64_t *extents, const uint64_t *strides,
                                          const uint32_t *box, const uint32_t *steps, int interleave,

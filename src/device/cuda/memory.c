@@ -4,9 +4,8 @@
 
 #include <string.h>
 
-/* Of CUpointer_attribute and CUstreamCaptureMode. */
+/* Of CUpointer_attribute. */
 enum { POINTER_DEVICE_POINTER = 3, POINTER_RANGE_START = 11, POINTER_RANGE_SIZE = 12 };
-enum { CAPTURE_MODE_RELAXED = 2 };
 
 enum { PAGE_BYTES = 4096 };
 

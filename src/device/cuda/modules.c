@@ -133,6 +133,24 @@ eft_status cuda_build(Device *gpu, Module *module) {
     return EFT_OK;
 }
 
+static eft_status launch_early(Device *gpu, const Module *module, const Launch *launch, void **parameters) {
+    enum { PROGRAMMATIC_STREAM_SERIALIZATION = 6 };
+    static const CudaLaunchAttribute is_early = {.id = PROGRAMMATIC_STREAM_SERIALIZATION, .value.flag = 1};
+    const GpuProgram *code = &module->binary.program;
+    CudaLaunch described = {
+        .grid = {launch->grid[0], launch->grid[1], launch->grid[2]},
+        .block = {(unsigned)code->threads, 1, 1},
+        .shared_bytes = (unsigned)code->shared_bytes,
+        .stream = launch->stream,
+        .attributes = &is_early,
+        .attribute_count = 1,
+    };
+    eft_status status;
+    CALL_ON_GPU(status, gpu, cuLaunchKernelEx(&described, module->entry, parameters, NULL),
+                "launch a kernel");
+    return status;
+}
+
 eft_status cuda_launch(Device *gpu, const Module *module, const Launch *launch, HiddenArguments *hidden) {
     const GpuProgram *code = &module->binary.program;
     /* The driver reads as many bytes of each as it needs, and every host of a GPU is little-endian. */
@@ -151,6 +169,8 @@ eft_status cuda_launch(Device *gpu, const Module *module, const Launch *launch, 
                     cuLaunchCooperativeKernel(module->entry, grid[0], grid[1], grid[2], threads, 1, 1,
                                               shared_bytes, launch->stream, parameters),
                     "launch a cooperative grid");
+    else if (module->program->lowered->waits_for_grid && driver.cuLaunchKernelEx)
+        status = launch_early(gpu, module, launch, parameters);
     else
         CALL_ON_GPU(status, gpu,
                     cuLaunchKernel(module->entry, grid[0], grid[1], grid[2], threads, 1, 1, shared_bytes,

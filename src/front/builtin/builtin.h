@@ -19,7 +19,8 @@ struct Builtin {
 
 /* One table to a file, each ending in a zeroed row. */
 extern const Builtin python_builtins[], string_builtins[], shape_builtins[], compute_builtins[],
-    combine_builtins[], debug_builtins[], memory_builtins[], window_builtins[], inline_ptx_builtins[];
+    combine_builtins[], debug_builtins[], memory_builtins[], window_builtins[], inline_ptx_builtins[],
+    grid_builtins[];
 
 /* arguments.c: each fails with a message in which `what` names the argument. */
 

@@ -1,4 +1,4 @@
-"""`tl.extra.cuda`. Launches on a stream never overlap here, so there is no earlier grid to wait for."""
+"""`tl.extra.cuda`."""
 
 import ir
 import tl
@@ -16,9 +16,7 @@ def smid():
     return ir.inline_ptx("mov.u32 $0, %smid;", (), (tl.uint32,), zero, True)[0].to(tl.int32)
 
 
-def gdc_wait():
-    pass
-
-
-def gdc_launch_dependents():
-    pass
+def _prefetch(pointer, size):
+    """For eft's own kernels to call before `gdc_wait`. 16 must divide the address and the size in bytes."""
+    assert pointer.dtype.is_ptr() and not pointer.shape, "a prefetch takes one pointer"
+    ir.prefetch(pointer, tl.cast(size, tl.int32))

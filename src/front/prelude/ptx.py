@@ -101,7 +101,10 @@ def split_statement(statement):
 
 def execute(statement, registers):
     words, guard = split_statement(statement), None
-    if not words or words[0].startswith(".reg") or words[0].startswith("griddepcontrol."):
+    if not words or words[0].startswith(".reg"):
+        return registers
+    if words[0].startswith("griddepcontrol."):
+        (tl.extra.cuda.gdc_wait if words[0].endswith("wait") else tl.extra.cuda.gdc_launch_dependents)()
         return registers
     if words == ("bar.sync", "0"):
         tl.debug_barrier()

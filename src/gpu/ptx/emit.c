@@ -216,6 +216,11 @@ static void emit_alarm(Emitter *emitter, const Inst *inst) {
     }
 }
 
+static void emit_grid_dependency(Code *code, const char *action) {
+    if (use_feature(code, FEATURE_GRID_DEPENDENCIES))
+        perform(code, "griddepcontrol.$s", action);
+}
+
 void emit_inst(Emitter *emitter, const Inst *inst) {
     Code *code = emitter->code;
     const Attributes *attributes = &inst->attributes;
@@ -241,6 +246,9 @@ void emit_inst(Emitter *emitter, const Inst *inst) {
     case OP_TIMER: emit_timer(emitter, inst); break;
     case OP_INLINE_PTX: emit_inline_ptx(emitter, inst); break;
     case OP_BARRIER: synchronize(emitter); break;
+    case OP_GRID_RELEASE: emit_grid_dependency(code, "launch_dependents"); break;
+    case OP_GRID_WAIT: emit_grid_dependency(code, "wait"); break;
+    case OP_PREFETCH: emit_prefetch(emitter, inst); break;
     case OP_ALARM: emit_alarm(emitter, inst); break;
     case OP_FOR: emit_for(emitter, inst); break;
     case OP_WHILE: emit_while(emitter, inst); break;

@@ -85,3 +85,14 @@ void emit_copy_tensor(Emitter *emitter, const Inst *inst) {
     close_region(code);
     place_label(code, done);
 }
+
+void emit_prefetch(Emitter *emitter, const Inst *inst) {
+    Code *code = emitter->code;
+    if (!use_feature(code, FEATURE_BULK_COPY))
+        return;
+    Scalar *bytes = in_register(code, scalar_of(emitter, operand(inst, PREFETCH_BYTES)));
+    Scalar *has_bytes = compute(code, PRED, "setp.gt.s32 $r, $x, 0", bytes);
+    perform(code, "$gcp.async.bulk.prefetch.L2.global $a, $x",
+            bitwise(code, OP_AND, is_first_thread(emitter), has_bytes),
+            scalar_of(emitter, operand(inst, PREFETCH_POINTER)), bytes);
+}

@@ -131,12 +131,13 @@ class Binary:
         self.src, self.name = src, src.name
         self._target, self._options, self._caller = target, options, caller
         self._device = _find_device(target, caller.device)
-        self._described = (
-            self._launched.lower() if caller.only_runs and self._device is not None else self._exported
-        )
+        is_launched = caller.only_runs and self._device is not None
+        self._described = self._launched.lower() if is_launched else self._exported
         self.hash = self._described.hash
         # The binding makes whoever needs the code wait for this, or meet its failure again.
         _assemblers().submit(self._described._load)
+        if is_launched:  # With index assertions, a launch runs another variant.
+            _assemblers().submit(self._described._build_ahead)
 
     def _prepare(self, **use: int) -> PreparedFunction:
         src, options = self.src, self._options
