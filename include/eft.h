@@ -142,7 +142,8 @@ typedef enum {
     EFT_FLOAT16 = 2,
     EFT_BFLOAT16 = 3,
     EFT_INT32 = 4,
-    EFT_INT64 = 5
+    EFT_INT64 = 5,
+    EFT_INT8 = 6 /* Only for the weight of an eft_linear. */
 } eft_dtype;
 
 enum { EFT_MAX_RANK = 6 };
@@ -180,10 +181,12 @@ typedef struct {
     eft_tensor A;    /* (heads) */
     eft_tensor B, C; /* (batch, length, groups, state_size) */
     /* The rest are optional. */
-    eft_tensor D;                                      /* (heads) or (heads, head_size) */
-    eft_tensor z;                                      /* Like x. */
-    eft_tensor dt_bias;                                /* (heads) */
-    eft_tensor initial_states, reverse_initial_states; /* (batch, heads, head_size, state_size) */
+    eft_tensor D;       /* (heads) or (heads, head_size) */
+    eft_tensor z;       /* Like x. */
+    eft_tensor dt_bias; /* (heads) */
+    /* (batch, heads, head_size, state_size). With cu_seqlens, Mamba2's forward pass also takes one for each
+     * sequence. */
+    eft_tensor initial_states, reverse_initial_states;
     /* A packed sequence begins wherever seq_idx changes, and at each entry of cu_seqlens. The latter needs a
      * batch of 1, and must rise from 0 to the length: otherwise the results are unspecified. */
     eft_tensor seq_idx;    /* (batch, length). Negative for padding, which leaves a final state of 0. */
@@ -203,6 +206,14 @@ typedef struct {
     eft_tensor varlen_states; /* (sequences, heads, head_size, state_size): the state that each ends in. */
 } eft_chunk_scan_arguments;
 EFT_API eft_status eft_chunk_scan(eft_call *call, const eft_chunk_scan_arguments *arguments);
+
+/* The states that Mamba2's scan passes through, for a cache of prefixes. The batch must be 1. */
+typedef struct {
+    eft_scan_inputs inputs;
+    eft_tensor positions; /* (count) numbers of tokens, which never fall */
+    eft_tensor states;    /* Output, (count, heads, head_size, state_size): the state after so many. */
+} eft_scan_states_arguments;
+EFT_API eft_status eft_scan_states(eft_call *call, const eft_scan_states_arguments *arguments);
 
 typedef struct {
     eft_scan_inputs inputs;
@@ -246,7 +257,9 @@ typedef struct {
     eft_tensor bias;    /* (channels); optional */
     eft_tensor seq_idx; /* (batch, length) integers; optional. Nothing crosses a change in them, and where
                            they are negative y is 0. */
-    eft_tensor initial_states; /* (batch, channels, width - 1 - lookahead); optional. What precedes x. */
+    /* (batch, channels, width - 1 - lookahead); optional. What precedes x. With a batch of 1 there may
+     * instead be several, of which seq_idx picks what precedes each sequence. */
+    eft_tensor initial_states;
     int64_t lookahead;
     int silu;
     eft_tensor y; /* Output, like x. */
@@ -292,7 +305,56 @@ typedef struct {
 } eft_state_update_arguments;
 EFT_API eft_status eft_state_update(eft_call *call, const eft_state_update_arguments *arguments);
 
-/* Mamba1's scan: the same recurrence along a sequence, from a zero state, with u for x and delta for dt. */
+/* The two updates above for a draft of several tokens, as in speculative decoding. Every token gets its
+ * output, but a row's state takes only its first `accepted` tokens. So accept none to verify a draft, and
+ * call again to keep what was right. */
+typedef struct {
+    eft_conv1d_update_arguments update;
+    eft_tensor accepted; /* (batch) integers; optional. Without it, all are. */
+} eft_conv1d_draft_arguments;
+EFT_API eft_status eft_conv1d_draft(eft_call *call, const eft_conv1d_draft_arguments *arguments);
+
+typedef struct {
+    eft_state_update_arguments update; /* x, z, dt, B, C and y have an axis of length after the batch. */
+    eft_tensor accepted;
+} eft_state_draft_arguments;
+EFT_API eft_status eft_state_draft(eft_call *call, const eft_state_draft_arguments *arguments);
+
+/* y = (weight @ x) * scales + bias. */
+typedef struct {
+    eft_tensor weight; /* (outputs, inputs); fastest if it is dense */
+    eft_tensor scales; /* (outputs); optional, and meant for a weight of int8 */
+    eft_tensor bias;   /* (outputs); optional */
+} eft_linear;
+
+/* The weights of a Mamba2 layer. With inner = heads * head_size, the convolution has inner + 2 * groups *
+ * state_size channels, for x, B and C. */
+typedef struct {
+    eft_linear in_proj;        /* To z, the convolution's channels, and dt. */
+    eft_tensor conv_weight;    /* (channels, width) */
+    eft_tensor conv_bias;      /* (channels); optional */
+    eft_tensor dt_bias, A_log; /* (heads); A is -exp(A_log) */
+    eft_tensor D;              /* (heads) or (heads, head_size) */
+    eft_tensor norm_weight;    /* (inner); without it, there is only the gate */
+    eft_linear out_proj;       /* From inner. */
+    int64_t groups;
+    double eps;
+    int norm_before_gate, has_dt_limit;
+    double dt_min, dt_max;
+} eft_mixer;
+
+/* A whole Mamba2 layer for one token of each sequence. A row's result does not depend on the batch. */
+typedef struct {
+    eft_mixer mixer;
+    eft_tensor u;          /* (batch, model_width) */
+    eft_tensor conv_state; /* (batch, channels, width - 1 or more), oldest first; updated */
+    eft_tensor state;      /* (batch, heads, head_size, state_size); updated */
+    eft_tensor y;          /* Output, like u. */
+} eft_mixer_step_arguments;
+EFT_API eft_status eft_mixer_step(eft_call *call, const eft_mixer_step_arguments *arguments);
+
+/* Mamba1's scan: the recurrence of eft_state_update along a sequence, from a zero state, with u for x and
+ * delta for dt. */
 typedef struct {
     eft_tensor u, delta, z;   /* (batch, channels, length); z is optional */
     eft_tensor A;             /* (channels, state_size) */
@@ -354,6 +416,82 @@ typedef struct {
     eft_tensor dq, dk, dv;
 } eft_attention_backward_arguments;
 EFT_API eft_status eft_attention_backward(eft_call *call, const eft_attention_backward_arguments *arguments);
+
+/* Language models.
+ *
+ * A model has slots, each with the state of one sequence. What it gives for a sequence depends, bit for bit,
+ * on no other. One thread at a time may use a model, and every call returns when its work is done. After
+ * EFT_ERROR_ARGUMENT nothing has changed; after any other failure, clear the slots that the call named.
+ * docs/generation.md is the guide. */
+
+typedef struct eft_model eft_model;
+
+/* x += mixer(rms_norm(x) * norm_weight). */
+typedef struct {
+    eft_tensor norm_weight; /* (model_width) */
+    eft_mixer mixer;
+} eft_block;
+
+/* It should start zeroed. Every weight of a projection has the embedding's dtype, or int8. */
+typedef struct {
+    eft_tensor embedding; /* (tokens, model_width) */
+    const eft_block *blocks;
+    int block_count;
+    eft_tensor norm_weight; /* (model_width), before the head */
+    eft_linear head;        /* Has a row for each token that may be chosen: all, or the first so many. */
+    double eps;             /* Of this norm and the blocks'. */
+    int slot_count;
+    eft_dtype state_dtype, residual_dtype; /* Of the scans' states, and of x. Both are fp32 if absent. */
+    void *stream;                          /* As for eft_launch, but it must not be under capture. */
+} eft_model_config;
+
+/* The weights stay the caller's, and are read in place for as long as the model lasts. Its slots start clear.
+ * On EFT_OK the caller owns *model; otherwise it is NULL. */
+EFT_API eft_status eft_model_create(eft_device *device, const eft_model_config *config, eft_model **model);
+/* Takes NULL. */
+EFT_API void eft_model_free(eft_model *model);
+
+typedef struct {
+    int slot;
+    const int32_t *tokens; /* In the host's memory. */
+    int64_t token_count;
+} eft_prompt;
+
+/* Appends tokens to the sequences in distinct slots. */
+EFT_API eft_status eft_prefill(eft_model *model, const eft_prompt *prompts, int count);
+
+/* How to continue a slot. With all else zeroed, the likeliest token is taken. */
+typedef struct {
+    int slot;
+    double temperature;
+    int top_k;     /* If not 0, only so many of the likeliest tokens are drawn from, with any that tie. */
+    double top_p;  /* If not 0, then only the fewest of those that have this share of their probability. */
+    uint64_t seed; /* With the length of the sequence, it decides the draw. */
+} eft_sampling;
+
+enum { EFT_MAX_STOP_TOKENS = 32 };
+
+typedef struct {
+    const eft_sampling *sequences; /* In distinct slots, none of which is empty. */
+    int sequence_count, steps;
+    const int32_t *stop_tokens; /* In this call, a sequence goes no further once it has drawn one of these. */
+    int stop_token_count;
+    int32_t *tokens; /* Output in the host's memory, (sequence_count, steps), with -1 after a stop. */
+} eft_decoding;
+
+/* Draws tokens and appends them. Sequences may join and leave from one call to the next. */
+EFT_API eft_status eft_decode(eft_model *model, const eft_decoding *decoding);
+
+/* Of the token after a slot's sequence: one for each row of the head, in the host's memory. */
+EFT_API eft_status eft_next_logits(eft_model *model, int slot, float *logits);
+
+EFT_API eft_status eft_slot_clear(eft_model *model, int slot);
+EFT_API eft_status eft_slot_fork(eft_model *model, int to, int from);
+/* A saved slot is in the host's memory, and serves any model of the same shapes and dtypes on the same kind
+ * of device. `bytes` must be what eft_slot_bytes gives. */
+EFT_API size_t eft_slot_bytes(const eft_model *model);
+EFT_API eft_status eft_slot_save(eft_model *model, int slot, void *saved, size_t bytes);
+EFT_API eft_status eft_slot_restore(eft_model *model, int slot, const void *saved, size_t bytes);
 
 #ifdef __cplusplus
 }

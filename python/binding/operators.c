@@ -1,8 +1,6 @@
 /* The built-in operators, as functions that take torch's tensors by the names in each one's table of fields.
  */
-#include "binding.h"
-
-#include "ops/operator.h"
+#include "operators.h"
 
 #define AS_ADDRESS(name) &name##_operator,
 static const OperatorSpec *const operators[] = {EFT_OPERATORS(AS_ADDRESS)};
@@ -13,11 +11,6 @@ static PyObject *allocate_workspace; /* From a device's index and a size to a te
 
 static PyTypeObject *tensor_type;
 static struct { PyObject *is_neg, *is_zero, *is_meta, *requires_grad; } tensor_names; /* Interned. */
-
-typedef struct {
-    int device;
-    const char *witness; /* The first tensor, which chose the device. */
-} Place;
 
 /* These take over the outcome of a call. */
 static bool take_address(PyObject *outcome, void **address) {
@@ -36,9 +29,9 @@ static bool take_integers(PyObject *outcome, int64_t *integers, int *count) {
     return succeeded(outcome) && !PyErr_Occurred();
 }
 
-static bool join_place(Place *place, int device, const char *name) {
+static bool join_place(Whereabouts *place, int device, const char *name) {
     if (!place->witness)
-        *place = (Place){device, name};
+        *place = (Whereabouts){device, name};
     return device == place->device ||
            PyErr_Format(PyExc_ValueError, "%s is not on the same device as %s", name, place->witness);
 }
@@ -55,7 +48,7 @@ static bool blame(const char *name) {
 }
 
 /* For an object that only acts as a tensor, and is taken at its word. */
-static bool ask_for_memory(PyObject *object, const char *name, eft_tensor *tensor, Place *place) {
+static bool ask_for_memory(PyObject *object, const char *name, eft_tensor *tensor, Whereabouts *place) {
     PyObject *index = PyObject_CallMethodNoArgs(object, names.get_device);
     int device = index ? (int)PyLong_AsLong(index) : 0;
     if (!succeeded(index) || PyErr_Occurred())
@@ -64,7 +57,7 @@ static bool ask_for_memory(PyObject *object, const char *name, eft_tensor *tenso
            take_address(PyObject_CallMethodNoArgs(object, names.data_ptr), &tensor->data);
 }
 
-static bool find_memory(PyObject *object, const char *name, eft_tensor *tensor, Place *place) {
+static bool find_memory(PyObject *object, const char *name, eft_tensor *tensor, Whereabouts *place) {
     Array array = {0};
     ArraySearch search = read_torch_tensor(object, &array);
     if (search == ARRAY_FAILED)
@@ -80,23 +73,27 @@ static bool find_memory(PyObject *object, const char *name, eft_tensor *tensor, 
     return join_place(place, array.device, name);
 }
 
-static bool read_tensor(PyObject *object, const char *name, eft_tensor *tensor, Place *place) {
+eft_dtype find_operator_dtype(PyObject *dtype) {
+    eft_dtype found = EFT_FLOAT32;
+    while (found <= EFT_INT8 && PyTuple_GET_ITEM(dtypes, found - EFT_FLOAT32) != dtype)
+        found++;
+    return found;
+}
+
+static bool read_tensor(PyObject *object, const char *name, eft_tensor *tensor, Whereabouts *place) {
     PyObject *dtype = PyObject_GetAttr(object, names.dtype);
     if (!dtype || !PyObject_HasAttr(object, names.stride)) {
         Py_XDECREF(dtype);
         return PyErr_Format(PyExc_TypeError, "%s must be a tensor, not %s", name, Py_TYPE(object)->tp_name);
     }
-    /* One that is not found ends up past the last, which the operator reports. */
-    for (tensor->dtype = EFT_FLOAT32; tensor->dtype <= EFT_INT64; tensor->dtype++)
-        if (PyTuple_GET_ITEM(dtypes, tensor->dtype - EFT_FLOAT32) == dtype)
-            break;
+    tensor->dtype = find_operator_dtype(dtype);
     Py_DECREF(dtype);
     return take_integers(PyObject_GetAttr(object, names.shape), tensor->shape, &tensor->rank) &&
            take_integers(PyObject_CallMethodNoArgs(object, names.stride), tensor->strides, &tensor->rank) &&
            find_memory(object, name, tensor, place);
 }
 
-static bool read_field(const Field *field, PyObject *value, char *arguments, Place *place) {
+static bool read_field(const Field *field, PyObject *value, char *arguments, Whereabouts *place) {
     void *target = arguments + field->offset;
     switch (field->kind) {
     case FIELD_TENSOR: return read_tensor(value, field->name, target, place);
@@ -106,6 +103,17 @@ static bool read_field(const Field *field, PyObject *value, char *arguments, Pla
     }
     return !PyErr_Occurred() || PyErr_Format(PyExc_TypeError, "%s must be %s, not %R", field->name,
                                              field->kind == FIELD_REAL ? "a number" : "an integer", value);
+}
+
+bool read_fields(const Field *fields, PyObject *dict, void *arguments, Whereabouts *place) {
+    for (const Field *field = fields; field->name; field++) {
+        PyObject *value = PyMapping_GetItemString(dict, field->name);
+        bool is_read = value && (value == Py_None || read_field(field, value, arguments, place));
+        Py_XDECREF(value);
+        if (!is_read)
+            return false;
+    }
+    return true;
 }
 
 static bool run_operator(const OperatorSpec *op, const void *arguments, int device_index) {
@@ -150,7 +158,7 @@ static PyObject *call_operator(PyObject *self, PyObject *const *values, Py_ssize
     const OperatorSpec *op = operators[index];
     eft_tensor arguments[MAX_FIELDS]; /* No field is larger. */
     memset(arguments, 0, op->size);
-    Place place = {.device = CPU_INDEX};
+    Whereabouts place = {.device = CPU_INDEX};
     if (count || !keywords)
         return PyErr_Format(PyExc_TypeError, "%s takes its arguments by name", op->name);
     if (look_for_torch() < 0)
@@ -206,7 +214,7 @@ static PyObject *any_requires_grad(PyObject *Py_UNUSED(module), PyObject *argume
     return answer(is_required);
 }
 
-static bool add_operator(PyObject *functions, int index) {
+static bool add_function(PyObject *functions, int index) {
     static PyMethodDef definition = {.ml_name = "operator",
                                      .ml_meth = AS_METHOD(call_operator),
                                      .ml_flags = METH_FASTCALL | METH_KEYWORDS};
@@ -243,13 +251,13 @@ static PyObject *connect_operators(PyObject *Py_UNUSED(module), PyObject *argume
     PyObject *given, *allocate;
     if (!PyArg_ParseTuple(arguments, "O!O", &PyTuple_Type, &given, &allocate) || !learn_tensors())
         return NULL;
-    if (PyTuple_GET_SIZE(given) != EFT_INT64)
-        return PyErr_Format(PyExc_ValueError, "there are %d dtypes", EFT_INT64);
+    if (PyTuple_GET_SIZE(given) != EFT_INT8)
+        return PyErr_Format(PyExc_ValueError, "there are %d dtypes", EFT_INT8);
     Py_XSETREF(dtypes, hold(given));
     Py_XSETREF(allocate_workspace, hold(allocate));
     PyObject *functions = PyDict_New();
     for (int i = 0; i < COUNT_OF(operators) && functions; i++)
-        if (!add_operator(functions, i))
+        if (!add_function(functions, i))
             Py_CLEAR(functions);
     return functions;
 }

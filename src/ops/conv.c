@@ -58,23 +58,32 @@ static eft_status check_window(const eft_tensor *weight, int64_t lookahead,
 #define FILTER_FIELDS                                                                    \
     TENSOR_FIELD(weight, "channels width", 0), TENSOR_FIELD(bias, "channels", OPTIONAL), \
         FIELD(silu, FIELD_FLAG)
-#define INPUT_FIELDS                                               \
+#define INPUT_FIELDS(initial_axes)                                 \
     TENSOR_FIELD(x, "batch channels length", 0), FILTER_FIELDS,    \
         TENSOR_FIELD(seq_idx, "batch length", OPTIONAL | INDICES), \
-        TENSOR_FIELD(initial_states, "batch channels steps", OPTIONAL), FIELD(lookahead, FIELD_INTEGER)
+        TENSOR_FIELD(initial_states, initial_axes, OPTIONAL), FIELD(lookahead, FIELD_INTEGER)
 
 #define Arguments eft_conv1d_arguments
-static const Field forward_fields[] = {INPUT_FIELDS, TWIN_FIELD(y, x, WRITTEN), {0}};
+static const Field forward_fields[] = {INPUT_FIELDS("states channels steps"), TWIN_FIELD(y, x, WRITTEN), {0}};
 
 static eft_status plan_forward(Plan *plan, const void *arguments) {
     const Arguments *a = arguments;
     TRY(check_window(&a->weight, a->lookahead, &a->initial_states));
+    long long batch = a->x.shape[0];
+    long long states = a->initial_states.shape[0];
+    bool is_resumed = is_present(&a->initial_states) && states != batch;
+    if (is_resumed && (batch != 1 || !is_present(&a->seq_idx)))
+        return FAIL(
+            EFT_ERROR_ARGUMENT,
+            "initial_states has %lld states, but must have one for each row of the batch, which is %lld, or "
+            "in a batch of 1 for each number in seq_idx",
+            states, batch);
     Tile tile = choose_tile(plan, &a->x, a->weight.shape[1] <= 4 ? 32 : 16);
     Invocation launch = cover("conv.conv_forward", &a->x, tile);
     LAUNCH(plan, launch, TENSOR(a->x), TENSOR(a->weight), TENSOR(a->bias), TENSOR(a->seq_idx),
-           TENSOR(a->initial_states), TENSOR(a->y), SIZE(a->x.shape[1]), NUMBER(a->x.shape[2]),
-           CONSTANT(a->weight.shape[1] - 1 - a->lookahead), CONSTANT(a->lookahead), FLAG(a->silu),
-           TILE(tile, &a->x));
+           TENSOR(a->initial_states), is_resumed ? NUMBER(states) : ABSENT, TENSOR(a->y), SIZE(a->x.shape[1]),
+           NUMBER(a->x.shape[2]), CONSTANT(a->weight.shape[1] - 1 - a->lookahead), CONSTANT(a->lookahead),
+           FLAG(a->silu), TILE(tile, &a->x));
     return EFT_OK;
 }
 DEFINE_OPERATOR(conv1d, forward_fields, plan_forward);
@@ -82,7 +91,7 @@ DEFINE_OPERATOR(conv1d, forward_fields, plan_forward);
 
 #define Arguments eft_conv1d_backward_arguments
 static const Field backward_fields[] = {
-    INPUT_FIELDS,
+    INPUT_FIELDS("batch channels steps"),
     TWIN_FIELD(dy, x, 0),
     TWIN_FIELD(dx, x, WRITTEN),
     TWIN_FIELD(dweight, weight, WRITTEN),
@@ -132,19 +141,16 @@ static eft_status plan_backward(Plan *plan, const void *arguments) {
 DEFINE_OPERATOR(conv1d_backward, backward_fields, plan_backward);
 #undef Arguments
 
+/* An update's arguments are the start of a draft's. */
 #define Arguments eft_conv1d_update_arguments
-static const Field update_fields[] = {
-    TENSOR_FIELD(x, "batch channels length", 0),
-    TENSOR_FIELD(conv_state, "slots channels steps", WRITTEN),
-    FILTER_FIELDS,
-    TENSOR_FIELD(cache_seqlens, "batch", OPTIONAL | INDICES),
-    TENSOR_FIELD(conv_state_indices, "batch", OPTIONAL | INDICES),
-    TWIN_FIELD(y, x, WRITTEN),
-    {0},
-};
+#define UPDATE_FIELDS                                                                                       \
+    TENSOR_FIELD(x, "batch channels length", 0), TENSOR_FIELD(conv_state, "slots channels steps", WRITTEN), \
+        FILTER_FIELDS, TENSOR_FIELD(cache_seqlens, "batch", OPTIONAL | INDICES),                            \
+        TENSOR_FIELD(conv_state_indices, "batch", OPTIONAL | INDICES), TWIN_FIELD(y, x, WRITTEN)
+static const Field update_fields[] = {UPDATE_FIELDS, {0}};
+static const Field draft_fields[] = {UPDATE_FIELDS, ACCEPTED_FIELD(conv1d_draft), {0}};
 
-static eft_status plan_update(Plan *plan, const void *arguments) {
-    const Arguments *a = arguments;
+static eft_status plan_steps(Plan *plan, const Arguments *a, eft_tensor accepted) {
     TRY(check_window(&a->weight, 0, &(eft_tensor){0}));
     long long batch = a->x.shape[0];
     long long slots = a->conv_state.shape[0];
@@ -159,9 +165,19 @@ static eft_status plan_update(Plan *plan, const void *arguments) {
     int block = larger(1024 / larger(columns, 8), 1);
     Invocation launch = {.kernel = "conv.conv_update", .grid = {batch, divide_up(a->x.shape[1], block), 1}};
     LAUNCH(plan, launch, TENSOR(a->x), TENSOR(a->conv_state), TENSOR(a->weight), TENSOR(a->bias),
-           TENSOR(a->cache_seqlens), TENSOR(a->conv_state_indices), TENSOR(a->y), NUMBER(slots),
-           SIZE(a->x.shape[1]), NUMBER(a->x.shape[2]), CONSTANT(width), CONSTANT(kept), FLAG(a->silu),
-           CONSTANT(columns), CONSTANT(block));
+           TENSOR(a->cache_seqlens), TENSOR(a->conv_state_indices), TENSOR(accepted), TENSOR(a->y),
+           NUMBER(slots), SIZE(a->x.shape[1]), NUMBER(a->x.shape[2]), CONSTANT(width), CONSTANT(kept),
+           FLAG(a->silu), CONSTANT(columns), CONSTANT(block));
     return EFT_OK;
 }
+
+static eft_status plan_update(Plan *plan, const void *arguments) {
+    return plan_steps(plan, arguments, (eft_tensor){0});
+}
 DEFINE_OPERATOR(conv1d_update, update_fields, plan_update);
+
+static eft_status plan_draft(Plan *plan, const void *arguments) {
+    const eft_conv1d_draft_arguments *a = arguments;
+    return plan_steps(plan, &a->update, a->accepted);
+}
+DEFINE_OPERATOR(conv1d_draft, draft_fields, plan_draft);

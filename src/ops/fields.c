@@ -105,10 +105,21 @@ static eft_status check_twin(const Checker *checker, const Field *field, const e
     return EFT_OK;
 }
 
+static bool takes_dtype(const Field *field, eft_dtype dtype) {
+    switch (dtype) {
+    case EFT_FLOAT32:
+    case EFT_FLOAT16:
+    case EFT_BFLOAT16: return !(field->traits & INDICES);
+    case EFT_INT32:
+    case EFT_INT64: return field->traits & INDICES;
+    case EFT_INT8: return field->traits & MAY_BE_INT8;
+    default: return false;
+    }
+}
+
 static eft_status check_memory(const Field *field, const eft_tensor *tensor) {
-    bool is_index = tensor->dtype == EFT_INT32 || tensor->dtype == EFT_INT64;
     bool is_empty = false;
-    if ((unsigned)tensor->dtype > EFT_INT64 || is_index != !!(field->traits & INDICES))
+    if (!takes_dtype(field, tensor->dtype))
         return FAIL(EFT_ERROR_ARGUMENT, "%s must have dtype %s", field->name,
                     field->traits & INDICES ? "int32 or int64" : "float32, float16 or bfloat16");
     if (tensor->rank < 0 || tensor->rank > EFT_MAX_RANK)
@@ -131,8 +142,8 @@ static eft_status check_memory(const Field *field, const eft_tensor *tensor) {
     return EFT_OK;
 }
 
-eft_status check_fields(const OperatorSpec *op, const void *arguments) {
-    Checker checker = {.fields = op->fields, .arguments = arguments};
+eft_status check_fields(const Field *fields, const void *arguments) {
+    Checker checker = {.fields = fields, .arguments = arguments};
     for (const Field *field = checker.fields; field->name; field++) {
         if (field->kind != FIELD_TENSOR)
             continue;

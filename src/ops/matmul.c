@@ -75,12 +75,7 @@ static Passed extent(int64_t size, int64_t stride, int64_t other_stride) {
     return stride == 1 || other_stride == 1 ? SIZE(size) : NUMBER(size);
 }
 
-static eft_status plan_matmul(Plan *plan, const void *arguments) {
-    const Arguments *given = arguments;
-    if (given->a.dtype != given->b.dtype)
-        return FAIL(EFT_ERROR_ARGUMENT, "b must have the dtype of a");
-    if (given->c.rank < larger(given->a.rank, given->b.rank))
-        return FAIL(EFT_ERROR_ARGUMENT, "c must have shape (batch, m, n), since a or b has a batch");
+static void add_product(Plan *plan, const Arguments *given, eft_tensor scales, eft_tensor bias) {
     eft_tensor c = batched(given->c, 1);
     eft_tensor a = batched(given->a, c.shape[0]);
     eft_tensor b = batched(given->b, c.shape[0]);
@@ -93,10 +88,24 @@ static eft_status plan_matmul(Plan *plan, const void *arguments) {
                          .warps = tile.warps,
                          .stages = tile.stages,
                          .takes_half_vectors = true};
-    LAUNCH(plan, launch, TENSOR(a), TENSOR(b), TENSOR(c), NUMBER(c.shape[0]),
+    LAUNCH(plan, launch, TENSOR(a), TENSOR(b), TENSOR(c), TENSOR(scales), TENSOR(bias), NUMBER(c.shape[0]),
            extent(m, a.strides[1], c.strides[1]), extent(n, b.strides[2], c.strides[2]),
            extent(k, a.strides[2], b.strides[1]), TEXT(given->allow_tf32 ? "tf32" : "ieee"), CONSTANT(tile.m),
            CONSTANT(tile.n), CONSTANT(tile.k));
+}
+
+void add_linear(Plan *plan, const eft_linear *linear, eft_tensor x, eft_tensor y) {
+    Arguments product = {.a = x, .b = swap_axes(linear->weight, 0, 1), .c = y};
+    add_product(plan, &product, linear->scales, linear->bias);
+}
+
+static eft_status plan_matmul(Plan *plan, const void *arguments) {
+    const Arguments *given = arguments;
+    if (given->a.dtype != given->b.dtype)
+        return FAIL(EFT_ERROR_ARGUMENT, "b must have the dtype of a");
+    if (given->c.rank < larger(given->a.rank, given->b.rank))
+        return FAIL(EFT_ERROR_ARGUMENT, "c must have shape (batch, m, n), since a or b has a batch");
+    add_product(plan, given, (eft_tensor){0}, (eft_tensor){0});
     return EFT_OK;
 }
 DEFINE_OPERATOR(matmul, fields, plan_matmul);

@@ -16,22 +16,26 @@
 #include "launch/launch.h"
 
 /* clang-format off */
-#define EFT_OPERATORS(X)   \
-    X(chunk_scan)          \
-    X(chunk_scan_backward) \
-    X(attention)               \
-    X(attention_backward)      \
-    X(conv1d)                  \
-    X(conv1d_backward)         \
-    X(conv1d_update)           \
-    X(matmul)                  \
-    X(selective_scan)          \
-    X(selective_scan_backward) \
-    X(softmax)                 \
-    X(softmax_backward)        \
-    X(state_update)            \
-    X(gated_norm)          \
-    X(gated_norm_backward)
+#define EFT_OPERATORS(X)           \
+    X(attention)                   \
+    X(attention_backward)          \
+    X(chunk_scan)                  \
+    X(chunk_scan_backward)         \
+    X(conv1d)                      \
+    X(conv1d_backward)             \
+    X(conv1d_draft)                \
+    X(conv1d_update)               \
+    X(gated_norm)                  \
+    X(gated_norm_backward)         \
+    X(matmul)                      \
+    X(mixer_step)                  \
+    X(scan_states)                 \
+    X(selective_scan)              \
+    X(selective_scan_backward)     \
+    X(softmax)                     \
+    X(softmax_backward)            \
+    X(state_draft)                 \
+    X(state_update)
 /* clang-format on */
 
 /* Describing arguments. */
@@ -49,6 +53,7 @@ enum {
     WRITTEN = 2,
     INDICES = 4,  /* int32 or int64 */
     IN_PLACE = 8, /* May be written over an input of the same shape and strides. */
+    MAY_BE_INT8 = 16,
 };
 enum { MAX_FIELDS = 48 };
 
@@ -66,8 +71,21 @@ typedef struct {
 
 #define FIELD(member, ...) \
     { .name = #member, .offset = offsetof(Arguments, member), .kind = __VA_ARGS__ }
+/* A member of a struct among the arguments, under its own name. */
+#define INNER_FIELD(part, member, ...)                                                   \
+    {                                                                                    \
+        .name = #member, .offset = offsetof(Arguments, part.member), .kind = __VA_ARGS__ \
+    } // NOLINT(bugprone-macro-parentheses)
+#define INNER_TENSOR(part, member, names, flags) \
+    INNER_FIELD(part, member, FIELD_TENSOR, .axes = (names), .traits = (flags))
 #define TENSOR_FIELD(member, names, flags) FIELD(member, FIELD_TENSOR, .axes = (names), .traits = (flags))
 #define TWIN_FIELD(member, other, flags) FIELD(member, FIELD_TENSOR, .traits = (flags), .twin = #other)
+
+#define ACCEPTED_FIELD(draft)                                                                            \
+    {                                                                                                    \
+        .name = "accepted", .offset = offsetof(eft_##draft##_arguments, accepted), .kind = FIELD_TENSOR, \
+        .axes = "batch", .traits = OPTIONAL | INDICES                                                    \
+    }
 
 typedef struct Plan Plan;
 
@@ -84,7 +102,7 @@ typedef struct {
 #define AS_OPERATOR_DECLARATION(name) extern const OperatorSpec name##_operator;
 EFT_OPERATORS(AS_OPERATOR_DECLARATION)
 
-eft_status check_fields(const OperatorSpec *op, const void *arguments);
+eft_status check_fields(const Field *fields, const void *arguments);
 
 /* How checked tensors share memory with those that are written (overlap.c). */
 typedef struct {
@@ -109,6 +127,10 @@ int64_t measure_span(const eft_tensor *tensor, int64_t *before);
 eft_tensor insert_axis(eft_tensor tensor, int axis, int64_t extent);
 eft_tensor swap_axes(eft_tensor tensor, int a, int b);
 eft_tensor slice_axis(eft_tensor tensor, int axis, int64_t start, int64_t extent);
+/* Into so many equal parts, and a position in each. */
+eft_tensor split_axis(eft_tensor tensor, int axis, int64_t parts);
+/* One position, without the axis. */
+eft_tensor index_axis(eft_tensor tensor, int axis, int64_t index);
 
 /* Planning (plan.c). */
 
@@ -119,7 +141,8 @@ struct Plan {
     Generation generation; /* Of that target. */
     Overlap overlap;
     size_t workspace_bytes;
-    eft_status status; /* Of the first launch that could not be added. Later ones are ignored. */
+    size_t scratch_end; /* Of the scratch so far. A planner may set it back, to use the rest again. */
+    eft_status status;  /* Of the first launch that could not be added. Later ones are ignored. */
     int step_count, value_count, step_room, value_room;
     struct Step {
         Kernel *kernel;
@@ -148,6 +171,7 @@ typedef struct {
     int warps, stages;  /* 4 and 3 if left out. */
     int max_registers;
     bool takes_half_vectors; /* Tensors aligned to only 8 bytes are worth variants of their own. */
+    bool may_start_early;    /* While the launch before it runs, up to its own gdc_wait. */
 } Invocation;
 
 typedef struct {
@@ -178,6 +202,7 @@ typedef struct {
  * TENSOR    None if absent, else a named tuple (data, strides) for common.at. Its dtype; which strides are 1;
  *           whether the address and all other strides are multiples of 16 bytes. If any tensor spans 2^31
  *           elements, the kernel's addresses are computed in 64 bits.
+ * ABSENT    None.
  * ADDRESS   None if absent, else a bare pointer to aligned scratch, which the kernel must index in 64 bits.
  * TUPLE     Gathers this many of the arguments that follow. Tuples do not nest.
  * RECORD    The same for a named tuple, of this many MEMBERs.
@@ -187,6 +212,7 @@ typedef struct {
  * The rest are constexprs: an integer, a bool, a string and a Dtype. */
 #define TENSOR(value) ((Passed){PASS_TENSOR, .tensor = &(value)})
 #define ADDRESS(value) ((Passed){PASS_ADDRESS, .tensor = &(value)})
+#define ABSENT TENSOR((eft_tensor){0})
 #define TUPLE(count) ((Passed){PASS_TUPLE, .integer = (count)})
 #define RECORD(count) ((Passed){PASS_RECORD, .integer = (count)})
 #define MEMBER(name, passed) ((Passed){PASS_NAME, .text = #name}), passed
@@ -201,6 +227,11 @@ typedef struct {
 void add_launch(Plan *plan, const Invocation *launch, const Passed *passed, int count);
 #define LAUNCH(plan, launch, ...) \
     add_launch(plan, &(launch), (Passed[]){__VA_ARGS__}, COUNT_OF(((Passed[]){__VA_ARGS__})))
+
+/* The launches of another operator, whose arguments are known to be right. */
+void add_operator(Plan *plan, const OperatorSpec *op, const void *arguments);
+/* The linear map of each row of x. The weight is converted to the dtype of x as it is read (matmul.c). */
+void add_linear(Plan *plan, const eft_linear *linear, eft_tensor x, eft_tensor y);
 
 /* total = parts.sum(0), in a fixed order, for a `total` of rank 1 to 4. Does nothing if it is absent. */
 void add_sum(Plan *plan, eft_tensor parts, eft_tensor total);
@@ -222,14 +253,15 @@ static inline int block_for(int64_t size, int least, int most) {
 
 /* Running (run.c). */
 
-/* On EFT_OK the caller must close the plan. */
+/* On EFT_OK from either, the caller must close the plan. The first has no launches yet. */
+eft_status open_plan(Device *device, Stream stream, Plan *plan);
 eft_status make_plan(const OperatorSpec *op, const void *arguments, Device *device, Stream stream,
                      Plan *plan);
 void close_plan(Plan *plan);
 /* Whether run_plan will have to compile. */
 bool needs_building(const Plan *plan);
 eft_status build_plan(const Plan *plan);
-/* At most once for a plan. */
+/* A plan may be run again, but it keeps its first workspace. */
 eft_status run_plan(Plan *plan, void *workspace);
 
 /* Scratch tensors begin here, where no real memory does, until run_plan moves them. */

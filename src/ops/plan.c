@@ -12,10 +12,11 @@ int count_processors(const Plan *plan) {
 }
 
 eft_tensor add_scratch(Plan *plan, eft_dtype dtype, int rank, const int64_t *shape) {
-    eft_tensor tensor =
-        eft_dense((void *)(uintptr_t)(SCRATCH_BASE + plan->workspace_bytes), dtype, rank, shape);
+    eft_tensor tensor = eft_dense((void *)(uintptr_t)(SCRATCH_BASE + plan->scratch_end), dtype, rank, shape);
     int64_t bytes = count_elements(&tensor) * dtype_bytes(dtype_of(&tensor));
-    plan->workspace_bytes += (size_t)divide_up(bytes, SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT;
+    plan->scratch_end += (size_t)divide_up(bytes, SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT;
+    if (plan->workspace_bytes < plan->scratch_end)
+        plan->workspace_bytes = plan->scratch_end;
     return tensor;
 }
 
@@ -141,6 +142,7 @@ static eft_status add_step(Plan *plan, const Invocation *launch, const Passed *p
     options.max_registers = launch->max_registers;
     options.aliasing = plan->overlap.is_in_place ? ALIASING_ANY : ALIASING_NEVER;
     options.trusts_accesses = true;
+    options.may_start_early = launch->may_start_early;
     int64_t before;
     for (int i = 0; i < count; i++)
         if (passed[i].kind == PASS_TENSOR && is_present(passed[i].tensor))
@@ -166,6 +168,12 @@ static eft_status add_step(Plan *plan, const Invocation *launch, const Passed *p
 void add_launch(Plan *plan, const Invocation *launch, const Passed *passed, int count) {
     if (plan->status == EFT_OK && launch->grid[0] && launch->grid[1] && launch->grid[2])
         plan->status = add_step(plan, launch, passed, count);
+}
+
+void add_operator(Plan *plan, const OperatorSpec *op, const void *arguments) {
+    eft_status status = plan->status == EFT_OK ? op->plan(plan, arguments) : EFT_OK;
+    if (status != EFT_OK)
+        plan->status = status;
 }
 
 /* A program sums `parts_each` parts at a time, for as many elements as fill its tile. */

@@ -4,19 +4,23 @@
 
 #include <stdlib.h>
 
-eft_status make_plan(const OperatorSpec *op, const void *arguments, Device *device, Stream stream,
-                     Plan *plan) {
+eft_status open_plan(Device *device, Stream stream, Plan *plan) {
     *plan = (Plan){.device = device, .stream = stream};
-    TRY(check_fields(op, arguments));
     Environment environment = read_target_environment();
     TRY(device->backend->choose_target(device, &environment, &plan->target));
     plan->generation = generation_of(&plan->target);
+    return EFT_OK;
+}
+
+eft_status make_plan(const OperatorSpec *op, const void *arguments, Device *device, Stream stream,
+                     Plan *plan) {
+    TRY(check_fields(op->fields, arguments));
+    TRY(open_plan(device, stream, plan));
     plan->overlap = find_overlap(op, arguments);
-    eft_status status = op->plan(plan, arguments);
-    status = status == EFT_OK ? plan->status : status;
-    if (status != EFT_OK)
+    add_operator(plan, op, arguments);
+    if (plan->status != EFT_OK)
         close_plan(plan);
-    return status;
+    return plan->status;
 }
 
 void close_plan(Plan *plan) {

@@ -9,7 +9,7 @@ static bool is_packed(const eft_scan_inputs *in) {
     return is_present(&in->seq_idx) || is_present(&in->cu_seqlens);
 }
 
-static eft_status choose_tiling(const Plan *plan, const eft_scan_inputs *in, ScanTiling *tiling) {
+static void choose_tiling(const Plan *plan, const eft_scan_inputs *in, bool has_runs, ScanTiling *tiling) {
     int chunk = 64;
     int width = 64;
     int columns = 128;
@@ -24,7 +24,7 @@ static eft_status choose_tiling(const Plan *plan, const eft_scan_inputs *in, Sca
             tiling->dtype = in->x.dtype;
             tiling->precision = "ieee";
             tiling->is_roomy = target->shared_bytes >= LARGE_SHARED_BYTES;
-            tiling->has_windows = has_feature(target, FEATURE_WGMMA) && !is_packed(in);
+            tiling->has_windows = has_feature(target, FEATURE_WGMMA) && !has_runs;
             columns = tiling->is_roomy ? 128 : 64;
         } else {
             chunk = target->shared_bytes < HUGE_SHARED_BYTES ? 32 : 64;
@@ -35,7 +35,6 @@ static eft_status choose_tiling(const Plan *plan, const eft_scan_inputs *in, Sca
     tiling->chunk = chunk;
     tiling->width = block_for(in->x.shape[3], 16, width);
     tiling->columns = block_for(in->B.shape[3], 16, columns);
-    return EFT_OK;
 }
 
 static eft_status check_inputs(const eft_scan_inputs *in) {
@@ -60,7 +59,7 @@ static eft_status check_inputs(const eft_scan_inputs *in) {
     return EFT_OK;
 }
 
-static eft_status open_scan(Plan *plan, const eft_scan_inputs *in, Scan *scan) {
+static eft_status open_scan(Plan *plan, const eft_scan_inputs *in, eft_tensor cuts, Scan *scan) {
     const int64_t *shape = in->x.shape;
     *scan = (Scan){.plan = plan,
                    .tiling = {0},
@@ -70,9 +69,11 @@ static eft_status open_scan(Plan *plan, const eft_scan_inputs *in, Scan *scan) {
                    .heads = shape[2],
                    .head_size = shape[3],
                    .groups = in->B.shape[2],
-                   .state_size = in->B.shape[3]};
+                   .state_size = in->B.shape[3],
+                   .cuts = cuts};
     TRY(check_inputs(in));
-    TRY(choose_tiling(plan, in, &scan->tiling));
+    bool has_runs = is_packed(in) || is_present(&cuts);
+    choose_tiling(plan, in, has_runs, &scan->tiling);
     if (!in->has_dt_limit) {
         scan->in.dt_min = 0;
         scan->in.dt_max = INFINITY;
@@ -86,16 +87,36 @@ static eft_status open_scan(Plan *plan, const eft_scan_inputs *in, Scan *scan) {
                           scan->tiling.dtype == EFT_FLOAT32 ? 4 : 3, chunk);
     scan->scores = SCRATCH(plan, intermediate_dtype(scan->tiling.dtype), scan->batch, scan->chunks,
                            scan->groups, chunk, chunk);
-    if (is_packed(in))
+    if (has_runs)
         scan->opens = SCRATCH(plan, EFT_INT32, scan->batch, scan->chunks, chunk);
     return EFT_OK;
 }
 
+/* Initial states that are not one for each row must be one for each sequence. */
+static eft_status take_sequence_states(Scan *scan) {
+    eft_scan_inputs *in = &scan->in;
+    long long count = in->initial_states.shape[0];
+    if (!is_present(&in->initial_states) || count == scan->batch)
+        return EFT_OK;
+    if (!is_present(&in->cu_seqlens) || count != in->cu_seqlens.shape[0] - 1 || in->is_bidirectional)
+        return FAIL(EFT_ERROR_ARGUMENT,
+                    "initial_states has %lld states, but must have one for each row of the batch, which is "
+                    "%lld, or in "
+                    "Mamba2's scan for each sequence of cu_seqlens",
+                    count, (long long)scan->batch);
+    scan->sequence_states = in->initial_states;
+    scan->starts = add_states(scan, count, 1);
+    in->initial_states = (eft_tensor){0};
+    return EFT_OK;
+}
+
+static const eft_tensor absent;
+
 /* clang-format off */
-#define INPUT(member, ...) {.name = #member, .offset = offsetof(Arguments, inputs.member), .kind = __VA_ARGS__}
-#define INPUT_TENSOR(member, names, flags) INPUT(member, FIELD_TENSOR, .axes = (names), .traits = (flags))
+#define INPUT(member, ...) INNER_FIELD(inputs, member, __VA_ARGS__)
+#define INPUT_TENSOR(member, names, flags) INNER_TENSOR(inputs, member, names, flags)
 #define STATE_AXES "batch heads head_size state_size"
-#define INPUT_FIELDS                                                        \
+#define INPUT_FIELDS(initial_axes)                                          \
     INPUT_TENSOR(x, "batch length heads head_size", 0),                     \
     INPUT_TENSOR(dt, "batch length heads", 0),                              \
     INPUT_TENSOR(A, "heads", 0),                                            \
@@ -104,7 +125,7 @@ static eft_status open_scan(Plan *plan, const eft_scan_inputs *in, Scan *scan) {
     INPUT_TENSOR(D, "heads|heads head_size", OPTIONAL),                     \
     INPUT_TENSOR(z, "batch length heads head_size", OPTIONAL),              \
     INPUT_TENSOR(dt_bias, "heads", OPTIONAL),                               \
-    INPUT_TENSOR(initial_states, STATE_AXES, OPTIONAL),                     \
+    INPUT_TENSOR(initial_states, initial_axes, OPTIONAL),                   \
     INPUT_TENSOR(reverse_initial_states, STATE_AXES, OPTIONAL),             \
     INPUT_TENSOR(seq_idx, "batch length", OPTIONAL | INDICES),              \
     INPUT_TENSOR(cu_seqlens, "sequences+1", OPTIONAL | INDICES),            \
@@ -114,11 +135,12 @@ static eft_status open_scan(Plan *plan, const eft_scan_inputs *in, Scan *scan) {
     INPUT(dt_max, FIELD_REAL),                                              \
     INPUT(is_bidirectional, FIELD_FLAG),                                    \
     INPUT(allow_tf32, FIELD_FLAG)
+#define FORWARD_INPUT_FIELDS INPUT_FIELDS("states heads head_size state_size")
 /* clang-format on */
 
 #define Arguments eft_chunk_scan_arguments
 static const Field forward_fields[] = {
-    INPUT_FIELDS,
+    FORWARD_INPUT_FIELDS,
     TWIN_FIELD(y, x, WRITTEN),
     TENSOR_FIELD(final_states, STATE_AXES, OPTIONAL | WRITTEN),
     TENSOR_FIELD(reverse_final_states, STATE_AXES, OPTIONAL | WRITTEN),
@@ -136,16 +158,49 @@ static eft_status plan_forward(Plan *plan, const void *arguments) {
         return FAIL(EFT_ERROR_ARGUMENT,
                     "varlen_states needs cu_seqlens, with one entry more than it has rows");
     Scan scan;
-    TRY(open_scan(plan, in, &scan));
+    TRY(open_scan(plan, in, absent, &scan));
+    TRY(take_sequence_states(&scan));
     plan_scan_forward(&scan, a);
     return EFT_OK;
 }
 DEFINE_OPERATOR(chunk_scan, forward_fields, plan_forward);
+
+void add_scan_in_slots(Plan *plan, const eft_scan_inputs *in, eft_tensor slots, eft_tensor y) {
+    Scan scan;
+    if (plan->status == EFT_OK)
+        plan->status = open_scan(plan, in, absent, &scan);
+    if (plan->status != EFT_OK)
+        return;
+    scan.slots = slots;
+    plan_scan_forward(&scan, &(Arguments){.y = y, .final_states = in->initial_states});
+}
+#undef Arguments
+
+#define Arguments eft_scan_states_arguments
+static const Field states_fields[] = {
+    FORWARD_INPUT_FIELDS,
+    TENSOR_FIELD(positions, "count", INDICES),
+    TENSOR_FIELD(states, "count heads head_size state_size", WRITTEN),
+    {0},
+};
+
+static eft_status plan_states(Plan *plan, const void *arguments) {
+    const Arguments *a = arguments;
+    if (a->inputs.x.shape[0] != 1 || a->inputs.is_bidirectional)
+        return FAIL(EFT_ERROR_ARGUMENT, "states at positions need Mamba2's scan, and a batch of 1\n"
+                                        "hint: pack the rows into one, with cu_seqlens");
+    Scan scan;
+    TRY(open_scan(plan, &a->inputs, a->positions, &scan));
+    TRY(take_sequence_states(&scan));
+    plan_scan_states(&scan, a->states);
+    return EFT_OK;
+}
+DEFINE_OPERATOR(scan_states, states_fields, plan_states);
 #undef Arguments
 
 #define Arguments eft_chunk_scan_backward_arguments
 static const Field backward_fields[] = {
-    INPUT_FIELDS,
+    INPUT_FIELDS(STATE_AXES),
     TWIN_FIELD(dy, x, 0),
     TENSOR_FIELD(dfinal_states, STATE_AXES, OPTIONAL),
     TENSOR_FIELD(dreverse_final_states, STATE_AXES, OPTIONAL),
@@ -167,7 +222,7 @@ static eft_status plan_backward(Plan *plan, const void *arguments) {
     if (is_present(&a->dreverse_final_states) && !a->inputs.is_bidirectional)
         return FAIL(EFT_ERROR_ARGUMENT, "dreverse_final_states needs is_bidirectional");
     Scan scan;
-    TRY(open_scan(plan, &a->inputs, &scan));
+    TRY(open_scan(plan, &a->inputs, absent, &scan));
     plan_scan_backward(&scan, a);
     return EFT_OK;
 }

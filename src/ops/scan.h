@@ -28,6 +28,11 @@ typedef struct {
     int64_t units_per_head;
     int passes;
     eft_tensor steps, scores, opens;
+    /* What only a forward pass may have. */
+    eft_tensor sequence_states,
+        starts;       /* An initial state for each sequence: the caller's, and a dense copy. */
+    eft_tensor cuts;  /* Positions where a run ends, though its sequence may go on. */
+    eft_tensor slots; /* Where each row's state is, among the initial and the final ones. */
 
     bool is_reversed, is_first, is_last;
     int64_t first_column;
@@ -59,13 +64,18 @@ void find_entering_states(const Scan *pass, int64_t segments, int64_t chunks_eac
                           eft_tensor levels);
 
 void plan_scan_forward(const Scan *scan, const eft_chunk_scan_arguments *outputs);
+void plan_scan_states(const Scan *scan, eft_tensor states);
 void plan_scan_backward(const Scan *scan, const eft_chunk_scan_backward_arguments *gradients);
+
+/* A scan whose rows take their states from `slots` of the initial ones, and leave them there. A row's results
+ * then do not depend on the batch. */
+void add_scan_in_slots(Plan *plan, const eft_scan_inputs *in, eft_tensor slots, eft_tensor y);
 
 /* Runs of arguments that the kernels have in common. */
 #define RULE(scan) \
     TUPLE(3), NUMBER((scan)->in.dt_softplus != 0), REAL((scan)->in.dt_min), REAL((scan)->in.dt_max)
 /* clang-format off */
-#define SCAN(scan) RECORD(18),                                   \
+#define SCAN(scan) RECORD(19),                                   \
     MEMBER(batch,     NUMBER((scan)->batch)),                    \
     MEMBER(length,    NUMBER((scan)->length)),                   \
     MEMBER(chunks,    NUMBER((scan)->chunks)),                   \
@@ -74,6 +84,7 @@ void plan_scan_backward(const Scan *scan, const eft_chunk_scan_backward_argument
     MEMBER(groups,    NUMBER((scan)->groups)),                   \
     MEMBER(steps,     ADDRESS((scan)->steps)),                   \
     MEMBER(opens,     ADDRESS((scan)->opens)),                   \
+    MEMBER(starts,    ADDRESS((scan)->starts)),                  \
     MEMBER(P,         CONSTANT((scan)->head_size)),              \
     MEMBER(N,         CONSTANT((scan)->state_size)),             \
     MEMBER(PER_HEAD,  CONSTANT((scan)->units_per_head)),         \

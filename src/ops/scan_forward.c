@@ -43,7 +43,9 @@ static Segmentation choose_schedule(const Scan *scan) {
     double lowest = (double)(waves * (scan->chunks + START_COST));
     bool is_split = chains < slots;
     int64_t most = 1;
-    if (chains && waves <= MAX_RELAY_WAVES)
+    /* A split rounds differently, and whether there is one depends on the batch. */
+    bool may_cut = !is_split || !is_present(&scan->slots);
+    if (chains && waves <= MAX_RELAY_WAVES && may_cut)
         most = is_split ? 3 * slots / chains : MAX_RELAY_SEGMENTS;
     for (int64_t count = 2; count <= least(most, scan->chunks); count++) {
         int64_t each = divide_up(scan->chunks, count);
@@ -69,7 +71,8 @@ void prepare_pass(const Scan *pass, bool needs_scores) {
     if (is_present(&pass->opens) && !pass->first_column) {
         Invocation launch = {.kernel = "scan_steps.mark_opens", .grid = {pass->chunks, pass->batch, 1}};
         LAUNCH(pass->plan, launch, SCAN(pass), TENSOR(in->seq_idx), TENSOR(in->cu_seqlens),
-               NUMBER(is_present(&in->cu_seqlens) ? in->cu_seqlens.shape[0] : 0));
+               NUMBER(is_present(&in->cu_seqlens) ? in->cu_seqlens.shape[0] : 0), TENSOR(pass->cuts),
+               NUMBER(pass->cuts.shape[0]));
     }
     int64_t groups = needs_scores ? pass->groups : 0;
     Invocation launch = {.kernel = "scan_steps.prepare",
@@ -83,10 +86,11 @@ static void copy_states(const Scan *pass, eft_tensor tensor, eft_tensor states, 
     if (!is_present(&tensor))
         return;
     tensor = in_columns(pass, tensor);
+    int64_t rows = is_present(&pass->slots) ? pass->batch : tensor.shape[0];
     Invocation launch = {.kernel = "scan_walks.copy_states",
-                         .grid = {tensor.shape[0] * pass->units * pass->tiling.width / SCAN_ROWS, 1, 1}};
-    LAUNCH(pass->plan, launch, SCAN(pass), TENSOR(tensor), ADDRESS(states), TENSOR(last_seq_idx),
-           CONSTANT(SCAN_ROWS), FLAG(is_inward));
+                         .grid = {rows * pass->units * pass->tiling.width / SCAN_ROWS, 1, 1}};
+    LAUNCH(pass->plan, launch, SCAN(pass), TENSOR(tensor), TENSOR(pass->slots), ADDRESS(states),
+           TENSOR(last_seq_idx), CONSTANT(SCAN_ROWS), FLAG(is_inward));
 }
 
 static void import_states(const Scan *pass, eft_tensor tensor, eft_tensor states) {
@@ -116,13 +120,14 @@ static void summarize(const Scan *pass, int64_t segments, int64_t chunks_each, e
                       eft_tensor states, eft_tensor levels) {
     Invocation launch = {.kernel = "scan_walks.summarize", .grid = {pass->batch * pass->units, segments, 1}};
     LAUNCH(pass->plan, launch, SCAN(pass), TENSOR(pass->in.x), TENSOR(pass->in.B), TENSOR(cu_seqlens),
-           ADDRESS(states), NUMBER(is_present(&pass->in.initial_states)), ADDRESS(levels),
+           TENSOR(pass->cuts), ADDRESS(states), NUMBER(is_present(&pass->in.initial_states)), ADDRESS(levels),
            NUMBER(chunks_each * pass->tiling.chunk));
 }
 
 void find_entering_states(const Scan *pass, int64_t segments, int64_t chunks_each, eft_tensor states,
                           eft_tensor levels) {
     import_states(pass, pass->in.initial_states, states);
+    import_states(pass, pass->sequence_states, pass->starts);
     if (segments == 1)
         return;
     summarize(pass, segments - 1, chunks_each, (eft_tensor){0}, states, levels);
@@ -184,5 +189,18 @@ void plan_scan_forward(const Scan *scan, const eft_chunk_scan_arguments *outputs
                  pass.is_reversed ? outputs->reverse_final_states : outputs->final_states, states, levels);
         if (is_present(varlen_states) && !pass.is_reversed)
             find_varlen_states(&pass, *varlen_states, ends);
+    }
+}
+
+/* The positions cut time into segments, as a split does. Each state is the one that enters a segment. */
+void plan_scan_states(const Scan *scan, eft_tensor states) {
+    int64_t count = states.shape[0];
+    eft_tensor entering = add_states(scan, count + 1, 1);
+    eft_tensor levels = SCRATCH(scan->plan, EFT_FLOAT32, count + 1, scan->units);
+    for (int index = 0; index < scan->passes; index++) {
+        Scan pass = view_pass(scan, index);
+        prepare_pass(&pass, false);
+        find_entering_states(&pass, count + 1, 0, entering, levels);
+        export_states(&pass, states, slice_axis(entering, 0, 1, count));
     }
 }

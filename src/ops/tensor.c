@@ -14,11 +14,8 @@ eft_tensor eft_dense(void *data, eft_dtype dtype, int rank, const int64_t *shape
 }
 
 Dtype dtype_of(const eft_tensor *tensor) {
-    static const Dtype dtypes[] = {[EFT_FLOAT32] = F32,
-                                   [EFT_FLOAT16] = F16,
-                                   [EFT_BFLOAT16] = BF16,
-                                   [EFT_INT32] = I32,
-                                   [EFT_INT64] = I64};
+    static const Dtype dtypes[] = {[EFT_FLOAT32] = F32, [EFT_FLOAT16] = F16, [EFT_BFLOAT16] = BF16,
+                                   [EFT_INT32] = I32,   [EFT_INT64] = I64,   [EFT_INT8] = I8};
     return dtypes[tensor->dtype];
 }
 
@@ -67,5 +64,26 @@ eft_tensor slice_axis(eft_tensor tensor, int axis, int64_t start, int64_t extent
     int64_t offset = start * tensor.strides[axis] * dtype_bytes(dtype_of(&tensor));
     tensor.data = (void *)((uintptr_t)tensor.data + (uintptr_t)offset);
     tensor.shape[axis] = extent;
+    return tensor;
+}
+
+eft_tensor split_axis(eft_tensor tensor, int axis, int64_t parts) {
+    if (!is_present(&tensor))
+        return tensor;
+    tensor.shape[axis] /= parts;
+    tensor = insert_axis(tensor, axis, parts);
+    tensor.strides[axis] = tensor.shape[axis + 1] * tensor.strides[axis + 1];
+    return tensor;
+}
+
+eft_tensor index_axis(eft_tensor tensor, int axis, int64_t index) {
+    if (!is_present(&tensor))
+        return tensor;
+    tensor = slice_axis(tensor, axis, index, 1);
+    tensor.rank--;
+    for (int i = axis; i < tensor.rank; i++) {
+        tensor.shape[i] = tensor.shape[i + 1];
+        tensor.strides[i] = tensor.strides[i + 1];
+    }
     return tensor;
 }

@@ -83,7 +83,7 @@ class Tensor:
         self.data_ptr, self.get_device = self.array.data_ptr, lambda: 0
 
 
-TORCH_DTYPES = {name: object() for name in ("float32", "float16", "bfloat16", "int32", "int64")}
+TORCH_DTYPES = {name: object() for name in ("float32", "float16", "bfloat16", "int32", "int64", "int8")}
 
 
 def mamba2_scan(dtype, tolerance, batch=2, length=171, heads=4, head_size=64, state_size=64):

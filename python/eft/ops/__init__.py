@@ -1,5 +1,6 @@
 """Built-in operators on torch's tensors, for any NVIDIA GPU and the CPU. docs/ops.md describes them."""
 
+from . import _step  # noqa: F401 (saved traces may name its operator)
 from ._conv import causal_conv1d_fn, causal_conv1d_update, causal_conv1d_varlen_states, centered_conv1d_fn
 from ._dense import attention, matmul, softmax
 from ._flops import teach_flop_counter

@@ -69,6 +69,7 @@ def _conv1d_backward_into(
 
 @gradient(_conv1d)
 def _(inputs: Any, kept: Any, gradients: Any) -> dict[str, Any]:
+    refuse_sequence_states(inputs[0], inputs[3])
     return dict(zip(("x", "weight", "bias", "initial_states"), _conv1d_backward(gradients[0], *inputs)))
 
 
@@ -83,6 +84,28 @@ def _conv1d_update(
         conv_state_indices=conv_state_indices, silu=silu, y=y,
     )  # fmt: skip
     return (y,)
+
+
+@operator(mutates=["conv_state"])
+def _conv1d_draft(
+    run: Any, x: Tensor, conv_state: Tensor, weight: Tensor, bias: Tensor | None,
+    cache_seqlens: Tensor | None, conv_state_indices: Tensor | None, silu: bool, accepted: Tensor,
+) -> tuple[Tensor]:  # fmt: skip
+    y = laid_out_like(x)
+    run.conv1d_draft(
+        x=x, conv_state=conv_state, weight=weight, bias=bias, cache_seqlens=cache_seqlens,
+        conv_state_indices=conv_state_indices, silu=silu, accepted=accepted, y=y,
+    )  # fmt: skip
+    return (y,)
+
+
+def refuse_sequence_states(x: Tensor, initial_states: Tensor | None) -> None:
+    """For a derivative."""
+    if initial_states is not None and initial_states.shape[0] != x.shape[0]:
+        raise NotImplementedError(
+            "with an initial state for each packed sequence there is no derivative: "
+            "give each a row of the batch"
+        )
 
 
 def latest_inputs(
@@ -136,11 +159,16 @@ def causal_conv1d_fn(
 ) -> Any:
     """Convolves x, (batch, channels, length), with weight, (channels, width), seeing no later step.
 
-    The initial and final states are the width - 1 inputs before x and at its end.
+    The initial and final states are the width - 1 inputs before x and at its end. In a batch of 1, there
+    may be several initial states, of which `seq_idx` picks one for each sequence.
     """
     (y,) = _conv1d(x, weight, bias, initial_states, seq_idx, False, is_silu(activation))
     if not return_final_states:
         return y
+    if initial_states is not None and initial_states.shape[0] != x.shape[0]:
+        raise ValueError(
+            "with an initial state for each sequence, use causal_conv1d_varlen_states for the final ones"
+        )
     final_states = latest_inputs(x, weight.shape[1] - 1, initial_states, seq_idx)
     if final_states_out is None:
         return y, final_states
@@ -171,12 +199,16 @@ def causal_conv1d_update(
     activation: str | None = None,
     cache_seqlens: Tensor | None = None,
     conv_state_indices: Tensor | None = None,
+    *,
+    accepted: Tensor | None = None,
 ) -> Tensor:
-    """Convolves one more step, (batch, channels), or a few, and shifts them into `conv_state`."""
+    """Convolves one more step, (batch, channels), or a few, and shifts them into `conv_state`.
+
+    With `accepted`, (batch) integers, each row's state takes only so many of them.
+    """
     steps = x.unsqueeze(-1) if x.dim() == 2 else x
-    (y,) = _conv1d_update(
-        steps, conv_state, weight, bias, cache_seqlens, conv_state_indices, is_silu(activation)
-    )
+    arguments = steps, conv_state, weight, bias, cache_seqlens, conv_state_indices, is_silu(activation)
+    (y,) = _conv1d_update(*arguments) if accepted is None else _conv1d_draft(*arguments, accepted)
     return y.squeeze(-1) if x.dim() == 2 else y
 
 
@@ -189,11 +221,22 @@ def update_without_history(
     return causal_conv1d_update(x, state, weight, bias, activation, cache_seqlens, conv_state_indices)
 
 
-def causal_conv1d_varlen_states(x: Tensor, cu_seqlens: Tensor, state_len: int) -> Tensor:
+def causal_conv1d_varlen_states(
+    x: Tensor, cu_seqlens: Tensor, state_len: int, initial_states: Tensor | None = None
+) -> Tensor:
     """The (sequences, channels, state_len) latest inputs of the sequences packed in x, (length, channels)."""
     sizes("x", x, "length channels")
     sizes("cu_seqlens", cu_seqlens, "sequences+1")
     steps = cu_seqlens[1:, None].long() + torch.arange(-state_len, 0, device=cu_seqlens.device)
     # An index out of range would be a fault on a GPU, before the scan could report the offsets as malformed.
     is_outside, last = steps < cu_seqlens[:-1, None], x.shape[0] - 1
-    return x[steps.clamp(0, last)].masked_fill(is_outside[..., None], 0).transpose(1, 2)
+    latest = x[steps.clamp(0, last)].masked_fill(is_outside[..., None], 0).transpose(1, 2)
+    if initial_states is None:
+        return latest
+    if initial_states.shape != latest.shape:
+        raise ValueError(
+            f"initial_states must have shape {tuple(latest.shape)}, not {tuple(initial_states.shape)}"
+        )
+    places = (steps - cu_seqlens[:-1, None] + state_len).clamp(0, max(state_len - 1, 0))
+    earlier = initial_states.gather(2, places[:, None].expand_as(latest))
+    return torch.where(is_outside[:, None], earlier.to(x.dtype), latest)

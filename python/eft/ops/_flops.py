@@ -64,6 +64,11 @@ def _mixer_backward(given: Any) -> int:
     return 2 * _mixer(given) - (0 if given.trains_out_weight else _projection(given))
 
 
+def _mixer_step(given: Any) -> int:
+    weights = prod(given.in_weight) + prod(given.conv_weight) + prod(given.out_weight)
+    return int(2 * given.u[0] * weights) + _recurrence(prod(given.state[:3]), given.state[3])
+
+
 def _backward(forward: Formula) -> Formula:
     """Each product has a gradient for both of its operands."""
     return lambda given: 2 * forward(given)
@@ -77,11 +82,15 @@ _FORMULAS: dict[str, Formula] = {
     "conv1d_backward": _backward(_convolution),
     "conv1d_backward_into": _backward(_convolution),
     "conv1d_update": _convolution,
+    "conv1d_draft": _convolution,
     "chunk_scan": _chunk_scan,
     "chunk_scan_backward": _backward(_chunk_scan),
     "selective_scan": _selective_scan,
     "selective_scan_backward": _backward(_selective_scan),
     "state_update": _state_update,
+    "state_draft": _state_update,
+    "scan_states": lambda given: _recurrence(prod(given.x), given.B[-1]) // 2,  # It gives no outputs.
+    "mixer_step": _mixer_step,
     "mixer": _mixer,
     "mixer_backward": _mixer_backward,
 }

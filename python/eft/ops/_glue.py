@@ -36,7 +36,7 @@ from ._modes import FLOATS, is_any_mode_active, is_in_func_grad, is_transforming
 Operator = Callable[..., tuple[Any, ...]]
 Derivative = Callable[[Any, Sequence[Any], Sequence[Any]], dict[str, Any]]
 
-DTYPES = (*FLOATS, torch.int32, torch.int64)
+DTYPES = (*FLOATS, torch.int32, torch.int64, torch.int8)
 _SCHEMA_TYPES = {"Tensor": "Tensor", "Tensor | None": "Tensor?", "int": "SymInt", "torch.dtype": "ScalarType"}
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._conv import refuse_sequence_states
 from ._glue import gradient, like, native, operator, sizes
 from ._modes import allows_tf32
 
@@ -21,14 +22,30 @@ def _name_inputs(*inputs: Any) -> dict[str, Any]:
     return dict(zip(_INPUTS, inputs), has_dt_limit=True, allow_tf32=is_narrow or allows_tf32())
 
 
-def _check_boundaries(cu_seqlens: Tensor, length: int) -> None:
+def _read_offsets(offsets: Tensor) -> list[int] | None:
     """This waits for the device, which a graph capture forbids. The kernels stay in bounds regardless."""
-    if cu_seqlens.is_cuda and torch.cuda.is_current_stream_capturing():
-        return
-    bounds = cu_seqlens.tolist()
-    if not bounds or bounds[0] != 0 or bounds[-1] != length or bounds != sorted(bounds):
-        shown = bounds if len(bounds) <= 16 else f"{str(bounds[:8])[:-1]}, ..., {str(bounds[-4:])[1:]}"
-        raise ValueError(f"cu_seqlens must go from 0 to the length, {length}, and never fall, but is {shown}")
+    return None if offsets.is_cuda and torch.cuda.is_current_stream_capturing() else offsets.tolist()
+
+
+def _abridge(numbers: list[int]) -> str:
+    return str(numbers) if len(numbers) <= 16 else f"{str(numbers[:8])[:-1]}, ..., {str(numbers[-4:])[1:]}"
+
+
+def _check_boundaries(cu_seqlens: Tensor, length: int) -> None:
+    bounds = _read_offsets(cu_seqlens)
+    if bounds is not None and (bounds[:1] != [0] or bounds[-1] != length or bounds != sorted(bounds)):
+        raise ValueError(
+            f"cu_seqlens must go from 0 to the length, {length}, and never fall, but is {_abridge(bounds)}"
+        )
+
+
+def _check_positions(state_positions: Tensor, length: int) -> None:
+    positions = _read_offsets(state_positions) or []
+    if [0, *positions, length] != sorted([0, *positions, length]):
+        raise ValueError(
+            f"state_positions must lie from 0 to the length, {length}, and never fall, "
+            f"but is {_abridge(positions)}"
+        )
 
 
 @operator()
@@ -60,6 +77,24 @@ def _chunk_scan(
 
 
 @operator()
+def _scan_states(
+    run: Any, x: Tensor, dt: Tensor, A: Tensor, B: Tensor, dt_bias: Tensor | None,
+    initial_states: Tensor | None, seq_idx: Tensor | None, cu_seqlens: Tensor | None, dt_softplus: bool,
+    dt_min: float, dt_max: float, positions: Tensor, dtype: torch.dtype,
+) -> tuple[Tensor]:  # fmt: skip
+    (count,) = sizes("state_positions", positions, "count")
+    if run is native:
+        _check_positions(positions, x.shape[1])
+    states = x.new_empty((count, *x.shape[2:], B.shape[3]), dtype=dtype)
+    inputs = _name_inputs(
+        x, dt, A, B, B, None, None, dt_bias, initial_states, None, seq_idx, cu_seqlens,
+        dt_softplus, dt_min, dt_max, False,
+    )  # fmt: skip
+    run.scan_states(**inputs, positions=positions, states=states)
+    return (states,)
+
+
+@operator()
 def _chunk_scan_backward(
     run: Any, dy: Tensor, dfinal: Tensor | None, dreverse_final: Tensor | None,
     x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, D: Tensor | None, z: Tensor | None,
@@ -84,6 +119,7 @@ def _chunk_scan_backward(
 @gradient(_chunk_scan)
 def _(inputs: Any, kept: Any, gradients: Any) -> dict[str, Any]:
     dy, dfinal, dreverse_final, dvarlen = gradients
+    refuse_sequence_states(inputs[0], inputs[_INPUTS.index("initial_states")])
     if dy is None:
         dy = inputs[0].new_zeros(()).expand_as(inputs[0])
     found = _chunk_scan_backward(dy, dfinal, dreverse_final, *inputs[: len(_INPUTS)])
@@ -108,11 +144,13 @@ def mamba_chunk_scan_combined(
     return_final_states: bool = False,
     return_varlen_states: bool = False,
     state_dtype: torch.dtype | None = None,
+    *,
+    state_positions: Tensor | None = None,
 ) -> Any:
     """Mamba2: `h[t] = exp(dt[t] A) h[t-1] + dt[t] x[t] B[t]` and `y[t] = (h[t] C[t] + D x[t]) silu(z[t])`.
 
-    Returns y, or a tuple of y and whichever of the final and the varlen states were asked for. `chunk_size`
-    changes no result and is ignored. docs/scans.md has the shapes.
+    Returns y, or a tuple of y and whichever were asked for of the final states, the varlen states and those
+    at `state_positions`. `chunk_size` changes no result and is ignored. docs/scans.md has the shapes.
     """
     if return_varlen_states and cu_seqlens is None:
         raise ValueError("return_varlen_states needs cu_seqlens")
@@ -124,6 +162,12 @@ def mamba_chunk_scan_combined(
     states = [final] if return_final_states else []
     if return_varlen_states:
         states.append(varlen.detach())
+    if state_positions is not None:
+        with torch.no_grad():
+            states += _scan_states(
+                x, dt, A, B, dt_bias, initial_states, seq_idx, cu_seqlens, bool(dt_softplus),
+                float(dt_limit[0]), float(dt_limit[1]), state_positions, state_dtype or C.dtype,
+            )  # fmt: skip
     return (y, *states) if states else y
 
 

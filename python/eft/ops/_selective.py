@@ -25,6 +25,21 @@ def _state_update(
     return (y,)
 
 
+@operator(mutates=["state"])
+def _state_draft(
+    run: Any, x: Tensor, state: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, D: Tensor | None,
+    z: Tensor | None, dt_bias: Tensor | None, state_batch_indices: Tensor | None,
+    dt_softplus: bool, dt_min: float, dt_max: float, accepted: Tensor | None,
+) -> tuple[Tensor]:  # fmt: skip
+    y = like(x)
+    run.state_draft(
+        x=x, state=state, dt=dt, A=A, B=B, C=C, D=D, z=z, dt_bias=dt_bias,
+        state_batch_indices=state_batch_indices, dt_softplus=dt_softplus, dt_min=dt_min, dt_max=dt_max,
+        accepted=accepted, y=y,
+    )  # fmt: skip
+    return (y,)
+
+
 def selective_state_update(
     state: Tensor,
     x: Tensor,
@@ -38,20 +53,27 @@ def selective_state_update(
     dt_softplus: bool = False,
     state_batch_indices: Tensor | None = None,
     dt_limit: tuple[float, float] = (-math.inf, math.inf),
+    *,
+    accepted: Tensor | None = None,
 ) -> Tensor:
     """Advances `state`, (batch, heads, head_size, state_size), by one step in place, and returns the output.
 
-    A state of (batch, channels, state_size) is Mamba1's: then no argument has an axis of heads.
+    A state of (batch, channels, state_size) is Mamba1's: then no argument has an axis of heads. For several
+    steps, x, dt, B, C and z have an axis of length after the batch. With `accepted`, (batch) integers, each
+    row's state then takes only so many of them.
     """
-    has_heads = state.dim() != 3
+    has_heads, has_length = state.dim() != 3, x.dim() == state.dim()
+    if accepted is not None and not has_length:
+        raise ValueError("accepted needs x to have an axis of length after the batch")
     if not has_heads:
-        state, x, dt, A = state.unsqueeze(1), x.unsqueeze(1), dt.unsqueeze(1), A.unsqueeze(0)
+        state, x, dt, A = state.unsqueeze(1), x.unsqueeze(-2), dt.unsqueeze(-2), A.unsqueeze(0)
         D = None if D is None else D.unsqueeze(0)
-        z = None if z is None else z.unsqueeze(1)
+        z = None if z is None else z.unsqueeze(-2)
         dt_bias = None if dt_bias is None else dt_bias.unsqueeze(0)
-    B, C = B.unsqueeze(1) if B.dim() == 2 else B, C.unsqueeze(1) if C.dim() == 2 else C
-    (y,) = _state_update(x, state, dt, A, B, C, D, z, dt_bias, state_batch_indices, dt_softplus, *dt_limit)
-    return y if has_heads else y.squeeze(1)
+    B, C = (keys.unsqueeze(-2) if keys.dim() == 2 + has_length else keys for keys in (B, C))
+    arguments = x, state, dt, A, B, C, D, z, dt_bias, state_batch_indices, dt_softplus, *dt_limit
+    (y,) = _state_draft(*arguments, accepted) if has_length else _state_update(*arguments)
+    return y if has_heads else y.squeeze(-2)
 
 
 @operator()

@@ -47,6 +47,15 @@ def read_tile(tensor, shape, corner, TILE: tl.constexpr):
 
 
 @eft.jit
+def count_accepted(accepted, row, length):
+    """How many of a row's tokens its state takes."""
+    if accepted is None:
+        return length
+    else:
+        return tl.minimum(tl.maximum(tl.load(at(accepted, row)), 0), length).to(tl.int32)
+
+
+@eft.jit
 def silu(x):
     return x * tl.sigmoid(x)
 

@@ -4,7 +4,7 @@ A program reads the filter for a block of channels, and walks a span of steps a 
 load of the same tile, shifted; the cache serves all but the first.
 """
 
-from common import at, read, silu, silu_slope
+from common import at, count_accepted, read, silu, silu_slope
 
 import eft
 import eft.language as tl
@@ -54,6 +54,21 @@ def read_window(x, seq_idx, initial, row, channel, step, channels, length, BEHIN
 
 
 @eft.jit
+def read_resumed_window(x, seq_idx, initial, states, channel, step, channels, length, BEHIND):
+    """The taps up to each step, where seq_idx picks which of the `initial` states precedes its sequence."""
+    own = tl.load(at(seq_idx, 0, step), step < length, other=-1)
+    has_state = (own >= 0) & (own < states) & (channel < channels)
+    window, reach = (), 0  # How many steps back the sequence goes, as far as has been looked.
+    for back in tl.static_range(BEHIND + 1):
+        is_own = connected(seq_idx, 0, step, length, -back) & (step >= back)
+        reach = tl.where(is_own, back, reach)
+        values = read(at(x, 0, channel, step - back), is_own & (channel < channels))
+        values += read(at(initial, own, channel, BEHIND + reach - back), ~is_own & has_state)
+        window = (values,) + window
+    return window
+
+
+@eft.jit
 def read_filter(weight, bias, channel, channels, WIDTH: tl.constexpr):
     taps = [read(at(weight, channel, tap), channel < channels) for tap in range(WIDTH)]
     return taps, None if bias is None else read(at(bias, channel), channel < channels)
@@ -69,7 +84,7 @@ def apply_filter(window, taps, offset):
 
 @eft.jit
 def conv_forward(
-    x, weight, bias, seq_idx, initial, y, channels, length,
+    x, weight, bias, seq_idx, initial, states, y, channels, length,
     BEHIND: tl.constexpr, AHEAD: tl.constexpr, SILU: tl.constexpr,
     span, STEPS: tl.constexpr, BLOCK: tl.constexpr, CHANNEL_LAST: tl.constexpr,
 ):  # fmt: skip
@@ -77,7 +92,11 @@ def conv_forward(
     taps, offset = read_filter(weight, bias, channel, channels, BEHIND + 1 + AHEAD)
     for first in range(start, end, STEPS):
         step = first + tile
-        window = read_window(x, seq_idx, initial, row, channel, step, channels, length, BEHIND, AHEAD)
+        if states is None:
+            window = read_window(x, seq_idx, initial, row, channel, step, channels, length, BEHIND, AHEAD)
+        else:
+            window = read_resumed_window(x, seq_idx, initial, states, channel, step, channels, length, BEHIND)
+            window += read_window(x, seq_idx, None, row, channel, step, channels, length, 0, AHEAD)[1:]
         sums, inside = apply_filter(window, taps, offset), (step < length) & (channel < channels)
         if seq_idx is not None:
             sums = tl.where(connected(seq_idx, row, step, length, 0), sums, 0.0)
@@ -131,7 +150,7 @@ def conv_input_gradient(
 
 @eft.jit
 def conv_update(
-    x, state, weight, bias, seen, indices, y, slots, channels, length,
+    x, state, weight, bias, seen, indices, accepted, y, slots, channels, length,
     WIDTH: tl.constexpr, KEPT: tl.constexpr, SILU: tl.constexpr, COLUMNS: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
     row = tl.program_id(0)
@@ -155,7 +174,7 @@ def conv_update(
         tl.store(at(y, row, channel, step), silu(sums) if SILU else sums, channel < channels)
 
     column, channel = tl.arange(0, COLUMNS)[None, :], channel[:, None]
-    source, inside = length - KEPT + column, live[:, None] & (column < KEPT)
+    source, inside = count_accepted(accepted, row, length) - KEPT + column, live[:, None] & (column < KEPT)
     latest = read(at(x, row, channel, source), inside & (source >= 0))
     if seen is None:
         latest += read(at(state, slot, channel, KEPT + source), inside & (source < 0))

@@ -1,6 +1,6 @@
-"""c = a @ b, an M x N tile of c at a time, taking K of the inner axis at a time."""
+"""c = a @ b * scales + bias, an M x N tile of c at a time, taking K of the inner axis at a time."""
 
-from common import at, read_tile
+from common import at, read, read_tile
 
 import eft
 import eft.language as tl
@@ -18,8 +18,9 @@ def locate(tile, rows, columns):
 
 @eft.jit
 def matmul(
-    a, b, c, batch, m, n, k, PRECISION: tl.constexpr, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr
-):
+    a, b, c, scales, bias, batch, m, n, k,
+    PRECISION: tl.constexpr, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr,
+):  # fmt: skip
     matrix, rows, columns = tl.program_id(1), tl.cdiv(m, M), tl.cdiv(n, N)
     for tile in range(tl.program_id(0), rows * columns, tl.num_programs(0)):
         down, across = locate(tile, rows, columns)
@@ -28,6 +29,10 @@ def matmul(
             # Tiles are zero beyond their matrix, and zeros add nothing: that is what makes any size right.
             a_tile = read_tile(a, (batch, m, k), (matrix, down * M, depth), (M, K))
             b_tile = read_tile(b, (batch, k, n), (matrix, depth, across * N), (K, N))
-            total = tl.dot(a_tile, b_tile, total, input_precision=PRECISION)
+            total = tl.dot(a_tile, b_tile.to(a_tile.dtype), total, input_precision=PRECISION)
         row, column = down * M + tl.arange(0, M)[:, None], across * N + tl.arange(0, N)[None, :]
+        if scales is not None:
+            total *= read(at(scales, column), column < n)
+        if bias is not None:
+            total += read(at(bias, column), column < n)
         tl.store(at(c, matrix, row, column), total, (row < m) & (column < n))

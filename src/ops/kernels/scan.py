@@ -9,7 +9,9 @@ sizes and tiles of such a pass. Workspaces are dense, and padded to whole tiles:
                                                  gain, dt decayed to the chunk's end; and for products in
                                                  fp32, the residue that rounding took from the level
     scores  (batch, chunk, group, CHUNK, CHUNK)  B[s] . C[t], or 0 if t comes before s; in bf16 or fp32
-    opens   (batch, chunk, CHUNK)                whether a packed sequence begins here; None if none is packed
+    opens   (batch, chunk, CHUNK)                0, or how a run begins here: CUT, FRESH, or from RESUMED on,
+                                                 with that one of `starts`; None if each row is one run
+    starts  (sequence, unit, WIDTH, COLUMNS)     None unless each packed sequence has an initial state
     states  (..., batch, unit, WIDTH, COLUMNS)
 
 If REVERSED, chunks and `opens` count from the last token, but a tile still has its tokens in the order of
@@ -25,6 +27,9 @@ import eft
 import eft.language as tl
 
 SEARCH = tl.constexpr(512)  # Tokens looked at at once for the end of a run.
+CUT = tl.constexpr(-1)  # The state goes on.
+FRESH = tl.constexpr(1)
+RESUMED = tl.constexpr(2)
 
 
 # Time.
@@ -158,7 +163,18 @@ def opens_at(scan, batch):
 
 @eft.jit
 def is_opened(scan, batch, token):
-    return False if scan.opens is None else tl.load(opens_at(scan, batch) + token) != 0
+    return False if scan.opens is None else tl.load(opens_at(scan, batch) + token) >= FRESH
+
+
+@eft.jit
+def enter_run(scan, state, batch, token, unit):
+    """The state of one or more units, as the run from this token takes it over."""
+    state = tl.where(is_opened(scan, batch, token), 0, state)
+    if scan.starts is not None:
+        sequence = tl.load(opens_at(scan, batch) + token) - RESUMED
+        start = scan.starts + (wide(sequence) * scan.units + unit) * (scan.WIDTH * scan.COLUMNS)
+        state += tl.load(dense_at(start, 0, *state.shape), sequence >= 0)
+    return state
 
 
 @eft.jit

@@ -2,6 +2,9 @@
 
 from common import at, read, softplus
 from scan import (
+    CUT,
+    FRESH,
+    RESUMED,
     dense_at,
     first_token,
     is_in_row,
@@ -23,27 +26,39 @@ LEAST_RATE = tl.constexpr(-160.0)
 
 
 @eft.jit
-def mark_opens(scan, seq_idx, cu_seqlens, sequences):
+def find_last(bounds, count, tokens):
+    """For each token, the index of the last of `bounds` that equals it, or -1."""
+    found = tl.full(tokens.shape, -1, tl.int32)
+    for first in range(0, count, tokens.shape[0]):
+        index = first + tl.arange(0, tokens.shape[0])[None, :]
+        is_equal = (tokens[:, None] == tl.load(at(bounds, index), index < count)) & (index < count)
+        found = tl.maximum(found, tl.max(tl.where(is_equal, index, -1), 1))
+    return found
+
+
+@eft.jit
+def mark_opens(scan, seq_idx, cu_seqlens, bound_count, cuts, cut_count):
     chunk, batch = tl.program_id(0), tl.program_id(1)
     tokens = chunk * scan.CHUNK + tl.arange(0, scan.CHUNK)
     is_inner = (tokens > 0) & (tokens < scan.length)
     later = scan.length - tokens if scan.REVERSED else tokens  # Of the two neighbours, in memory.
-    is_open = tl.zeros((scan.CHUNK,), tl.int1)
+    opens = tl.zeros((scan.CHUNK,), tl.int32)
+    if cuts is not None:
+        opens = tl.where(is_inner & (find_last(cuts, cut_count, later) >= 0), CUT, opens)
     if seq_idx is not None:
-        is_open = tl.load(at(seq_idx, batch, later), is_inner) != tl.load(
-            at(seq_idx, batch, later - 1), is_inner
-        )
-    if cu_seqlens is not None:
-        for first in range(0, sequences, scan.CHUNK):
-            index = first + tl.arange(0, scan.CHUNK)
-            starts = tl.load(at(cu_seqlens, index), index < sequences)
-            is_open |= tl.max((later[:, None] == starts[None, :]).to(tl.int32), 1) != 0
-    tl.store(opens_at(scan, batch) + tokens, is_open & is_inner)
+        own, other = [tl.load(at(seq_idx, batch, token), is_inner) for token in (later, later - 1)]
+        opens = tl.where(own != other, FRESH, opens)
+    if scan.starts is not None:
+        sequence = find_last(cu_seqlens, bound_count - 1, later)  # Those before it there are empty.
+        opens = tl.where((tokens < scan.length) & (sequence >= 0), RESUMED + sequence, opens)
+    elif cu_seqlens is not None:
+        opens = tl.where(is_inner & (find_last(cu_seqlens, bound_count, later) >= 0), FRESH, opens)
+    tl.store(opens_at(scan, batch) + tokens, opens)
 
 
 @eft.jit
 def is_edge(scan, batch, chunk, SHIFT: tl.constexpr):
-    """Whether, within a chunk, a packed sequence begins SHIFT tokens after each."""
+    """Whether, within a chunk, a run begins SHIFT tokens after each."""
     tokens = turns(scan) + SHIFT
     return tl.load(opens_at(scan, batch) + chunk * scan.CHUNK + tokens, tokens < scan.CHUNK) != 0
 

@@ -6,6 +6,7 @@ from scan import (
     decay_between,
     dense_at,
     end_of_run,
+    enter_run,
     is_in_run,
     is_in_tile,
     is_inside,
@@ -27,16 +28,14 @@ import eft.language as tl
 
 
 @eft.jit
-def copy_states(scan, tensor, states, last_seq_idx, ROWS: tl.constexpr, INWARD: tl.constexpr):
+def copy_states(scan, tensor, slots, states, last_seq_idx, ROWS: tl.constexpr, INWARD: tl.constexpr):
     """Between a caller's (batch, head, P, N) and a workspace. A row whose `last_seq_idx` is negative ends in
     padding, which leaves no state, and gets zeros."""
     chain, row = tl.program_id(0) // (scan.WIDTH // ROWS), tl.program_id(0) % (scan.WIDTH // ROWS) * ROWS
     head, channel = locate_unit(scan, chain % scan.units)
     channels, columns = channel + row + tl.arange(0, ROWS)[:, None], tl.arange(0, scan.COLUMNS)[None, :]
-    outside, mask = (
-        at(tensor, chain // scan.units, head, channels, columns),
-        (channels < scan.P) & (columns < scan.N),
-    )
+    slot = chain // scan.units if slots is None else tl.load(at(slots, chain // scan.units))
+    outside, mask = at(tensor, slot, head, channels, columns), (channels < scan.P) & (columns < scan.N)
     inside = dense_at(states, tl.program_id(0), ROWS, scan.COLUMNS)
     state = tl.load(outside, mask) if INWARD else tl.load(inside)
     if last_seq_idx is not None:
@@ -84,7 +83,7 @@ def scan_forward(scan, x, B, C, D, z, earlier, y, scores, states, loads, stores,
     stop = start + tl.minimum(segment_length, scan.length - start)
     while start < stop:
         end = end_of_run(scan, batch, start, stop)
-        state = tl.where(is_opened(scan, batch, start), 0, state)
+        state = enter_run(scan, state, batch, start, unit)
         operand, state_scale = narrow(state, scan.DOT, 1)
         for chunk in range(start // CHUNK, tl.cdiv(end, CHUNK)):
             is_live = is_in_run(scan, chunk, start, end)
@@ -143,7 +142,7 @@ def walk(scan, state, x, B, trail, chain, column, start, stop, ADJOINT: tl.const
         end = stop if ADJOINT else end_of_run(scan, batch, start, stop)
         forgets = is_opened(scan, batch, begin)
         if not ADJOINT:
-            state, left = tl.where(forgets, 0, state), tl.where(forgets, -float("inf"), left)
+            state, left = enter_run(scan, state, batch, begin, unit), tl.where(forgets, -float("inf"), left)
         first, last, met = begin // CHUNK, (end - 1) // CHUNK, state.to(scan.DOT)
         for index in range(last + 1 - first):
             chunk = last - index if ADJOINT else first + index
@@ -171,17 +170,28 @@ def walk(scan, state, x, B, trail, chain, column, start, stop, ADJOINT: tl.const
 
 
 @eft.jit
-def summarize(scan, x, B, cu_seqlens, states, has_initial, levels, segment_length):
+def load_bound(scan, bounds, index):
+    """0 before the first."""
+    return tl.maximum(tl.minimum(tl.load(at(bounds, index), index >= 0), scan.length), 0).to(tl.int32)
+
+
+@eft.jit
+def summarize(scan, x, B, cu_seqlens, cuts, states, has_initial, levels, segment_length):
     """The state that each segment leaves from a zero start, and its decay. They go one slot on, to the one
-    that they enter. With `cu_seqlens`, segments are its sequences, and slot 0 enters the one at token 0."""
+    that they enter. Segments end at any `cuts`. With `cu_seqlens` they are its sequences, which start from
+    their own states: that at token 0 from slot 0."""
     chain, segment, chains = tl.program_id(0), tl.program_id(1), tl.num_programs(0)
-    if cu_seqlens is None:
+    state = tl.zeros((scan.WIDTH, scan.COLUMNS), tl.float32)
+    if cuts is not None:
+        start, stop = load_bound(scan, cuts, segment - 1), load_bound(scan, cuts, segment)
+    elif cu_seqlens is None:
         start, stop = segment * segment_length, (segment + 1) * segment_length
-        state = tl.zeros((scan.WIDTH, scan.COLUMNS), tl.float32)
     else:
-        bounds = [tl.load(at(cu_seqlens, index)) for index in (segment, segment + 1)]
-        start, stop = [tl.maximum(tl.minimum(bound, scan.length), 0).to(tl.int32) for bound in bounds]
-        state = tl.load(dense_at(states, chain, scan.WIDTH, scan.COLUMNS), (start == 0) & (has_initial != 0))
+        start, stop = load_bound(scan, cu_seqlens, segment), load_bound(scan, cu_seqlens, segment + 1)
+        if scan.starts is None:
+            state = tl.load(dense_at(states, chain, *state.shape), (start == 0) & (has_initial != 0))
+        else:
+            state = tl.load(dense_at(scan.starts, wide(segment) * chains + chain, *state.shape))
     state, left = walk(scan, state, x, B, None, chain, 0, start, stop, False)
     slot = wide(segment + 1) * chains + chain
     tl.store(dense_at(states, slot, scan.WIDTH, scan.COLUMNS), state)
