@@ -17,6 +17,10 @@ endif()
 
 add_compile_options(-Wall -Wextra -Wshadow)
 add_compile_definitions(_GNU_SOURCE)
+if(SKBUILD) # A wheel has the library twice, so each copy keeps only what it uses.
+  add_compile_options(-ffunction-sections -fdata-sections)
+  add_link_options(-Wl,--gc-sections)
+endif()
 if(EFT_SANITIZE)
   set(sanitizers -fsanitize=address,undefined)
   if(EFT_SANITIZE STREQUAL "thread")
@@ -70,6 +74,9 @@ if(NOT EFT_SANITIZE)
   file(GLOB vector_sources src/cpu/access.c src/cpu/routines.c src/cpu/fiber.c src/cpu/simd/*.c)
   set_source_files_properties(${vector_sources} PROPERTIES COMPILE_OPTIONS
                               "-O2;-g1;-ftree-vectorize;-fno-math-errno;-fno-trapping-math")
+  # These have no loops that would repay the size of -O3.
+  file(GLOB cold_sources src/cli/*.c src/doctor/*.c src/model/*.c)
+  set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS -Os)
 endif()
 
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c)
@@ -85,8 +92,10 @@ if(NOT SKBUILD)
   add_executable(eft_demo examples/demo.c)
   target_compile_definitions(eft_demo PRIVATE DEMO_KERNELS="${PROJECT_SOURCE_DIR}/examples/kernels.py")
   target_link_libraries(eft_demo PRIVATE eft_shared m)
-  add_executable(eft_mamba2 examples/mamba2.c)
-  target_link_libraries(eft_mamba2 PRIVATE eft_shared m)
+  foreach(example generate mamba2)
+    add_executable(eft_${example} examples/${example}.c)
+    target_link_libraries(eft_${example} PRIVATE eft_shared m)
+  endforeach()
 endif()
 
 if(EFT_TESTS)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-FOLDERS = "base ir front opt safety cpu gpu compile device launch tune ops doctor cli".split()
+FOLDERS = "base ir front opt safety cpu gpu compile device launch tune ops model doctor cli".split()
 # The command reads text in any encoding, and the doctor searches it. Neither is a call to the OS.
 LIBRARY_HEADERS = {"iconv.h", "regex.h"}
 C_HEADERS = {

@@ -91,8 +91,8 @@ static bool intern_names(void) {
 PyMODINIT_FUNC PyInit__core(void) {
     static PyModuleDef definition = {
         .m_base = PyModuleDef_HEAD_INIT, .m_name = "eft._core", .m_size = -1, .m_methods = functions};
-    PyTypeObject *types[] = {&launcher_type, &runner_type,     &function_type,
-                             &tuner_type,    &heuristics_type, &compiled_kernel_type};
+    PyTypeObject *types[] = {&launcher_type,   &runner_type,          &function_type, &tuner_type,
+                             &heuristics_type, &compiled_kernel_type, &model_type};
     tuner_type.tp_new = PyBaseObject_Type.tp_new;
     heuristics_type.tp_new = PyBaseObject_Type.tp_new;
     dtype_numbers = PyDict_New();

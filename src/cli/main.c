@@ -28,6 +28,19 @@ static const Command commands[] = {
          "  --emit ir|ptx   What to write (default: ptx)\n"
          "  --as-launched   Show the code that a launch from Python would run, with any tensor maps\n"
          "  -o OUT          Where to write it (default: standard output)\n"},
+    {.name = "generate",
+     .run = run_generate,
+     .summary = "Continue a prompt with a Mamba2 model, from a folder or the Hugging Face hub",
+     .arguments = " MODEL PROMPT [OPTION...]",
+     .details = "  --tokens N       The most to add (default: 100)\n"
+                "  --temperature T  Sample, and do not always take the likeliest token\n"
+                "  --top-k N        Sample among only so many of the likeliest\n"
+                "  --top-p P        Sample among the fewest that have this share of the probability\n"
+                "  --seed N         Sample the same way each time\n"
+                "  --tokenizer T    A folder or a name on the hub (default: the model's own)\n"
+                "  --device D       cpu, cuda or cuda:N (default: the GPU if there is one)\n"
+                "  --dtype D        float32, float16, bfloat16 or int8 (default: the checkpoint's)\n"
+                "  --               What follows is no option, even if it begins with a dash\n"},
     {.name = "doctor",
      .run = run_doctor,
      .summary = "Explain what will fail on this machine, or what failed in a pasted text",
@@ -68,7 +81,7 @@ static bool asks_for_help(const char *word) {
 }
 
 static int run_command(const Command *command, int count, char **words) {
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count_before_operands(count, words); i++)
         if (asks_for_help(words[i])) {
             printf("usage: eft %s%s\n\n%s.\n\n%s", command->name, command->arguments, command->summary,
                    command->details);

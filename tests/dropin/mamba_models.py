@@ -82,7 +82,7 @@ def check_mamba_ssm():
     with running("chunk_scan", "chunk_scan_backward", "gated_norm"):
         report("accelerated", results(layer, u), expected)
     inference = InferenceParams(512, 2)
-    with running("chunk_scan", "conv1d_update", "state_update", "gated_norm"), torch.no_grad():
+    with running("chunk_scan", "mixer_step", "gated_norm"), torch.no_grad():
         layer(u[:, :70], inference_params=inference)
         inference.seqlen_offset = 70
         report("decoding", [layer(u[:, 70:71], inference_params=inference)], [expected[0][:, 70:71]])
@@ -90,6 +90,7 @@ def check_mamba_ssm():
     small = Mamba2(32, d_state=16, headdim=16, layer_idx=0).to(DEVICE)
     check_hooks("hooks_accelerated", small, "norm")
     check_offsets(small)
+    check_steps()
     check_float64()
     check_generate()
 
@@ -126,6 +127,32 @@ def check_offsets(layer):
     steps = layer(u[0, 12:, None], inference_params=inference)
     found = [torch.cat([prompt, step[None]], 1) for prompt, step in zip(prompts.split([5, 7], 1), steps)]
     report("packed_prompts", found, [layer(u[:, [*range(5), 12]]), layer(u[:, [*range(5, 12), 13]])])
+
+
+@torch.no_grad()
+def check_steps():
+    """A small batch gets the fused step, and a large one the layer's own."""
+    from mamba_ssm import Mamba2
+    from mamba_ssm.utils.generation import InferenceParams
+
+    found, expected = [], []
+    for batch, operator in (2, "mixer_step"), (9, "state_update"):
+        for options in (
+            {"D_has_hdim": True, "ngroups": 2, "bias": True},
+            {"norm_before_gate": True},
+            {"rmsnorm": False},
+        ):
+            layer = Mamba2(32, d_state=16, headdim=16, layer_idx=0, device=DEVICE, **options)
+            layer.D.normal_()
+            u, inference = torch.randn(batch, 7, 32, device=DEVICE), InferenceParams(7, batch)
+            layer(u[:, :5], inference_params=inference)
+            inference.seqlen_offset = 5
+            with running(operator):
+                found.append(
+                    torch.cat([layer(token, inference_params=inference) for token in u[:, 5:].split(1, 1)], 1)
+                )
+            expected.append(layer(u)[:, 5:])
+    report("steps", found, expected)
 
 
 def check_float64():
@@ -229,7 +256,7 @@ def check_transformers():
     eft.accelerate()
     with running("conv1d_backward", "chunk_scan_backward"):
         report("training", train(model), trained)
-    with running("conv1d", "chunk_scan", "conv1d_update", "state_update"):
+    with running("conv1d", "chunk_scan", "mixer_step"):
         report("generating", generate(model), generated)
 
 

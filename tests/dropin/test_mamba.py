@@ -33,7 +33,7 @@ def test_mamba_ssm(python, monkeypatch, place):
     if not find_spec("mamba_ssm"):
         pytest.skip("mamba_ssm is not installed")
     errors = check(python, monkeypatch, "mamba_ssm", place, "-m", "eft")
-    assert_close(errors, "mamba2", "mamba1", "fixed", "accelerated", "decoding")
+    assert_close(errors, "mamba2", "mamba1", "fixed", "accelerated", "decoding", "steps")
     assert_close(errors, "hooks", "hooks_accelerated", "offsets", "packed_prompts", "float64", "generate")
     assert errors["error_ratio"] < 2
 

@@ -179,6 +179,8 @@ def report_kernels(name, model):
         wanted |= {"chunk_scan", "chunk_scan_backward", "state_update"}
     elif "Mamba" in name and "Mamba2" not in name and find_spec("mamba_ssm"):
         wanted |= {"selective_scan", "selective_scan_backward"}
+    if "mixer_step" in calls:  # Which is both steps in one.
+        wanted -= {"conv1d_update", "state_update"}
     print(name, "kernels_not_run", len(wanted - calls), flush=True)
 
 

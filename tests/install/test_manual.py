@@ -37,8 +37,9 @@ def run_python(code, folder):
 
 
 @pytest.mark.parametrize("code", examples("python"))
-def test_a_python_example_runs(code, tmp_path):
+def test_a_python_example_runs(code, tmp_path, monkeypatch):
     """One that imports nothing is a few lines from inside a kernel, and need only parse."""
+    monkeypatch.chdir(tmp_path)
     if any(isinstance(statement, (ast.Import, ast.ImportFrom)) for statement in ast.parse(code).body):
         run_python(code, tmp_path)
 

@@ -94,3 +94,20 @@ def separate_wholly(kind: Any) -> None:
 
     if "cu_seqlens" in original_of(method).__code__.co_varnames:
         kind.forward = standing_for(method, forward)
+
+
+def take_skips_by_channel(module: ModuleType) -> None:
+    """With `D_has_hdim`, Mamba2's step repeats each of D's values as if it were a head's, and fails."""
+    update = module.selective_state_update
+    if update is None:
+        return
+
+    def update_state(
+        state: Tensor, x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, D: Tensor, **options: Any
+    ) -> Any:
+        heads, head_size = x.shape[1:]
+        if D.shape == (heads * head_size, head_size):
+            D = D[:, 0].view(heads, head_size)
+        return update(state, x, dt, A, B, C, D, **options)
+
+    vars(module)["selective_state_update"] = standing_for(update, update_state)

@@ -99,7 +99,7 @@ def _route_functions(module: ModuleType, journal: Journal) -> None:
 def _route_layers(module: ModuleType) -> None:
     from .. import ops
     from ..ops._conv import update_without_history
-    from . import mamba_layers
+    from . import fused_steps, mamba_layers
 
     for name in vars(module).keys() & _CONVOLUTIONS:
         setattr(module, name, getattr(ops, name))
@@ -108,3 +108,5 @@ def _route_layers(module: ModuleType) -> None:
     mamba_layers.call_submodules(module)
     if hasattr(module, "Mamba2"):
         mamba_layers.separate_wholly(module.Mamba2)
+        mamba_layers.take_skips_by_channel(module)
+        fused_steps.fuse_in_mamba_ssm(module.Mamba2, module.RMSNormGated)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from . import transformers_functions as eft_functions
 from .fallback import Function, with_fallback, with_second_order
+from .fused_steps import fuse_in_transformers
 from .transformers_kernels import replace_functions
 from .transformers_methods import guarded_method
 
@@ -27,6 +28,10 @@ def route(module: ModuleType) -> None:
         replace_functions(module, kernels)
         if "Mamba2RMSNormGated" in names:
             _route_norm(module.Mamba2RMSNormGated)
+        if "Mamba2Mixer" in names:
+            fuse_in_transformers(
+                module.Mamba2Mixer, names.get("Mamba2RMSNormGated") or module.MambaRMSNormGated
+            )
     elif hasattr(names.get("Mamba2Mixer"), "cuda_kernels_forward"):
         if "apply_mask_to_padding_states" in names:
             _route_methods(module.Mamba2Mixer)
