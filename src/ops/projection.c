@@ -2,6 +2,8 @@
 
 enum { VECTOR_BYTES = 16, ROW_ALIGNMENT = 16, SHORTEST_PIECE = 512, STAGE_BYTES = 256 };
 enum { CPU_VECTOR = 32, CPU_STREAMS = 4, CPU_TILE_OUTPUTS = 128, LONGEST_CPU_SUM = 4096 };
+/* With both extents rounded up to powers of two, such a tile is still within the language's limit. */
+enum { CPU_TILE_ELEMENTS = 1 << 18 };
 
 eft_tensor add_rows(Plan *plan, eft_dtype dtype, int64_t rows, int64_t width) {
     int64_t padded = divide_up(width, ROW_ALIGNMENT) * ROW_ALIGNMENT;
@@ -19,7 +21,8 @@ static bool suits_tensor_cores(const Plan *plan, const Projection *projection) {
 /* A tile is whole rows of the weight, which the CPU then reads where they lie. Threads get as many each. */
 static void tile_for_cpu(const Plan *plan, Projection *projection) {
     int64_t threads = count_processors(plan);
-    int64_t tiles = threads * divide_up(projection->outputs, threads * CPU_TILE_OUTPUTS);
+    int64_t most = clamped(CPU_TILE_ELEMENTS / projection->span, CPU_STREAMS, CPU_TILE_OUTPUTS);
+    int64_t tiles = threads * divide_up(projection->outputs, threads * most);
     int64_t lanes = divide_up(projection->span, LONGEST_CPU_SUM);
     int64_t vectors = divide_up(projection->span, lanes * CPU_VECTOR);
     projection->tile_outputs = round_up((int)divide_up(projection->outputs, tiles), CPU_STREAMS);

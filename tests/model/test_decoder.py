@@ -64,6 +64,11 @@ def test_older_gpus(where, device, target, dtype, monkeypatch, tmp_path):
     check_logits(place(model, where, dtype, tmp_path), make_prompts(4, 6), TOLERANCES[dtype])
 
 
+@pytest.mark.parametrize("width, expand", [(256, 40), (256, 200), (10240, 0.025)])
+def test_long_rows_of_weights_on_the_cpu(width, expand):
+    check_logits(make_ours(width=width, depth=1, expand=expand, headdim=64), make_prompts(2), 1e-4)
+
+
 def test_narrow_states(where):
     check_logits(make_ours().to(where), make_prompts(5), 1e-2, state_dtype=torch.bfloat16)
 
