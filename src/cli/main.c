@@ -81,7 +81,8 @@ static bool asks_for_help(const char *word) {
 }
 
 static int run_command(const Command *command, int count, char **words) {
-    for (int i = 0; i < count_before_operands(count, words); i++)
+    int end = count_before_operands(count, words);
+    for (int i = 0; i < end; i++)
         if (asks_for_help(words[i])) {
             printf("usage: eft %s%s\n\n%s.\n\n%s", command->name, command->arguments, command->summary,
                    command->details);

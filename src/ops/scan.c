@@ -101,8 +101,7 @@ static eft_status take_sequence_states(Scan *scan) {
     if (!is_present(&in->cu_seqlens) || count != in->cu_seqlens.shape[0] - 1 || in->is_bidirectional)
         return FAIL(EFT_ERROR_ARGUMENT,
                     "initial_states has %lld states, but must have one for each row of the batch, which is "
-                    "%lld, or in "
-                    "Mamba2's scan for each sequence of cu_seqlens",
+                    "%lld, or in Mamba2's scan for each sequence of cu_seqlens",
                     count, (long long)scan->batch);
     scan->sequence_states = in->initial_states;
     scan->starts = add_states(scan, count, 1);

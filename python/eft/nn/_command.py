@@ -72,8 +72,6 @@ def main(words: list[str]) -> None:
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         generate(dict(zip(words[::2], words[1::2])))
-    except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
     except (ImportError, MemoryError, OSError, EftError, ValueError) as error:
         sys.exit(f"eft: {error}")
 

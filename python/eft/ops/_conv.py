@@ -99,9 +99,13 @@ def _conv1d_draft(
     return (y,)
 
 
+def _has_sequence_states(x: Tensor, initial_states: Tensor | None) -> bool:
+    return initial_states is not None and initial_states.shape[0] != x.shape[0]
+
+
 def refuse_sequence_states(x: Tensor, initial_states: Tensor | None) -> None:
     """For a derivative."""
-    if initial_states is not None and initial_states.shape[0] != x.shape[0]:
+    if _has_sequence_states(x, initial_states):
         raise NotImplementedError(
             "with an initial state for each packed sequence there is no derivative: "
             "give each a row of the batch"
@@ -165,7 +169,7 @@ def causal_conv1d_fn(
     (y,) = _conv1d(x, weight, bias, initial_states, seq_idx, False, is_silu(activation))
     if not return_final_states:
         return y
-    if initial_states is not None and initial_states.shape[0] != x.shape[0]:
+    if _has_sequence_states(x, initial_states):
         raise ValueError(
             "with an initial state for each sequence, use causal_conv1d_varlen_states for the final ones"
         )
