@@ -134,10 +134,10 @@ _Noreturn static void *serve(void *unused) {
 
 /* Threads inherit the signal mask. The host's signals are kept from them, except the faults, which would
  * kill the process without running its crash handlers if they were blocked. */
-static void start_threads(int wanted) {
+static bool start_thread(pthread_t *thread, void *(*body)(void *), void *context) {
     pthread_attr_t attributes;
     if (pthread_attr_init(&attributes) != 0)
-        return;
+        return false;
     sigset_t blocked, previous;
     sigfillset(&blocked);
     sigdelset(&blocked, SIGSEGV);
@@ -145,13 +145,19 @@ static void start_threads(int wanted) {
     sigdelset(&blocked, SIGILL);
     sigdelset(&blocked, SIGFPE);
     pthread_sigmask(SIG_SETMASK, &blocked, &previous);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    pthread_t thread;
-    if (pthread_attr_setstacksize(&attributes, STACK_BYTES) == 0)
-        while (pool.threads < wanted && pthread_create(&thread, &attributes, serve, NULL) == 0)
-            pool.threads++;
+    bool is_started = pthread_attr_setstacksize(&attributes, STACK_BYTES) == 0 &&
+                      pthread_create(thread, &attributes, body, context) == 0;
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     pthread_attr_destroy(&attributes);
+    return is_started;
+}
+
+static void start_threads(int wanted) {
+    pthread_t thread;
+    while (pool.threads < wanted && start_thread(&thread, serve, NULL)) {
+        pthread_detach(thread);
+        pool.threads++;
+    }
 }
 
 /* False if the pool is busy. */
@@ -223,4 +229,12 @@ static bool run_and_go_on(void *context, int64_t index, int worker) {
 void parallel_for(int64_t count, int max_threads, void (*task)(void *context, int64_t index, int worker),
                   void *context) {
     parallel_while(count, max_threads, run_and_go_on, NULL, &(Loop){task, context});
+}
+
+void run_on_own_thread(void *(*task)(void *context), void *context) {
+    pthread_t thread;
+    if (start_thread(&thread, task, context))
+        pthread_join(thread, NULL);
+    else
+        task(context);
 }

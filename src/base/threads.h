@@ -26,4 +26,7 @@ enum { WATCH_MILLISECONDS = 50 };
 void parallel_while(int64_t count, int max_threads, bool (*task)(void *context, int64_t index, int worker),
                     void (*watch)(void *context), void *context);
 
+/* Runs `task` on a new thread, which has ended when this returns, or on the caller's if none can be had. */
+void run_on_own_thread(void *(*task)(void *context), void *context);
+
 #endif

@@ -255,6 +255,35 @@ def test_the_jit_beside_the_driver_assembles_and_else_the_linker(run, simulator,
     assert run("doubled('cuda', 128)", LD_LIBRARY_PATH=tmp_path) == ""
 
 
+# Counts the threads that have called it and not yet ended, as the libraries of R550 and earlier list them.
+THREAD_COUNTER = r"""
+#include <pthread.h>
+static pthread_key_t key;
+int callers;
+static void leave(void *unused) { callers--; }
+static void enter(void) { callers += !pthread_getspecific(key), pthread_setspecific(key, &key); }
+__attribute__((constructor)) static void start(void) { pthread_key_create(&key, leave), enter(); }
+int nvPTXCompilerGetVersion(unsigned *major, unsigned *minor) { return enter(), *major = 12, *minor = 4, 0; }
+int nvPTXCompilerCreate(char **ptx, size_t size, char *text) { return enter(), create(ptx, size, text); }
+"""
+
+
+def test_no_thread_that_called_an_old_jit_is_left_to_end_with_the_process(run, tmp_path):
+    """Such a library then frees its record of the thread twice."""
+    library = tmp_path / "libjit.so"
+    source = JIT_LIBRARY.replace("nvPTXCompilerCreate", "create") + THREAD_COUNTER
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-pthread", "-xc", "-", "-o", library], input=source.encode(), check=True
+    )
+    script = f"""
+        import ctypes
+
+        doubled("cuda")
+        print(ctypes.c_int.in_dll(ctypes.CDLL("{library}"), "callers").value)
+    """
+    assert run(script, EFT_LIBJIT=library, USED=32) == "--gpu-name=sm_80 0"
+
+
 def test_the_command_shows_clears_and_carries_the_cache(run, tmp_path):
     def command(*words):
         program = os.environ.get("EFT_TEST_PROGRAM", Path(__file__).parents[2] / "build/bin/eft")

@@ -1,15 +1,22 @@
 /* The library behind the driver's JIT also exports the PTX Compiler API. That runs on many threads at once,
  * as the driver's linker does, but takes its input for a whole program rather than relocatable code. It then
- * makes just what ptxas would, with up to a third fewer registers. */
+ * makes just what ptxas would, with up to a third fewer registers.
+ *
+ * The library keeps a record for each thread that calls it. Older ones free that twice if the thread ends
+ * while the process does, as torch's threads for backward passes do. So they see only threads of their own.
+ */
 #include "device/cuda/assembler.h"
 
 #include "base/files.h"
 #include "base/library.h"
 #include "base/os.h"
 #include "base/sync.h"
+#include "base/threads.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+enum { FIRST_RELEASE_SAFE_AT_EXIT = 12090 }; /* That of R550, which is 12.4, is not. */
 
 typedef struct {
     int (*measure)(void *compiler, size_t *size);
@@ -85,7 +92,8 @@ static Assembler describe(int release) {
     return assembler;
 }
 
-static void open_once(void) {
+static void *load(void *unused) {
+    (void)unused;
     find_path();
     const char *obstacle = "it was not found";
     void *library = *jit.path ? open_library(jit.path, &obstacle) : NULL;
@@ -94,6 +102,11 @@ static void open_once(void) {
     jit.assembler = describe(jit.is_open ? ask_release(library) : UNKNOWN_RELEASE);
     if (!jit.is_chosen && environment_flag("CUDA_DISABLE_PTX_JIT"))
         jit.is_open = false;
+    return NULL;
+}
+
+static void open_once(void) {
+    run_on_own_thread(load, NULL);
 }
 
 static void open_jit(void) {
@@ -138,21 +151,39 @@ typedef struct {
     int registers, spilled_bytes;
 } Assembly;
 
+typedef struct {
+    const char *ptx;
+    char architecture[64];
+    Assembly assembly;
+    char *log; /* For the caller to free. */
+} Order;
+
+static void *fill_order(void *context) {
+    Order *order = context;
+    Assembly *assembly = &order->assembly;
+    const char *const options[] = {order->architecture, "--verbose"};
+    void *compiler;
+    if (jit.create(&compiler, strlen(order->ptx), order->ptx))
+        return NULL;
+    size_t log_size;
+    if (!jit.compile(compiler, COUNT_OF(options), options))
+        assembly->cubin = read_output(compiler, jit.cubin, &assembly->size);
+    order->log = read_output(compiler, assembly->cubin ? jit.info_log : jit.error_log, &log_size);
+    jit.destroy(&compiler);
+    return NULL;
+}
+
 /* Where it leaves no cubin, the thread's last error says why. */
 static Assembly assemble(const Device *gpu, const GpuProgram *program, const char *ptx) {
-    Assembly assembly = {0};
-    char architecture[64];
-    snprintf(architecture, sizeof architecture, "--gpu-name=%s", architecture_for(gpu, &program->ptx).name);
-    const char *const options[] = {architecture, "--verbose"};
-    void *compiler;
-    char *log = NULL;
-    if (!jit.create(&compiler, strlen(ptx), ptx)) {
-        size_t log_size;
-        if (!jit.compile(compiler, COUNT_OF(options), options))
-            assembly.cubin = read_output(compiler, jit.cubin, &assembly.size);
-        log = read_output(compiler, assembly.cubin ? jit.info_log : jit.error_log, &log_size);
-        jit.destroy(&compiler);
-    }
+    Order order = {.ptx = ptx};
+    snprintf(order.architecture, sizeof order.architecture, "--gpu-name=%s",
+             architecture_for(gpu, &program->ptx).name);
+    if (jit.assembler.release == UNKNOWN_RELEASE || jit.assembler.release < FIRST_RELEASE_SAFE_AT_EXIT)
+        run_on_own_thread(fill_order, &order);
+    else
+        fill_order(&order);
+    Assembly assembly = order.assembly;
+    char *log = order.log;
     if (!assembly.cubin)
         set_last_error("%s cannot assemble %s:\n%s", jit.path, program->entry, log ? log : "");
     assembly.registers = number_in(log, "Used ");
