@@ -77,6 +77,9 @@ if(NOT EFT_SANITIZE)
   # These have no loops that would repay the size of -O3.
   file(GLOB cold_sources src/cli/*.c src/doctor/*.c src/model/*.c)
   set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS -Os)
+  # These run on every call or compile, but their loops are over a few axes or operands.
+  file(GLOB_RECURSE branchy_sources src/front/*.c src/ops/*.c)
+  set_source_files_properties(${branchy_sources} PROPERTIES COMPILE_OPTIONS -O2)
 endif()
 
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c)

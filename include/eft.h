@@ -224,6 +224,24 @@ typedef struct {
 EFT_API eft_status eft_chunk_scan_backward(eft_call *call,
                                            const eft_chunk_scan_backward_arguments *arguments);
 
+/* The two above, where the first saves the state that enters each chunk, and the second need not find it.
+ * That is only for bf16 on a GPU from sm_80, and packed only on sm_90. Else the tensor is left alone. */
+typedef struct {
+    eft_chunk_scan_arguments scan;
+    /* Output; optional. Dense bf16, of shape (batch, length / 64 rounded up, directions * heads * P * N).
+     * P is head_size, padded to 16, to 32 or to a multiple of 64. N is state_size, padded to a power of two
+     * from 16 to 128, or to a multiple of 256. */
+    eft_tensor saved_states;
+} eft_chunk_scan_saving_arguments;
+EFT_API eft_status eft_chunk_scan_saving(eft_call *call, const eft_chunk_scan_saving_arguments *arguments);
+
+typedef struct {
+    eft_chunk_scan_backward_arguments scan;
+    eft_tensor saved_states;
+} eft_chunk_scan_saving_backward_arguments;
+EFT_API eft_status eft_chunk_scan_saving_backward(eft_call *call,
+                                                  const eft_chunk_scan_saving_backward_arguments *arguments);
+
 /* y = rms_norm(x * silu(z)) * weight + bias, or with norm_before_gate (rms_norm(x) * weight + bias) *
  * silu(z). Each run of group_size channels is normalised on its own; 0 means all of them. */
 typedef struct {
@@ -248,6 +266,36 @@ typedef struct {
 } eft_gated_norm_backward_arguments;
 EFT_API eft_status eft_gated_norm_backward(eft_call *call,
                                            const eft_gated_norm_backward_arguments *arguments);
+
+/* The same, for a caller that has not kept y and needs it too. */
+typedef struct {
+    eft_gated_norm_backward_arguments backward;
+    eft_tensor y; /* Output, like x; optional */
+} eft_gated_norm_replay_arguments;
+EFT_API eft_status eft_gated_norm_replay(eft_call *call, const eft_gated_norm_replay_arguments *arguments);
+
+/* total = x + residual, and y = total / rms(total) * weight + bias, for each row. */
+typedef struct {
+    eft_tensor x, residual;  /* (rows, channels); the second is optional */
+    eft_tensor weight, bias; /* (channels); the second is optional */
+    double eps;
+    int subtracts_mean;  /* As a layer norm does. */
+    eft_tensor y, total; /* Outputs, like x; the second is optional */
+    /* Outputs; both or neither. y before its weight, and for each row 1 / rms. */
+    eft_tensor normal, factors;
+} eft_add_norm_arguments;
+EFT_API eft_status eft_add_norm(eft_call *call, const eft_add_norm_arguments *arguments);
+
+typedef struct {
+    eft_tensor kept, factors; /* The forward pass's total alone, or its normal and its factors. */
+    eft_tensor weight;
+    double eps;
+    int subtracts_mean;
+    eft_tensor dy, dtotal;     /* The second is optional. */
+    eft_tensor dx, dresidual;  /* The second is optional, and only of use in another dtype. */
+    eft_tensor dweight, dbias; /* The second is optional. */
+} eft_add_norm_backward_arguments;
+EFT_API eft_status eft_add_norm_backward(eft_call *call, const eft_add_norm_backward_arguments *arguments);
 
 /* A depthwise convolution: y[t] = bias + the sum over k of weight[k] * x[t + lookahead - (width - 1) + k],
  * and then SiLU if asked. It is causal with a lookahead of 0, and centred with width / 2. */
@@ -374,6 +422,20 @@ typedef struct {
 } eft_selective_scan_backward_arguments;
 EFT_API eft_status eft_selective_scan_backward(eft_call *call,
                                                const eft_selective_scan_backward_arguments *arguments);
+
+/* The two above, from a given state. */
+typedef struct {
+    eft_selective_scan_arguments scan;
+    eft_tensor initial_states; /* (batch, channels, state_size); optional */
+} eft_selective_resume_arguments;
+EFT_API eft_status eft_selective_resume(eft_call *call, const eft_selective_resume_arguments *arguments);
+
+typedef struct {
+    eft_selective_scan_backward_arguments scan;
+    eft_tensor initial_states, dinitial_states; /* Both are optional. */
+} eft_selective_resume_backward_arguments;
+EFT_API eft_status eft_selective_resume_backward(eft_call *call,
+                                                 const eft_selective_resume_backward_arguments *arguments);
 
 /* c = a @ b, summed in fp32. */
 typedef struct {

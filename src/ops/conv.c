@@ -2,43 +2,99 @@
 #include "ops/operator.h"
 
 enum { MAX_WIDTH = 64, MAX_STATE = 4096, MAX_SPAN_TILES = 32 };
+/* A strip's windows are all in registers at once, and its neighbours' overlap them. */
+enum { MAX_STRIP_WIDTH = 8 };
 
 typedef struct {
-    int steps, channels;
-    int64_t span; /* The steps of a program, a whole number of tiles. */
-} Tile;
+    const eft_tensor *x;
+    int64_t behind, ahead;
+    int channels, strips, strip; /* Of a tile; the last is the steps in a strip. */
+    int64_t span;                /* The steps of a program, a whole number of tiles. */
+} Convolution;
 
 static bool is_channel_last(const eft_tensor *x) {
     return x->strides[1] == 1;
 }
 
-/* `gpu_steps` is as many as a GPU's registers hold for this kernel. A span is as long as leaves every
- * processor several programs. */
-static Tile choose_tile(const Plan *plan, const eft_tensor *x, int gpu_steps) {
-    Tile tile =
-        is_channel_last(x) ? (Tile){.steps = 16, .channels = 256} : (Tile){.steps = 256, .channels = 16};
-    if (plan->generation != GENERATION_CPU)
-        tile = is_channel_last(x) ? (Tile){.steps = gpu_steps, .channels = 128}
-                                  : (Tile){.steps = 256, .channels = 4};
-    int64_t tiles = x->shape[0] * divide_up(x->shape[1], tile.channels) * divide_up(x->shape[2], tile.steps);
-    tile.span = tile.steps * block_for(tiles / 32 / count_processors(plan), 1, MAX_SPAN_TILES);
-    return tile;
+/* Whether a tensor's rows of steps are whole vectors, as long as those of x. */
+static bool has_step_vectors(const eft_tensor *tensor, const eft_tensor *x) {
+    int bytes = dtype_bytes(dtype_of(x));
+    return dtype_bytes(dtype_of(tensor)) == bytes && tensor->strides[2] == 1 &&
+           tensor->shape[2] * bytes % VECTOR_BYTES == 0 && is_aligned(tensor, VECTOR_BYTES);
+}
+
+/* A span is as long as leaves every processor several programs. */
+static Convolution with_span(const Plan *plan, Convolution conv) {
+    const int64_t *shape = conv.x->shape;
+    int steps = conv.strips * conv.strip;
+    int64_t tiles = shape[0] * divide_up(shape[1], conv.channels) * divide_up(shape[2], steps);
+    int programs_each = plan->generation == GENERATION_CPU ? 32 : 8;
+    conv.span = (int64_t)steps * block_for(tiles / programs_each / count_processors(plan), 1, MAX_SPAN_TILES);
+    return conv;
+}
+
+/* In tiles whose strips are single steps, which suit any width and layout. `gpu_steps` is as many as a
+ * GPU's registers hold for this kernel. */
+static Convolution by_steps(const Plan *plan, const eft_tensor *x, const eft_tensor *weight, int64_t ahead,
+                            int gpu_steps) {
+    bool is_cpu = plan->generation == GENERATION_CPU;
+    Convolution conv = {.x = x, .behind = weight->shape[1] - 1 - ahead, .ahead = ahead, .strip = 1};
+    if (is_channel_last(x)) {
+        conv.channels = is_cpu ? 256 : 128;
+        conv.strips = is_cpu ? 16 : gpu_steps;
+    } else {
+        conv.channels = is_cpu ? 16 : 4;
+        conv.strips = 256;
+    }
+    return with_span(plan, conv);
+}
+
+/* The same in longer strips, if a GPU has the registers for them, and x and `other` are laid out for them. */
+static Convolution by_strips(const Plan *plan, Convolution conv, const eft_tensor *other) {
+    int64_t width = conv.behind + 1 + conv.ahead;
+    if (plan->generation == GENERATION_CPU || width > MAX_STRIP_WIDTH)
+        return conv;
+    if (is_channel_last(conv.x) && is_channel_last(other)) {
+        conv.channels = 64;
+        conv.strips = 4;
+        conv.strip = 16;
+    } else if (has_step_vectors(conv.x, conv.x) && has_step_vectors(other, conv.x)) {
+        conv.strips = 32;
+        conv.strip = VECTOR_BYTES / dtype_bytes(dtype_of(conv.x));
+    }
+    return with_span(plan, conv);
 }
 
 /* Of `target`, which is (batch, channels, length). */
-static int64_t count_spans(const eft_tensor *target, Tile tile) {
-    return target->shape[0] * divide_up(target->shape[2], tile.span);
+static int64_t count_spans(const eft_tensor *target, const Convolution *conv) {
+    return target->shape[0] * divide_up(target->shape[2], conv->span);
 }
 
-static Invocation cover(const char *kernel, const eft_tensor *target, Tile tile) {
+static Invocation cover(const char *kernel, const eft_tensor *target, const Convolution *conv) {
     return (Invocation){
         .kernel = kernel,
-        .grid = {count_spans(target, tile) * divide_up(target->shape[1], tile.channels), 1, 1}};
+        .grid = {count_spans(target, conv) * divide_up(target->shape[1], conv->channels), 1, 1}};
+}
+
+/* Only strips that are vectors need to know what divides the length. */
+static Passed pass_length(const Convolution *conv) {
+    int64_t length = conv->x->shape[2];
+    return conv->strip > 1 && !is_channel_last(conv->x) ? SIZE(length) : NUMBER(length);
 }
 
 /* A tile's last axis is the one that is contiguous in x. */
-#define TILE(tile, x) \
-    NUMBER((tile).span), CONSTANT((tile).steps), CONSTANT((tile).channels), FLAG(is_channel_last(x))
+/* clang-format off */
+#define CONV(conv) RECORD(9),                                \
+    MEMBER(channels,     SIZE((conv).x->shape[1])),          \
+    MEMBER(length,       pass_length(&(conv))),              \
+    MEMBER(span,         SIZE((conv).span)),                 \
+    MEMBER(BEHIND,       CONSTANT((conv).behind)),           \
+    MEMBER(AHEAD,        CONSTANT((conv).ahead)),            \
+    MEMBER(BLOCK,        CONSTANT((conv).channels)),         \
+    MEMBER(STRIPS,       CONSTANT((conv).strips)),           \
+    MEMBER(STRIP,        CONSTANT((conv).strip)),            \
+    MEMBER(CHANNEL_LAST, FLAG(is_channel_last((conv).x)))
+/* clang-format on */
 
 static eft_status check_window(const eft_tensor *weight, int64_t lookahead,
                                const eft_tensor *initial_states) {
@@ -78,12 +134,12 @@ static eft_status plan_forward(Plan *plan, const void *arguments) {
             "initial_states has %lld states, but must have one for each row of the batch, which is %lld, or "
             "in a batch of 1 for each number in seq_idx",
             states, batch);
-    Tile tile = choose_tile(plan, &a->x, a->weight.shape[1] <= 4 ? 32 : 16);
-    Invocation launch = cover("conv.conv_forward", &a->x, tile);
-    LAUNCH(plan, launch, TENSOR(a->x), TENSOR(a->weight), TENSOR(a->bias), TENSOR(a->seq_idx),
-           TENSOR(a->initial_states), is_resumed ? NUMBER(states) : ABSENT, TENSOR(a->y), SIZE(a->x.shape[1]),
-           NUMBER(a->x.shape[2]), CONSTANT(a->weight.shape[1] - 1 - a->lookahead), CONSTANT(a->lookahead),
-           FLAG(a->silu), TILE(tile, &a->x));
+    Convolution conv = by_steps(plan, &a->x, &a->weight, a->lookahead, a->weight.shape[1] <= 4 ? 32 : 16);
+    if (!is_resumed) /* Else each step looks up a state of its own, and a strip would share little. */
+        conv = by_strips(plan, conv, &a->y);
+    Invocation launch = cover("conv.conv_forward", &a->x, &conv);
+    LAUNCH(plan, launch, CONV(conv), TENSOR(a->x), TENSOR(a->weight), TENSOR(a->bias), TENSOR(a->seq_idx),
+           TENSOR(a->initial_states), is_resumed ? NUMBER(states) : ABSENT, TENSOR(a->y), FLAG(a->silu));
     return EFT_OK;
 }
 DEFINE_OPERATOR(conv1d, forward_fields, plan_forward);
@@ -105,35 +161,39 @@ static void add_input_gradient(Plan *plan, const Arguments *a, eft_tensor dsums,
                                int64_t first) {
     if (!is_present(&target))
         return;
-    Tile tile = choose_tile(plan, &a->x, 16);
-    Invocation launch = cover("conv.conv_input_gradient", &target, tile);
-    LAUNCH(plan, launch, TENSOR(dsums), TENSOR(a->weight), TENSOR(a->seq_idx), TENSOR(target),
-           CONSTANT(first), NUMBER(target.shape[2]), SIZE(a->x.shape[1]), NUMBER(a->x.shape[2]),
-           CONSTANT(a->weight.shape[1] - 1 - a->lookahead), CONSTANT(a->lookahead), TILE(tile, &a->x));
+    Convolution conv = by_steps(plan, &a->x, &a->weight, a->lookahead, 16);
+    Invocation launch = cover("conv.conv_input_gradient", &target, &conv);
+    LAUNCH(plan, launch, CONV(conv), TENSOR(dsums), TENSOR(a->weight), TENSOR(a->seq_idx), TENSOR(target),
+           CONSTANT(first), NUMBER(target.shape[2]));
 }
 
+/* Room for the gradient before the activation. */
+static eft_tensor add_dsums(Plan *plan, const Arguments *a) {
+    const int64_t *shape = a->x.shape;
+    eft_dtype dtype = intermediate_dtype(a->dy.dtype);
+    if (is_channel_last(&a->x))
+        return swap_axes(SCRATCH(plan, dtype, shape[0], shape[2], shape[1]), 1, 2);
+    return add_scratch(plan, dtype, 3, shape);
+}
+
+/* Strips find the gradient of x in the same launch as the filter's. Single steps leave it to a second. */
 static eft_status plan_backward(Plan *plan, const void *arguments) {
     const Arguments *a = arguments;
     TRY(check_window(&a->weight, a->lookahead, &a->initial_states));
-    int64_t batch = a->x.shape[0];
-    int64_t channels = a->x.shape[1];
-    int64_t length = a->x.shape[2];
     int64_t width = a->weight.shape[1];
-    int64_t behind = width - 1 - a->lookahead;
-    Tile tile = choose_tile(plan, &a->x, 8);
-    Invocation launch = cover("conv.conv_filter_gradient", &a->x, tile);
+    Convolution conv = by_strips(plan, by_steps(plan, &a->x, &a->weight, a->lookahead, 8), &a->dy);
+    eft_tensor fused_dx = conv.strip > 1 ? a->dx : (eft_tensor){0};
+    eft_tensor later_dx = conv.strip > 1 ? (eft_tensor){0} : a->dx;
+    bool stores_dsums = a->silu && (is_present(&later_dx) || is_present(&a->dinitial_states));
+    eft_tensor dsums = stores_dsums ? add_dsums(plan, a) : a->dy;
+    eft_tensor parts = SCRATCH(plan, EFT_FLOAT32, count_spans(&a->x, &conv), width + 1, a->x.shape[1]);
 
-    eft_tensor dsums = a->dy; /* The gradient before the activation. */
-    eft_dtype dtype = intermediate_dtype(a->dy.dtype);
-    if (a->silu)
-        dsums = is_channel_last(&a->x) ? swap_axes(SCRATCH(plan, dtype, batch, length, channels), 1, 2)
-                                       : SCRATCH(plan, dtype, batch, channels, length);
-    eft_tensor parts = SCRATCH(plan, EFT_FLOAT32, count_spans(&a->x, tile), width + 1, channels);
-    LAUNCH(plan, launch, TENSOR(a->x), TENSOR(a->weight), TENSOR(a->bias), TENSOR(a->seq_idx),
-           TENSOR(a->initial_states), TENSOR(a->dy), TENSOR(dsums), TENSOR(parts), SIZE(channels),
-           NUMBER(length), CONSTANT(behind), CONSTANT(a->lookahead), FLAG(a->silu), TILE(tile, &a->x));
-    add_input_gradient(plan, a, dsums, a->dx, 0);
-    add_input_gradient(plan, a, dsums, a->dinitial_states, -behind);
+    Invocation launch = cover("conv.conv_backward", &a->x, &conv);
+    LAUNCH(plan, launch, CONV(conv), TENSOR(a->x), TENSOR(a->weight), TENSOR(a->bias), TENSOR(a->seq_idx),
+           TENSOR(a->initial_states), TENSOR(a->dy), stores_dsums ? TENSOR(dsums) : ABSENT, TENSOR(fused_dx),
+           TENSOR(parts), FLAG(a->silu));
+    add_input_gradient(plan, a, dsums, later_dx, 0);
+    add_input_gradient(plan, a, dsums, a->dinitial_states, -conv.behind);
     add_sum(plan, slice_axis(parts, 1, 0, width), swap_axes(a->dweight, 0, 1));
     add_sum(plan, slice_axis(parts, 1, width, 1), insert_axis(a->dbias, 0, 1));
     return EFT_OK;

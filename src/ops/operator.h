@@ -17,19 +17,26 @@
 
 /* clang-format off */
 #define EFT_OPERATORS(X)           \
+    X(add_norm)                    \
+    X(add_norm_backward)           \
     X(attention)                   \
     X(attention_backward)          \
     X(chunk_scan)                  \
     X(chunk_scan_backward)         \
+    X(chunk_scan_saving)           \
+    X(chunk_scan_saving_backward)  \
     X(conv1d)                      \
     X(conv1d_backward)             \
     X(conv1d_draft)                \
     X(conv1d_update)               \
     X(gated_norm)                  \
     X(gated_norm_backward)         \
+    X(gated_norm_replay)           \
     X(matmul)                      \
     X(mixer_step)                  \
     X(scan_states)                 \
+    X(selective_resume)            \
+    X(selective_resume_backward)   \
     X(selective_scan)              \
     X(selective_scan_backward)     \
     X(softmax)                     \
@@ -81,11 +88,13 @@ typedef struct {
 #define TENSOR_FIELD(member, names, flags) FIELD(member, FIELD_TENSOR, .axes = (names), .traits = (flags))
 #define TWIN_FIELD(member, other, flags) FIELD(member, FIELD_TENSOR, .traits = (flags), .twin = #other)
 
-#define ACCEPTED_FIELD(draft)                                                                            \
-    {                                                                                                    \
-        .name = "accepted", .offset = offsetof(eft_##draft##_arguments, accepted), .kind = FIELD_TENSOR, \
-        .axes = "batch", .traits = OPTIONAL | INDICES                                                    \
+/* For an operator whose struct begins with another's, a tensor that comes after that. */
+#define LATER_TENSOR(operator, member, names, flags)                                                   \
+    {                                                                                                  \
+        .name = #member, .offset = offsetof(eft_##operator##_arguments, member), .kind = FIELD_TENSOR, \
+        .axes = (names), .traits = (flags)                                                             \
     }
+#define ACCEPTED_FIELD(draft) LATER_TENSOR(draft, accepted, "batch", OPTIONAL | INDICES)
 
 typedef struct Plan Plan;
 
@@ -123,6 +132,11 @@ int64_t count_elements(const eft_tensor *tensor);
 /* The elements from a tensor's first address to its last, and how many of them negative strides put before
  * `data`. */
 int64_t measure_span(const eft_tensor *tensor, int64_t *before);
+/* Where an axis has one element its stride is arbitrary, and should not select a variant. */
+int64_t stride_of(const eft_tensor *tensor, int axis);
+enum { VECTOR_BYTES = 16 };
+/* Whether some stride is 1, and the address and all other strides are multiples of `bytes`. */
+bool is_aligned(const eft_tensor *tensor, int bytes);
 /* Views. Each leaves an absent tensor absent. A new axis repeats the tensor, with stride 0. */
 eft_tensor insert_axis(eft_tensor tensor, int axis, int64_t extent);
 eft_tensor swap_axes(eft_tensor tensor, int a, int b);
@@ -181,6 +195,7 @@ typedef struct {
         PASS_TUPLE,
         PASS_RECORD,
         PASS_NAME,
+        PASS_CONDITION,
         PASS_NUMBER,
         PASS_SIZE,
         PASS_REAL,
@@ -206,6 +221,7 @@ typedef struct {
  * ADDRESS   None if absent, else a bare pointer to aligned scratch, which the kernel must index in 64 bits.
  * TUPLE     Gathers this many of the arguments that follow. Tuples do not nest.
  * RECORD    The same for a named tuple, of this many MEMBERs.
+ * ONLY_IF   Makes the RECORD that follows None, unless this is true.
  * NUMBER    An integer, such as a length or a batch size. Only its sign, and whether it fits int32.
  * SIZE      The same, and which power of two up to 16 divides it: for the mask of a contiguous axis.
  * REAL      An fp32. Nothing.
@@ -216,6 +232,7 @@ typedef struct {
 #define TUPLE(count) ((Passed){PASS_TUPLE, .integer = (count)})
 #define RECORD(count) ((Passed){PASS_RECORD, .integer = (count)})
 #define MEMBER(name, passed) ((Passed){PASS_NAME, .text = #name}), passed
+#define ONLY_IF(is_given) ((Passed){PASS_CONDITION, .integer = (is_given) != 0})
 #define NUMBER(value) ((Passed){PASS_NUMBER, .integer = (value)})
 #define SIZE(value) ((Passed){PASS_SIZE, .integer = (value)})
 #define REAL(value) ((Passed){PASS_REAL, .real = (value)})
@@ -241,6 +258,12 @@ void add_copy(Plan *plan, eft_tensor source, eft_tensor target);
 /* How many programs the device runs side by side, counting one to a multiprocessor or thread. */
 int count_processors(const Plan *plan);
 
+static inline int64_t least(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+static inline int64_t greatest(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
 static inline int64_t divide_up(int64_t size, int64_t block) {
     return block ? (size + block - 1) / block : 0;
 }

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { VECTOR_BYTES = 16, SCRATCH_ALIGNMENT = 256 };
+enum { SCRATCH_ALIGNMENT = 256 };
 
 int count_processors(const Plan *plan) {
     return plan->device->multiprocessors;
@@ -18,25 +18,6 @@ eft_tensor add_scratch(Plan *plan, eft_dtype dtype, int rank, const int64_t *sha
     if (plan->workspace_bytes < plan->scratch_end)
         plan->workspace_bytes = plan->scratch_end;
     return tensor;
-}
-
-/* Where an axis has one element its stride is arbitrary, and should not select a variant. */
-static int64_t stride_of(const eft_tensor *tensor, int axis) {
-    int64_t stride = tensor->strides[axis];
-    bool is_odd = stride != (int32_t)stride || (stride == 1 && axis + 1 < tensor->rank);
-    return tensor->shape[axis] <= 1 && is_odd ? 0 : stride;
-}
-
-static bool is_aligned(const eft_tensor *tensor, int bytes) {
-    int vector = bytes / dtype_bytes(dtype_of(tensor));
-    bool has_unit_stride = false;
-    for (int axis = 0; axis < tensor->rank; axis++) {
-        int64_t stride = stride_of(tensor, axis);
-        if (stride != 1 && stride % vector)
-            return false;
-        has_unit_stride |= stride == 1;
-    }
-    return has_unit_stride && (uintptr_t)tensor->data % (unsigned)bytes == 0;
 }
 
 /* The kernel learns only the sign and `divisor`, whatever else is true of this integer. */
@@ -96,6 +77,10 @@ static void pass(Plan *plan, Key *key, Passed passed, const Invocation *launch, 
     case PASS_ADDRESS: pass_address(plan, key, passed.tensor); break;
     case PASS_TUPLE:
     case PASS_RECORD: write_tuple(key, (int)passed.integer, passed.kind == PASS_RECORD); break;
+    case PASS_CONDITION:
+        if (!passed.integer)
+            write_integer(key, DATUM_NONE, 0);
+        break;
     case PASS_NUMBER:
     case PASS_SIZE:
         pass_integer(plan, key, dtype_of_integer(DATUM_INTEGER, passed.integer), passed.integer,
@@ -110,6 +95,17 @@ static void pass(Plan *plan, Key *key, Passed passed, const Invocation *launch, 
     case PASS_NAME:
     case PASS_TEXT: write_string(key, passed.text, strlen(passed.text)); break;
     case PASS_DTYPE: write_type(key, scalar_type((Dtype)passed.integer)); break;
+    }
+}
+
+/* What this adds to the number of the kernel's parameters. Members will each add one. */
+static int count_parameters(Passed passed) {
+    switch (passed.kind) {
+    case PASS_TUPLE:
+    case PASS_RECORD: return 1 - (int)passed.integer;
+    case PASS_NAME: return 0;
+    case PASS_CONDITION: return !passed.integer;
+    default: return 1;
     }
 }
 
@@ -154,11 +150,12 @@ static eft_status add_step(Plan *plan, const Invocation *launch, const Passed *p
                           .first_value = plan->value_count};
     Key key;
     open_key(&key);
-    int parameters = count;
+    int parameters = 0;
     for (int i = 0; i < count; i++) {
         pass(plan, &key, passed[i], launch, options.is_wide);
-        bool gathers = passed[i].kind == PASS_TUPLE || passed[i].kind == PASS_RECORD;
-        parameters -= gathers ? (int)passed[i].integer : passed[i].kind == PASS_NAME;
+        parameters += count_parameters(passed[i]);
+        if (passed[i].kind == PASS_CONDITION && !passed[i].integer)
+            i += 1 + 2 * (int)passed[i + 1].integer; /* The record, with its names and members. */
     }
     eft_status status = find_built_in(plan->device, launch->kernel, options, &key, parameters, &step->kernel);
     close_key(&key);
@@ -176,10 +173,9 @@ void add_operator(Plan *plan, const OperatorSpec *op, const void *arguments) {
         plan->status = status;
 }
 
-/* A program sums `parts_each` parts at a time, for as many elements as fill its tile. */
-static void sum_in_tiles(Plan *plan, eft_tensor parts, eft_tensor total, int parts_each) {
-    enum { RANK = 4, TILE = 1024 };
-    int block = TILE / parts_each;
+/* A program sums `parts_each` parts at a time, for a `block` of elements. */
+static void sum_in_tiles(Plan *plan, eft_tensor parts, eft_tensor total, int parts_each, int block) {
+    enum { RANK = 4 };
     if (!is_present(&total))
         return;
     while (total.rank < RANK) {
@@ -188,16 +184,21 @@ static void sum_in_tiles(Plan *plan, eft_tensor parts, eft_tensor total, int par
     }
     const int64_t *shape = total.shape;
     Invocation launch = {.kernel = "common.sum_parts",
-                         .grid = {divide_up(count_elements(&total), block), 1, 1}};
+                         .grid = {divide_up(count_elements(&total), block), 1, 1},
+                         .may_start_early = true};
     LAUNCH(plan, launch, TENSOR(parts), TENSOR(total), NUMBER(parts.shape[0]), NUMBER(shape[0]),
            NUMBER(shape[1]), NUMBER(shape[2]), NUMBER(shape[3]), CONSTANT(parts_each), CONSTANT(block));
 }
 
+/* A small total makes few programs, so each has more loads in flight. */
 void add_sum(Plan *plan, eft_tensor parts, eft_tensor total) {
-    enum { PARTS_EACH = 32 };
-    sum_in_tiles(plan, parts, total, PARTS_EACH);
+    enum { SMALL_TOTAL = 1 << 14 };
+    if (plan->generation != GENERATION_CPU && count_elements(&total) <= SMALL_TOTAL)
+        sum_in_tiles(plan, parts, total, 256, 16);
+    else
+        sum_in_tiles(plan, parts, total, 32, 32);
 }
 
 void add_copy(Plan *plan, eft_tensor source, eft_tensor target) {
-    sum_in_tiles(plan, insert_axis(source, 0, 1), target, 1);
+    sum_in_tiles(plan, insert_axis(source, 0, 1), target, 1, 1024);
 }

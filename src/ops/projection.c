@@ -1,6 +1,6 @@
 #include "ops/projection.h"
 
-enum { VECTOR_BYTES = 16, ROW_ALIGNMENT = 16, SHORTEST_PIECE = 512, STAGE_BYTES = 256 };
+enum { ROW_ALIGNMENT = 16, SHORTEST_PIECE = 512, STAGE_BYTES = 256 };
 enum { CPU_VECTOR = 32, CPU_STREAMS = 4, CPU_TILE_OUTPUTS = 128, LONGEST_CPU_SUM = 4096 };
 /* With both extents rounded up to powers of two, such a tile is still within the language's limit. */
 enum { CPU_TILE_ELEMENTS = 1 << 18 };

@@ -1,40 +1,12 @@
-/* The chunked scans' arguments, tiles and passes. */
+/* The chunked scans' arguments, and the workspaces that every pass needs. */
 #include "ops/scan.h"
 
 #include <math.h>
 
-enum { MAX_LENGTH = 1 << 30, LARGE_SHARED_BYTES = 160 * 1024, HUGE_SHARED_BYTES = 220 * 1024 };
+enum { MAX_LENGTH = 1 << 30, SAVED_CHUNK = 64 };
 
 static bool is_packed(const eft_scan_inputs *in) {
     return is_present(&in->seq_idx) || is_present(&in->cu_seqlens);
-}
-
-static void choose_tiling(const Plan *plan, const eft_scan_inputs *in, bool has_runs, ScanTiling *tiling) {
-    int chunk = 64;
-    int width = 64;
-    int columns = 128;
-    *tiling = (ScanTiling){.dtype = EFT_FLOAT32, .precision = in->allow_tf32 ? "tf32" : "ieee"};
-    if (plan->generation != GENERATION_CPU) {
-        const Target *target = &plan->target;
-        bool are_alike = in->x.dtype == in->B.dtype && in->x.dtype == in->C.dtype;
-        bool is_narrow = are_alike && in->x.dtype != EFT_FLOAT32;
-        bool has_tensor_cores =
-            has_feature(target, in->x.dtype == EFT_FLOAT16 ? FEATURE_MMA_QUADS : FEATURE_MMA);
-        if (is_narrow && has_tensor_cores) {
-            tiling->dtype = in->x.dtype;
-            tiling->precision = "ieee";
-            tiling->is_roomy = target->shared_bytes >= LARGE_SHARED_BYTES;
-            tiling->has_windows = has_feature(target, FEATURE_WGMMA) && !has_runs;
-            columns = tiling->is_roomy ? 128 : 64;
-        } else {
-            chunk = target->shared_bytes < HUGE_SHARED_BYTES ? 32 : 64;
-            columns = 64;
-            width = target->shared_bytes < LARGE_SHARED_BYTES ? 32 : 64;
-        }
-    }
-    tiling->chunk = chunk;
-    tiling->width = block_for(in->x.shape[3], 16, width);
-    tiling->columns = block_for(in->B.shape[3], 16, columns);
 }
 
 static eft_status check_inputs(const eft_scan_inputs *in) {
@@ -59,7 +31,12 @@ static eft_status check_inputs(const eft_scan_inputs *in) {
     return EFT_OK;
 }
 
-static eft_status open_scan(Plan *plan, const eft_scan_inputs *in, eft_tensor cuts, Scan *scan) {
+static eft_tensor add_twin(Plan *plan, const eft_tensor *other) {
+    return is_present(other) ? add_scratch(plan, other->dtype, other->rank, other->shape) : *other;
+}
+
+static eft_status open_scan(Plan *plan, const eft_scan_inputs *in, eft_tensor cuts, bool is_backward,
+                            Scan *scan) {
     const int64_t *shape = in->x.shape;
     *scan = (Scan){.plan = plan,
                    .tiling = {0},
@@ -73,7 +50,7 @@ static eft_status open_scan(Plan *plan, const eft_scan_inputs *in, eft_tensor cu
                    .cuts = cuts};
     TRY(check_inputs(in));
     bool has_runs = is_packed(in) || is_present(&cuts);
-    choose_tiling(plan, in, has_runs, &scan->tiling);
+    scan->tiling = choose_scan_tiling(plan, in, has_runs, is_backward);
     if (!in->has_dt_limit) {
         scan->in.dt_min = 0;
         scan->in.dt_max = INFINITY;
@@ -89,6 +66,10 @@ static eft_status open_scan(Plan *plan, const eft_scan_inputs *in, eft_tensor cu
                            scan->groups, chunk, chunk);
     if (has_runs)
         scan->opens = SCRATCH(plan, EFT_INT32, scan->batch, scan->chunks, chunk);
+    if (in->is_bidirectional) {
+        scan->reverse_steps = add_twin(plan, &scan->steps);
+        scan->reverse_opens = add_twin(plan, &scan->opens);
+    }
     return EFT_OK;
 }
 
@@ -106,6 +87,26 @@ static eft_status take_sequence_states(Scan *scan) {
     scan->sequence_states = in->initial_states;
     scan->starts = add_states(scan, count, 1);
     in->initial_states = (eft_tensor){0};
+    return EFT_OK;
+}
+
+/* Only these tiles can use the trail as it is saved. Both passes find the same. */
+static eft_status take_saved(Scan *scan, eft_tensor saved) {
+    if (!is_present(&saved) || scan->tiling.dtype != EFT_BFLOAT16 || scan->tiling.chunk != SAVED_CHUNK)
+        return EFT_OK;
+    eft_tensor wanted =
+        eft_dense(saved.data, EFT_BFLOAT16, 3, (int64_t[]){scan->batch, scan->chunks, count_saved(scan)});
+    bool fits = saved.dtype == wanted.dtype && (uintptr_t)saved.data % VECTOR_BYTES == 0;
+    for (int axis = 0; axis < wanted.rank; axis++)
+        fits &=
+            saved.shape[axis] == wanted.shape[axis] && (saved.strides[axis] == wanted.strides[axis] ||
+                                                        saved.shape[axis] <= 1 || !count_elements(&saved));
+    if (!fits)
+        return FAIL(EFT_ERROR_ARGUMENT,
+                    "saved_states must be dense, aligned and in bfloat16, with shape (%lld, %lld, %lld)",
+                    (long long)wanted.shape[0], (long long)wanted.shape[1], (long long)wanted.shape[2]);
+    if (count_elements(&wanted))
+        scan->saved = wanted;
     return EFT_OK;
 }
 
@@ -138,17 +139,23 @@ static const eft_tensor absent;
 /* clang-format on */
 
 #define Arguments eft_chunk_scan_arguments
-static const Field forward_fields[] = {
-    FORWARD_INPUT_FIELDS,
-    TWIN_FIELD(y, x, WRITTEN),
-    TENSOR_FIELD(final_states, STATE_AXES, OPTIONAL | WRITTEN),
-    TENSOR_FIELD(reverse_final_states, STATE_AXES, OPTIONAL | WRITTEN),
-    TENSOR_FIELD(varlen_states, "sequences heads head_size state_size", OPTIONAL | WRITTEN),
+/* clang-format off */
+#define FORWARD_FIELDS                                                                       \
+    FORWARD_INPUT_FIELDS,                                                                    \
+    TWIN_FIELD(y, x, WRITTEN),                                                               \
+    TENSOR_FIELD(final_states, STATE_AXES, OPTIONAL | WRITTEN),                              \
+    TENSOR_FIELD(reverse_final_states, STATE_AXES, OPTIONAL | WRITTEN),                      \
+    TENSOR_FIELD(varlen_states, "sequences heads head_size state_size", OPTIONAL | WRITTEN)
+/* clang-format on */
+#define SAVED_AXES "batch chunks elements"
+static const Field forward_fields[] = {FORWARD_FIELDS, {0}};
+static const Field saving_fields[] = {
+    FORWARD_FIELDS,
+    LATER_TENSOR(chunk_scan_saving, saved_states, SAVED_AXES, OPTIONAL | WRITTEN),
     {0},
 };
 
-static eft_status plan_forward(Plan *plan, const void *arguments) {
-    const Arguments *a = arguments;
+static eft_status plan_outputs(Plan *plan, const Arguments *a, eft_tensor saved) {
     const eft_scan_inputs *in = &a->inputs;
     if (is_present(&a->reverse_final_states) && !in->is_bidirectional)
         return FAIL(EFT_ERROR_ARGUMENT, "reverse_final_states needs is_bidirectional");
@@ -157,17 +164,28 @@ static eft_status plan_forward(Plan *plan, const void *arguments) {
         return FAIL(EFT_ERROR_ARGUMENT,
                     "varlen_states needs cu_seqlens, with one entry more than it has rows");
     Scan scan;
-    TRY(open_scan(plan, in, absent, &scan));
+    TRY(open_scan(plan, in, absent, false, &scan));
     TRY(take_sequence_states(&scan));
+    TRY(take_saved(&scan, saved));
     plan_scan_forward(&scan, a);
     return EFT_OK;
 }
+
+static eft_status plan_forward(Plan *plan, const void *arguments) {
+    return plan_outputs(plan, arguments, absent);
+}
 DEFINE_OPERATOR(chunk_scan, forward_fields, plan_forward);
+
+static eft_status plan_saving(Plan *plan, const void *arguments) {
+    const eft_chunk_scan_saving_arguments *a = arguments;
+    return plan_outputs(plan, &a->scan, a->saved_states);
+}
+DEFINE_OPERATOR(chunk_scan_saving, saving_fields, plan_saving);
 
 void add_scan_in_slots(Plan *plan, const eft_scan_inputs *in, eft_tensor slots, eft_tensor y) {
     Scan scan;
     if (plan->status == EFT_OK)
-        plan->status = open_scan(plan, in, absent, &scan);
+        plan->status = open_scan(plan, in, absent, false, &scan);
     if (plan->status != EFT_OK)
         return;
     scan.slots = slots;
@@ -189,7 +207,7 @@ static eft_status plan_states(Plan *plan, const void *arguments) {
         return FAIL(EFT_ERROR_ARGUMENT, "states at positions need Mamba2's scan, and a batch of 1\n"
                                         "hint: pack the rows into one, with cu_seqlens");
     Scan scan;
-    TRY(open_scan(plan, &a->inputs, a->positions, &scan));
+    TRY(open_scan(plan, &a->inputs, a->positions, false, &scan));
     TRY(take_sequence_states(&scan));
     plan_scan_states(&scan, a->states);
     return EFT_OK;
@@ -198,31 +216,47 @@ DEFINE_OPERATOR(scan_states, states_fields, plan_states);
 #undef Arguments
 
 #define Arguments eft_chunk_scan_backward_arguments
-static const Field backward_fields[] = {
-    INPUT_FIELDS(STATE_AXES),
-    TWIN_FIELD(dy, x, 0),
-    TENSOR_FIELD(dfinal_states, STATE_AXES, OPTIONAL),
-    TENSOR_FIELD(dreverse_final_states, STATE_AXES, OPTIONAL),
-    TWIN_FIELD(dx, x, WRITTEN),
-    TWIN_FIELD(ddt, dt, WRITTEN),
-    TWIN_FIELD(dA, A, WRITTEN),
-    TWIN_FIELD(dB, B, WRITTEN),
-    TWIN_FIELD(dC, C, WRITTEN),
-    TWIN_FIELD(dD, D, WRITTEN),
-    TWIN_FIELD(dz, z, WRITTEN),
-    TWIN_FIELD(ddt_bias, dt_bias, WRITTEN),
-    TWIN_FIELD(dinitial_states, initial_states, WRITTEN),
-    TWIN_FIELD(dreverse_initial_states, reverse_initial_states, WRITTEN),
+/* clang-format off */
+#define BACKWARD_FIELDS                                                     \
+    INPUT_FIELDS(STATE_AXES),                                               \
+    TWIN_FIELD(dy, x, 0),                                                   \
+    TENSOR_FIELD(dfinal_states, STATE_AXES, OPTIONAL),                      \
+    TENSOR_FIELD(dreverse_final_states, STATE_AXES, OPTIONAL),              \
+    TWIN_FIELD(dx, x, WRITTEN),                                             \
+    TWIN_FIELD(ddt, dt, WRITTEN),                                           \
+    TWIN_FIELD(dA, A, WRITTEN),                                             \
+    TWIN_FIELD(dB, B, WRITTEN),                                             \
+    TWIN_FIELD(dC, C, WRITTEN),                                             \
+    TWIN_FIELD(dD, D, WRITTEN),                                             \
+    TWIN_FIELD(dz, z, WRITTEN),                                             \
+    TWIN_FIELD(ddt_bias, dt_bias, WRITTEN),                                 \
+    TWIN_FIELD(dinitial_states, initial_states, WRITTEN),                   \
+    TWIN_FIELD(dreverse_initial_states, reverse_initial_states, WRITTEN)
+/* clang-format on */
+static const Field backward_fields[] = {BACKWARD_FIELDS, {0}};
+static const Field saving_backward_fields[] = {
+    BACKWARD_FIELDS,
+    LATER_TENSOR(chunk_scan_saving_backward, saved_states, SAVED_AXES, OPTIONAL),
     {0},
 };
 
-static eft_status plan_backward(Plan *plan, const void *arguments) {
-    const Arguments *a = arguments;
+static eft_status plan_gradients(Plan *plan, const Arguments *a, eft_tensor saved) {
     if (is_present(&a->dreverse_final_states) && !a->inputs.is_bidirectional)
         return FAIL(EFT_ERROR_ARGUMENT, "dreverse_final_states needs is_bidirectional");
     Scan scan;
-    TRY(open_scan(plan, &a->inputs, absent, &scan));
+    TRY(open_scan(plan, &a->inputs, absent, true, &scan));
+    TRY(take_saved(&scan, saved));
     plan_scan_backward(&scan, a);
     return EFT_OK;
 }
+
+static eft_status plan_backward(Plan *plan, const void *arguments) {
+    return plan_gradients(plan, arguments, absent);
+}
 DEFINE_OPERATOR(chunk_scan_backward, backward_fields, plan_backward);
+
+static eft_status plan_saving_backward(Plan *plan, const void *arguments) {
+    const eft_chunk_scan_saving_backward_arguments *a = arguments;
+    return plan_gradients(plan, &a->scan, a->saved_states);
+}
+DEFINE_OPERATOR(chunk_scan_saving_backward, saving_backward_fields, plan_saving_backward);

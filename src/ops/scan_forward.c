@@ -18,21 +18,32 @@ typedef struct {
     bool is_split;
 } Segmentation;
 
-/* Two units in one program share B and C, but two programs overlap better, where TMA feeds them
- * and both fit a multiprocessor. They do not with a tile of z or of an earlier pass, or with scores in fp32.
+static bool is_widened(const ScanTiling *tiling) {
+    return tiling->columns > tiling->trail_columns;
+}
+
+/* Two units in one program share B and C, but on Hopper two programs overlap better, where
+ * both fit a multiprocessor. They do not with a tile of z or of an earlier pass, or with scores in fp32.
  */
-static int choose_team(const Scan *scan) {
-    const ScanTiling *tiling = &scan->tiling;
-    bool can_pair = tiling->is_roomy && tiling->width == 64 && scan->units_per_head == 1 &&
-                    scan->heads / scan->groups % 2 == 0;
-    bool two_fit = scan->passes == 1 && !is_present(&scan->in.z) && scan->scores.dtype != EFT_FLOAT32;
-    return can_pair && !(tiling->has_windows && two_fit) ? 2 : 1;
+static int choose_team(const Scan *pass) {
+    const ScanTiling *tiling = &pass->tiling;
+    bool can_pair = tiling->is_roomy && tiling->width >= 32 && !is_widened(tiling) &&
+                    pass->units_per_head == 1 && pass->units / pass->groups % 2 == 0;
+    bool two_fit = pass->is_first && !is_present(&pass->in.z) && pass->scores.dtype != EFT_FLOAT32;
+    if (!has_feature(&pass->plan->target, FEATURE_WGMMA)) /* A pair has no registers for a mirror's steps. */
+        return can_pair && !pass->in.is_bidirectional ? 2 : 1;
+    return can_pair && !(two_fit && tiling->width == 64) ? 2 : 1;
+}
+
+/* Four warps hold 64 rows of a state. */
+static int count_warps(const ScanTiling *tiling, int team) {
+    return is_widened(tiling) || tiling->width * team > 64 ? 8 : 4;
 }
 
 static Segmentation choose_schedule(const Scan *scan) {
     int team = choose_team(scan);
-    int64_t slots =
-        (int64_t)count_processors(scan->plan) * larger(scan->plan->device->resident_programs / team, 1);
+    int residents = is_widened(&scan->tiling) ? 1 : larger(scan->plan->device->resident_programs / team, 1);
+    int64_t slots = (int64_t)count_processors(scan->plan) * residents;
     int64_t chains = scan->batch * scan->units / team;
     int64_t waves = divide_up(chains, slots);
     Segmentation best = {.team = team,
@@ -66,129 +77,57 @@ static Segmentation choose_schedule(const Scan *scan) {
     return best;
 }
 
-void prepare_pass(const Scan *pass, bool needs_scores) {
+/* `mirror` is the reverse direction, if this pass is to do its work within each chunk. */
+static void run_pass(const Scan *pass, const Scan *mirror, eft_tensor sum, eft_tensor y,
+                     eft_tensor final_states) {
     const eft_scan_inputs *in = &pass->in;
-    if (is_present(&pass->opens) && !pass->first_column) {
-        Invocation launch = {.kernel = "scan_steps.mark_opens", .grid = {pass->chunks, pass->batch, 1}};
-        LAUNCH(pass->plan, launch, SCAN(pass), TENSOR(in->seq_idx), TENSOR(in->cu_seqlens),
-               NUMBER(is_present(&in->cu_seqlens) ? in->cu_seqlens.shape[0] : 0), TENSOR(pass->cuts),
-               NUMBER(pass->cuts.shape[0]));
-    }
-    int64_t groups = needs_scores ? pass->groups : 0;
-    Invocation launch = {.kernel = "scan_steps.prepare",
-                         .grid = {pass->chunks, pass->batch, groups + divide_up(pass->heads, SCAN_HEADS)}};
-    LAUNCH(pass->plan, launch, SCAN(pass), TENSOR(in->dt), TENSOR(in->A), TENSOR(in->dt_bias), RULE(pass),
-           TENSOR(in->B), TENSOR(in->C), ADDRESS(pass->scores), NUMBER(groups), CONSTANT(SCAN_HEADS));
-}
+    Segmentation cut = choose_schedule(pass);
+    bool has_states = cut.segments > 1 || is_present(&in->initial_states) || is_present(&final_states);
+    int64_t slots = cut.is_split ? cut.segments : has_states;
+    eft_tensor states = add_states(pass, slots, pass->batch);
+    eft_tensor levels = SCRATCH(pass->plan, EFT_FLOAT32, slots, pass->batch, pass->units);
+    find_entering_states(pass, cut.is_split ? cut.segments : 1, cut.chunks_each, states, levels);
 
-static void copy_states(const Scan *pass, eft_tensor tensor, eft_tensor states, eft_tensor last_seq_idx,
-                        bool is_inward) {
-    if (!is_present(&tensor))
-        return;
-    tensor = in_columns(pass, tensor);
-    int64_t rows = is_present(&pass->slots) ? pass->batch : tensor.shape[0];
-    Invocation launch = {.kernel = "scan_walks.copy_states",
-                         .grid = {rows * pass->units * pass->tiling.width / SCAN_ROWS, 1, 1}};
-    LAUNCH(pass->plan, launch, SCAN(pass), TENSOR(tensor), TENSOR(pass->slots), ADDRESS(states),
-           TENSOR(last_seq_idx), CONSTANT(SCAN_ROWS), FLAG(is_inward));
-}
-
-static void import_states(const Scan *pass, eft_tensor tensor, eft_tensor states) {
-    copy_states(pass, tensor, states, (eft_tensor){0}, true);
-}
-
-void export_states(const Scan *pass, eft_tensor tensor, eft_tensor states) {
-    copy_states(pass, tensor, states, (eft_tensor){0}, false);
-}
-
-/* Of the token that a pass takes last, for each row. */
-static eft_tensor view_last_seq_idx(const Scan *pass) {
-    if (!pass->length)
-        return (eft_tensor){0};
-    return slice_axis(pass->in.seq_idx, 1, pass->is_reversed ? 0 : pass->length - 1, 1);
-}
-
-static void export_final_states(const Scan *pass, eft_tensor tensor, eft_tensor states) {
-    copy_states(pass, tensor, states, view_last_seq_idx(pass), false);
-}
-
-void import_final_gradients(const Scan *pass, eft_tensor tensor, eft_tensor states) {
-    copy_states(pass, tensor, states, view_last_seq_idx(pass), true);
-}
-
-static void summarize(const Scan *pass, int64_t segments, int64_t chunks_each, eft_tensor cu_seqlens,
-                      eft_tensor states, eft_tensor levels) {
-    Invocation launch = {.kernel = "scan_walks.summarize", .grid = {pass->batch * pass->units, segments, 1}};
-    LAUNCH(pass->plan, launch, SCAN(pass), TENSOR(pass->in.x), TENSOR(pass->in.B), TENSOR(cu_seqlens),
-           TENSOR(pass->cuts), ADDRESS(states), NUMBER(is_present(&pass->in.initial_states)), ADDRESS(levels),
-           NUMBER(chunks_each * pass->tiling.chunk));
-}
-
-void find_entering_states(const Scan *pass, int64_t segments, int64_t chunks_each, eft_tensor states,
-                          eft_tensor levels) {
-    import_states(pass, pass->in.initial_states, states);
-    import_states(pass, pass->sequence_states, pass->starts);
-    if (segments == 1)
-        return;
-    summarize(pass, segments - 1, chunks_each, (eft_tensor){0}, states, levels);
-    Invocation launch = {.kernel = "scan_walks.join_segments",
-                         .grid = {pass->batch * pass->units * pass->tiling.width / SCAN_ROWS, 1, 1}};
-    LAUNCH(pass->plan, launch, ADDRESS(states), ADDRESS(levels), NUMBER(segments),
-           NUMBER(is_present(&pass->in.initial_states)), CONSTANT(pass->tiling.width),
-           CONSTANT(pass->tiling.columns), CONSTANT(SCAN_ROWS));
-}
-
-static void run_pass(const Scan *pass, const Segmentation *segmentation, eft_tensor sum, eft_tensor y,
-                     eft_tensor final_states, eft_tensor states, eft_tensor levels) {
-    const eft_scan_inputs *in = &pass->in;
-    int64_t segments = segmentation->segments;
-    int64_t pieces = segments * segmentation->chains;
+    Trail trail = view_saved(pass);
+    int64_t pieces = cut.segments * cut.chains;
     int64_t loads = !is_present(&in->initial_states);
-    int64_t relayed = segmentation->is_split ? 0 : segments - 1;
-    int64_t stores = is_present(&final_states) ? segments : relayed;
+    int64_t relayed = cut.is_split ? 0 : cut.segments - 1;
+    int64_t stores = is_present(&final_states) ? cut.segments : relayed;
     eft_tensor earlier = pass->is_first ? (eft_tensor){0} : sum;
     eft_tensor output = pass->is_last ? y : sum;
-    prepare_pass(pass, true);
-    find_entering_states(pass, segmentation->is_split ? segments : 1, segmentation->chunks_each, states,
-                         levels);
-    for (int64_t first = 0; first < pieces; first += segmentation->pieces_each) {
-        Invocation launch = {.kernel = "scan_walks.scan_forward",
-                             .grid = {least(segmentation->pieces_each, pieces - first), 1, 1},
-                             .warps = 4 * segmentation->team,
-                             .stages = 2};
-        LAUNCH(pass->plan, launch, SCAN(pass), TENSOR(in->x), TENSOR(in->B), TENSOR(in->C), TENSOR(in->D),
-               TENSOR(in->z), TENSOR(earlier), TENSOR(output), ADDRESS(pass->scores), ADDRESS(states),
-               NUMBER(loads), NUMBER(stores), TUPLE(4), NUMBER(first), NUMBER(segmentation->chains),
-               NUMBER(segmentation->chunks_each * pass->tiling.chunk),
-               NUMBER(segmentation->is_split ? segmentation->chains : 0), CONSTANT(segmentation->team));
+    for (int64_t first = 0; first < pieces; first += cut.pieces_each) {
+        Invocation launch = in_turn("scan_walks.scan_forward", least(cut.pieces_each, pieces - first), 1, 1);
+        launch.warps = count_warps(&pass->tiling, cut.team);
+        launch.max_registers = allow_walk_registers(pass);
+        launch.stages =
+            has_feature(&pass->plan->target, FEATURE_ASYNC_COPY) || !is_present(&pass->opens) ? 2 : 1;
+        LAUNCH(pass->plan, launch, SCAN(pass), ONLY_IF(mirror), SCAN(mirror ? mirror : pass),
+               ONLY_IF(is_present(&trail.states)), TRAIL(pass, trail), TENSOR(in->x), TENSOR(in->B),
+               TENSOR(in->C), TENSOR(in->D), TENSOR(in->z), TENSOR(earlier), TENSOR(output),
+               pass->is_reversed ? ABSENT : ADDRESS(pass->scores), ADDRESS(states), NUMBER(loads),
+               NUMBER(stores), TUPLE(4), NUMBER(first), NUMBER(cut.chains), NUMBER(cut.chunks_each),
+               NUMBER(cut.is_split ? cut.chains : 0), CONSTANT(cut.team));
     }
-    export_final_states(pass, final_states,
-                        slice_axis(states, 0, segmentation->is_split ? segments - 1 : 0, 1));
-}
-
-static void find_varlen_states(const Scan *pass, eft_tensor varlen_states, eft_tensor states) {
-    import_states(pass, pass->in.initial_states, states);
-    summarize(pass, varlen_states.shape[0], 0, pass->in.cu_seqlens, states, (eft_tensor){0});
-    export_states(pass, varlen_states, slice_axis(states, 0, 1, varlen_states.shape[0]));
+    export_final_states(pass, final_states, slice_axis(states, 0, cut.is_split ? cut.segments - 1 : 0, 1));
 }
 
 void plan_scan_forward(const Scan *scan, const eft_chunk_scan_arguments *outputs) {
-    Segmentation segmentation = choose_schedule(scan);
-    const eft_tensor *varlen_states = &outputs->varlen_states;
-    bool has_states = segmentation.segments > 1 || is_present(&scan->in.initial_states) ||
-                      is_present(&scan->in.reverse_initial_states) || is_present(&outputs->final_states) ||
-                      is_present(&outputs->reverse_final_states);
-    int64_t slots = segmentation.is_split ? segmentation.segments : has_states;
-    eft_tensor states = add_states(scan, slots, scan->batch);
-    eft_tensor levels = SCRATCH(scan->plan, EFT_FLOAT32, slots, scan->batch, scan->units);
-    eft_tensor ends = add_states(scan, is_present(varlen_states) ? varlen_states->shape[0] + 1 : 0, 1);
-    eft_tensor sum = add_running_sum(scan, outputs->y);
-    for (int index = 0; index < scan->passes; index++) {
-        Scan pass = view_pass(scan, index);
-        run_pass(&pass, &segmentation, sum, outputs->y,
-                 pass.is_reversed ? outputs->reverse_final_states : outputs->final_states, states, levels);
-        if (is_present(varlen_states) && !pass.is_reversed)
-            find_varlen_states(&pass, *varlen_states, ends);
+    bool is_bidirectional = scan->in.is_bidirectional;
+    eft_tensor sum = add_running_sum(scan, outputs->y, scan->passes);
+    size_t scratch_start = scan->plan->scratch_end;
+    int index = 0;
+    for (int block = 0; block < count_column_blocks(scan); block++) {
+        prepare_block(scan, block, true);
+        Scan mirror = view_pass(scan, block, true);
+        if (is_bidirectional) {
+            mirror = in_order(mirror, index++, scan->passes);
+            run_pass(&mirror, NULL, sum, outputs->y, outputs->reverse_final_states);
+        }
+        Scan pass = in_order(view_pass(scan, block, false), index++, scan->passes);
+        run_pass(&pass, is_bidirectional ? &mirror : NULL, sum, outputs->y, outputs->final_states);
+        if (is_present(&outputs->varlen_states))
+            find_varlen_states(&pass, outputs->varlen_states);
+        scan->plan->scratch_end = scratch_start;
     }
 }
 
@@ -197,9 +136,9 @@ void plan_scan_states(const Scan *scan, eft_tensor states) {
     int64_t count = states.shape[0];
     eft_tensor entering = add_states(scan, count + 1, 1);
     eft_tensor levels = SCRATCH(scan->plan, EFT_FLOAT32, count + 1, scan->units);
-    for (int index = 0; index < scan->passes; index++) {
-        Scan pass = view_pass(scan, index);
-        prepare_pass(&pass, false);
+    for (int block = 0; block < count_column_blocks(scan); block++) {
+        Scan pass = view_pass(scan, block, false);
+        prepare_block(scan, block, false);
         find_entering_states(&pass, count + 1, 0, entering, levels);
         export_states(&pass, states, slice_axis(entering, 0, 1, count));
     }

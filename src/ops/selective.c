@@ -1,124 +1,112 @@
-/* The recurrences that hold a state for each channel and take no matrix products: a decoding step of either
- * Mamba, and Mamba1's scan. */
-#include "ops/operator.h"
+/* Mamba1's scan. kernels/selective.py describes the workspaces. */
+#include "ops/recurrence.h"
 
-#include <math.h>
+/* A GPU's program has four elements of the state to a thread, and a multiprocessor is busy with a few. */
+enum { GPU_ELEMENTS = 512, CPU_ELEMENTS = 128, MAX_BLOCK = 32, PROGRAMS_EACH = 4 };
+enum { LONG_CHUNK = 16, SHORT_CHUNK = 8, SHORTEST_SEGMENT = 128, MAX_SEGMENTS = 64 };
 
-enum { MAX_STATE_SIZE = 4096 };
-
-static eft_status check_state_size(const char *name, int64_t state_size) {
-    if (state_size <= MAX_STATE_SIZE)
-        return EFT_OK;
-    return FAIL(EFT_ERROR_ARGUMENT, "%s has a state_size of %lld, but the most is %d", name,
-                (long long)state_size, MAX_STATE_SIZE);
-}
-
-static eft_status check_groups(const char *name, int64_t groups, int64_t members, const char *kind) {
-    if (groups && members % groups == 0)
-        return EFT_OK;
-    return FAIL(EFT_ERROR_ARGUMENT, "%s has %lld groups, which do not divide the %lld %s", name,
-                (long long)groups, (long long)members, kind);
-}
-
-/* An update's arguments are the start of a draft's. `tokens` names the axes that count them. */
-#define Arguments eft_state_update_arguments
-/* clang-format off */
-#define UPDATE_FIELDS(tokens)                                           \
-    TENSOR_FIELD(x, tokens " heads head_size", 0),                      \
-    TENSOR_FIELD(state, "slots heads head_size state_size", WRITTEN),   \
-    TENSOR_FIELD(dt, tokens " heads|" tokens " heads head_size", 0),    \
-    TENSOR_FIELD(A, "heads|heads head_size state_size", 0),             \
-    TENSOR_FIELD(B, tokens " groups state_size", 0),                    \
-    TWIN_FIELD(C, B, 0),                                                \
-    TENSOR_FIELD(D, "heads|heads head_size", OPTIONAL),                 \
-    TWIN_FIELD(z, x, OPTIONAL),                                         \
-    TENSOR_FIELD(dt_bias, "heads|heads head_size", OPTIONAL),           \
-    TENSOR_FIELD(state_batch_indices, "batch", OPTIONAL | INDICES),     \
-    FIELD(dt_softplus, FIELD_FLAG),                                     \
-    FIELD(dt_min, FIELD_REAL),                                          \
-    FIELD(dt_max, FIELD_REAL),                                          \
-    TWIN_FIELD(y, x, WRITTEN)
-/* clang-format on */
-static const Field update_fields[] = {UPDATE_FIELDS("batch"), {0}};
-static const Field draft_fields[] = {UPDATE_FIELDS("batch length"), ACCEPTED_FIELD(state_draft), {0}};
-
-/* Gives a tensor that has one value for a whole head an axis of channels. */
-static eft_tensor per_channel(eft_tensor tensor, int axis, int64_t head_size) {
-    return tensor.rank == axis ? insert_axis(tensor, axis, head_size) : tensor;
-}
-
-static eft_status plan_steps(Plan *plan, const Arguments *a, Passed length, eft_tensor accepted) {
-    int64_t batch = a->x.shape[0];
-    int64_t heads = a->x.shape[2];
-    int64_t head_size = a->x.shape[3];
-    int64_t slots = a->state.shape[0];
-    int64_t state_size = a->state.shape[3];
-    TRY(check_groups("B", a->B.shape[2], heads, "heads"));
-    TRY(check_state_size("state", state_size));
-    if (!is_present(&a->state_batch_indices) && slots != batch)
-        return FAIL(EFT_ERROR_ARGUMENT, "state has %lld rows, but x has a batch of %lld", (long long)slots,
-                    (long long)batch);
-    eft_tensor dt = per_channel(a->dt, 3, head_size);
-    eft_tensor dt_bias = per_channel(a->dt_bias, 1, head_size);
-    eft_tensor D = per_channel(a->D, 1, head_size);
-    eft_tensor A = per_channel(a->A, 1, head_size);
-    A = A.rank == 2 ? insert_axis(A, 2, state_size) : A;
-    bool is_limited = a->dt_min != 0 || a->dt_max != 0;
-    int columns = block_for(state_size, 4, MAX_STATE_SIZE);
-    int block = block_for(head_size, 1, 2 * plan->device->tile_elements / columns);
-    Invocation launch = {.kernel = "selective.state_update",
-                         .grid = {batch, heads, divide_up(head_size, block)}};
-    LAUNCH(plan, launch, TENSOR(a->state), TENSOR(a->x), TENSOR(dt), TENSOR(A), TENSOR(a->B), TENSOR(a->C),
-           TENSOR(D), TENSOR(a->z), TENSOR(dt_bias), TENSOR(a->state_batch_indices), TENSOR(accepted),
-           TENSOR(a->y), length, NUMBER(slots), NUMBER(heads / a->B.shape[2]), SIZE(head_size),
-           SIZE(state_size), REAL(is_limited ? a->dt_min : -INFINITY),
-           REAL(is_limited ? a->dt_max : INFINITY), FLAG(a->dt_softplus), FLAG(!A.strides[2]),
-           CONSTANT(block), CONSTANT(columns));
-    return EFT_OK;
-}
-
-static eft_status plan_update(Plan *plan, const void *arguments) {
-    Arguments one = *(const Arguments *)arguments;
-    eft_tensor *by_token[] = {&one.x, &one.z, &one.dt, &one.B, &one.C, &one.y};
-    for (int i = 0; i < COUNT_OF(by_token); i++)
-        *by_token[i] = insert_axis(*by_token[i], 1, 1);
-    return plan_steps(plan, &one, CONSTANT(1), (eft_tensor){0});
-}
-DEFINE_OPERATOR(state_update, update_fields, plan_update);
-
-static eft_status plan_draft(Plan *plan, const void *arguments) {
-    const eft_state_draft_arguments *a = arguments;
-    return plan_steps(plan, &a->update, NUMBER(a->update.x.shape[1]), a->accepted);
-}
-DEFINE_OPERATOR(state_draft, draft_fields, plan_draft);
-#undef Arguments
-
-/* A program of the scan takes a block of the channels in a band, which share their B and their C. */
 typedef struct {
-    int64_t band, blocks;
-    int channels, columns, steps;
-} Blocking;
+    eft_tensor u, delta, A, B, C, D, z, delta_bias, initial_states;
+    bool is_soft;
+} Inputs;
+
+/* A program takes a block of the channels in a band, which share their B and their C. */
+typedef struct {
+    Plan *plan;
+    Inputs in;
+    int64_t batch, length, band, blocks;
+    int64_t chunks, chunks_each, segments;
+    int channels, columns, steps; /* Of a tile. */
+} Selective;
 
 static int64_t common_divisor(int64_t a, int64_t b) {
     return b ? common_divisor(b, a % b) : a;
 }
 
-static eft_status choose_blocking(const eft_tensor *A, const eft_tensor *B, const eft_tensor *C,
-                                  Blocking *blocking) {
-    int64_t channels = A->shape[0];
-    TRY(check_state_size("A", A->shape[1]));
-    TRY(check_groups("B", B->shape[1], channels, "channels"));
-    TRY(check_groups("C", C->shape[1], channels, "channels"));
-    int64_t band = common_divisor(channels / B->shape[1], channels / C->shape[1]);
-    int columns = block_for(A->shape[1], 1, MAX_STATE_SIZE);
-    int steps = 16;
-    int block = block_for(band, 1, smaller(128 / columns, 32));
-    *blocking = (Blocking){.band = band,
-                           .blocks = band ? channels / band * divide_up(band, block) : 0,
-                           .channels = block,
-                           .columns = columns,
-                           .steps = steps};
+/* Cutting time costs a further walk, so it is only for a GPU that would otherwise be mostly idle. */
+static void cut_time(Selective *scan, bool is_backward) {
+    int64_t programs = scan->batch * scan->blocks;
+    int64_t processors = count_processors(scan->plan);
+    int64_t wanted = 1;
+    int64_t enough = is_backward ? processors : processors / 2;
+    if (scan->plan->generation != GENERATION_CPU && programs && programs < enough)
+        wanted = least(PROGRAMS_EACH * processors / programs, MAX_SEGMENTS);
+    scan->chunks = divide_up(scan->length, scan->steps);
+    scan->chunks_each = greatest(divide_up(scan->chunks, wanted), SHORTEST_SEGMENT / scan->steps);
+    scan->segments = greatest(divide_up(scan->chunks, scan->chunks_each), 1);
+}
+
+static eft_status open_selective(Plan *plan, const Inputs *in, bool is_backward, Selective *scan) {
+    int64_t channels = in->A.shape[0];
+    TRY(check_state_size("A", in->A.shape[1]));
+    TRY(check_groups("B", in->B.shape[1], channels, "channels"));
+    TRY(check_groups("C", in->C.shape[1], channels, "channels"));
+    bool is_cpu = plan->generation == GENERATION_CPU;
+    int64_t band = common_divisor(channels / in->B.shape[1], channels / in->C.shape[1]);
+    int columns = block_for(in->A.shape[1], 1, MAX_STATE_SIZE);
+    int block = block_for(band, 1, smaller((is_cpu ? CPU_ELEMENTS : GPU_ELEMENTS) / columns, MAX_BLOCK));
+    *scan = (Selective){.plan = plan,
+                        .in = *in,
+                        .batch = in->u.shape[0],
+                        .length = in->u.shape[2],
+                        .band = band,
+                        .blocks = band ? channels / band * divide_up(band, block) : 0,
+                        .channels = block,
+                        .columns = columns,
+                        .steps = is_backward && !is_cpu ? SHORT_CHUNK : LONG_CHUNK};
+    cut_time(scan, is_backward);
     return EFT_OK;
+}
+
+/* clang-format off */
+#define SELECTIVE(scan) RECORD(12),                                        \
+    MEMBER(length,      SIZE((scan)->length)),                             \
+    MEMBER(chunks,      NUMBER((scan)->chunks)),                           \
+    MEMBER(chunks_each, NUMBER((scan)->chunks_each)),                      \
+    MEMBER(segments,    NUMBER((scan)->segments)),                         \
+    MEMBER(band,        NUMBER((scan)->band)),                             \
+    MEMBER(B_blocks,    NUMBER((scan)->blocks / (scan)->in.B.shape[1])),   \
+    MEMBER(C_blocks,    NUMBER((scan)->blocks / (scan)->in.C.shape[1])),   \
+    MEMBER(N,           CONSTANT((scan)->in.A.shape[1])),                  \
+    MEMBER(SOFTPLUS,    FLAG((scan)->in.is_soft)),                         \
+    MEMBER(BLOCK,       CONSTANT((scan)->channels)),                       \
+    MEMBER(COLUMNS,     CONSTANT((scan)->columns)),                        \
+    MEMBER(STEPS,       CONSTANT((scan)->steps))
+/* clang-format on */
+
+/* What both walks begin with. */
+#define WALK(scan)                                                                              \
+    SELECTIVE(scan), TENSOR((scan)->in.u), TENSOR((scan)->in.delta), TENSOR((scan)->in.A),      \
+        TENSOR((scan)->in.B), TENSOR((scan)->in.C), TENSOR((scan)->in.D), TENSOR((scan)->in.z), \
+        TENSOR((scan)->in.delta_bias)
+
+static Invocation cover(const Selective *scan, const char *kernel, int64_t segments) {
+    int warps = block_for(scan->channels * scan->columns / 128, 4, 16);
+    return (Invocation){.kernel = kernel, .grid = {scan->blocks, scan->batch, segments}, .warps = warps};
+}
+
+/* Room for so many states of each program. */
+static eft_tensor add_states(const Selective *scan, int64_t count) {
+    return SCRATCH(scan->plan, EFT_FLOAT32, scan->batch, scan->blocks, count,
+                   (int64_t)scan->channels * scan->columns);
+}
+
+/* Of the state, or given `dy` of its gradient. */
+static eft_tensor summarize(const Selective *scan, const eft_tensor *dy) {
+    const Inputs *in = &scan->in;
+    eft_tensor summaries = add_states(scan, scan->segments > 1 ? 2 * scan->segments : 0);
+    Invocation launch = cover(scan, "selective.selective_summarize", scan->segments - 1);
+    LAUNCH(scan->plan, launch, SELECTIVE(scan), TENSOR(in->delta), TENSOR(in->A), TENSOR(in->delta_bias),
+           dy ? TENSOR(in->C) : TENSOR(in->B), dy ? TENSOR(*dy) : TENSOR(in->u), dy ? TENSOR(in->z) : ABSENT,
+           ADDRESS(summaries), FLAG(dy));
+    return summaries;
+}
+
+static void walk_forward(const Selective *scan, eft_tensor y, eft_tensor last_state, eft_tensor starts) {
+    eft_tensor summaries = summarize(scan, NULL);
+    Invocation launch = cover(scan, "selective.selective_forward", scan->segments);
+    LAUNCH(scan->plan, launch, WALK(scan), ADDRESS(summaries), TENSOR(scan->in.initial_states), TENSOR(y),
+           TENSOR(last_state), ADDRESS(starts));
 }
 
 #define INPUT_FIELDS                                                                                     \
@@ -127,87 +115,101 @@ static eft_status choose_blocking(const eft_tensor *A, const eft_tensor *B, cons
         TENSOR_FIELD(C, "batch C_groups state_size length", 0), TENSOR_FIELD(D, "channels", OPTIONAL),   \
         TWIN_FIELD(z, u, OPTIONAL), TENSOR_FIELD(delta_bias, "channels", OPTIONAL),                      \
         FIELD(delta_softplus, FIELD_FLAG)
+#define STATE_AXES "batch channels state_size"
+#define INPUTS(a, initial)                                                                    \
+    (Inputs) {                                                                                \
+        (a)->u, (a)->delta, (a)->A, (a)->B, (a)->C, (a)->D, (a)->z, (a)->delta_bias, initial, \
+            (a)->delta_softplus != 0                                                          \
+    }
 
-/* What both kernels of the scan begin with. */
-#define SCAN_INPUTS(a, blocking)                                                                        \
-    TENSOR((a)->u), TENSOR((a)->delta), TENSOR((a)->A), TENSOR((a)->B), TENSOR((a)->C), TENSOR((a)->D), \
-        TENSOR((a)->z), TENSOR((a)->delta_bias), NUMBER((blocking).band),                               \
-        NUMBER((blocking).blocks / (a)->B.shape[1]), NUMBER((blocking).blocks / (a)->C.shape[1]),       \
-        NUMBER((a)->A.shape[1]), NUMBER((a)->u.shape[2]), FLAG((a)->delta_softplus),                    \
-        CONSTANT((blocking).channels), CONSTANT((blocking).columns), CONSTANT((blocking).steps)
-
-static const eft_tensor absent;
-
+/* A scan's arguments are the start of those of one that resumes. */
 #define Arguments eft_selective_scan_arguments
-static const Field forward_fields[] = {
-    INPUT_FIELDS,
-    TWIN_FIELD(y, u, WRITTEN),
-    TENSOR_FIELD(last_state, "batch channels state_size", OPTIONAL | WRITTEN),
+#define FORWARD_FIELDS \
+    INPUT_FIELDS, TWIN_FIELD(y, u, WRITTEN), TENSOR_FIELD(last_state, STATE_AXES, OPTIONAL | WRITTEN)
+static const Field forward_fields[] = {FORWARD_FIELDS, {0}};
+static const Field resume_fields[] = {
+    FORWARD_FIELDS,
+    LATER_TENSOR(selective_resume, initial_states, STATE_AXES, OPTIONAL),
     {0},
 };
 
-static eft_status plan_forward(Plan *plan, const void *arguments) {
-    const Arguments *a = arguments;
-    Blocking blocking;
-    TRY(choose_blocking(&a->A, &a->B, &a->C, &blocking));
-    Invocation launch = {
-        .kernel = "selective.selective_forward", .grid = {blocking.blocks, a->u.shape[0], 1}, .stages = 1};
-    LAUNCH(plan, launch, SCAN_INPUTS(a, blocking), TENSOR(a->y), TENSOR(a->last_state), TENSOR(absent));
+static eft_status plan_resume(Plan *plan, const void *arguments) {
+    const eft_selective_resume_arguments *whole = arguments;
+    const Arguments *a = &whole->scan;
+    Selective scan;
+    TRY(open_selective(plan, &INPUTS(a, whole->initial_states), false, &scan));
+    walk_forward(&scan, a->y, a->last_state, (eft_tensor){0});
     return EFT_OK;
+}
+DEFINE_OPERATOR(selective_resume, resume_fields, plan_resume);
+
+static eft_status plan_forward(Plan *plan, const void *arguments) {
+    return plan_resume(plan, &(eft_selective_resume_arguments){.scan = *(const Arguments *)arguments});
 }
 DEFINE_OPERATOR(selective_scan, forward_fields, plan_forward);
 #undef Arguments
 
 #define Arguments eft_selective_scan_backward_arguments
-static const Field backward_fields[] = {
-    INPUT_FIELDS,
-    TWIN_FIELD(dy, u, 0),
-    TENSOR_FIELD(dlast_state, "batch channels state_size", OPTIONAL),
-    TWIN_FIELD(du, u, WRITTEN),
-    TWIN_FIELD(ddelta, u, WRITTEN),
-    TWIN_FIELD(dz, z, WRITTEN),
-    TWIN_FIELD(dA, A, WRITTEN),
-    TWIN_FIELD(dB, B, WRITTEN),
-    TWIN_FIELD(dC, C, WRITTEN),
-    TWIN_FIELD(dD, D, WRITTEN),
-    TWIN_FIELD(ddelta_bias, delta_bias, WRITTEN),
+/* clang-format off */
+#define BACKWARD_FIELDS                               \
+    INPUT_FIELDS,                                     \
+    TWIN_FIELD(dy, u, 0),                             \
+    TENSOR_FIELD(dlast_state, STATE_AXES, OPTIONAL),  \
+    TWIN_FIELD(du, u, WRITTEN),                       \
+    TWIN_FIELD(ddelta, u, WRITTEN),                   \
+    TWIN_FIELD(dz, z, WRITTEN),                       \
+    TWIN_FIELD(dA, A, WRITTEN),                       \
+    TWIN_FIELD(dB, B, WRITTEN),                       \
+    TWIN_FIELD(dC, C, WRITTEN),                       \
+    TWIN_FIELD(dD, D, WRITTEN),                       \
+    TWIN_FIELD(ddelta_bias, delta_bias, WRITTEN)
+/* clang-format on */
+static const Field backward_fields[] = {BACKWARD_FIELDS, {0}};
+static const Field resume_backward_fields[] = {
+    BACKWARD_FIELDS,
+    LATER_TENSOR(selective_resume_backward, initial_states, STATE_AXES, OPTIONAL),
+    LATER_TENSOR(selective_resume_backward, dinitial_states, STATE_AXES, OPTIONAL | WRITTEN),
     {0},
 };
 
 /* Room for each block's part of the gradient of B or of C. */
-static eft_tensor add_parts(Plan *plan, const eft_tensor *whole, int64_t blocks) {
+static eft_tensor add_parts(const Selective *scan, const eft_tensor *whole) {
     const int64_t *shape = whole->shape;
-    return SCRATCH(plan, EFT_FLOAT32, blocks / shape[1], shape[0], shape[1], shape[2], shape[3]);
+    return SCRATCH(scan->plan, EFT_FLOAT32, scan->blocks / shape[1], shape[0], shape[1], shape[2], shape[3]);
 }
 
-static eft_status plan_backward(Plan *plan, const void *arguments) {
-    const Arguments *a = arguments;
-    Blocking blocking;
-    TRY(choose_blocking(&a->A, &a->B, &a->C, &blocking));
-    int64_t batch = a->u.shape[0];
-    int64_t channels = a->u.shape[1];
-    int64_t state_size = a->A.shape[1];
-    eft_tensor starts =
-        SCRATCH(plan, EFT_FLOAT32, batch, divide_up(a->u.shape[2], blocking.steps), channels, state_size);
-    Invocation launch = {
-        .kernel = "selective.selective_forward", .grid = {blocking.blocks, batch, 1}, .stages = 1};
-    LAUNCH(plan, launch, SCAN_INPUTS(a, blocking), TENSOR(absent), TENSOR(absent), TENSOR(starts));
+static eft_status plan_resume_backward(Plan *plan, const void *arguments) {
+    const eft_selective_resume_backward_arguments *whole = arguments;
+    const Arguments *a = &whole->scan;
+    Selective scan;
+    TRY(open_selective(plan, &INPUTS(a, whole->initial_states), true, &scan));
+    eft_tensor starts = add_states(&scan, scan.chunks);
+    walk_forward(&scan, (eft_tensor){0}, (eft_tensor){0}, starts);
 
-    eft_tensor dAs = SCRATCH(plan, EFT_FLOAT32, batch, channels, state_size);
-    eft_tensor dBs = add_parts(plan, &a->B, blocking.blocks);
-    eft_tensor dCs = add_parts(plan, &a->C, blocking.blocks);
-    eft_tensor dDs = SCRATCH(plan, EFT_FLOAT32, batch, channels);
-    eft_tensor dbiases = SCRATCH(plan, EFT_FLOAT32, batch, channels);
-    launch.kernel = "selective.selective_backward";
-    launch.warps = 8;
-    LAUNCH(plan, launch, SCAN_INPUTS(a, blocking), TENSOR(starts), TENSOR(a->dy), TENSOR(a->dlast_state),
-           TENSOR(a->du), TENSOR(a->ddelta), TENSOR(a->dz), TENSOR(dAs), TENSOR(dBs), TENSOR(dCs),
-           TENSOR(dDs), TENSOR(dbiases));
+    int64_t parts = scan.batch * scan.segments;
+    int64_t channels = a->A.shape[0];
+    eft_tensor dAs = SCRATCH(plan, EFT_FLOAT32, parts, channels, a->A.shape[1]);
+    eft_tensor dBs = add_parts(&scan, &a->B);
+    eft_tensor dCs = add_parts(&scan, &a->C);
+    eft_tensor dDs = SCRATCH(plan, EFT_FLOAT32, parts, channels);
+    eft_tensor dbiases = SCRATCH(plan, EFT_FLOAT32, parts, channels);
+    eft_tensor summaries = summarize(&scan, &a->dy);
+    Invocation launch = cover(&scan, "selective.selective_backward", scan.segments);
+    LAUNCH(plan, launch, WALK(&scan), ADDRESS(summaries), ADDRESS(starts), TENSOR(a->dy),
+           TENSOR(a->dlast_state), TENSOR(a->du), TENSOR(a->ddelta), TENSOR(a->dz),
+           TENSOR(whole->dinitial_states), TENSOR(dAs), TENSOR(dBs), TENSOR(dCs), TENSOR(dDs),
+           TENSOR(dbiases));
     add_sum(plan, dAs, a->dA);
     add_sum(plan, dBs, a->dB);
     add_sum(plan, dCs, a->dC);
     add_sum(plan, dDs, a->dD);
     add_sum(plan, dbiases, a->ddelta_bias);
     return EFT_OK;
+}
+DEFINE_OPERATOR(selective_resume_backward, resume_backward_fields, plan_resume_backward);
+
+static eft_status plan_backward(Plan *plan, const void *arguments) {
+    return plan_resume_backward(
+        plan, &(eft_selective_resume_backward_arguments){.scan = *(const Arguments *)arguments});
 }
 DEFINE_OPERATOR(selective_scan_backward, backward_fields, plan_backward);

@@ -87,3 +87,21 @@ eft_tensor index_axis(eft_tensor tensor, int axis, int64_t index) {
     }
     return tensor;
 }
+
+int64_t stride_of(const eft_tensor *tensor, int axis) {
+    int64_t stride = tensor->strides[axis];
+    bool is_odd = stride != (int32_t)stride || (stride == 1 && axis + 1 < tensor->rank);
+    return tensor->shape[axis] <= 1 && is_odd ? 0 : stride;
+}
+
+bool is_aligned(const eft_tensor *tensor, int bytes) {
+    int vector = bytes / dtype_bytes(dtype_of(tensor));
+    bool has_unit_stride = false;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        int64_t stride = stride_of(tensor, axis);
+        if (stride != 1 && stride % vector)
+            return false;
+        has_unit_stride |= stride == 1;
+    }
+    return has_unit_stride && (uintptr_t)tensor->data % (unsigned)bytes == 0;
+}

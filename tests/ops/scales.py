@@ -165,6 +165,16 @@ def norm(draw):
     return Problem(ops.rmsnorm_fn, test_norm.reference, arguments)
 
 
+def add_norm(draw):
+    draw.scales("x dy", "residual weight bias", reach=120)
+    arguments = dict(
+        x=draw.tensor("x", 9, 80), weight=draw.tensor("weight", 80), bias=draw.maybe(draw.tensor("bias", 80)),
+        residual=draw.maybe(draw.tensor("residual", 9, 80)), eps=draw.choice([1e-5, 0.0]),
+        is_rms_norm=draw.random() < 0.5,
+    )  # fmt: skip
+    return Problem(ops.layer_norm_fn, test_norm.add_and_normalize, arguments)
+
+
 def softmax(draw):
     draw.scales("x dy", reach=124)
     arguments = {"x": draw.tensor("x", 3, draw.choice([100, 16500]))}
@@ -196,7 +206,18 @@ def attention(draw):
     return Problem(ops.attention, test_dense.attention, {**arguments, "causal": draw.random() < 0.5}, terms)
 
 
-OPERATORS = [scan, selective_scan, state_update, conv, conv_update, norm, softmax, matmul, attention]
+OPERATORS = [
+    scan,
+    selective_scan,
+    state_update,
+    conv,
+    conv_update,
+    norm,
+    add_norm,
+    softmax,
+    matmul,
+    attention,
+]
 
 
 def describe_miss(found, expected, tolerance, terms):

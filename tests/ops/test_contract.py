@@ -20,6 +20,7 @@ def arguments_for(name, where, length=150):
         "causal_conv1d_fn": dict(x=x, weight=draw(24, 4), bias=draw(24), activation="silu"),
         "centered_conv1d_fn": dict(x=x, weight=draw(24, 5), bias=draw(24)),
         "rmsnorm_fn": dict(x=x.mT, weight=draw(24), bias=draw(24), z=draw(2, length, 24)),
+        "layer_norm_fn": dict(x=x.mT, weight=draw(24), bias=draw(24), residual=draw(2, length, 24)),
         "selective_scan_fn": dict(
             u=x, delta=x.abs(), A=-draw(24, 4).exp(), B=draw(2, 4, length), C=draw(2, 4, length), D=draw(24)
         ),
@@ -31,7 +32,7 @@ def arguments_for(name, where, length=150):
 
 NAMES = [
     "causal_conv1d_fn", "centered_conv1d_fn", "rmsnorm_fn", "selective_scan_fn", "matmul", "softmax",
-    "attention", "mamba_split_conv1d_scan_combined",
+    "attention", "mamba_split_conv1d_scan_combined", "layer_norm_fn",
 ]  # fmt: skip
 
 

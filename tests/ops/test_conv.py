@@ -36,6 +36,18 @@ def test_causal_with_states(where, dtype, length, channel_last):
     )
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("width", [4, 7, 9])
+def test_rows_of_steps_that_are_whole_vectors(where, dtype, width):
+    x, weight = torch.randn(2, 6, 264, device=where).to(dtype), torch.randn(6, width, device=where)
+    initial_states = torch.randn(2, 6, width - 1, device=where)
+    compare(
+        ops.causal_conv1d_fn, causal, x=x, weight=weight, initial_states=initial_states, activation="silu"
+    )
+    if width % 2:
+        compare(ops.centered_conv1d_fn, centered, x=x, weight=weight, activation="silu")
+
+
 @pytest.mark.parametrize("channel_last", [False, True])
 def test_enough_rows_that_programs_take_several_tiles(best, channel_last):
     x = torch.randn(4000 if best == "cuda" else 150, 301, 16, device=best).mT
@@ -54,10 +66,12 @@ def test_other_widths_and_no_rows(where, batch, width):
 @pytest.mark.parametrize(
     ("function", "reference"), [(ops.causal_conv1d_fn, causal), (ops.centered_conv1d_fn, centered)]
 )
-def test_nothing_crosses_between_packed_sequences(where, function, reference):
-    lengths = [30, 1, 2, 9]
+@pytest.mark.parametrize("channel_last", [False, True])
+def test_nothing_crosses_between_packed_sequences(where, function, reference, channel_last):
+    lengths = [30, 1, 2, 11]
     seq_idx = torch.tensor([0, 1, 0, 1]).repeat_interleave(torch.tensor(lengths))[None].to(where)
-    x, weight = torch.randn(1, 42, 16, device=where).transpose(1, 2), torch.randn(16, 5, device=where)
+    x, weight = torch.randn(1, 44, 16, device=where).transpose(1, 2), torch.randn(16, 5, device=where)
+    x = x if channel_last else x.contiguous()
 
     def packed(x, weight):
         return function(x, weight, seq_idx=seq_idx, activation="silu")

@@ -16,7 +16,9 @@ from .checking import error, is_float
 
 SCANS = ["mamba_chunk_scan_combined", "bimamba_chunk_scan_combined"]
 STATES = {"causal_conv1d_update": "conv_state", "selective_state_update": "state"}
-DIFFERENTIABLE = [*test_contract.NAMES, *SCANS]
+# Options that lead to operators of their own.
+VARIANTS = ["mamba_chunk_scan_combined saving", "selective_scan_fn resumed"]
+DIFFERENTIABLE = [*test_contract.NAMES, *SCANS, *VARIANTS]
 every_operator = pytest.mark.parametrize("name", [*DIFFERENTIABLE, *STATES])
 every_step = pytest.mark.parametrize("name", STATES)
 
@@ -31,11 +33,14 @@ class Call:
         scan = dict(x=draw(2, 9, 4, 8), dt=draw(2, 9, 4).abs(), A=-draw(4).exp(), D=draw(4))
         scan.update(B=draw(2, 9, 1, 16), C=draw(2, 9, 1, 16))
         step = {key: value[:, 0].clone() if value.dim() > 1 else value for key, value in scan.items()}
+        name, _, variant = name.partition(" ")
         self.arguments = {
             **dict.fromkeys(SCANS, scan),
             "causal_conv1d_update": dict(x=draw(2, 8), conv_state=draw(2, 8, 4), weight=draw(8, 4)),
             "selective_state_update": dict(step, state=draw(2, 4, 8, 16)),
         }.get(name) or test_contract.arguments_for(name, where, length=9)
+        options = {"saving": {"save_states": True}, "resumed": {"initial_states": draw(2, 24, 4)}}
+        self.arguments.update(options.get(variant, {}))
         self.function = getattr(ops, name)
 
     def tensors(self):

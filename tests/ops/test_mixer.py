@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from eft import ops
+from eft.ops import _mixer
 
 from . import test_conv, test_norm, test_scan
 from .checking import compare, misaligned
@@ -63,6 +64,18 @@ def problem(where, dtype=torch.float32, batch=2, length=70, mlp=0, norm=True, pr
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_a_layers_default_path(where, dtype):
     compare(ops.mamba_split_conv1d_scan_combined, reference, **problem(where, dtype))
+
+
+@pytest.mark.parametrize(("norm", "projection"), [(0, 1), (1, 0), (1, 1)])
+def test_a_large_scan_is_done_again_and_not_kept(where, monkeypatch, norm, projection):
+    monkeypatch.setattr(_mixer, "_is_large", lambda scanned: True)
+    monkeypatch.setattr(_mixer, "is_worth_saving", lambda *_: True)
+    arguments = problem(where, torch.bfloat16, norm=norm, projection=projection)
+    compare(ops.mamba_split_conv1d_scan_combined, reference, **arguments)
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(saved.append, id):
+        ops.mamba_split_conv1d_scan_combined(**{**arguments, "A": arguments["A"].requires_grad_()})
+    assert [tensor.shape for tensor in saved if tensor.dim() == 3] == [arguments["zxbcdt"].shape]
 
 
 @pytest.mark.parametrize(("norm", "projection", "mlp"), [(0, 0, 0), (0, 1, 0), (1, 0, 3), (1, 1, 3)])

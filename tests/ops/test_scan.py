@@ -137,6 +137,56 @@ def test_ragged_lengths(where, length):
     check(problem(where, torch.bfloat16, 2, length, 8, 16, 16, extras=EVERYTHING, return_final_states=True))
 
 
+def saving(**arguments):
+    return scan(**arguments, save_states=True)
+
+
+@pytest.mark.parametrize(
+    "sizes, both, is_packed",
+    [
+        ((2, 150, 4, 16, 16), True, True),
+        ((1, 130, 2, 64, 128), False, False),
+        ((1, 70, 1, 72, 300), True, False),
+    ],
+)
+def test_saved_states_give_the_same_gradients(where, sizes, both, is_packed):
+    batch, length, *_ = sizes
+    arguments = problem(where, torch.bfloat16, *sizes, extras=EVERYTHING, both=both, return_final_states=True)
+    if is_packed:
+        arguments["seq_idx"] = numbered(where, 64, 9, length - 73).expand(batch, -1)
+    *expected, wanted = differentiate(doubled(arguments), reference, lambda y: pattern(y).bfloat16().double())
+    *outputs, found = differentiate(arguments, saving, lambda y: pattern(y).bfloat16().to(y.dtype))
+    assert max(map(error, (*outputs, *found.values()), (*expected, *wanted.values()))) < 2e-2
+
+
+def test_states_are_saved_only_for_a_gradient():
+    def count_saved(function, requires_grad):
+        arguments, sizes = problem("cpu", torch.bfloat16, 1, 65, 2, 16, 16), []
+        arguments["x"].requires_grad_(requires_grad)
+        with torch.autograd.graph.saved_tensors_hooks(lambda tensor: sizes.append(tensor.numel()), id):
+            function(**arguments)
+        return sum(sizes)
+
+    assert (
+        count_saved(saving, True) - count_saved(scan, True) == 2 * 2 * 16 * 16
+    )  # Chunks, heads and a state.
+    assert count_saved(saving, False) == 0
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_heads_of_32(where, dtype):
+    """From that size on, a GPU splits fp32 for its tensor cores."""
+    check(problem(where, dtype, 1, 100, 4, 32, 24, extras=EVERYTHING, return_final_states=True))
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_the_backward_pass_cuts_a_lone_head_into_segments(where, is_packed):
+    arguments = problem(where, torch.float32, 1, 3100, 1, 8, 8, extras="initial reverse_initial", both=True)
+    if is_packed:
+        arguments["seq_idx"] = numbered(where, 1024, 30, 2046)[None]
+    check({**arguments, "A": arguments["A"] / 1000, "return_final_states": True})
+
+
 def test_no_optional_argument(where):
     arguments = problem(where, torch.float32, 1, 40, 2, 16, 16, extras="", dt_softplus=False)
     check({**arguments, "dt": arguments["dt"] / 4})  # Half of them are below the limit of 0.
@@ -230,9 +280,10 @@ def test_packed_sequences(where, both):
 
 @pytest.mark.parametrize("both", [False, True])
 @pytest.mark.parametrize("first, last", [(10, 30), (40, 140), (64, 128)])
-def test_not_even_nan_crosses_a_boundary(where, both, first, last):
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_not_even_nan_crosses_a_boundary(where, both, first, last, dtype):
     seq_idx = numbered(where, first, last - first, 150 - last)[None]
-    clean = problem(where, torch.float16, 1, 150, 2, 16, 16, extras="D dt_bias z", seq_idx=seq_idx, both=both)
+    clean = problem(where, dtype, 1, 150, 2, 16, 16, extras="D dt_bias z", seq_idx=seq_idx, both=both)
     by_token, is_spoiled = ("x", "dt", "B", "C", "z"), seq_idx[0] == 1
     spoiled = {name: clean[name].clone() for name in by_token}
     for tensor in spoiled.values():
@@ -333,7 +384,7 @@ def test_hopper(gpu):
     """Its products and loads are its own, and a process can simulate only one machine."""
     if not gpu.is_simulated or "GPUSIM_DEVICES" in os.environ:
         pytest.skip("the other tests run on the GPU that was asked for")
-    chosen = "gpu and (usual_shape or wider_than or odd_sizes or packed or sm_86)"
+    chosen = "gpu and (usual_shape or wider_than or odd_sizes or packed or sm_86 or saved or heads_of_32)"
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", chosen]
     done = subprocess.run(
         command, env={**os.environ, "GPUSIM_DEVICES": "sm_90"}, capture_output=True, text=True

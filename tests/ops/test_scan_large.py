@@ -25,12 +25,15 @@ def test_a_relay():
     assert max(map(error, scan(**arguments), reference(**doubled(arguments)))) < 1e-2
 
 
+@pytest.mark.parametrize("state_size, save_states", [(128, False), (128, True), (64, False)])
 @pytest.mark.parametrize("is_packed", [False, True])
-def test_slabs_agree_with_heads_taken_alone(is_packed):
+def test_slabs_agree_with_heads_taken_alone(is_packed, state_size, save_states):
     """A head's own gradients do not depend on the other heads, and alone it fits one slab."""
-    arguments = problem("cuda", torch.bfloat16, 2, 9000, 48, 64, 128, both=True)
+    arguments = problem(
+        "cuda", torch.bfloat16, 1, 18000, 48, 64, state_size, both=True, save_states=save_states
+    )
     if is_packed:
-        arguments["seq_idx"] = numbered("cuda", 3000, 1, 95, 5904).expand(2, -1)
+        arguments["seq_idx"] = numbered("cuda", 3000, 1, 95, 14904)[None]
     y, found = differentiate(arguments, weigh=torch.Tensor.detach)
     assert all(
         map(torch.equal, found.values(), differentiate(arguments, weigh=torch.Tensor.detach)[1].values())
@@ -39,7 +42,9 @@ def test_slabs_agree_with_heads_taken_alone(is_packed):
     parts = []
     for first in range(0, 48, 4):
         alone = {name: arguments[name].narrow(axis, first, 4) for name, axis in axes.items()}
-        expected, wanted = differentiate({**arguments, **alone}, weigh=torch.Tensor.detach)
+        expected, wanted = differentiate(
+            {**arguments, **alone, "save_states": False}, weigh=torch.Tensor.detach
+        )
         assert error(y.narrow(2, first, 4), expected) < 5e-3
         parts.append(wanted)
     for name, gradient in found.items():

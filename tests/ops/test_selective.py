@@ -8,8 +8,9 @@ from .checking import TOLERANCES, compare, error, misaligned
 
 
 def recurrence(
-    u, delta, A, B, C, D=None, z=None, delta_bias=None, delta_softplus=False, return_last_state=False
-):
+    u, delta, A, B, C, D=None, z=None, delta_bias=None, delta_softplus=False, return_last_state=False,
+    initial_states=0,
+):  # fmt: skip
     def for_each_channel(tensor):
         if tensor.dim() == 2:
             return tensor[None, :, :, None].expand(-1, -1, -1, u.shape[2])
@@ -19,7 +20,7 @@ def recurrence(
     B, C = for_each_channel(B), for_each_channel(C)
     dt = delta if delta_bias is None else delta + delta_bias[:, None]
     dt = F.softplus(dt) if delta_softplus else dt
-    state, outputs = 0, []
+    state, outputs = initial_states, []
     for t in range(u.shape[2]):
         state = (dt[..., t, None] * A).exp() * state + (dt * u)[..., t, None] * B[..., t]
         outputs.append((state * C[..., t]).sum(-1))
@@ -47,6 +48,16 @@ def test_scan_with_every_option(where, dtype, length):
         delta_softplus=True,
         return_last_state=True,
     )
+
+
+@pytest.mark.parametrize("length", [9, 400])
+def test_scan_from_a_state(where, length):
+    """A GPU cuts the longer one into segments, since it has so few channels."""
+    u, delta, z = torch.randn(3, 1, 32, length, device=where)
+    B, C = torch.randn(2, 1, 16, length, device=where)
+    A, initial_states = -torch.rand(32, 16, device=where) / 50, torch.randn(1, 32, 16, device=where)
+    options = {"delta_softplus": True, "return_last_state": True, "initial_states": initial_states}
+    compare(ops.selective_scan_fn, recurrence, u=u, delta=delta, A=A, B=B, C=C, z=z, **options)
 
 
 @pytest.mark.parametrize("batch", [2, 0])

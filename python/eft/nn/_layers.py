@@ -18,6 +18,10 @@ from ._base import GatedNorm, Layer, check_shape, divide, undecayed, unpack_stat
 from ._parallel import CombiningLinear, SpreadingLinear
 from ._submodules import call_convolution, has_plain_convolution
 
+# A model has many layers, whose saved states would add up.
+_scan = functools.partial(ops.mamba_chunk_scan_combined, save_states=False)
+_scan_both_ways = functools.partial(ops.bimamba_chunk_scan_combined, save_states=False)
+
 
 class Mamba2(Layer):
     """mamba_ssm's Mamba2, with its arguments and its state dict."""
@@ -181,7 +185,7 @@ class Mamba2(Layer):
             earlier, initial_states = unpack_states(states, "conv_state, ssm_state")
             check_shape("conv_state", earlier, (xBC.shape[0], xBC.shape[2], self.d_conv))
         x, B, C = self._split_heads(self._convolve(xBC.mT, earlier, seq_idx))
-        y, final_states = ops.mamba_chunk_scan_combined(
+        y, final_states = _scan(
             x, dt, self._rates(), B, C, z=self._scan_gate(z), initial_states=initial_states, seq_idx=seq_idx,
             return_final_states=True, **self._rule(),
         )  # fmt: skip
@@ -193,7 +197,7 @@ class Mamba2(Layer):
         xBC = self._convolve(share.widen(xBC).mT, None, share.wide_seq_idx)
         x, B, C = self._split_heads(share.narrow(xBC))
         steps, rates = self._steps(dt), self._rates()
-        scan = functools.partial(ops.mamba_chunk_scan_combined, x, steps, rates, B, C, seq_idx=seq_idx)
+        scan = functools.partial(_scan, x, steps, rates, B, C, seq_idx=seq_idx)
         _, *finals = scan(return_final_states=True)
         (initial_states,) = share.find_initial_states(finals, steps, rates)
         return self._finish(
@@ -226,7 +230,7 @@ class Mamba2(Layer):
         else:
             # The backward pass needs the initial states as they were.
             initial_states = states[1].clone() if is_continued else None
-            y = ops.mamba_chunk_scan_combined(
+            y = _scan(
                 x, dt, self._rates(), B, C, z=gate, initial_states=initial_states, seq_idx=seq_idx,
                 cu_seqlens=cu_seqlens, return_final_states=bool(states) and cu_seqlens is None,
                 return_varlen_states=bool(states) and cu_seqlens is not None, state_dtype=torch.float32,
@@ -413,7 +417,7 @@ class BiMamba2(Layer):
 
         x, B, C = self._split_heads(xBC)
         scan = functools.partial(
-            ops.bimamba_chunk_scan_combined, x, steps, rates, B, C, seq_idx=seq_idx, return_final_states=True
+            _scan_both_ways, x, steps, rates, B, C, seq_idx=seq_idx, return_final_states=True
         )
         if share is not None:
             _, *finals = scan()

@@ -5,7 +5,7 @@ from ._conv import causal_conv1d_fn, causal_conv1d_update, causal_conv1d_varlen_
 from ._dense import attention, matmul, softmax
 from ._flops import teach_flop_counter
 from ._mixer import mamba_split_conv1d_scan_combined
-from ._norm import rmsnorm_fn
+from ._norm import layer_norm_fn, rmsnorm_fn
 from ._scan import bimamba_chunk_scan_combined, mamba_chunk_scan_combined
 from ._selective import selective_scan_fn, selective_state_update
 
@@ -16,6 +16,7 @@ __all__ = [
     "causal_conv1d_update",
     "causal_conv1d_varlen_states",
     "centered_conv1d_fn",
+    "layer_norm_fn",
     "mamba_chunk_scan_combined",
     "mamba_split_conv1d_scan_combined",
     "matmul",

@@ -68,7 +68,7 @@ def _conv1d_backward_into(
 
 
 @gradient(_conv1d)
-def _(inputs: Any, kept: Any, gradients: Any) -> dict[str, Any]:
+def _(inputs: Any, gradients: Any) -> dict[str, Any]:
     refuse_sequence_states(inputs[0], inputs[3])
     return dict(zip(("x", "weight", "bias", "initial_states"), _conv1d_backward(gradients[0], *inputs)))
 

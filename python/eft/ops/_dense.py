@@ -19,7 +19,7 @@ def _matmul(run: Any, a: Tensor, b: Tensor) -> tuple[Tensor]:
 
 
 @gradient(_matmul)
-def _(inputs: Any, kept: Any, gradients: Any) -> dict[str, Any]:
+def _(inputs: Any, gradients: Any) -> dict[str, Any]:
     (a, b), (dc,) = inputs, gradients
     return {
         "a": _matmul(dc, b.mT)[0] if may_be_trained(a) else None,
@@ -59,9 +59,9 @@ def _softmax_backward(run: Any, dy: Tensor, y: Tensor) -> tuple[Tensor]:
     return (dx,)
 
 
-@gradient(_softmax, keeps=[0])
-def _(inputs: Any, kept: Any, gradients: Any) -> dict[str, Any]:
-    return {"x": _softmax_backward(gradients[0], kept[0])[0]}
+@gradient(_softmax, lambda inputs, outputs: outputs)
+def _(saved: Any, gradients: Any) -> dict[str, Any]:
+    return {"x": _softmax_backward(gradients[0], *saved)[0]}
 
 
 def softmax(x: Tensor, dim: int = -1) -> Tensor:
@@ -95,9 +95,9 @@ def _attention_backward(
     return dq, dk, dv
 
 
-@gradient(_attention, keeps=[0, 1])
-def _(inputs: Any, kept: Any, gradients: Any) -> dict[str, Any]:
-    return dict(zip("qkv", _attention_backward(gradients[0], *kept, *inputs)))
+@gradient(_attention, lambda inputs, outputs: (*outputs, *inputs))
+def _(saved: Any, gradients: Any) -> dict[str, Any]:
+    return dict(zip("qkv", _attention_backward(gradients[0], *saved)))
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, causal: bool = False, scale: float | None = None) -> Tensor:

@@ -85,8 +85,12 @@ _FORMULAS: dict[str, Formula] = {
     "conv1d_draft": _convolution,
     "chunk_scan": _chunk_scan,
     "chunk_scan_backward": _backward(_chunk_scan),
+    "chunk_scan_saving": _chunk_scan,
+    "chunk_scan_saving_backward": _backward(_chunk_scan),
     "selective_scan": _selective_scan,
     "selective_scan_backward": _backward(_selective_scan),
+    "selective_resume": _selective_scan,
+    "selective_resume_backward": _backward(_selective_scan),
     "state_update": _state_update,
     "state_draft": _state_update,
     "scan_states": lambda given: _recurrence(prod(given.x), given.B[-1]) // 2,  # It gives no outputs.

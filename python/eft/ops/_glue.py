@@ -34,7 +34,8 @@ from .. import _core
 from ._modes import FLOATS, is_any_mode_active, is_in_func_grad, is_transforming, needs_gradient
 
 Operator = Callable[..., tuple[Any, ...]]
-Derivative = Callable[[Any, Sequence[Any], Sequence[Any]], dict[str, Any]]
+Saver = Callable[[Sequence[Any], Sequence[Any]], Sequence[Any]]
+Derivative = Callable[[Sequence[Any], Sequence[Any]], dict[str, Any]]
 
 DTYPES = (*FLOATS, torch.int32, torch.int64, torch.int8)
 _SCHEMA_TYPES = {"Tensor": "Tensor", "Tensor | None": "Tensor?", "int": "SymInt", "torch.dtype": "ScalarType"}
@@ -98,6 +99,10 @@ def _open_gaps(outputs: Any) -> tuple[Any, ...]:
     return tuple([None if output.dtype == torch.bool else output for output in outputs])
 
 
+def _save_inputs(inputs: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Any]:
+    return inputs
+
+
 class _Definition:
     def __init__(self, function: Operator, mutates: Sequence[str]) -> None:
         self.function = function
@@ -107,7 +112,7 @@ class _Definition:
         annotations = function.__annotations__
         self.reals = [index for index, name in enumerate(self.parameters) if annotations[name] == "float"]
         self.derivative: Derivative | None = None
-        self.kept: Sequence[int] = ()
+        self.saver: Saver = _save_inputs
         methods = {"forward": staticmethod(self.forward), "backward": staticmethod(self.backward)}
         self.apply = type(f"eft_{self.name}", (torch.autograd.Function,), methods).apply  # type: ignore[attr-defined]
         self.apply_in_transform = self.define_for_transforms()
@@ -212,9 +217,9 @@ class _Definition:
     def save(self, ctx: Any, arguments: Sequence[Any], outputs: Sequence[Any]) -> None:
         if self.derivative:
             ctx.set_materialize_grads(False)
-            ctx.numbers = [None if isinstance(argument, Tensor) else argument for argument in arguments]
-            tensors = [argument if isinstance(argument, Tensor) else None for argument in arguments]
-            ctx.save_for_backward(*tensors, *[outputs[index] for index in self.kept])
+            values = self.saver(arguments, outputs)
+            ctx.numbers = [None if isinstance(value, Tensor) else value for value in values]
+            ctx.save_for_backward(*[value if isinstance(value, Tensor) else None for value in values])
 
     def backward(self, ctx: Any, *gradients: Any) -> tuple[Any, ...]:
         if not self.derivative:
@@ -224,9 +229,10 @@ class _Definition:
             )
         if all(gradient is None for gradient in gradients):
             return (None,) * (1 + len(self.parameters))
-        saved = ctx.saved_tensors
-        inputs = [number if tensor is None else tensor for number, tensor in zip(ctx.numbers, saved)]
-        found = self.derivative(inputs, saved[len(inputs) :], gradients)
+        saved = [
+            number if tensor is None else tensor for number, tensor in zip(ctx.numbers, ctx.saved_tensors)
+        ]
+        found = self.derivative(saved, gradients)
         return (None, *map(found.get, self.parameters))
 
 
@@ -256,15 +262,15 @@ def operator(mutates: Sequence[str] = ()) -> Callable[[Operator], Operator]:
     return define
 
 
-def gradient(forward: Operator, keeps: Sequence[int] = ()) -> Callable[[Derivative], Derivative]:
-    """Decorates `derivative(inputs, kept, gradients)`, which returns the inputs' gradients by name.
+def gradient(forward: Operator, saver: Saver = _save_inputs) -> Callable[[Derivative], Derivative]:
+    """Decorates `derivative(saved, gradients)`, which returns the inputs' gradients by name.
 
-    `kept` holds the outputs whose indices are in `keeps`. An unused output's gradient is None.
+    `saved` is what `saver(inputs, outputs)` chose. An unused output's gradient is None.
     """
 
     def attach(derivative: Derivative) -> Derivative:
         definition = vars(forward)["definition"]
-        definition.derivative, definition.kept = derivative, keeps
+        definition.derivative, definition.saver = derivative, saver
         return derivative
 
     return attach

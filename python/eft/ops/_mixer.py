@@ -1,6 +1,6 @@
 """All of a Mamba2 or Bi-Mamba2 layer after its input projection, as one operator.
 
-Between the passes it keeps only its input and the scan's output, and recomputes the convolution and the norm.
+Between the passes it keeps its input, and the scan's output unless that is large. The rest is recomputed.
 The gradients of z, xBC and dt are written straight into their places in that of the input.
 """
 
@@ -17,6 +17,14 @@ from torch import Tensor
 from ._conv import is_silu
 from ._glue import gradient, like, operator, sizes
 from ._modes import allows_tf32, autocast, may_be_trained
+from ._saving import is_worth_saving, new_saved
+
+# From so many elements on, scanning again costs a GPU less than the memory is worth, and the host nothing.
+_LARGE_SCAN = 1 << 24
+
+
+def _rows(tokens: Tensor | None) -> Any:
+    return None if tokens is None else tokens.flatten(0, 1)
 
 
 class _Mixer:
@@ -45,7 +53,7 @@ class _Mixer:
             is_bidirectional=is_bidirectional, allow_tf32=allows_tf32(),
         )  # fmt: skip
         self.norm = norm_weight is not None and dict(
-            z=z.flatten(0, 1), weight=norm_weight, eps=eps, group_size=group_size,
+            z=_rows(z), weight=norm_weight, eps=eps, group_size=group_size,
             norm_before_gate=norm_before_gate,
         )  # fmt: skip
 
@@ -58,11 +66,19 @@ class _Mixer:
         B, C = xBC[..., inner:].view(*xBC.shape[:2], 2, self.groups, state_size).unbind(2)
         return self.by_head(xBC[..., :inner]), B, C
 
+    def scan_again(self, run: Any) -> tuple[Tensor, Tensor | None]:
+        """The scan's output, and if there is room its states, which then live only through this pass."""
+        x, B, C, is_bidirectional = (self.scan[name] for name in ("x", "B", "C", "is_bidirectional"))
+        states = new_saved(x, B, is_bidirectional) if is_worth_saving(x, B, C, is_bidirectional) else None
+        scanned = like(x)
+        run.chunk_scan_saving(**self.scan, y=scanned, saved_states=states)
+        return scanned.flatten(2), states
+
     def normalize(self, run: Any, scanned: Tensor) -> Tensor:
         if not self.norm:
             return scanned
         normal = like(scanned)
-        run.gated_norm(**self.norm, x=scanned.flatten(0, 1), y=normal.flatten(0, 1))
+        run.gated_norm(**self.norm, x=_rows(scanned), y=_rows(normal))
         return normal
 
 
@@ -85,7 +101,7 @@ def _mixer(
         shape = (batch, mixer.heads, head_size, mixer.scan["B"].shape[3])
         final = zxbcdt.new_empty(shape, dtype=torch.float32)
     run.conv1d(**mixer.conv, y=mixer.convolved.mT)
-    run.chunk_scan(**mixer.scan, y=mixer.by_head(scanned), final_states=final)
+    run.chunk_scan_saving(**mixer.scan, y=mixer.by_head(scanned), final_states=final)
     del mixer.convolved, mixer.scan
     out = mixer.normalize(run, scanned)
     if out_weight is not None:
@@ -124,27 +140,32 @@ def _mixer_backward(
     dzxbcdt, dconv_weight, dconv_bias, ddt_bias, dA, dD, dinitial, dreverse_initial, dnorm_weight = gradients
     dz, dxBC, ddt = dzxbcdt.split(mixer.widths, -1)
 
+    run.conv1d(**mixer.conv, y=mixer.convolved.mT)
+    states = None
+    if scanned is None and (mixer.norm or trains_out_weight):
+        scanned, states = mixer.scan_again(run)
+    dprojected, normal = dout, scanned
     if out_weight is not None:
-        if trains_out_weight:
-            dout_weight = dout.flatten(0, 1).T @ mixer.normalize(run, scanned).flatten(0, 1).to(dout.dtype)
         dout = dout @ out_weight
     if mixer.norm:
-        dnormal, dout = dout.flatten(0, 1), like(scanned)
-        run.gated_norm_backward(
-            **mixer.norm, x=scanned.flatten(0, 1), dy=dnormal,  # type: ignore[union-attr]
-            dx=dout.flatten(0, 1), dz=dz.flatten(0, 1), dweight=dnorm_weight,
+        dnormal, dout, normal = dout, like(scanned), like(scanned) if trains_out_weight else None
+        run.gated_norm_replay(
+            **mixer.norm, x=_rows(scanned), dy=_rows(dnormal), dx=_rows(dout), dz=_rows(dz),
+            dweight=dnorm_weight, y=_rows(normal),
         )  # fmt: skip
         del dnormal
+    if trains_out_weight:
+        dout_weight = _rows(dprojected).T @ _rows(normal).to(dprojected.dtype)
+    del scanned, normal
 
-    run.conv1d(**mixer.conv, y=mixer.convolved.mT)
     dconvolved = like(mixer.convolved)
     dx, dB, dC = mixer.split_channels(dconvolved)
-    run.chunk_scan_backward(
-        **mixer.scan, dy=mixer.by_head(dout), dfinal_states=dfinal,
+    run.chunk_scan_saving_backward(
+        **mixer.scan, dy=mixer.by_head(dout), dfinal_states=dfinal, saved_states=states,
         dx=dx, ddt=ddt, dA=dA, dB=dB, dC=dC, dD=dD, dz=None if mixer.norm else mixer.by_head(dz),
         ddt_bias=ddt_bias, dinitial_states=dinitial, dreverse_initial_states=dreverse_initial,
     )  # fmt: skip
-    del dout, mixer.convolved, mixer.scan
+    del dout, states, mixer.convolved, mixer.scan
     run.conv1d_backward(**mixer.conv, dy=dconvolved.mT, dx=dxBC.mT, dweight=dconv_weight, dbias=dconv_bias)
     return (*gradients, dout_weight)  # type: ignore[return-value]
 
@@ -155,16 +176,27 @@ _DIFFERENTIABLE = (
 )  # fmt: skip
 
 
-@gradient(_mixer, keeps=[1])
-def _(inputs: Any, kept: Any, gradients: Any) -> dict[str, Any]:
-    *shared, out_weight, out_bias, _ = inputs
+def _is_large(scanned: Tensor) -> bool:
+    """A symbolic size counts as small, so that a compiled graph serves every size."""
+    count = scanned.numel()
+    return bool(scanned.is_cuda and isinstance(count, int) and count >= _LARGE_SCAN)
+
+
+def _save_unless_large(inputs: Any, outputs: Any) -> Any:
+    scanned = outputs[1]
+    return None if scanned is None or _is_large(scanned) else scanned, *inputs
+
+
+@gradient(_mixer, _save_unless_large)
+def _(saved: Any, gradients: Any) -> dict[str, Any]:
+    scanned, *shared, out_weight, out_bias, _ = saved
     dout, _, dfinal = gradients
     if dout is None:
-        zxbcdt, conv_weight, _, _, A = inputs[:5]
+        zxbcdt, conv_weight, _, _, A = shared[:5]
         width = zxbcdt.shape[2] - conv_weight.shape[0] - A.shape[0] if out_weight is None else len(out_weight)
         dout = (zxbcdt if out_weight is None else out_weight).new_zeros((*zxbcdt.shape[:2], width))
     trains_out_weight = out_weight is not None and may_be_trained(out_weight)
-    found = _mixer_backward(dout, dfinal, kept[0], *shared, out_weight, trains_out_weight)
+    found = _mixer_backward(dout, dfinal, scanned, *shared, out_weight, trains_out_weight)
     return dict(zip(_DIFFERENTIABLE, found), out_bias=None if out_bias is None else dout.sum((0, 1)))
 
 

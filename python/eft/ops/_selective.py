@@ -76,19 +76,41 @@ def selective_state_update(
     return y if has_heads else y.squeeze(-2)
 
 
+# A scan from a given state is an operator of its own, since saved traces name the other's arguments.
+_INPUTS = ("u", "delta", "A", "B", "C", "D", "z", "delta_bias", "delta_softplus", "initial_states")
+_DIFFERENTIABLE = (*_INPUTS[:-2], _INPUTS[-1])
+
+
+def _scan(run: Any, *inputs: Any) -> tuple[Tensor, Tensor]:
+    u, _, A, *_ = inputs
+    batch, channels, _ = sizes("u", u, "batch channels length")
+    state_size = sizes("A", A, "channels state_size")[1]
+    y, last_state = like(u), u.new_empty((batch, channels, state_size), dtype=torch.float32)
+    run.selective_resume(**dict(zip(_INPUTS, inputs)), y=y, last_state=last_state)
+    return y, last_state
+
+
+def _find_gradients(run: Any, dy: Tensor, dlast_state: Tensor | None, *inputs: Any) -> tuple[Any, ...]:
+    named = dict(zip(_INPUTS, inputs))
+    gradients = {f"d{name}": like(named[name]) for name in _DIFFERENTIABLE if name in named}
+    run.selective_resume_backward(**named, dy=dy, dlast_state=dlast_state, **gradients)
+    return tuple(gradients.values())
+
+
 @operator()
 def _selective_scan(
     run: Any, u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, D: Tensor | None, z: Tensor | None,
     delta_bias: Tensor | None, delta_softplus: bool,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
-    batch, channels, _ = sizes("u", u, "batch channels length")
-    state_size = sizes("A", A, "channels state_size")[1]
-    y, last_state = like(u), u.new_empty((batch, channels, state_size), dtype=torch.float32)
-    run.selective_scan(
-        u=u, delta=delta, A=A, B=B, C=C, D=D, z=z, delta_bias=delta_bias, delta_softplus=delta_softplus,
-        y=y, last_state=last_state,
-    )  # fmt: skip
-    return y, last_state
+    return _scan(run, u, delta, A, B, C, D, z, delta_bias, delta_softplus)
+
+
+@operator()
+def _selective_resume(
+    run: Any, u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, D: Tensor | None, z: Tensor | None,
+    delta_bias: Tensor | None, delta_softplus: bool, initial_states: Tensor,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
+    return _scan(run, u, delta, A, B, C, D, z, delta_bias, delta_softplus, initial_states)
 
 
 @operator()
@@ -96,20 +118,27 @@ def _selective_scan_backward(
     run: Any, dy: Tensor, dlast_state: Tensor | None, u: Tensor, delta: Tensor, A: Tensor, B: Tensor,
     C: Tensor, D: Tensor | None, z: Tensor | None, delta_bias: Tensor | None, delta_softplus: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor | None, Tensor | None, Tensor | None]:  # fmt: skip
-    du, ddelta, dA, dB, dC, dD, dz, ddelta_bias = map(like, (u, delta, A, B, C, D, z, delta_bias))
-    run.selective_scan_backward(
-        u=u, delta=delta, A=A, B=B, C=C, D=D, z=z, delta_bias=delta_bias, delta_softplus=delta_softplus,
-        dy=dy, dlast_state=dlast_state,
-        du=du, ddelta=ddelta, dA=dA, dB=dB, dC=dC, dD=dD, dz=dz, ddelta_bias=ddelta_bias,
-    )  # fmt: skip
-    return du, ddelta, dA, dB, dC, dD, dz, ddelta_bias
+    return _find_gradients(run, dy, dlast_state, u, delta, A, B, C, D, z, delta_bias, delta_softplus)
+
+
+@operator()
+def _selective_resume_backward(
+    run: Any, dy: Tensor, dlast_state: Tensor | None, u: Tensor, delta: Tensor, A: Tensor, B: Tensor,
+    C: Tensor, D: Tensor | None, z: Tensor | None, delta_bias: Tensor | None, delta_softplus: bool,
+    initial_states: Tensor,
+) -> tuple[
+    Tensor, Tensor, Tensor, Tensor, Tensor, Tensor | None, Tensor | None, Tensor | None, Tensor
+]:  # fmt: skip
+    inputs = u, delta, A, B, C, D, z, delta_bias, delta_softplus, initial_states
+    return _find_gradients(run, dy, dlast_state, *inputs)
 
 
 @gradient(_selective_scan)
-def _(inputs: Any, kept: Any, gradients: Any) -> dict[str, Any]:
+@gradient(_selective_resume)
+def _(inputs: Any, gradients: Any) -> dict[str, Any]:
     dy = torch.zeros_like(inputs[0]) if gradients[0] is None else gradients[0]
-    found = _selective_scan_backward(dy, gradients[1], *inputs)
-    return dict(zip(("u", "delta", "A", "B", "C", "D", "z", "delta_bias"), found))
+    backward = _selective_resume_backward if len(inputs) == len(_INPUTS) else _selective_scan_backward
+    return dict(zip(_DIFFERENTIABLE, backward(dy, gradients[1], *inputs)))
 
 
 def with_groups(tensor: Tensor, u: Tensor) -> Tensor:
@@ -130,11 +159,17 @@ def selective_scan_fn(
     delta_bias: Tensor | None = None,
     delta_softplus: bool = False,
     return_last_state: bool = False,
+    *,
+    initial_states: Tensor | None = None,
 ) -> Any:
     """Mamba1's scan of u, (batch, channels, length), with a real A of (channels, state_size).
 
     B and C are each (batch, state_size, length), (batch, groups, state_size, length) or like A.
+    The initial and last states are (batch, channels, state_size).
     """
-    B, C = with_groups(B, u), with_groups(C, u)
-    y, last_state = _selective_scan(u, delta, A, B, C, D, z, delta_bias, delta_softplus)
+    inputs = u, delta, A, with_groups(B, u), with_groups(C, u), D, z, delta_bias, delta_softplus
+    if initial_states is None:
+        y, last_state = _selective_scan(*inputs)
+    else:
+        y, last_state = _selective_resume(*inputs, initial_states)
     return (y, last_state) if return_last_state else y

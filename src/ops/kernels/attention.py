@@ -15,6 +15,7 @@ import eft
 import eft.language as tl
 
 LOG2_E = tl.constexpr(1.4426950408889634)
+STRANDS = tl.constexpr(4)
 # From here on, fp32 has no fraction.
 HUGE_SCORE = tl.constexpr(2.0**23)
 # Below this, the rounding of a log total changes its weights by under 2^-18.
@@ -60,41 +61,67 @@ def is_seen(query, key, keys, CAUSAL: tl.constexpr):
 
 
 @eft.jit
+def sum_by_strand(weights):
+    """Four threads hold a row of a product, by turns of two columns. They need not meet until the end."""
+    turns = weights.reshape(weights.shape[0], weights.shape[1] // (2 * STRANDS), STRANDS, 2)
+    return tl.sum(tl.sum(turns, 1), 2)
+
+
+@eft.jit
+def attend(
+    q_tile, k, v, k_shape, scale,
+    CAUSAL: tl.constexpr, PRECISION: tl.constexpr, STEP: tl.constexpr, POSITIVE: tl.constexpr,
+    IS_HUGE: tl.constexpr,
+):  # fmt: skip
+    """Gives each query's largest scaled score, and relative to that its total weight and its weighted sum."""
+    OWN: tl.constexpr = q_tile.shape[0]
+    start, edge, end = own_queries(k_shape[2], CAUSAL, OWN, STEP)
+    query, keys = start + tl.arange(0, OWN), k_shape[2]
+    peak = tl.full((OWN,), -float("inf"), tl.float32)
+    total, out = tl.zeros((OWN, STRANDS), tl.float32), tl.zeros(q_tile.shape, tl.float32)
+    # A positive scale keeps the order of the scores, so it can wait and join the subtraction below. That
+    # leaves the peak the rounding error of its product, though, and a huge peak's would overflow.
+    WAITS: tl.constexpr = POSITIVE and not IS_HUGE
+    factor = scale * LOG2_E if WAITS else 1.0
+
+    for first in range(0, end, STEP):
+        scores = tl.dot(q_tile, read_rows(k, k_shape, first, STEP).T, input_precision=PRECISION)
+        if not WAITS:
+            scores = tl.math.mul_rn(scores, scale * LOG2_E)
+        if first >= edge:
+            scores = tl.where(is_seen(query, first + tl.arange(0, STEP), keys, CAUSAL), scores, -float("inf"))
+        new_peak = tl.maximum(peak, tl.max(scores, 1) * factor)
+        weights, decay = tl.exp2(scores * factor - new_peak[:, None]), tl.exp2(peak - new_peak)
+        total = total * decay[:, None] + sum_by_strand(weights)
+        v_tile = read_rows(v, k_shape, first, STEP)
+        out = tl.dot(weights.to(v_tile.dtype), v_tile, out * decay[:, None], input_precision=PRECISION)
+        peak = new_peak
+    return peak, tl.sum(total, 1), out
+
+
+@eft.jit
+def write_attention(y, log_totals, q_shape, query, keys, peak, total, out):
+    write_rows(y, q_shape, query, out * tl.where(keys > 0, 1 / total, 0.0)[:, None])
+    if log_totals is not None:
+        tl.store(in_head(log_totals, query), peak + tl.log2(total), query < q_shape[2])
+
+
+@eft.jit
 def attention_forward(
     q, k, v, q_shape, k_shape, scale,
     CAUSAL: tl.constexpr, PRECISION: tl.constexpr, OWN: tl.constexpr, STEP: tl.constexpr,
     POSITIVE: tl.constexpr, y, log_totals,
 ):  # fmt: skip
-    start, edge, end = own_queries(k_shape[2], CAUSAL, OWN, STEP)
-    query, queries, keys = start + tl.arange(0, OWN), q_shape[2], k_shape[2]
-    q_tile = read_rows(q, q_shape, start, OWN)
-    # `total` and `out` are relative to the largest score so far, and are rescaled whenever that grows.
-    peak = tl.full((OWN,), -float("inf"), tl.float32)
-    total, out = tl.zeros((OWN,), tl.float32), tl.zeros(q_tile.shape, tl.float32)
-    # A positive scale keeps the order of the scores, so it can wait and join the subtraction below.
-    factor = scale * LOG2_E if POSITIVE else 1.0
-    power_of_two = find_scale(tl.cast(factor, tl.float32), 0)
-
-    for first in range(0, end, STEP):
-        scores = tl.dot(q_tile, read_rows(k, k_shape, first, STEP).T, input_precision=PRECISION)
-        if not POSITIVE:
-            scores = tl.math.mul_rn(scores, scale * LOG2_E)
-        if first >= edge:
-            scores = tl.where(is_seen(query, first + tl.arange(0, STEP), keys, CAUSAL), scores, -float("inf"))
-        new_peak = tl.maximum(peak, tl.max(scores, 1))
-        # The fma leaves the peak the rounding error of its product, and a huge peak's would overflow. A power
-        # of two makes no error, and changes the differences of such scores no more than their rounding did.
-        slope = tl.where(tl.abs(new_peak) < HUGE_SCORE / factor, factor, power_of_two)
-        weights = tl.exp2(tl.fma(scores, slope[:, None], -(new_peak * slope)[:, None]))
-        decay = tl.exp2((peak - new_peak) * factor)
-        total = total * decay + tl.sum(weights, 1)
-        v_tile = read_rows(v, k_shape, first, STEP)
-        out = tl.dot(weights.to(v_tile.dtype), v_tile, out * decay[:, None], input_precision=PRECISION)
-        peak = new_peak
-
-    write_rows(y, q_shape, query, out * tl.where(keys > 0, 1 / total, 0.0)[:, None])
-    if log_totals is not None:
-        tl.store(in_head(log_totals, query), tl.math.mul_rn(peak, factor) + tl.log2(total), query < queries)
+    start, _, _ = own_queries(k_shape[2], CAUSAL, OWN, STEP)
+    query, q_tile = start + tl.arange(0, OWN), read_rows(q, q_shape, start, OWN)
+    peak, total, out = attend(q_tile, k, v, k_shape, scale, CAUSAL, PRECISION, STEP, POSITIVE, False)
+    write_attention(y, log_totals, q_shape, query, k_shape[2], peak, total, out)
+    if POSITIVE:
+        # An earlier peak may have been huge and negative. Any harm that it did shows in the sum.
+        is_ordinary = (tl.abs(peak) < HUGE_SCORE) & (tl.abs(total + tl.sum(out, 1)) < float("inf"))
+        if tl.min(is_ordinary.to(tl.int32)) == 0:
+            peak, total, out = attend(q_tile, k, v, k_shape, scale, CAUSAL, PRECISION, STEP, POSITIVE, True)
+            write_attention(y, log_totals, q_shape, query, k_shape[2], peak, total, out)
 
 
 @eft.jit

@@ -3,6 +3,12 @@
 import eft
 import eft.language as tl
 
+# log1p(x) / x on [0, 1] to 2e-7, by interpolation at Chebyshev's points. The highest power comes first.
+LOG1P_RATIO = tl.constexpr((
+    0.0051261019, -0.0290740654, 0.0775160864, -0.136022478, 0.190768808, -0.248353988, 0.333181202,
+    -0.499994457, 0.99999994,
+))  # fmt: skip
+
 
 @eft.jit
 def at(tensor, *indices):
@@ -56,23 +62,56 @@ def count_accepted(accepted, row, length):
 
 
 @eft.jit
+def unstack(tile):
+    """A tile for each place along the last axis."""
+    parts = [tile]
+    for _ in tl.static_range(tile.shape[-1].bit_length() - 1):
+        halves = [part.reshape(*part.shape[:-1], part.shape[-1] // 2, 2).split() for part in parts]
+        parts = [even for even, _ in halves] + [odd for _, odd in halves]
+    return [part.reshape(tile.shape[:-1]) for part in parts]
+
+
+@eft.jit
+def stack(tiles):
+    parts = [tl.expand_dims(tile, -1) for tile in tiles]
+    for _ in tl.static_range(len(tiles).bit_length() - 1):
+        pairs = [tl.join(even, odd) for even, odd in zip(parts, parts[len(parts) // 2 :])]
+        parts = [pair.reshape(*pair.shape[:-2], 2 * pair.shape[-2]) for pair in pairs]
+    return parts[0]
+
+
+@eft.jit
+def sigmoid(x):
+    if tl.target_info.is_cuda():
+        # A GPU's division spends most of its instructions on divisors that cannot arise here.
+        root = tl.rsqrt(1 + tl.exp(-x))
+        return root * root
+    else:
+        return tl.sigmoid(x)
+
+
+@eft.jit
 def silu(x):
-    return x * tl.sigmoid(x)
+    return x * sigmoid(x)
 
 
 @eft.jit
 def silu_slope(x):
-    gate = tl.sigmoid(x)
+    gate = sigmoid(x)
     return gate * (1 + x * (1 - gate))
 
 
 @eft.jit
 def softplus(x):
-    return tl.maximum(x, 0.0, propagate_nan=tl.PropagateNan.ALL) + tl.math.log1p(tl.exp(-tl.abs(x)))
+    small, ratio = tl.exp(-tl.abs(x)), 0.0
+    for coefficient in LOG1P_RATIO:
+        ratio = ratio * small + coefficient
+    return tl.maximum(x, 0.0, propagate_nan=tl.PropagateNan.ALL) + ratio * small
 
 
 @eft.jit
 def sum_parts(parts, total, count, n0, n1, n2, n3, PARTS: tl.constexpr, BLOCK: tl.constexpr):
+    tl.extra.cuda.gdc_wait()
     flat = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)[None, :]
     index = (flat // n3 // n2 // n1, flat // n3 // n2 % n1, flat // n3 % n2, flat % n3)
     sums = tl.zeros((PARTS, BLOCK), tl.float32)

@@ -59,9 +59,26 @@ def restore(tile, *scales):
 
 
 @eft.jit
+def split(tile):
+    high = tile.to(tl.bfloat16)
+    return high, (tile - high).to(tl.bfloat16)
+
+
+@eft.jit
+def product(left, right, total, PRECISION: tl.constexpr):
+    """A dot. If it is "split", each fp32 operand is the sum of two in bf16, which keep 17 of its bits."""
+    if PRECISION == "split":
+        (left_high, left_low), (right_high, right_low) = split(left), split(right)
+        total = tl.dot(left_high, right_low, tl.dot(left_low, right_high, total))
+        return tl.dot(left_high, right_high, total)
+    else:
+        return tl.dot(left, right, total, PRECISION)
+
+
+@eft.jit
 def add_product(total, left, right, scale, PRECISION: tl.constexpr):
     """total + scale * (left @ right)."""
     if scale is None:
-        return tl.dot(left, right, total, PRECISION)
+        return product(left, right, total, PRECISION)
     else:
-        return total + tl.dot(left, right, None, PRECISION) * scale
+        return total + product(left, right, None, PRECISION) * scale

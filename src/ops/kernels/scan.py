@@ -8,14 +8,21 @@ sizes and tiles of such a pass. Workspaces are dense, and padded to whole tiles:
     steps   (batch, chunk, head, 3 or 4, CHUNK)  dt; the level, log2 of the decay since the chunk began; the
                                                  gain, dt decayed to the chunk's end; and for products in
                                                  fp32, the residue that rounding took from the level
-    scores  (batch, chunk, group, CHUNK, CHUNK)  B[s] . C[t], or 0 if t comes before s; in bf16 or fp32
+    scores  (batch, chunk, group, CHUNK, CHUNK)  B[s] . C[t], once for each direction in which t does not come
+                                                 before s; in bf16 or fp32
     opens   (batch, chunk, CHUNK)                0, or how a run begins here: CUT, FRESH, or from RESUMED on,
                                                  with that one of `starts`; None if each row is one run
     starts  (sequence, unit, WIDTH, COLUMNS)     None unless each packed sequence has an initial state
     states  (..., batch, unit, WIDTH, COLUMNS)
 
-If REVERSED, chunks and `opens` count from the last token, but a tile still has its tokens in the order of
-memory, which is all that TMA can do.
+A trail has a state for each chunk and unit: the one that enters it, or the gradient of the one that leaves.
+Its record, from TRAIL in scan.h, has the `data`, the strides `by_row` and `by_chunk`, and the `first` chunk.
+In fp16 each state also has one of `scales`, which are dense. A forward pass may have more columns than the
+trail's COLUMNS, and puts each further block of them `by_block` on.
+
+A row is padded to whole chunks, with steps of 0. If REVERSED, chunks and `opens` count from the end of that,
+but a tile still has its tokens in the order of memory. So both directions have the same tiles, and a kernel
+that is given the other's record, as `mirror`, does the work within a chunk for both at once.
 
 A run is a stretch of one sequence. Runs that share a chunk take it in turn, each loading only its own tokens,
 since a mask on a product would let a NaN through.
@@ -48,13 +55,22 @@ def turns(scan):
 
 @eft.jit
 def first_token(scan, chunk):
-    """Where a chunk's tile begins in a caller's tensor, which may be before the tensor does."""
-    return scan.length - (chunk + 1) * scan.CHUNK if scan.REVERSED else chunk * scan.CHUNK
+    """Where a chunk's tile begins in a caller's tensor."""
+    return (scan.chunks - 1 - chunk if scan.REVERSED else chunk) * scan.CHUNK
 
 
 @eft.jit
 def is_in_row(scan, chunk):
-    return turns(scan) < scan.length - chunk * scan.CHUNK
+    return tl.arange(0, scan.CHUNK) < scan.length - first_token(scan, chunk)
+
+
+@eft.jit
+def bound_segment(scan, segment, chunks_each):
+    """Its first turn and its end. Both directions cut a row at the same places."""
+    first = segment * chunks_each
+    if scan.REVERSED:
+        first -= tl.cdiv(scan.chunks, chunks_each) * chunks_each - scan.chunks
+    return tl.maximum(first, 0) * scan.CHUNK, tl.minimum(first + chunks_each, scan.chunks) * scan.CHUNK
 
 
 # Addresses.
@@ -153,6 +169,18 @@ def trail_order(scan, COLUMNS: tl.constexpr):
     return columns
 
 
+@eft.jit
+def locate_in_trail(scan, trail, batch, chunk, unit):
+    """The offset of a state."""
+    by_unit = scan.WIDTH * trail.COLUMNS
+    return wide(batch) * trail.by_row + wide(chunk - trail.first) * trail.by_chunk + wide(unit) * by_unit
+
+
+@eft.jit
+def scale_at(scan, trail, offset):
+    return trail.scales + offset // (scan.WIDTH * trail.COLUMNS)
+
+
 # Runs.
 
 
@@ -202,8 +230,18 @@ def start_of_run(scan, batch, start, stop):
 
 @eft.jit
 def is_in_run(scan, chunk, start, end):
-    is_early = turns(scan) < end - chunk * scan.CHUNK
-    return is_early if scan.opens is None else is_early & (turns(scan) >= start - chunk * scan.CHUNK)
+    if scan.opens is None:
+        return is_in_row(scan, chunk)
+    else:
+        turn = chunk * scan.CHUNK + turns(scan)
+        return is_in_row(scan, chunk) & (turn >= start) & (turn < end)
+
+
+@eft.jit
+def mirror_run(scan, chunk, start, end):
+    """The chunk, and the ends of a run, as the other direction counts them."""
+    duration = scan.chunks * scan.CHUNK
+    return scan.chunks - 1 - chunk, duration - end, duration - start
 
 
 # Steps.
@@ -246,3 +284,19 @@ def load_steps(scan, batch, chunk, heads, is_live, end):
 def decay_between(between):
     """Where a score is zero for causality, the limit keeps its factor finite. A mask would cost more."""
     return tl.exp2(tl.minimum(between, 127))
+
+
+@eft.jit
+def is_onward(scan):
+    """For a square of tokens [s, t], whether t comes after s."""
+    return turns(scan)[:, None] < turns(scan)[None, :]
+
+
+@eft.jit
+def count_directions(scan, square, IS_MIRRORED: tl.constexpr):
+    """Takes each element [s, t] once for each direction in which t does not come before s."""
+    is_own = turns(scan)[:, None] == turns(scan)[None, :]
+    if IS_MIRRORED:
+        return tl.where(is_own, 2 * square, square)
+    else:
+        return tl.where(is_own | is_onward(scan), square, 0)

@@ -1,10 +1,12 @@
 """What comes before either pass of a scan: from dt, B, C and the packing to the workspaces."""
 
 from common import at, read, softplus
+from scaling import product
 from scan import (
     CUT,
     FRESH,
     RESUMED,
+    count_directions,
     dense_at,
     first_token,
     is_in_row,
@@ -40,8 +42,8 @@ def find_last(bounds, count, tokens):
 def mark_opens(scan, seq_idx, cu_seqlens, bound_count, cuts, cut_count):
     chunk, batch = tl.program_id(0), tl.program_id(1)
     tokens = chunk * scan.CHUNK + tl.arange(0, scan.CHUNK)
-    is_inner = (tokens > 0) & (tokens < scan.length)
-    later = scan.length - tokens if scan.REVERSED else tokens  # Of the two neighbours, in memory.
+    later = scan.chunks * scan.CHUNK - tokens if scan.REVERSED else tokens  # Of two neighbours, in memory.
+    is_inner = (later > 0) & (later < scan.length)
     opens = tl.zeros((scan.CHUNK,), tl.int32)
     if cuts is not None:
         opens = tl.where(is_inner & (find_last(cuts, cut_count, later) >= 0), CUT, opens)
@@ -110,11 +112,11 @@ def find_rates(step, A):
 
 
 @eft.jit
-def fill_scores(scan, B, C, scores, batch, chunk, group):
+def fill_scores(scan, B, C, scores, batch, chunk, group, IS_MIRRORED: tl.constexpr):
     columns = tl.arange(0, scan.COLUMNS)
     mask = is_in_tile(is_in_row(scan, chunk), columns, scan.N)
     b, c = [tl.load(tile_at(scan, keys, batch, chunk, group, columns), mask).to(scan.DOT) for keys in (B, C)]
-    score = tl.where(turns(scan)[:, None] <= turns(scan)[None, :], tl.dot(b, c.T, None, scan.PRECISION), 0)
+    score = count_directions(scan, product(b, c.T, None, scan.PRECISION), IS_MIRRORED)
     index = place_of(scan, batch, chunk) * scan.groups + group
     tl.store(dense_at(scores, index, scan.CHUNK, scan.CHUNK), score)
 
@@ -136,10 +138,14 @@ def fill_steps(scan, dt, A, dt_bias, rule, batch, chunk, heads):
 
 
 @eft.jit
-def prepare(scan, dt, A, dt_bias, rule, B, C, scores, scorers, HEADS: tl.constexpr):
-    """Along axis 2, `scorers` programs take a group each, and the rest HEADS heads."""
+def prepare(scan, mirror, dt, A, dt_bias, rule, B, C, scores, scorers, HEADS: tl.constexpr):
+    """Along axis 2, `scorers` programs take a group each, and any others HEADS heads."""
+    tl.extra.cuda.gdc_wait()
     chunk, batch, part = tl.program_id(0), tl.program_id(1), tl.program_id(2)
     if part < scorers:
-        fill_scores(scan, B, C, scores, batch, chunk, part)
+        fill_scores(scan, B, C, scores, batch, chunk, part, mirror is not None)
     else:
-        fill_steps(scan, dt, A, dt_bias, rule, batch, chunk, (part - scorers) * HEADS + tl.arange(0, HEADS))
+        heads = (part - scorers) * HEADS + tl.arange(0, HEADS)
+        fill_steps(scan, dt, A, dt_bias, rule, batch, chunk, heads)
+        if mirror is not None:
+            fill_steps(mirror, dt, A, dt_bias, rule, batch, scan.chunks - 1 - chunk, heads)

@@ -1,70 +1,112 @@
-"""h[t] = exp(dt[t] A) h[t - 1] + dt[t] x[t] B[t] and y[t] = h[t] . C[t], with a decay per element of h."""
+"""Mamba1's scan, which has a decay for each element of its state, and so no matrix products.
 
-from common import at, count_accepted, read, silu, silu_slope, softplus
+A program takes a block of channels through a segment of time, a chunk of steps at a time. Tiles are (steps,
+channels, columns of the state). On a GPU, a thread has all the steps of a few columns, so a scan along them
+is a plain recurrence in registers. A step past the end has dt = 0, and leaves the state alone.
+
+The record `scan`, from SELECTIVE in selective.c, has the sizes. Workspaces are dense, and padded to tiles:
+
+    starts     (batch, block, chunk, BLOCK, COLUMNS)       the state that enters each chunk
+    summaries  (batch, block, segment, 2, BLOCK, COLUMNS)  what a segment adds to a state, or to the gradient
+                                                           of one; then the share that it keeps of either
+"""
+
+from common import at, read, sigmoid, silu, silu_slope, softplus, unstack
 
 import eft
 import eft.language as tl
 
+LOG2_E = tl.constexpr(1.4426950408889634)
+STAGES = tl.constexpr(3)
+
 
 @eft.jit
-def state_update(
-    state, x, dt, A, B, C, D, z, dt_bias, indices, accepted, y, length, slots, heads_per_group, head_size,
-    state_size, dt_min, dt_max, SOFTPLUS: tl.constexpr, ONE_DECAY: tl.constexpr, BLOCK: tl.constexpr,
-    COLUMNS: tl.constexpr,
-):  # fmt: skip
-    row, head = tl.program_id(0), tl.program_id(1)
-    channel = tl.program_id(2) * BLOCK + tl.arange(0, BLOCK)[:, None]
-    column, group = tl.arange(0, COLUMNS)[None, :], head // heads_per_group
-    slot = row if indices is None else tl.load(at(indices, row))
-    live = (channel < head_size) & (slot >= 0) & (slot < slots)
-    inside = live & (column < state_size)
-    if ONE_DECAY:
-        rate = read(at(A, head, channel, 0), live & (state_size > 0))
+def locate(scan):
+    """This program's row of the batch, its channels and which of them exist, and the state's columns."""
+    blocks = tl.cdiv(scan.band, scan.BLOCK)
+    place = tl.program_id(0) % blocks * scan.BLOCK + tl.arange(0, scan.BLOCK)[None, :, None]
+    channel = tl.program_id(0) // blocks * scan.band + place
+    return tl.program_id(1), channel, place < scan.band, tl.arange(0, scan.COLUMNS)[None, None, :]
+
+
+@eft.jit
+def own_chunks(scan, segment):
+    first = segment * scan.chunks_each
+    return first, tl.minimum(first + scan.chunks_each, scan.chunks)
+
+
+@eft.jit
+def steps_of(scan, chunk):
+    return chunk * scan.STEPS + tl.arange(0, scan.STEPS)[:, None, None]
+
+
+@eft.jit
+def is_step(scan, chunk):
+    return steps_of(scan, chunk) < scan.length
+
+
+@eft.jit
+def state_at(scan, workspace, index, count):
+    """One of this program's `count` states."""
+    program = tl.program_id(1).to(tl.int64) * tl.num_programs(0) + tl.program_id(0)
+    offsets = tl.arange(0, scan.BLOCK * scan.COLUMNS).reshape(1, scan.BLOCK, scan.COLUMNS)
+    return workspace + (program * count + index) * (scan.BLOCK * scan.COLUMNS) + offsets
+
+
+@eft.jit
+def read_state(scan, tensor, *row):
+    """Zeros if the tensor is absent."""
+    _, channel, exists, column = locate(scan)
+    if tensor is None:
+        return tl.zeros((1, scan.BLOCK, scan.COLUMNS), tl.float32)
     else:
-        rate = read(at(A, head, channel, column), inside)
-    last_accepted = count_accepted(accepted, row, length) - 1
-
-    # The state is rounded after each token, so that a draft gives what single steps would.
-    stored = tl.load(at(state, slot, head, channel, column), inside)
-    for token in range(length):
-        step = read(at(dt, row, token, head, channel), live)
-        if dt_bias is not None:
-            step += read(at(dt_bias, head, channel), live)
-        step = tl.clamp(softplus(step) if SOFTPLUS else step, dt_min, dt_max, tl.PropagateNan.ALL)
-        given = read(at(x, row, token, head, channel), live)
-        entry, outlet = [read(at(keys, row, token, group, column), column < state_size) for keys in (B, C)]
-        h = stored.to(tl.float32) * tl.exp(step * rate) + step * given * entry
-        stored = h.to(stored.dtype)
-        tl.store(at(state, slot, head, channel, column), stored, inside & (token == last_accepted))
-
-        out = tl.sum(h * outlet, 1, keep_dims=True)
-        if D is not None:
-            out += given * read(at(D, head, channel), live)
-        if z is not None:
-            out *= silu(read(at(z, row, token, head, channel), live))
-        tl.store(at(y, row, token, head, channel), tl.where(live, out, 0.0), channel < head_size)
-
-
-# Mamba1's scan walks a sequence in chunks. Tiles are (steps, channels, columns of the state). A step past the
-# end has dt = 0, and so leaves the state alone.
+        return read(at(tensor, *row, channel, column), exists & (column < scan.N))
 
 
 @eft.jit
-def locate(band, BLOCK: tl.constexpr):
-    """This program's channels, and which of them exist."""
-    blocks = tl.cdiv(band, BLOCK)
-    place = tl.program_id(0) % blocks * BLOCK + tl.arange(0, BLOCK)[None, :, None]
-    return tl.program_id(0) // blocks * band + place, place < band
+def write_state(scan, tensor, state, *row):
+    _, channel, exists, column = locate(scan)
+    tl.store(at(tensor, *row, channel, column), state, exists & (column < scan.N))
 
 
 @eft.jit
-def read_steps(delta, bias, row, channel, step, exists, inside, SOFTPLUS):
+def read_values(scan, tensor, chunk):
+    row, channel, exists, _ = locate(scan)
+    if tensor is None:
+        return 0.0
+    else:
+        return read(at(tensor, row, channel, steps_of(scan, chunk)), exists & is_step(scan, chunk))
+
+
+@eft.jit
+def store_values(scan, tensor, chunk, values):
+    row, channel, exists, _ = locate(scan)
+    tl.store(at(tensor, row, channel, steps_of(scan, chunk)), values, exists & is_step(scan, chunk))
+
+
+@eft.jit
+def read_keys(scan, tensor, blocks, chunk):
+    """Of B or C, whose groups each have so many `blocks`."""
+    row, _, _, column = locate(scan)
+    pointers = at(tensor, row, tl.program_id(0) // blocks, column, steps_of(scan, chunk))
+    return read(pointers, (column < scan.N) & is_step(scan, chunk))
+
+
+@eft.jit
+def read_per_channel(scan, tensor):
+    _, channel, exists, _ = locate(scan)
+    return 0.0 if tensor is None else read(at(tensor, channel), exists)
+
+
+@eft.jit
+def find_steps(scan, raw, chunk):
     """dt, and its derivative by delta."""
-    dt = read(at(delta, row, channel, step), inside)
-    if bias is not None:
-        dt += read(at(bias, channel), exists)
-    slope = tl.sigmoid(dt) if SOFTPLUS else 1.0
-    return tl.where(inside, softplus(dt) if SOFTPLUS else dt, 0.0), slope
+    _, _, exists, _ = locate(scan)
+    inside = exists & is_step(scan, chunk)
+    if scan.SOFTPLUS:
+        return tl.where(inside, softplus(raw), 0.0), sigmoid(raw)
+    else:
+        return tl.where(inside, raw, 0.0), 1.0
 
 
 @eft.jit
@@ -77,8 +119,8 @@ def follow(decay, carried, fresh, next_decay, next_carried, next_fresh):
 @eft.jit
 def carry(start, decay, fresh):
     """decay[t] * h[t - 1] for each step of a chunk."""
-    whole_decay, carried, _ = tl.associative_scan((decay, tl.zeros_like(fresh), fresh), 0, follow)
-    return carried + whole_decay * start
+    is_first = tl.arange(0, decay.shape[0])[:, None, None] == 0
+    return tl.associative_scan((decay, tl.where(is_first, decay * start, 0.0), fresh), 0, follow)[1]
 
 
 @eft.jit
@@ -88,96 +130,136 @@ def precede(gain, gradient, decay, next_gain, next_gradient, next_decay):
 
 
 @eft.jit
-def pick(values, STEP: tl.constexpr):
-    steps = tl.arange(0, values.shape[0])[:, None, None]
-    return tl.sum(tl.where(steps == STEP, values, 0.0), 0, keep_dims=True)
+def carry_back(end, decay, fresh):
+    """The gradient of h[t] for each step of a chunk."""
+    is_last = tl.arange(0, decay.shape[0])[:, None, None] == decay.shape[0] - 1
+    ones, fresh = tl.full(decay.shape, 1.0, tl.float32), tl.where(is_last, fresh + end, fresh)
+    return tl.associative_scan((ones, fresh, decay), 0, precede, reverse=True)[1]
 
 
 @eft.jit
-def selective_forward(
-    u, delta, A, B, C, D, z, bias, band, B_blocks, C_blocks, state_size, length,
-    SOFTPLUS: tl.constexpr, BLOCK: tl.constexpr, COLUMNS: tl.constexpr, STEPS: tl.constexpr,
-    y, last_state, starts,
-):  # fmt: skip
-    """`starts` takes the state at the start of each chunk, for the backward pass."""
-    block, row, column = tl.program_id(0), tl.program_id(1), tl.arange(0, COLUMNS)[None, None, :]
-    channel, exists = locate(band, BLOCK)
-    in_state = exists & (column < state_size)
-    rate = read(at(A, channel, column), in_state)
-    state = tl.zeros((1, BLOCK, COLUMNS), tl.float32)
+def pick(values, STEP: tl.constexpr):
+    return unstack(values.permute(1, 2, 0))[STEP][None]
 
-    for chunk in range(tl.cdiv(length, STEPS)):
-        step = chunk * STEPS + tl.arange(0, STEPS)[:, None, None]
-        inside, in_columns = exists & (step < length), (column < state_size) & (step < length)
+
+@eft.jit
+def selective_summarize(scan, delta, A, bias, keys, values, z, summaries, ADJOINT: tl.constexpr):
+    """Takes B and u for every segment but the last. The ADJOINT takes C, dy and z, for all but the first."""
+    segment = tl.program_id(2) + 1 if ADJOINT else tl.program_id(2)
+    first, end = own_chunks(scan, segment)
+    rate, shift = read_state(scan, A) * LOG2_E, read_per_channel(scan, bias)
+    added, elapsed = tl.zeros(rate.shape, tl.float32), tl.zeros((1, scan.BLOCK, 1), tl.float32)
+    for index in range(end - first):
+        chunk = first + index if ADJOINT else end - 1 - index
+        raw, given, gate = [read_values(scan, tensor, chunk) for tensor in (delta, values, z)]
+        key = read_keys(scan, keys, scan.C_blocks if ADJOINT else scan.B_blocks, chunk)
+        dt, _ = find_steps(scan, raw + shift, chunk)
+        if ADJOINT:
+            distance = tl.cumsum(dt, 0)
+            given = given if z is None else given * silu(gate)
+        else:
+            distance = tl.cumsum(dt, 0, reverse=True) - dt
+            given *= dt
+        added += tl.sum(tl.exp2((elapsed + distance) * rate) * given * key, 0, keep_dims=True)
+        elapsed += tl.sum(dt, 0, keep_dims=True)
+    tl.store(state_at(scan, summaries, 2 * segment, 2 * scan.segments), added)
+    tl.store(state_at(scan, summaries, 2 * segment + 1, 2 * scan.segments), tl.exp2(elapsed * rate))
+
+
+@eft.jit
+def cross_segments(scan, state, summaries, first, end, STEP: tl.constexpr):
+    for segment in range(first, end, STEP):
+        added, kept = [
+            tl.load(state_at(scan, summaries, 2 * segment + part, 2 * scan.segments)) for part in range(2)
+        ]
+        state = state * kept + added
+    return state
+
+
+@eft.jit
+def selective_forward(scan, u, delta, A, B, C, D, z, bias, summaries, initial, y, last_state, starts):
+    row, segment = tl.program_id(1), tl.program_id(2)
+    first, end = own_chunks(scan, segment)
+    rate = read_state(scan, A) * LOG2_E
+    skip, shift = read_per_channel(scan, D), read_per_channel(scan, bias)
+    state = cross_segments(scan, read_state(scan, initial, row), summaries, 0, segment, 1)
+
+    for chunk in tl.range(first, end, num_stages=STAGES):
+        entry, outlet = read_keys(scan, B, scan.B_blocks, chunk), read_keys(scan, C, scan.C_blocks, chunk)
+        given, raw, gate = [read_values(scan, tensor, chunk) for tensor in (u, delta, z)]
         if starts is not None:
-            tl.store(at(starts, row, chunk, channel, column), state, in_state)
-        dt, _ = read_steps(delta, bias, row, channel, step, exists, inside, SOFTPLUS)
-        given = read(at(u, row, channel, step), inside)
-        fresh = dt * given * read(at(B, row, block // B_blocks, column, step), in_columns)
-        h = carry(state, tl.exp(dt * rate), fresh) + fresh
-        state = pick(h, STEPS - 1)
+            tl.store(state_at(scan, starts, chunk, scan.chunks), state)
+        dt, _ = find_steps(scan, raw + shift, chunk)
+        fresh = dt * given * entry
+        h = carry(state, tl.exp2(dt * rate), fresh) + fresh
+        state = pick(h, scan.STEPS - 1)
         if y is not None:
-            out = tl.sum(h * read(at(C, row, block // C_blocks, column, step), in_columns), 2, keep_dims=True)
+            out = tl.sum(h * outlet, 2, keep_dims=True)
             if D is not None:
-                out += given * read(at(D, channel), exists)
-            if z is not None:
-                out *= silu(read(at(z, row, channel, step), inside))
-            tl.store(at(y, row, channel, step), out, inside)
+                out += given * skip
+            store_values(scan, y, chunk, out if z is None else out * silu(gate))
 
-    if last_state is not None:
-        tl.store(at(last_state, row, channel, column), state, in_state)
+    if last_state is not None and segment == scan.segments - 1:
+        write_state(scan, last_state, state, row)
+
+
+@eft.jit
+def store_key_part(scan, parts, blocks, chunk, weights, terms):
+    """Sums weights * terms over the channels. As a product, that passes through shared memory just once."""
+    row, _, _, column = locate(scan)
+    total = tl.dot(weights.permute(0, 2, 1), terms, input_precision="ieee")
+    pointers = at(
+        parts, tl.program_id(0) % blocks, row, tl.program_id(0) // blocks, column, steps_of(scan, chunk)
+    )
+    tl.store(pointers, total, (column < scan.N) & is_step(scan, chunk))
 
 
 @eft.jit
 def selective_backward(
-    u, delta, A, B, C, D, z, bias, band, B_blocks, C_blocks, state_size, length,
-    SOFTPLUS: tl.constexpr, BLOCK: tl.constexpr, COLUMNS: tl.constexpr, STEPS: tl.constexpr,
-    starts, dy, dlast_state, du, ddelta, dz, dAs, dBs, dCs, dDs, dbiases,
+    scan, u, delta, A, B, C, D, z, bias, summaries, starts, dy, dlast_state, du, ddelta, dz, dinitial,
+    dAs, dBs, dCs, dDs, dbiases,
 ):  # fmt: skip
     """The plural outputs take this program's part of a gradient."""
-    block, row, column = tl.program_id(0), tl.program_id(1), tl.arange(0, COLUMNS)[None, None, :]
-    channel, exists = locate(band, BLOCK)
-    in_state = exists & (column < state_size)
-    rate = read(at(A, channel, column), in_state)
-    skip = 0.0 if D is None else read(at(D, channel), exists)
-    dstate, drate = tl.zeros((1, BLOCK, COLUMNS), tl.float32), tl.zeros((1, BLOCK, COLUMNS), tl.float32)
-    dskip, dbias = tl.zeros((STEPS, BLOCK, 1), tl.float32), tl.zeros((STEPS, BLOCK, 1), tl.float32)
-    if dlast_state is not None:
-        dstate = read(at(dlast_state, row, channel, column), in_state)
+    row, channel, exists, _ = locate(scan)
+    segment = tl.program_id(2)
+    first, end = own_chunks(scan, segment)
+    rate = read_state(scan, A)
+    skip, shift = read_per_channel(scan, D), read_per_channel(scan, bias)
+    dstate = cross_segments(
+        scan, read_state(scan, dlast_state, row), summaries, scan.segments - 1, segment, -1
+    )
+    drate = tl.zeros(rate.shape, tl.float32)
+    dskip, dbias = [tl.zeros((1, scan.BLOCK, 1), tl.float32) for _ in range(2)]
 
-    for chunk in range(tl.cdiv(length, STEPS) - 1, -1, -1):
-        step = chunk * STEPS + tl.arange(0, STEPS)[:, None, None]
-        inside, in_columns = exists & (step < length), (column < state_size) & (step < length)
-        dt, slope = read_steps(delta, bias, row, channel, step, exists, inside, SOFTPLUS)
-        given = read(at(u, row, channel, step), inside)
-        entry = read(at(B, row, block // B_blocks, column, step), in_columns)
-        outlet = read(at(C, row, block // C_blocks, column, step), in_columns)
-        decay, fresh = tl.exp(dt * rate), dt * given * entry
-        carried = carry(read(at(starts, row, chunk, channel, column), in_state), decay, fresh)
+    for chunk in tl.range(end - 1, first - 1, -1, num_stages=STAGES):
+        entry, outlet = read_keys(scan, B, scan.B_blocks, chunk), read_keys(scan, C, scan.C_blocks, chunk)
+        given, raw, gate, dgated = [read_values(scan, tensor, chunk) for tensor in (u, delta, z, dy)]
+        start = tl.load(state_at(scan, starts, chunk, scan.chunks))
+        dt, slope = find_steps(scan, raw + shift, chunk)
+        dout = dgated if z is None else dgated * silu(gate)
+        decay, fresh = tl.exp2(dt * (rate * LOG2_E)), dt * given * entry
+        carried = carry(start, decay, fresh)
         h = carried + fresh
-
-        dout = read(at(dy, row, channel, step), inside)
         if z is not None:
-            gate = read(at(z, row, channel, step), inside)
             out = tl.sum(h * outlet, 2, keep_dims=True) + given * skip
-            tl.store(at(dz, row, channel, step), dout * out * silu_slope(gate), inside)
-            dout *= silu(gate)
-        ones = tl.full(decay.shape, 1.0, tl.float32)
-        gain, dh, _ = tl.associative_scan((ones, dout * outlet, decay), 0, precede, reverse=True)
-        dh += gain * dstate
+            store_values(scan, dz, chunk, dgated * out * silu_slope(gate))
+
+        dh = carry_back(dstate, decay, dout * outlet)
         dstate = pick(dh * decay, 0)
-
         dfresh = tl.sum(dh * entry, 2, keep_dims=True)
-        ddt = tl.where(inside, (tl.sum(dh * carried * rate, 2, keep_dims=True) + dfresh * given) * slope, 0.0)
-        tl.store(at(du, row, channel, step), dfresh * dt + dout * skip, inside)
-        tl.store(at(ddelta, row, channel, step), ddt, inside)
-        dentry, doutlet = tl.sum(dh * (dt * given), 1, keep_dims=True), tl.sum(h * dout, 1, keep_dims=True)
-        tl.store(at(dBs, block % B_blocks, row, block // B_blocks, column, step), dentry, in_columns)
-        tl.store(at(dCs, block % C_blocks, row, block // C_blocks, column, step), doutlet, in_columns)
+        ddt = (tl.sum(dh * carried * rate, 2, keep_dims=True) + dfresh * given) * slope
+        ddt = tl.where(is_step(scan, chunk), ddt, 0.0)
+        store_values(scan, du, chunk, dfresh * dt + dout * skip)
+        store_values(scan, ddelta, chunk, ddt)
         drate += tl.sum(dh * carried * dt, 0, keep_dims=True)
-        dskip += dout * given
-        dbias += ddt
+        dskip += tl.sum(dout * given, 0, keep_dims=True)
+        dbias += tl.sum(ddt, 0, keep_dims=True)
+        store_key_part(scan, dCs, scan.C_blocks, chunk, dout, h)
+        store_key_part(scan, dBs, scan.B_blocks, chunk, dt * given, dh)
 
-    tl.store(at(dAs, row, channel, column), drate, in_state)
-    tl.store(at(dDs, row, channel), tl.sum(dskip, 0, keep_dims=True), exists)
-    tl.store(at(dbiases, row, channel), tl.sum(dbias, 0, keep_dims=True), exists)
+    part = row * scan.segments + segment
+    write_state(scan, dAs, drate, part)
+    tl.store(at(dDs, part, channel), dskip, exists)
+    tl.store(at(dbiases, part, channel), dbias, exists)
+    if dinitial is not None and segment == 0:
+        write_state(scan, dinitial, dstate, row)
