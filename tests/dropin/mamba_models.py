@@ -8,6 +8,7 @@ import contextlib
 import copy
 import io
 import sys
+from unittest import mock
 
 import torch
 
@@ -70,6 +71,7 @@ def check_mamba_ssm():
     with running("conv1d", "conv1d_backward"):
         report("mamba2", results(layer, u), expected)
     check_mamba1()
+    check_blocks()
     report_error_ratio(copy.deepcopy(layer).bfloat16(), u[:, :300].bfloat16(), **options)
 
     from mamba_ssm.ops.triton.ssd_combined import mamba_chunk_scan_combined
@@ -79,10 +81,10 @@ def check_mamba_ssm():
     globals()["imported_earlier"] = mamba_chunk_scan_combined
     eft.accelerate()
     assert globals()["imported_earlier"] is eft.ops.mamba_chunk_scan_combined
-    with running("chunk_scan", "chunk_scan_backward", "gated_norm"):
+    with running("chunk_scan_saving", "chunk_scan_saving_backward", "gated_norm"):
         report("accelerated", results(layer, u), expected)
     inference = InferenceParams(512, 2)
-    with running("chunk_scan", "mixer_step", "gated_norm"), torch.no_grad():
+    with running("chunk_scan_saving", "mixer_step", "gated_norm"), torch.no_grad():
         layer(u[:, :70], inference_params=inference)
         inference.seqlen_offset = 70
         report("decoding", [layer(u[:, 70:71], inference_params=inference)], [expected[0][:, 70:71]])
@@ -184,18 +186,62 @@ def report_error_ratio(layer, u, **options):
     print("error_ratio", (errors(ours, expected) / errors(results(layer, u), expected)).max().item())
 
 
+def check_blocks():
+    """The fused add and norm, of both kinds, against the same blocks with torch's norm after a plain add."""
+    from mamba_ssm.modules.block import Block
+    from mamba_ssm.ops.triton import layer_norm
+
+    class Mixer(torch.nn.Linear):
+        def forward(self, u, inference_params):
+            return super().forward(u).sin()
+
+    class Stack(torch.nn.ModuleList):
+        def forward(self, u):
+            residual = None
+            for block in self:
+                u, residual = block(u, residual)
+            return u + residual
+
+    def make(is_fused):
+        torch.manual_seed(0)
+        norms = (
+            layer_norm.RMSNorm if is_fused else lambda width: torch.nn.RMSNorm(width, 1e-5),
+            torch.nn.LayerNorm,
+        )
+        return Stack(
+            Block(24, lambda width: Mixer(width, width), torch.nn.Identity, norm, is_fused, True)
+            for norm in norms
+        )
+
+    u = torch.randn(2, 9, 24, device=DEVICE)
+    with eft.accelerate(), running("add_norm", "add_norm_backward"):
+        report("blocks", *(results(make(is_fused).to(DEVICE), u) for is_fused in (True, False)))
+        # Upstream's kernel still serves what eft's has not.
+        norm = layer_norm.RMSNorm(24, dropout_p=0.5, device=DEVICE)
+        _, dropped = norm(u, prenorm=True)
+        assert 0.3 < (dropped == 0).float().mean() < 0.7
+        report("dropout", [dropped], [2 * u * (dropped != 0)])
+
+
 def check_mamba1():
     """Its fused path and its plain one, against its own reference in torch."""
     from mamba_ssm.modules import mamba_simple
     from mamba_ssm.ops import selective_scan_interface as interface
 
     layer, u = mamba_simple.Mamba(16).to(DEVICE), torch.randn(2, 21, 16, device=DEVICE)
-    with running("selective_scan", "selective_scan_backward", "conv1d_backward"):
+    with running("selective_resume", "selective_resume_backward", "conv1d_backward"):
         fused = results(layer, u)
     layer.use_fast_path = False
     plain = results(layer, u)
-    mamba_simple.selective_scan_fn, mamba_simple.causal_conv1d_fn = interface.selective_scan_ref, None
-    report("mamba1", fused + plain, 2 * results(layer, u))
+    with mock.patch.multiple(
+        mamba_simple, selective_scan_fn=interface.selective_scan_ref, causal_conv1d_fn=None
+    ):
+        expected = results(layer, u)
+    report("mamba1", fused + plain, 2 * expected)
+    with eft.accelerate(), mock.patch.object(interface, "selective_scan_cuda", None):
+        plain = results(layer, u)
+        layer.use_fast_path = True
+        report("mamba1_accelerated", results(layer, u) + plain, 2 * expected)
 
     u, delta = torch.rand(2, 2, 6, 9, device=DEVICE)
     A, B, C = (-torch.rand(6, 4, device=DEVICE).requires_grad_() for _ in range(3))
@@ -216,7 +262,7 @@ def check_bimamba():
     expected = results(exchange_weights(layer, eft.nn.BiMamba2, **options), u)
     report("unchanged", results(layer, u), expected)
     eft.accelerate()
-    with running("chunk_scan", "chunk_scan_backward", "gated_norm"):
+    with running("conv1d", "chunk_scan_saving", "chunk_scan_saving_backward", "gated_norm"):
         report("accelerated", results(layer, u), expected)
 
 
@@ -254,9 +300,9 @@ def check_transformers():
     report("layers", [stack(tokens[1:], use_cache=False).logits], [model(tokens[1:], use_cache=False).logits])
 
     eft.accelerate()
-    with running("conv1d_backward", "chunk_scan_backward"):
+    with running("conv1d_backward", "chunk_scan_saving_backward"):
         report("training", train(model), trained)
-    with running("conv1d", "chunk_scan", "mixer_step"):
+    with running("conv1d", "chunk_scan_saving", "mixer_step"):
         report("generating", generate(model), generated)
 
 

@@ -35,6 +35,7 @@ def test_mamba_ssm(python, monkeypatch, place):
     errors = check(python, monkeypatch, "mamba_ssm", place, "-m", "eft")
     assert_close(errors, "mamba2", "mamba1", "fixed", "accelerated", "decoding", "steps")
     assert_close(errors, "hooks", "hooks_accelerated", "offsets", "packed_prompts", "float64", "generate")
+    assert_close(errors, "mamba1_accelerated", "blocks", "dropout")
     assert errors["error_ratio"] < 2
 
 
@@ -54,7 +55,7 @@ def test_transformers_models_keep_their_own_results(python, monkeypatch, place, 
     """After eft.accelerate(), and then under the drop-in. EFT_TEST_MODELS names others of the script's."""
     pytest.importorskip("transformers")
     monkeypatch.setenv("TRITON_F32_DEFAULT", "ieee")
-    models = os.environ.get("EFT_TEST_MODELS", "Mamba Mamba2").split()
+    models = os.environ.get("EFT_TEST_MODELS", "Mamba FalconMamba Jamba Mamba2").split()
     for flags in [], ["-m", "eft"]:
         script = Path(__file__).with_name("transformers_uses.py")
         lines = python.run(*flags, script, tmp_path / "own.pt", place, *models)

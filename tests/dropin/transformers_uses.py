@@ -36,12 +36,20 @@ COMMON = dict(vocab_size=50, hidden_size=32, num_hidden_layers=1, pad_token_id=0
 HYBRID = dict(num_attention_heads=2, num_key_value_heads=2, intermediate_size=32, num_hidden_layers=2)
 HEADS = dict(mamba_n_heads=4, mamba_d_head=16, mamba_d_state=16, mamba_chunk_size=16)
 MAMBA2 = dict(num_heads=4, head_dim=16, state_size=16, chunk_size=16, n_groups=2)
+MAMBA1 = ("Mamba", "FalconMamba", "Jamba")
 CONFIGS = {
     "Mamba": {},
     "FalconMamba": {},
     "Mamba2": dict(MAMBA2, time_step_limit=(0.02, 0.05)),
     "Mamba2-gelu": dict(MAMBA2, hidden_act="gelu", use_bias=True, use_conv_bias=False),
-    "Jamba": dict(HYBRID, attn_layer_period=2, attn_layer_offset=1, num_experts=1, num_experts_per_tok=1),
+    "Jamba": dict(
+        HYBRID,
+        attn_layer_period=2,
+        attn_layer_offset=1,
+        num_experts=1,
+        num_experts_per_tok=1,
+        use_mamba_kernels=False,
+    ),
     "Bamba": dict(HYBRID, **HEADS, attn_layer_indices=[1]),
     "FalconH1": dict(HYBRID, **HEADS, mamba_d_ssm=64, num_hidden_layers=1),
     "Zamba": dict(HYBRID, num_hidden_layers=5, attn_layer_period=1, attn_layer_offset=0),
@@ -176,9 +184,11 @@ def report_kernels(name, model):
     vars(_glue.native).update(originals)
     wanted = {"conv1d", "conv1d_backward", "conv1d_update"}
     if not IS_DROPPED_IN:
-        wanted |= {"chunk_scan", "chunk_scan_backward", "state_update"}
-    elif "Mamba" in name and "Mamba2" not in name and find_spec("mamba_ssm"):
-        wanted |= {"selective_scan", "selective_scan_backward"}
+        wanted |= {"state_update", "add_norm", "add_norm_backward"}
+    if name == "Mamba2" and not IS_DROPPED_IN:
+        wanted |= {"chunk_scan_saving", "chunk_scan_saving_backward"}
+    elif name in MAMBA1 and (find_spec("mamba_ssm") if IS_DROPPED_IN else True):
+        wanted |= {"selective_resume", "selective_resume_backward"}
     if "mixer_step" in calls:  # Which is both steps in one.
         wanted -= {"conv1d_update", "state_update"}
     print(name, "kernels_not_run", len(wanted - calls), flush=True)
@@ -195,8 +205,8 @@ for name, model in models.items():
     has_mamba2 = hasattr(sys.modules[type(model).__module__], "mamba2_chunk_scan")
     if has_mamba2:
         report_packing(name, model)
-    if name == "Mamba2" or (IS_DROPPED_IN and "gelu" not in name):
+    if name in ("Mamba2", *MAMBA1) or (IS_DROPPED_IN and "gelu" not in name):
         report_kernels(name, model)
-    for use in USES if IS_DROPPED_IN or has_mamba2 or "Mamba2" in name else ():
+    for use in USES:
         if own_results[name, use] is not None:
             report(name, use, attempt(use, model), own_results[name, use])

@@ -15,7 +15,16 @@ from torch import Tensor, nn
 
 from ..nn._submodules import call_convolution, has_plain_convolution, is_plain
 from ..ops._conv import latest_inputs, sequence_indices
-from .fallback import Function, is_replaced, original_of, standing_for, with_globals, with_settings
+from ..ops._mixer import mix
+from .fallback import (
+    Function,
+    is_replaced,
+    original_of,
+    standing_for,
+    suits_kernels,
+    with_globals,
+    with_settings,
+)
 
 # Mamba2Simple's two paths take different norms, so the choice between them stays the user's.
 _UNFUSED: dict[str, dict[str, bool]] = {
@@ -111,3 +120,28 @@ def take_skips_by_channel(module: ModuleType) -> None:
         return update(state, x, dt, A, B, C, D, **options)
 
     vars(module)["selective_state_update"] = standing_for(update, update_state)
+
+
+def fuse_bidirectional(module: ModuleType) -> None:
+    """Bi-Mamba2's layer has no fused path of its own, and convolves in torch."""
+    kind = vars(module).get("BiMamba2")
+    if kind is None:
+        return
+    method = kind.forward
+
+    def forward(self: Any, u: Tensor, *args: Any, **kwargs: Any) -> Any:
+        norm, out = self.norm, self.out_proj
+        are_plain = has_plain_convolution(self, self.d_conv // 2) and is_plain(norm, module.RMSNormGated)
+        if args or kwargs or not (are_plain and self.d_conv % 2 and suits_kernels([u])):
+            return method(self, u, *args, **kwargs)
+        is_fused = is_plain(out, nn.Linear)
+        y, _ = mix(
+            self.in_proj(u), self.conv1d.weight.squeeze(1), self.conv1d.bias, self.dt_bias,
+            -self.A_log.float().exp(), self.D, head_size=self.headdim, groups=self.ngroups, mlp_size=0,
+            dt_limit=self.dt_limit, norm_weight=norm.weight, eps=norm.eps, group_size=norm.group_size or 0,
+            norm_before_gate=norm.norm_before_gate, out_weight=out.weight if is_fused else None,
+            out_bias=out.bias if is_fused else None, seq_idx=None, is_bidirectional=True,
+        )  # fmt: skip
+        return y if is_fused else out(y)
+
+    kind.forward = standing_for(method, forward)

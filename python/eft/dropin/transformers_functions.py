@@ -49,7 +49,7 @@ def scan(
 ) -> Any:  # fmt: skip
     return ops.mamba_chunk_scan_combined(
         x, dt, A, B, C, None, D, z, dt_bias, initial_states, seq_idx, cu_seqlens, dt_softplus, dt_limit,
-        return_final_states,
+        return_final_states, save_states=False,
     )  # fmt: skip
 
 
@@ -70,4 +70,9 @@ def selective_scan(
 
 def normalize(x: Tensor, gate: Tensor | None, weight: Tensor, eps: float, group_size: int) -> Tensor:
     y = ops.rmsnorm_fn(x, weight, None, gate, eps, group_size, norm_before_gate=False)
+    return y.to(torch.promote_types(x.dtype, weight.dtype))
+
+
+def normalize_block(x: Tensor, weight: Tensor, eps: float) -> Tensor:
+    y: Tensor = ops.layer_norm_fn(x, weight, eps=eps, is_rms_norm=True)
     return y.to(torch.promote_types(x.dtype, weight.dtype))

@@ -75,6 +75,9 @@ def _adapt(mixer: Any, functions: dict[str, Any], is_packed: bool) -> dict[str, 
     for name, in_torch in _IN_TORCH.items():
         if functions.get(name) and not is_packed:
             functions[name] = with_second_order(functions[name], in_torch)
+    if functions.get("causal_conv1d_fn"):  # Some releases have Mamba1 look its convolutions up at each call.
+        convolutions = functions.get("causal_conv1d_update"), functions["causal_conv1d_fn"]
+        functions["_lazy_load_causal_conv1d"] = lambda: convolutions
     if hasattr(mixer, "time_step_limit"):
         # The method in torch clamps dt at every token. Steps are not told to, nor is Zamba2's scan.
         dt_limit = mixer.time_step_limit or (mixer.time_step_min, math.inf)
