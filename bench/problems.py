@@ -8,8 +8,10 @@ import itertools
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec, module_from_spec
 from pathlib import Path
-from types import ModuleType
+from typing import Any
 
 import references
 import torch
@@ -136,33 +138,52 @@ def wide_launch(setting: Setting) -> Problem:
     return Problem(launch, lambda source: source + STRIDES[-1], [setting.random(128)], 1e-7)
 
 
+def draw_sequences(setting: Setting, length: int, mean_length: int) -> Tensor:
+    return (torch.rand(1, length, device=setting.device) < 1 / mean_length).cumsum(1, dtype=torch.int32)
+
+
 def scan(
-    setting: Setting, combined: Callable[..., Tensor], both_ways: bool, batch: int, length: int, heads: int
-) -> Problem:
+    setting: Setting, combined: Callable[..., Tensor], both_ways: bool, batch: int, length: int, heads: int,
+    head_size: int = 64, state_size: int = 128, groups: int = 1, mean_length: int = 0, has_gate: bool = False,
+    is_fp32: bool = False,
+) -> Problem:  # fmt: skip
     """Decays span the range of a trained model, so that states reach across chunks."""
-    shapes = [(heads, 64), (heads,), (1, 128), (1, 128)]
-    inputs = [setting.random(batch, length, *shape, dtype=torch.bfloat16) for shape in shapes]
+    values, keys = (heads, head_size), (groups, state_size)
+    shapes = [values, (heads,), keys, keys] + [values] * has_gate
+    dtype = torch.float32 if is_fp32 else torch.bfloat16
+    inputs = [setting.random(batch, length, *shape, dtype=dtype) for shape in shapes]
     inputs += [
         -torch.logspace(-1, 0.5, heads, device=setting.device),
         setting.random(heads),
         setting.random(heads) / 2 - 4,
     ]
+    packing = {"seq_idx": draw_sequences(setting, length, mean_length)} if mean_length else {}
 
-    def function(x: Tensor, dt: Tensor, B: Tensor, C: Tensor, A: Tensor, D: Tensor, bias: Tensor) -> Tensor:
-        return combined(x, dt, A, B, C, chunk_size=256, D=D, dt_bias=bias, dt_softplus=True)
+    def with_gate(tensors: tuple[Tensor, ...]) -> tuple[Any, ...]:
+        return tensors if has_gate else (*tensors[:4], None, *tensors[4:])
 
-    reference = functools.partial(references.scan, both_ways=both_ways)
-    return Problem(function, reference, inputs, 5e-2, batched=4, batch_axes=1)
+    def function(*tensors: Tensor) -> Tensor:
+        x, dt, B, C, z, A, D, bias = with_gate(tensors)
+        return combined(x, dt, A, B, C, chunk_size=256, D=D, z=z, dt_bias=bias, dt_softplus=True, **packing)
+
+    def reference(*tensors: Tensor) -> Tensor:
+        return references.scan(*with_gate(tensors), packing.get("seq_idx"), both_ways)
+
+    # Upstream's products of fp32 are in TF32.
+    tolerance = 1e-4 if is_fp32 and setting.peer == BUILT_IN else 5e-2
+    return Problem(function, reference, inputs, tolerance, batched=len(shapes), batch_axes=1)
 
 
-def mamba(setting: Setting, *sizes: int) -> Problem:
+def mamba(setting: Setting, *sizes: int, **options: Any) -> Problem:
     if setting.peer == BUILT_IN:
-        return scan(setting, importlib.import_module(BUILT_IN).mamba_chunk_scan_combined, False, *sizes)
-    # mamba_ssm imports this extension whether or not it was built. Only Mamba1 calls it.
-    sys.modules.setdefault("selective_scan_cuda", ModuleType("selective_scan_cuda"))
+        return scan(
+            setting, importlib.import_module(BUILT_IN).mamba_chunk_scan_combined, False, *sizes, **options
+        )
+    if not find_spec("selective_scan_cuda"):  # mamba_ssm imports this whether or not it was built.
+        sys.modules["selective_scan_cuda"] = module_from_spec(ModuleSpec("selective_scan_cuda", None))
     from mamba_ssm.ops.triton.ssd_combined import mamba_chunk_scan_combined
 
-    return scan(setting, mamba_chunk_scan_combined, False, *sizes)
+    return scan(setting, mamba_chunk_scan_combined, False, *sizes, **options)
 
 
 def bimamba(setting: Setting, *sizes: int) -> Problem:
@@ -171,3 +192,27 @@ def bimamba(setting: Setting, *sizes: int) -> Problem:
     from ssd.bi.ssd_combined import bimamba_chunk_scan_combined
 
     return scan(setting, bimamba_chunk_scan_combined, True, *sizes)
+
+
+def convolution(setting: Setting, batch: int, channels: int, length: int, is_channel_last: bool) -> Problem:
+    x = setting.random(batch, length, channels, dtype=torch.bfloat16).mT
+    inputs = [x if is_channel_last else x.contiguous(), setting.random(channels, 4), setting.random(channels)]
+    library = importlib.import_module(BUILT_IN if setting.peer == BUILT_IN else "causal_conv1d")
+    function = functools.partial(library.causal_conv1d_fn, activation="silu")
+    return Problem(function, references.convolution, inputs, 1e-2, batched=1, batch_axes=1)
+
+
+def selective_scan(setting: Setting, batch: int, channels: int, length: int) -> Problem:
+    """With the state of 16, and the rates, that Mamba1 starts from."""
+    extents = channels, channels, 16, 16, channels
+    inputs = [setting.random(batch, extent, length, dtype=torch.bfloat16) for extent in extents]
+    rates = -torch.arange(1.0, 17, device=setting.device).repeat(channels, 1)
+    inputs += [rates, setting.random(channels), setting.random(channels) / 2 - 4]
+    library = importlib.import_module(BUILT_IN if setting.peer == BUILT_IN else "mamba_ssm")
+
+    def function(
+        u: Tensor, delta: Tensor, B: Tensor, C: Tensor, z: Tensor, A: Tensor, D: Tensor, bias: Tensor
+    ) -> Tensor:
+        return library.selective_scan_fn(u, delta, A, B, C, D, z, bias, True)
+
+    return Problem(function, references.selective_scan, inputs, 2e-2, batched=5, batch_axes=1)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 COMPILERS = ("eft", "triton")
 EVERYONE = (*COMPILERS, "torch")
@@ -21,24 +22,52 @@ class Row:
     passes: str = "forward"  # Or "backward", or "both".
     clock: str = "device"  # Or "wall", "launch", "first" or "compile"; see README.md.
     needs: str = ""  # A package without which only eft.ops runs the row.
+    options: dict[str, Any] = field(default_factory=dict)  # For the problem, after its sizes.
 
 
-def scan_rows(name: str, package: str) -> list[Row]:
-    shapes = {"large": (4, 8192, 80), "long": (1, 65536, 24), "small": (2, 512, 8)}
+# Batch, length and heads; and what differs from bf16 heads of 64, states of 128 and one group.
+SCANS: dict[str, tuple[tuple[int, ...], dict[str, Any]]] = {
+    "large": ((4, 8192, 80), {}),
+    "long": ((1, 65536, 24), {}),
+    "small": ((2, 512, 8), {}),
+    "grouped": ((2, 4096, 128), {"groups": 8}),
+    "wide": ((2, 4096, 32), {"head_size": 128, "state_size": 256, "groups": 2}),
+    "narrow": ((4, 4096, 64), {"head_size": 32, "state_size": 16}),
+    "packed": ((1, 32768, 48), {"mean_length": 300}),
+    "vision": ((128, 197, 12), {"state_size": 64}),
+    "gated": ((8, 2048, 32), {"has_gate": True}),
+    "fp32": ((2, 2048, 32), {"is_fp32": True}),
+}
+
+
+def scan_rows(name: str, package: str, *shapes: str) -> list[Row]:
+    rows = []
+    for shape in shapes:
+        (sizes, options), clock = SCANS[shape], "wall" if shape == "small" else "device"
+        small_sizes = 1, 250, 2 * options.get("groups", 1)
+        for passes in "forward", "both":
+            title = f"{name}-{shape}-{passes}"
+            rows.append(Row(title, name, sizes, small_sizes, SCANNERS, passes, clock, package, options))
+    return rows
+
+
+def extension_rows(
+    name: str, problem: str, package: str, sizes: tuple[int, ...], **options: Any
+) -> list[Row]:
+    """Upstream's CUDA runs in Triton's column."""
     return [
         Row(
-            f"{name}-{shape}-{passes}",
-            name,
+            f"{name}-{passes}",
+            problem,
             sizes,
-            (2, 256, 2),
-            SCANNERS,
+            (2, 16, 64),
+            ("triton", BUILT_IN),
             passes,
-            "wall" if shape == "small" else "device",
+            "device",
             package,
+            options,
         )
-        for shape, sizes in shapes.items()
-        for passes in ("forward", "both")
-        if (name, shape) != ("bimamba", "long")
+        for passes in ("forward", "backward")
     ]
 
 
@@ -59,8 +88,12 @@ ROWS = [
     Row("launch-5", "narrow_launch", (), (), clock="launch"),
     Row("launch-60-autotuned", "wide_launch", (), (), COMPILERS, clock="launch"),
     Row("launch-new-sizes", "varying_launch", (), (), COMPILERS, clock="launch"),
-    *scan_rows("mamba", "mamba_ssm"),
-    *scan_rows("bimamba", "ssd"),
+    *scan_rows("mamba", "mamba_ssm", *SCANS),
+    *scan_rows("bimamba", "ssd", "large", "small"),
+    *extension_rows("conv", "convolution", "causal_conv1d_cuda", (8, 2304, 2048), is_channel_last=True),
+    *extension_rows("conv-rows", "convolution", "causal_conv1d_cuda", (8, 2048, 2048), is_channel_last=False),
+    *extension_rows("selective", "selective_scan", "selective_scan_cuda", (8, 2048, 2048)),
+    *extension_rows("selective-long", "selective_scan", "selective_scan_cuda", (1, 1536, 8192)),
     Row("first-step-mamba", "mamba", (4, 8192, 80), (2, 256, 2), SCANNERS, "both", "first", "mamba_ssm"),
     Row("to-ptx-matmul", "matmul", (256,), (256,), COMPILERS, clock="compile"),
     Row("to-ptx-attention", "attention", ATTENTION[1], ATTENTION[1], COMPILERS, "both", "compile"),

@@ -29,7 +29,9 @@ def prepare(row: Row, options: argparse.Namespace) -> problems.Problem:
     # The tutorials' attention takes descriptors, which the signatures of `eft compile` cannot express.
     tutorials = None if row.clock == "compile" else options.tutorials
     setting = problems.Setting(options.peer, options.device, tutorials)
-    return getattr(problems, row.problem)(setting, *(row.small_sizes if options.small else row.sizes))
+    return getattr(problems, row.problem)(
+        setting, *(row.small_sizes if options.small else row.sizes), **row.options
+    )
 
 
 def measure_compiling(row: Row, problem: problems.Problem, peer: str) -> dict[str, Any]:
