@@ -11,10 +11,12 @@ EFT_TEST_GPUSIM to the simulator's libcuda.so.1, or to its folder, chooses it ev
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import textwrap
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -88,6 +90,14 @@ def gpu():
 @pytest.fixture(params=["cpu", "gpu"])
 def device(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def press_ctrl_c():
+    """Takes the seconds to wait. It acts even in a shell's background job, which ignores the signal."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda seconds: threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGINT)).start()
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture

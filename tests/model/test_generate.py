@@ -2,10 +2,8 @@
 
 import copy
 import os
-import signal
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import pytest
@@ -152,10 +150,10 @@ def test_wrong_calls(prompts, options, cause):
 
 
 @pytest.mark.parametrize(("length", "count"), [(3, 10**9), (10**7, 1)], ids=["decoding", "prefilling"])
-def test_an_interrupt_leaves_the_model_usable(best, length, count):
+def test_an_interrupt_leaves_the_model_usable(press_ctrl_c, best, length, count):
     model, (prompt,) = make_ours().to(best), make_prompts(4)
     expected, long = model.generate(prompt, 8), model.generate([1] * length, count, stream=True)
-    threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+    press_ctrl_c(0.3)
     with pytest.raises(KeyboardInterrupt):
         list(long)
     assert model.generate(prompt, 8) == expected

@@ -1,9 +1,5 @@
 """What is particular to the CPU: work done straight in the arguments' memory, threads and Ctrl-C."""
 
-import os
-import signal
-import threading
-
 import numpy as np
 import pytest
 
@@ -109,19 +105,13 @@ def spin(flag, first):
 
 
 @pytest.mark.parametrize("grid, first", [((1,), 0), ((64,), 63), ((2**31 - 1, 2**20), 2**31 - 1)])
-def test_ctrl_c_stops_an_endless_loop_or_grid(grid, first):
+def test_ctrl_c_stops_an_endless_loop_or_grid(press_ctrl_c, grid, first):
     flag = np.ones(1, np.int32)
     spin[(1,)](flag, first)
     flag[0] = 0
-    previous = signal.signal(
-        signal.SIGINT, signal.default_int_handler
-    )  # A shell's background job ignores it.
-    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            spin[grid](flag, first)
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    press_ctrl_c(0.1)
+    with pytest.raises(KeyboardInterrupt):
+        spin[grid](flag, first)
     x = np.ones(256, np.float32)
     blend[(1,)](x, x, x, 256, 256)
     assert (x == 8).all()
