@@ -178,7 +178,7 @@ static Assembly assemble(const Device *gpu, const GpuProgram *program, const cha
     Order order = {.ptx = ptx};
     snprintf(order.architecture, sizeof order.architecture, "--gpu-name=%s",
              architecture_for(gpu, &program->ptx).name);
-    if (jit.assembler.release == UNKNOWN_RELEASE || jit.assembler.release < FIRST_RELEASE_SAFE_AT_EXIT)
+    if (jit.assembler.release < FIRST_RELEASE_SAFE_AT_EXIT) /* So is an unknown one. */
         run_on_own_thread(fill_order, &order);
     else
         fill_order(&order);
