@@ -81,10 +81,10 @@ def check_mamba_ssm():
     globals()["imported_earlier"] = mamba_chunk_scan_combined
     eft.accelerate()
     assert globals()["imported_earlier"] is eft.ops.mamba_chunk_scan_combined
-    with running("chunk_scan_saving", "chunk_scan_saving_backward", "gated_norm"):
+    with running("chunk_scan", "chunk_scan_backward", "gated_norm"):
         report("accelerated", results(layer, u), expected)
     inference = InferenceParams(512, 2)
-    with running("chunk_scan_saving", "mixer_step", "gated_norm"), torch.no_grad():
+    with running("chunk_scan", "mixer_step", "gated_norm"), torch.no_grad():
         layer(u[:, :70], inference_params=inference)
         inference.seqlen_offset = 70
         report("decoding", [layer(u[:, 70:71], inference_params=inference)], [expected[0][:, 70:71]])
@@ -262,7 +262,7 @@ def check_bimamba():
     expected = results(exchange_weights(layer, eft.nn.BiMamba2, **options), u)
     report("unchanged", results(layer, u), expected)
     eft.accelerate()
-    with running("conv1d", "chunk_scan_saving", "chunk_scan_saving_backward", "gated_norm"):
+    with running("conv1d", "chunk_scan", "chunk_scan_backward", "gated_norm"):
         report("accelerated", results(layer, u), expected)
 
 
@@ -300,9 +300,9 @@ def check_transformers():
     report("layers", [stack(tokens[1:], use_cache=False).logits], [model(tokens[1:], use_cache=False).logits])
 
     eft.accelerate()
-    with running("conv1d_backward", "chunk_scan_saving_backward"):
+    with running("conv1d_backward", "chunk_scan_backward"):
         report("training", train(model), trained)
-    with running("conv1d", "chunk_scan_saving", "mixer_step"):
+    with running("conv1d", "chunk_scan", "mixer_step"):
         report("generating", generate(model), generated)
 
 

@@ -186,7 +186,7 @@ def report_kernels(name, model):
     if not IS_DROPPED_IN:
         wanted |= {"state_update", "add_norm", "add_norm_backward"}
     if name == "Mamba2" and not IS_DROPPED_IN:
-        wanted |= {"chunk_scan_saving", "chunk_scan_saving_backward"}
+        wanted |= {"chunk_scan", "chunk_scan_backward"}
     elif name in MAMBA1 and (find_spec("mamba_ssm") if IS_DROPPED_IN else True):
         wanted |= {"selective_resume", "selective_resume_backward"}
     if "mixer_step" in calls:  # Which is both steps in one.

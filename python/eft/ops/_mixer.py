@@ -17,7 +17,7 @@ from torch import Tensor
 from ._conv import is_silu
 from ._glue import gradient, like, operator, sizes
 from ._modes import allows_tf32, autocast, may_be_trained
-from ._saving import is_worth_saving, new_saved
+from ._saving import is_worth_saving, new_saved, run_scan, run_scan_backward
 
 # From so many elements on, scanning again costs a GPU less than the memory is worth, and the host nothing.
 _LARGE_SCAN = 1 << 24
@@ -71,7 +71,7 @@ class _Mixer:
         x, B, C, is_bidirectional = (self.scan[name] for name in ("x", "B", "C", "is_bidirectional"))
         states = new_saved(x, B, is_bidirectional) if is_worth_saving(x, B, C, is_bidirectional) else None
         scanned = like(x)
-        run.chunk_scan_saving(**self.scan, y=scanned, saved_states=states)
+        run_scan(run, states, **self.scan, y=scanned)
         return scanned.flatten(2), states
 
     def normalize(self, run: Any, scanned: Tensor) -> Tensor:
@@ -101,7 +101,7 @@ def _mixer(
         shape = (batch, mixer.heads, head_size, mixer.scan["B"].shape[3])
         final = zxbcdt.new_empty(shape, dtype=torch.float32)
     run.conv1d(**mixer.conv, y=mixer.convolved.mT)
-    run.chunk_scan_saving(**mixer.scan, y=mixer.by_head(scanned), final_states=final)
+    run.chunk_scan(**mixer.scan, y=mixer.by_head(scanned), final_states=final)
     del mixer.convolved, mixer.scan
     out = mixer.normalize(run, scanned)
     if out_weight is not None:
@@ -160,8 +160,8 @@ def _mixer_backward(
 
     dconvolved = like(mixer.convolved)
     dx, dB, dC = mixer.split_channels(dconvolved)
-    run.chunk_scan_saving_backward(
-        **mixer.scan, dy=mixer.by_head(dout), dfinal_states=dfinal, saved_states=states,
+    run_scan_backward(
+        run, states, **mixer.scan, dy=mixer.by_head(dout), dfinal_states=dfinal,
         dx=dx, ddt=ddt, dA=dA, dB=dB, dC=dC, dD=dD, dz=None if mixer.norm else mixer.by_head(dz),
         ddt_bias=ddt_bias, dinitial_states=dinitial, dreverse_initial_states=dreverse_initial,
     )  # fmt: skip

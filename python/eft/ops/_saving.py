@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,6 +33,20 @@ def _shape_of_saved(x: Tensor, B: Tensor, is_bidirectional: bool) -> tuple[int, 
 
 def new_saved(x: Tensor, B: Tensor, is_bidirectional: bool) -> Tensor:
     return x.new_empty(_shape_of_saved(x, B, is_bidirectional), dtype=torch.bfloat16)
+
+
+def run_scan(run: Any, saved: Tensor | None, **tensors: Any) -> None:
+    if saved is None:
+        run.chunk_scan(**tensors)
+    else:
+        run.chunk_scan_saving(**tensors, saved_states=saved)
+
+
+def run_scan_backward(run: Any, saved: Tensor | None, **tensors: Any) -> None:
+    if saved is None:
+        run.chunk_scan_backward(**tensors)
+    else:
+        run.chunk_scan_saving_backward(**tensors, saved_states=saved)
 
 
 @functools.cache
