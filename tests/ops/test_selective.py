@@ -60,6 +60,15 @@ def test_scan_from_a_state(where, length):
     compare(ops.selective_scan_fn, recurrence, u=u, delta=delta, A=A, B=B, C=C, z=z, **options)
 
 
+def test_a_huge_step_does_not_swamp_the_decay_of_those_after_it(where):
+    """It is near the end of a GPU's first segment, and the rest of the output follows from it alone."""
+    u, delta = torch.zeros(1, 4, 400, device=where), torch.full((1, 4, 400), 0.01, device=where)
+    u[..., 120], delta[..., 120] = 1e-6, 1e6
+    B, A = torch.ones(1, 16, 400, device=where), -torch.ones(4, 16, device=where)
+    expected = recurrence(*(tensor.double() for tensor in (u, delta, A, B, B)))
+    assert error(ops.selective_scan_fn(u, delta, A, B, B), expected) < TOLERANCES[torch.float32]
+
+
 @pytest.mark.parametrize("batch", [2, 0])
 def test_scan_with_a_fixed_B_and_strong_decay(where, batch):
     u, delta = torch.randn(batch, 3, 18, device=where), 1 + torch.rand(batch, 3, 18, device=where)

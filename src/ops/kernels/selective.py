@@ -143,6 +143,17 @@ def pick(values, STEP: tl.constexpr):
 
 
 @eft.jit
+def add_behind(others, own, next_others, next_own):
+    return others + own + next_others, next_own
+
+
+@eft.jit
+def sum_later(dt):
+    """For each step, over those after it. Taking a huge step back out of a sum would lose the others."""
+    return tl.associative_scan((tl.zeros_like(dt), dt), 0, add_behind, reverse=True)[0]
+
+
+@eft.jit
 def selective_summarize(scan, delta, A, bias, keys, values, z, summaries, ADJOINT: tl.constexpr):
     """Takes B and u for every segment but the last. The ADJOINT takes C, dy and z, for all but the first."""
     segment = tl.program_id(2) + 1 if ADJOINT else tl.program_id(2)
@@ -158,7 +169,7 @@ def selective_summarize(scan, delta, A, bias, keys, values, z, summaries, ADJOIN
             distance = tl.cumsum(dt, 0)
             given = given if z is None else given * silu(gate)
         else:
-            distance = tl.cumsum(dt, 0, reverse=True) - dt
+            distance = sum_later(dt)
             given *= dt
         added += tl.sum(tl.exp2((elapsed + distance) * rate) * given * key, 0, keep_dims=True)
         elapsed += tl.sum(dt, 0, keep_dims=True)
