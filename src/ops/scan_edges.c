@@ -64,10 +64,12 @@ void import_final_gradients(const Scan *pass, eft_tensor tensor, eft_tensor stat
 static void summarize(const Scan *pass, const eft_tensor *dy, int64_t segments, int64_t chunks_each,
                       eft_tensor cu_seqlens, eft_tensor states, eft_tensor levels) {
     const eft_scan_inputs *in = &pass->in;
+    eft_tensor values = dy ? *dy : in->x;
+    eft_tensor keys = dy ? in->C : in->B;
     Invocation launch = in_turn("scan_walks.summarize", pass->batch * pass->units, segments, 1);
-    LAUNCH(pass->plan, launch, SCAN(pass), dy ? TENSOR(*dy) : TENSOR(in->x),
-           dy ? TENSOR(in->C) : TENSOR(in->B), TENSOR(cu_seqlens), TENSOR(pass->cuts), ADDRESS(states),
-           NUMBER(is_present(&in->initial_states)), ADDRESS(levels), NUMBER(chunks_each), NUMBER(dy != NULL));
+    LAUNCH(pass->plan, launch, SCAN(pass), TENSOR(values), TENSOR(keys), TENSOR(cu_seqlens),
+           TENSOR(pass->cuts), ADDRESS(states), NUMBER(is_present(&in->initial_states)), ADDRESS(levels),
+           NUMBER(chunks_each), NUMBER(dy != NULL));
 }
 
 static void join_segments(const Scan *pass, int64_t segments, bool has_first, eft_tensor states,

@@ -94,7 +94,8 @@ static int64_t count_segments(const Scan *scan, const Slabs *slabs) {
     int64_t walks = count_walks(scan, slabs, slabs->stripe);
     int64_t count =
         least((int64_t)WALKS_EACH * count_processors(scan->plan) / walks, slabs->chunks / SHORTEST_SEGMENT);
-    return count >= (is_present(&scan->opens) ? 2 : 3) ? count : 1;
+    int fewest_that_pay = is_present(&scan->opens) ? 2 : 3;
+    return count >= fewest_that_pay ? count : 1;
 }
 
 Slabs choose_slabs(const Scan *scan) {

@@ -50,7 +50,8 @@ static ScanTiling choose_largest_tiling(const Plan *plan, const eft_scan_inputs 
     if (are_alike && in->x.dtype != EFT_FLOAT32 && has_tensor_cores)
         return choose_narrow_tiling(target, in->x.dtype, has_runs);
     wide.chunk = target->shared_bytes < HUGE_SHARED_BYTES ? 32 : 64;
-    wide.width = target->shared_bytes < (has_runs ? HUGE_SHARED_BYTES : LARGE_SHARED_BYTES) ? 32 : 64;
+    int bytes_for_full_width = has_runs ? HUGE_SHARED_BYTES : LARGE_SHARED_BYTES;
+    wide.width = target->shared_bytes < bytes_for_full_width ? 32 : 64;
     wide.trail_columns = 64;
     return wide;
 }

@@ -95,10 +95,12 @@ static eft_tensor add_states(const Selective *scan, int64_t count) {
 static eft_tensor summarize(const Selective *scan, const eft_tensor *dy) {
     const Inputs *in = &scan->in;
     eft_tensor summaries = add_states(scan, scan->segments > 1 ? 2 * scan->segments : 0);
+    eft_tensor keys = dy ? in->C : in->B;
+    eft_tensor values = dy ? *dy : in->u;
+    Passed gate = dy ? TENSOR(in->z) : ABSENT;
     Invocation launch = cover(scan, "selective.selective_summarize", scan->segments - 1);
     LAUNCH(scan->plan, launch, SELECTIVE(scan), TENSOR(in->delta), TENSOR(in->A), TENSOR(in->delta_bias),
-           dy ? TENSOR(in->C) : TENSOR(in->B), dy ? TENSOR(*dy) : TENSOR(in->u), dy ? TENSOR(in->z) : ABSENT,
-           ADDRESS(summaries), FLAG(dy));
+           TENSOR(keys), TENSOR(values), gate, ADDRESS(summaries), FLAG(dy));
     return summaries;
 }
 

@@ -8,13 +8,12 @@ The scores' gradients can leave fp16's range where no input or result does, so i
 power of two before they are rounded. `scales`, (batch, head, program), has those, and is otherwise None.
 """
 
-from common import at, read_tile
+from common import LOG2_E, at, read_tile
 from scaling import find_scale, invert_scale, restore
 
 import eft
 import eft.language as tl
 
-LOG2_E = tl.constexpr(1.4426950408889634)
 STRANDS = tl.constexpr(4)
 # From here on, fp32 has no fraction.
 HUGE_SCORE = tl.constexpr(2.0**23)

@@ -3,6 +3,7 @@
 import eft
 import eft.language as tl
 
+LOG2_E = tl.constexpr(1.4426950408889634)
 # log1p(x) / x on [0, 1] to 2e-7, by interpolation at Chebyshev's points. The highest power comes first.
 LOG1P_RATIO = tl.constexpr((
     0.0051261019, -0.0290740654, 0.0775160864, -0.136022478, 0.190768808, -0.248353988, 0.333181202,

@@ -1,6 +1,6 @@
 """What comes before either pass of a scan: from dt, B, C and the packing to the workspaces."""
 
-from common import at, read, softplus
+from common import LOG2_E, at, read, softplus
 from scaling import product
 from scan import (
     CUT,
@@ -22,7 +22,6 @@ from scan import (
 import eft
 import eft.language as tl
 
-LOG2_E = tl.constexpr(1.4426950408889634)
 # A token with this rate leaves nothing of the state. Any lower would only cost the levels their digits.
 LEAST_RATE = tl.constexpr(-160.0)
 

@@ -11,12 +11,11 @@ The record `scan`, from SELECTIVE in selective.c, has the sizes. Workspaces are 
                                                            of one; then the share that it keeps of either
 """
 
-from common import at, read, sigmoid, silu, silu_slope, softplus, unstack
+from common import LOG2_E, at, read, sigmoid, silu, silu_slope, softplus, unstack
 
 import eft
 import eft.language as tl
 
-LOG2_E = tl.constexpr(1.4426950408889634)
 STAGES = tl.constexpr(3)
 
 
