@@ -52,14 +52,14 @@ def launch(call: Callable[[], object]) -> float:
     return min(times) / LAUNCHES
 
 
-def device(call: Callable[[], object]) -> float:
+def device(call: Callable[[], object], most: int = 100, rest: float = REST) -> float:
     """Each call finds L2 cold. The GPU spins while the host fills its queue, so no host time is counted."""
     if not torch.cuda.is_initialized():
         return wall(call)
     flushed = torch.empty(L2_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
     host, total = min(once(call) for _ in range(3))
-    laps = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(repeats_for(total))]
-    time.sleep(REST)
+    laps = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(repeats_for(total, most))]
+    time.sleep(rest)
     torch.cuda._sleep(int(len(laps) * (host + 50e-6) * 2e9))
     for start, end in laps:
         flushed.zero_()

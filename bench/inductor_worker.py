@@ -1,15 +1,13 @@
-"""One model under one compiler. It reads the names of measurements from stdin, and answers each in JSON."""
+"""One model under one compiler."""
 
 from __future__ import annotations
 
-import json
-import os
 import statistics
-import sys
 
 import clocks
 import torch
 from models import make_problem
+from remote import serve
 
 STEPS = 15
 
@@ -35,15 +33,6 @@ class Measurements:
     def errors(self) -> dict[str, float]:
         return self.problem.errors(self.compiled)
 
-    def kernels(self) -> dict[str, float]:
-        """Microseconds in a step."""
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-            for _ in range(STEPS):
-                self.step()
-            clocks.synchronize()
-        events = [event for event in profile.key_averages() if event.key.startswith("triton_")]
-        return {event.key: event.device_time_total / STEPS for event in events}
-
     def launch(self) -> float:
         """The host's time for one small kernel, called as Inductor's wrapper calls it."""
         from torch._inductor.codecache import PyCodeCache
@@ -56,15 +45,5 @@ class Measurements:
         return clocks.launch(lambda: kernel.run(x, y, out, len(x), stream=stream))
 
 
-def main() -> None:
-    answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # Whatever a library prints must not pass for an answer.
-    measurements = Measurements(sys.argv[1])
-    for line in sys.stdin:
-        answer = getattr(measurements, line.strip())()
-        torch.cuda.empty_cache()  # The other workers need the memory.
-        print(json.dumps(answer), file=answers, flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    serve(Measurements)

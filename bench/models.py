@@ -43,12 +43,12 @@ def is_right(figures: dict[str, float]) -> bool:
     return figures["error"] <= max(TOLERANCE, 2 * figures["eager_error"])
 
 
-def build(task: str, kind: str, **settings: object) -> torch.nn.Module:
+def build(task: str, kind: str, has_dropout: bool, **settings: object) -> torch.nn.Module:
     import transformers
 
     config = transformers.AutoConfig.for_model(kind, use_cache=False, **settings)
     for name, value in config.to_dict().items():
-        if "drop" in name and isinstance(value, float):  # Eager and compiled code draw different numbers.
+        if "drop" in name and isinstance(value, float) and not has_dropout:
             setattr(config, name, 0.0)
     return getattr(transformers, f"AutoModelFor{task}").from_config(config).cuda()
 
@@ -68,7 +68,7 @@ def vision(kind: str, batch: int, **settings: object) -> Problem:
     )
 
 
-def flex_attention() -> Problem:
+def flex_attention(has_dropout: bool) -> Problem:
     from torch.nn.attention import flex_attention as flex
 
     mask = flex.create_block_mask(lambda b, h, q, k: q >= k, None, None, 2048, 2048)
@@ -84,20 +84,39 @@ def flex_attention() -> Problem:
 causal = functools.partial(text, "CausalLM")
 DECODER = {"hidden_size": 2048, "intermediate_size": 5632, "num_key_value_heads": 4}
 
-MODELS: dict[str, Callable[[], Problem]] = {
-    "gpt2": lambda: causal("gpt2"),
-    "llama": lambda: causal("llama", **DECODER),
-    "resnet18": lambda: vision(
-        "resnet", 128, layer_type="basic", depths=[2, 2, 2, 2], hidden_sizes=[64, 128, 256, 512]
-    ),
+masked = functools.partial(text, "MaskedLM", shape=(16, 512))
+RESNET_18 = {"layer_type": "basic", "depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512]}
+T5 = {"shape": (16, 512), "num_decoder_layers": LAYERS, "decoder_start_token_id": 0}
+
+Maker = Callable[..., Problem]
+
+TUNED_ON: dict[str, Maker] = {
+    "gpt2": functools.partial(causal, "gpt2"),
+    "llama": functools.partial(causal, "llama", **DECODER),
+    "resnet18": functools.partial(vision, "resnet", 128, **RESNET_18),
     "flex-attention": flex_attention,
-    "bert": lambda: text("MaskedLM", "bert", (16, 512)),
-    "t5": lambda: text("Seq2SeqLM", "t5", (16, 512), num_decoder_layers=LAYERS, decoder_start_token_id=0),
-    "vit": lambda: vision("vit", 128, num_hidden_layers=LAYERS),
-    "convnext": lambda: vision("convnext", 64, depths=[1, 1, 1, 1]),
+    "bert": functools.partial(masked, "bert"),
+    "t5": functools.partial(text, "Seq2SeqLM", "t5", **T5),
+    "vit": functools.partial(vision, "vit", 128, num_hidden_layers=LAYERS),
+    "convnext": functools.partial(vision, "convnext", 64, depths=[1, 1, 1, 1]),
 }
+# These are only reported. No choice in the compiler is made by looking at their kernels.
+HELD_OUT: dict[str, Maker] = {
+    "gemma2": functools.partial(causal, "gemma2", shape=(4, 1024), vocab_size=32000, **DECODER),
+    "bloom": functools.partial(causal, "bloom", shape=(4, 1024), hidden_size=1024, vocab_size=50000),
+    "gpt-neox": functools.partial(
+        causal, "gpt_neox", shape=(4, 1024), hidden_size=2048, intermediate_size=8192
+    ),
+    "deberta": functools.partial(masked, "deberta-v2", vocab_size=30000),
+    "albert": functools.partial(masked, "albert", hidden_size=1024, intermediate_size=4096),
+    "swin": functools.partial(vision, "swin", 64, depths=[2, 2], num_heads=[3, 6]),
+    "regnet": functools.partial(vision, "regnet", 64, depths=[1, 1, 1, 1]),
+    "poolformer": functools.partial(vision, "poolformer", 64, depths=[1, 1, 1, 1]),
+}
+MODELS = TUNED_ON | HELD_OUT
 
 
-def make_problem(name: str) -> Problem:
+def make_problem(name: str, has_dropout: bool = False) -> Problem:
+    """With dropout, eager and compiled code draw different numbers."""
     torch.manual_seed(0)
-    return MODELS[name]()
+    return MODELS[name](has_dropout=has_dropout)
