@@ -1,11 +1,25 @@
 /* Layouts that suit global memory, which moves in 32-byte sectors and at most 16 bytes a thread. */
 #include "gpu/layout.h"
 
-enum { SECTOR_BYTES = 32 };
+enum { SECTOR_BYTES = 32, LINE_BYTES = 128 };
 
 /* A wrong guess here costs only time. */
 static uint32_t contiguous_bit(GlobalAccess access, int place) {
     return bit_with_step(access.pointers->likely, (uint64_t)element_bytes(access.type) << place);
+}
+
+/* Of a tile whose neighbours are a few elements apart, as a column of a narrow table is: the index bits that
+ * stay within a cache line. A warp's load takes a turn for each line that it touches. */
+static uint32_t bits_within_line(GlobalAccess access) {
+    uint32_t bits = 0;
+    if (contiguous_bit(access, 0))
+        return 0;
+    FOR_EACH_BIT (bit, access.pointers->likely->known) {
+        uint64_t step = access.pointers->likely->steps[trailing_zeros(bit)];
+        if (step && step < LINE_BYTES)
+            bits |= bit;
+    }
+    return bits;
 }
 
 uint32_t vector_bits(GlobalAccess access, uint32_t registers) {
@@ -22,14 +36,14 @@ uint32_t vector_bits(GlobalAccess access, uint32_t registers) {
 }
 
 /* The unused index bit likeliest to be next in memory: one that is known to be, else the rest of the same
- * axis, else the innermost, and last those along which the address does not move at all. */
+ * axis or line, else the innermost, and last those along which the address does not move at all. */
 static uint32_t nearest_bit(GlobalAccess access, uint32_t used) {
     uint32_t contiguous_axis = 0;
     for (int axis = 0; axis < access.type.rank; axis++)
         if (axis_bits(access.type, axis) & contiguous_bit(access, 0))
             contiguous_axis = axis_bits(access.type, axis);
     uint32_t free = index_bits(access.type) & ~used;
-    uint32_t choices[] = {contiguous_bit(access, count_bits(used)), contiguous_axis,
+    uint32_t choices[] = {contiguous_bit(access, count_bits(used)), contiguous_axis, bits_within_line(access),
                           ~constant_bits(access.pointers), free};
     for (int i = 0; i < COUNT_OF(choices); i++)
         if (choices[i] & free)
@@ -62,7 +76,8 @@ bool is_coalesced_enough(GlobalAccess access, const Layout *layout, bool is_load
     bool is_whole = true;
     for (int place = 0; element_bytes(access.type) << place < SECTOR_BYTES; place++)
         is_whole &= !(contiguous_bit(access, place) & ~together);
-    return is_whole || element_count(access.type) * element_bytes(access.type) <= 1024;
+    bool is_scattered = count_bits(bits_within_line(access) & ~lane_bits(layout)) > 1;
+    return (is_whole && !is_scattered) || element_count(access.type) * element_bytes(access.type) <= 1024;
 }
 
 Layout default_layout(Type type, int thread_bits) {

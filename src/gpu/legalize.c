@@ -113,6 +113,7 @@ static void lower_plain_window(Inst *inst, void *context) {
 void legalize(Schedule *schedule) {
     visit_insts(schedule->function->body, lower_plain_window, schedule);
     visit_insts(schedule->function->body, legalize_inst, schedule);
+    narrow_integers(schedule->function);
     fuse_half_products(schedule->function);
     tidy_schedule(schedule);
 }

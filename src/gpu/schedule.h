@@ -211,6 +211,18 @@ bool is_prefetched(const Value *value);
 /* Under any permutes and reshapes. */
 Value *viewed_value(const Value *value);
 
+/* Reductions (reduction.c). */
+
+typedef struct {
+    uint32_t scattering; /* The bits of the axis at which lanes halve the results between them. */
+    Layout written;      /* Of each warp's parts... */
+    Layout read;         /* ...and of all the warps', which pass through shared memory. */
+} ReductionPlan;
+
+ReductionPlan plan_reduction(Schedule *schedule, const Inst *reduce);
+/* The lanes that held this bit of the axis take over the highest bit of the registers. */
+Layout scattered_layout(Layout layout, uint32_t axis_bit);
+
 /* TMA (tensor_map.c, strided.c). */
 
 enum { BOX_ROW_BYTES = 128, SMALLEST_BOX = 8, LARGEST_BOX = 256, STRIDED_RANK = 4 };

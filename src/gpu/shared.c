@@ -29,8 +29,8 @@ static int combiner_bytes(Schedule *schedule, const Inst *inst) {
     uint32_t axis = axis_bits(source->type, inst->attributes.axis);
     uint32_t across = axis & warp_bits(&layout);
     if (inst->op == OP_REDUCE && across) {
-        Layout parts = without_bits(layout, axis ^ across);
-        return exchange_bytes(parts, with_registers(without_bits(layout, axis), across), inst);
+        ReductionPlan plan = plan_reduction(schedule, inst);
+        return exchange_bytes(plan.written, plan.read, inst);
     }
     int bytes = 0;
     FOR_EACH_BIT (bit, across) {

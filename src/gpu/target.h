@@ -71,6 +71,7 @@ extern const int isa_count;
     X(NARROWING_PAIRS,    80,     70)  \
     X(BFLOAT_FMA,         80,     70)  \
     X(MAX_NAN,            80,     70)  \
+    X(CACHE_POLICIES,     80,     74)  \
     X(FP8_CONVERSION,     89,     81)  \
     X(STMATRIX,           90,     78)  \
     X(ATOMIC_ADD_BF16,    90,     78)  \

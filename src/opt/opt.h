@@ -33,6 +33,9 @@ void widen_addresses(Function *function);
  * zeroed, and spares later calls the work of earlier ones. */
 Value *without_wrapping(Function *function, ValueMap *twins, Value *value);
 
+/* Nor is this: compares and divides in 32 bits those i64 that fit. */
+void narrow_integers(Function *function);
+
 /* Adds these i32 parameters, by which a launch of part of a grid looks like one of the whole. */
 enum { SLICE_START_1, SLICE_START_2, GRID_EXTENT_1, GRID_EXTENT_2, SLICE_PARAMETERS };
 void take_slices(Function *function);
@@ -64,7 +67,5 @@ bool fold_constants(const Inst *inst, uint64_t *bits);
 bool find_advance(const Value *value, const Inst *loop, int64_t *advance);
 /* How often a `for` runs, if its bounds are constants that count up; else INT_MAX. */
 int count_trips(const Inst *loop);
-/* As fold_constants, for a comparison whose sides can only ever be in one order. */
-bool decide_comparison(const Inst *inst, uint64_t *bits);
 
 #endif

@@ -1,5 +1,7 @@
 /* What constants say of integers: the least and greatest that they can be, and how loops move them. Where
  * sizes are constexprs, this finds the masks that are true everywhere and the loops that run once. */
+#include "opt/ranges.h"
+
 #include "base/bits.h"
 #include "opt/opt.h"
 
@@ -7,11 +9,7 @@
 
 enum { SEARCH_DEPTH = 8 };
 
-/* Both ends are within i32, so nothing wrapped on the way and no product here can. */
-typedef struct {
-    bool is_known;
-    int64_t low, high;
-} Range;
+typedef ConstantRange Range;
 
 static Range between(int64_t a, int64_t b) {
     if (a > b)
@@ -28,12 +26,10 @@ static Range hull(Range a, Range b) {
     return between(low, high);
 }
 
-static Range range_of(const Value *value, int depth);
-
-static Range range_of_index(const Inst *loop, int depth) {
-    Range start = range_of(operand(loop, FOR_START), depth);
-    Range stop = range_of(operand(loop, FOR_STOP), depth);
-    Range step = range_of(operand(loop, FOR_STEP), depth);
+static Range range_of_index(const ConstantRanges *ranges, const Inst *loop) {
+    Range start = constant_range(ranges, operand(loop, FOR_START));
+    Range stop = constant_range(ranges, operand(loop, FOR_STOP));
+    Range step = constant_range(ranges, operand(loop, FOR_STEP));
     if (!start.is_known || !stop.is_known || step.low <= 0 || stop.high <= start.low)
         return (Range){0};
     int64_t last = stop.high - 1;
@@ -61,51 +57,96 @@ static Range range_of_arithmetic(Op op, Range a, Range b) {
     }
 }
 
-static Range range_of(const Value *value, int depth) {
-    const Inst *inst = value->inst;
-    Type type = value->type;
-    uint64_t bits;
-    if (type.is_pointer || (type.dtype != I32 && type.dtype != I64) || depth-- == 0)
-        return (Range){0};
-    if (is_constant(value, &bits))
-        return between(sign_extend(bits, dtype_info[type.dtype].bits),
-                       sign_extend(bits, dtype_info[type.dtype].bits));
-    if (!inst) {
-        const Inst *owner = value->block->owner;
-        return owner && owner->op == OP_FOR && value->index == 0 ? range_of_index(owner, depth) : (Range){0};
-    }
-    if (inst->op == OP_ARANGE)
-        return between(0, type.shape[0] - 1);
-    if (has_flag(inst, VIEW) || inst->op == OP_CAST || inst->op == OP_HINT)
-        return range_of(operand(inst, SOURCE), depth);
-    if (!has_flag(inst, ELEMENTWISE) || inst->operands.count != 2)
-        return (Range){0};
-    return range_of_arithmetic(inst->op, range_of(operand(inst, LEFT), depth),
-                               range_of(operand(inst, RIGHT), depth));
-}
-
-bool decide_comparison(const Inst *inst, uint64_t *bits) {
-    if (inst->op != OP_LT && inst->op != OP_LE)
-        return false;
-    Range a = range_of(operand(inst, LEFT), SEARCH_DEPTH);
-    Range b = range_of(operand(inst, RIGHT), SEARCH_DEPTH);
-    int slack = inst->op == OP_LE;
-    *bits = a.high < b.low + slack;
-    return a.is_known && b.is_known && (*bits || a.low >= b.high + slack);
+static bool has_range(Type type) {
+    return !type.is_pointer && (type.dtype == I32 || type.dtype == I64);
 }
 
 static bool is_small_constant(const Value *value, int64_t *number) {
-    Range range = range_of(value, 1);
-    *number = range.low;
-    return range.is_known && range.low == range.high;
+    uint64_t bits;
+    if (!has_range(value->type) || !is_constant(value, &bits))
+        return false;
+    *number = sign_extend(bits, dtype_info[value->type.dtype].bits);
+    return between(*number, *number).is_known;
+}
+
+Range constant_range(const ConstantRanges *ranges, const Value *value) {
+    int64_t number;
+    if (is_small_constant(value, &number))
+        return between(number, number);
+    if (!has_range(value->type))
+        return (Range){0};
+    const Inst *owner = value->inst ? NULL : value->block->owner;
+    if (owner && owner->op == OP_FOR && value == loop_index(owner))
+        return range_of_index(ranges, owner);
+    return value->id < ranges->count ? ranges->items[value->id] : (Range){0};
+}
+
+static Range range_of_cast(const ConstantRanges *ranges, const Value *source) {
+    Dtype dtype = source->type.dtype;
+    if (is_float(dtype) || dtype_info[dtype].bits >= 32)
+        return constant_range(ranges, source);
+    int64_t highest = (int64_t)highest_integer(dtype);
+    return between(is_signed(dtype) ? -highest - 1 : 0, highest);
+}
+
+static Range range_of_result(const ConstantRanges *ranges, const Inst *inst) {
+    if (inst->op == OP_ARANGE)
+        return between(0, result(inst)->type.shape[0] - 1);
+    if (inst->op == OP_CAST)
+        return range_of_cast(ranges, operand(inst, SOURCE));
+    if (has_flag(inst, VIEW) || inst->op == OP_HINT)
+        return constant_range(ranges, operand(inst, SOURCE));
+    if (inst->op == OP_SELECT)
+        return hull(constant_range(ranges, operand(inst, SELECT_IF_TRUE)),
+                    constant_range(ranges, operand(inst, SELECT_IF_FALSE)));
+    if (!has_flag(inst, ELEMENTWISE) || inst->operands.count != 2)
+        return (Range){0};
+    return range_of_arithmetic(inst->op, constant_range(ranges, operand(inst, LEFT)),
+                               constant_range(ranges, operand(inst, RIGHT)));
+}
+
+static void set_range(Compiler *compiler, ConstantRanges *ranges, const Value *value, Range range) {
+    if (!range.is_known)
+        return;
+    while (ranges->count <= value->id)
+        PUSH(compiler, *ranges, (Range){0});
+    ranges->items[value->id] = range;
+}
+
+void note_range(Compiler *compiler, ConstantRanges *ranges, const Inst *inst) {
+    if (inst->results.count == 1 && has_range(result(inst)->type))
+        set_range(compiler, ranges, result(inst), range_of_result(ranges, inst));
+}
+
+void copy_range(Compiler *compiler, ConstantRanges *ranges, const Value *from, const Value *to) {
+    set_range(compiler, ranges, to, constant_range(ranges, from));
+}
+
+bool decide_comparison(const ConstantRanges *ranges, const Inst *inst, uint64_t *bits) {
+    bool is_equality = inst->op == OP_EQ || inst->op == OP_NE;
+    if (!is_equality && inst->op != OP_LT && inst->op != OP_LE)
+        return false;
+    Range a = constant_range(ranges, operand(inst, LEFT));
+    Range b = constant_range(ranges, operand(inst, RIGHT));
+    if (!a.is_known || !b.is_known)
+        return false;
+    if (is_equality) {
+        *bits = inst->op == OP_NE;
+        return a.high < b.low || b.high < a.low;
+    }
+    int slack = inst->op == OP_LE;
+    *bits = a.high < b.low + slack;
+    return *bits || a.low >= b.high + slack;
 }
 
 int count_trips(const Inst *loop) {
-    int64_t bounds[3];
-    for (int i = 0; i < 3; i++)
-        if (!is_small_constant(operand(loop, i), &bounds[i]) || bounds[i] < (i == 2))
-            return INT_MAX;
-    return bounds[1] <= bounds[0] ? 0 : (int)((bounds[1] - bounds[0] + bounds[2] - 1) / bounds[2]);
+    int64_t start, stop, step;
+    bool is_known = is_small_constant(operand(loop, FOR_START), &start) &&
+                    is_small_constant(operand(loop, FOR_STOP), &stop) &&
+                    is_small_constant(operand(loop, FOR_STEP), &step);
+    if (!is_known || start < 0 || stop < 0 || step < 1)
+        return INT_MAX;
+    return stop <= start ? 0 : (int)((stop - start + step - 1) / step);
 }
 
 static bool advance_within(const Value *value, const Inst *loop, int depth, int64_t *advance) {
@@ -114,7 +155,7 @@ static bool advance_within(const Value *value, const Inst *loop, int depth, int6
     *advance = 0;
     if (!is_defined_inside(value, loop))
         return true;
-    if (!depth-- || (!value->type.is_pointer && value->type.dtype != I32 && value->type.dtype != I64))
+    if (!depth-- || (!value->type.is_pointer && !has_range(value->type)))
         return false;
     if (!inst && value->block == loop->blocks[BODY]) {
         if (value == loop_index(loop))

@@ -4,12 +4,14 @@
 #include "base/bits.h"
 #include "base/map.h"
 #include "opt/opt.h"
+#include "opt/ranges.h"
 
 #include <string.h>
 
 typedef struct {
     Function *function;
     Map seen; /* From what a pure instruction computes to the last one that did. */
+    ConstantRanges ranges;
 } Simplifier;
 
 static Value *decide_select(const Inst *select) {
@@ -27,6 +29,19 @@ static Value *surviving_operand(Value *a, Value *b, bool is_neutral, bool absorb
     return absorbs ? b : NULL;
 }
 
+static bool is_float_one(const Value *value) {
+    return is_float(value->type.dtype) && is_constant_equal(value, encode_float(value->type.dtype, 1));
+}
+
+/* Inductor computes in fp32, even where it only moves 16-bit floats. */
+static Value *undo_widening(const Inst *cast) {
+    const Value *wide = operand(cast, SOURCE);
+    Dtype dtype = result(cast)->type.dtype;
+    if ((dtype != F16 && dtype != BF16) || wide->type.dtype != F32 || !is_op(wide, OP_CAST))
+        return NULL;
+    return source_of(wide)->type.dtype == dtype ? source_of(wide) : NULL;
+}
+
 static Value *apply_identity(const Inst *inst) {
     Value *a = operand(inst, LEFT);
     Value *b = inst->operands.count > 1 ? operand(inst, RIGHT) : a;
@@ -42,11 +57,11 @@ static Value *apply_identity(const Inst *inst) {
     case OP_SHL:
     case OP_SHR:
     case OP_OFFSET: return is_zero ? a : NULL;
-    case OP_MUL: return surviving_operand(a, b, is_one, is_zero);
+    case OP_MUL: return surviving_operand(a, b, is_one || is_float_one(b), is_zero);
     case OP_DIV: return is_one ? a : NULL;
     case OP_AND: return surviving_operand(a, b, is_full || a == b, is_zero);
     case OP_OR: return surviving_operand(a, b, is_zero || a == b, is_full);
-    case OP_CAST:
+    case OP_CAST: return same_type(a->type, result(inst)->type) ? a : undo_widening(inst);
     case OP_BITCAST: return same_type(a->type, result(inst)->type) ? a : NULL;
     case OP_SELECT: return decide_select(inst);
     default: return NULL;
@@ -91,9 +106,9 @@ static Value *divide_before_widening(Builder *builder, const Inst *inst) {
     return build_cast(builder, outcome, I64);
 }
 
-static Value *simplify_elementwise(Builder *builder, Inst *inst) {
+static Value *simplify_elementwise(const Simplifier *simplifier, Builder *builder, Inst *inst) {
     uint64_t bits;
-    if (fold_constants(inst, &bits) || decide_comparison(inst, &bits))
+    if (fold_constants(inst, &bits) || decide_comparison(&simplifier->ranges, inst, &bits))
         return build_constant(builder, result(inst)->type, bits);
     if (has_flag(inst, COMMUTES) && is_constant(operand(inst, LEFT), &bits)) {
         Value *constant = operand(inst, LEFT);
@@ -199,7 +214,7 @@ static bool simplify_inst(Simplifier *simplifier, Inst *inst) {
     Builder builder = builder_before(simplifier->function, inst);
     Value *simpler = NULL;
     if (has_flag(inst, ELEMENTWISE))
-        simpler = simplify_elementwise(&builder, inst);
+        simpler = simplify_elementwise(simplifier, &builder, inst);
     else if (has_flag(inst, VIEW))
         simpler = simplify_view(&builder, inst);
     if (!simpler)
@@ -218,6 +233,7 @@ static void simplify_block(Simplifier *simplifier, Block *block) {
             inst = previous ? previous->next : block->first;
             continue;
         }
+        note_range(simplifier->function->compiler, &simplifier->ranges, inst);
         for (int i = 0; i < inst->block_count; i++)
             simplify_block(simplifier, inst->blocks[i]);
         inst = inst->next;

@@ -76,7 +76,7 @@ static void run_load(Step *step) {
 
 static void run_store(Step *step) {
     const Instruction *instruction = step->instruction;
-    const uint32_t count = instruction->input_count - 1U;
+    const uint32_t count = instruction->count;
     const uint32_t width = (uint32_t)type_info[instruction->type].bits / 8;
     const uint32_t size = count * width;
     if (instruction->space != SPACE_GLOBAL)
@@ -115,8 +115,9 @@ static void take_prefetch_size(Parser *parser) {
         require(parser, prefetch == 2 ? 80 : 75, 74);
 }
 
-/* Caching and ordering change nothing here, but ptxas allows only some combinations. */
-static void take_qualifiers(Parser *parser, bool loads) {
+/* Caching and ordering change nothing here, but ptxas allows only some combinations. Returns whether a
+ * cache policy follows the operands. */
+static bool take_qualifiers(Parser *parser, bool loads) {
     Space space = parser->instruction->space;
     bool is_volatile = take(parser, "volatile");
     bool is_ordered = take(parser, loads ? "relaxed acquire" : "relaxed release");
@@ -125,33 +126,55 @@ static void take_qualifiers(Parser *parser, bool loads) {
         need_choice(parser, "cta gpu sys");
     }
     if (is_volatile || space == SPACE_SHARED || space == SPACE_PARAM)
-        return;
+        return false;
     bool is_read_only = loads && space == SPACE_GLOBAL && !is_ordered && take(parser, "nc");
     const char *load_caches = is_read_only ? "ca cg cs" : "ca cg cs lu cv";
     bool is_cached = !is_ordered && take(parser, loads ? load_caches : "wb cg cs wt");
     if (!is_cached &&
         take(parser, "L1::evict_normal L1::evict_unchanged L1::evict_first L1::evict_last L1::no_allocate"))
         require(parser, 70, 74);
+    bool has_policy = take(parser, "L2::cache_hint");
+    if (has_policy)
+        require(parser, 80, 74);
     if (loads)
         take_prefetch_size(parser);
+    return has_policy;
 }
 
-static int decode_access(Parser *parser, bool loads) {
+/* Returns whether it has a cache policy. */
+static bool decode_access(Parser *parser, bool loads) {
     parser->instruction->space = loads && take(parser, "param") ? SPACE_PARAM : take_space(parser);
-    take_qualifiers(parser, loads);
     parser->allows_wider = true;
-    return take_vector_length(parser);
+    return take_qualifiers(parser, loads);
 }
 
 static void decode_load(Parser *parser) {
-    read_outputs(parser, parser->instruction->type, decode_access(parser, true));
+    bool has_policy = decode_access(parser, true);
+    read_outputs(parser, parser->instruction->type, take_vector_length(parser));
     parser->instruction->offset = read_address(parser, parser->instruction->space);
+    if (has_policy)
+        read_input(parser, B64);
 }
 
 static void decode_store(Parser *parser) {
-    int length = decode_access(parser, false);
+    bool has_policy = decode_access(parser, false);
+    int length = take_vector_length(parser);
+    parser->instruction->count = (uint8_t)length;
     parser->instruction->offset = read_address(parser, parser->instruction->space);
     read_inputs(parser, parser->instruction->type, length);
+    if (has_policy)
+        read_input(parser, B64);
+}
+
+/* A policy is opaque, and there is no cache here for it to steer. */
+static void run_create_policy(Step *step) {
+    FOR_EACH_BIT (lane, step->mask)
+        step->out[0][lane] = 0;
+}
+
+static void decode_create_policy(Parser *parser) {
+    need_choice(parser, "L2::evict_last L2::evict_normal L2::evict_first L2::evict_unchanged");
+    read_output(parser, B64);
 }
 
 static void run_copy(Step *step) {
@@ -226,6 +249,7 @@ static void decode_wait(Parser *parser) {
 
 const Opcode memory_opcodes[] = {
     {.name = "ld", .types = WORD_TYPES | BYTE_TYPES, .run = run_load, .decode = decode_load},
+    {.name = "createpolicy.fractional", .types = SET(B64), .run = run_create_policy, .decode = decode_create_policy, .sm = 80, .isa = 74},
     {.name = "st", .types = WORD_TYPES | BYTE_TYPES, .run = run_store, .decode = decode_store},
     {.name = "cp.async.commit_group", .types = 0, .run = run_commit, .decode = NULL, .sm = 80, .isa = 70},
     {.name = "cp.async.wait_group", .types = 0, .run = run_wait, .decode = decode_wait, .sm = 80, .isa = 70},

@@ -50,10 +50,13 @@ static Scalar *shift(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *count) {
                    op == OP_SHL ? class_name(a->class) : computing_type(dtype), a, count);
 }
 
-/* A position in a tile, divided by a positive constant, needs no care for signs. */
-static Dtype dividing_type(Code *code, Dtype dtype, Scalar *a, Scalar *b) {
+/* A position in a tile, divided by a positive constant, needs no care for signs either. */
+static Scalar *integer_division(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *a, Scalar *b) {
     bool is_position = a->class == B32 && extreme_of(code, a, false) != a;
-    return is_position && b->is_constant && b->bits <= INT32_MAX ? U32 : dtype;
+    bool has_magnitudes = flags & FLAG_NOT_NEGATIVE || (is_position && b->is_constant && b->bits <= INT32_MAX);
+    if (has_magnitudes && is_signed(dtype))
+        return divide_magnitudes(code, op, a, b);
+    return divide_integers(code, op, dtype, a, b);
 }
 
 /* The assembler finds negations that the PTX does not show, as in `a - (a + b)` or the first trip of a loop
@@ -79,7 +82,7 @@ static Scalar *integer_abs(Code *code, Dtype dtype, Scalar *a) {
     return compute(code, a->class, "sub.$s $r, $i, $i", type, bitwise(code, OP_XOR, a, sign), sign);
 }
 
-static Scalar *integer_op(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b) {
+static Scalar *integer_op(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *a, Scalar *b) {
     const char *type = computing_type(dtype);
     switch (op) {
     case OP_ADD: return plus(code, a, b);
@@ -88,7 +91,7 @@ static Scalar *integer_op(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b) 
                               : compute(code, a->class, "sub.$s $r, $i, $i", type, a, b);
     case OP_MUL: return times(code, a, b);
     case OP_DIV:
-    case OP_REM: return divide_integers(code, op, dividing_type(code, dtype, a, b), a, b);
+    case OP_REM: return integer_division(code, op, flags, dtype, a, b);
     case OP_SHL:
     case OP_SHR: return shift(code, op, dtype, a, b);
     case OP_MIN:
@@ -140,6 +143,19 @@ static Scalar *float_remainder(Code *code, Dtype dtype, Scalar *a, Scalar *b) {
     close_region(code);
     place_label(code, done);
     return bitwise(code, OP_OR, rest, with_mask(code, OP_AND, a, sign));
+}
+
+/* A divisor is scaled if it, or its reciprocal, would be subnormal. */
+Scalar *divide_by_shared(Code *code, Scalar *a, Scalar *b) {
+    Scalar *size = compute(code, B32, "abs.f32 $r, $f", b);
+    Scalar *is_huge = compute(code, PRED, "setp.gt.f32 $r, $x, $f", size, real(code, F32, 0x1p126));
+    Scalar *is_tiny = compute(code, PRED, "setp.lt.f32 $r, $x, $f", size, real(code, F32, 0x1p-126));
+    Scalar *scale = either_of(code, is_huge, real(code, F32, 0.25), real(code, F32, 1));
+    scale = either_of(code, is_tiny, real(code, F32, 0x1p24), scale);
+    Scalar *divisor = compute(code, B32, "mul.rn.f32 $r, $f, $x", b, scale);
+    Scalar *dividend = compute(code, B32, "mul.rn.f32 $r, $f, $x", a, scale);
+    Scalar *inverse = compute(code, B32, "rcp.approx.ftz.f32 $r, $x", divisor);
+    return compute(code, B32, "mul.rn.f32 $r, $x, $x", dividend, inverse);
 }
 
 static Scalar *extremum(Code *code, Op op, bool propagates_nan, Dtype dtype, Scalar *a, Scalar *b) {
@@ -228,11 +244,23 @@ static Scalar *calculate_wider(Code *code, Op op, unsigned flags, Dtype dtype, S
     return dtype == I1 ? normalized(code, value, I1) : cast_scalar(code, value, wide, dtype, 0);
 }
 
+static Scalar *compare_predicates(Code *code, Op op, Scalar *a, Scalar *b) {
+    Scalar *not_a = with_mask(code, OP_XOR, a, 1);
+    switch (op) {
+    case OP_EQ: return bitwise(code, OP_XOR, not_a, b);
+    case OP_NE: return bitwise(code, OP_XOR, a, b);
+    case OP_LT: return bitwise(code, OP_AND, not_a, b);
+    default: return bitwise(code, OP_OR, not_a, b);
+    }
+}
+
 Scalar *calculate(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *const *operands) {
     if (op == OP_SELECT)
         return either_of(code, operands[0], operands[1], operands[2]);
     if (op == OP_AND || op == OP_OR || op == OP_XOR)
         return bitwise(code, op, operands[0], operands[1]);
+    if (dtype == I1 && compares(op))
+        return compare_predicates(code, op, operands[0], operands[1]);
     if (can_calculate_halves(code, op, dtype))
         return calculate_halves(code, op, dtype, operands);
     if (dtype == I1 || (is_float(dtype) && dtype_bytes(dtype) < 4))
@@ -241,6 +269,6 @@ Scalar *calculate(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *const 
         return float_op(code, op, flags, dtype, operands);
     if (compares(op))
         return compare_positions(code, op, dtype, operands[0], operands[1]);
-    return normalized(code, integer_op(code, op, dtype, operands[0], operands[op_info[op].operand_count > 1]),
+    return normalized(code, integer_op(code, op, flags, dtype, operands[0], operands[op_info[op].operand_count > 1]),
                       dtype);
 }

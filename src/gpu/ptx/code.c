@@ -145,6 +145,13 @@ static void put_guard(Draft *draft, Scalar *guard) {
     put(draft, " ");
 }
 
+static void put_trailing(Draft *draft, Scalar *scalar) {
+    if (!scalar)
+        return;
+    put(draft, ", ");
+    put_input(draft, scalar);
+}
+
 static void fill(Draft *draft, Code *code, const char *pattern, va_list arguments) {
     draft->code = code;
     draft->length = 0;
@@ -161,6 +168,7 @@ static void fill(Draft *draft, Code *code, const char *pattern, va_list argument
         case 'x': put_input(draft, va_arg(arguments, Scalar *)); break;
         case 'a': put_address(draft, va_arg(arguments, Scalar *)); break;
         case 'g': put_guard(draft, va_arg(arguments, Scalar *)); break;
+        case 't': put_trailing(draft, va_arg(arguments, Scalar *)); break;
         case 's': put(draft, va_arg(arguments, const char *)); break;
         case 'd': put_integer(draft, va_arg(arguments, int)); break;
         default: {

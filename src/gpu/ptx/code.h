@@ -7,7 +7,8 @@
  *     $i  a Scalar, as an integer            $v  (count, Scalar **) inputs in registers, likewise
  *     $f  a Scalar, as a float               $O, $V  the same two, always in braces
  *     $x  a Scalar, in a register            $a  a Scalar, as an address
- *     $g  a predicate that guards the line   $s  a string      $d  an int */
+ *     $g  a predicate that guards the line   $s  a string      $d  an int
+ *     $t  a comma and a Scalar, or nothing if that is NULL */
 #ifndef EFT_GPU_PTX_CODE_H
 #define EFT_GPU_PTX_CODE_H
 
@@ -135,6 +136,10 @@ bool can_calculate_halves(Code *code, Op op, Dtype dtype);
 Scalar *calculate_halves(Code *code, Op op, Dtype dtype, Scalar *const *operands);
 /* OP_DIV or OP_REM. */
 Scalar *divide_integers(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b);
+/* The same of signed integers, neither of which is negative. */
+Scalar *divide_magnitudes(Code *code, Op op, Scalar *a, Scalar *b);
+/* `div.full` of fp32 spelled out, to the same bits, so that the work on the divisor is done once. */
+Scalar *divide_by_shared(Code *code, Scalar *a, Scalar *b);
 Scalar *cast_scalar(Code *code, Scalar *scalar, Dtype from, Dtype to, unsigned flags);
 /* Two fp32 to the low bytes of a word, on a target that has the instruction. */
 Scalar *narrow_to_fp8(Code *code, Dtype to, Scalar *low, Scalar *high);

@@ -66,7 +66,7 @@ static bool commutes(const Inst *inst) {
            operand(only, LEFT)->block == block && operand(only, RIGHT)->block == block;
 }
 
-/* Gives every thread the elements that differ by `bits`: one bit that lanes hold, or any that warps do. If
+/* Gives every thread the elements that differ by `bits`: one bit that lanes or warps hold. If
  * the order does not matter, a lane may take its own for the first. */
 static const Fragment *bring(const Combiner *combiner, const Fragment *parts, uint32_t bits, bool in_order) {
     Emitter *emitter = combiner->emitter;
@@ -106,20 +106,61 @@ static const Fragment *fold_bit(const Combiner *combiner, const Fragment *parts,
     return folded;
 }
 
+/* Folds a bit that lanes hold. Each of two lanes sends half of its elements, and combines the other half. */
+static const Fragment *fold_and_scatter(const Combiner *combiner, const Fragment *parts, uint32_t bit) {
+    Code *code = combiner->emitter->code;
+    uint32_t lane = threads_holding(&parts->layout, bit);
+    uint32_t half = highest_bit(parts->layout.registers);
+    Scalar *is_second = thread_has(combiner->emitter, lane);
+    Fragment *pairs = new_fragments(combiner, with_registers(scattered_layout(parts->layout, bit), bit));
+    for (int i = 0; i < combiner->count; i++) {
+        FOR_EACH_SUBSET (index, parts->layout.registers ^ half) {
+            Scalar *low = *item_at(&parts[i], index);
+            Scalar *high = *item_at(&parts[i], index | half);
+            Scalar *sent = either_of(code, is_second, low, high);
+            Scalar *other = shuffle_scalar(code, parts[i].type, sent, "bfly", literal(code, B32, lane));
+            if (commutes(combiner->inst)) {
+                *item_at(&pairs[i], index) = either_of(code, is_second, high, low);
+                *item_at(&pairs[i], index | bit) = other;
+            } else {
+                *item_at(&pairs[i], index) = either_of(code, is_second, other, low);
+                *item_at(&pairs[i], index | bit) = either_of(code, is_second, high, other);
+            }
+        }
+    }
+    return fold_bit(combiner, pairs, bit);
+}
+
+/* Folds those of `bits` that registers hold, and then those that lanes do. */
+static const Fragment *fold_within_warp(const Combiner *combiner, const Fragment *parts, uint32_t bits,
+                                        uint32_t scattering) {
+    Layout layout = parts->layout;
+    FOR_EACH_BIT (bit, bits & layout.registers)
+        parts = fold_bit(combiner, parts, bit);
+    FOR_EACH_BIT (bit, scattering)
+        parts = fold_and_scatter(combiner, parts, bit);
+    FOR_EACH_BIT (bit, bits & lane_bits(&layout) & ~scattering)
+        parts = fold_bit(combiner, bring(combiner, parts, bit, !commutes(combiner->inst)), bit);
+    return parts;
+}
+
 void emit_reduce(Emitter *emitter, const Inst *inst) {
     Combiner combiner = {.emitter = emitter, .inst = inst, .count = inst->operands.count};
+    ReductionPlan plan = plan_reduction(emitter->schedule, inst);
     const Fragment *parts = copy_operands(&combiner);
-    Layout layout = parts->layout;
     uint32_t axis = axis_bits(parts->type, inst->attributes.axis);
-    FOR_EACH_BIT (bit, axis & layout.registers)
-        parts = fold_bit(&combiner, parts, bit);
-    FOR_EACH_BIT (bit, axis & lane_bits(&layout))
-        parts = fold_bit(&combiner, bring(&combiner, parts, bit, !commutes(inst)), bit);
-    parts = bring(&combiner, parts, axis & warp_bits(&layout), true);
-    FOR_EACH_BIT (bit, axis & warp_bits(&layout))
-        parts = fold_bit(&combiner, parts, bit);
-    for (int i = 0; i < combiner.count; i++)
-        define_value(emitter, inst->results.items[i])->items = parts[i].items;
+    Layout reduced = without_bits(parts->layout, axis);
+    parts = fold_within_warp(&combiner, parts, axis, plan.scattering);
+    if (axis & warp_bits(&plan.written)) {
+        Fragment *brought = new_fragments(&combiner, plan.read);
+        for (int i = 0; i < combiner.count; i++)
+            brought[i] = exchange_fragment(emitter, inst, &parts[i], plan.read);
+        parts = fold_within_warp(&combiner, brought, axis, 0);
+    }
+    for (int i = 0; i < combiner.count; i++) {
+        Fragment outcome = plan.scattering ? shuffle_fragment(emitter, &parts[i], reduced) : parts[i];
+        define_value(emitter, inst->results.items[i])->items = outcome.items;
+    }
 }
 
 /* Whether anything that differs only by `bits` comes before this thread's element at `index`. */

@@ -9,12 +9,23 @@ static uint32_t packed_bits(const Fragment *fragment) {
     return count_bits(bits) == spare ? bits : 0;
 }
 
+/* Elements that are equal on every trip, as a count is, have one register, so all that follows from them is
+ * computed once. A warpgroup's dot may overwrite its sum, which then needs them apart. */
+static uint32_t repeated_bits(const Emitter *emitter, const Inst *inst, int index, const Fragment *fragment) {
+    const Schedule *schedule = emitter->schedule;
+    uint32_t bits = constant_bits(&schedule->facts[inst->results.items[index]->id]) & fragment->layout.registers;
+    return bits && !packed_bits(fragment) && !has_warpgroup_dot(schedule) ? bits : 0;
+}
+
 typedef VECTOR(Scalar *) Scalars;
 
-static void add_registers(const Emitter *emitter, Scalars *list, const Value *value) {
+/* Those of a value that enters channel `channel` of `inst`. */
+static void add_registers(const Emitter *emitter, Scalars *list, const Inst *inst, int channel,
+                          const Value *value) {
     const Fragment *fragment = fragment_of(emitter, value);
     uint32_t packed = packed_bits(fragment);
-    FOR_EACH_SUBSET (index, fragment->layout.registers ^ packed)
+    uint32_t repeated = repeated_bits(emitter, inst, channel, fragment);
+    FOR_EACH_SUBSET (index, fragment->layout.registers ^ packed ^ repeated)
         PUSH(emitter->code->compiler, *list,
              packed ? pack_vector(emitter, fragment, index, packed).items[0] : *item_at(fragment, index));
 }
@@ -23,12 +34,13 @@ static void add_registers(const Emitter *emitter, Scalars *list, const Value *va
 static Scalars open_channels(Emitter *emitter, const Inst *inst) {
     Scalars variables = {0};
     for (int i = 0; i < inst->results.count && inst->op != OP_IF; i++)
-        add_registers(emitter, &variables, *channel_of(inst, i).inputs[CHANNEL_INITIAL]);
+        add_registers(emitter, &variables, inst, i, *channel_of(inst, i).inputs[CHANNEL_INITIAL]);
     for (int i = 0; i < variables.count; i++)
         variables.items[i] = new_variable(emitter->code, variables.items[i]);
     for (int i = 0; i < inst->results.count && inst->op == OP_IF; i++) {
         const Fragment *made = define_value(emitter, inst->results.items[i]);
-        FOR_EACH_SUBSET (index, made->layout.registers ^ packed_bits(made))
+        uint32_t repeated = repeated_bits(emitter, inst, i, made);
+        FOR_EACH_SUBSET (index, made->layout.registers ^ packed_bits(made) ^ repeated)
             PUSH(emitter->code->compiler, variables,
                  new_register(emitter->code, packed_bits(made) ? B32 : class_of(made->type)));
     }
@@ -41,11 +53,13 @@ static void read_channels(Emitter *emitter, const Inst *inst, int output, const 
         Channel channel = channel_of(inst, i);
         Fragment *made = define_value(emitter, channel.outputs[output]);
         uint32_t packed = packed_bits(made);
-        FOR_EACH_SUBSET (index, made->layout.registers ^ packed) {
-            *item_at(made, index) = variables->items[next++];
+        uint32_t repeated = repeated_bits(emitter, inst, i, made);
+        FOR_EACH_SUBSET (index, made->layout.registers ^ packed ^ repeated) {
+            Scalar *variable = variables->items[next++];
+            FOR_EACH_SUBSET (copy, repeated)
+                *item_at(made, index | copy) = variable;
             if (packed)
-                unpack_vector(emitter, made, index, packed,
-                              &(Words){.count = 1, .bytes = 4, .items = {*item_at(made, index)}});
+                unpack_vector(emitter, made, index, packed, &(Words){.count = 1, .bytes = 4, .items = {variable}});
         }
     }
 }
@@ -53,7 +67,7 @@ static void read_channels(Emitter *emitter, const Inst *inst, int output, const 
 static void emit_yield(Emitter *emitter, const Block *block, const Scalars *variables) {
     Scalars values = {0};
     for (int i = 0; i < block->last->operands.count; i++)
-        add_registers(emitter, &values, operand(block->last, i));
+        add_registers(emitter, &values, block->owner, i, operand(block->last, i));
     assign_variables(emitter->code, variables->count, variables->items, values.items);
 }
 

@@ -40,7 +40,7 @@ static Scalar *fetch_word(const Shuffle *shuffle, uint32_t index, uint32_t undec
     return either_of(code, thread_has(shuffle->emitter, threads_holding(shuffle->layout, bit)), set, clear);
 }
 
-static Fragment shuffle_fragment(const Emitter *emitter, const Fragment *source, Layout layout) {
+Fragment shuffle_fragment(const Emitter *emitter, const Fragment *source, Layout layout) {
     const Layout *from = &source->layout;
     Shuffle shuffle = {.emitter = emitter, .source = source, .layout = &layout};
     FOR_EACH_BIT (bit, from->registers & layout.registers)

@@ -6,8 +6,13 @@
 /* Products with a reciprocal that is rounded up, after Granlund and Montgomery (1994). Its leading bit does
  * not fit in a word, so the dividend is added in that bit's place. Divisors are 2 or more. */
 
+/* Its logarithm, rounded up. */
+static int length_of(uint32_t divisor) {
+    return trailing_zeros(highest_bit(divisor - 1)) + 1;
+}
+
 static Scalar *unsigned_quotient(Code *code, Scalar *a, uint32_t divisor) {
-    int length = trailing_zeros(highest_bit(divisor - 1)) + 1;
+    int length = length_of(divisor);
     if (is_power_of_two(divisor))
         return shifted(code, a, -length);
     uint64_t inverse = ((((uint64_t)1 << length) - divisor) << 32) / divisor + 1;
@@ -16,15 +21,26 @@ static Scalar *unsigned_quotient(Code *code, Scalar *a, uint32_t divisor) {
     return shifted(code, plus(code, part, half_gap), 1 - length);
 }
 
+/* For dividends of 31 bits. */
+static uint32_t short_reciprocal(uint32_t divisor) {
+    return (uint32_t)(((uint64_t)1 << (31 + length_of(divisor))) / divisor + 1);
+}
+
 static Scalar *signed_quotient(Code *code, Scalar *a, uint32_t divisor) {
-    int length = trailing_zeros(highest_bit(divisor - 1)) + 1;
+    int length = length_of(divisor);
     if (is_power_of_two(divisor)) {
         Scalar *toward_zero = shifted(code, compute(code, B32, "shr.s32 $r, $x, 31", a), length - 32);
         return compute(code, B32, "shr.s32 $r, $x, $d", plus(code, a, toward_zero), length);
     }
-    uint32_t inverse = (uint32_t)(((uint64_t)1 << (31 + length)) / divisor + 1);
-    Scalar *scaled = compute(code, B32, "mad.hi.s32 $r, $x, $i, $x", a, literal(code, B32, inverse), a);
+    Scalar *inverse = literal(code, B32, short_reciprocal(divisor));
+    Scalar *scaled = compute(code, B32, "mad.hi.s32 $r, $x, $i, $x", a, inverse, a);
     return plus(code, compute(code, B32, "shr.s32 $r, $x, $d", scaled, length - 1), shifted(code, a, -31));
+}
+
+static Scalar *quotient_or_remainder(Code *code, Op op, Scalar *a, uint32_t divisor, Scalar *quotient) {
+    if (op == OP_DIV)
+        return quotient;
+    return compute(code, B32, "mad.lo.s32 $r, $x, $i, $i", quotient, literal(code, B32, 0 - divisor), a);
 }
 
 static Scalar *divide_narrow(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b) {
@@ -34,9 +50,7 @@ static Scalar *divide_narrow(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *
     if (op == OP_REM && !is_signed(dtype) && is_power_of_two(divisor))
         return with_mask(code, OP_AND, a, divisor - 1);
     Scalar *quotient = (is_signed(dtype) ? signed_quotient : unsigned_quotient)(code, a, divisor);
-    return op == OP_DIV ? quotient
-                        : compute(code, B32, "mad.lo.s32 $r, $x, $i, $i", quotient,
-                                  literal(code, B32, 0 - divisor), a);
+    return quotient_or_remainder(code, op, a, divisor, quotient);
 }
 
 static Scalar *negated(Code *code, Scalar *a) {
@@ -93,4 +107,14 @@ Scalar *divide_integers(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b) {
     Scalar *size = divide_wide(code, op, magnitude(code, a), magnitude(code, b));
     Scalar *sign = op == OP_REM ? a : bitwise(code, OP_XOR, a, b);
     return either_of(code, compute(code, PRED, "setp.lt.s64 $r, $x, 0", sign), negated(code, size), size);
+}
+
+Scalar *divide_magnitudes(Code *code, Op op, Scalar *a, Scalar *b) {
+    if (a->class == B64)
+        return divide_wide(code, op, a, b);
+    uint32_t divisor = (uint32_t)b->bits;
+    if (!b->is_constant || divisor < 2 || is_power_of_two(divisor))
+        return divide_narrow(code, op, U32, a, b);
+    Scalar *scaled = compute(code, B32, "mul.hi.u32 $r, $x, $i", a, literal(code, B32, short_reciprocal(divisor)));
+    return quotient_or_remainder(code, op, a, divisor, shifted(code, scaled, 1 - length_of(divisor)));
 }

@@ -12,21 +12,40 @@ static Scalar *bitcast_scalar(Code *code, Scalar *scalar, Type from, Type to) {
     return unpack_element(code, to, &words, 0);
 }
 
-static Scalar *map_element(Code *code, const Inst *inst, Scalar *const *operands) {
+static const Facts *facts_of(const Emitter *emitter, const Value *value) {
+    return &emitter->schedule->facts[value->id];
+}
+
+/* For `calculate`, FLAG_NOT_NEGATIVE speaks of both operands. */
+static unsigned known_flags(const Emitter *emitter, const Inst *inst) {
+    unsigned flags = inst->attributes.flags & ~(unsigned)FLAG_NOT_NEGATIVE;
+    if (inst->op != OP_DIV && inst->op != OP_REM)
+        return flags;
+    bool has_magnitudes =
+        divides_magnitudes(emitter->schedule->facts, inst) && facts_of(emitter, operand(inst, RIGHT))->not_negative;
+    return has_magnitudes ? flags | FLAG_NOT_NEGATIVE : flags;
+}
+
+static Scalar *map_element(const Emitter *emitter, const Inst *inst, Scalar *const *operands) {
+    Code *code = emitter->code;
     Type from = operand(inst, inst->operands.count - 1)->type;
     Type to = result(inst)->type;
     switch (inst->op) {
     case OP_HINT: return operands[0];
     case OP_CAST: return cast_scalar(code, operands[0], from.dtype, to.dtype, inst->attributes.flags);
     case OP_BITCAST: return bitcast_scalar(code, operands[0], from, to);
-    default:
-        return calculate(code, inst->op, inst->attributes.flags, from.is_pointer ? U64 : from.dtype,
-                         operands);
+    default: return calculate(code, inst->op, known_flags(emitter, inst), from.is_pointer ? U64 : from.dtype, operands);
     }
 }
 
-static const Facts *facts_of(const Emitter *emitter, const Value *value) {
-    return &emitter->schedule->facts[value->id];
+static bool shares_divisor(const Emitter *emitter, const Inst *inst) {
+    if (inst->op != OP_DIV || result(inst)->type.dtype != F32 || inst->attributes.flags & FLAG_PRECISE)
+        return false;
+    const Fragment *divisors = fragment_of(emitter, operand(inst, RIGHT));
+    for (int i = 1; i < register_count(&divisors->layout); i *= 2)
+        if (divisors->items[i] == divisors->items[0])
+            return !divisors->items[0]->is_constant;
+    return false;
 }
 
 /* Which operand of an integer product is the same for all of a thread's elements while the other is not; or
@@ -109,6 +128,7 @@ static void emit_elementwise(Emitter *emitter, const Inst *inst) {
     bool is_even = widens_evenly(emitter, inst);
     int same = is_bound ? register_of(&made->layout, constant_bits(facts_of(emitter, result(inst)))) : 0;
     int stride = find_stride(emitter, inst);
+    bool has_shared_divisor = shares_divisor(emitter, inst);
     for (int i = 0; i < register_count(&made->layout); i++) {
         Scalar *operands[3] = {0};
         Scalar *first = fragment_of(emitter, operand(inst, SOURCE))->items[0];
@@ -121,8 +141,10 @@ static void emit_elementwise(Emitter *emitter, const Inst *inst) {
                                          (uint32_t)(constant_term(operands[0]) - constant_term(first)));
         else if (stride >= 0)
             made->items[i] = times_stride(code, operands[!stride], operands[stride]);
+        else if (has_shared_divisor)
+            made->items[i] = divide_by_shared(code, operands[LEFT], operands[RIGHT]);
         else
-            made->items[i] = map_element(code, inst, operands);
+            made->items[i] = map_element(emitter, inst, operands);
     }
 }
 

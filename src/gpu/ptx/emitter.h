@@ -75,6 +75,8 @@ Fragment read_shared(const Emitter *emitter, const SharedTile *tile, Layout layo
 
 /* Through the scratch memory of `inst`. Only owners write. */
 Fragment exchange_fragment(Emitter *emitter, const Inst *inst, const Fragment *fragment, Layout layout);
+/* To a layout in which each warp holds the same elements. */
+Fragment shuffle_fragment(const Emitter *emitter, const Fragment *source, Layout layout);
 /* The scalar of another lane: `mode` is "idx" or "bfly". */
 Scalar *shuffle_scalar(Code *code, Type type, Scalar *scalar, const char *mode, Scalar *lane);
 

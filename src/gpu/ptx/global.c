@@ -1,15 +1,32 @@
 /* Loads, stores and asynchronous copies, a vector at a time. */
 #include "gpu/ptx/emitter.h"
 
-static const char *cache_suffix(Code *code, const Inst *inst) {
-    if (inst->attributes.flags & FLAG_VOLATILE)
-        return "";
+/* What an access says of the caches: its qualifiers, and for L2 one more operand, which may be NULL. */
+typedef struct {
+    const char *qualifiers;
+    Scalar *policy;
+} Caching;
+
+static Caching with_priority(Code *code, const char *priority) {
+    if (!use_feature(code, FEATURE_EVICTION_HINTS))
+        return (Caching){.qualifiers = ""};
+    if (!use_feature(code, FEATURE_CACHE_POLICIES))
+        return (Caching){.qualifiers = format(code->compiler, ".L1::%s", priority)};
+    return (Caching){
+        .qualifiers = format(code->compiler, ".L1::%s.L2::cache_hint", priority),
+        .policy = compute(code, B64, "createpolicy.fractional.L2::$s.b64 $r", priority),
+    };
+}
+
+static Caching caching_of(Code *code, const Inst *inst) {
+    if (is_volatile(inst))
+        return (Caching){.qualifiers = ""};
     switch (inst->attributes.cache) {
-    case CACHE_GLOBAL: return ".cg";
-    case CACHE_STREAMING: return ".cs";
-    case CACHE_EVICT_FIRST: return use_feature(code, FEATURE_EVICTION_HINTS) ? ".L1::evict_first" : "";
-    case CACHE_EVICT_LAST: return use_feature(code, FEATURE_EVICTION_HINTS) ? ".L1::evict_last" : "";
-    default: return "";
+    case CACHE_GLOBAL: return (Caching){.qualifiers = ".cg"};
+    case CACHE_STREAMING: return (Caching){.qualifiers = ".cs"};
+    case CACHE_EVICT_FIRST: return with_priority(code, "evict_first");
+    case CACHE_EVICT_LAST: return with_priority(code, "evict_last");
+    default: return (Caching){.qualifiers = ""};
     }
 }
 
@@ -24,9 +41,9 @@ static void load_words(Code *code, const Inst *inst, Scalar *address, Scalar *ma
     for (int i = 0; i < words->count; i++)
         words->items[i] = mask->is_constant ? new_register(code, words->items[i]->class)
                                             : new_variable(code, words->items[i]);
-    perform(code, "$gld$s.global$s.$s $o, $a", mask,
-            inst->attributes.flags & FLAG_VOLATILE ? ".volatile" : "", cache_suffix(code, inst),
-            words_type(words), words->count, words->items, address);
+    Caching caching = caching_of(code, inst);
+    perform(code, "$gld$s.global$s.$s $o, $a$t", mask, is_volatile(inst) ? ".volatile" : "", caching.qualifiers,
+            words_type(words), words->count, words->items, address, caching.policy);
 }
 
 void emit_load(Emitter *emitter, const Inst *inst) {
@@ -51,12 +68,13 @@ void emit_store(Emitter *emitter, const Inst *inst) {
     const Fragment *stored = fragment_of(emitter, operand(inst, STORE_VALUE));
     uint32_t vector = vector_bits(access_of(emitter->schedule, inst), stored->layout.registers);
     Scalar *writes = is_owner(emitter, &stored->layout);
+    Caching caching = caching_of(code, inst);
     FOR_EACH_SUBSET (index, stored->layout.registers ^ vector) {
         Words words = pack_vector(emitter, stored, index, vector);
         Scalar *mask = bitwise(code, OP_AND, operand_at(emitter, inst, STORE_MASK, index), writes);
         if (!is_literal(mask, 0))
-            perform(code, "$gst.global$s.$s $a, $v", mask, cache_suffix(code, inst), words_type(&words),
-                    operand_at(emitter, inst, STORE_POINTERS, index), words.count, words.items);
+            perform(code, "$gst.global$s.$s $a, $v$t", mask, caching.qualifiers, words_type(&words),
+                    operand_at(emitter, inst, STORE_POINTERS, index), words.count, words.items, caching.policy);
     }
 }
 

@@ -1,0 +1,104 @@
+/* How the threads share the work of a reduction.
+ *
+ * The plain way has every thread combine every part of each result that it holds. With many results to a
+ * thread, or a costly combiner, it is quicker for lanes to take different results, and pass them round at the
+ * end. Lanes that are then spare can likewise split the parts that other warps left in shared memory. The tree
+ * of combinations is the same either way, so the results are too. */
+#include "gpu/schedule.h"
+
+/* In instructions. A shuffle counts for more, since it is slow and its result is needed at once. */
+enum { SHUFFLE_COST = 4, SELECT_COST = 1, FEWEST_SAVED = 16 };
+
+typedef struct {
+    Layout layout; /* Once each thread has combined its own elements. */
+    uint32_t axis;
+    int operands, combining_cost;
+} Reduction;
+
+static void count_inst(Inst *inst, void *count) {
+    *(int *)count += inst->op != OP_YIELD && inst->op != OP_CONSTANT;
+}
+
+static uint32_t highest_bits(uint32_t bits, int count) {
+    while (count_bits(bits) > count)
+        bits ^= lowest_bit(bits);
+    return bits;
+}
+
+/* Gives `bits` to lanes that hold nothing, as far as there are any. */
+static Layout with_spare_lanes(Layout layout, uint32_t bits) {
+    for (int i = 0; i < LANE_BITS && bits; i++) {
+        if (layout.threads[i])
+            continue;
+        layout.threads[i] = lowest_bit(bits);
+        layout.registers ^= lowest_bit(bits);
+        bits ^= lowest_bit(bits);
+    }
+    return layout;
+}
+
+Layout scattered_layout(Layout layout, uint32_t axis_bit) {
+    uint32_t taken = highest_bit(layout.registers);
+    layout.threads[trailing_zeros(threads_holding(&layout, axis_bit))] = taken;
+    layout.registers ^= taken;
+    return layout;
+}
+
+static ReductionPlan make_plan(const Reduction *reduction, int scatters, int spread_bits) {
+    ReductionPlan plan = {.written = reduction->layout};
+    FOR_EACH_BIT (bit, reduction->axis & lane_bits(&reduction->layout)) {
+        if (count_bits(plan.scattering) < scatters) {
+            plan.scattering |= bit;
+            plan.written = scattered_layout(plan.written, bit);
+        } else {
+            plan.written = without_bits(plan.written, bit);
+        }
+    }
+    uint32_t across = reduction->axis & warp_bits(&plan.written);
+    plan.read = with_spare_lanes(with_registers(plan.written, across), highest_bits(across, spread_bits));
+    return plan;
+}
+
+static int cost_of(const Reduction *reduction, const ReductionPlan *plan) {
+    int shuffling = reduction->operands * SHUFFLE_COST;
+    int step = shuffling + reduction->combining_cost;
+    int results = register_count(&reduction->layout);
+    int cost = plan->scattering ? results * shuffling : 0;
+    FOR_EACH_BIT (bit, plan->scattering) {
+        results /= 2;
+        cost += results * (step + 2 * reduction->operands * SELECT_COST);
+    }
+    uint32_t by_lanes = lane_bits(&reduction->layout) ^ plan->scattering;
+    uint32_t butterflies = reduction->axis & (by_lanes | lane_bits(&plan->read));
+    int parts = register_count(&plan->read) - results;
+    cost += results * count_bits(butterflies) * step;
+    return cost + parts * (reduction->combining_cost + reduction->operands);
+}
+
+ReductionPlan plan_reduction(Schedule *schedule, const Inst *reduce) {
+    const Value *source = operand(reduce, SOURCE);
+    Layout layout = *layout_of(schedule, source);
+    uint32_t axis = axis_bits(source->type, reduce->attributes.axis);
+    Reduction reduction = {
+        .layout = without_bits(layout, axis & layout.registers),
+        .axis = axis,
+        .operands = reduce->operands.count,
+    };
+    visit_insts(reduce->blocks[BODY], count_inst, &reduction.combining_cost);
+
+    ReductionPlan best = make_plan(&reduction, 0, 0);
+    int plain_cost = cost_of(&reduction, &best);
+    int cost_to_beat = plain_cost - larger(plain_cost / 4, FEWEST_SAVED);
+    int most_scatters = smaller(count_bits(axis & lane_bits(&layout)), count_bits(reduction.layout.registers));
+    for (int scatters = 0; scatters <= most_scatters; scatters++) {
+        for (int spread_bits = 0; spread_bits <= count_bits(axis & warp_bits(&layout)); spread_bits++) {
+            ReductionPlan plan = make_plan(&reduction, scatters, spread_bits);
+            int cost = cost_of(&reduction, &plan);
+            if (cost < cost_to_beat) {
+                best = plan;
+                cost_to_beat = cost;
+            }
+        }
+    }
+    return best;
+}
