@@ -92,6 +92,33 @@ static Value *legal_dot(const Schedule *schedule, Builder *builder, const Inst *
     return build_cast(builder, dot_in_pieces(builder, dot, a, b, c, schedule->budget.dot_halvings), output);
 }
 
+static bool is_op_on(const Value *value, Op op, const Value *left, const Value *right) {
+    return is_op(value, op) && operand(value->inst, LEFT) == left && operand(value->inst, RIGHT) == right;
+}
+
+/* Inductor reduces by `a if a > b or a != a else b`. That differs from a maximum that propagates NaN only in
+ * which zero wins, and a reduction leaves that to its order anyway. */
+static void recognize_extremum(Function *function, Block *combiner) {
+    Value *a = combiner->parameters.items[0];
+    Value *b = combiner->parameters.items[1];
+    const Value *chosen = first_yielded(combiner);
+    if (combiner->parameters.count != 2 || !is_float(a->type.dtype) || !is_op(chosen, OP_SELECT))
+        return;
+    const Value *keeps_a = operand(chosen->inst, SELECT_CONDITION);
+    if (operand(chosen->inst, SELECT_IF_TRUE) != a || operand(chosen->inst, SELECT_IF_FALSE) != b)
+        return;
+    if (!is_op(keeps_a, OP_OR) || !is_op_on(operand(keeps_a->inst, RIGHT), OP_NE, a, a))
+        return;
+    const Value *comparison = operand(keeps_a->inst, LEFT);
+    bool is_maximum = is_op_on(comparison, OP_LT, b, a);
+    if (!is_maximum && !is_op_on(comparison, OP_LT, a, b))
+        return;
+    Builder builder = builder_before(function, combiner->last);
+    Value *extremum = build_binary(&builder, is_maximum ? OP_MAX : OP_MIN, a, b);
+    extremum->inst->attributes.flags = FLAG_PROPAGATE_NAN;
+    combiner->last->operands.items[0] = extremum;
+}
+
 static void legalize_inst(Inst *inst, void *context) {
     Schedule *schedule = context;
     Builder builder = builder_before(schedule->function, inst);
@@ -99,6 +126,8 @@ static void legalize_inst(Inst *inst, void *context) {
         replace_value(result(inst), join_by_select(&builder, inst));
     else if (inst->op == OP_DOT)
         replace_value(result(inst), legal_dot(schedule, &builder, inst));
+    else if (inst->op == OP_REDUCE)
+        recognize_extremum(schedule->function, inst->blocks[BODY]);
 }
 
 /* A loop's windows are left for the pipeline, if TMA could take them. */

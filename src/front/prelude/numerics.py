@@ -149,9 +149,9 @@ def split_exp(x):
 def single_exp(x):
     """2^n times exp2 of the rest. n is kept to the exponents of normal numbers, so beyond those the rest
     grows, and the product overflows or becomes subnormal as it should."""
-    biased = ROUNDER + 127
-    exponent = tl.clamp(fma(x, LOG2E, biased), ROUNDER + 1, ROUNDER + 254)
-    rest = fma(x, LOG2E_LOW_32, fma(x, LOG2E, biased - exponent))
+    share = tl.clamp(fma(x, LOG2E / 253, 126 / 253), 0.0, 1.0)  # A GPU clamps to this interval for nothing.
+    exponent = fma(share, 253, ROUNDER + 1)
+    rest = fma(x, LOG2E_LOW_32, fma(x, LOG2E, ROUNDER + 127 - exponent))
     return ir.apply("exp2", rest) * (bits_of(exponent) << 23).to(tl.float32, bitcast=True)
 
 

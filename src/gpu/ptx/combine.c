@@ -131,16 +131,17 @@ static const Fragment *fold_and_scatter(const Combiner *combiner, const Fragment
     return fold_bit(combiner, pairs, bit);
 }
 
-/* Folds those of `bits` that registers hold, and then those that lanes do. */
+/* Folds those of `bits` that registers hold, and then those that lanes do. The first lane always combines in
+ * order, so the others need to only if they keep what they get. */
 static const Fragment *fold_within_warp(const Combiner *combiner, const Fragment *parts, uint32_t bits,
-                                        uint32_t scattering) {
+                                        uint32_t scattering, bool is_final) {
     Layout layout = parts->layout;
     FOR_EACH_BIT (bit, bits & layout.registers)
         parts = fold_bit(combiner, parts, bit);
     FOR_EACH_BIT (bit, scattering)
         parts = fold_and_scatter(combiner, parts, bit);
     FOR_EACH_BIT (bit, bits & lane_bits(&layout) & ~scattering)
-        parts = fold_bit(combiner, bring(combiner, parts, bit, !commutes(combiner->inst)), bit);
+        parts = fold_bit(combiner, bring(combiner, parts, bit, is_final && !commutes(combiner->inst)), bit);
     return parts;
 }
 
@@ -150,12 +151,13 @@ void emit_reduce(Emitter *emitter, const Inst *inst) {
     const Fragment *parts = copy_operands(&combiner);
     uint32_t axis = axis_bits(parts->type, inst->attributes.axis);
     Layout reduced = without_bits(parts->layout, axis);
-    parts = fold_within_warp(&combiner, parts, axis, plan.scattering);
-    if (axis & warp_bits(&plan.written)) {
+    bool crosses_warps = axis & warp_bits(&plan.written);
+    parts = fold_within_warp(&combiner, parts, axis, plan.scattering, !crosses_warps && !plan.scattering);
+    if (crosses_warps) {
         Fragment *brought = new_fragments(&combiner, plan.read);
         for (int i = 0; i < combiner.count; i++)
             brought[i] = exchange_fragment(emitter, inst, &parts[i], plan.read);
-        parts = fold_within_warp(&combiner, brought, axis, 0);
+        parts = fold_within_warp(&combiner, brought, axis, 0, !plan.scattering);
     }
     for (int i = 0; i < combiner.count; i++) {
         Fragment outcome = plan.scattering ? shuffle_fragment(emitter, &parts[i], reduced) : parts[i];
