@@ -15,6 +15,8 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
+# The compiler's loops are short and full of branches, so -O3 adds only size.
+string(REPLACE -O3 -O2 CMAKE_C_FLAGS_RELEASE "${CMAKE_C_FLAGS_RELEASE}")
 add_compile_options(-Wall -Wextra -Wshadow)
 add_compile_definitions(_GNU_SOURCE)
 if(SKBUILD) # A wheel has the library twice, so each copy keeps only what it uses.
@@ -74,12 +76,9 @@ if(NOT EFT_SANITIZE)
   file(GLOB vector_sources src/cpu/access.c src/cpu/routines.c src/cpu/fiber.c src/cpu/simd/*.c)
   set_source_files_properties(${vector_sources} PROPERTIES COMPILE_OPTIONS
                               "-O2;-g1;-ftree-vectorize;-fno-math-errno;-fno-trapping-math")
-  # These have no loops that would repay the size of -O3.
+  # Nobody waits for these.
   file(GLOB cold_sources src/cli/*.c src/doctor/*.c src/model/*.c)
   set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS -Os)
-  # These run on every call or compile, but their loops are over a few axes or operands.
-  file(GLOB_RECURSE branchy_sources src/front/*.c src/ops/*.c)
-  set_source_files_properties(${branchy_sources} PROPERTIES COMPILE_OPTIONS -O2)
 endif()
 
 file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.c)

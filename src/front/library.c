@@ -29,6 +29,7 @@ struct PreludeFile {
     X(bessel,           "libdevice")          \
     X(special,          "libdevice")          \
     X(numerics,         "numerics")           \
+    X(single,           "single")             \
     X(descriptor,       "descriptor")         \
     X(ptx,              "ptx")                \
     X(ptx_instructions, "ptx")                \
@@ -210,7 +211,7 @@ Object *find_library(Front *front, const char *path) {
 }
 
 Object *find_prelude_global(Front *front, const PreludeFile *file, const char *name) {
-    static const char *const imports[] = {"tl", "ir", "libdevice", "numerics", "ptx", "math"};
+    static const char *const imports[] = {"tl", "ir", "libdevice", "numerics", "single", "ptx", "math"};
     for (int i = 0; i < COUNT_OF(imports); i++)
         if (!strcmp(imports[i], name))
             return make_text(front, OBJECT_NAMESPACE, imports[i]);

@@ -93,6 +93,34 @@ def test_unary_functions(device, name, dtype):
     assert_ulps(run(device, f"{name}(x)", x, x=x), reference(np.longdouble(x)), ulps[dtype is float64])
 
 
+def dense_samples(low, high):
+    """As `samples`, and enough of them to meet the worst cases of a GPU's own approximations."""
+    return np.concatenate([samples(float32, low, high, seed) for seed in range(16)])
+
+
+@parametrize("name", ["exp", "exp10", "cbrt", "asin", "acos", "sinh", "cosh"])
+def test_short_forms_of_fp32(device, name):
+    reference, low, high, ulps, _ = UNARY[f"libdevice.{name}"]
+    x = np.concatenate([dense_samples(low, high), dense_samples(low / 16, high / 16)])
+    assert_ulps(run(device, f"libdevice.{name}(x)", x, x=x), reference(np.longdouble(x)), ulps)
+
+
+@parametrize("name, reference, ulps", [("pow", np.power, 1), ("hypot", np.hypot, 2)])
+def test_short_forms_of_two_fp32(device, name, reference, ulps):
+    x, y = dense_samples(-1, 30), np.roll(dense_samples(-30, 30), 64)
+    y[::3] = np.round(y[::3])
+    actual = run(device, f"libdevice.{name}(x, y)", x, x=x, y=y)
+    assert_ulps(actual, reference(np.longdouble(x), np.longdouble(y)), ulps)
+
+
+def test_erfinv_of_fp32(device):
+    x = dense_samples(-1, 1)
+    x[-64:] = 1 - np.arange(1, 65) ** 3 * 2.0**-24
+    inverse = from_python(lambda y: NormalDist().inv_cdf((1 + y) / 2), lambda y: np.inf * y if abs(y) == 1 else np.nan)
+    exact = np.where(abs(x) < 1e-4, float64(x) * math.sqrt(math.pi) / 2, inverse(x) / math.sqrt(2))
+    assert_ulps(run(device, "libdevice.erfinv(x)", x, x=x), exact, 4)
+
+
 def test_gamma_keeps_its_accuracy_to_both_ends_of_fp64(device):
     x = samples(float64, -185, 175)
     assert_ulps(run(device, "libdevice.tgamma(x)", x, x=x), UNARY["libdevice.tgamma"][0](x), 100)

@@ -4,6 +4,7 @@ import math
 
 import ir
 import numerics
+import single
 import tl
 
 # Exponentials and logarithms.
@@ -15,8 +16,10 @@ def exp(x):
 
 def exp10(x):
     x = numerics.real(x, "exp10")
-    high = numerics.like(math.log(10), x.dtype)  # What rounding takes from it is added back below.
-    return numerics.exp_of_product(x, high, numerics.pick(x, -3.197543673785701e-08, -2.1707562233822494e-16))
+    # The second number of each pair is what rounding takes from the first.
+    if x.dtype == tl.float32:
+        return numerics.single_exp(x, (math.log2(10), 7.059536955011936e-08))
+    return numerics.exp_of_product(x, numerics.like(math.log(10), x.dtype), -2.1707562233822494e-16)
 
 
 def expm1(x):
@@ -38,24 +41,31 @@ def log1p(x):
     return numerics.log(near) + tl.where((near > 0) & (near < math.inf), (x - (near - 1)) / near, 0)
 
 
+def _power_of_size(size, y):
+    power = numerics.exp_of_product(y, *numerics.long_log(size))
+    return tl.where((y == 0) | (size == 1), 1, power)
+
+
 def pow(x, y):
     is_square = not isinstance(y, tl.tensor) and y == 2
     x, y = numerics.reals(x, y, "pow")
     if is_square:
         return x * x
     size = tl.abs(x)
-    power = numerics.exp_of_product(y, *numerics.long_log(size))
+    if x.dtype == tl.float32 and ir.capability():  # Only a GPU can skip the long way.
+        is_ordinary, ordinary = single.ordinary_power(size, y)
+        power = ir.where_rarely(~is_ordinary, _power_of_size(size, y), ordinary)
+    else:
+        power = _power_of_size(size, y)
     is_whole = trunc(y) == y
-    power = tl.where(size == 1, tl.where(y == y, 1, y), power)
     power = tl.where(is_whole & (trunc(y * 0.5) != y * 0.5), numerics.with_sign(power, x), power)
-    power = tl.where((x < 0) & (size < math.inf) & ~is_whole, math.nan, power)
-    return tl.where((y == 0) | (x == 1), 1, power)
+    return tl.where((x < 0) & (size < math.inf) & ~is_whole, math.nan, power)
 
 
 def cbrt(x):
     size = tl.abs(numerics.real(x, "cbrt"))
-    guess = numerics.exp(numerics.log(size) * (1 / 3))
-    root = guess + (numerics.divide(size, guess * guess) - guess) * (1 / 3)
+    guess = single.guess_cbrt(size) if x.dtype == tl.float32 else numerics.exp(numerics.log(size) * (1 / 3))
+    root = guess + (size / (guess * guess) - guess) * (1 / 3)
     return numerics.with_sign(tl.where((size > 0) & (size < math.inf), root, size), x)
 
 
@@ -65,9 +75,14 @@ def rcbrt(x):
 
 def hypot(x, y):
     x, y = [tl.abs(each) for each in numerics.reals(x, y, "hypot")]
-    large, small = tl.maximum(x, y), tl.minimum(x, y, tl.PropagateNan.ALL)
-    ratio = tl.where(small == 0, 0, numerics.divide(small, large))
-    return tl.where(large == math.inf, large, large * tl.sqrt_rn(numerics.fma(ratio, ratio, 1)))
+    large = tl.maximum(x, y)
+    limit, step = numerics.pick(x, (50, 90), (400, 600))  # As exponents. A step brings any square within range.
+    far, near = numerics.like(2.0**step, x.dtype), numerics.like(2.0**-step, x.dtype)
+    is_huge, is_tiny = large > numerics.like(2.0**limit, x.dtype), large < numerics.like(2.0**-limit, x.dtype)
+    scale = tl.where(is_huge, near, tl.where(is_tiny, far, 1))
+    x, y = x * scale, y * scale
+    length = tl.sqrt_rn(numerics.fma(x, x, y * y)) * tl.where(is_huge, far, tl.where(is_tiny, near, 1))
+    return tl.where(large == math.inf, large, length)
 
 
 def rhypot(x, y):
@@ -133,21 +148,29 @@ def atan2(y, x):
 
 def asin(x):
     x = numerics.real(x, "asin")
+    if x.dtype == tl.float32:
+        return single.asin(x)
     return atan2(x, tl.sqrt_rn((1 - x) * (1 + x)))
 
 
 def acos(x):
     x = numerics.real(x, "acos")
+    if x.dtype == tl.float32:
+        return single.acos(x)
     return atan2(tl.sqrt_rn((1 - x) * (1 + x)), x)
 
 
 def _half_exp(x):
+    if x.dtype == tl.float32:
+        return numerics.single_exp(x, factor=0.5)
     p, n = numerics.split_exp(x)
     return numerics.scale(1 + p, n - 1)
 
 
 def sinh(x):
     size = tl.abs(numerics.real(x, "sinh"))
+    if x.dtype == tl.float32:
+        return single.sinh(x)
     e = expm1(size)
     return numerics.with_sign(tl.where(size < 20, 0.5 * (e + e / (e + 1)), _half_exp(size)), x)
 

@@ -119,13 +119,19 @@ def scale(x, n):
     return x * power_of_two(n >> 1, x.dtype) * power_of_two(n - (n >> 1), x.dtype)
 
 
+def decompose_normal(x, lowest):
+    """For a positive x that is not subnormal, (m, n) such that x = m 2^n and lowest <= m < 2 lowest."""
+    width = x.dtype.fp_mantissa_width
+    n = (bits_of(x) - bits_of(like(lowest, x.dtype))) >> width
+    return (bits_of(x) - (n << width)).to(x.dtype, bitcast=True), n.to(tl.int32)
+
+
 def decompose(x, lowest):
-    """For positive x, (m, n) such that x = m 2^n and lowest <= m < 2 lowest."""
+    """The same for any positive x."""
     width = x.dtype.fp_mantissa_width
     is_subnormal = x < like(2.0 ** (1 - x.dtype.exponent_bias), x.dtype)
-    bits = bits_of(tl.where(is_subnormal, x * 2.0**width, x))
-    n = (bits - bits_of(like(lowest, x.dtype))) >> width
-    return (bits - (n << width)).to(x.dtype, bitcast=True), n.to(tl.int32) - tl.where(is_subnormal, width, 0)
+    m, n = decompose_normal(tl.where(is_subnormal, x * 2.0**width, x), lowest)
+    return m, n - tl.where(is_subnormal, width, 0)
 
 
 def expm1_near_zero(r, linear=None):
@@ -146,13 +152,14 @@ def split_exp(x):
     return expm1_near_zero(fma(n, -LN2_LOW, fma(n, -LN2_HIGH, near))), n.to(tl.int32)
 
 
-def single_exp(x):
+def single_exp(x, log2_base=(LOG2E, LOG2E_LOW_32), factor=1):
     """2^n times exp2 of the rest. n is kept to the exponents of normal numbers, so beyond those the rest
     grows, and the product overflows or becomes subnormal as it should."""
-    share = tl.clamp(fma(x, LOG2E / 253, 126 / 253), 0.0, 1.0)  # A GPU clamps to this interval for nothing.
+    high, low = log2_base
+    share = tl.clamp(fma(x, high / 253, 126 / 253), 0.0, 1.0)  # A GPU clamps to this interval for nothing.
     exponent = fma(share, 253, ROUNDER + 1)
-    rest = fma(x, LOG2E_LOW_32, fma(x, LOG2E, ROUNDER + 127 - exponent))
-    return ir.apply("exp2", rest) * (bits_of(exponent) << 23).to(tl.float32, bitcast=True)
+    rest = fma(x, low, fma(x, high, ROUNDER + 127 - exponent))
+    return ir.apply("exp2", rest) * factor * (bits_of(exponent) << 23).to(tl.float32, bitcast=True)
 
 
 def exp(x):
@@ -162,12 +169,17 @@ def exp(x):
     return scale(1 + p, n)
 
 
-def exp_of_sum(x, tail):
-    """Only the last rounding counts for much, so a result that the dtype can hold comes out exactly."""
-    near, n = doublings(x)
-    r, small = fma(n, -LN2_HIGH, near), fma(n, -LN2_LOW, tl.where(near == x, tail, 0))
+def reduced_exp(x, tail, n):
+    """exp(x + tail) / 2^n. Only the last rounding counts for much, so a result that the dtype can hold comes
+    out exactly."""
+    r, small = fma(n, -LN2_HIGH, x), fma(n, -LN2_LOW, tail)
     leading = 1 + r
-    return scale(leading + expm1_near_zero(r + small, (1 - leading + r) + small), n.to(tl.int32))
+    return leading + expm1_near_zero(r + small, (1 - leading + r) + small)
+
+
+def exp_of_sum(x, tail):
+    near, n = doublings(x)
+    return scale(reduced_exp(near, tl.where(near == x, tail, 0), n), n.to(tl.int32))
 
 
 def exp_of_product(x, high, low):
@@ -226,25 +238,29 @@ def log2(x):
     return finish_log(x, fma(f - c, LOG2E, n))
 
 
-def long_log(x):
-    """log(x) and a tail that gives it some ten more bits, by 2 atanh(s) = 2s + 2s^3 / 3 + ..."""
-    m, n = decompose(x, math.sqrt(0.5))
-    f, denominator, n = m - 1, m + 1, n.to(x.dtype)
-    inverse = 1 / denominator
+def log_in_two(m, n):
+    """log(m 2^n) and a tail that gives it some ten more bits, by 2 atanh(s) = 2s + 2s^3 / 3 + ..."""
+    f, denominator, n = m - 1, m + 1, n.to(m.dtype)
+    inverse = tl.rsqrt(denominator * denominator) if m.dtype == tl.float32 else 1 / denominator
     s = fma(f, inverse, 0)
     s_tail = fma(-s, f, fma(s, -2, f)) * inverse
     square, square_tail = exact_product(s, s)
     cube, cube_tail = exact_product(square, s)
-    term, term_tail = exact_product(cube, like(2 / 3, x.dtype))
-    rounding = pick(x, -(2.0**-24), 2.0**-53) / 3  # Of 2 / 3.
-    later = polynomial(square, [rounding] + [2 / (2 * k + 5) for k in range(pick(x, 5, 11))])
+    term, term_tail = exact_product(cube, like(2 / 3, m.dtype))
+    rounding = pick(m, -(2.0**-24), 2.0**-53) / 3  # Of 2 / 3.
+    later = polynomial(square, [rounding] + [2 / (2 * k + 5) for k in range(pick(m, 5, 11))])
     tail = fma(fma(square_tail, s, cube_tail), 2 / 3, fma(2 * s_tail, fma(square, 1 + square, 1), term_tail))
     high = fma(s, 2, term)
     tail = fma(n, LN2_LOW, fma(cube, later, tail + (fma(s, 2, -high) + term)))
     total = fma(n, LN2_HIGH, high)
     tail += fma(n, LN2_HIGH, -total) + high
     high = total + tail
-    return finish_log(x, high), (total - high) + tail
+    return high, (total - high) + tail
+
+
+def long_log(x):
+    high, tail = log_in_two(*decompose(x, math.sqrt(0.5)))
+    return finish_log(x, high), tail
 
 
 def window_of_two_over_pi(start, width):

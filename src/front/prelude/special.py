@@ -4,6 +4,7 @@ import math
 
 import libdevice
 import numerics
+import single
 import tl
 
 BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
@@ -44,6 +45,8 @@ def _invert_erf(y, complement):
 
 def erfinv(y):
     size = tl.abs(numerics.real(y, "erfinv"))
+    if y.dtype == tl.float32:
+        return single.erfinv(y)
     return numerics.with_sign(_invert_erf(size, 1 - size), y)
 
 
