@@ -7,12 +7,14 @@ a model, a use and the relative error on each line.
 
 import copy
 import functools
+import re
 import sys
 import warnings
 from importlib.util import find_spec
 
 import torch
 import torch.nn.functional as F
+from torch._dynamo.backends.common import aot_autograd
 from torch.autograd import forward_ad
 
 import eft
@@ -32,15 +34,16 @@ from transformers.integrations import hub_kernels  # noqa: E402
 # Some releases keep CPU tensors from the kernels, which would leave nothing to try without a GPU.
 getattr(hub_kernels, "_PACKAGE_SUPPORTED_DEVICES", {}).clear()
 
+HAS_FUNCTIONS = hasattr(hub_kernels, "use_kernel_func_from_hub_with_fallback")  # From release 5.15.
 COMMON = dict(vocab_size=50, hidden_size=32, num_hidden_layers=1, pad_token_id=0, eos_token_id=None)
 HYBRID = dict(num_attention_heads=2, num_key_value_heads=2, intermediate_size=32, num_hidden_layers=2)
 HEADS = dict(mamba_n_heads=4, mamba_d_head=16, mamba_d_state=16, mamba_chunk_size=16)
 MAMBA2 = dict(num_heads=4, head_dim=16, state_size=16, chunk_size=16, n_groups=2)
 MAMBA1 = ("Mamba", "FalconMamba", "Jamba")
 CONFIGS = {
-    "Mamba": {},
-    "FalconMamba": {},
-    "Mamba2": dict(MAMBA2, time_step_limit=(0.02, 0.05)),
+    "Mamba": dict(num_hidden_layers=2),
+    "FalconMamba": dict(num_hidden_layers=2),
+    "Mamba2": dict(MAMBA2, time_step_limit=(0.02, 0.05), num_hidden_layers=3),
     "Mamba2-gelu": dict(MAMBA2, hidden_act="gelu", use_bias=True, use_conv_bias=False),
     "Jamba": dict(
         HYBRID,
@@ -90,6 +93,22 @@ def hooked_training(model):
         if name.rpartition(".")[2] in ("conv1d", "x_proj", "dt_proj", "norm", "out_proj"):
             module.register_forward_hook(lambda module, inputs, y: 1.5 * y)
     return padded_training(model)
+
+
+def steered_training(model):
+    """A hook that changes a block's output in place must reach the next block's norm."""
+    first = next(module for module in model.modules() if isinstance(module, torch.nn.ModuleList))[0]
+    first.register_forward_hook(lambda module, inputs, y: y.add_(1) if torch.is_tensor(y) else y)
+    return padded_training(model)
+
+
+def checkpointed_training(model):
+    model.gradient_checkpointing_enable({"use_reentrant": False})
+    return padded_training(model)
+
+
+def hidden_states(model):
+    return model(TOKENS, use_cache=False, output_hidden_states=True).hidden_states
 
 
 def padded_generation(model, mask=MASK):
@@ -144,7 +163,7 @@ USES = {
         use.__name__: use
         for use in (
             padded_training, hooked_training, padded_generation, second_order, batched_gradients,
-            func_gradient, forward_mode, float64, meta,
+            func_gradient, forward_mode, float64, meta, steered_training, checkpointed_training, hidden_states,
         )
     },
     "backward_through_chunk": functools.partial(backward_through_cache, split=6),
@@ -175,16 +194,37 @@ def report_packing(name, model):
         report(name, key, [mixer(x, **{key: value})], [expected])
 
 
+def note_call(calls, key, run, **given):
+    calls.add(key)
+    if given.get("residual") is not None:
+        calls.add("residual")
+    run(**given)
+
+
+def report_compiled(name, model):
+    """The graph is whole, and has eft's scan."""
+    graphs = []
+    backend = aot_autograd(fw_compiler=lambda graph, inputs: graphs.append(graph) or graph)
+    compiled = torch.compile(copy.deepcopy(model), backend=backend, fullgraph=True)
+    report(name, "compiled", padded_training(compiled), own_results[name, "padded_training"])
+    scans = [
+        node for node in graphs[0].graph.nodes if re.match(r"eft\.\w*(scan|selective)", str(node.target))
+    ]
+    print(name, "scans_not_compiled", model.config.num_hidden_layers - len(scans), flush=True)
+
+
 def report_kernels(name, model):
     """With so many ways out, make sure that the ordinary uses take none."""
     calls, originals = set(), dict(vars(_glue.native))
     for key, run in originals.items():
-        setattr(_glue.native, key, lambda key=key, run=run, **given: (calls.add(key), run(**given)))
+        setattr(_glue.native, key, functools.partial(note_call, calls, key, run))
     padded_training(copy.deepcopy(model)), padded_generation(model)
     vars(_glue.native).update(originals)
     wanted = {"conv1d", "conv1d_backward", "conv1d_update"}
     if not IS_DROPPED_IN:
         wanted |= {"state_update", "add_norm", "add_norm_backward"}
+    if name != "Jamba" and not IS_DROPPED_IN:
+        wanted.add("residual")
     if name == "Mamba2" and not IS_DROPPED_IN:
         wanted |= {"chunk_scan", "chunk_scan_backward"}
     elif name in MAMBA1 and (find_spec("mamba_ssm") if IS_DROPPED_IN else True):
@@ -207,6 +247,8 @@ for name, model in models.items():
         report_packing(name, model)
     if name in ("Mamba2", *MAMBA1) or (IS_DROPPED_IN and "gelu" not in name):
         report_kernels(name, model)
+    if name in ("Mamba2", "Mamba") and not IS_DROPPED_IN and HAS_FUNCTIONS:
+        report_compiled(name, model)
     for use in USES:
         if own_results[name, use] is not None:
             report(name, use, attempt(use, model), own_results[name, use])

@@ -116,7 +116,9 @@ def test_short_forms_of_two_fp32(device, name, reference, ulps):
 def test_erfinv_of_fp32(device):
     x = dense_samples(-1, 1)
     x[-64:] = 1 - np.arange(1, 65) ** 3 * 2.0**-24
-    inverse = from_python(lambda y: NormalDist().inv_cdf((1 + y) / 2), lambda y: np.inf * y if abs(y) == 1 else np.nan)
+    inverse = from_python(
+        lambda y: NormalDist().inv_cdf((1 + y) / 2), lambda y: np.inf * y if abs(y) == 1 else np.nan
+    )
     exact = np.where(abs(x) < 1e-4, float64(x) * math.sqrt(math.pi) / 2, inverse(x) / math.sqrt(2))
     assert_ulps(run(device, "libdevice.erfinv(x)", x, x=x), exact, 4)
 

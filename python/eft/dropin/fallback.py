@@ -14,7 +14,10 @@ from ..ops._modes import autocast_dtype, is_compiling, is_transforming, needs_gr
 
 Function = Callable[..., Any]
 
-_is_exporting = getattr(getattr(torch, "compiler", None), "is_exporting", lambda: False)  # From torch 2.7.
+
+def _is_exporting() -> bool:
+    """From torch 2.7. Dynamo takes the public function for true under torch.compile too."""
+    return bool(getattr(getattr(torch, "compiler", None), "_is_exporting_flag", False))
 
 
 def suits_kernels(values: Iterable[Any]) -> bool:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from types import ModuleType, SimpleNamespace
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -14,6 +14,7 @@ from .fallback import Function, with_fallback, with_second_order
 from .fused_steps import fuse_in_transformers
 from .transformers_kernels import replace_functions
 from .transformers_methods import guarded_method
+from .transformers_residuals import fuse_residuals
 
 _CONVOLUTIONS: dict[str, Function] = {
     "causal_conv1d_fn": eft_functions.convolve,
@@ -21,6 +22,15 @@ _CONVOLUTIONS: dict[str, Function] = {
 }
 _MAMBA1_MIXERS = ("MambaMixer", "FalconMambaMixer", "JambaMambaMixer")
 _BLOCK_NORMS = ("Mamba2RMSNorm", "MambaRMSNorm", "FalconMambaRMSNorm", "JambaRMSNorm")
+_STACKS = ("Mamba2", "Mamba", "FalconMamba")
+
+
+class _Norm(NamedTuple):
+    """All that a norm's own code reads of it."""
+
+    weight: Tensor
+    variance_epsilon: float
+    group_size: int | None = None
 
 
 def route(module: ModuleType) -> None:
@@ -46,6 +56,10 @@ def route(module: ModuleType) -> None:
             )
     for kind in _find_own(module, _BLOCK_NORMS):
         _route_block_norm(kind)
+    for family in _STACKS:
+        kinds = _find_own(module, (f"{family}Model", f"{family}Block", f"{family}RMSNorm"))
+        if len(kinds) == 3:
+            fuse_residuals(*kinds)
 
 
 def _find_own(module: ModuleType, names: tuple[str, ...]) -> list[Any]:
@@ -78,7 +92,7 @@ def _route_block_norm(kind: Any) -> None:
     own = kind.forward
 
     def in_torch(x: Tensor, weight: Tensor, eps: float) -> Any:
-        return own(SimpleNamespace(weight=weight, variance_epsilon=eps), x)
+        return own(_Norm(weight, eps), x)
 
     normalize = with_fallback(with_second_order(eft_functions.normalize_block, in_torch), in_torch)
 
@@ -92,7 +106,7 @@ def _route_norm(kind: Any) -> None:
     own = kind.forward
 
     def in_torch(x: Tensor, gate: Tensor | None, weight: Tensor, eps: float, group_size: int) -> Any:
-        return own(SimpleNamespace(weight=weight, variance_epsilon=eps, group_size=group_size), x, gate)
+        return own(_Norm(weight, eps, group_size), x, gate)
 
     normalize = with_fallback(with_second_order(eft_functions.normalize, in_torch), in_torch)
 

@@ -76,7 +76,9 @@ def rcbrt(x):
 def hypot(x, y):
     x, y = [tl.abs(each) for each in numerics.reals(x, y, "hypot")]
     large = tl.maximum(x, y)
-    limit, step = numerics.pick(x, (50, 90), (400, 600))  # As exponents. A step brings any square within range.
+    limit, step = numerics.pick(
+        x, (50, 90), (400, 600)
+    )  # As exponents. A step brings any square within range.
     far, near = numerics.like(2.0**step, x.dtype), numerics.like(2.0**-step, x.dtype)
     is_huge, is_tiny = large > numerics.like(2.0**limit, x.dtype), large < numerics.like(2.0**-limit, x.dtype)
     scale = tl.where(is_huge, near, tl.where(is_tiny, far, 1))
