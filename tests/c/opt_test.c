@@ -37,6 +37,29 @@ TEST(simplify_knows_that_an_integer_has_no_remainder_by_one) {
                "%y = constant 0 : i32\n store %p, %y, %yes");
 }
 
+TEST(simplify_follows_ranges_through_selects) {
+    check_pass(test, simplify, "%p: *i1, %yes: i1, %x: i8",
+               "%wide = cast %x : i64\n %far = constant 200 : i64\n %farther = constant 201 : i64\n"
+               "%either = select %yes, %wide, %far : i64\n %never = eq %either, %farther : i1\n"
+               "store %p, %never, %yes",
+               "%never = constant 0 : i1\n store %p, %never, %yes");
+}
+
+TEST(simplify_leaves_alone_a_half_that_is_only_widened_and_narrowed) {
+    check_pass(test, simplify, "%p: *bf16, %yes: i1, %x: bf16",
+               "%wide = cast %x : fp32\n %one = constant 1 : fp32\n %same = mul %wide, %one : fp32\n"
+               "%y = cast %same : bf16\n store %p, %y, %yes",
+               "store %p, %x, %yes");
+}
+
+TEST(narrowing_compares_the_low_words_of_what_fits) {
+    check_pass(test, narrow_integers, "%p: *i1, %yes: i1, %x: i32, %y: i32, %z: i64",
+               "%a = cast %x : i64\n %b = cast %y : i64\n %fits = lt %a, %b : i1\n %may_not = lt %a, %z : i1\n"
+               "store %p, %fits, %may_not",
+               "%a = cast %x : i64\n %fits = lt %x, %y : i1\n %may_not = lt %a, %z : i1\n"
+               "store %p, %fits, %may_not");
+}
+
 TEST(simplify_opens_loops_that_run_once_or_never) {
     check_pass(test, simplify, "%p: *i32, %yes: i1, %x: i32",
                "%a = constant 3 : i32\n %b = constant 8 : i32\n"

@@ -163,7 +163,8 @@ USES = {
         use.__name__: use
         for use in (
             padded_training, hooked_training, padded_generation, second_order, batched_gradients,
-            func_gradient, forward_mode, float64, meta, steered_training, checkpointed_training, hidden_states,
+            func_gradient, forward_mode, float64, meta, steered_training, checkpointed_training,
+            hidden_states,
         )
     },
     "backward_through_chunk": functools.partial(backward_through_cache, split=6),

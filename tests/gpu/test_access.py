@@ -301,3 +301,17 @@ def test_updates_in_place_through_the_same_pointers(memory, launched, step, shar
     assert_equal(memory.get(data), expected)
     if memory.device.is_gpu:
         assert ("bar.sync" in launched[-1].asm["ptx"]) == (step == 160 or sharers > 1)
+
+
+@eft.jit
+def add_table_column(source, table, target, STEP: tl.constexpr, N: tl.constexpr):
+    i = tl.arange(0, N)
+    tl.store(target + i, tl.load(source + i) + tl.load(table + STEP * i + 1))
+
+
+@parametrize("dtype", [tl.int8, tl.float16, tl.float32], ids=name)
+@parametrize("step", [2, 3, 8, 100])
+def test_a_column_of_a_narrow_table_beside_a_row(memory, dtype, step):
+    x, table, out = memory.small(2048), memory.small((2048, step)), memory.empty(2048, dtype)
+    add_table_column[(1,)](memory.put(x, dtype), memory.put(table, dtype), out, step, 2048)
+    assert_equal(memory.get(out), x + table[:, 1])

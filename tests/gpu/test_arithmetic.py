@@ -393,3 +393,64 @@ def test_fusion_can_be_forbidden(memory, dtype):
     if memory.device.is_gpu and dtype.primitive_bitwidth == 16:
         square_less_one[(1,)](source, target)
         assert_equal(memory.get(target)[:2].T, np.tile([2 * e + e * e, -2 * e - e * e], (256, 1)))
+
+
+@eft.jit
+def divide_rows(source, divisors, out):
+    row = tl.program_id(0)
+    at = row * 512 + tl.arange(0, 512)
+    tl.store(out + at, tl.load(source + at) / tl.load(divisors + row))
+
+
+def test_a_shared_divisor_of_any_size(memory):
+    sizes = [0, 1e-44, 1e-39, 2.0**-126, 1e-20, 3, 1e20, 2.0**126, 1e38, 3.4e38, np.inf, np.nan]
+    divisors = np.float32([*sizes, *np.negative(sizes)])
+    with np.errstate(all="ignore"):
+        x = np.float32(memory.random((len(divisors), 512)) * 10.0 ** memory.rng.integers(-44, 38, 512))
+        x[:, :3] = 0, np.inf, np.nan
+        expected = x / divisors[:, None]
+        out = memory.empty(x.shape)
+        divide_rows[(len(divisors),)](memory.put(x), memory.put(divisors), out)
+        assert_within(memory.get(out), expected, 2 * np.spacing(abs(expected)))
+
+
+@eft.jit
+def wide_but_small(source, out, DIVISOR: tl.constexpr, N: tl.constexpr):
+    i = tl.arange(0, N)
+    x = tl.load(source + i).to(tl.int64)
+    code = tl.where(x < 0, tl.full([N], -3, tl.int64), (i % 5).to(tl.int64))
+    tl.store(out + i, x // DIVISOR)
+    tl.store(out + N + i, x % DIVISOR)
+    tl.store(
+        out + 2 * N + i, (x < DIVISOR) + 2 * (x + 1 > x) + 4 * (code == 2) + 8 * (code < 5) + 16 * (code != 9)
+    )
+    tl.store(out + 3 * N + i, (x > 0) < (code == 2))
+
+
+@parametrize("divisor", [-1, 1, 7, 64, 2**31 - 1, 2**31, 2**40])
+def test_int64_that_fits_32_bits_keeps_its_meaning(memory, divisor):
+    x, out = memory.random(256, tl.int32), memory.empty((4, 256), tl.int64)
+    x[:4] = -(2**31), 2**31 - 1, 0, -1
+    wide_but_small[(1,)](memory.put(x, tl.int32), out, divisor, 256)
+    x = x.astype(np.int64)
+    is_two = (x >= 0) & (np.arange(256) % 5 == 2)
+    rest = np.fmod(x, divisor)
+    expected = [(x - rest) // divisor, rest, (x < divisor) + 4 * is_two + 26, (x > 0) < is_two]
+    assert_equal(memory.get(out), np.stack(expected))
+
+
+@eft.jit
+def divide_magnitudes(source, out, DIVISOR: tl.constexpr, N: tl.constexpr):
+    i = tl.arange(0, N)
+    x = tl.load(source + i) & 0x7FFFFFFF
+    tl.store(out + i, x // DIVISOR)
+    tl.store(out + N + i, x % DIVISOR)
+
+
+@parametrize("divisor", [2, 3, 7, 56, 641, 3584, 2**30 + 1, 2**31 - 1])
+def test_dividing_what_is_not_negative(memory, divisor):
+    x, out = memory.random(256, tl.int32) & 0x7FFFFFFF, memory.empty((2, 256), tl.int32)
+    last_multiple = (2**31 - 1) // divisor * divisor
+    x[:5] = 0, divisor - 1, last_multiple - 1, last_multiple, 2**31 - 1
+    divide_magnitudes[(1,)](memory.put(x, tl.int32), out, divisor, 256)
+    assert_equal(memory.get(out), np.stack(np.divmod(x, divisor)))

@@ -206,3 +206,71 @@ def test_reducing_and_scanning_a_broadcast(memory, shape):
     reduce_views[(1,)](memory.put(x), out, *shape)
     x = np.broadcast_to(x, shape)
     assert_equal(memory.get(out), [x.cumsum(0) + x.sum(0), x.sum(1).cumsum()[:, None] + x.cumsum(1)])
+
+
+@eft.jit
+def column_moments(source, out, trips, M: tl.constexpr, N: tl.constexpr):
+    """Welford's method. Each element's count is the same, so a thread keeps one."""
+    mean, spread, count = (
+        tl.zeros([M, N], tl.float32),
+        tl.zeros([M, N], tl.float32),
+        tl.zeros([M, N], tl.float32),
+    )
+    for trip in range(trips):
+        x = tl.load(source + trip * M * N + grid2(M, N))
+        step = x - mean
+        if trip == 0:
+            count = tl.full([M, N], 1, tl.float32)
+        else:
+            count += 1
+        mean += step / count
+        spread += step * (x - mean)
+    count, mean, spread = tl.reduce((count, mean, spread.to(tl.float64)), 0, merge_moments)
+    store_flat(out, mean)
+    store_flat(out + N, spread / count)
+
+
+@parametrize("shape, warps", [((8, 64), 4), ((128, 4), 4), ((64, 16), 1), ((2048, 1), 16)], ids=name)
+def test_a_costly_reduction_that_lanes_share_out(memory, shape, warps):
+    x, out = memory.random((5 * shape[0], shape[1])), memory.empty((2, shape[1]))
+    column_moments[(1,)](memory.put(x), out, 5, *shape, num_warps=warps)
+    assert_within(memory.get(out), np.stack([x.mean(0), x.var(0)]), 1e-5)
+
+
+def test_a_count_that_every_element_shares_is_divided_by_once(gpu, launched):
+    column_moments[(1,)](
+        gpu.put(np.zeros(4096, np.float32)), gpu.put(np.zeros(512, np.float32)), 2, 1, 256, num_warps=1
+    )
+    loop = launched[0].asm["ptx"].partition("ld.global")[2].rpartition("bra")[0]
+    assert loop.count("rcp.") + loop.count("div.") == 1
+
+
+@eft.jit
+def greater_or_nan(a, b):
+    return tl.where((a > b) | (a != a), a, b)
+
+
+@eft.jit
+def less_or_nan(a, b):
+    return tl.where((a < b) | (a != a), a, b)
+
+
+@eft.jit
+def greater_or_second(a, b):
+    return tl.where((a > b) | (b != b), a, b)
+
+
+@eft.jit
+def extrema_as_inductor_has_them(source, out, M: tl.constexpr, N: tl.constexpr):
+    x = tl.load(source + grid2(M, N))
+    store_flat(out, tl.reduce(x, 1, greater_or_nan))
+    store_flat(out + M, tl.reduce(x, 1, less_or_nan))
+    store_flat(out + 2 * M, tl.reduce(x, 1, greater_or_second))
+
+
+@parametrize("dtype", FLOATS, ids=name)
+def test_combiners_that_choose_keep_their_own_way_with_nan(memory, dtype):
+    x, out = memory.random((16, 256), dtype), memory.empty((3, 16), dtype)
+    x[np.arange(0, 16, 2), np.arange(8) * 36] = np.nan
+    extrema_as_inductor_has_them[(1,)](memory.put(x, dtype), out, 16, 256)
+    assert_equal(memory.get(out), np.stack([x.max(1), x.min(1), np.nanmax(x, 1)]))
