@@ -82,4 +82,8 @@ static inline uint32_t nth_bit(uint32_t mask, int n) {
     return deposit_bits(1u << n, mask);
 }
 
+static inline uint64_t gcd(uint64_t a, uint64_t b) {
+    return b ? gcd(b, a % b) : a;
+}
+
 #endif

@@ -39,10 +39,6 @@ static Region region_of(const Field *field, const eft_tensor *tensor) {
     };
 }
 
-static uint64_t gcd(uint64_t a, uint64_t b) {
-    return b ? gcd(b, a % b) : a;
-}
-
 /* The greatest divisor of `period` and of the strides from `limit` on. */
 static uint64_t shared_period(const eft_tensor *tensor, uint64_t limit, uint64_t period) {
     for (int axis = 0; axis < tensor->rank; axis++)

@@ -19,10 +19,6 @@ typedef struct {
     int channels, columns, steps; /* Of a tile. */
 } Selective;
 
-static int64_t common_divisor(int64_t a, int64_t b) {
-    return b ? common_divisor(b, a % b) : a;
-}
-
 /* Cutting time costs a further walk, so it is only for a GPU that would otherwise be mostly idle. */
 static void cut_time(Selective *scan, bool is_backward) {
     int64_t programs = scan->batch * scan->blocks;
@@ -42,7 +38,7 @@ static eft_status open_selective(Plan *plan, const Inputs *in, bool is_backward,
     TRY(check_groups("B", in->B.shape[1], channels, "channels"));
     TRY(check_groups("C", in->C.shape[1], channels, "channels"));
     bool is_cpu = plan->generation == GENERATION_CPU;
-    int64_t band = common_divisor(channels / in->B.shape[1], channels / in->C.shape[1]);
+    int64_t band = (int64_t)gcd(channels / in->B.shape[1], channels / in->C.shape[1]);
     int columns = block_for(in->A.shape[1], 1, MAX_STATE_SIZE);
     int block = block_for(band, 1, smaller((is_cpu ? CPU_ELEMENTS : GPU_ELEMENTS) / columns, MAX_BLOCK));
     *scan = (Selective){.plan = plan,

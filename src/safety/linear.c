@@ -1,5 +1,7 @@
 #include "safety/linear.h"
 
+#include "base/bits.h"
+
 #include <stdlib.h>
 
 /* A mask is a graph that may be far larger as a tree, and the orders of its constraints are many more. */
@@ -84,15 +86,6 @@ typedef struct {
     int attempts_left;
 } System;
 
-static int64_t common_divisor(int64_t a, int64_t b) {
-    while (b) {
-        int64_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
-}
-
 /* Of whole numbers, `128 * p <= 200` says that `p <= 1`. */
 static void reduce(Form *constraint) {
     for (int i = 0; i < constraint->term_count; i++) {
@@ -102,7 +95,7 @@ static void reduce(Form *constraint) {
     }
     int64_t divisor = 0;
     for (int i = 0; i < constraint->term_count; i++)
-        divisor = common_divisor(llabs(constraint->terms[i].factor), divisor);
+        divisor = (int64_t)gcd(llabs(constraint->terms[i].factor), divisor);
     if (divisor <= 1)
         return;
     for (int i = 0; i < constraint->term_count; i++)

@@ -31,7 +31,7 @@ def finish_keys(scan, dB, dC, key_sums, adds, shares, place, batch, chunk, part,
     PARTS: tl.constexpr = scan.CHUNK // ROWS
     group, piece, columns = part // PARTS, part % PARTS, tl.arange(0, scan.COLUMNS)
     tokens = first_token(scan, chunk) + piece * ROWS + tl.arange(0, ROWS)
-    mask = is_in_tile((tokens >= 0) & (tokens < scan.length), columns, scan.N)
+    mask = is_in_tile(tokens < scan.length, columns, scan.N)
     db, dc = tl.zeros((ROWS, scan.COLUMNS), tl.float32), tl.zeros((ROWS, scan.COLUMNS), tl.float32)
     for share in tl.range(shares, loop_unroll_factor=4):
         index = ((place * scan.groups + group) * shares + share) * (2 * PARTS) + piece
