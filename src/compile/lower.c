@@ -129,7 +129,7 @@ static Digest make_key(const Lowered *lowered) {
         target->ptx_version,         target->shared_bytes,
         target->lacks_tensor_cores,  (int)target->workarounds,
         target->capability,          target->driver_version,
-        options->is_self_contained,
+        options->is_self_contained,  options->stores_once,
     };
     Hasher hasher = start_digest();
     add_to_digest(&hasher, eft_build_id, strlen(eft_build_id));

@@ -22,6 +22,7 @@ typedef struct {
     int is_cooperative;  /* All the programs of a grid run at once, or the launch fails. */
     int may_start_early; /* Before the grid ahead of it has ended, if it waits for that one itself. */
     int trusts_accesses; /* Whoever launches it has checked that its tensors are as large as it needs. */
+    int stores_once;     /* No program stores to an element twice, so its stores need no order. */
     /* For code that others launch: it has no hidden parameters, and assumes nothing that a launch must check.
      */
     int is_self_contained;

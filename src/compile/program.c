@@ -108,6 +108,7 @@ static GpuOptions choose_gpu_options(Program *program) {
     return (GpuOptions){
         .target = lowered->target,
         .num_warps = options->num_warps,
+        .stores_once = options->stores_once,
         .num_stages = larger(options->num_stages, 1),
         .max_registers = options->max_registers,
         .separate = may_alias ? 0 : ~program->variation.overlapping,

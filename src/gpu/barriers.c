@@ -15,9 +15,9 @@
 enum { READ = 1, WRITTEN = 2 };
 
 /* What an access does to global memory. An atomic add whose result nobody reads only accumulates, and that
- * is one effect for each dtype. */
+ * is one effect for each dtype. A sole store is known to be the only one to its elements. */
 #define AS_ACCUMULATION(dtype, ...) EFFECT_ACCUMULATE_##dtype,
-typedef enum { EFFECT_LOAD, EFFECT_STORE, EFT_DTYPES(AS_ACCUMULATION) EFFECT_COUNT } Effect;
+typedef enum { EFFECT_LOAD, EFFECT_STORE, EFFECT_SOLE_STORE, EFT_DTYPES(AS_ACCUMULATION) EFFECT_COUNT } Effect;
 #define BY_DTYPE(dtype, ...) [dtype] = EFFECT_ACCUMULATE_##dtype,
 static const Effect accumulations[DTYPE_COUNT] = {EFT_DTYPES(BY_DTYPE)};
 
@@ -139,10 +139,10 @@ static Effect effect_of(const Schedule *schedule, const Inst *access) {
     if (access->op == OP_ATOMIC && access->attributes.atomic.kind == ATOMIC_ADD &&
         is_unused(schedule, access))
         return accumulations[result(access)->type.dtype];
-    return EFFECT_STORE;
+    return access->op == OP_STORE && schedule->options->stores_once ? EFFECT_SOLE_STORE : EFFECT_STORE;
 }
 
-/* Loads commute with loads, and accumulations with those of their dtype. Nothing else does. */
+/* Loads commute with loads, sole stores with sole stores, and accumulations with those of their dtype. Nothing else does. */
 static bool commute(Effect a, Effect b) {
     return a == b && a != EFFECT_STORE;
 }
@@ -229,7 +229,8 @@ static void enter_loop(Schedule *schedule, Touched *touched, Inst *loop) {
     FOR_EACH_INST (inst, loop->blocks[0])
         if (inst->op == OP_WAIT_COPIES)
             return;
-    bool is_written = touched->arguments[EFFECT_STORE] && contains_flag(loop, READS_MEMORY);
+    bool has_stored = touched->arguments[EFFECT_STORE] || touched->arguments[EFFECT_SOLE_STORE];
+    bool is_written = has_stored && contains_flag(loop, READS_MEMORY);
     for (int i = 0; i < schedule->allocations.count; i++)
         is_written |= touched->shared[i] & WRITTEN;
     if (is_written && !is_under_divergence(schedule, loop))

@@ -73,7 +73,8 @@ static int64_t count_spans(const eft_tensor *target, const Convolution *conv) {
 static Invocation cover(const char *kernel, const eft_tensor *target, const Convolution *conv) {
     return (Invocation){
         .kernel = kernel,
-        .grid = {count_spans(target, conv) * divide_up(target->shape[1], conv->channels), 1, 1}};
+        .grid = {count_spans(target, conv) * divide_up(target->shape[1], conv->channels), 1, 1},
+        .stores_once = true};
 }
 
 /* Only strips that are vectors need to know what divides the length. */

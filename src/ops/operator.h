@@ -186,6 +186,7 @@ typedef struct {
     int max_registers;
     bool takes_half_vectors; /* Tensors aligned to only 8 bytes are worth variants of their own. */
     bool may_start_early;    /* While the launch before it runs, up to its own gdc_wait. */
+    bool stores_once;        /* See Options. */
 } Invocation;
 
 typedef struct {

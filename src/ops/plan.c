@@ -139,6 +139,7 @@ static eft_status add_step(Plan *plan, const Invocation *launch, const Passed *p
     options.aliasing = plan->overlap.is_in_place ? ALIASING_ANY : ALIASING_NEVER;
     options.trusts_accesses = true;
     options.may_start_early = launch->may_start_early;
+    options.stores_once = launch->stores_once;
     int64_t before;
     for (int i = 0; i < count; i++)
         if (passed[i].kind == PASS_TENSOR && is_present(passed[i].tensor))
