@@ -87,6 +87,8 @@ ReductionPlan plan_reduction(Schedule *schedule, const Inst *reduce) {
     visit_insts(reduce->blocks[BODY], count_inst, &reduction.combining_cost);
 
     ReductionPlan best = make_plan(&reduction, 0, 0);
+    if (has_warpgroup_dot(schedule)) /* Its sums leave no registers for the numbers of other lanes. */
+        return best;
     int plain_cost = cost_of(&reduction, &best);
     int cost_to_beat = plain_cost - larger(plain_cost / 4, FEWEST_SAVED);
     int most_scatters = smaller(count_bits(axis & lane_bits(&layout)), count_bits(reduction.layout.registers));

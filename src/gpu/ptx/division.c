@@ -113,7 +113,9 @@ Scalar *divide_magnitudes(Code *code, Op op, Scalar *a, Scalar *b) {
     if (a->class == B64)
         return divide_wide(code, op, a, b);
     uint32_t divisor = (uint32_t)b->bits;
-    if (!b->is_constant || divisor < 2 || is_power_of_two(divisor))
+    if (!b->is_constant || divisor < 2)
+        return divide_narrow(code, op, I32, a, b);
+    if (is_power_of_two(divisor))
         return divide_narrow(code, op, U32, a, b);
     Scalar *scaled = compute(code, B32, "mul.hi.u32 $r, $x, $i", a, literal(code, B32, short_reciprocal(divisor)));
     return quotient_or_remainder(code, op, a, divisor, shifted(code, scaled, 1 - length_of(divisor)));

@@ -16,10 +16,10 @@ static const Facts *facts_of(const Emitter *emitter, const Value *value) {
     return &emitter->schedule->facts[value->id];
 }
 
-/* For `calculate`, FLAG_NOT_NEGATIVE speaks of both operands. */
+/* For `calculate`, FLAG_NOT_NEGATIVE speaks of both operands. A scalar's division is too rare to matter. */
 static unsigned known_flags(const Emitter *emitter, const Inst *inst) {
     unsigned flags = inst->attributes.flags & ~(unsigned)FLAG_NOT_NEGATIVE;
-    if (inst->op != OP_DIV && inst->op != OP_REM)
+    if ((inst->op != OP_DIV && inst->op != OP_REM) || !result(inst)->type.rank)
         return flags;
     bool has_magnitudes =
         divides_magnitudes(emitter->schedule->facts, inst) && facts_of(emitter, operand(inst, RIGHT))->not_negative;
