@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import json
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,10 @@ from torch._inductor import config
 from torch._inductor.codecache import PyCodeCache
 from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
-SAMPLES = 512  # Elements of each tensor that are compared.
-LARGEST_TABLE = 4096  # Integer tensors up to this size are kept whole, as flex attention's must be.
+SAMPLES = 256  # Elements of each tensor that are compared.
 SURVEYED = 1 << 20  # About how many elements stand for an input.
 LAPS = 7
+NUDGE = 1 + 2**-7  # The least factor that changes every bf16.
 
 Record = dict[str, Any]
 
@@ -47,7 +48,7 @@ def describe_argument(name: str, argument: Any) -> Any:
         numbers = some.float().nan_to_num(0.0, 0.0, 0.0).clamp(-1e4, 1e4)
         moments = [float(numbers.mean()), float(numbers.std(correction=0))]
         return {**facts, "moments": moments, "range": [float(each) for each in numbers.aminmax()]}
-    if len(memory) <= LARGEST_TABLE:
+    if memory.dtype in (torch.int32, torch.int64):  # Indices, of which only some may be in use.
         return {**facts, "values": memory.tolist()}
     return {**facts, "range": [int(each) for each in some.long().aminmax()]}
 
@@ -67,8 +68,14 @@ def make_argument(facts: Any) -> Any:
     return memory
 
 
-def sample_tensors(arguments: list[Any]) -> list[list[float]]:
+def sample_results(record: Record, launcher: Any, factor: float) -> list[list[float]]:
+    """Some elements of each tensor after one launch, for inputs that are scaled by `factor`."""
+    torch.manual_seed(0)
+    arguments = list(map(make_argument, record["arguments"]))
     tensors = [each for each in arguments if isinstance(each, torch.Tensor) and len(each)]
+    for tensor in filter(torch.is_floating_point, tensors):
+        tensor *= factor
+    launcher(*arguments, stream=torch.cuda.current_stream().cuda_stream)
     return [each[torch.randint(len(each), [SAMPLES], device="cuda")].double().tolist() for each in tensors]
 
 
@@ -82,7 +89,7 @@ def record_kernels(model: str) -> list[Record]:
             names = [*kernel.triton_meta["signature"], *[""] * len(arguments)]
             records[kernel] = {
                 "name": kernel.fn.__name__,
-                "source": Path(kernel.filename).read_text(),
+                "source": Path(inspect.getfile(kernel.fn.fn)).read_text(),
                 "arguments": list(map(describe_argument, names, arguments)),
                 "launches": 0,
             }
@@ -104,19 +111,14 @@ def load_kernel(record: Record) -> CachingAutotuner:
 
 def replay_kernel(record: Record, kernel: CachingAutotuner) -> dict[str, Any]:
     """The quickest of Inductor's configs."""
-    torch.manual_seed(0)
     arguments = list(map(make_argument, record["arguments"]))
     stream = torch.cuda.current_stream().cuda_stream
     calls = [functools.partial(launcher, *arguments, stream=stream) for launcher in kernel.launchers]
-    calls[0]()
-    samples = sample_tensors(arguments)
     times = [clocks.device(call, most=LAPS, rest=0.0) for call in calls]
-    best = kernel.launchers[times.index(min(times))]
     return {
         "microseconds": min(times) * 1e6,
-        "config": {**best.config.kwargs, "num_warps": best.config.num_warps},
-        "registers": best.n_regs,
-        "samples": samples,
+        "samples": sample_results(record, kernel.launchers[0], 1.0),
+        "nudged": sample_results(record, kernel.launchers[0], NUDGE),
     }
 
 

@@ -17,7 +17,12 @@ enum { READ = 1, WRITTEN = 2 };
 /* What an access does to global memory. An atomic add whose result nobody reads only accumulates, and that
  * is one effect for each dtype. A sole store is known to be the only one to its elements. */
 #define AS_ACCUMULATION(dtype, ...) EFFECT_ACCUMULATE_##dtype,
-typedef enum { EFFECT_LOAD, EFFECT_STORE, EFFECT_SOLE_STORE, EFT_DTYPES(AS_ACCUMULATION) EFFECT_COUNT } Effect;
+typedef enum {
+    EFFECT_LOAD,
+    EFFECT_STORE,
+    EFFECT_SOLE_STORE,
+    EFT_DTYPES(AS_ACCUMULATION) EFFECT_COUNT
+} Effect;
 #define BY_DTYPE(dtype, ...) [dtype] = EFFECT_ACCUMULATE_##dtype,
 static const Effect accumulations[DTYPE_COUNT] = {EFT_DTYPES(BY_DTYPE)};
 
@@ -142,7 +147,8 @@ static Effect effect_of(const Schedule *schedule, const Inst *access) {
     return access->op == OP_STORE && schedule->options->stores_once ? EFFECT_SOLE_STORE : EFFECT_STORE;
 }
 
-/* Loads commute with loads, sole stores with sole stores, and accumulations with those of their dtype. Nothing else does. */
+/* Loads commute with loads, sole stores with sole stores, and accumulations with those of their dtype.
+ * Nothing else does. */
 static bool commute(Effect a, Effect b) {
     return a == b && a != EFFECT_STORE;
 }

@@ -2,8 +2,8 @@
  *
  * The plain way has every thread combine every part of each result that it holds. With many results to a
  * thread, or a costly combiner, it is quicker for lanes to take different results, and pass them round at the
- * end. Lanes that are then spare can likewise split the parts that other warps left in shared memory. The tree
- * of combinations is the same either way, so the results are too. */
+ * end. Lanes that are then spare can likewise split the parts that other warps left in shared memory. The
+ * tree of combinations is the same either way, so the results are too. */
 #include "gpu/schedule.h"
 
 /* In instructions. A shuffle counts for more, since it is slow and its result is needed at once. */
@@ -91,7 +91,8 @@ ReductionPlan plan_reduction(Schedule *schedule, const Inst *reduce) {
         return best;
     int plain_cost = cost_of(&reduction, &best);
     int cost_to_beat = plain_cost - larger(plain_cost / 4, FEWEST_SAVED);
-    int most_scatters = smaller(count_bits(axis & lane_bits(&layout)), count_bits(reduction.layout.registers));
+    int most_scatters =
+        smaller(count_bits(axis & lane_bits(&layout)), count_bits(reduction.layout.registers));
     for (int scatters = 0; scatters <= most_scatters; scatters++) {
         for (int spread_bits = 0; spread_bits <= count_bits(axis & warp_bits(&layout)); spread_bits++) {
             ReductionPlan plan = make_plan(&reduction, scatters, spread_bits);

@@ -24,12 +24,12 @@ static bool has_step_vectors(const eft_tensor *tensor, const eft_tensor *x) {
 }
 
 /* A span is as long as leaves every processor several programs. */
-static Convolution with_span(const Plan *plan, Convolution conv) {
+static Convolution with_span(const Plan *plan, Convolution conv, int most_tiles) {
     const int64_t *shape = conv.x->shape;
     int steps = conv.strips * conv.strip;
     int64_t tiles = shape[0] * divide_up(shape[1], conv.channels) * divide_up(shape[2], steps);
     int programs_each = plan->generation == GENERATION_CPU ? 32 : 8;
-    conv.span = (int64_t)steps * block_for(tiles / programs_each / count_processors(plan), 1, MAX_SPAN_TILES);
+    conv.span = (int64_t)steps * block_for(tiles / programs_each / count_processors(plan), 1, most_tiles);
     return conv;
 }
 
@@ -46,7 +46,7 @@ static Convolution by_steps(const Plan *plan, const eft_tensor *x, const eft_ten
         conv.channels = is_cpu ? 16 : 4;
         conv.strips = 256;
     }
-    return with_span(plan, conv);
+    return with_span(plan, conv, MAX_SPAN_TILES);
 }
 
 /* The same in longer strips, if a GPU has the registers for them, and x and `other` are laid out for them. */
@@ -62,7 +62,7 @@ static Convolution by_strips(const Plan *plan, Convolution conv, const eft_tenso
         conv.strips = 32;
         conv.strip = VECTOR_BYTES / dtype_bytes(dtype_of(conv.x));
     }
-    return with_span(plan, conv);
+    return with_span(plan, conv, MAX_SPAN_TILES);
 }
 
 /* Of `target`, which is (batch, channels, length). */
@@ -138,6 +138,8 @@ static eft_status plan_forward(Plan *plan, const void *arguments) {
     Convolution conv = by_steps(plan, &a->x, &a->weight, a->lookahead, a->weight.shape[1] <= 4 ? 32 : 16);
     if (!is_resumed) /* Else each step looks up a state of its own, and a strip would share little. */
         conv = by_strips(plan, conv, &a->y);
+    if (conv.strip > 1) /* With no sums to carry, programs can be short, and end closer together. */
+        conv = with_span(plan, conv, is_channel_last(&a->x) ? 8 : 4);
     Invocation launch = cover("conv.conv_forward", &a->x, &conv);
     LAUNCH(plan, launch, CONV(conv), TENSOR(a->x), TENSOR(a->weight), TENSOR(a->bias), TENSOR(a->seq_idx),
            TENSOR(a->initial_states), is_resumed ? NUMBER(states) : ABSENT, TENSOR(a->y), FLAG(a->silu));

@@ -53,11 +53,12 @@ TEST(simplify_leaves_alone_a_half_that_is_only_widened_and_narrowed) {
 }
 
 TEST(narrowing_compares_the_low_words_of_what_fits) {
-    check_pass(test, narrow_integers, "%p: *i1, %yes: i1, %x: i32, %y: i32, %z: i64",
-               "%a = cast %x : i64\n %b = cast %y : i64\n %fits = lt %a, %b : i1\n %may_not = lt %a, %z : i1\n"
-               "store %p, %fits, %may_not",
-               "%a = cast %x : i64\n %fits = lt %x, %y : i1\n %may_not = lt %a, %z : i1\n"
-               "store %p, %fits, %may_not");
+    check_pass(
+        test, narrow_integers, "%p: *i1, %yes: i1, %x: i32, %y: i32, %z: i64",
+        "%a = cast %x : i64\n %b = cast %y : i64\n %fits = lt %a, %b : i1\n %may_not = lt %a, %z : i1\n"
+        "store %p, %fits, %may_not",
+        "%a = cast %x : i64\n %fits = lt %x, %y : i1\n %may_not = lt %a, %z : i1\n"
+        "store %p, %fits, %may_not");
 }
 
 TEST(simplify_opens_loops_that_run_once_or_never) {

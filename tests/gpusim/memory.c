@@ -249,7 +249,12 @@ static void decode_wait(Parser *parser) {
 
 const Opcode memory_opcodes[] = {
     {.name = "ld", .types = WORD_TYPES | BYTE_TYPES, .run = run_load, .decode = decode_load},
-    {.name = "createpolicy.fractional", .types = SET(B64), .run = run_create_policy, .decode = decode_create_policy, .sm = 80, .isa = 74},
+    {.name = "createpolicy.fractional",
+     .types = SET(B64),
+     .run = run_create_policy,
+     .decode = decode_create_policy,
+     .sm = 80,
+     .isa = 74},
     {.name = "st", .types = WORD_TYPES | BYTE_TYPES, .run = run_store, .decode = decode_store},
     {.name = "cp.async.commit_group", .types = 0, .run = run_commit, .decode = NULL, .sm = 80, .isa = 70},
     {.name = "cp.async.wait_group", .types = 0, .run = run_wait, .decode = decode_wait, .sm = 80, .isa = 70},

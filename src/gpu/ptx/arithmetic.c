@@ -53,7 +53,8 @@ static Scalar *shift(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *count) {
 /* A position in a tile, divided by a positive constant, needs no care for signs either. */
 static Scalar *integer_division(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *a, Scalar *b) {
     bool is_position = a->class == B32 && extreme_of(code, a, false) != a;
-    bool has_magnitudes = flags & FLAG_NOT_NEGATIVE || (is_position && b->is_constant && b->bits <= INT32_MAX);
+    bool has_magnitudes =
+        flags & FLAG_NOT_NEGATIVE || (is_position && b->is_constant && b->bits <= INT32_MAX);
     if (has_magnitudes && is_signed(dtype))
         return divide_magnitudes(code, op, a, b);
     return divide_integers(code, op, dtype, a, b);
@@ -269,6 +270,7 @@ Scalar *calculate(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *const 
         return float_op(code, op, flags, dtype, operands);
     if (compares(op))
         return compare_positions(code, op, dtype, operands[0], operands[1]);
-    return normalized(code, integer_op(code, op, flags, dtype, operands[0], operands[op_info[op].operand_count > 1]),
-                      dtype);
+    return normalized(
+        code, integer_op(code, op, flags, dtype, operands[0], operands[op_info[op].operand_count > 1]),
+        dtype);
 }

@@ -13,7 +13,8 @@ static uint32_t packed_bits(const Fragment *fragment) {
  * computed once. A warpgroup's dot may overwrite its sum, which then needs them apart. */
 static uint32_t repeated_bits(const Emitter *emitter, const Inst *inst, int index, const Fragment *fragment) {
     const Schedule *schedule = emitter->schedule;
-    uint32_t bits = constant_bits(&schedule->facts[inst->results.items[index]->id]) & fragment->layout.registers;
+    uint32_t bits =
+        constant_bits(&schedule->facts[inst->results.items[index]->id]) & fragment->layout.registers;
     return bits && !packed_bits(fragment) && !has_warpgroup_dot(schedule) ? bits : 0;
 }
 
@@ -59,7 +60,8 @@ static void read_channels(Emitter *emitter, const Inst *inst, int output, const 
             FOR_EACH_SUBSET (copy, repeated)
                 *item_at(made, index | copy) = variable;
             if (packed)
-                unpack_vector(emitter, made, index, packed, &(Words){.count = 1, .bytes = 4, .items = {variable}});
+                unpack_vector(emitter, made, index, packed,
+                              &(Words){.count = 1, .bytes = 4, .items = {variable}});
         }
     }
 }

@@ -117,6 +117,7 @@ Scalar *divide_magnitudes(Code *code, Op op, Scalar *a, Scalar *b) {
         return divide_narrow(code, op, I32, a, b);
     if (is_power_of_two(divisor))
         return divide_narrow(code, op, U32, a, b);
-    Scalar *scaled = compute(code, B32, "mul.hi.u32 $r, $x, $i", a, literal(code, B32, short_reciprocal(divisor)));
+    Scalar *scaled =
+        compute(code, B32, "mul.hi.u32 $r, $x, $i", a, literal(code, B32, short_reciprocal(divisor)));
     return quotient_or_remainder(code, op, a, divisor, shifted(code, scaled, 1 - length_of(divisor)));
 }

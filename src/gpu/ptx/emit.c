@@ -21,8 +21,8 @@ static unsigned known_flags(const Emitter *emitter, const Inst *inst) {
     unsigned flags = inst->attributes.flags & ~(unsigned)FLAG_NOT_NEGATIVE;
     if ((inst->op != OP_DIV && inst->op != OP_REM) || !result(inst)->type.rank)
         return flags;
-    bool has_magnitudes =
-        divides_magnitudes(emitter->schedule->facts, inst) && facts_of(emitter, operand(inst, RIGHT))->not_negative;
+    bool has_magnitudes = divides_magnitudes(emitter->schedule->facts, inst) &&
+                          facts_of(emitter, operand(inst, RIGHT))->not_negative;
     return has_magnitudes ? flags | FLAG_NOT_NEGATIVE : flags;
 }
 
@@ -32,7 +32,8 @@ static bool is_wide_product(const Inst *inst) {
     uint64_t factor;
     if (inst->op != OP_MUL || left->type.dtype != U64 || !is_op(left, OP_CAST))
         return false;
-    return source_of(left)->type.dtype == U32 && is_constant(operand(inst, RIGHT), &factor) && factor <= UINT32_MAX;
+    return source_of(left)->type.dtype == U32 && is_constant(operand(inst, RIGHT), &factor) &&
+           factor <= UINT32_MAX;
 }
 
 static Scalar *map_element(const Emitter *emitter, const Inst *inst, Scalar *const *operands) {
@@ -46,7 +47,9 @@ static Scalar *map_element(const Emitter *emitter, const Inst *inst, Scalar *con
     case OP_HINT: return operands[0];
     case OP_CAST: return cast_scalar(code, operands[0], from.dtype, to.dtype, inst->attributes.flags);
     case OP_BITCAST: return bitcast_scalar(code, operands[0], from, to);
-    default: return calculate(code, inst->op, known_flags(emitter, inst), from.is_pointer ? U64 : from.dtype, operands);
+    default:
+        return calculate(code, inst->op, known_flags(emitter, inst), from.is_pointer ? U64 : from.dtype,
+                         operands);
     }
 }
 
@@ -65,7 +68,8 @@ static bool shares_divisor(const Emitter *emitter, const Inst *inst) {
 static int find_stride(const Emitter *emitter, const Inst *inst) {
     Dtype dtype = result(inst)->type.dtype;
     uint32_t registers = fragment_of(emitter, result(inst))->layout.registers;
-    if (inst->op != OP_MUL || is_float(dtype) || dtype_bytes(dtype) < 4 || !registers || is_wide_product(inst))
+    if (inst->op != OP_MUL || is_float(dtype) || dtype_bytes(dtype) < 4 || !registers ||
+        is_wide_product(inst))
         return -1;
     for (int i = 1; i >= 0; i--)
         if (!(registers & ~constant_bits(facts_of(emitter, operand(inst, i)))))

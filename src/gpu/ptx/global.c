@@ -42,8 +42,8 @@ static void load_words(Code *code, const Inst *inst, Scalar *address, Scalar *ma
         words->items[i] = mask->is_constant ? new_register(code, words->items[i]->class)
                                             : new_variable(code, words->items[i]);
     Caching caching = caching_of(code, inst);
-    perform(code, "$gld$s.global$s.$s $o, $a$t", mask, is_volatile(inst) ? ".volatile" : "", caching.qualifiers,
-            words_type(words), words->count, words->items, address, caching.policy);
+    perform(code, "$gld$s.global$s.$s $o, $a$t", mask, is_volatile(inst) ? ".volatile" : "",
+            caching.qualifiers, words_type(words), words->count, words->items, address, caching.policy);
 }
 
 void emit_load(Emitter *emitter, const Inst *inst) {
@@ -74,7 +74,8 @@ void emit_store(Emitter *emitter, const Inst *inst) {
         Scalar *mask = bitwise(code, OP_AND, operand_at(emitter, inst, STORE_MASK, index), writes);
         if (!is_literal(mask, 0))
             perform(code, "$gst.global$s.$s $a, $v$t", mask, caching.qualifiers, words_type(&words),
-                    operand_at(emitter, inst, STORE_POINTERS, index), words.count, words.items, caching.policy);
+                    operand_at(emitter, inst, STORE_POINTERS, index), words.count, words.items,
+                    caching.policy);
     }
 }
 
