@@ -13,8 +13,8 @@ LARGEST_LOG = 87.0  # The exponential of anything smaller in size is a normal nu
 # Chebyshev interpolants. This is of (asin(x) / x - 1) / x^2 in x^2, for |x| <= ASIN_REACH.
 ASIN = (0.16666665, 0.0750037703, 0.0445064986, 0.0321486359, 0.0123913021, 0.0411774081)
 
-# These are of erfinv(x) / x, with w = -log(1 - x^2) as Giles (2010) has it: in w - 2.5 below 5, and from there
-# in sqrt(w) - 3.
+# These are of erfinv(x) / x, with w = -log(1 - x^2) as Giles (2010) has it: in w - 2.5 below 5, and from
+# there in sqrt(w) - 3.
 ERFINV_CENTRE = (
     1.50140936, 0.246640279, -0.00417739288, -0.00125272639, 0.000218349386,
     -4.97241969e-06, -3.46398527e-06, 4.68131347e-07, 2.33359673e-08, -8.93192592e-09,

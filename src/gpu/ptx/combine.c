@@ -66,14 +66,14 @@ static bool commutes(const Inst *inst) {
            operand(only, LEFT)->block == block && operand(only, RIGHT)->block == block;
 }
 
-/* Gives every thread the elements that differ by `bits`: one bit that lanes or warps hold. If
- * the order does not matter, a lane may take its own for the first. */
-static const Fragment *bring(const Combiner *combiner, const Fragment *parts, uint32_t bits, bool in_order) {
+/* Gives every thread the elements that differ by a bit that lanes or warps hold. If the order does not
+ * matter, a lane may take its own for the first. */
+static const Fragment *bring(const Combiner *combiner, const Fragment *parts, uint32_t bit, bool in_order) {
     Emitter *emitter = combiner->emitter;
-    if (!(bits & ~parts->layout.registers))
+    if (!(bit & ~parts->layout.registers))
         return parts;
-    Fragment *brought = new_fragments(combiner, with_registers(parts->layout, bits));
-    uint32_t lane = threads_holding(&parts->layout, bits);
+    Fragment *brought = new_fragments(combiner, with_registers(parts->layout, bit));
+    uint32_t lane = threads_holding(&parts->layout, bit);
     for (int i = 0; i < combiner->count; i++) {
         if (lane >> LANE_BITS) {
             brought[i] = exchange_fragment(emitter, combiner->inst, &parts[i], brought->layout);
@@ -85,7 +85,7 @@ static const Fragment *bring(const Combiner *combiner, const Fragment *parts, ui
             Scalar *other =
                 shuffle_scalar(emitter->code, parts[i].type, own, "bfly", literal(emitter->code, B32, lane));
             *item_at(&brought[i], index) = either_of(emitter->code, is_second, other, own);
-            *item_at(&brought[i], index | bits) = either_of(emitter->code, is_second, own, other);
+            *item_at(&brought[i], index | bit) = either_of(emitter->code, is_second, own, other);
         }
     }
     return brought;
