@@ -29,10 +29,6 @@ static Value *surviving_operand(Value *a, Value *b, bool is_neutral, bool absorb
     return absorbs ? b : NULL;
 }
 
-static bool is_float_one(const Value *value) {
-    return is_float(value->type.dtype) && is_constant_equal(value, encode_float(value->type.dtype, 1));
-}
-
 /* Inductor computes in fp32, even where it only moves 16-bit floats. */
 static Value *undo_widening(const Inst *cast) {
     const Value *wide = operand(cast, SOURCE);
@@ -57,7 +53,7 @@ static Value *apply_identity(const Inst *inst) {
     case OP_SHL:
     case OP_SHR:
     case OP_OFFSET: return is_zero ? a : NULL;
-    case OP_MUL: return surviving_operand(a, b, is_one || is_float_one(b), is_zero);
+    case OP_MUL: return surviving_operand(a, b, is_one, is_zero);
     case OP_DIV: return is_one ? a : NULL;
     case OP_AND: return surviving_operand(a, b, is_full || a == b, is_zero);
     case OP_OR: return surviving_operand(a, b, is_zero || a == b, is_full);
