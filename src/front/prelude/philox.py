@@ -10,24 +10,20 @@ import tl
 N_ROUNDS_DEFAULT = 10
 
 
-def _multiply(word, multiplier):
-    """The product's high word and its low one. A GPU gives both in one instruction."""
-    if word.dtype != tl.uint32 or not ir.capability():
-        return ir.apply("mul_high", word, multiplier), word * multiplier
-    product = word.to(tl.uint64) * multiplier
-    return (product >> 32).to(tl.uint32), product.to(tl.uint32)
-
-
 def philox_impl(c0, c1, c2, c3, k0, k1, n_rounds=N_ROUNDS_DEFAULT):
     if c0.dtype.primitive_bitwidth == 32:
         multipliers, key_steps = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85)
     else:
         multipliers = (0xD2E7470EE14C6C93, 0xCA5A826395121157)
         key_steps = (0x9E3779B97F4A7C15, 0xBB67AE8584CAA73B)
+    # One 64-bit product gives both words in fewer instructions, but dropout ran slower with it on an H200.
     for _ in tl.static_range(n_rounds):
-        high0, low0 = _multiply(c0, multipliers[0])
-        high2, low2 = _multiply(c2, multipliers[1])
-        c0, c1, c2, c3 = high2 ^ c1 ^ k0, low2, high0 ^ c3 ^ k1, low0
+        c0, c1, c2, c3 = (
+            ir.apply("mul_high", c2, multipliers[1]) ^ c1 ^ k0,
+            c2 * multipliers[1],
+            ir.apply("mul_high", c0, multipliers[0]) ^ c3 ^ k1,
+            c0 * multipliers[0],
+        )
         k0, k1 = k0 + key_steps[0], k1 + key_steps[1]
     return c0, c1, c2, c3
 

@@ -26,23 +26,10 @@ static unsigned known_flags(const Emitter *emitter, const Inst *inst) {
     return has_magnitudes ? flags | FLAG_NOT_NEGATIVE : flags;
 }
 
-/* Whether it is the whole product of two unsigned words, for which PTX has an instruction. */
-static bool is_wide_product(const Inst *inst) {
-    const Value *left = operand(inst, LEFT);
-    uint64_t factor;
-    if (inst->op != OP_MUL || left->type.dtype != U64 || !is_op(left, OP_CAST))
-        return false;
-    return source_of(left)->type.dtype == U32 && is_constant(operand(inst, RIGHT), &factor) &&
-           factor <= UINT32_MAX;
-}
-
 static Scalar *map_element(const Emitter *emitter, const Inst *inst, Scalar *const *operands) {
     Code *code = emitter->code;
     Type from = operand(inst, inst->operands.count - 1)->type;
     Type to = result(inst)->type;
-    if (is_wide_product(inst))
-        return compute(code, B64, "mul.wide.u32 $r, $x, $i", cast_scalar(code, operands[LEFT], U64, U32, 0),
-                       cast_scalar(code, operands[RIGHT], U64, U32, 0));
     switch (inst->op) {
     case OP_HINT: return operands[0];
     case OP_CAST: return cast_scalar(code, operands[0], from.dtype, to.dtype, inst->attributes.flags);
@@ -68,8 +55,7 @@ static bool shares_divisor(const Emitter *emitter, const Inst *inst) {
 static int find_stride(const Emitter *emitter, const Inst *inst) {
     Dtype dtype = result(inst)->type.dtype;
     uint32_t registers = fragment_of(emitter, result(inst))->layout.registers;
-    if (inst->op != OP_MUL || is_float(dtype) || dtype_bytes(dtype) < 4 || !registers ||
-        is_wide_product(inst))
+    if (inst->op != OP_MUL || is_float(dtype) || dtype_bytes(dtype) < 4 || !registers)
         return -1;
     for (int i = 1; i >= 0; i--)
         if (!(registers & ~constant_bits(facts_of(emitter, operand(inst, i)))))
