@@ -171,3 +171,16 @@ def test_the_convolutions_passes_agree_with_autograd(monkeypatch, length):
             torch.testing.assert_close(causal_conv1d_fwd(x, weight, bias, *seq_idx, False), plain)
             found = causal_conv1d_bwd(x, weight, bias, dy, *seq_idx, None, False)
             torch.testing.assert_close(found, expected_plain)
+
+
+def test_kernels_serve_a_compiled_graph_but_not_an_exported_one():
+    pytest.importorskip("torch", "2.7")
+    from eft.dropin.fallback import suits_kernels
+
+    class Witness(torch.nn.Module):
+        def forward(self, x):
+            return x + suits_kernels([x])
+
+    zero = torch.zeros(1)
+    assert torch.compile(Witness(), backend="eager", fullgraph=True)(zero) == 1
+    assert torch.export.export(Witness(), (zero,), strict=True).module()(zero) == 0

@@ -65,3 +65,17 @@ def test_a_mask_on_offsets_that_wrap_is_exact(device):
     out = device.put(np.zeros(256, np.int32))
     kernel[(1,)](out, 2**31 - 100, 2**31 - 48)
     assert_equal(device.get(out), np.int32(2**31 - 100) + LANES < 2**31 - 48)
+
+
+@eft.jit
+def read_past_the_wrap(source, out, shift, start):
+    i = tl.arange(0, 1024)
+    offsets = start + i
+    tl.store(out + i, tl.load(source + shift + offsets, offsets < 0, other=-1))
+
+
+@parametrize("before", [100, 512])
+def test_offsets_that_wrap_within_a_tile_reach_their_own_elements(device, before):
+    x, out = np.arange(1024, dtype=np.int32), device.put(np.zeros(1024, np.int32))
+    read_past_the_wrap[(1,)](device.put(x), out, 2**31, 2**31 - before, num_warps=1)
+    assert_equal(device.get(out), np.concatenate([np.full(before, -1), x[:-before]]))
