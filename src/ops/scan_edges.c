@@ -20,7 +20,8 @@ void prepare_block(const Scan *scan, int block, bool needs_scores) {
     int64_t scorers = needs_scores ? pass.groups : 0;
     int64_t steppers = block ? 0 : divide_up(pass.heads, SCAN_HEADS);
     Invocation launch = in_turn("scan_steps.prepare", pass.chunks, pass.batch, scorers + steppers);
-    if (needs_scores && pass.plan->generation == GENERATION_HOPPER) /* The walk waits for its latency. */
+    /* The forward walk cannot start until this ends, and more warps end it sooner. */
+    if (needs_scores && pass.plan->generation == GENERATION_HOPPER)
         launch.warps = 8;
     LAUNCH(pass.plan, launch, SCAN(&pass), ONLY_IF(in->is_bidirectional), SCAN(&mirror), TENSOR(in->dt),
            TENSOR(in->A), TENSOR(in->dt_bias), RULE(&pass), TENSOR(in->B), TENSOR(in->C),

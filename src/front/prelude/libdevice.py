@@ -76,9 +76,8 @@ def rcbrt(x):
 def hypot(x, y):
     x, y = [tl.abs(each) for each in numerics.reals(x, y, "hypot")]
     large = tl.maximum(x, y)
-    limit, step = numerics.pick(
-        x, (50, 90), (400, 600)
-    )  # As exponents. A step brings any square within range.
+    # As exponents. Beyond the limit, a step brings any square within range.
+    limit, step = numerics.pick(x, (50, 90), (400, 600))
     far, near = numerics.like(2.0**step, x.dtype), numerics.like(2.0**-step, x.dtype)
     is_huge, is_tiny = large > numerics.like(2.0**limit, x.dtype), large < numerics.like(2.0**-limit, x.dtype)
     scale = tl.where(is_huge, near, tl.where(is_tiny, far, 1))
@@ -164,7 +163,7 @@ def acos(x):
 
 def _half_exp(x):
     if x.dtype == tl.float32:
-        return numerics.single_exp(x, factor=0.5)
+        return numerics.single_exp(x, is_halved=True)
     p, n = numerics.split_exp(x)
     return numerics.scale(1 + p, n - 1)
 

@@ -152,14 +152,15 @@ def split_exp(x):
     return expm1_near_zero(fma(n, -LN2_LOW, fma(n, -LN2_HIGH, near))), n.to(tl.int32)
 
 
-def single_exp(x, log2_base=(LOG2E, LOG2E_LOW_32), factor=1):
+def single_exp(x, log2_base=(LOG2E, LOG2E_LOW_32), is_halved=False):
     """2^n times exp2 of the rest. n is kept to the exponents of normal numbers, so beyond those the rest
     grows, and the product overflows or becomes subnormal as it should."""
     high, low = log2_base
     share = tl.clamp(fma(x, high / 253, 126 / 253), 0.0, 1.0)  # A GPU clamps to this interval for nothing.
     exponent = fma(share, 253, ROUNDER + 1)
     rest = fma(x, low, fma(x, high, ROUNDER + 127 - exponent))
-    return ir.apply("exp2", rest) * factor * (bits_of(exponent) << 23).to(tl.float32, bitcast=True)
+    mantissa = ir.apply("exp2", rest) * 0.5 if is_halved else ir.apply("exp2", rest)
+    return mantissa * (bits_of(exponent) << 23).to(tl.float32, bitcast=True)
 
 
 def exp(x):

@@ -48,10 +48,9 @@ def acos(x):
 def sinh(x):
     size = tl.abs(x)
     series = numerics.polynomial(x * x, [1 / math.factorial(2 * k + 3) for k in range(5)])
-    half = numerics.single_exp(size, factor=0.5)
-    return numerics.with_sign(
-        tl.where(size < 1.25, numerics.fma(size * x * x, series, size), half - 0.25 / half), x
-    )
+    half = numerics.single_exp(size, is_halved=True)
+    near = numerics.fma(size * x * x, series, size)
+    return numerics.with_sign(tl.where(size < 1.25, near, half - 0.25 / half), x)
 
 
 def guess_cbrt(size):
