@@ -19,11 +19,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from remote import CACHES
 from rows import BUILT_IN, PEERS, ROWS, Row
 
 HERE = Path(__file__).resolve().parent
 FORMAT_VERSION = 1
-CACHES = "EFT_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"
 OLD = "old "  # Before a peer's name, for the same one from --baseline.
 MOST_JOBS = 12  # Each holds up to 4 GiB of the GPU's memory.
 

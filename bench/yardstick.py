@@ -19,8 +19,8 @@ from models import HELD_OUT, MODELS
 from remote import PEERS, Worker
 
 TOLERANCE = 0.02  # Of a tensor's norm. Sums may be taken in another order, and bf16 then rounds another way.
-JUMP = 0.5
-NOISE = 10.0
+JUMP = 0.5  # A result that moves by this much of its norm when its inputs are nudged is only rounding error.
+NOISE = 10.0  # The tolerance for such a result.
 LONG_MICROSECONDS = 20
 
 

@@ -24,9 +24,8 @@ class _Stack:
 
     def __init__(self, blocks: list[nn.Module]) -> None:
         self.following = dict(zip(blocks, blocks[1:]))
-        self.handed: dict[
-            nn.Module, tuple[Tensor, Tensor]
-        ] = {}  # To a block: its input, and that normalised.
+        # To a block: its input, and that normalised.
+        self.handed: dict[nn.Module, tuple[Tensor, Tensor]] = {}
 
 
 _stack: ContextVar[_Stack | None] = ContextVar("stack", default=None)

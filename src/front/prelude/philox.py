@@ -16,7 +16,7 @@ def philox_impl(c0, c1, c2, c3, k0, k1, n_rounds=N_ROUNDS_DEFAULT):
     else:
         multipliers = (0xD2E7470EE14C6C93, 0xCA5A826395121157)
         key_steps = (0x9E3779B97F4A7C15, 0xBB67AE8584CAA73B)
-    # One 64-bit product gives both words in fewer instructions, but dropout ran slower with it on an H200.
+    # One 64-bit product would give both words in fewer instructions, but may be slower: time dropout first.
     for _ in tl.static_range(n_rounds):
         c0, c1, c2, c3 = (
             ir.apply("mul_high", c2, multipliers[1]) ^ c1 ^ k0,

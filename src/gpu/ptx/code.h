@@ -138,7 +138,7 @@ Scalar *calculate_halves(Code *code, Op op, Dtype dtype, Scalar *const *operands
 Scalar *divide_integers(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b);
 /* The same of signed integers, neither of which is negative. */
 Scalar *divide_magnitudes(Code *code, Op op, Scalar *a, Scalar *b);
-/* `div.full` of fp32 spelled out, to the same bits, so that the work on the divisor is done once. */
+/* `div.full` of fp32 spelled out, so that the work on the divisor is done once. */
 Scalar *divide_by_shared(Code *code, Scalar *a, Scalar *b);
 Scalar *cast_scalar(Code *code, Scalar *scalar, Dtype from, Dtype to, unsigned flags);
 /* Two fp32 to the low bytes of a word, on a target that has the instruction. */

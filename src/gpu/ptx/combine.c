@@ -59,11 +59,8 @@ static Fragment *copy_operands(const Combiner *combiner) {
 }
 
 static bool commutes(const Inst *inst) {
-    const Block *block = inst->blocks[BODY];
-    const Inst *only = block->first;
-    return inst->operands.count == 1 && only->next == block->last && has_flag(only, COMMUTES) &&
-           first_yielded(block) == result(only) && operand(only, LEFT) != operand(only, RIGHT) &&
-           operand(only, LEFT)->block == block && operand(only, RIGHT)->block == block;
+    const Inst *only = sole_inst(inst->blocks[BODY]);
+    return only && has_flag(only, COMMUTES);
 }
 
 /* Gives every thread the elements that differ by a bit that lanes or warps hold. If the order does not

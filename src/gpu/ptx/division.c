@@ -113,6 +113,7 @@ Scalar *divide_magnitudes(Code *code, Op op, Scalar *a, Scalar *b) {
     if (a->class == B64)
         return divide_wide(code, op, a, b);
     uint32_t divisor = (uint32_t)b->bits;
+    /* `div.u32` is shorter, but with it ptxas waits sooner for the wgmma in the scans' forward pass. */
     if (!b->is_constant || divisor < 2)
         return divide_narrow(code, op, I32, a, b);
     if (is_power_of_two(divisor))
