@@ -99,6 +99,8 @@ TUNED_ON: dict[str, Maker] = {
     "t5": functools.partial(text, "Seq2SeqLM", "t5", **T5),
     "vit": functools.partial(vision, "vit", 128, num_hidden_layers=LAYERS),
     "convnext": functools.partial(vision, "convnext", 64, depths=[1, 1, 1, 1]),
+    "swin": functools.partial(vision, "swin", 64, depths=[2, 2], num_heads=[3, 6]),
+    "poolformer": functools.partial(vision, "poolformer", 64, depths=[1, 1, 1, 1]),
 }
 # These are only reported. No choice in the compiler is made by looking at their kernels.
 HELD_OUT: dict[str, Maker] = {
@@ -109,9 +111,11 @@ HELD_OUT: dict[str, Maker] = {
     ),
     "deberta": functools.partial(masked, "deberta-v2", vocab_size=30000),
     "albert": functools.partial(masked, "albert", hidden_size=1024, intermediate_size=4096),
-    "swin": functools.partial(vision, "swin", 64, depths=[2, 2], num_heads=[3, 6]),
+    "phi": functools.partial(causal, "phi", shape=(4, 1024)),
+    "electra": functools.partial(masked, "electra"),
     "regnet": functools.partial(vision, "regnet", 64, depths=[1, 1, 1, 1]),
-    "poolformer": functools.partial(vision, "poolformer", 64, depths=[1, 1, 1, 1]),
+    "segformer": functools.partial(vision, "segformer", 64, depths=[1, 1, 1, 1]),
+    "bit": functools.partial(vision, "bit", 64, depths=[1, 1, 1, 1]),
 }
 MODELS = TUNED_ON | HELD_OUT
 
