@@ -64,7 +64,7 @@ static void turn_into_while(Function *function, Inst *loop) {
     Block *test = add_block(function, loop);
     Value *index = body->parameters.items[0];
     loop->op = OP_WHILE;
-    loop->attributes.num_stages = 0;
+    loop->attributes = (Attributes){0};
     loop->blocks[WHILE_TEST] = test;
     loop->blocks[WHILE_BODY] = body;
     drop_first(&loop->operands, FOR_CARRIED);

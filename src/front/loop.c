@@ -211,8 +211,8 @@ static bool close_loop(Front *front, const Loop *loop) {
 static bool unrolls(const Front *front, Object *iterable) {
     if (iterable->kind != OBJECT_RANGE || iterable->integer)
         return true;
-    return front->frame->keeps_constants && is_integer(iterable->items[0]) &&
-           is_integer(iterable->items[1]) && is_integer(iterable->items[2]);
+    return front->frame->keeps_constants && is_integer(iterable->items[RANGE_START]) &&
+           is_integer(iterable->items[RANGE_STOP]) && is_integer(iterable->items[RANGE_STEP]);
 }
 
 /* For the loop `node`, as the variables stand before it. Its own variables do not count as bound. */
@@ -255,6 +255,14 @@ static void close_unrolled(Front *front) {
     hidden[SLOT_LEFT_LOOP] = hidden[SLOT_RETURNED];
 }
 
+static Attributes loop_hints(const Object *range) {
+    return (Attributes){
+        .num_stages = (int)range->items[RANGE_STAGES]->integer,
+        .unroll_factor = (int)range->items[RANGE_UNROLL_FACTOR]->integer,
+        .flags = range->items[RANGE_FLATTENS]->integer ? FLAG_FLATTEN : 0,
+    };
+}
+
 void lower_for(Front *front, const Node *node) {
     Object *iterable = evaluate(front, node->b);
     point_at(front, node->b);
@@ -276,7 +284,7 @@ void lower_for(Front *front, const Node *node) {
     Loop loop;
     do {
         loop = open_loop(front, node, node->a->slot, FOR_CARRIED, range.bounds);
-        loop.inst->attributes.num_stages = (int)iterable->items[3]->integer;
+        loop.inst->attributes = loop_hints(iterable);
         Block *body = add_block(front->builder.function, loop.inst);
         Value *counter = add_parameter(front->builder.function, body, range.bounds[FOR_START]->type);
         enter_block(front, &loop, body);

@@ -19,7 +19,7 @@ typedef enum {
     OBJECT_TYPE,       /* type */
     OBJECT_TUPLE,      /* items, and perhaps names. An aggregate also has datum: its methods and defaults */
     OBJECT_SLICE,      /* items: start, stop, step */
-    OBJECT_RANGE,      /* items: start, stop, step, stages. integer: whether it unrolls */
+    OBJECT_RANGE,      /* items: see RangePart. integer: whether it unrolls */
     OBJECT_DESCRIPTOR, /* items: see WindowPart */
     OBJECT_BLOCK_POINTER, /* items: see WindowPart */
     OBJECT_METHOD,        /* items: a function and its first argument */
@@ -38,6 +38,17 @@ typedef enum {
     PART_STATE, /* A block pointer's offsets, or a descriptor's DescriptorFlags. */
     PART_COUNT,
 } WindowPart;
+
+/* The items of a range. Those after the step are hints, and integers. */
+typedef enum {
+    RANGE_START,
+    RANGE_STOP,
+    RANGE_STEP,
+    RANGE_STAGES,
+    RANGE_UNROLL_FACTOR,
+    RANGE_FLATTENS,
+    RANGE_PART_COUNT,
+} RangePart;
 
 typedef const struct Object Object;
 struct Object {

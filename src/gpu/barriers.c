@@ -121,7 +121,8 @@ static void touch_shared(Schedule *schedule, Touched *touched, Inst *inst) {
     }
     if (inst->op == OP_BUFFER || (inst->results.count && only_names_memory(schedule, inst)))
         return;
-    read_shared_operands(schedule, touched, inst);
+    if (inst->op != OP_SHARE_INTO)
+        read_shared_operands(schedule, touched, inst);
     const Placement *made = inst->results.count ? placement_of(schedule, result(inst)) : NULL;
     if (!made || !made->allocation)
         return;

@@ -136,7 +136,7 @@ static void classify(Chooser *chooser, const Inst *inst) {
     chooser->notes[value->id].is_index = is_index;
     if (is_index || is_view || inst->op == OP_FETCH)
         placement_of(chooser->schedule, value)->storage = STORAGE_NONE;
-    else if (inst->op == OP_BUFFER || inst->op == OP_SLOT)
+    else if (inst->op == OP_BUFFER || inst->op == OP_SLOT || inst->op == OP_SHARE_INTO)
         placement_of(chooser->schedule, value)->storage = STORAGE_SHARED;
 }
 
@@ -280,14 +280,22 @@ static void anchor_leftovers(Chooser *chooser) {
         flood(chooser, chooser->tiles.items[i], leftover_layout(chooser->schedule, chooser->tiles.items[i]));
 }
 
+/* The slot that a copy fills or a tensor store empties; NULL for any other instruction. */
+static const Value *slot_moved_by(const Inst *inst) {
+    if (inst->op == OP_STORE_TENSOR)
+        return operand(operand(inst, STORED_TILE)->inst, SHARE_DESTINATION);
+    return is_copy(inst) ? operand(inst, COPY_DESTINATION) : NULL;
+}
+
 static void place_buffer(Inst *copy, void *context) {
     Schedule *schedule = context;
-    if (!is_copy(copy))
+    const Value *slot = slot_moved_by(copy);
+    if (!slot)
         return;
-    const Value *buffer = buffer_of(operand(copy, COPY_DESTINATION));
+    const Value *buffer = buffer_of(slot);
     Placement *placement = placement_of(schedule, buffer);
     uint32_t along;
-    if (copy->op == OP_COPY_TENSOR) {
+    if (copy->op != OP_COPY_ASYNC) {
         placement->layout = default_layout(buffer->type, schedule->thread_bits);
         along = schedule->tensor_maps.items[copy->attributes.tensor_map].columns;
     } else {

@@ -31,6 +31,7 @@ static Schedule try_budget(const Function *function, const GpuOptions *options, 
     analyze_schedule(&schedule);
     run_pass(&schedule, legalize, "legalized.ir");
     run_pass(&schedule, peel_loops, "peeled.ir");
+    run_pass(&schedule, place_tiles_early, "placed.ir");
     run_pass(&schedule, pipeline_loops, "pipelined.ir");
     run_pass(&schedule, choose_layouts, "layouts.ir");
     run_placed_pass(&schedule, materialize, "materialized.ir");
@@ -40,8 +41,14 @@ static Schedule try_budget(const Function *function, const GpuOptions *options, 
     return schedule;
 }
 
-/* Takes the next concession. False when none is left. */
-static bool tighten(Budget *budget, int deepest_pipeline) {
+/* Takes the next concession, given what the last budget led to. False when none is left. */
+static bool tighten(Budget *budget, const Schedule *schedule) {
+    if (schedule->overlap != OVERLAP_NOTHING) {
+        budget->most_overlap = schedule->overlap - 1;
+        return true;
+    }
+    int deepest_pipeline = schedule->deepest_pipeline;
+    budget->most_overlap = OVERLAP_STORES; /* It may fit beside fewer stages. */
     budget->max_stages = deepest_pipeline - 1;
     if (deepest_pipeline > 1)
         return true;
@@ -60,10 +67,10 @@ _Noreturn static void refuse(const Schedule *schedule) {
 }
 
 static Schedule make_schedule(const Function *function, const GpuOptions *options) {
-    Budget budget = {.max_stages = MAX_STAGES};
+    Budget budget = {.most_overlap = OVERLAP_STORES, .max_stages = MAX_STAGES};
     Schedule schedule = try_budget(function, options, budget);
     while (schedule.shared_bytes > options->target.shared_bytes) {
-        if (!tighten(&budget, schedule.deepest_pipeline))
+        if (!tighten(&budget, &schedule))
             refuse(&schedule);
         schedule = try_budget(function, options, budget);
     }

@@ -134,8 +134,10 @@ static void legalize_inst(Inst *inst, void *context) {
 static void lower_plain_window(Inst *inst, void *context) {
     Schedule *schedule = context;
     const Inst *owner = inst->parent->owner;
+    bool is_looped_load = inst->op == OP_LOAD_WINDOW && owner && owner->op == OP_FOR;
+    bool is_looped_store = inst->op == OP_STORE_WINDOW && may_store_by_tma(schedule, owner);
     TensorMap map;
-    if (inst->op != OP_LOAD_WINDOW || !owner || owner->op != OP_FOR || !plan_tensor_map(schedule, inst, &map))
+    if (!(is_looped_load || is_looped_store) || !plan_tensor_map(schedule, inst, &map))
         lower_window(inst, schedule->function);
 }
 

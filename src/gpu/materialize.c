@@ -198,6 +198,13 @@ static void serve_channels(Materializer *materializer, Inst *inst, int first, co
                    *layout_of(materializer->schedule, carrier->results.items[i - first]));
 }
 
+static void serve_share_into(Materializer *materializer, Inst *inst) {
+    Schedule *schedule = materializer->schedule;
+    demand(materializer, inst, SHARE_VALUE, any_layout(schedule, operand(inst, SHARE_VALUE)));
+    place_in_shared(schedule, result(inst),
+                    placement_of(schedule, operand(inst, SHARE_DESTINATION))->swizzle);
+}
+
 static void serve_like_result(Materializer *materializer, Inst *inst) {
     if (inst->results.count && !is_rematerialized(materializer->schedule, result(inst)))
         demand_operands(materializer, inst, *layout_of(materializer->schedule, result(inst)));
@@ -223,6 +230,7 @@ static void serve(Materializer *materializer, Inst *inst) {
     case OP_SLOT:
         place_in_shared(schedule, result(inst), placement_of(schedule, operand(inst, SLOT_BUFFER))->swizzle);
         break;
+    case OP_SHARE_INTO: serve_share_into(materializer, inst); break;
     case OP_GATHER:
         inst->operands.items[GATHER_SOURCE] = in_shared(materializer, operand(inst, GATHER_SOURCE), inst);
         serve_like_result(materializer, inst);

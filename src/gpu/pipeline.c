@@ -7,7 +7,7 @@
 
 /* Unasked, only small loads are prefetched: a recurrence waits on those, and a loop over large ones often
  * runs once. */
-enum { PREFETCH_REGISTERS = 48, UNASKED_REGISTERS = 6, TMA_BYTES = 8192, INDEX_ELEMENTS = 256 };
+enum { PREFETCH_REGISTERS = 48, UNASKED_REGISTERS = 6, INDEX_ELEMENTS = 256 };
 
 /* Which loads. */
 
@@ -144,16 +144,39 @@ static void rewrite_with_prefetches(Pipeline *pipeline) {
         erase_inst(pipeline->loads.items[i]);
 }
 
-/* Returns whether any loads took this route. */
-static bool move_loads(Pipeline pipeline, Route route) {
-    Schedule *schedule = pipeline.schedule;
-    pipeline.route = route;
-    if (is_ring(route) && !pipeline.may_trap)
+static Pipeline with_loads(Pipeline pipeline) {
+    if (is_ring(pipeline.route) && !pipeline.may_trap)
         choose_index_loads(&pipeline);
     find_early(&pipeline);
     choose_loads(&pipeline);
-    if (!pipeline.loads.count)
+    return pipeline;
+}
+
+/* Has no loads if even the loop's bounds are not known a trip of the nest ahead. */
+static Pipeline with_loads_across(Pipeline pipeline, Pipeline *nest) {
+    find_early(nest);
+    for (int i = 0; i < FOR_CARRIED; i++)
+        if (!is_early(nest, operand(pipeline.loop, i)))
+            return pipeline;
+    pipeline.nest = nest;
+    pipeline.written = nest->written;
+    return with_loads(pipeline);
+}
+
+/* Returns whether any loads took this route. It runs across the trips of `nest`, which may be NULL, unless
+ * that would leave some load out. */
+static bool move_loads(Pipeline blank, Route route, Pipeline *nest) {
+    Schedule *schedule = blank.schedule;
+    blank.route = route;
+    Pipeline pipeline = with_loads(blank);
+    bool is_asked_for = route == BY_UNROLLING && pipeline.loop->attributes.unroll_factor;
+    if (!pipeline.loads.count && !is_asked_for)
         return false;
+    if (nest) {
+        Pipeline across = with_loads_across(blank, nest);
+        if (across.loads.count == pipeline.loads.count)
+            pipeline = across;
+    }
     if (route != BY_UNROLLING)
         rewrite_with_prefetches(&pipeline);
     else if (!unroll_loop(&pipeline))
@@ -170,45 +193,25 @@ static bool move_loads(Pipeline pipeline, Route route) {
 
 /* Which loops. */
 
-typedef struct {
-    const Schedule *schedule;
-    bool has_dot, has_obstacle, may_trap, waits_for_grid;
-    uint64_t written; /* Arguments. */
-} Survey;
-
-static bool only_writes(const Schedule *schedule, const Inst *inst) {
-    return inst->op == OP_STORE || inst->op == OP_STORE_WINDOW ||
-           (inst->op == OP_ATOMIC && is_unused(schedule, inst));
-}
-
-/* No load may pass a barrier, nor an atomic or volatile load that could wait for another program. An inner
- * pipeline would upset the count of groups. */
-static bool is_obstacle(const Inst *inst) {
-    switch (inst->op) {
-    case OP_YIELD:
-    case OP_ASSUME:
-    case OP_ALARM:
-    case OP_PREFETCH:
-    case OP_GRID_RELEASE: return false;
-    default: return has_flag(inst, WRITES_MEMORY) || is_volatile(inst);
-    }
-}
-
-static void survey(Inst *inst, void *context) {
-    Survey *found = context;
-    found->has_dot |= inst->op == OP_DOT;
-    found->may_trap |= inst->op == OP_ALARM && inst->attributes.flags & FLAG_FATAL;
-    if (only_writes(found->schedule, inst))
-        found->written |= arguments_of(found->schedule, inst);
-    else if (inst->op == OP_GRID_WAIT) /* No load may pass it, but what it waits for needs no fence. */
-        found->waits_for_grid = true;
-    else
-        found->has_obstacle |= is_obstacle(inst);
+/* The flattened loop directly around this one, if loads may pass from one of its trips into the one before.
+ */
+static Pipeline *find_nest(Schedule *schedule, const Inst *loop) {
+    Inst *outer = loop->parent->owner;
+    if (!overlaps_tiles(schedule, outer, OVERLAP_LOADS))
+        return NULL;
+    Survey found = survey_loop(schedule, outer);
+    if (found.has_obstacle || found.waits_for_grid || found.may_trap)
+        return NULL;
+    Pipeline *nest = NEW(schedule->compiler, Pipeline);
+    *nest = (Pipeline){
+        .schedule = schedule, .function = schedule->function, .loop = outer, .written = found.written};
+    return nest;
 }
 
 typedef struct {
     Schedule *schedule;
     uint64_t changed; /* As in Pipeline. */
+    VECTOR(TensorStores) late_stores;
 } Pipeliner;
 
 static void pipeline_loop(Inst *loop, void *context) {
@@ -216,8 +219,7 @@ static void pipeline_loop(Inst *loop, void *context) {
     Schedule *schedule = pipeliner->schedule;
     if (loop->op != OP_FOR)
         return;
-    Survey found = {.schedule = schedule};
-    visit_insts(loop->blocks[BODY], survey, &found);
+    Survey found = survey_loop(schedule, loop);
     bool has_own_stages = loop->attributes.num_stages != 0;
     int asked = has_own_stages ? loop->attributes.num_stages : schedule->options->num_stages;
     if (found.has_obstacle || found.waits_for_grid)
@@ -231,19 +233,27 @@ static void pipeline_loop(Inst *loop, void *context) {
         .changed = pipeliner->changed,
         .may_trap = found.may_trap,
     };
-    bool is_unrolled = !found.may_trap && move_loads(pipeline, BY_UNROLLING);
+    bool is_unrolled = !found.may_trap && move_loads(pipeline, BY_UNROLLING, NULL);
     if (is_unrolled || asked < 2)
         return;
     /* Unasked, only dots are worth the shared memory and the barriers of a ring. */
     if (has_own_stages || found.has_dot)
         pipeline.stages = smaller(smaller(asked, schedule->budget.max_stages), count_trips(loop));
     if (pipeline.stages > 1) {
-        bool has_ring = move_loads(pipeline, BY_TMA);
-        has_ring |= move_loads(pipeline, BY_ASYNC_COPY);
+        Pipeline *nest = find_nest(schedule, loop);
+        bool has_ring = move_loads(pipeline, BY_TMA, nest);
+        has_ring |= move_loads(pipeline, BY_ASYNC_COPY, nest);
         if (has_ring)
             schedule->deepest_pipeline = larger(schedule->deepest_pipeline, pipeline.stages);
     }
-    move_loads(pipeline, BY_REGISTERS);
+    move_loads(pipeline, BY_REGISTERS, NULL);
+}
+
+static void note_late_stores(Inst *loop, void *context) {
+    Pipeliner *pipeliner = context;
+    TensorStores chosen = choose_tensor_stores(pipeliner->schedule, loop);
+    if (chosen.stores.count)
+        PUSH(pipeliner->schedule->compiler, pipeliner->late_stores, chosen);
 }
 
 static void visit_within(Inst *inst, void (*visit)(Inst *, void *), void *context) {
@@ -260,11 +270,14 @@ void pipeline_loops(Schedule *schedule) {
     int value_count = function->value_count;
     Pipeliner pipeliner = {.schedule = schedule};
     Survey so_far = {.schedule = schedule};
+    visit_insts(function->body, note_late_stores, &pipeliner);
     FOR_EACH_INST (inst, function->body) {
-        visit_within(inst, survey, &so_far);
+        visit_within(inst, add_to_survey, &so_far);
         pipeliner.changed = so_far.has_obstacle ? UINT64_MAX : so_far.written;
         visit_within(inst, pipeline_loop, &pipeliner);
     }
+    for (int i = 0; i < pipeliner.late_stores.count; i++)
+        rewrite_tensor_stores(schedule, &pipeliner.late_stores.items[i]);
     /* Those that TMA did not take after all. */
     lower_windows(function);
     if (function->value_count > value_count)

@@ -2,7 +2,8 @@
  *
  * pipeline.c chooses the loops, their loads and a route for them. run_ahead.c computes the operands that a
  * load will have in a later iteration. rings.c rewrites a loop whose loads go through shared memory, and
- * unroll.c one whose trips are gathered into longer ones. */
+ * unroll.c one whose trips are gathered into longer ones. In a flattened loop, a ring runs on from tile to
+ * tile, and tensor_stores.c lets stores finish late. */
 #ifndef EFT_GPU_PIPELINE_H
 #define EFT_GPU_PIPELINE_H
 
@@ -10,8 +11,20 @@
 
 typedef enum { BY_TMA, BY_ASYNC_COPY, BY_REGISTERS, BY_UNROLLING } Route;
 
-/* One loop, and those of its loads that take one route. */
+/* A smaller tile of pointers is not worth TMA's time to start. */
+enum { TMA_BYTES = 8192 };
+
 typedef struct {
+    const Schedule *schedule;
+    bool has_dot, has_obstacle, may_trap, waits_for_grid;
+    uint64_t written; /* Arguments. */
+} Survey;
+
+void add_to_survey(Inst *inst, void *survey);
+Survey survey_loop(const Schedule *schedule, const Inst *loop);
+
+/* One loop, and those of its loads that take one route. */
+typedef struct Pipeline {
     Schedule *schedule;
     Function *function;
     Inst *loop;
@@ -21,6 +34,9 @@ typedef struct {
     uint64_t written; /* The arguments that the loop stores through... */
     uint64_t changed; /* ...and those that may have been written by the time that it starts. */
     VECTOR(Inst *) loads;
+    /* The flattened loop around it, if the loads of one trip of that start in the trip before. Only what can
+     * run ahead there too is then early. */
+    const struct Pipeline *nest;
 
     /* What can run ahead, because it depends on no memory but that of these loads, which find addresses. */
     VECTOR(Inst *) index_loads;
@@ -45,6 +61,12 @@ Value **initial_values(const Pipeline *pipeline);
 /* Computes the iteration `ahead` steps after `index`, given the early values that it is carried. Leaves in
  * `carried` those for the iteration after it. */
 Iteration run_ahead(const Pipeline *pipeline, Builder *builder, Value *index, int ahead, Value **carried);
+/* The same, in a trip of the nest that is yet to come. It spoils the last result for that trip. */
+Iteration run_ahead_within(const Pipeline *pipeline, Builder *builder, const Iteration *trip, Value *index,
+                           int ahead, Value **carried);
+/* For a builder before the loop, and for one anywhere in its body. */
+Iteration first_trip(const Pipeline *nest, Builder *builder);
+Iteration next_trip(const Pipeline *nest, Builder *builder);
 /* A load's mask in that iteration, and false if there is none such. */
 Value *mask_in(const Iteration *iteration, Builder *builder, const Inst *load);
 
@@ -53,8 +75,19 @@ bool unroll_loop(const Pipeline *pipeline);
 
 /* The arguments that the chosen loads go through. */
 uint64_t loaded_arguments(const Pipeline *pipeline);
-/* The index of the tensor map that can load this, or -1. */
-int find_tensor_map(Schedule *schedule, const Inst *load);
 void rewrite_with_ring(Pipeline *pipeline);
+Value *build_number(Builder *builder, int number);
+Value *build_buffer(Builder *builder, Type type, int slots);
+Value *build_slot(Builder *builder, Value *buffer, Value *index);
+
+/* The stores of one loop that go by TMA. They are chosen before its loads are moved, and rewritten after. */
+typedef struct {
+    Inst *loop;
+    VECTOR(Inst *) stores;
+} TensorStores;
+
+/* `loop` may be any instruction. */
+TensorStores choose_tensor_stores(Schedule *schedule, Inst *loop);
+void rewrite_tensor_stores(Schedule *schedule, const TensorStores *chosen);
 
 #endif

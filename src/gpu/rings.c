@@ -8,8 +8,21 @@
  * With cp.async, the barrier after each wait both publishes the slot about to be read and frees the one about
  * to be written. With TMA, two rings of mbarriers stand in for it: `full` tells that a slot has landed, and
  * `empty` that every warp has left the iteration before. Warps may then drift apart by most of an iteration,
- * so that one's arithmetic overlaps another's dot. */
+ * so that one's arithmetic overlaps another's dot.
+ *
+ * In a flattened loop, the ring outlives the tile, and the next tile's first copies overlap the epilogue:
+ *
+ *     issue 0 .. n-2 of the first tile
+ *     for tile:  for i: ...;  issue 0 .. n-2 of the next tile;  epilogue
+ *
+ * TMA's slots and phases simply go on turning, so those copies need not even wait for the last dot. */
 #include "gpu/pipeline.h"
+
+/* How far round the ring a loop has got. */
+typedef struct {
+    Value *reading, *writing; /* Slots. */
+    Value *phase;             /* Of the mbarriers, if there are any. It flips each time round. */
+} Turn;
 
 typedef struct {
     Pipeline *pipeline;
@@ -25,24 +38,17 @@ uint64_t loaded_arguments(const Pipeline *pipeline) {
     return loaded;
 }
 
-int find_tensor_map(Schedule *schedule, const Inst *load) {
-    TensorMap map;
-    bool fits =
-        load->op == OP_LOAD ? plan_strided_map(schedule, load, &map) : plan_tensor_map(schedule, load, &map);
-    return fits ? add_tensor_map(schedule, &map) : -1;
-}
-
-static Value *build_number(Builder *builder, int number) {
+Value *build_number(Builder *builder, int number) {
     return build_integer(builder, scalar_type(I32), number);
 }
 
-static Value *build_buffer(Builder *builder, Type type, int slots) {
+Value *build_buffer(Builder *builder, Type type, int slots) {
     Value *buffer = build_value(builder, OP_BUFFER, type, 0, NULL);
     buffer->inst->attributes.slots = slots;
     return buffer;
 }
 
-static Value *build_slot(Builder *builder, Value *buffer, Value *index) {
+Value *build_slot(Builder *builder, Value *buffer, Value *index) {
     return BUILD(builder, OP_SLOT, buffer->type, buffer, index);
 }
 
@@ -55,21 +61,11 @@ static Inst *start_tensor_copy(const RingBuilder *rings, Builder *builder, int i
     Value *tile = build_slot(builder, rings->buffers.items[index], slot);
     Value *mbarrier = build_slot(builder, rings->full, slot);
 
-    Value *base;
-    Value *coordinates[MAX_MAP_RANK];
-    int rank = load->op == OP_LOAD ? STRIDED_RANK : tile->type.rank;
-    if (load->op == OP_LOAD) {
-        base = locate_strided(schedule, builder, load, &iteration->map, coordinates);
-    } else {
-        base = mapped(&iteration->map, operand(load, WINDOW_BASE));
-        for (int axis = 0; axis < rank; axis++)
-            coordinates[axis] = mapped(&iteration->map, window_operands(load).offsets[axis]);
-    }
-
-    Inst *copy = build_inst(builder, OP_COPY_TENSOR, OPERANDS(tile, base, mbarrier, iteration->exists));
+    TensorPlace place = locate_in_tensor(schedule, builder, load, &iteration->map);
+    Inst *copy = build_inst(builder, OP_COPY_TENSOR, OPERANDS(tile, place.base, mbarrier, iteration->exists));
     copy->attributes.tensor_map = find_tensor_map(schedule, load);
-    for (int axis = 0; axis < rank; axis++)
-        add_operand(schedule->function, copy, coordinates[axis]);
+    for (int axis = 0; axis < place.rank; axis++)
+        add_operand(schedule->function, copy, place.coordinates[axis]);
     return copy;
 }
 
@@ -166,81 +162,121 @@ static void open_mbarriers(RingBuilder *rings, Builder *builder) {
     build_inst(builder, OP_BARRIER, 0, NULL);
 }
 
-/* Returns the phase, which the caller flips each time round the ring. */
-static Value *wait_on_mbarriers(RingBuilder *rings, Builder *top, Builder *issuing, Value *slot) {
-    const Pipeline *pipeline = rings->pipeline;
-    Builder before = builder_before(pipeline->function, pipeline->loop);
-    Value *phase = add_carried(pipeline->function, pipeline->loop, build_number(&before, 0));
-    Value *empty = build_slot(top, rings->empty, slot);
+static void wait_on_mbarriers(RingBuilder *rings, Builder *top, Builder *issuing, Turn turn) {
+    Value *empty = build_slot(top, rings->empty, turn.reading);
     rings->ring.release = build_inst(top, OP_MBARRIER_ARRIVE, OPERANDS(empty));
-    Value *full = build_slot(top, rings->full, slot);
-    build_inst(top, OP_MBARRIER_WAIT, OPERANDS(full, phase));
-    rings->ring.acquire = build_inst(issuing, OP_MBARRIER_WAIT, OPERANDS(empty, phase));
+    Value *full = build_slot(top, rings->full, turn.reading);
+    build_inst(top, OP_MBARRIER_WAIT, OPERANDS(full, turn.phase));
+    rings->ring.acquire = build_inst(issuing, OP_MBARRIER_WAIT, OPERANDS(empty, turn.phase));
     rings->ring.acquire->attributes.flags = FLAG_PRODUCER;
-    return phase;
 }
 
-/* The three parts of the rewritten loop. */
+/* Turns. */
 
-static void build_prologue(RingBuilder *rings, Value **carried) {
-    Pipeline *pipeline = rings->pipeline;
-    Builder before = builder_before(pipeline->function, pipeline->loop);
+static Turn first_turn(const Pipeline *pipeline, Builder *builder) {
+    Turn turn = {.reading = build_number(builder, 0)};
+    turn.writing = build_number(builder, pipeline->stages - 1);
+    if (pipeline->route == BY_TMA)
+        turn.phase = build_number(builder, 0);
+    return turn;
+}
+
+/* The slot just read is the next to be written. */
+static Turn next_turn(const Pipeline *pipeline, Builder *builder, Turn turn) {
+    Value *wraps = build_binary(builder, OP_EQ, turn.reading, build_number(builder, pipeline->stages - 1));
+    Value *following = build_binary(builder, OP_ADD, turn.reading, build_number(builder, 1));
+    Value *zero = build_number(builder, 0);
+    Turn next = {.reading = BUILD(builder, OP_SELECT, zero->type, wraps, zero, following),
+                 .writing = turn.reading};
+    if (turn.phase)
+        next.phase = build_binary(builder, OP_XOR, turn.phase, build_cast(builder, wraps, I32));
+    return next;
+}
+
+/* Returns the loop's parameters for it. The caller must call `yield_turn` in its place among the yields. */
+static Turn carry_turn(Function *function, Inst *loop, Turn initial) {
+    Turn turn = {.reading = add_carried(function, loop, initial.reading)};
+    turn.writing = add_carried(function, loop, initial.writing);
+    if (initial.phase)
+        turn.phase = add_carried(function, loop, initial.phase);
+    return turn;
+}
+
+static void yield_turn(Function *function, Inst *loop, Turn turn) {
+    Inst *yield = loop->blocks[BODY]->last;
+    add_operand(function, yield, turn.reading);
+    add_operand(function, yield, turn.writing);
+    if (turn.phase)
+        add_operand(function, yield, turn.phase);
+}
+
+static Value *after_loop(const Value *parameter) {
+    int index;
+    const Inst *loop = find_channel(parameter, &index);
+    return loop->results.items[index];
+}
+
+/* The parts of the rewritten loop. */
+
+static void open_ring(RingBuilder *rings, Builder *builder) {
+    const Pipeline *pipeline = rings->pipeline;
     for (int i = 0; i < pipeline->loads.count; i++) {
-        Value *buffer = build_buffer(&before, result(pipeline->loads.items[i])->type, pipeline->stages);
+        Value *buffer = build_buffer(builder, result(pipeline->loads.items[i])->type, pipeline->stages);
         PUSH(pipeline->function->compiler, rings->buffers, buffer);
     }
     if (pipeline->route == BY_TMA)
-        open_mbarriers(rings, &before);
-    for (int stage = 0; stage < pipeline->stages - 1; stage++) {
-        Value *slot = build_number(&before, stage);
-        Iteration iteration =
-            run_ahead(pipeline, &before, operand(pipeline->loop, FOR_START), stage, carried);
-        issue(rings, &before, &iteration, slot);
-    }
+        open_mbarriers(rings, builder);
 }
 
-static void build_body(RingBuilder *rings, Value **carried) {
+/* Issues the first iterations' copies, for that trip of the nest if there is one. Returns the early values of
+ * the iteration after them. */
+static Value **build_prologue(const RingBuilder *rings, Builder *builder, const Iteration *trip, Turn turn) {
+    const Pipeline *pipeline = rings->pipeline;
+    Value *start = mapped(&trip->map, operand(pipeline->loop, FOR_START));
+    Value **carried = initial_values(pipeline);
+    for (int i = 0; i < pipeline->carried.count; i++)
+        carried[i] = mapped(&trip->map, carried[i]);
+    for (int stage = 0; stage < pipeline->stages - 1; stage++) {
+        Iteration iteration = run_ahead_within(pipeline, builder, trip, start, stage, carried);
+        issue(rings, builder, &iteration, turn.reading);
+        turn = next_turn(pipeline, builder, turn);
+    }
+    return carried;
+}
+
+/* Returns the loop's parameters for its turn. */
+static Turn build_body(RingBuilder *rings, Turn initial, Value **carried) {
     Pipeline *pipeline = rings->pipeline;
     Function *function = pipeline->function;
     Inst *loop = pipeline->loop;
     Block *body = loop->blocks[BODY];
     int ahead = pipeline->stages - 1;
 
-    Builder before = builder_before(function, loop);
-    Value *reading = add_carried(function, loop, build_number(&before, 0));
-    Value *writing = add_carried(function, loop, build_number(&before, ahead));
+    Turn turn = carry_turn(function, loop, initial);
     for (int i = 0; i < pipeline->carried.count; i++)
         carried[i] = add_carried(function, loop, carried[i]);
 
     Builder top = builder_before(function, body->first);
     Builder issuing = builder_before(function, choose_issue_point(pipeline));
-    Value *phase = NULL;
     if (pipeline->route == BY_TMA)
-        phase = wait_on_mbarriers(rings, &top, &issuing, reading);
+        wait_on_mbarriers(rings, &top, &issuing, turn);
     else
         wait_for_all_threads(rings, &top, ahead - 1);
     Iteration iteration = run_ahead(pipeline, &issuing, loop_index(loop), ahead, carried);
-    rings->ring.refill = issue(rings, &issuing, &iteration, writing);
+    rings->ring.refill = issue(rings, &issuing, &iteration, turn.writing);
     for (int i = 0; i < pipeline->loads.count; i++)
-        read_from_slot(function, pipeline->loads.items[i], rings->buffers.items[i], reading);
+        read_from_slot(function, pipeline->loads.items[i], rings->buffers.items[i], turn.reading);
 
-    /* The yield, in the order of add_carried above. The slot just read is the next to be written. */
     Builder bottom = builder_before(function, body->last);
-    Value *wraps = build_binary(&bottom, OP_EQ, reading, build_number(&bottom, ahead));
-    Value *following = build_binary(&bottom, OP_ADD, reading, build_number(&bottom, 1));
-    Value *zero = build_number(&bottom, 0);
-    add_operand(function, body->last, BUILD(&bottom, OP_SELECT, reading->type, wraps, zero, following));
-    add_operand(function, body->last, reading);
+    yield_turn(function, loop, next_turn(pipeline, &bottom, turn));
     for (int i = 0; i < pipeline->carried.count; i++)
         add_operand(function, body->last, carried[i]);
-    if (phase)
-        add_operand(function, body->last,
-                    build_binary(&bottom, OP_XOR, phase, build_cast(&bottom, wraps, I32)));
+    return turn;
 }
 
-static void build_epilogue(const RingBuilder *rings) {
+static void close_ring(const RingBuilder *rings, const Inst *loop) {
     const Pipeline *pipeline = rings->pipeline;
-    Builder after = builder_before(pipeline->function, pipeline->loop->next);
+    Builder after = builder_before(pipeline->function, loop->next);
     wait_for_all_threads(rings, &after, 0);
     if (pipeline->route != BY_TMA)
         return;
@@ -248,11 +284,60 @@ static void build_epilogue(const RingBuilder *rings) {
     build_inst(&after, OP_MBARRIER_INVAL, OPERANDS(rings->empty));
 }
 
+static void rewrite_loop(RingBuilder *rings) {
+    const Pipeline *pipeline = rings->pipeline;
+    Builder before = builder_before(pipeline->function, pipeline->loop);
+    open_ring(rings, &before);
+    Turn first = first_turn(pipeline, &before);
+    build_body(rings, first, build_prologue(rings, &before, &(Iteration){0}, first));
+    close_ring(rings, pipeline->loop);
+}
+
+/* Rings that outlive a tile. */
+
+/* The early values of the first iteration that the prologue has left for the loop to issue. */
+static Value **skip_prologue(const Pipeline *pipeline, Builder *builder) {
+    Value **carried = initial_values(pipeline);
+    for (int stage = 0; stage < pipeline->stages - 1; stage++)
+        run_ahead(pipeline, builder, operand(pipeline->loop, FOR_START), stage, carried);
+    return carried;
+}
+
+static void rewrite_nest(RingBuilder *rings) {
+    const Pipeline *pipeline = rings->pipeline;
+    const Pipeline *nest = pipeline->nest;
+    Function *function = pipeline->function;
+
+    Builder outside = builder_before(function, nest->loop);
+    open_ring(rings, &outside);
+    Turn turn = first_turn(pipeline, &outside);
+    Iteration first = first_trip(nest, &outside);
+    build_prologue(rings, &outside, &first, turn);
+
+    Builder before = builder_before(function, pipeline->loop);
+    Builder after = builder_before(function, pipeline->loop->next);
+    Value **carried = skip_prologue(pipeline, &before);
+    Iteration next = next_trip(nest, &after);
+    if (pipeline->route == BY_TMA) {
+        Turn inside = build_body(rings, carry_turn(function, nest->loop, turn), carried);
+        turn = (Turn){after_loop(inside.reading), after_loop(inside.writing), after_loop(inside.phase)};
+        yield_turn(function, nest->loop, turn);
+    } else {
+        build_body(rings, turn, carried);
+        /* Copies for iterations past the end are still filling slots with zeros, so the ring starts afresh.
+         */
+        wait_for_all_threads(rings, &after, 0);
+    }
+    build_prologue(rings, &after, &next, turn);
+    close_ring(rings, nest->loop);
+    pipeline->schedule->overlap = OVERLAP_LOADS;
+}
+
 void rewrite_with_ring(Pipeline *pipeline) {
     RingBuilder rings = {.pipeline = pipeline};
-    Value **carried = initial_values(pipeline);
-    build_prologue(&rings, carried);
-    build_body(&rings, carried);
-    build_epilogue(&rings);
+    if (pipeline->nest)
+        rewrite_nest(&rings);
+    else
+        rewrite_loop(&rings);
     PUSH(pipeline->function->compiler, pipeline->schedule->rings, rings.ring);
 }

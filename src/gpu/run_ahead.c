@@ -5,7 +5,9 @@
 #include "gpu/pipeline.h"
 
 bool is_early(const Pipeline *pipeline, const Value *value) {
-    return !is_defined_inside(value, pipeline->loop) || pipeline->runs_ahead[value->id];
+    if (is_defined_inside(value, pipeline->loop))
+        return pipeline->runs_ahead[value->id];
+    return !pipeline->nest || is_early(pipeline->nest, value);
 }
 
 bool has_early_operands(const Pipeline *pipeline, const Inst *inst) {
@@ -71,7 +73,8 @@ static bool list_early_channels(Pipeline *pipeline) {
         bool *runs_ahead = &pipeline->runs_ahead[channel.outputs[CHANNEL_PARAMETER]->id];
         if (!*runs_ahead)
             continue;
-        if (is_early(pipeline, *channel.inputs[CHANNEL_YIELDED])) {
+        if (is_early(pipeline, *channel.inputs[CHANNEL_INITIAL]) &&
+            is_early(pipeline, *channel.inputs[CHANNEL_YIELDED])) {
             PUSH(pipeline->function->compiler, pipeline->carried, channel);
         } else {
             *runs_ahead = false;
@@ -111,9 +114,10 @@ static Value *saturating_product(Builder *builder, Value *length, int count) {
 }
 
 /* Distances are taken as unsigned, so that looking ahead cannot wrap around. */
-static Value *iteration_exists(Builder *builder, const Inst *loop, Value *index, int ahead) {
-    Value *stop = operand(loop, FOR_STOP);
-    Value *step = operand(loop, FOR_STEP);
+static Value *iteration_exists(Builder *builder, const Inst *loop, const ValueMap *map, Value *index,
+                               int ahead) {
+    Value *stop = mapped(map, operand(loop, FOR_STOP));
+    Value *step = mapped(map, operand(loop, FOR_STEP));
     Value *zero = build_integer(builder, step->type, 0);
     Value *counts_down = build_binary(builder, OP_LT, step, zero);
     Value *low = BUILD(builder, OP_SELECT, step->type, counts_down, stop, index);
@@ -129,11 +133,15 @@ static Value *iteration_exists(Builder *builder, const Inst *loop, Value *index,
     return is_in_range ? fits : build_binary(builder, OP_AND, fits, build_binary(builder, OP_LT, low, high));
 }
 
-Iteration run_ahead(const Pipeline *pipeline, Builder *builder, Value *index, int ahead, Value **carried) {
+Iteration run_ahead_within(const Pipeline *pipeline, Builder *builder, const Iteration *trip, Value *index,
+                           int ahead, Value **carried) {
     const Inst *loop = pipeline->loop;
-    Iteration iteration = {.exists = iteration_exists(builder, loop, index, ahead)};
+    Iteration iteration = {.map = trip->map,
+                           .exists = iteration_exists(builder, loop, &trip->map, index, ahead)};
+    if (trip->exists)
+        iteration.exists = build_binary(builder, OP_AND, trip->exists, iteration.exists);
     ValueMap *map = &iteration.map;
-    Value *step = operand(loop, FOR_STEP);
+    Value *step = mapped(map, operand(loop, FOR_STEP));
     Value *moved = build_binary(builder, OP_MUL, step, build_integer(builder, step->type, ahead));
     map_value(pipeline->function, map, loop_index(loop), build_binary(builder, OP_ADD, index, moved));
     for (int i = 0; i < pipeline->carried.count; i++)
@@ -149,6 +157,22 @@ Iteration run_ahead(const Pipeline *pipeline, Builder *builder, Value *index, in
     for (int i = 0; i < pipeline->carried.count; i++)
         carried[i] = mapped(map, *pipeline->carried.items[i].inputs[CHANNEL_YIELDED]);
     return iteration;
+}
+
+Iteration run_ahead(const Pipeline *pipeline, Builder *builder, Value *index, int ahead, Value **carried) {
+    return run_ahead_within(pipeline, builder, &(Iteration){0}, index, ahead, carried);
+}
+
+Iteration first_trip(const Pipeline *nest, Builder *builder) {
+    return run_ahead(nest, builder, operand(nest->loop, FOR_START), 0, initial_values(nest));
+}
+
+Iteration next_trip(const Pipeline *nest, Builder *builder) {
+    Value **carried = NEW_ARRAY(nest->function->compiler, Value *, nest->carried.count);
+    for (int i = 0; i < nest->carried.count; i++)
+        carried[i] = nest->carried.items[i].outputs[CHANNEL_PARAMETER];
+    run_ahead(nest, builder, loop_index(nest->loop), 0, carried);
+    return run_ahead(nest, builder, loop_index(nest->loop), 1, carried);
 }
 
 Value *mask_in(const Iteration *iteration, Builder *builder, const Inst *load) {

@@ -68,6 +68,7 @@ Value *pointers_of(const Inst *inst) {
     switch (inst->op) {
     case OP_COPY_ASYNC: return operand(inst, COPY_POINTERS);
     case OP_COPY_TENSOR: return operand(inst, TENSOR_BASE);
+    case OP_STORE_TENSOR: return operand(inst, STORED_BASE);
     default: return operand(inst, POINTERS);
     }
 }

@@ -14,6 +14,10 @@
  *
  *     copy_tensor s, base, mbarrier, condition, coordinates... tensor_map=m
  *                                        TMA: starts to load into a slot, and arrives once that is done
+ *     share_into slot, x                 as share, but to that place
+ *     store_tensor s, base, coordinates... tensor_map=m
+ *                                        TMA: starts to store a shared tile
+ *     wait_stores buffers...             the warp that started those waits until they are done
  *     mbarrier_init buffer arrivals=n    makes each slot an mbarrier, whose phases end after n arrivals
  *     mbarrier_inval buffer              makes it plain memory again
  *     mbarrier_arrive mbarrier           once for each warp
@@ -60,8 +64,12 @@ typedef struct {
     Inst *release, *acquire;
 } Ring;
 
+/* What runs on from one trip of a flattened loop into the next. Each needs shared memory for longer. */
+typedef enum { OVERLAP_NOTHING, OVERLAP_LOADS, OVERLAP_STORES /* And loads. */ } Overlap;
+
 /* What a schedule gives up to fit in shared memory, cheapest first. */
 typedef struct {
+    Overlap most_overlap;
     int max_stages;
     bool is_frugal;   /* Operands are shared where they are used, and tf32x3 is not split in three. */
     int dot_halvings; /* Each lets half of K take its turn. */
@@ -86,6 +94,7 @@ typedef struct {
     /* What the passes have decided so far. */
     VECTOR(Ring) rings;
     int deepest_pipeline;
+    Overlap overlap;
     TensorMaps tensor_maps;
     VECTOR(Placement *) placements; /* By value id. */
     VECTOR(Allocation *) allocations;
@@ -110,7 +119,8 @@ static inline bool is_shared(Schedule *schedule, const Value *value) {
 }
 /* Whether it is a slot or a view of a shared tile, and so has its operand's memory. */
 static inline bool only_names_memory(Schedule *schedule, const Inst *inst) {
-    return is_shared(schedule, result(inst)) && inst->op != OP_SHARE && inst->op != OP_BUFFER;
+    bool makes_tile = inst->op == OP_SHARE || inst->op == OP_SHARE_INTO || inst->op == OP_BUFFER;
+    return is_shared(schedule, result(inst)) && !makes_tile;
 }
 void set_layout(Schedule *schedule, const Value *value, Layout layout);
 /* Whether several threads hold each element. */
@@ -126,6 +136,11 @@ static inline int warp_count(const Schedule *schedule) {
 }
 static inline bool may_use_tensor_maps(const Schedule *schedule) {
     return schedule->options->takes_tensor_maps && has_feature(schedule->target, FEATURE_BULK_COPY);
+}
+/* `loop` may be any instruction, or NULL. */
+static inline bool overlaps_tiles(const Schedule *schedule, const Inst *loop, Overlap overlap) {
+    bool is_flattened = loop && loop->op == OP_FOR && loop->attributes.flags & FLAG_FLATTEN;
+    return is_flattened && schedule->budget.most_overlap >= overlap;
 }
 static inline bool is_unused(const Schedule *schedule, const Inst *inst) {
     return !schedule->uses[result(inst)->id];
@@ -149,6 +164,8 @@ int choose_thread_bits(const Function *function, const GpuOptions *options);
 void legalize(Schedule *schedule);
 /* Takes a last trip that is only partly full out of its loop. */
 void peel_loops(Schedule *schedule);
+/* Makes a flattened loop do its scalar divisions a trip early. */
+void place_tiles_early(Schedule *schedule);
 /* Makes loops load some iterations ahead. */
 void pipeline_loops(Schedule *schedule);
 /* Gives a layout to each tile that is computed once. */
@@ -227,15 +244,27 @@ Layout scattered_layout(Layout layout, uint32_t axis_bit);
 
 enum { BOX_ROW_BYTES = 128, SMALLEST_BOX = 8, LARGEST_BOX = 256, STRIDED_RANK = 4 };
 
+/* What TMA is told of one tile. */
+typedef struct {
+    Value *base; /* It says only which argument is touched. */
+    int rank;
+    Value *coordinates[MAX_MAP_RANK]; /* Outermost first. */
+} TensorPlace;
+
 bool find_on_host(const Schedule *schedule, const Value *value, HostNumber *number);
-bool plan_strided_map(const Schedule *schedule, const Inst *load, TensorMap *map);
-/* Gives the offsets in that map, outermost first, for the load's mapped operands. Returns its first pointer.
- */
-Value *locate_strided(const Schedule *schedule, Builder *builder, const Inst *load, const ValueMap *map,
-                      Value **offsets);
-bool plan_tensor_map(const Schedule *schedule, const Inst *load, TensorMap *map);
-/* Returns its index, or -1 if the kernel has too many. */
-int add_tensor_map(Schedule *schedule, const TensorMap *map);
+/* These three take a load or store, through a window or through pointers. */
+bool plan_tensor_map(const Schedule *schedule, const Inst *access, TensorMap *map);
+/* The index of its map among the schedule's. -1 if there can be none, or the kernel has too many. */
+int find_tensor_map(Schedule *schedule, const Inst *access);
+/* For the access's mapped operands. */
+TensorPlace locate_in_tensor(const Schedule *schedule, Builder *builder, const Inst *access,
+                             const ValueMap *map);
+/* Their cases for pointers. */
+bool plan_strided_map(const Schedule *schedule, const Inst *access, TensorMap *map);
+TensorPlace locate_strided(const Schedule *schedule, Builder *builder, const Inst *access,
+                           const ValueMap *map);
+/* Whether any stores in this loop could go by TMA (tensor_stores.c). */
+bool may_store_by_tma(const Schedule *schedule, const Inst *loop);
 
 /* Dots (dot.c). */
 

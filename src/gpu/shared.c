@@ -75,7 +75,7 @@ static int bytes_needed(Schedule *schedule, const Inst *inst) {
 static void add_allocation(Allocator *allocator, const Inst *inst) {
     Schedule *schedule = allocator->schedule;
     Placement *placement = placement_of(schedule, result(inst));
-    if (only_names_memory(schedule, inst)) {
+    if (only_names_memory(schedule, inst) || inst->op == OP_SHARE_INTO) {
         placement->allocation = placement_of(schedule, operand(inst, SOURCE))->allocation;
         return;
     }

@@ -1,14 +1,15 @@
-/* Lets TMA load through a tile of pointers whose rows are contiguous and evenly spaced.
+/* Lets TMA load or store through a tile of pointers whose rows are contiguous and evenly spaced.
  *
  * A tensor map is made on the host, which knows the stride but neither where the tile starts nor where its
  * mask ends. So the map describes one tile, and two more axes slide that tile over all of memory:
  *
  *     address = argument + column + row * stride + low * 16 + high * 2^34      modulo 2^64
  *
- * A mask that keeps the first n rows becomes a start at row `rows - n`: TMA gives zeros for what hangs
- * over the end, and the slide makes up for the rows that were skipped. Columns likewise.
+ * A mask that keeps the first n rows becomes a start at row `rows - n`: TMA loads zeros for what hangs
+ * over the end, or does not store it, and the slide makes up for the rows that were skipped. Columns
+ * likewise.
  *
- * Hopper's TMA touches only the elements that it loads, and the map's base if there are none. Later ones
+ * Hopper's TMA touches only the elements that it moves, and the map's base if there are none. Later ones
  * read ahead within a map's extents, so their maps must describe real memory. */
 #include "gpu/schedule.h"
 
@@ -239,8 +240,8 @@ static Value *aligned_argument(const Schedule *schedule, uint64_t arguments) {
 }
 
 /* The columns are what the tile's widest vectors run along, so every row and every end is aligned. */
-static bool recognise(const Schedule *schedule, const Inst *load, Strided *strided) {
-    GlobalAccess access = access_of(schedule, load);
+static bool recognise(const Schedule *schedule, const Inst *inst, Strided *strided) {
+    GlobalAccess access = access_of(schedule, inst);
     uint32_t vector = vector_bits(access, UINT32_MAX);
     uint32_t all = index_bits(access.type);
     if (access.type.rank != 2 || element_bytes(access.type) << count_bits(vector) != VECTOR_BYTES)
@@ -252,8 +253,8 @@ static bool recognise(const Schedule *schedule, const Inst *load, Strided *strid
         .argument = aligned_argument(schedule, access.pointers->arguments),
         .axes = {[COLUMNS] = columns, [ROWS] = rows},
     };
-    Value *pointers = operand(load, LOAD_POINTERS);
-    Value *mask = operand(load, LOAD_MASK);
+    Value *pointers = operand(inst, POINTERS);
+    Value *mask = *mask_of(inst);
     if (!strided->argument || vector & rows)
         return false;
     if (!is_made_of_positions(pointers, MAX_DEPTH) || !is_made_of_positions(mask, MAX_DEPTH))
@@ -273,12 +274,12 @@ static HostNumber fixed(int64_t constant) {
     return (HostNumber){.parameter = -1, .constant = constant};
 }
 
-bool plan_strided_map(const Schedule *schedule, const Inst *load, TensorMap *map) {
+bool plan_strided_map(const Schedule *schedule, const Inst *access, TensorMap *map) {
     Strided strided;
     memset(map, 0, sizeof *map);
-    if (!has_feature(schedule->target, FEATURE_WGMMA) || !recognise(schedule, load, &strided))
+    if (!has_feature(schedule->target, FEATURE_WGMMA) || !recognise(schedule, access, &strided))
         return false;
-    int bytes = element_bytes(result(load)->type);
+    int bytes = element_bytes(data_of(access)->type);
     int columns = 1 << count_bits(strided.axes[COLUMNS]);
     int rows = 1 << count_bits(strided.axes[ROWS]);
     const Slope *down = &strided.slopes[ROWS];
@@ -347,11 +348,12 @@ static Value *bit_field(Builder *builder, Value *number, int first, int end) {
         builder, build_binary(builder, OP_AND, number, wide(builder, (int64_t)low_bits(end - first))), I32);
 }
 
-Value *locate_strided(const Schedule *schedule, Builder *builder, const Inst *load, const ValueMap *map,
-                      Value **offsets) {
+TensorPlace locate_strided(const Schedule *schedule, Builder *builder, const Inst *access,
+                           const ValueMap *map) {
     Strided strided;
-    recognise(schedule, load, &strided);
-    Value *first = first_element(builder, mapped(map, operand(load, LOAD_POINTERS)));
+    recognise(schedule, access, &strided);
+    Value *first = first_element(builder, mapped(map, operand(access, POINTERS)));
+    TensorPlace located = {.base = first, .rank = STRIDED_RANK};
     Value *address = build_binary(builder, OP_SUB, BUILD(builder, OP_BITCAST, scalar_type(I64), first),
                                   BUILD(builder, OP_BITCAST, scalar_type(I64), strided.argument));
     for (Place place = COLUMNS; place <= ROWS; place++) {
@@ -362,9 +364,9 @@ Value *locate_strided(const Schedule *schedule, Builder *builder, const Inst *lo
             step = build_binary(builder, OP_MUL, step,
                                 build_cast(builder, mapped(map, (Value *)slope->factor), I64));
         address = build_binary(builder, OP_SUB, address, build_binary(builder, OP_MUL, skipped, step));
-        offsets[3 - place] = build_cast(builder, skipped, I32);
+        located.coordinates[STRIDED_RANK - 1 - place] = build_cast(builder, skipped, I32);
     }
-    offsets[0] = bit_field(builder, address, LOW_BITS, 64);
-    offsets[1] = bit_field(builder, address, trailing_zeros(VECTOR_BYTES), LOW_BITS);
-    return first;
+    located.coordinates[0] = bit_field(builder, address, LOW_BITS, 64);
+    located.coordinates[1] = bit_field(builder, address, trailing_zeros(VECTOR_BYTES), LOW_BITS);
+    return located;
 }

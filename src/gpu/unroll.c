@@ -1,8 +1,10 @@
-/* Loops that stream through memory between constant bounds. Their speed is the bytes that they keep in
- * flight.
+/* Loops that stream through memory. Their speed is the bytes that they keep in flight.
  *
  * A last trip that is only partly full is peeled off, which frees the others of their masks and so widens
- * their accesses. Then several trips are made one, with all their loads at its top. */
+ * their accesses. Then several trips are made one, with all their loads at its top. Both need constant
+ * bounds, since other loops often run once; but a loop that names its unroll factor needs only a constant
+ * step.
+ */
 #include "gpu/pipeline.h"
 
 #include "opt/opt.h"
@@ -11,6 +13,7 @@
 
 /* For one thread in one trip. Work is a rough count of instructions, and bounds the time to assemble. */
 enum { MOST_WORK = 512, LOADED_REGISTERS = 16, MOST_COPIES = 8 };
+enum { MOST_ASKED_WORK = 4096, MOST_ASKED_COPIES = 32, LONGEST_STEP = 1 << 24 };
 enum { WORK_OF_COMBINING = 32, FEWEST_TRIPS_TO_PEEL = 3 };
 
 typedef struct {
@@ -55,7 +58,6 @@ static bool find_bounds(const Inst *loop, Bounds *bounds) {
 static Estimate estimate_trip(const Schedule *schedule, const Inst *loop) {
     Estimate estimate = {.schedule = schedule, .is_unsuitable = loop->attributes.num_stages > 1};
     visit_insts(loop->blocks[BODY], add_to_estimate, &estimate);
-    estimate.is_unsuitable |= estimate.work > MOST_WORK;
     return estimate;
 }
 
@@ -79,7 +81,7 @@ static void peel_loop(Inst *loop, void *context) {
         return;
     int64_t left_over = (bounds.stop - bounds.start) % bounds.step;
     Estimate estimate = estimate_trip(schedule, loop);
-    if (!left_over || estimate.is_unsuitable || !estimate.has_masks)
+    if (!left_over || estimate.is_unsuitable || estimate.work > MOST_WORK || !estimate.has_masks)
         return;
 
     Builder before = builder_before(schedule->function, loop);
@@ -99,6 +101,13 @@ void peel_loops(Schedule *schedule) {
 /* Unrolling. */
 
 static int choose_copies(const Pipeline *pipeline, int work) {
+    int asked = pipeline->loop->attributes.unroll_factor;
+    if (asked)
+        return smaller(smaller(asked, MOST_ASKED_COPIES), MOST_ASKED_WORK / larger(work, 1));
+    Bounds bounds;
+    if (!find_bounds(pipeline->loop, &bounds))
+        return 1;
+
     int registers = 0;
     for (int i = 0; i < pipeline->loads.count; i++)
         registers += registers_to_load(pipeline->schedule, pipeline->loads.items[i]);
@@ -141,21 +150,35 @@ static void load_for_trips(const Pipeline *pipeline, Builder *builder, const Ins
     }
 }
 
-static void build_unrolled(const Pipeline *pipeline, Bounds bounds, int copies) {
+/* Where the last whole group of trips ends. The distance to the stop is taken as unsigned, so it cannot wrap.
+ */
+static Value *build_head_stop(Builder *builder, const Inst *loop, int64_t stride, int copies) {
+    Bounds bounds;
+    if (find_bounds(loop, &bounds))
+        return build_index(builder, loop, bounds.start + count_trips(loop) / copies * stride);
+    Value *start = operand(loop, FOR_START);
+    Value *stop = build_binary(builder, OP_MAX, start, operand(loop, FOR_STOP));
+    Dtype magnitude = element_bytes(start->type) == 8 ? U64 : U32;
+    Value *distance = build_cast(builder, build_binary(builder, OP_SUB, stop, start), magnitude);
+    Value *rest = build_binary(builder, OP_REM, distance, build_integer(builder, distance->type, stride));
+    return build_binary(builder, OP_SUB, stop, build_cast(builder, rest, start->type.dtype));
+}
+
+static void build_unrolled(const Pipeline *pipeline, int64_t stride, int copies) {
     Function *function = pipeline->function;
     Inst *loop = pipeline->loop;
-    int trips = count_trips(loop) / copies * copies;
     Builder before = builder_before(function, loop);
-    Value *stop = build_index(&before, loop, bounds.start + trips * bounds.step);
-    Value *step = build_index(&before, loop, copies * bounds.step);
+    Value *stop = build_head_stop(&before, loop, stride, copies);
+    Value *step = build_index(&before, loop, stride);
     Inst *head = build_inst(&before, OP_FOR, OPERANDS(operand(loop, FOR_START), stop, step));
+    head->attributes.unroll_factor = loop->attributes.unroll_factor;
     Builder body = builder_at_end(function, add_block(function, head), loop->span);
     add_parameter(function, body.block, step->type);
     Value **carried = NEW_ARRAY(function->compiler, Value *, loop->results.count);
     for (int i = 0; i < loop->results.count; i++)
         carried[i] = add_carried(function, head, *channel_of(loop, i).inputs[CHANNEL_INITIAL]);
 
-    ValueMap maps[MOST_COPIES] = {0};
+    ValueMap *maps = NEW_ARRAY(function->compiler, ValueMap, copies);
     load_for_trips(pipeline, &body, head, copies, maps);
     for (int trip = 0; trip < copies; trip++)
         copy_trip(loop, &body, &maps[trip], carried);
@@ -164,12 +187,12 @@ static void build_unrolled(const Pipeline *pipeline, Bounds bounds, int copies) 
 }
 
 bool unroll_loop(const Pipeline *pipeline) {
-    Bounds bounds;
-    Estimate estimate = estimate_trip(pipeline->schedule, pipeline->loop);
-    if (!find_bounds(pipeline->loop, &bounds) || estimate.is_unsuitable)
+    uint64_t step;
+    if (!is_constant(operand(pipeline->loop, FOR_STEP), &step) || step > LONGEST_STEP)
         return false;
-    int copies = choose_copies(pipeline, estimate.work);
+    Estimate estimate = estimate_trip(pipeline->schedule, pipeline->loop);
+    int copies = estimate.is_unsuitable ? 1 : choose_copies(pipeline, estimate.work);
     if (copies > 1)
-        build_unrolled(pipeline, bounds, copies);
+        build_unrolled(pipeline, copies * (int64_t)step, copies);
     return copies > 1;
 }

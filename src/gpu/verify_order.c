@@ -6,6 +6,7 @@
  *   - wgmma and TMA read what threads wrote only after a proxy fence.
  *   - A slot is written only once every warp is known to have finished with whatever was in those bytes.
  *   - A dot's sum is read only once the dot has been waited for.
+ *   - Nothing touches an argument that TMA is still storing to, and no such store outlives the kernel.
  *   - No wait is for a phase of an mbarrier that will not end.
  *
  * Data decides no slot, so every path takes whichever arms and numbers of iterations it likes. */
@@ -30,9 +31,10 @@ typedef struct Cell {
     bool has_contents;  /* Cleared when another allocation takes these bytes. */
     bool needs_barrier; /* A thread has written it, and the others may not see that yet. */
     Fencing fencing;
-    int copy_group;      /* Of the cp.async that is filling it. */
-    struct Cell *filled; /* The mbarrier that ends the TMA copy that is filling it. */
-    int last_dot;        /* That is reading it. */
+    int copy_group;       /* Of the cp.async that is filling it. */
+    struct Cell *filled;  /* The mbarrier that ends the TMA copy that is filling it. */
+    int last_dot;         /* That is reading it. */
+    bool is_being_stored; /* By TMA. */
     Readers readers;
     struct Cell *released; /* The mbarrier at which they arrived. */
     struct {
@@ -60,6 +62,7 @@ typedef struct {
     int groups_committed;
     int dots_issued, dots_finished;
     uint64_t unfenced_arguments; /* Stored to since the last fence that covered global memory. */
+    uint64_t pending_arguments;  /* That TMA is storing to. */
 } Path;
 
 static void require(const Path *path, bool holds, const char *problem) {
@@ -121,6 +124,7 @@ static void prepare_write(const Path *path, Cell *target) {
         if (cell->offset >= target->offset + target->bytes || target->offset >= cell->offset + cell->bytes)
             continue;
         require(path, !cell->last_dot, "slot reused early: a dot is still reading it");
+        require(path, !cell->is_being_stored, "slot reused early: TMA is still storing it");
         require(path, cell->readers == READERS_NONE || cell->readers == harmless,
                 "slot reused early: another warp may still be reading it");
         require(path, !cell->copy_group && !cell->filled,
@@ -191,9 +195,12 @@ static void arrive(const Path *path, Cell *cell, int count) {
     }
 }
 
+static bool may_touch(const Path *path, uint64_t arguments) {
+    return with_aliases(path->schedule, arguments_of(path->schedule, path->inst)) & arguments;
+}
+
 static void start_tensor_copy(const Path *path) {
-    const Schedule *schedule = path->schedule;
-    require(path, !(with_aliases(schedule, arguments_of(schedule, path->inst)) & path->unfenced_arguments),
+    require(path, !may_touch(path, path->unfenced_arguments),
             "missing fence: TMA may read what this kernel stored");
     Cell *mbarrier = cell_at(path, TENSOR_MBARRIER);
     prepare_async_read(path, mbarrier);
@@ -245,15 +252,58 @@ static void init_mbarriers(const Path *path) {
     }
 }
 
-/* The copies that are left were for iterations past the end, and their conditions were false. */
+/* The copies that are left when a loop ends were for iterations past the end, and their conditions were
+ * false.
+ */
+static void cancel_copies(const Path *path, const Value *buffer) {
+    Cell *mbarriers = known_of(path, buffer)->cell;
+    for (int i = 0; i < buffer->inst->attributes.slots; i++) {
+        bool has_copies = false;
+        for (int j = 0; j < path->cells.count; j++) {
+            Cell *cell = path->cells.items[j];
+            if (cell->filled != &mbarriers[i])
+                continue;
+            cell->filled = NULL;
+            cell->has_contents = false;
+            has_copies = true;
+        }
+        mbarriers[i].mbarrier.phases_ended -= has_copies;
+    }
+}
+
 static void invalidate_mbarriers(const Path *path) {
     Cell *mbarriers = cell_at(path, MBARRIER);
-    for (int i = 0; i < count_mbarriers(path->inst); i++) {
-        for (int j = 0; j < path->cells.count; j++)
-            if (path->cells.items[j]->filled == &mbarriers[i])
-                path->cells.items[j]->filled = NULL;
+    cancel_copies(path, operand(path->inst, MBARRIER));
+    for (int i = 0; i < count_mbarriers(path->inst); i++)
         mbarriers[i].mbarrier.expected = 0;
+}
+
+/* Stores by TMA. */
+
+static void start_tensor_store(Path *path) {
+    require(path, !may_touch(path, path->unfenced_arguments),
+            "missing fence: TMA may overtake a thread's store");
+    Cell *cell = cell_at(path, STORED_TILE);
+    prepare_async_read(path, cell);
+    cell->is_being_stored = true;
+    path->pending_arguments |= arguments_of(path->schedule, path->inst);
+}
+
+/* Only one warp knows that they are done, so it still counts as a reader. */
+static void wait_for_stores(Path *path) {
+    path->pending_arguments = 0;
+    for (int i = 0; i < path->cells.count; i++) {
+        Cell *cell = path->cells.items[i];
+        if (cell->is_being_stored)
+            cell->readers = READERS_ACTIVE;
+        cell->is_being_stored = false;
     }
+}
+
+static void check_stores_are_done(const Path *path) {
+    const Inst *inst = path->inst;
+    if (has_flag(inst, READS_MEMORY) || inst->op == OP_STORE || inst->op == OP_STORE_TENSOR)
+        require(path, !may_touch(path, path->pending_arguments), "missing wait: TMA is still storing there");
 }
 
 /* Dots. */
@@ -350,6 +400,9 @@ static Cell *define_shared_tile(Path *path) {
         write_by_threads(path, cell);
         return cell;
     }
+    case OP_SHARE_INTO:
+        write_by_threads(path, cell_at(path, SHARE_DESTINATION));
+        return cell_at(path, SHARE_DESTINATION);
     default: return cell_at(path, SOURCE);
     }
 }
@@ -371,6 +424,7 @@ static void define_results(Path *path) {
 
 static void follow_inst(Path *path) {
     const Inst *inst = path->inst;
+    check_stores_are_done(path);
     define_results(path);
     switch (inst->op) {
     case OP_FETCH:
@@ -388,6 +442,8 @@ static void follow_inst(Path *path) {
     case OP_COMMIT_COPIES: path->groups_committed++; break;
     case OP_WAIT_COPIES: wait_for_copies(path); break;
     case OP_COPY_TENSOR: start_tensor_copy(path); break;
+    case OP_STORE_TENSOR: start_tensor_store(path); break;
+    case OP_WAIT_STORES: wait_for_stores(path); break;
     case OP_MBARRIER_INIT: init_mbarriers(path); break;
     case OP_MBARRIER_INVAL: invalidate_mbarriers(path); break;
     case OP_MBARRIER_ARRIVE: release_slots(path); break;
@@ -443,6 +499,9 @@ static void follow_loop(Path *path, const Inst *loop) {
     }
     if (loop->op == OP_WHILE)
         follow_block(path, loop->blocks[WHILE_TEST]);
+    FOR_EACH_INST (inst, loop->blocks[0])
+        if (inst->op == OP_MBARRIER_WAIT)
+            cancel_copies(path, operand(operand(inst, MBARRIER)->inst, SLOT_BUFFER));
 }
 
 static void follow_branch(Path *path, const Inst *branch) {
@@ -477,5 +536,6 @@ void verify_order(Schedule *schedule) {
         };
         follow_block(&path, schedule->function->body);
         require(&path, path.dots_finished == path.dots_issued, "missing wait: a dot outlives the kernel");
+        require(&path, !path.pending_arguments, "missing wait: a store outlives the kernel");
     }
 }

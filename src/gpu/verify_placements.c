@@ -78,12 +78,12 @@ static void check_dot(const Verifier *verifier) {
     }
 }
 
-static void check_tensor_copy(const Verifier *verifier) {
+static void check_tensor_copy(const Verifier *verifier, int first_coordinate) {
     const Inst *copy = verifier->inst;
     const TensorMaps *maps = &verifier->schedule->tensor_maps;
     int index = copy->attributes.tensor_map;
     require(verifier, index >= 0 && index < maps->count, "there is no such tensor map");
-    require(verifier, copy->operands.count == TENSOR_COORDINATES + maps->items[index].rank,
+    require(verifier, copy->operands.count == first_coordinate + maps->items[index].rank,
             "each axis of the tensor map needs a coordinate");
 }
 
@@ -94,7 +94,9 @@ static void check_operands(const Verifier *verifier) {
     case OP_WHILE:
     case OP_IF: check_channels(verifier); break;
     case OP_DOT: check_dot(verifier); break;
-    case OP_COPY_TENSOR: check_tensor_copy(verifier); break;
+    case OP_COPY_TENSOR: check_tensor_copy(verifier, TENSOR_COORDINATES); break;
+    case OP_STORE_TENSOR: check_tensor_copy(verifier, STORED_COORDINATES); break;
+    case OP_SHARE_INTO: expect_like(verifier, SHARE_VALUE, operand(inst, SHARE_VALUE)); break;
     case OP_COPY_ASYNC: expect_like(verifier, COPY_POINTERS, operand(inst, COPY_POINTERS)); break;
     case OP_FETCH: expect_shared(verifier, operand(inst, SOURCE)); break;
     case OP_GATHER:
@@ -102,6 +104,7 @@ static void check_operands(const Verifier *verifier) {
         expect_like(verifier, GATHER_INDICES, result(inst));
         break;
     case OP_WAIT_COPIES:
+    case OP_WAIT_STORES:
     case OP_WAIT_DOTS:
         for (int i = 0; i < inst->operands.count; i++)
             expect_shared(verifier, operand(inst, i));

@@ -55,10 +55,14 @@ static bool reads_result(const Schedule *schedule, const Inst *inst, const Inst 
     return false;
 }
 
+static bool ends_all_dots(const Inst *inst) {
+    bool frees_slot = inst->op == OP_WAIT_COPIES || inst->op == OP_MBARRIER_ARRIVE;
+    return frees_slot || is_control_flow(inst) || inst->op == OP_YIELD;
+}
+
 /* How many of the oldest dots in flight must be over before `inst`. */
 static int count_needed(const Schedule *schedule, const Flight *flight, const Inst *inst) {
-    bool frees_slot = inst->op == OP_WAIT_COPIES || inst->op == OP_MBARRIER_ARRIVE;
-    if (frees_slot || is_control_flow(inst) || inst->op == OP_YIELD)
+    if (ends_all_dots(inst))
         return flight->count;
     for (int count = flight->count; count > 0; count--)
         if (reads_result(schedule, inst, flight->items[count - 1]))
@@ -118,8 +122,21 @@ static void free_slot(Schedule *schedule, const Ring *ring, const Inst *loop, in
     build_inst(&builder, OP_BARRIER, 0, NULL);
 }
 
+/* Whether the dots that a loop has left in flight must be over before `inst`. */
+static bool needs_loop_finished(const Inst *inst, const Inst *loop) {
+    if (ends_all_dots(inst) || inst->op == OP_DOT)
+        return true;
+    for (int i = 0; i < inst->operands.count; i++)
+        if (operand(inst, i)->inst == loop && operand(inst, i)->type.rank)
+            return true;
+    return false;
+}
+
 static void wait_after_loop(Schedule *schedule, Inst *loop, const Flight *flight) {
-    Inst *wait = insert_wait(schedule, loop->next, 0);
+    Inst *user = loop->next;
+    while (!needs_loop_finished(user, loop))
+        user = user->next;
+    Inst *wait = insert_wait(schedule, user, 0);
     for (int i = 0; i < flight->count; i++) {
         for (int side = DOT_A; side <= DOT_B; side++) {
             Value *tile = viewed_value(operand(flight->items[i], side));

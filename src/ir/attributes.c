@@ -59,10 +59,11 @@ static const AttributeInfo table[OP_COUNT][MOST_ATTRIBUTES + 1] = {
                           CHOICE("scope", atomic.scope, scopes)},
     [OP_PRINT]         = {NUMBER(text)},
     [OP_ASSERT]        = {NUMBER(text)},
-    [OP_FOR]           = {NUMBER(num_stages)},
+    [OP_FOR]           = {NUMBER(num_stages), NUMBER(unroll_factor)},
     [OP_BUFFER]        = {NUMBER(slots)},
     [OP_WAIT_COPIES]   = {NUMBER(pending)},
     [OP_COPY_TENSOR]   = {NUMBER(tensor_map)},
+    [OP_STORE_TENSOR]  = {NUMBER(tensor_map)},
     [OP_MBARRIER_INIT] = {NUMBER(arrivals)},
     [OP_WAIT_DOTS]     = {NUMBER(pending)},
 };
@@ -91,6 +92,7 @@ const char *flag_name(int bit) {
     case FLAG_GLOBAL: return "global";
     case FLAG_PRODUCER: return "producer";
     case FLAG_RARE: return "rare";
+    case FLAG_FLATTEN: return "flatten";
     default: return NULL;
     }
 }

@@ -19,7 +19,8 @@ enum {
     FLAG_HEXADECIMAL = 256, /* PRINT */
     FLAG_GLOBAL = 512,      /* PROXY_FENCE: covers global memory as well as shared. */
     FLAG_PRODUCER = 1024,   /* MBARRIER_WAIT: only the warp that issues copies waits. */
-    FLAG_RARE = 2048, /* SELECT: the condition seldom holds, so what only that arm needs may be skipped. */
+    FLAG_RARE = 2048,    /* SELECT: the condition seldom holds, so what only that arm needs may be skipped. */
+    FLAG_FLATTEN = 4096, /* FOR: each trip is a tile of work, and the next had best be started early. */
 };
 
 typedef enum { HINT_MULTIPLE_OF, HINT_CONTIGUOUS, HINT_CONSTANT } Hint;
@@ -72,6 +73,9 @@ typedef struct {
             Ordering ordering;
             Scope scope;
         } atomic;
+        struct {
+            int num_stages, unroll_factor;
+        };
         int order[MAX_RANK];
         int axis;
         int half;
@@ -79,7 +83,6 @@ typedef struct {
         CacheHint cache;
         unsigned checked_axes;
         int text;
-        int num_stages;
         int slots;
         int pending;
         int tensor_map;

@@ -143,7 +143,8 @@ enum { VARIADIC = -1 };
     X(ALARM,        "alarm",        2,        alarm,       WRITES_MEMORY)                                     \
                                                                                                               \
     /* (start, stop, step, carried...). The block takes (index, carried...) and yields the carried. The */    \
-    /* index counts down if the step is negative. `num_stages` is the loop's own, or 0. */                    \
+    /* index counts down if the step is negative. `num_stages` and `unroll_factor` are hints, or 0. */        \
+    /* See FLAG_FLATTEN. */                                                                                   \
     X(FOR,          "for",          VARIADIC, for_loop,    0)                                                 \
     /* (carried...). Both blocks take the carried: the first yields one i1, the second the carried. */        \
     X(WHILE,        "while",        VARIADIC, while_loop,  0)                                                 \
@@ -166,6 +167,9 @@ enum { VARIADIC = -1 };
     X(MBARRIER_INVAL,  "mbarrier_inval",  1,        mbarriers,     WRITES_MEMORY | GPU_ONLY)                  \
     X(MBARRIER_ARRIVE, "mbarrier_arrive", 1,        mbarrier,      WRITES_MEMORY | GPU_ONLY)                  \
     X(MBARRIER_WAIT,   "mbarrier_wait",   2,        mbarrier_wait, WRITES_MEMORY | GPU_ONLY)                  \
+    X(SHARE_INTO,      "share_into",      2,        share_into,    WRITES_MEMORY | GPU_ONLY)                  \
+    X(STORE_TENSOR,    "store_tensor",    VARIADIC, store_tensor,  WRITES_MEMORY | GPU_ONLY)                  \
+    X(WAIT_STORES,     "wait_stores",     VARIADIC, wait,          WRITES_MEMORY | GPU_ONLY)                  \
     X(WAIT_DOTS,       "wait_dots",       VARIADIC, wait,          WRITES_MEMORY | GPU_ONLY)                  \
     X(PROXY_FENCE,     "proxy_fence",     0,        nothing,       WRITES_MEMORY | GPU_ONLY)
 /* clang-format on */
@@ -203,6 +207,8 @@ enum { FOR_START, FOR_STOP, FOR_STEP, FOR_CARRIED };
 enum { SLOT_BUFFER, SLOT_INDEX };
 enum { COPY_DESTINATION, COPY_POINTERS, COPY_MASK };
 enum { TENSOR_DESTINATION, TENSOR_BASE, TENSOR_MBARRIER, TENSOR_CONDITION, TENSOR_COORDINATES };
+enum { SHARE_DESTINATION, SHARE_VALUE }; /* Of SHARE_INTO. */
+enum { STORED_TILE, STORED_BASE, STORED_COORDINATES };
 enum { MBARRIER, MBARRIER_PARITY };
 
 /* The places of blocks. */

@@ -452,6 +452,23 @@ static void check_copy_tensor(const Verifier *verifier) {
     expect_inputs(verifier, TENSOR_COORDINATES, count, scalar_type(I32));
 }
 
+static void check_share_into(const Verifier *verifier) {
+    Type tile = input(verifier, SHARE_DESTINATION);
+    expect_made_by(verifier, SHARE_DESTINATION, OP_SLOT);
+    expect(verifier, "the value", input(verifier, SHARE_VALUE), tile);
+    expect_output(verifier, tile);
+}
+
+static void check_store_tensor(const Verifier *verifier) {
+    int count = verifier->inst->operands.count;
+    check_nothing(verifier);
+    REQUIRE(count > STORED_COORDINATES, "too few operands");
+    expect_made_by(verifier, STORED_TILE, OP_SHARE_INTO);
+    expect(verifier, "the base", input(verifier, STORED_BASE),
+           pointer_type(input(verifier, STORED_TILE).dtype));
+    expect_inputs(verifier, STORED_COORDINATES, count, scalar_type(I32));
+}
+
 static void check_mbarriers(const Verifier *verifier) {
     check_nothing(verifier);
     expect_made_by(verifier, MBARRIER, OP_BUFFER);

@@ -19,13 +19,15 @@ static bool uses_tensor_cores(Generation generation, bool is_fp32, bool allow_tf
     return !is_fp32 || (allow_tf32 && generation != GENERATION_TURING);
 }
 
+/* Of one matrix. */
+static int64_t count_tiles(const eft_tensor *c, Tile tile) {
+    return divide_up(c->shape[1], tile.m) * divide_up(c->shape[2], tile.n);
+}
+
 /* Whether a tile would be half empty, or leave over a quarter of the multiprocessors without work. */
 static bool is_too_large(const Plan *plan, const eft_tensor *c, const Tile *tile) {
-    int64_t batch = c->shape[0];
-    int64_t m = c->shape[1];
-    int64_t n = c->shape[2];
-    int64_t programs = batch * divide_up(m, tile->m) * divide_up(n, tile->n);
-    return m <= tile->m / 2 || 4 * programs < 3 * count_processors(plan);
+    int64_t programs = c->shape[0] * count_tiles(c, *tile);
+    return c->shape[1] <= tile->m / 2 || 4 * programs < 3 * count_processors(plan);
 }
 
 static Tile choose_tile(const Plan *plan, const eft_tensor *c, bool is_fp32, bool allow_tf32) {
@@ -52,7 +54,7 @@ static Tile choose_tile(const Plan *plan, const eft_tensor *c, bool is_fp32, boo
 
 /* A program of Hopper's largest tile has a multiprocessor to itself. Those stay, and take equal shares. */
 static int64_t count_programs(const Plan *plan, const eft_tensor *c, Tile tile) {
-    int64_t tiles = divide_up(c->shape[1], tile.m) * divide_up(c->shape[2], tile.n);
+    int64_t tiles = count_tiles(c, tile);
     bool stays = tile.warps == 8 && c->shape[0] == 1 && tiles;
     return stays ? divide_up(tiles, divide_up(tiles, count_processors(plan))) : tiles;
 }
@@ -83,15 +85,16 @@ static void add_product(Plan *plan, const Arguments *given, eft_tensor scales, e
     int64_t n = c.shape[2];
     int64_t k = a.shape[2];
     Tile tile = choose_tile(plan, &c, a.dtype == EFT_FLOAT32, given->allow_tf32);
+    int64_t programs = count_programs(plan, &c, tile);
     Invocation launch = {.kernel = "matmul.matmul",
-                         .grid = {count_programs(plan, &c, tile), c.shape[0], 1},
+                         .grid = {programs, c.shape[0], 1},
                          .warps = tile.warps,
                          .stages = tile.stages,
                          .takes_half_vectors = true};
     LAUNCH(plan, launch, TENSOR(a), TENSOR(b), TENSOR(c), TENSOR(scales), TENSOR(bias), NUMBER(c.shape[0]),
            extent(m, a.strides[1], c.strides[1]), extent(n, b.strides[2], c.strides[2]),
            extent(k, a.strides[2], b.strides[1]), TEXT(given->allow_tf32 ? "tf32" : "ieee"), CONSTANT(tile.m),
-           CONSTANT(tile.n), CONSTANT(tile.k));
+           CONSTANT(tile.n), CONSTANT(tile.k), FLAG(programs < count_tiles(&c, tile)));
 }
 
 void add_linear(Plan *plan, const eft_linear *linear, eft_tensor x, eft_tensor y) {

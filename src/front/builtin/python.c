@@ -1,4 +1,5 @@
 /* Builtins that run wholly at compile time: Python's own, ranges, types and static checks. */
+#include "base/bits.h"
 #include "base/text.h"
 #include "front/builtin/builtin.h"
 
@@ -167,30 +168,54 @@ static Object *getattr(Front *front, BuiltinCall call) {
                                                                     : get_attribute(front, subject, name);
 }
 
-enum { RANGE_STAGED, RANGE_STATIC };
+enum { RANGE_HINTED, RANGE_STATIC };
 
-/* Those after num_stages steer passes of Triton's, and never change a result. */
+/* Those after the step never change a result. */
 static const char range_parameters[] =
     "arg1, arg2=None, step=None, num_stages=None, loop_unroll_factor=None, disallow_acc_multi_buffer=False, "
     "flatten=False, warp_specialize=False, disable_licm=False";
 
+/* A hint that is not a constexpr says nothing. */
+static int64_t read_hint(Object *hint) {
+    return is_integer(hint) ? hint->integer : 0;
+}
+
+static void read_loop_hints(Front *front, Object *const *given, Object **parts) {
+    enum { STAGES = 3, UNROLL_FACTOR, MULTI_BUFFER, FLATTEN, WARP_SPECIALIZE };
+    if (!is_none(given[STAGES]))
+        parts[RANGE_STAGES] =
+            make_integer(front, larger(expect_integer(front, given[STAGES], "num_stages"), 1));
+    if (read_hint(given[UNROLL_FACTOR]) > 0)
+        parts[RANGE_UNROLL_FACTOR] =
+            make_integer(front, expect_integer(front, given[UNROLL_FACTOR], "loop_unroll_factor"));
+    /* Both ask that loads run on from one tile to the next. */
+    if (read_hint(given[FLATTEN]) || read_hint(given[WARP_SPECIALIZE]))
+        parts[RANGE_FLATTENS] = make_integer(front, 1);
+}
+
 static Object *range(Front *front, BuiltinCall call) {
     Object *const *given = call.arguments;
     bool has_start = !is_none(given[1]);
-    bool has_stages = call.builtin->variant == RANGE_STAGED && !is_none(given[3]);
-    int stages = has_stages ? expect_integer(front, given[3], "num_stages") : 0;
-    Object *parts[] = {has_start ? given[0] : make_integer(front, 0), given[has_start],
-                       is_none(given[2]) ? make_integer(front, 1) : given[2],
-                       make_integer(front, has_stages && stages < 1 ? 1 : stages)};
-    if (is_number(parts[2]) && !truth_of(front, parts[2]))
+    Object *zero = make_integer(front, 0);
+    Object *parts[RANGE_PART_COUNT] = {
+        [RANGE_START] = has_start ? given[0] : zero,
+        [RANGE_STOP] = given[has_start],
+        [RANGE_STEP] = is_none(given[2]) ? make_integer(front, 1) : given[2],
+        [RANGE_STAGES] = zero,
+        [RANGE_UNROLL_FACTOR] = zero,
+        [RANGE_FLATTENS] = zero,
+    };
+    if (call.builtin->variant == RANGE_HINTED)
+        read_loop_hints(front, given, parts);
+    if (is_number(parts[RANGE_STEP]) && !truth_of(front, parts[RANGE_STEP]))
         reject(front, NULL, "the step of a range cannot be zero");
-    for (int i = 0; i < 3 && call.builtin->variant == RANGE_STATIC; i++)
+    for (int i = RANGE_START; i <= RANGE_STEP && call.builtin->variant == RANGE_STATIC; i++)
         if (!is_integer(parts[i]))
             reject(front, "use range, or declare the bound `: tl.constexpr`",
                    "tl.static_range needs constexpr integers, but was given %s", describe(front, parts[i]));
     return with_items(front,
                       (struct Object){.kind = OBJECT_RANGE, .integer = call.builtin->variant == RANGE_STATIC},
-                      4, parts);
+                      RANGE_PART_COUNT, parts);
 }
 
 static Object *dtype_named(Front *front, BuiltinCall call) {

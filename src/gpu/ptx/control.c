@@ -174,7 +174,8 @@ void emit_for(Emitter *emitter, const Inst *loop) {
     place_label(code, again);
     bool is_heavy = false;
     visit_insts(body, note_heavy, &is_heavy);
-    if (is_heavy) /* Unrolling would gain nothing, and cost registers and assembly time. */
+    /* Unrolling a heavy loop would gain nothing, and cost registers and assembly time. */
+    if (is_heavy || loop->attributes.unroll_factor)
         perform(code, ".pragma \"nounroll\"");
     read_channels(emitter, loop, CHANNEL_PARAMETER, &variables);
     emit_block(emitter, body);

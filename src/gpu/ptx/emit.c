@@ -209,11 +209,19 @@ static void emit_slot(Emitter *emitter, const Inst *inst) {
     define_scalar(emitter, inst, plus(code, scalar_of(emitter, operand(inst, SLOT_BUFFER)), offset));
 }
 
+static void fill_shared(const Emitter *emitter, const Value *shared, const Value *value) {
+    SharedTile tile = shared_tile_of(emitter, shared);
+    write_shared(emitter, &tile, fragment_of(emitter, value), literal(emitter->code, PRED, 1));
+}
+
 static void emit_share(Emitter *emitter, const Inst *inst) {
     emit_buffer(emitter, inst);
-    SharedTile tile = shared_tile_of(emitter, result(inst));
-    write_shared(emitter, &tile, fragment_of(emitter, operand(inst, SOURCE)),
-                 literal(emitter->code, PRED, 1));
+    fill_shared(emitter, result(inst), operand(inst, SOURCE));
+}
+
+static void emit_share_into(Emitter *emitter, const Inst *inst) {
+    define_scalar(emitter, inst, scalar_of(emitter, operand(inst, SHARE_DESTINATION)));
+    fill_shared(emitter, result(inst), operand(inst, SHARE_VALUE));
 }
 
 static void emit_fetch(Emitter *emitter, const Inst *inst) {
@@ -286,6 +294,9 @@ void emit_inst(Emitter *emitter, const Inst *inst) {
     case OP_COMMIT_COPIES: perform(code, "cp.async.commit_group"); break;
     case OP_WAIT_COPIES: perform(code, "cp.async.wait_group $d", attributes->pending); break;
     case OP_COPY_TENSOR: emit_copy_tensor(emitter, inst); break;
+    case OP_SHARE_INTO: emit_share_into(emitter, inst); break;
+    case OP_STORE_TENSOR: emit_store_tensor(emitter, inst); break;
+    case OP_WAIT_STORES: perform(code, "cp.async.bulk.wait_group 0"); break;
     case OP_MBARRIER_INIT: emit_mbarrier_init(emitter, inst); break;
     case OP_MBARRIER_INVAL: emit_mbarrier_inval(emitter, inst); break;
     case OP_MBARRIER_ARRIVE: emit_mbarrier_arrive(emitter, inst); break;

@@ -102,6 +102,7 @@ void emit_load(Emitter *emitter, const Inst *inst);
 void emit_store(Emitter *emitter, const Inst *inst);
 void emit_copy_async(Emitter *emitter, const Inst *inst);
 void emit_copy_tensor(Emitter *emitter, const Inst *inst);
+void emit_store_tensor(Emitter *emitter, const Inst *inst);
 void emit_prefetch(Emitter *emitter, const Inst *inst);
 void emit_mbarrier_init(Emitter *emitter, const Inst *inst);
 void emit_mbarrier_inval(Emitter *emitter, const Inst *inst);

@@ -50,40 +50,82 @@ void emit_mbarrier_wait(Emitter *emitter, const Inst *inst) {
     place_label(code, done);
 }
 
+/* One tile on its way between shared and global memory. It goes as several boxes, side by side. */
+typedef struct {
+    const TensorMap *map;
+    Scalar *tile, *name;
+    Scalar *coordinates[MAX_MAP_RANK]; /* Of the next box, innermost first. */
+    int bytes, boxes;
+    Scalar *is_elected;
+    int done; /* A label. */
+} Transfer;
+
 /* Only the first warp enters, and elects a lane: the assembler then knows that the operands are uniform. */
-void emit_copy_tensor(Emitter *emitter, const Inst *inst) {
+static Transfer open_transfer(Emitter *emitter, const Inst *inst, const Value *tile, Scalar *condition) {
     Code *code = emitter->code;
     use_feature(code, FEATURE_BULK_COPY);
     const TensorMap *map = &emitter->schedule->tensor_maps.items[inst->attributes.tensor_map];
-    Type type = operand(inst, TENSOR_DESTINATION)->type;
-    int bytes = tile_bytes(type);
-    int boxes = (1 << count_bits(map->columns)) / map->box[0];
-    Scalar *mbarrier = scalar_of(emitter, operand(inst, TENSOR_MBARRIER));
-    Scalar *coordinates[MAX_MAP_RANK];
-    Scalar *passes = with_mask(code, OP_XOR, scalar_of(emitter, operand(inst, TENSOR_CONDITION)), 1);
-    Scalar *copies = new_register(code, PRED);
-    int done = new_label(code);
-    perform(code, "$gbra.uni L$d", bitwise(code, OP_OR, passes, is_nonzero(code, emitter->warp)), done);
-    open_region(code);
-    perform(code, "elect.sync _|$x, -1", copies);
-    Scalar *name = compute(code, B64, "mov.u64 $r, $sm$d", "$", inst->attributes.tensor_map);
-    name = compute(code, B64, "cvta.param.u64 $r, $x", name);
+    Transfer transfer = {
+        .map = map,
+        .tile = scalar_of(emitter, tile),
+        .bytes = tile_bytes(tile->type),
+        .boxes = (1 << count_bits(map->columns)) / map->box[0],
+    };
     for (int place = 0; place < map->rank; place++)
-        coordinates[place] = scalar_of(emitter, operand(inst, inst->operands.count - 1 - place));
-    perform(code, "$gmbarrier.arrive.expect_tx.shared::cta.b64 _, $a, $d", copies, mbarrier, bytes);
+        transfer.coordinates[place] = scalar_of(emitter, operand(inst, inst->operands.count - 1 - place));
+
+    Scalar *passes = with_mask(code, OP_XOR, condition, 1);
+    transfer.is_elected = new_register(code, PRED);
+    transfer.done = new_label(code);
+    perform(code, "$gbra.uni L$d", bitwise(code, OP_OR, passes, is_nonzero(code, emitter->warp)),
+            transfer.done);
+    open_region(code);
+    perform(code, "elect.sync _|$x, -1", transfer.is_elected);
+    Scalar *name = compute(code, B64, "mov.u64 $r, $sm$d", "$", inst->attributes.tensor_map);
+    transfer.name = compute(code, B64, "cvta.param.u64 $r, $x", name);
+    return transfer;
+}
+
+static void move_to_next_box(Code *code, Transfer *transfer) {
+    transfer->tile = plus_number(code, transfer->tile, transfer->bytes / transfer->boxes);
+    transfer->coordinates[0] = plus_number(code, transfer->coordinates[0], transfer->map->box[0]);
+}
+
+static void close_transfer(Code *code, const Transfer *transfer) {
+    close_region(code);
+    place_label(code, transfer->done);
+}
+
+void emit_copy_tensor(Emitter *emitter, const Inst *inst) {
+    Code *code = emitter->code;
+    Scalar *mbarrier = scalar_of(emitter, operand(inst, TENSOR_MBARRIER));
+    Scalar *condition = scalar_of(emitter, operand(inst, TENSOR_CONDITION));
+    Transfer load = open_transfer(emitter, inst, operand(inst, TENSOR_DESTINATION), condition);
+    perform(code, "$gmbarrier.arrive.expect_tx.shared::cta.b64 _, $a, $d", load.is_elected, mbarrier,
+            load.bytes);
     /* From sm_120, a copy that may go to another block of the cluster is a call into the driver. */
     const char *scope = use_feature(code, FEATURE_BULK_COPY_TO_CTA) ? "cta" : "cluster";
-    for (int box = 0; box < boxes; box++) {
+    for (int box = 0; box < load.boxes; box++) {
         perform(code,
                 "$gcp.async.bulk.tensor.$dd.shared::$s.global.mbarrier::complete_tx::bytes $a, [$x, $V], $a",
-                copies, map->rank, scope,
-                plus_number(code, scalar_of(emitter, operand(inst, TENSOR_DESTINATION)),
-                            (int64_t)box * (bytes / boxes)),
-                name, map->rank, coordinates, mbarrier);
-        coordinates[0] = plus_number(code, coordinates[0], map->box[0]);
+                load.is_elected, load.map->rank, scope, load.tile, load.name, load.map->rank,
+                load.coordinates, mbarrier);
+        move_to_next_box(code, &load);
     }
-    close_region(code);
-    place_label(code, done);
+    close_transfer(code, &load);
+}
+
+void emit_store_tensor(Emitter *emitter, const Inst *inst) {
+    Code *code = emitter->code;
+    Transfer store = open_transfer(emitter, inst, operand(inst, STORED_TILE), literal(code, PRED, 1));
+    for (int box = 0; box < store.boxes; box++) {
+        perform(code, "$gcp.async.bulk.tensor.$dd.global.shared::cta.bulk_group [$x, $V], $a",
+                store.is_elected, store.map->rank, store.name, store.map->rank, store.coordinates,
+                store.tile);
+        move_to_next_box(code, &store);
+    }
+    perform(code, "cp.async.bulk.commit_group");
+    close_transfer(code, &store);
 }
 
 void emit_prefetch(Emitter *emitter, const Inst *inst) {

@@ -19,10 +19,10 @@ def locate(tile, rows, columns):
 @eft.jit
 def matmul(
     a, b, c, scales, bias, batch, m, n, k,
-    PRECISION: tl.constexpr, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr,
+    PRECISION: tl.constexpr, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, STAYS: tl.constexpr,
 ):  # fmt: skip
     matrix, rows, columns = tl.program_id(1), tl.cdiv(m, M), tl.cdiv(n, N)
-    for tile in range(tl.program_id(0), rows * columns, tl.num_programs(0)):
+    for tile in tl.range(tl.program_id(0), rows * columns, tl.num_programs(0), flatten=STAYS):
         down, across = locate(tile, rows, columns)
         total = tl.zeros((M, N), tl.float32)
         for depth in range(0, k, K):

@@ -33,7 +33,7 @@ def finish_keys(scan, dB, dC, key_sums, adds, shares, place, batch, chunk, part,
     tokens = first_token(scan, chunk) + piece * ROWS + tl.arange(0, ROWS)
     mask = is_in_tile(tokens < scan.length, columns, scan.N)
     db, dc = tl.zeros((ROWS, scan.COLUMNS), tl.float32), tl.zeros((ROWS, scan.COLUMNS), tl.float32)
-    for share in tl.range(shares, loop_unroll_factor=4):
+    for share in range(shares):
         index = ((place * scan.groups + group) * shares + share) * (2 * PARTS) + piece
         db += tl.load(dense_at(key_sums, index, ROWS, scan.COLUMNS), mask)
         dc += tl.load(dense_at(key_sums, index + PARTS, ROWS, scan.COLUMNS), mask)
