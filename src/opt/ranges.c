@@ -21,9 +21,7 @@ static Range between(int64_t a, int64_t b) {
 static Range hull(Range a, Range b) {
     if (!a.is_known || !b.is_known)
         return (Range){0};
-    int64_t low = a.low < b.low ? a.low : b.low;
-    int64_t high = a.high > b.high ? a.high : b.high;
-    return between(low, high);
+    return between(smaller((int)a.low, (int)b.low), larger((int)a.high, (int)b.high));
 }
 
 static Range range_of_index(const ConstantRanges *ranges, const Inst *loop) {
@@ -38,11 +36,14 @@ static Range range_of_index(const ConstantRanges *ranges, const Inst *loop) {
     return between(start.low, last);
 }
 
-static Range range_of_arithmetic(Op op, Range a, Range b) {
+static Range range_of_arithmetic(const Inst *inst, Range a, Range b) {
+    Op op = inst->op;
     if (op == OP_AND && b.is_known && b.low >= 0)
         return between(0, b.high);
-    if (op == OP_REM && b.low > 0)
-        return between(a.is_known && a.low >= 0 ? 0 : 1 - b.high, b.high - 1);
+    if (op == OP_REM && b.low > 0) {
+        bool is_not_negative = (a.is_known && a.low >= 0) || inst->attributes.flags & FLAG_NOT_NEGATIVE;
+        return between(is_not_negative ? 0 : 1 - b.high, b.high - 1);
+    }
     if (!a.is_known || !b.is_known)
         return (Range){0};
     switch (op) {
@@ -51,8 +52,8 @@ static Range range_of_arithmetic(Op op, Range a, Range b) {
     case OP_MUL:
         return hull(between(a.low * b.low, a.high * b.high), between(a.low * b.high, a.high * b.low));
     case OP_DIV: return b.low > 0 && b.low == b.high ? between(a.low / b.low, a.high / b.low) : (Range){0};
-    case OP_MIN:
-    case OP_MAX: return hull(a, b);
+    case OP_MIN: return between(hull(a, b).low, smaller((int)a.high, (int)b.high));
+    case OP_MAX: return between(larger((int)a.low, (int)b.low), hull(a, b).high);
     default: return (Range){0};
     }
 }
@@ -101,7 +102,7 @@ static Range range_of_result(const ConstantRanges *ranges, const Inst *inst) {
                     constant_range(ranges, operand(inst, SELECT_IF_FALSE)));
     if (!has_flag(inst, ELEMENTWISE) || inst->operands.count != 2)
         return (Range){0};
-    return range_of_arithmetic(inst->op, constant_range(ranges, operand(inst, LEFT)),
+    return range_of_arithmetic(inst, constant_range(ranges, operand(inst, LEFT)),
                                constant_range(ranges, operand(inst, RIGHT)));
 }
 

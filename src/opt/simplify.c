@@ -116,6 +116,7 @@ static Value *simplify_elementwise(const Simplifier *simplifier, Builder *builde
         return build_constant(builder, result(inst)->type, 0);
     Value *same = apply_identity(inst);
     same = same ? same : divide_before_widening(builder, inst);
+    same = same ? same : recognize_integer_extremum(builder, inst);
     return same ? same : postpone_broadcast(builder, inst);
 }
 

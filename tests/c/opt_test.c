@@ -45,6 +45,47 @@ TEST(simplify_follows_ranges_through_selects) {
                "%never = constant 0 : i1\n store %p, %never, %yes");
 }
 
+TEST(simplify_follows_ranges_through_extrema) {
+    check_pass(test, simplify, "%p: *i1, %yes: i1, %x: i8",
+               "%wide = cast %x : i32\n %low = constant 2 : i32\n %high = constant 9 : i32\n"
+               "%raised = max %wide, %low : i32\n %clamped = min %raised, %high : i32\n"
+               "%below = lt %clamped, %low : i1\n %within = le %clamped, %high : i1\n"
+               "store %p, %below, %within",
+               "%below = constant 0 : i1\n %within = constant 1 : i1\n store %p, %below, %within");
+}
+
+TEST(simplify_knows_the_sign_of_a_remainder_only_from_its_dividend) {
+    check_pass(test, simplify, "%p: *i1, %x: i32, %y: i32",
+               "%zero = constant 0 : i32\n %n = constant 7 : i32\n"
+               "%a = rem %x, %n not_negative : i32\n %b = rem %y, %n : i32\n"
+               "%sure = le %zero, %a : i1\n %unsure = le %zero, %b : i1\n store %p, %sure, %unsure",
+               "%zero = constant 0 : i32\n %n = constant 7 : i32\n %b = rem %y, %n : i32\n"
+               "%sure = constant 1 : i1\n %unsure = le %zero, %b : i1\n store %p, %sure, %unsure");
+}
+
+#define SUM_OF_GATED(first, second)                                                          \
+    "%a = " first " : i1\n %i = cast %a : i32\n %b = " second " : i1\n %j = cast %b : i32\n" \
+    "%s = mul %x, %i : i32\n %t = mul %j, %y : i32\n %z = add %s, %t : i32\n store %p, %z, %yes"
+
+TEST(simplify_finds_an_extremum_in_products_of_comparisons) {
+    const char *parameters = "%p: *i32, %yes: i1, %x: i32, %y: i32";
+    check_pass(test, simplify, parameters, SUM_OF_GATED("le %x, %y", "lt %y, %x"),
+               "%z = min %x, %y : i32\n store %p, %z, %yes");
+    check_pass(test, simplify, parameters, SUM_OF_GATED("lt %y, %x", "le %x, %y"),
+               "%z = max %x, %y : i32\n store %p, %z, %yes");
+    check_pass(test, simplify, parameters,
+               "%zero = constant 0 : i32\n %a = lt %zero, %x : i1\n %i = cast %a : i32\n"
+               "%z = mul %x, %i : i32\n store %p, %z, %yes",
+               "%zero = constant 0 : i32\n %z = max %x, %zero : i32\n store %p, %z, %yes");
+}
+
+TEST(simplify_finds_no_extremum_where_both_terms_or_neither_may_count) {
+    const char *bodies[] = {SUM_OF_GATED("le %x, %y", "le %y, %x"), SUM_OF_GATED("lt %x, %y", "lt %y, %x"),
+                            SUM_OF_GATED("le %x, %y", "lt %x, %y")};
+    for (int i = 0; i < COUNT_OF(bodies); i++)
+        check_pass(test, simplify, "%p: *i32, %yes: i1, %x: i32, %y: i32", bodies[i], bodies[i]);
+}
+
 TEST(simplify_leaves_alone_a_half_that_is_only_widened_and_narrowed) {
     check_pass(test, simplify, "%p: *bf16, %yes: i1, %x: bf16",
                "%wide = cast %x : fp32\n %y = cast %wide : bf16\n store %p, %y, %yes", "store %p, %x, %yes");
