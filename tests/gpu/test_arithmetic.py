@@ -454,3 +454,54 @@ def test_dividing_what_is_not_negative(memory, divisor):
     x[:5] = 0, divisor - 1, last_multiple - 1, last_multiple, 2**31 - 1
     divide_magnitudes[(1,)](memory.put(x, tl.int32), out, divisor, 256)
     assert_equal(memory.get(out), np.stack(np.divmod(x, divisor)))
+
+
+@eft.jit
+def extrema_by_products(x, y):
+    return x * (x <= y) + y * (y < x), x * (x >= y) + y * (y > x), x * (x > 0), x * (x <= 0)
+
+
+@parametrize("dtype", [tl.int8, tl.int32, tl.uint32, tl.int64], ids=name)
+def test_extrema_that_are_spelled_as_products(memory, dtype):
+    x, y = operands(memory, dtype)
+    expected = {"minimum": np.minimum(x, y), "maximum": np.maximum(x, y)}
+    expected.update(positive=np.maximum(x, 0), negative=np.minimum(x, 0))
+    assert_rows(evaluate(memory, extrema_by_products, x, y, dtype, expected))
+
+
+@eft.jit
+def unravel(source, out, start, DIVISOR: tl.constexpr):
+    at = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+    index = start + at
+    tl.store(out + at, tl.load(source + 2048 + index // DIVISOR) * (index % DIVISOR))
+    tl.store(out + 2048 + at, tl.load(source + 2048 + index % DIVISOR) * (index // DIVISOR))
+
+
+@parametrize("start", [0, 48, 3, -1024])
+@parametrize("divisor", [6, 49, 56, 768])
+def test_neighbours_share_a_division_only_where_no_multiple_parts_them(memory, start, divisor):
+    source = memory.small(4096, 100)
+    out = memory.empty((2, 2048), tl.int32)
+    unravel[(2,)](memory.put(source, tl.int32), out, start, divisor)
+    index = start + np.arange(2048)
+    rest = np.fmod(index, divisor)
+    quotient = (index - rest) // divisor
+    assert_equal(memory.get(out), [source[2048 + quotient] * rest, source[2048 + rest] * quotient])
+
+
+@eft.jit
+def divide_by_counts(source, counts, out, N: tl.constexpr):
+    at = tl.arange(0, N)
+    tl.store(out + at, tl.load(source + at) / tl.load(counts + at))
+
+
+@parametrize("dtype", [tl.int32, tl.uint64], ids=name)
+def test_dividing_floats_by_integers_of_any_size(memory, dtype):
+    x = memory.random(N)
+    counts = memory.random(N, dtype) >> (np.arange(N) % dtype.primitive_bitwidth).astype(storage(dtype))
+    x[:3], counts[:3] = [0, 1, -(2.0**-140)], 0
+    out = memory.empty(N)
+    divide_by_counts[(1,)](memory.put(x), memory.put(counts, dtype), out, N)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        expected = x.astype(np.float64) / counts.astype(np.float32)
+    assert_within(memory.get(out), expected, 2 * epsilon(tl.float32) * abs(expected))

@@ -146,6 +146,11 @@ static Scalar *float_remainder(Code *code, Dtype dtype, Scalar *a, Scalar *b) {
     return bitwise(code, OP_OR, rest, with_mask(code, OP_AND, a, sign));
 }
 
+Scalar *times_reciprocal(Code *code, Scalar *a, Scalar *b) {
+    Scalar *inverse = compute(code, B32, "rcp.approx.ftz.f32 $r, $x", b);
+    return compute(code, B32, "mul.rn.f32 $r, $x, $x", a, inverse);
+}
+
 /* A divisor is scaled if it, or its reciprocal, would be subnormal. */
 Scalar *divide_by_shared(Code *code, Scalar *a, Scalar *b) {
     Scalar *size = compute(code, B32, "abs.f32 $r, $f", b);
@@ -155,8 +160,7 @@ Scalar *divide_by_shared(Code *code, Scalar *a, Scalar *b) {
     scale = either_of(code, is_tiny, real(code, F32, 0x1p24), scale);
     Scalar *divisor = compute(code, B32, "mul.rn.f32 $r, $f, $x", b, scale);
     Scalar *dividend = compute(code, B32, "mul.rn.f32 $r, $f, $x", a, scale);
-    Scalar *inverse = compute(code, B32, "rcp.approx.ftz.f32 $r, $x", divisor);
-    return compute(code, B32, "mul.rn.f32 $r, $x, $x", dividend, inverse);
+    return times_reciprocal(code, dividend, divisor);
 }
 
 static Scalar *extremum(Code *code, Op op, bool propagates_nan, Dtype dtype, Scalar *a, Scalar *b) {

@@ -140,6 +140,8 @@ Scalar *divide_integers(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b);
 Scalar *divide_magnitudes(Code *code, Op op, Scalar *a, Scalar *b);
 /* `div.full` of fp32 spelled out, so that the work on the divisor is done once. */
 Scalar *divide_by_shared(Code *code, Scalar *a, Scalar *b);
+/* The same, where neither `b` nor its reciprocal can be subnormal. */
+Scalar *times_reciprocal(Code *code, Scalar *a, Scalar *b);
 Scalar *cast_scalar(Code *code, Scalar *scalar, Dtype from, Dtype to, unsigned flags);
 /* Two fp32 to the low bytes of a word, on a target that has the instruction. */
 Scalar *narrow_to_fp8(Code *code, Dtype to, Scalar *low, Scalar *high);

@@ -40,14 +40,26 @@ static Scalar *map_element(const Emitter *emitter, const Inst *inst, Scalar *con
     }
 }
 
+static bool is_approximate_division(const Inst *inst) {
+    return inst->op == OP_DIV && result(inst)->type.dtype == F32 && !(inst->attributes.flags & FLAG_PRECISE);
+}
+
 static bool shares_divisor(const Emitter *emitter, const Inst *inst) {
-    if (inst->op != OP_DIV || result(inst)->type.dtype != F32 || inst->attributes.flags & FLAG_PRECISE)
+    if (!is_approximate_division(inst))
         return false;
     const Fragment *divisors = fragment_of(emitter, operand(inst, RIGHT));
     for (int i = 1; i < register_count(&divisors->layout); i *= 2)
         if (divisors->items[i] == divisors->items[0])
             return !divisors->items[0]->is_constant;
     return false;
+}
+
+/* Such a divisor is neither subnormal nor huge, so `div.full` would scale it by one. */
+static bool divides_by_integers(const Inst *inst) {
+    if (!is_approximate_division(inst) || !result(inst)->type.rank)
+        return false;
+    const Value *divisor = operand(inst, RIGHT);
+    return is_op(divisor, OP_CAST) && !is_float(source_of(divisor)->type.dtype);
 }
 
 /* Which operand of an integer product is the same for all of a thread's elements while the other is not; or
@@ -120,29 +132,46 @@ static bool emit_in_pairs(Emitter *emitter, const Inst *inst, Fragment *made) {
     return true;
 }
 
+/* The index bits along which one result gives the others, though the operands differ. A bound or a divisor
+ * that is a multiple of the vector's length needs one comparison or one division for the whole vector. */
+static uint32_t derivable_bits(const Emitter *emitter, const Inst *inst) {
+    bool is_bound = inst->op == OP_LT || inst->op == OP_LE;
+    bool is_division = inst->op == OP_DIV || inst->op == OP_REM;
+    return is_bound || is_division ? facts_of(emitter, result(inst))->known : 0;
+}
+
+/* From the element whose index lacks the lowest of these bits. */
+static Scalar *derive_element(const Emitter *emitter, const Value *value, uint32_t index, uint32_t bits) {
+    Scalar *neighbor = *item_at(fragment_of(emitter, value), index ^ lowest_bit(bits));
+    uint64_t step = facts_of(emitter, value)->steps[trailing_zeros(bits)];
+    return step ? plus_number(emitter->code, neighbor, (int64_t)step) : neighbor;
+}
+
 static void emit_elementwise(Emitter *emitter, const Inst *inst) {
     Code *code = emitter->code;
     Fragment *made = define_value(emitter, result(inst));
     if (emit_in_pairs(emitter, inst, made))
         return;
-    /* A bound that is a multiple of the vector's length gives one comparison for the whole vector. */
-    bool is_bound = inst->op == OP_LT || inst->op == OP_LE;
     bool is_even = widens_evenly(emitter, inst);
-    int same = is_bound ? register_of(&made->layout, constant_bits(facts_of(emitter, result(inst)))) : 0;
+    uint32_t derivable = derivable_bits(emitter, inst);
     int stride = find_stride(emitter, inst);
     bool has_shared_divisor = shares_divisor(emitter, inst);
+    bool has_integer_divisor = divides_by_integers(inst);
     for (int i = 0; i < register_count(&made->layout); i++) {
+        uint32_t index = deposit_bits((uint32_t)i, made->layout.registers);
         Scalar *operands[3] = {0};
         Scalar *first = fragment_of(emitter, operand(inst, SOURCE))->items[0];
         for (int j = 0; j < inst->operands.count; j++)
             operands[j] = fragment_of(emitter, operand(inst, j))->items[i];
-        if (i & same)
-            made->items[i] = made->items[i & ~same];
+        if (index & derivable)
+            made->items[i] = derive_element(emitter, result(inst), index, index & derivable);
         else if (i && is_even && without_constant(code, first) == without_constant(code, operands[0]))
             made->items[i] = plus_number(code, made->items[0],
                                          (uint32_t)(constant_term(operands[0]) - constant_term(first)));
         else if (stride >= 0)
             made->items[i] = times_stride(code, operands[!stride], operands[stride]);
+        else if (has_integer_divisor)
+            made->items[i] = times_reciprocal(code, operands[LEFT], operands[RIGHT]);
         else if (has_shared_divisor)
             made->items[i] = divide_by_shared(code, operands[LEFT], operands[RIGHT]);
         else
