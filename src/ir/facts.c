@@ -226,10 +226,27 @@ static Facts opaque(const Analysis *analysis, const Inst *inst, Type type) {
     return facts;
 }
 
+/* The index bits along which a dividend seldom passes a multiple of a constant divisor. */
+static uint32_t bits_within_period(const Facts *dividend, const Inst *division) {
+    uint64_t period;
+    uint32_t bits = 0;
+    if (!is_constant(operand(division, RIGHT), &period) || period > INT32_MAX)
+        return 0;
+    FOR_EACH_BIT (bit, dividend->known)
+        if (step_of(dividend, bit) <= period / 2)
+            bits |= bit;
+    return bits;
+}
+
 static Facts division_facts(Analysis *analysis, const Inst *inst, Facts facts) {
     const Facts *dividend = &analysis->facts[operand(inst, LEFT)->id];
     const Facts *divisor = &analysis->facts[operand(inst, RIGHT)->id];
     Facts part = within_blocks(*dividend, divisor);
+    uint32_t likely_bits = bits_within_period(dividend, inst) & ~part.known;
+    analysis->has_lost_steps |= likely_bits != 0;
+    if (analysis->ignores_wrapping)
+        FOR_EACH_BIT (bit, likely_bits)
+            set_step(&part, bit, step_of(dividend, bit));
     if (!divides_magnitudes(analysis->facts, inst)) {
         analysis->has_lost_steps |= (part.known & ~facts.known) != 0;
         if (inst->op == OP_REM)

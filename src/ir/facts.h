@@ -22,7 +22,8 @@ typedef struct Facts {
     int alignment;                 /* Trailing zeros of every element whose known index bits are clear. */
     bool not_negative;
     uint64_t arguments; /* For pointers: a bit for each argument that they may come from. */
-    /* What would hold if nothing wrapped. It may guide a choice among right answers, and nothing else. */
+    /* What would hold if nothing wrapped, not even at the divisor of a remainder. It may guide a choice among
+     * right answers, and nothing else. */
     const struct Facts *likely;
 } Facts;
 

@@ -49,6 +49,14 @@ TEST(facts_keep_contiguity_through_a_remainder_only_without_a_sign) {
     CHECK_EQ(facts_of(test, "%q = div %i, %sizes not_negative : i32[64]").known, 15);
 }
 
+TEST(facts_take_a_remainder_by_any_constant_to_be_likely_contiguous) {
+    Facts rest = facts_of(test, "%n = constant 49 : i32\n %ns = broadcast %n : i32[64]\n"
+                                "%r = rem %i, %ns not_negative : i32[64]");
+    CHECK_EQ(rest.known, 0);
+    CHECK_EQ(rest.likely->known, 31);
+    CHECK_EQ(bit_with_step(rest.likely, 16), 16);
+}
+
 TEST(facts_widen_only_the_steps_that_cannot_wrap) {
     const char *shifted = "%j = add %i, %sizes : i32[64]\n";
     const char *widened = "%s %%at = offset %%ps, %%j %s : *fp32[64]";
