@@ -18,14 +18,18 @@ typedef struct {
 
 typedef struct {
     Inst *inst;
-    int weight, order;
+    Type type;
+    uint32_t axis; /* The contiguous one. */
+    int64_t votes; /* The bytes that all accesses of this shape move along that axis. */
+    bool is_outvoted;
+    int bytes, vector_bits, order;
 } Anchor;
 
 typedef struct {
     Schedule *schedule;
     Notes *notes; /* By value id. */
     Values pending, tiles;
-    VECTOR(Inst *) dots;
+    VECTOR(Inst *) dots, reductions, elementwise;
     VECTOR(Anchor) accesses;
 } Chooser;
 
@@ -152,11 +156,19 @@ static void take_notes(Inst *inst, void *context) {
             PUSH(compiler, chooser->tiles, inst->results.items[i]);
     if (inst->op == OP_DOT)
         PUSH(compiler, chooser->dots, inst);
+    if (has_flag(inst, ELEMENTWISE))
+        PUSH(compiler, chooser->elementwise, inst);
+    if (inst->op == OP_REDUCE)
+        PUSH(compiler, chooser->reductions, inst);
     if (is_access(inst)) {
         GlobalAccess access = access_of(chooser->schedule, inst);
-        int weight = VECTOR_BYTES * element_count(access.type) + count_bits(vector_bits(access, UINT32_MAX));
-        PUSH(compiler, chooser->accesses,
-             ((Anchor){.inst = inst, .weight = weight, .order = chooser->accesses.count}));
+        Anchor anchor = {.inst = inst,
+                         .type = access.type,
+                         .axis = contiguous_axis(access),
+                         .bytes = distinct_bytes(access),
+                         .vector_bits = count_bits(vector_bits(access, UINT32_MAX)),
+                         .order = chooser->accesses.count};
+        PUSH(compiler, chooser->accesses, anchor);
     }
 }
 
@@ -212,7 +224,32 @@ static void anchor_dots(Chooser *chooser) {
 static int heavier_first(const void *left, const void *right) {
     const Anchor *a = left;
     const Anchor *b = right;
-    return a->weight != b->weight ? b->weight - a->weight : a->order - b->order;
+    if (element_count(a->type) != element_count(b->type))
+        return element_count(b->type) - element_count(a->type);
+    if (a->is_outvoted != b->is_outvoted)
+        return a->is_outvoted - b->is_outvoted;
+    if (a->vector_bits != b->vector_bits)
+        return b->vector_bits - a->vector_bits;
+    return a->order - b->order;
+}
+
+static void count_votes(const Chooser *chooser, Anchor *anchor) {
+    for (int i = 0; anchor->axis && i < chooser->accesses.count; i++) {
+        const Anchor *voter = &chooser->accesses.items[i];
+        if (voter->axis == anchor->axis && same_shape(voter->type, anchor->type))
+            anchor->votes += voter->bytes;
+    }
+}
+
+/* Where a kernel transposes, the side that moves fewer bytes should be the one that is converted. */
+static void mark_outvoted(const Chooser *chooser) {
+    Anchor *anchors = chooser->accesses.items;
+    for (int i = 0; i < chooser->accesses.count; i++)
+        count_votes(chooser, &anchors[i]);
+    for (int i = 0; i < chooser->accesses.count; i++)
+        for (int j = 0; j < chooser->accesses.count; j++)
+            if (anchors[j].votes > anchors[i].votes && same_shape(anchors[j].type, anchors[i].type))
+                anchors[i].is_outvoted = true;
 }
 
 /* Beside a narrower type, a store would write half of each sector at a time, which is slow. Shorter vectors
@@ -239,16 +276,63 @@ static const Inst *find_widest_store(const Chooser *chooser, const Inst *anchor)
     return widest;
 }
 
+/* The index bits along which tiles of this shape are reduced. */
+static uint32_t reduced_bits(const Chooser *chooser, Type type) {
+    uint32_t bits = 0;
+    for (int i = 0; i < chooser->reductions.count; i++) {
+        const Inst *reduce = chooser->reductions.items[i];
+        if (same_shape(operand(reduce, SOURCE)->type, type))
+            bits |= axis_bits(type, reduce->attributes.axis);
+    }
+    return bits;
+}
+
+/* The instructions that are done once for all the rows of such a tile, whose columns lie along `axis`. */
+static int count_shared_by_rows(const Chooser *chooser, Type type, uint32_t axis) {
+    Type row = type;
+    for (int i = 0; i < type.rank; i++)
+        if (!(axis_bits(type, i) & axis))
+            row.shape[i] = 1;
+    int count = 0;
+    for (int i = 0; i < chooser->elementwise.count; i++)
+        count += same_shape(result(chooser->elementwise.items[i])->type, row);
+    return count;
+}
+
+/* Threads that share a row have to exchange their parts of every reduction. So where a thread has several
+ * rows, warps take different ones instead, as do lanes that would share no cache line anyway. The price is
+ * that a thread has more columns, and repeats whatever depends on the column alone. */
+static Layout with_rows_dealt_out(const Chooser *chooser, GlobalAccess access, Layout layout) {
+    enum { MOST_WARP_BITS = 2, MOST_REPEATED = 32 };
+    uint32_t axis = reduced_bits(chooser, access.type);
+    uint32_t rows = layout.registers & ~(axis | vector_bits(access, layout.registers));
+    if (!axis || !rows || count_shared_by_rows(chooser, access.type, axis) > MOST_REPEATED)
+        return layout;
+
+    uint32_t lanes = axis & lane_bits(&layout) & bits_beyond_line(access) & ~contiguous_axis(access);
+    uint32_t warps = axis & warp_bits(&layout);
+    bool spares_shared_memory = count_bits(warps) <= smaller(count_bits(rows), MOST_WARP_BITS);
+    return with_bits_traded(layout, spares_shared_memory ? lanes | warps : lanes, rows);
+}
+
+/* Only a kernel with no dot is likely to be bound by its stores or its reductions. */
+static Layout anchor_layout(const Chooser *chooser, const Inst *anchor) {
+    const Schedule *schedule = chooser->schedule;
+    if (chooser->dots.count)
+        return access_layout(schedule, anchor, NULL);
+    const Inst *model = find_widest_store(chooser, anchor);
+    return with_rows_dealt_out(chooser, access_of(schedule, model), access_layout(schedule, model, NULL));
+}
+
 static void anchor_accesses(Chooser *chooser) {
+    if (!chooser->dots.count)
+        mark_outvoted(chooser);
     if (chooser->accesses.count)
         qsort(chooser->accesses.items, (size_t)chooser->accesses.count, sizeof(Anchor), heavier_first);
     for (int i = 0; i < chooser->accesses.count; i++) {
         const Inst *inst = chooser->accesses.items[i].inst;
-        if (placement_of(chooser->schedule, data_of(inst))->has_layout)
-            continue;
-        /* Only a kernel with no dot is likely to be bound by its stores. */
-        const Inst *model = chooser->dots.count ? inst : find_widest_store(chooser, inst);
-        flood(chooser, data_of(inst), access_layout(chooser->schedule, model, NULL));
+        if (!placement_of(chooser->schedule, data_of(inst))->has_layout)
+            flood(chooser, data_of(inst), anchor_layout(chooser, inst));
     }
 }
 

@@ -8,6 +8,19 @@ static uint32_t contiguous_bit(GlobalAccess access, int place) {
     return bit_with_step(access.pointers->likely, (uint64_t)element_bytes(access.type) << place);
 }
 
+int distinct_bytes(GlobalAccess access) {
+    int addresses = element_count(access.type) >> count_bits(constant_bits(access.pointers));
+    return addresses * element_bytes(access.type);
+}
+
+uint32_t contiguous_axis(GlobalAccess access) {
+    uint32_t first = contiguous_bit(access, 0);
+    for (int axis = 0; axis < access.type.rank; axis++)
+        if (axis_bits(access.type, axis) & first)
+            return axis_bits(access.type, axis);
+    return 0;
+}
+
 /* Of a tile whose neighbours are a few elements apart, as a column of a narrow table is: the index bits that
  * stay within a cache line. A warp's load takes a turn for each line that it touches. */
 static uint32_t bits_within_line(GlobalAccess access) {
@@ -17,6 +30,17 @@ static uint32_t bits_within_line(GlobalAccess access) {
     FOR_EACH_BIT (bit, access.pointers->likely->known) {
         uint64_t step = access.pointers->likely->steps[trailing_zeros(bit)];
         if (step && step < LINE_BYTES)
+            bits |= bit;
+    }
+    return bits;
+}
+
+uint32_t bits_beyond_line(GlobalAccess access) {
+    const Facts *likely = access.pointers->likely;
+    uint32_t bits = 0;
+    FOR_EACH_BIT (bit, likely->known) {
+        int64_t step = (int64_t)likely->steps[trailing_zeros(bit)];
+        if (step >= LINE_BYTES || step <= -LINE_BYTES)
             bits |= bit;
     }
     return bits;
@@ -38,13 +62,9 @@ uint32_t vector_bits(GlobalAccess access, uint32_t registers) {
 /* The unused index bit likeliest to be next in memory: one that is known to be, else the rest of the same
  * axis or line, else the innermost, and last those along which the address does not move at all. */
 static uint32_t nearest_bit(GlobalAccess access, uint32_t used) {
-    uint32_t contiguous_axis = 0;
-    for (int axis = 0; axis < access.type.rank; axis++)
-        if (axis_bits(access.type, axis) & contiguous_bit(access, 0))
-            contiguous_axis = axis_bits(access.type, axis);
     uint32_t free = index_bits(access.type) & ~used;
-    uint32_t choices[] = {contiguous_bit(access, count_bits(used)), contiguous_axis, bits_within_line(access),
-                          ~constant_bits(access.pointers), free};
+    uint32_t choices[] = {contiguous_bit(access, count_bits(used)), contiguous_axis(access),
+                          bits_within_line(access), ~constant_bits(access.pointers), free};
     for (int i = 0; i < COUNT_OF(choices); i++)
         if (choices[i] & free)
             return lowest_bit(choices[i] & free);
@@ -64,6 +84,11 @@ Layout coalesced_layout(GlobalAccess access, int thread_bits, bool spread) {
     return completed(layout, all);
 }
 
+/* Converting it would cost more than any way of accessing it. */
+static bool is_small(GlobalAccess access) {
+    return distinct_bytes(access) <= 1024;
+}
+
 bool is_coalesced_enough(GlobalAccess access, const Layout *layout, bool is_load) {
     uint32_t vector = vector_bits(access, layout->registers);
     uint32_t together = vector | lane_bits(layout);
@@ -77,7 +102,15 @@ bool is_coalesced_enough(GlobalAccess access, const Layout *layout, bool is_load
     for (int place = 0; element_bytes(access.type) << place < SECTOR_BYTES; place++)
         is_whole &= !(contiguous_bit(access, place) & ~together);
     bool is_scattered = count_bits(bits_within_line(access) & ~lane_bits(layout)) > 1;
-    return (is_whole && !is_scattered) || element_count(access.type) * element_bytes(access.type) <= 1024;
+    return (is_whole && !is_scattered) || is_small(access);
+}
+
+bool is_transposed_thinly(GlobalAccess access, const Layout *layout) {
+    uint32_t axis = contiguous_axis(access);
+    if (!(layout->threads[0] & ~axis) || is_small(access))
+        return false;
+    uint32_t next_sector = bit_with_step(access.pointers->likely, SECTOR_BYTES);
+    return next_sector & axis & ~lane_bits(layout);
 }
 
 Layout default_layout(Type type, int thread_bits) {

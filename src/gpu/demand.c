@@ -71,9 +71,17 @@ int registers_to_load(const Schedule *schedule, const Inst *load) {
     return larger(registers >> schedule->thread_bits, 1);
 }
 
+/* A kernel with no dot is bound by its requests to memory, and has shared memory to spare for a transpose. */
+static bool suits_access(const Schedule *schedule, const Inst *inst, const Layout *layout) {
+    GlobalAccess access = access_of(schedule, inst);
+    if (!is_coalesced_enough(access, layout, inst->op == OP_LOAD))
+        return false;
+    return !is_transposed_thinly(access, layout) || find_op(schedule->function->body, OP_DOT);
+}
+
 Layout access_layout(const Schedule *schedule, const Inst *inst, const Layout *data) {
     GlobalAccess access = access_of(schedule, inst);
-    if (data && is_coalesced_enough(access, data, inst->op == OP_LOAD))
+    if (data && suits_access(schedule, inst, data))
         return *data;
     return coalesced_layout(access, schedule->thread_bits, inst->op != OP_COPY_ASYNC);
 }

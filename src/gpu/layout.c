@@ -39,6 +39,18 @@ Layout with_registers(Layout layout, uint32_t bits) {
     return layout;
 }
 
+Layout with_bits_traded(Layout layout, uint32_t threads, uint32_t registers) {
+    for (int i = MAX_THREAD_BITS - 1; i >= 0 && registers; i--) {
+        if (!(layout.threads[i] & threads))
+            continue;
+        uint32_t taken = highest_bit(registers);
+        layout.registers ^= taken | layout.threads[i];
+        layout.threads[i] = taken;
+        registers ^= taken;
+    }
+    return layout;
+}
+
 Layout with_bits_moved(Layout layout, uint32_t from, uint32_t to) {
     for (int i = 0; i < MAX_THREAD_BITS; i++)
         layout.threads[i] = deposit_bits(extract_bits(layout.threads[i], from), to);

@@ -46,6 +46,8 @@ Layout completed(Layout layout, uint32_t all);
 Layout without_bits(Layout layout, uint32_t bits);
 /* Each thread also holds the elements that differ from its own by `bits`. */
 Layout with_registers(Layout layout, uint32_t bits);
+/* The thread bits that hold `threads` take over `registers` instead, highest first, until either runs out. */
+Layout with_bits_traded(Layout layout, uint32_t threads, uint32_t registers);
 /* The index bits `from` become the bits `to`, in order, and all others are dropped. */
 Layout with_bits_moved(Layout layout, uint32_t from, uint32_t to);
 /* What the operand of a view or split needs, for the result to be free in `layout`. */
@@ -61,12 +63,20 @@ typedef struct {
     int widest; /* The most bytes that one instruction can move. */
 } GlobalAccess;
 
+/* The bytes that it moves. Elements that are known to have one address count once. */
+int distinct_bytes(GlobalAccess access);
+/* The index bits of the axis along which elements are likely to be neighbours in memory; or 0. */
+uint32_t contiguous_axis(GlobalAccess access);
+/* The index bits that are likely to lead to another cache line. */
+uint32_t bits_beyond_line(GlobalAccess access);
 /* The index bits, among `registers`, that one instruction can move together. */
 uint32_t vector_bits(GlobalAccess access, uint32_t registers);
 /* Neighbouring threads take neighbouring vectors. With `spread`, vectors shrink to give every thread work. */
 Layout coalesced_layout(GlobalAccess access, int thread_bits, bool spread);
 /* Whether accessing memory straight from `layout` wastes so little that a conversion would not pay. */
 bool is_coalesced_enough(GlobalAccess access, const Layout *layout, bool is_load);
+/* Whether lanes follow another axis first, and so leave a warp no more than a sector of each row. */
+bool is_transposed_thinly(GlobalAccess access, const Layout *layout);
 /* As if the tile were a dense row-major array. */
 Layout default_layout(Type type, int thread_bits);
 

@@ -9,7 +9,7 @@ import eft
 import eft.language as tl
 
 from . import test_access, test_arithmetic, test_atomics, test_dot, test_matmul, test_reduce
-from .harness import PTXAS, Memory, assemble, assert_equal, target_of
+from .harness import PTXAS, Memory, assemble, assert_equal, grid2, target_of
 
 KERNELS = {
     "copy": lambda memory: test_access.test_copy(memory, tl.float32, 4112, 2048, 4, 0),
@@ -108,3 +108,103 @@ def test_a_constant_divisor_needs_no_division(gpu, launched):
 def test_wide_division_calls_no_routine(gpu, launched):
     test_arithmetic.test_wide_division_at_every_magnitude(Memory(gpu), tl.int64, None)
     assert not re.search(r"\b(div|rem)\.", launched[-1].asm["ptx"])
+
+
+@eft.jit
+def scale_by_row(source, out, WIDTH: tl.constexpr):
+    at = tl.program_id(0) * 512 + tl.arange(0, 512)
+    tl.store(out + at, tl.load(source + at // WIDTH) * (at // WIDTH))
+
+
+def test_a_vector_within_one_row_is_divided_once(gpu, launched):
+    memory = Memory(gpu)
+    source = memory.small(64)
+    out = memory.empty(1024, tl.int32)
+    scale_by_row[(2,)](memory.put(source, tl.int32), out, 28, num_warps=4)
+    rows = np.arange(1024) // 28
+    assert_equal(memory.get(out), source[rows] * rows)
+    assert launched[-1].asm["ptx"].count("mul.hi") == 1
+
+
+@eft.jit
+def subtract_row_sums(source, out, M: tl.constexpr, N: tl.constexpr):
+    tile = tl.load(source + grid2(M, N))
+    tl.store(out + grid2(M, N), tile - tl.sum(tile, 1)[:, None])
+
+
+@pytest.mark.parametrize(("shape", "warps", "skip"), [((8, 64), 2, 1), ((4, 512), 4, 0), ((16, 256), 8, 0)])
+def test_warps_that_can_take_whole_rows_reduce_them_alone(gpu, launched, shape, warps, skip):
+    memory = Memory(gpu)
+    source = memory.small(shape)
+    out = memory.empty(shape, skip=skip)
+    subtract_row_sums[(1,)](memory.put(source, skip=skip), out, *shape, num_warps=warps)
+    assert_equal(memory.get(out), source - source.sum(1, keepdims=True))
+    assert "st.shared" not in launched[-1].asm["ptx"]
+
+
+@eft.jit
+def sum_strided_rows(source, out):
+    rows, columns = tl.arange(0, 32), tl.arange(0, 16)
+    tile = tl.load(source + rows[:, None] * 1024 + columns[None, :] % 49 * 64)
+    tl.store(out + rows, tl.sum(tile, 1))
+
+
+def test_lanes_that_would_share_no_line_take_different_rows(gpu, launched):
+    memory = Memory(gpu)
+    source = memory.small((32, 16, 64))
+    out = memory.empty(32)
+    sum_strided_rows[(1,)](memory.put(source), out, num_warps=1)
+    assert_equal(memory.get(out), source[:, :, 0].sum(1))
+    assert "shfl.sync.bfly" not in launched[-1].asm["ptx"]
+
+
+@eft.jit
+def to_planes(source, out, PLANE: tl.constexpr, N: tl.constexpr):
+    """From channels last to channels first."""
+    pixels = tl.program_id(0) * N + tl.arange(0, N)[:, None]
+    channels = tl.arange(0, N)[None, :]
+    tile = tl.load(source + pixels * N + channels)
+    tl.store(out + pixels // PLANE * (N * PLANE) + channels * PLANE + pixels % PLANE, tile)
+
+
+@pytest.mark.parametrize(("plane", "n"), [(49, 64), (64, 32)])
+def test_a_transposed_store_passes_through_shared_memory(gpu, launched, plane, n):
+    memory = Memory(gpu)
+    source = memory.small((n, plane, n), 1000)
+    out = memory.empty((n, n, plane))
+    to_planes[(plane,)](memory.put(source), out, plane, n)
+    assert_equal(memory.get(out), source.transpose(0, 2, 1))
+    assert "st.shared" in launched[-1].asm["ptx"]
+
+
+@eft.jit
+def add_to_transposed(halves, singles, out, N: tl.constexpr):
+    at = grid2(N, N)
+    total = tl.load(halves + tl.trans(at)) + tl.load(singles + at) + tl.load(singles + N * N + at)
+    tl.store(out + at, total)
+
+
+def test_only_the_lighter_side_of_a_transpose_is_converted(gpu, launched):
+    memory = Memory(gpu)
+    halves, singles = memory.small((64, 64)), memory.small((2, 64, 64))
+    out = memory.empty((64, 64))
+    add_to_transposed[(1,)](memory.put(halves, tl.float16), memory.put(singles), out, 64)
+    assert_equal(memory.get(out), halves.T + singles.sum(0))
+    assert launched[-1].asm["ptx"].count("bar.sync") == 1
+
+
+@eft.jit
+def scale_by_group(source, scales, out, N: tl.constexpr):
+    rows = tl.program_id(0) * N + tl.arange(0, N)[:, None]
+    columns = tl.arange(0, N)[None, :]
+    at = rows + columns * (2 * N)
+    tl.store(out + at, tl.load(source + at) * tl.load(scales + rows // N * N + columns))
+
+
+def test_a_load_that_repeats_one_row_needs_no_transpose(gpu, launched):
+    memory = Memory(gpu)
+    source, scales = memory.small((64, 2, 64)), memory.small((2, 64))
+    out = memory.empty(source.shape, tl.float16)
+    scale_by_group[(2,)](memory.put(source, tl.float16), memory.put(scales), out, 64)
+    assert_equal(memory.get(out), source * scales.T[:, :, None])
+    assert "st.shared" not in launched[-1].asm["ptx"]
