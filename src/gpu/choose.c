@@ -20,9 +20,9 @@ typedef struct {
     Inst *inst;
     Type type;
     uint32_t axis; /* The contiguous one. */
-    int64_t votes; /* The bytes that all accesses of this shape move along that axis. */
-    bool is_outvoted;
-    int bytes, vector_bits, order;
+    int vector_bits, order;
+    int burden;  /* What its layout costs the other accesses of this shape. */
+    bool yields; /* One of those has a lighter burden. */
 } Anchor;
 
 typedef struct {
@@ -165,7 +165,6 @@ static void take_notes(Inst *inst, void *context) {
         Anchor anchor = {.inst = inst,
                          .type = access.type,
                          .axis = contiguous_axis(access),
-                         .bytes = distinct_bytes(access),
                          .vector_bits = count_bits(vector_bits(access, UINT32_MAX)),
                          .order = chooser->accesses.count};
         PUSH(compiler, chooser->accesses, anchor);
@@ -226,30 +225,11 @@ static int heavier_first(const void *left, const void *right) {
     const Anchor *b = right;
     if (element_count(a->type) != element_count(b->type))
         return element_count(b->type) - element_count(a->type);
-    if (a->is_outvoted != b->is_outvoted)
-        return a->is_outvoted - b->is_outvoted;
+    if (a->yields != b->yields)
+        return a->yields - b->yields;
     if (a->vector_bits != b->vector_bits)
         return b->vector_bits - a->vector_bits;
     return a->order - b->order;
-}
-
-static void count_votes(const Chooser *chooser, Anchor *anchor) {
-    for (int i = 0; anchor->axis && i < chooser->accesses.count; i++) {
-        const Anchor *voter = &chooser->accesses.items[i];
-        if (voter->axis == anchor->axis && same_shape(voter->type, anchor->type))
-            anchor->votes += voter->bytes;
-    }
-}
-
-/* Where a kernel transposes, the side that moves fewer bytes should be the one that is converted. */
-static void mark_outvoted(const Chooser *chooser) {
-    Anchor *anchors = chooser->accesses.items;
-    for (int i = 0; i < chooser->accesses.count; i++)
-        count_votes(chooser, &anchors[i]);
-    for (int i = 0; i < chooser->accesses.count; i++)
-        for (int j = 0; j < chooser->accesses.count; j++)
-            if (anchors[j].votes > anchors[i].votes && same_shape(anchors[j].type, anchors[i].type))
-                anchors[i].is_outvoted = true;
 }
 
 /* Beside a narrower type, a store would write half of each sector at a time, which is slow. Shorter vectors
@@ -324,9 +304,40 @@ static Layout anchor_layout(const Chooser *chooser, const Inst *anchor) {
     return with_rows_dealt_out(chooser, access_of(schedule, model), access_layout(schedule, model, NULL));
 }
 
+/* For each element. One that loses its vector costs about half of one that passes through shared memory. */
+static int cost_in_layout(const Schedule *schedule, const Anchor *anchor, const Layout *offered) {
+    Layout taken = access_layout(schedule, anchor->inst, offered);
+    if (!same_layout(&taken, offered))
+        return 2 * element_bytes(anchor->type);
+    bool has_vector = vector_bits(access_of(schedule, anchor->inst), offered->registers);
+    return anchor->vector_bits && !has_vector ? element_bytes(anchor->type) : 0;
+}
+
+static int burden_of(const Chooser *chooser, const Anchor *anchor) {
+    Layout offered = access_layout(chooser->schedule, anchor->inst, NULL);
+    int burden = 0;
+    for (int i = 0; i < chooser->accesses.count; i++) {
+        const Anchor *other = &chooser->accesses.items[i];
+        if (other->axis != anchor->axis && same_shape(other->type, anchor->type))
+            burden += cost_in_layout(chooser->schedule, other, &offered);
+    }
+    return burden;
+}
+
+/* Where a kernel transposes, it computes in the layout of the side that burdens the other least. */
+static void weigh_burdens(const Chooser *chooser) {
+    Anchor *anchors = chooser->accesses.items;
+    for (int i = 0; i < chooser->accesses.count; i++)
+        anchors[i].burden = burden_of(chooser, &anchors[i]);
+    for (int i = 0; i < chooser->accesses.count; i++)
+        for (int j = 0; j < chooser->accesses.count; j++)
+            if (anchors[j].burden < anchors[i].burden)
+                anchors[i].yields |= same_shape(anchors[j].type, anchors[i].type);
+}
+
 static void anchor_accesses(Chooser *chooser) {
     if (!chooser->dots.count)
-        mark_outvoted(chooser);
+        weigh_burdens(chooser);
     if (chooser->accesses.count)
         qsort(chooser->accesses.items, (size_t)chooser->accesses.count, sizeof(Anchor), heavier_first);
     for (int i = 0; i < chooser->accesses.count; i++) {

@@ -8,11 +8,6 @@ static uint32_t contiguous_bit(GlobalAccess access, int place) {
     return bit_with_step(access.pointers->likely, (uint64_t)element_bytes(access.type) << place);
 }
 
-int distinct_bytes(GlobalAccess access) {
-    int addresses = element_count(access.type) >> count_bits(constant_bits(access.pointers));
-    return addresses * element_bytes(access.type);
-}
-
 uint32_t contiguous_axis(GlobalAccess access) {
     uint32_t first = contiguous_bit(access, 0);
     for (int axis = 0; axis < access.type.rank; axis++)
@@ -86,7 +81,8 @@ Layout coalesced_layout(GlobalAccess access, int thread_bits, bool spread) {
 
 /* Converting it would cost more than any way of accessing it. */
 static bool is_small(GlobalAccess access) {
-    return distinct_bytes(access) <= 1024;
+    int addresses = element_count(access.type) >> count_bits(constant_bits(access.pointers));
+    return addresses * element_bytes(access.type) <= 1024;
 }
 
 bool is_coalesced_enough(GlobalAccess access, const Layout *layout, bool is_load) {

@@ -63,8 +63,6 @@ typedef struct {
     int widest; /* The most bytes that one instruction can move. */
 } GlobalAccess;
 
-/* The bytes that it moves. Elements that are known to have one address count once. */
-int distinct_bytes(GlobalAccess access);
 /* The index bits of the axis along which elements are likely to be neighbours in memory; or 0. */
 uint32_t contiguous_axis(GlobalAccess access);
 /* The index bits that are likely to lead to another cache line. */
