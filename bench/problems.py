@@ -81,6 +81,21 @@ def matmul(setting: Setting, size: int) -> Problem:
     return Problem(function, torch.matmul, inputs, 1e-3, {"forward": 2e-12 * size**3}, "TFLOP/s")
 
 
+def persistent_matmul(setting: Setting, size: int, depth: int, form: str) -> Problem:
+    """Only the tutorials have these kernels."""
+    inputs = [setting.random(size, depth, dtype=torch.float16) for _ in range(2)]
+    function = F.linear if setting.peer == "torch" else tutorials.persistent_matmul(setting.tutorials, form)
+    return Problem(function, F.linear, inputs, 1e-3, {"forward": 2e-12 * size**2 * depth}, "TFLOP/s")
+
+
+def linear(setting: Setting, m: int, n: int, k: int, is_bf16: bool, is_gradient: bool) -> Problem:
+    """The operands lie as torch's layers have them."""
+    random = functools.partial(setting.random, dtype=torch.bfloat16 if is_bf16 else torch.float16)
+    inputs = [random(k, m).T, random(k, n)] if is_gradient else [random(m, k), random(n, k).T]
+    function = setting.operation("matmul", torch.matmul)
+    return Problem(function, torch.matmul, inputs, 5e-3, {"forward": 2e-12 * m * n * k}, "TFLOP/s")
+
+
 def vendor_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     """cuDNN's where it has one, though torch might not choose it."""
     order = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]

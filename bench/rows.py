@@ -71,6 +71,41 @@ def extension_rows(
     ]
 
 
+# M, N and K, by model and layer. Those that end in "grad" give a weight's gradient.
+LINEARS = {
+    "gpt2-qkv": (8192, 2304, 768),
+    "gpt2-down": (8192, 768, 3072),
+    "gpt2-head": (8192, 50304, 768),
+    "gpt2-up-grad": (3072, 768, 8192),
+    "bert-large-up": (8192, 4096, 1024),
+    "vit-up": (25216, 3072, 768),
+    "llama8b-qkv": (4096, 6144, 4096),
+    "llama8b-out": (4096, 4096, 4096),
+    "llama8b-up": (4096, 28672, 4096),
+    "llama8b-down": (4096, 4096, 14336),
+    "llama8b-out-grad": (4096, 4096, 8192),
+    "llama8b-out-16": (16, 4096, 4096),
+    "llama8b-up-64": (64, 28672, 4096),
+    "llama8b-down-128": (128, 4096, 14336),
+    "llama70b-qkv": (2048, 10240, 8192),
+    "llama70b-down": (2048, 8192, 28672),
+    "mamba370m-in": (16384, 4384, 1024),
+    "mamba370m-out": (16384, 1024, 2048),
+    "qwen7b-up": (512, 37888, 3584),
+    "qwen7b-down": (512, 3584, 18944),
+}
+
+
+def linear_row(name: str, sizes: tuple[int, ...], is_bf16: bool) -> Row:
+    options = {"is_bf16": is_bf16, "is_gradient": name.endswith("grad")}
+    return Row(f"linear-{name}", "linear", sizes, (48, 80, 64), ("torch", BUILT_IN), options=options)
+
+
+def persistent_row(form: str, depth: int) -> Row:
+    sizes, options = (8192, depth), {"form": form}
+    return Row(f"persistent-{form}-{depth}", "persistent_matmul", sizes, (256, 128), options=options)
+
+
 ATTENTION = (4, 32, 4096, 128), (1, 2, 256, 64)
 LAYER_NORM = (16384, 4096), (70, 200)
 
@@ -83,6 +118,8 @@ ROWS = [
         Row(f"matmul-{size}", "matmul", (size,), (small,), PEERS)
         for size, small in [(500, 51), (4096, 128), (8192, 256)]
     ),
+    *(persistent_row(form, depth) for form in ("pointers", "tma", "descriptors") for depth in (512, 4096)),
+    *(linear_row(*linear, is_bf16=index % 2 == 0) for index, linear in enumerate(LINEARS.items())),
     Row("attention-forward", "attention", *ATTENTION, (*EVERYONE, BUILT_IN)),
     Row("attention-backward", "attention", *ATTENTION, (*EVERYONE, BUILT_IN), "backward"),
     Row("launch-5", "narrow_launch", (), (), clock="launch"),

@@ -239,6 +239,8 @@ def main() -> int:
     chosen = [
         row for row in ROWS if any(p.search(row.name) for p in options.patterns) or not options.patterns
     ]
+    if not options.tutorials:
+        chosen = [row for row in chosen if row.problem != "persistent_matmul"]
     missing = {row.needs for row in chosen if row.needs and not find_spec(row.needs)}
     if missing:
         print(f"Only {BUILT_IN} runs the rows that need {' or '.join(sorted(missing))}.", file=sys.stderr)

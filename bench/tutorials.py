@@ -22,6 +22,7 @@ FILES = {
     "matmul": "03-matrix-multiplication.py",
     "layer_norm": "05-layer-norm.py",
     "attention": "06-fused-attention.py",
+    "matmul_descriptor_persistent": "09-persistent-matmul.py",
 }
 
 
@@ -36,21 +37,30 @@ def ends_definitions(statement: ast.stmt, name: str) -> bool:
 
 
 @functools.cache
-def load(folder: Path, name: str) -> ModuleType:
-    """Each tutorial defines its entry point, `name`, before it begins to use it."""
+def load(folder: Path, name: str, *others: str) -> ModuleType:
+    """Each tutorial defines its entry point, `name`, before it begins to use it. `others` come earlier."""
     path = folder / FILES[name]
     tree = ast.parse(path.read_text(), str(path))
     ends = [index for index, statement in enumerate(tree.body) if ends_definitions(statement, name)]
     if not ends:
         raise LookupError(f"{path} does not define {name}")
     del tree.body[ends[0] + 1 :]
-    used = {name} | {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    used = {name, *others} | {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     # triton-cpu's copy has spare kernels whose configs Triton itself refuses.
     tree.body = [each for each in tree.body if not is_definition(each) or each.name in used]
     module = sys.modules[f"tutorial_{name}"] = ModuleType(f"tutorial_{name}")
     module.__file__ = str(path)
     exec(compile(tree, str(path), "exec"), vars(module))
     return module
+
+
+def persistent_matmul(folder: Path, form: str) -> Callable[..., torch.Tensor]:
+    """It gives a @ b.T."""
+    module = load(folder, "matmul_descriptor_persistent", "matmul_persistent", "matmul_tma_persistent")
+    if form == "pointers":
+        return lambda a, b: module.matmul_persistent(a, b.T)
+    entry = module.matmul_tma_persistent if form == "tma" else module.matmul_descriptor_persistent
+    return functools.partial(entry, warp_specialize=False)
 
 
 def operation(folder: Path, name: str) -> Callable[..., torch.Tensor]:
