@@ -112,7 +112,8 @@ static void read_shared_operands(Schedule *schedule, Touched *touched, Inst *ins
 }
 
 static void touch_shared(Schedule *schedule, Touched *touched, Inst *inst) {
-    if (inst->op == OP_MBARRIER_ARRIVE || inst->op == OP_MBARRIER_WAIT || inst->op == OP_WAIT_COPIES)
+    bool is_signal = inst->op == OP_MBARRIER_ARRIVE || inst->op == OP_SIGNAL_COPIES;
+    if (is_signal || inst->op == OP_MBARRIER_WAIT || inst->op == OP_WAIT_COPIES)
         return;
     if (is_copy(inst) || inst->op == OP_MBARRIER_INIT) {
         prepare_write(schedule, touched, inst,

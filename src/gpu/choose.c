@@ -375,19 +375,11 @@ static void anchor_leftovers(Chooser *chooser) {
         flood(chooser, chooser->tiles.items[i], leftover_layout(chooser->schedule, chooser->tiles.items[i]));
 }
 
-/* The slot that a copy fills or a tensor store empties; NULL for any other instruction. */
-static const Value *slot_moved_by(const Inst *inst) {
-    if (inst->op == OP_STORE_TENSOR)
-        return operand(operand(inst, STORED_TILE)->inst, SHARE_DESTINATION);
-    return is_copy(inst) ? operand(inst, COPY_DESTINATION) : NULL;
-}
-
 static void place_buffer(Inst *copy, void *context) {
     Schedule *schedule = context;
-    const Value *slot = slot_moved_by(copy);
-    if (!slot)
+    if (!is_copy(copy) && copy->op != OP_SHARE_INTO)
         return;
-    const Value *buffer = buffer_of(slot);
+    const Value *buffer = buffer_of(operand(copy, COPY_DESTINATION));
     Placement *placement = placement_of(schedule, buffer);
     uint32_t along;
     if (copy->op != OP_COPY_ASYNC) {

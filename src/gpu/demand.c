@@ -83,7 +83,8 @@ Layout access_layout(const Schedule *schedule, const Inst *inst, const Layout *d
     GlobalAccess access = access_of(schedule, inst);
     if (data && suits_access(schedule, inst, data))
         return *data;
-    return coalesced_layout(access, schedule->thread_bits, inst->op != OP_COPY_ASYNC);
+    int thread_bits = inst->attributes.flags & FLAG_PRODUCER ? LANE_BITS : schedule->thread_bits;
+    return coalesced_layout(access, thread_bits, inst->op != OP_COPY_ASYNC);
 }
 
 Layout reduced_layout(const Inst *reduce, Layout layout) {

@@ -73,6 +73,22 @@ bool accumulates_in_place(const Schedule *schedule, const Inst *dot) {
     return !sum->inst || is_warpgroup_dot(schedule, sum->inst);
 }
 
+/* A carried tile that has just been scaled or shifted into the sum, and is dead; else NULL. Reusing its
+ * registers spares the assembler a copy at the end of each iteration, which it does not find by itself. */
+static const Value *spent_tile(const Schedule *schedule, const Inst *dot) {
+    const Inst *update = operand(dot, DOT_ACCUMULATOR)->inst;
+    bool is_arithmetic =
+        update && (update->op == OP_MUL || update->op == OP_ADD) && result(update)->type.dtype == F32;
+    for (int i = 0; is_arithmetic && update->parent == dot->parent && i < 2; i++)
+        if (operand(update, i)->block == dot->parent && schedule->uses[operand(update, i)->id] == 1)
+            return operand(update, i);
+    return NULL;
+}
+
+const Value *home_of_sum(const Schedule *schedule, const Inst *dot) {
+    return accumulates_in_place(schedule, dot) ? operand(dot, DOT_ACCUMULATOR) : spent_tile(schedule, dot);
+}
+
 /* Gives each thread bit from `first` on to whichever side of a thread's or warp's share is longer, since a
  * square share reads the least for its arithmetic. `rows` and `columns` are the bits that may be given. */
 static void share_out(Layout *layout, int first, int last, uint32_t rows, uint32_t columns, int row_bias) {

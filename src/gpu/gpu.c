@@ -35,6 +35,7 @@ static Schedule try_budget(const Function *function, const GpuOptions *options, 
     run_pass(&schedule, pipeline_loops, "pipelined.ir");
     run_pass(&schedule, choose_layouts, "layouts.ir");
     run_placed_pass(&schedule, materialize, "materialized.ir");
+    run_placed_pass(&schedule, order_dots, "ordered.ir");
     run_placed_pass(&schedule, insert_dot_waits, "waits.ir");
     run_placed_pass(&schedule, insert_fences, "fences.ir");
     run_placed_pass(&schedule, allocate_shared, "allocated.ir");
@@ -74,7 +75,8 @@ static Schedule make_schedule(const Function *function, const GpuOptions *option
             refuse(&schedule);
         schedule = try_budget(function, options, budget);
     }
-    run_placed_pass(&schedule, insert_barriers, "scheduled.ir");
+    run_placed_pass(&schedule, insert_barriers, "barriers.ir");
+    run_placed_pass(&schedule, insert_turns, "scheduled.ir");
     if (options->verifies)
         verify_order(&schedule);
     return schedule;

@@ -5,6 +5,8 @@
 #include "gpu/schedule.h"
 #include "opt/opt.h"
 
+enum { NARROW_COLUMNS = 32 };
+
 typedef struct {
     Schedule *schedule;
     Map versions;
@@ -125,12 +127,36 @@ static bool is_near(Schedule *schedule, const Value *value, const Layout *wanted
     return !is_op(viewed_value(value), OP_FETCH);
 }
 
+/* wgmma reads A from shared memory more slowly than it multiplies it by so few columns. So if a loop has the
+ * registers to spare, it keeps there an A that never changes. */
+static bool stays_in_registers(const Schedule *schedule, const Inst *dot, const DotPlan *plan) {
+    const Inst *loop = dot->parent->owner;
+    const Value *left = operand(dot, DOT_A);
+    if (plan->engine != ENGINE_WARPGROUP || !loop || loop->op != OP_FOR || is_defined_inside(left, loop))
+        return false;
+    /* A lone warpgroup has neighbours from other programs, and more registers could crowd those out. */
+    bool has_registers = schedule->thread_bits == WARPGROUP_BITS + 1 && !schedule->options->max_registers;
+    if (1 << count_bits(plan->columns) > NARROW_COLUMNS || !has_registers)
+        return false;
+    int registers = carried_registers(schedule, loop);
+    bool is_past = false;
+    FOR_EACH_INST (inst, loop->blocks[BODY]) {
+        if (inst->op != OP_DOT || is_defined_inside(operand(inst, DOT_A), loop))
+            continue;
+        registers += float_registers(schedule, result(inst));
+        if (!is_past) /* Earlier dots have the first claim. */
+            registers += float_registers(schedule, operand(inst, DOT_A));
+        is_past |= inst == dot;
+    }
+    return registers <= SUM_REGISTERS;
+}
+
 static Value *as_dot_operand(Materializer *materializer, Inst *dot, const DotPlan *plan, int side) {
     Schedule *schedule = materializer->schedule;
     Layout wanted = dot_operand_layout(plan, side, layout_of(schedule, result(dot)));
     Value *value = operand(dot, side);
     bool may_use_registers = side == DOT_A && takes_fragments(plan);
-    if (may_use_registers && is_near(schedule, value, &wanted))
+    if (may_use_registers && (is_near(schedule, value, &wanted) || stays_in_registers(schedule, dot, plan)))
         return in_layout(materializer, value, wanted, dot);
 
     Value *shared = in_shared(materializer, value, dot);

@@ -9,6 +9,9 @@
  * runs once. */
 enum { PREFETCH_REGISTERS = 48, UNASKED_REGISTERS = 6, INDEX_ELEMENTS = 256 };
 
+/* No operand of wgmma is smaller, so none that would need a proxy fence. */
+enum { RIDER_BYTES = 512 };
+
 /* Which loads. */
 
 static bool is_ring(Route route) {
@@ -94,6 +97,34 @@ static void choose_loads(Pipeline *pipeline) {
     }
 }
 
+/* Whether the loop looks as if it will need no barrier. A store is likely to change its layout in shared
+ * memory, and a right operand that threads compute must go there. */
+static bool lets_warps_drift(const Pipeline *pipeline) {
+    if (pipeline->nest || pipeline->written)
+        return false;
+    FOR_EACH_INST (inst, pipeline->loop->blocks[BODY]) {
+        if (inst->op != OP_DOT)
+            continue;
+        const Value *right = viewed_value(operand(inst, DOT_B));
+        bool is_loaded = is_op(right, OP_LOAD) || is_op(right, OP_LOAD_WINDOW);
+        if (!is_loaded && is_defined_inside(right, pipeline->loop))
+            return false;
+    }
+    return true;
+}
+
+/* Small loads would otherwise need a ring of their own, whose barrier keeps all warps in step. */
+static void choose_riders(Pipeline *pipeline) {
+    FOR_EACH_INST (inst, pipeline->loop->blocks[BODY]) {
+        if (inst->op != OP_LOAD || tile_bytes(result(inst)->type) >= RIDER_BYTES)
+            continue;
+        if (!can_load_early(pipeline, inst) || !can_copy(pipeline->schedule, inst))
+            continue;
+        PUSH(pipeline->schedule->compiler, pipeline->loads, inst);
+        pipeline->rider_count++;
+    }
+}
+
 /* Prefetching into registers. */
 
 /* Returns the values, beside the pipeline's loads. */
@@ -152,12 +183,8 @@ static Pipeline with_loads(Pipeline pipeline) {
     return pipeline;
 }
 
-/* Has no loads if even the loop's bounds are not known a trip of the nest ahead. */
 static Pipeline with_loads_across(Pipeline pipeline, Pipeline *nest) {
     find_early(nest);
-    for (int i = 0; i < FOR_CARRIED; i++)
-        if (!is_early(nest, operand(pipeline.loop, i)))
-            return pipeline;
     pipeline.nest = nest;
     pipeline.written = nest->written;
     return with_loads(pipeline);
@@ -177,6 +204,8 @@ static bool move_loads(Pipeline blank, Route route, Pipeline *nest) {
         if (across.loads.count == pipeline.loads.count)
             pipeline = across;
     }
+    if (route == BY_TMA && lets_warps_drift(&pipeline))
+        choose_riders(&pipeline);
     if (route != BY_UNROLLING)
         rewrite_with_prefetches(&pipeline);
     else if (!unroll_loop(&pipeline))
@@ -194,11 +223,14 @@ static bool move_loads(Pipeline blank, Route route, Pipeline *nest) {
 /* Which loops. */
 
 /* The flattened loop directly around this one, if loads may pass from one of its trips into the one before.
- */
+ * A cursor also needs this loop's bounds to be the same in all of them. */
 static Pipeline *find_nest(Schedule *schedule, const Inst *loop) {
     Inst *outer = loop->parent->owner;
     if (!overlaps_tiles(schedule, outer, OVERLAP_LOADS))
         return NULL;
+    for (int i = 0; i < FOR_CARRIED; i++)
+        if (is_defined_inside(operand(loop, i), outer))
+            return NULL;
     Survey found = survey_loop(schedule, outer);
     if (found.has_obstacle || found.waits_for_grid || found.may_trap)
         return NULL;

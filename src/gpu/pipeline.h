@@ -3,7 +3,7 @@
  * pipeline.c chooses the loops, their loads and a route for them. run_ahead.c computes the operands that a
  * load will have in a later iteration. rings.c rewrites a loop whose loads go through shared memory, and
  * unroll.c one whose trips are gathered into longer ones. In a flattened loop, a ring runs on from tile to
- * tile, and tensor_stores.c lets stores finish late. */
+ * tile behind a cursor (cursor.c), and tensor_stores.c lets stores finish late. */
 #ifndef EFT_GPU_PIPELINE_H
 #define EFT_GPU_PIPELINE_H
 
@@ -34,6 +34,7 @@ typedef struct Pipeline {
     uint64_t written; /* The arguments that the loop stores through... */
     uint64_t changed; /* ...and those that may have been written by the time that it starts. */
     VECTOR(Inst *) loads;
+    int rider_count; /* The last so many are too small for TMA, and the warp that drives it copies them. */
     /* The flattened loop around it, if the loads of one trip of that start in the trip before. Only what can
      * run ahead there too is then early. */
     const struct Pipeline *nest;
@@ -61,14 +62,24 @@ Value **initial_values(const Pipeline *pipeline);
 /* Computes the iteration `ahead` steps after `index`, given the early values that it is carried. Leaves in
  * `carried` those for the iteration after it. */
 Iteration run_ahead(const Pipeline *pipeline, Builder *builder, Value *index, int ahead, Value **carried);
-/* The same, in a trip of the nest that is yet to come. It spoils the last result for that trip. */
-Iteration run_ahead_within(const Pipeline *pipeline, Builder *builder, const Iteration *trip, Value *index,
-                           int ahead, Value **carried);
-/* For a builder before the loop, and for one anywhere in its body. */
+/* For a builder before the loop. */
 Iteration first_trip(const Pipeline *nest, Builder *builder);
-Iteration next_trip(const Pipeline *nest, Builder *builder);
+/* The one after `trip`, or if that is NULL, after the one that the builder is in. */
+Iteration next_trip(const Pipeline *nest, Builder *builder, const ValueMap *trip);
+/* Completes a map that has the loop's parameters. */
+void copy_early_insts(const Pipeline *pipeline, Builder *builder, Iteration *iteration);
+/* Whether the loop gets `ahead` steps past `index`. */
+Value *iteration_exists(Builder *builder, const Inst *loop, Value *index, int ahead);
 /* A load's mask in that iteration, and false if there is none such. */
 Value *mask_in(const Iteration *iteration, Builder *builder, const Inst *load);
+
+/* A cursor is the values that name an iteration of a pipeline with a nest (cursor.c). */
+Values first_cursor(const Pipeline *pipeline, Builder *builder);
+Iteration read_cursor(const Pipeline *pipeline, Builder *builder, Values cursor);
+Values advance_cursor(const Pipeline *pipeline, Builder *builder, Values cursor, const Iteration *read);
+
+/* Such as finds a tile's place (tile_places.c). */
+bool is_scalar_division(const Inst *inst);
 
 /* Returns whether it was worth it. */
 bool unroll_loop(const Pipeline *pipeline);

@@ -10,12 +10,8 @@
  * `empty` that every warp has left the iteration before. Warps may then drift apart by most of an iteration,
  * so that one's arithmetic overlaps another's dot.
  *
- * In a flattened loop, the ring outlives the tile, and the next tile's first copies overlap the epilogue:
- *
- *     issue 0 .. n-2 of the first tile
- *     for tile:  for i: ...;  issue 0 .. n-2 of the next tile;  epilogue
- *
- * TMA's slots and phases simply go on turning, so those copies need not even wait for the last dot. */
+ * In a flattened loop, the ring is opened once and goes on turning from tile to tile. A tile's last
+ * iterations issue the copies for the next one's first, which then overlap the epilogue. */
 #include "gpu/pipeline.h"
 
 /* How far round the ring a loop has got. */
@@ -76,21 +72,31 @@ static Inst *start_async_copy(const RingBuilder *rings, Builder *builder, int in
     Value *pointers = mapped(&iteration->map, operand(load, LOAD_POINTERS));
     Value *mask = mask_in(iteration, builder, load);
     Value *tile = build_slot(builder, rings->buffers.items[index], slot);
-    return build_inst(builder, OP_COPY_ASYNC, OPERANDS(tile, pointers, mask));
+    Inst *copy = build_inst(builder, OP_COPY_ASYNC, OPERANDS(tile, pointers, mask));
+    copy->attributes.flags = rings->pipeline->route == BY_TMA ? FLAG_PRODUCER : 0;
+    return copy;
+}
+
+static int count_tensor_copies(const Pipeline *pipeline) {
+    return pipeline->route == BY_TMA ? pipeline->loads.count - pipeline->rider_count : 0;
 }
 
 /* Starts all of an iteration's copies, and returns the first. */
 static Inst *issue(const RingBuilder *rings, Builder *builder, const Iteration *iteration, Value *slot) {
-    bool is_tma = rings->pipeline->route == BY_TMA;
+    const Pipeline *pipeline = rings->pipeline;
     Inst *first = NULL;
     for (int i = 0; i < rings->buffers.count; i++) {
-        Inst *copy = is_tma ? start_tensor_copy(rings, builder, i, iteration, slot)
-                            : start_async_copy(rings, builder, i, iteration, slot);
+        Inst *copy = i < count_tensor_copies(pipeline) ? start_tensor_copy(rings, builder, i, iteration, slot)
+                                                       : start_async_copy(rings, builder, i, iteration, slot);
         if (!first)
             first = copy;
     }
-    if (!is_tma)
+    if (pipeline->rider_count) {
+        Value *mbarrier = build_slot(builder, rings->full, slot);
+        build_inst(builder, OP_SIGNAL_COPIES, OPERANDS(mbarrier, iteration->exists));
+    } else if (pipeline->route == BY_ASYNC_COPY) {
         build_inst(builder, OP_COMMIT_COPIES, 0, NULL);
+    }
     return first;
 }
 
@@ -156,7 +162,9 @@ static void open_mbarriers(RingBuilder *rings, Builder *builder) {
     if (!may_load_own_stores)
         assume_apart(schedule, loaded, pipeline->changed);
 
-    rings->full = build_mbarriers(builder, pipeline->stages, pipeline->loads.count, 0);
+    int signalling_lanes = pipeline->rider_count ? 1 << LANE_BITS : 0;
+    rings->full =
+        build_mbarriers(builder, pipeline->stages, count_tensor_copies(pipeline) + signalling_lanes, 0);
     rings->empty = build_mbarriers(builder, pipeline->stages, warp_count(schedule),
                                    may_load_own_stores ? FLAG_GLOBAL : 0);
     build_inst(builder, OP_BARRIER, 0, NULL);
@@ -210,10 +218,16 @@ static void yield_turn(Function *function, Inst *loop, Turn turn) {
         add_operand(function, yield, turn.phase);
 }
 
-static Value *after_loop(const Value *parameter) {
-    int index;
-    const Inst *loop = find_channel(parameter, &index);
-    return loop->results.items[index];
+static Values carry_all(Function *function, Inst *loop, Values initial) {
+    Values parameters = {0};
+    for (int i = 0; i < initial.count; i++)
+        PUSH(function->compiler, parameters, add_carried(function, loop, initial.items[i]));
+    return parameters;
+}
+
+static void yield_all(Function *function, Inst *loop, Values values) {
+    for (int i = 0; i < values.count; i++)
+        add_operand(function, loop->blocks[BODY]->last, values.items[i]);
 }
 
 /* The parts of the rewritten loop. */
@@ -228,55 +242,34 @@ static void open_ring(RingBuilder *rings, Builder *builder) {
         open_mbarriers(rings, builder);
 }
 
-/* Issues the first iterations' copies, for that trip of the nest if there is one. Returns the early values of
- * the iteration after them. */
-static Value **build_prologue(const RingBuilder *rings, Builder *builder, const Iteration *trip, Turn turn) {
+/* Makes the loop wait for its tiles. Returns where the copies go that refill the ring. */
+static Builder begin_body(RingBuilder *rings, Turn turn) {
     const Pipeline *pipeline = rings->pipeline;
-    Value *start = mapped(&trip->map, operand(pipeline->loop, FOR_START));
-    Value **carried = initial_values(pipeline);
-    for (int i = 0; i < pipeline->carried.count; i++)
-        carried[i] = mapped(&trip->map, carried[i]);
-    for (int stage = 0; stage < pipeline->stages - 1; stage++) {
-        Iteration iteration = run_ahead_within(pipeline, builder, trip, start, stage, carried);
-        issue(rings, builder, &iteration, turn.reading);
-        turn = next_turn(pipeline, builder, turn);
-    }
-    return carried;
-}
-
-/* Returns the loop's parameters for its turn. */
-static Turn build_body(RingBuilder *rings, Turn initial, Value **carried) {
-    Pipeline *pipeline = rings->pipeline;
     Function *function = pipeline->function;
-    Inst *loop = pipeline->loop;
-    Block *body = loop->blocks[BODY];
-    int ahead = pipeline->stages - 1;
-
-    Turn turn = carry_turn(function, loop, initial);
-    for (int i = 0; i < pipeline->carried.count; i++)
-        carried[i] = add_carried(function, loop, carried[i]);
-
-    Builder top = builder_before(function, body->first);
+    Builder top = builder_before(function, pipeline->loop->blocks[BODY]->first);
     Builder issuing = builder_before(function, choose_issue_point(pipeline));
     if (pipeline->route == BY_TMA)
         wait_on_mbarriers(rings, &top, &issuing, turn);
     else
-        wait_for_all_threads(rings, &top, ahead - 1);
-    Iteration iteration = run_ahead(pipeline, &issuing, loop_index(loop), ahead, carried);
-    rings->ring.refill = issue(rings, &issuing, &iteration, turn.writing);
+        wait_for_all_threads(rings, &top, pipeline->stages - 2);
+    return issuing;
+}
+
+static void finish_body(const RingBuilder *rings, Turn turn, Values carried) {
+    const Pipeline *pipeline = rings->pipeline;
+    Function *function = pipeline->function;
     for (int i = 0; i < pipeline->loads.count; i++)
         read_from_slot(function, pipeline->loads.items[i], rings->buffers.items[i], turn.reading);
-
-    Builder bottom = builder_before(function, body->last);
-    yield_turn(function, loop, next_turn(pipeline, &bottom, turn));
-    for (int i = 0; i < pipeline->carried.count; i++)
-        add_operand(function, body->last, carried[i]);
-    return turn;
+    Builder bottom = builder_before(function, pipeline->loop->blocks[BODY]->last);
+    yield_turn(function, pipeline->loop, next_turn(pipeline, &bottom, turn));
+    yield_all(function, pipeline->loop, carried);
 }
 
 static void close_ring(const RingBuilder *rings, const Inst *loop) {
     const Pipeline *pipeline = rings->pipeline;
     Builder after = builder_before(pipeline->function, loop->next);
+    if (pipeline->rider_count) /* Those of iterations past the end signal nothing, but still write zeros. */
+        build_inst(&after, OP_COMMIT_COPIES, 0, NULL);
     wait_for_all_threads(rings, &after, 0);
     if (pipeline->route != BY_TMA)
         return;
@@ -286,50 +279,54 @@ static void close_ring(const RingBuilder *rings, const Inst *loop) {
 
 static void rewrite_loop(RingBuilder *rings) {
     const Pipeline *pipeline = rings->pipeline;
-    Builder before = builder_before(pipeline->function, pipeline->loop);
+    Function *function = pipeline->function;
+    Inst *loop = pipeline->loop;
+    int ahead = pipeline->stages - 1;
+
+    Builder before = builder_before(function, loop);
     open_ring(rings, &before);
-    Turn first = first_turn(pipeline, &before);
-    build_body(rings, first, build_prologue(rings, &before, &(Iteration){0}, first));
-    close_ring(rings, pipeline->loop);
-}
+    Values carried = {.items = initial_values(pipeline), .count = pipeline->carried.count};
+    for (int stage = 0; stage < ahead; stage++) {
+        Iteration early = run_ahead(pipeline, &before, operand(loop, FOR_START), stage, carried.items);
+        issue(rings, &before, &early, build_number(&before, stage));
+    }
 
-/* Rings that outlive a tile. */
-
-/* The early values of the first iteration that the prologue has left for the loop to issue. */
-static Value **skip_prologue(const Pipeline *pipeline, Builder *builder) {
-    Value **carried = initial_values(pipeline);
-    for (int stage = 0; stage < pipeline->stages - 1; stage++)
-        run_ahead(pipeline, builder, operand(pipeline->loop, FOR_START), stage, carried);
-    return carried;
+    Turn turn = carry_turn(function, loop, first_turn(pipeline, &before));
+    carried = carry_all(function, loop, carried);
+    Builder issuing = begin_body(rings, turn);
+    Iteration iteration = run_ahead(pipeline, &issuing, loop_index(loop), ahead, carried.items);
+    rings->ring.refill = issue(rings, &issuing, &iteration, turn.writing);
+    finish_body(rings, turn, carried);
+    close_ring(rings, loop);
 }
 
 static void rewrite_nest(RingBuilder *rings) {
     const Pipeline *pipeline = rings->pipeline;
-    const Pipeline *nest = pipeline->nest;
     Function *function = pipeline->function;
+    Inst *outer = pipeline->nest->loop;
+    Inst *inner = pipeline->loop;
 
-    Builder outside = builder_before(function, nest->loop);
-    open_ring(rings, &outside);
-    Turn turn = first_turn(pipeline, &outside);
-    Iteration first = first_trip(nest, &outside);
-    build_prologue(rings, &outside, &first, turn);
-
-    Builder before = builder_before(function, pipeline->loop);
-    Builder after = builder_before(function, pipeline->loop->next);
-    Value **carried = skip_prologue(pipeline, &before);
-    Iteration next = next_trip(nest, &after);
-    if (pipeline->route == BY_TMA) {
-        Turn inside = build_body(rings, carry_turn(function, nest->loop, turn), carried);
-        turn = (Turn){after_loop(inside.reading), after_loop(inside.writing), after_loop(inside.phase)};
-        yield_turn(function, nest->loop, turn);
-    } else {
-        build_body(rings, turn, carried);
-        /* Copies for iterations past the end are still filling slots with zeros, so the ring starts afresh.
-         */
-        wait_for_all_threads(rings, &after, 0);
+    Builder before = builder_before(function, outer);
+    open_ring(rings, &before);
+    Values cursor = first_cursor(pipeline, &before);
+    for (int stage = 0; stage < pipeline->stages - 1; stage++) {
+        Iteration early = read_cursor(pipeline, &before, cursor);
+        issue(rings, &before, &early, build_number(&before, stage));
+        cursor = advance_cursor(pipeline, &before, cursor, &early);
     }
-    build_prologue(rings, &after, &next, turn);
-    close_ring(rings, nest->loop);
+
+    int first_added = inner->results.count;
+    Turn turn = carry_turn(function, inner, carry_turn(function, outer, first_turn(pipeline, &before)));
+    cursor = carry_all(function, inner, carry_all(function, outer, cursor));
+    Builder issuing = begin_body(rings, turn);
+    Iteration iteration = read_cursor(pipeline, &issuing, cursor);
+    rings->ring.refill = issue(rings, &issuing, &iteration, turn.writing);
+    finish_body(rings, turn, advance_cursor(pipeline, &issuing, cursor, &iteration));
+
+    /* The outer loop yields what the inner one ends with. */
+    for (int i = first_added; i < inner->results.count; i++)
+        add_operand(function, outer->blocks[BODY]->last, inner->results.items[i]);
+    close_ring(rings, outer);
     pipeline->schedule->overlap = OVERLAP_LOADS;
 }
 

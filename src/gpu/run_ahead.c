@@ -114,10 +114,9 @@ static Value *saturating_product(Builder *builder, Value *length, int count) {
 }
 
 /* Distances are taken as unsigned, so that looking ahead cannot wrap around. */
-static Value *iteration_exists(Builder *builder, const Inst *loop, const ValueMap *map, Value *index,
-                               int ahead) {
-    Value *stop = mapped(map, operand(loop, FOR_STOP));
-    Value *step = mapped(map, operand(loop, FOR_STEP));
+Value *iteration_exists(Builder *builder, const Inst *loop, Value *index, int ahead) {
+    Value *stop = operand(loop, FOR_STOP);
+    Value *step = operand(loop, FOR_STEP);
     Value *zero = build_integer(builder, step->type, 0);
     Value *counts_down = build_binary(builder, OP_LT, step, zero);
     Value *low = BUILD(builder, OP_SELECT, step->type, counts_down, stop, index);
@@ -133,46 +132,43 @@ static Value *iteration_exists(Builder *builder, const Inst *loop, const ValueMa
     return is_in_range ? fits : build_binary(builder, OP_AND, fits, build_binary(builder, OP_LT, low, high));
 }
 
-Iteration run_ahead_within(const Pipeline *pipeline, Builder *builder, const Iteration *trip, Value *index,
-                           int ahead, Value **carried) {
+void copy_early_insts(const Pipeline *pipeline, Builder *builder, Iteration *iteration) {
+    for (int i = 0; i < pipeline->early.count; i++) {
+        const Inst *inst = pipeline->early.items[i];
+        Value *mask = inst->op == OP_LOAD ? mask_in(iteration, builder, inst) : NULL;
+        Inst *copy = build_copy(builder, inst, &iteration->map);
+        if (mask)
+            *mask_of(copy) = mask;
+    }
+}
+
+Iteration run_ahead(const Pipeline *pipeline, Builder *builder, Value *index, int ahead, Value **carried) {
     const Inst *loop = pipeline->loop;
-    Iteration iteration = {.map = trip->map,
-                           .exists = iteration_exists(builder, loop, &trip->map, index, ahead)};
-    if (trip->exists)
-        iteration.exists = build_binary(builder, OP_AND, trip->exists, iteration.exists);
+    Iteration iteration = {.exists = iteration_exists(builder, loop, index, ahead)};
     ValueMap *map = &iteration.map;
-    Value *step = mapped(map, operand(loop, FOR_STEP));
+    Value *step = operand(loop, FOR_STEP);
     Value *moved = build_binary(builder, OP_MUL, step, build_integer(builder, step->type, ahead));
     map_value(pipeline->function, map, loop_index(loop), build_binary(builder, OP_ADD, index, moved));
     for (int i = 0; i < pipeline->carried.count; i++)
         map_value(pipeline->function, map, pipeline->carried.items[i].outputs[CHANNEL_PARAMETER], carried[i]);
 
-    for (int i = 0; i < pipeline->early.count; i++) {
-        const Inst *inst = pipeline->early.items[i];
-        Value *mask = inst->op == OP_LOAD ? mask_in(&iteration, builder, inst) : NULL;
-        Inst *copy = build_copy(builder, inst, map);
-        if (mask)
-            *mask_of(copy) = mask;
-    }
+    copy_early_insts(pipeline, builder, &iteration);
     for (int i = 0; i < pipeline->carried.count; i++)
         carried[i] = mapped(map, *pipeline->carried.items[i].inputs[CHANNEL_YIELDED]);
     return iteration;
-}
-
-Iteration run_ahead(const Pipeline *pipeline, Builder *builder, Value *index, int ahead, Value **carried) {
-    return run_ahead_within(pipeline, builder, &(Iteration){0}, index, ahead, carried);
 }
 
 Iteration first_trip(const Pipeline *nest, Builder *builder) {
     return run_ahead(nest, builder, operand(nest->loop, FOR_START), 0, initial_values(nest));
 }
 
-Iteration next_trip(const Pipeline *nest, Builder *builder) {
+Iteration next_trip(const Pipeline *nest, Builder *builder, const ValueMap *trip) {
+    Value *index = mapped(trip, loop_index(nest->loop));
     Value **carried = NEW_ARRAY(nest->function->compiler, Value *, nest->carried.count);
     for (int i = 0; i < nest->carried.count; i++)
-        carried[i] = nest->carried.items[i].outputs[CHANNEL_PARAMETER];
-    run_ahead(nest, builder, loop_index(nest->loop), 0, carried);
-    return run_ahead(nest, builder, loop_index(nest->loop), 1, carried);
+        carried[i] = mapped(trip, nest->carried.items[i].outputs[CHANNEL_PARAMETER]);
+    run_ahead(nest, builder, index, 0, carried);
+    return run_ahead(nest, builder, index, 1, carried);
 }
 
 Value *mask_in(const Iteration *iteration, Builder *builder, const Inst *load) {

@@ -53,6 +53,36 @@ bool is_replicated(Schedule *schedule, const Value *value) {
     return count_bits(threads_holding(layout_of(schedule, value), UINT32_MAX)) < schedule->thread_bits;
 }
 
+bool overlaps_tiles(const Schedule *schedule, const Inst *loop, Overlap overlap) {
+    if (!loop || loop->op != OP_FOR || !(loop->attributes.flags & FLAG_FLATTEN))
+        return false;
+    if (may_diverge(schedule, loop) || is_under_divergence(schedule, loop))
+        return false;
+    return schedule->budget.most_overlap >= overlap;
+}
+
+int count_rings(const Schedule *schedule, const Inst *loop) {
+    int count = 0;
+    for (int i = 0; i < schedule->rings.count; i++) {
+        const Inst *refill = schedule->rings.items[i].refill;
+        count += refill && refill->parent->owner == loop;
+    }
+    return count;
+}
+
+const Ring *find_lone_tma_ring(const Schedule *schedule, const Inst *loop) {
+    for (int i = 0; i < schedule->rings.count; i++) {
+        const Ring *ring = &schedule->rings.items[i];
+        if (ring->release && ring->release->parent->owner == loop)
+            return count_rings(schedule, loop) == 1 ? ring : NULL;
+    }
+    return NULL;
+}
+
+bool outlives_iteration(const Value *tile, const Inst *loop) {
+    return is_op(viewed_value(tile), OP_SLOT) || !is_defined_inside(viewed_value(tile), loop);
+}
+
 bool may_diverge(const Schedule *schedule, const Inst *control_flow) {
     return schedule->may_vary && is_steered(schedule->may_vary, control_flow);
 }

@@ -14,7 +14,8 @@
  *
  *     copy_tensor s, base, mbarrier, condition, coordinates... tensor_map=m
  *                                        TMA: starts to load into a slot, and arrives once that is done
- *     share_into slot, x                 as share, but to that place
+ *     signal_copies mbarrier, condition  the producer's lanes each arrive once their cp.async have landed
+ *     share_into slot, x tensor_map=m    as share, but to that place, and swizzled for that map
  *     store_tensor s, base, coordinates... tensor_map=m
  *                                        TMA: starts to store a shared tile
  *     wait_stores buffers...             the warp that started those waits until they are done
@@ -22,6 +23,9 @@
  *     mbarrier_inval buffer              makes it plain memory again
  *     mbarrier_arrive mbarrier           once for each warp
  *     mbarrier_wait mbarrier, parity     waits for that phase to end; see FLAG_PRODUCER
+ *
+ *     begin_turns, end_turns             in between, a warpgroup's dot that `takes_turn` waits until the
+ *                                        other warpgroup has issued one that `passes_turn`
  *
  *     wait_dots tiles... pending=n       waits for all but the last n wgmma dots
  *     proxy_fence                        shows this thread's writes to wgmma and TMA; see FLAG_GLOBAL
@@ -126,6 +130,14 @@ void set_layout(Schedule *schedule, const Value *value, Layout layout);
 /* Whether several threads hold each element. */
 bool is_replicated(Schedule *schedule, const Value *value);
 
+/* Whether it is a flattened loop, and the budget allows that much. It may be any instruction, or NULL. */
+bool overlaps_tiles(const Schedule *schedule, const Inst *loop, Overlap overlap);
+int count_rings(const Schedule *schedule, const Inst *loop);
+/* NULL if the loop has another ring, or none. */
+const Ring *find_lone_tma_ring(const Schedule *schedule, const Inst *loop);
+/* Whether the loop's next iteration leaves a shared tile's memory alone. */
+bool outlives_iteration(const Value *tile, const Inst *loop);
+
 /* Whether threads may disagree on the branch or the number of trips of this `if`, `for` or `while`. */
 bool may_diverge(const Schedule *schedule, const Inst *control_flow);
 /* Whether only some of the threads may get here, so that a barrier could hang. */
@@ -136,11 +148,6 @@ static inline int warp_count(const Schedule *schedule) {
 }
 static inline bool may_use_tensor_maps(const Schedule *schedule) {
     return schedule->options->takes_tensor_maps && has_feature(schedule->target, FEATURE_BULK_COPY);
-}
-/* `loop` may be any instruction, or NULL. */
-static inline bool overlaps_tiles(const Schedule *schedule, const Inst *loop, Overlap overlap) {
-    bool is_flattened = loop && loop->op == OP_FOR && loop->attributes.flags & FLAG_FLATTEN;
-    return is_flattened && schedule->budget.most_overlap >= overlap;
 }
 static inline bool is_unused(const Schedule *schedule, const Inst *inst) {
     return !schedule->uses[result(inst)->id];
@@ -172,10 +179,14 @@ void pipeline_loops(Schedule *schedule);
 void choose_layouts(Schedule *schedule);
 /* Gives each instruction its operands where it needs them: recomputed, converted or shared. */
 void materialize(Schedule *schedule);
+/* Issues early the dots that can be. */
+void order_dots(Schedule *schedule);
 void insert_dot_waits(Schedule *schedule);
 void insert_fences(Schedule *schedule);
 void allocate_shared(Schedule *schedule);
 void insert_barriers(Schedule *schedule);
+/* Makes two warpgroups take turns at the tensor cores. */
+void insert_turns(Schedule *schedule);
 Ptx emit_ptx(Schedule *schedule, const char *entry);
 
 /* Both fail with an internal error. The first holds from `materialize` on: every operand is where its
@@ -197,6 +208,17 @@ void verify_order(Schedule *schedule);
  * `@acquire[r]` mark the parts of ring r. */
 const char *print_schedule(Schedule *schedule);
 Schedule parse_schedule(Compiler *compiler, const Source *source, const GpuOptions *options);
+
+/* Estimates of a thread's registers (warps.c). They count only tiles of floats. */
+
+/* As many as a loop can keep in sums and operands of dots, and not spill. */
+enum { SUM_REGISTERS = 192 };
+
+int float_registers(const Schedule *schedule, const Value *value);
+int carried_registers(const Schedule *schedule, const Inst *loop);
+
+/* Whether its warpgroups will take turns, unless it needs a barrier. It may be any instruction, or NULL. */
+bool suits_turns(const Schedule *schedule, const Inst *loop);
 
 /* Which accesses may meet (aliasing.c). */
 
@@ -287,6 +309,8 @@ bool is_warpgroup_dot(const Schedule *schedule, const Inst *inst);
 bool has_warpgroup_dot(const Schedule *schedule);
 /* Whether a warpgroup's dot may overwrite the registers of the sum that it is given. */
 bool accumulates_in_place(const Schedule *schedule, const Inst *dot);
+/* The tile whose registers it overwrites with its sum, or NULL if it takes new ones. */
+const Value *home_of_sum(const Schedule *schedule, const Inst *dot);
 /* Whether its operands have the fragments of mma.sync, so that `a` can stay in registers. */
 static inline bool takes_fragments(const DotPlan *plan) {
     return plan->engine == ENGINE_WARP || plan->engine == ENGINE_WARPGROUP;

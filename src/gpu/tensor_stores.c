@@ -107,10 +107,10 @@ static void fence_threads_writes(Builder *builder, unsigned flags) {
     build_inst(builder, OP_BARRIER, 0, NULL);
 }
 
-static void build_tensor_store(Schedule *schedule, Builder *builder, const Inst *store, Value *tile) {
+static void build_tensor_store(const Schedule *schedule, Builder *builder, const Inst *store, Value *tile) {
     TensorPlace place = locate_in_tensor(schedule, builder, store, NULL);
     Inst *started = build_inst(builder, OP_STORE_TENSOR, OPERANDS(tile, place.base));
-    started->attributes.tensor_map = find_tensor_map(schedule, store);
+    started->attributes.tensor_map = tile->inst->attributes.tensor_map;
     for (int axis = 0; axis < place.rank; axis++)
         add_operand(schedule->function, started, place.coordinates[axis]);
 }
@@ -130,7 +130,7 @@ static Value *can_tma_clip(Builder *builder, const Inst *store) {
 }
 
 /* Where TMA cannot, threads read the tile back and store it themselves. */
-static void store_window_from(Schedule *schedule, Builder *builder, const Inst *store, Value *tile) {
+static void store_window_from(const Schedule *schedule, Builder *builder, const Inst *store, Value *tile) {
     Function *function = schedule->function;
     Value *can_clip = can_tma_clip(builder, store);
     Inst *branch = build_inst(builder, OP_IF, OPERANDS(can_clip));
@@ -146,11 +146,18 @@ static void store_window_from(Schedule *schedule, Builder *builder, const Inst *
     build_inst(&by_threads, OP_YIELD, 0, NULL);
 }
 
+static bool may_follow_wait(const Inst *inst) {
+    if (!inst || !has_flag(inst, PURE) || inst->op == OP_DOT)
+        return false;
+    return !is_scalar_division(inst);
+}
+
 /* The wait goes ahead of the arithmetic that leads up to the store. A warp whose dots end first can then
- * write its part while the others' still run. */
+ * write its part while the others' still run. Divisions that find the tile's place stay before it, and so
+ * within the last dot's time. */
 static Inst *choose_wait_point(Inst *store) {
     Inst *point = store;
-    while (point->previous && has_flag(point->previous, PURE) && point->previous->op != OP_DOT)
+    while (may_follow_wait(point->previous))
         point = point->previous;
     return point;
 }
@@ -162,6 +169,7 @@ static void rewrite_store(Rewriter *rewriter, Inst *store) {
     Builder builder = builder_before(schedule->function, store);
     Value *slot = build_slot(&builder, find_buffer(rewriter, store), build_number(&builder, 0));
     Value *tile = BUILD(&builder, OP_SHARE_INTO, slot->type, slot, stored_value(store));
+    tile->inst->attributes.tensor_map = find_tensor_map(schedule, store);
     fence_threads_writes(&builder, 0);
     if (store->op == OP_STORE)
         build_tensor_store(schedule, &builder, store, tile);

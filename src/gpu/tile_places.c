@@ -3,9 +3,8 @@
  * loop, whose last dot is still running then, and carries the results. */
 #include "gpu/pipeline.h"
 
-static bool is_early_division(const Pipeline *nest, const Inst *inst) {
-    bool is_division = inst->op == OP_DIV || inst->op == OP_REM;
-    return is_division && !result(inst)->type.rank && is_early(nest, result(inst));
+bool is_scalar_division(const Inst *inst) {
+    return (inst->op == OP_DIV || inst->op == OP_REM) && !result(inst)->type.rank;
 }
 
 static Inst *find_inner_loop(const Inst *loop) {
@@ -26,11 +25,11 @@ static void carry_divisions(Inst *loop, void *context) {
     Builder outside = builder_before(function, loop);
     Builder after = builder_before(function, inner->next);
     Iteration first = first_trip(&nest, &outside);
-    Iteration next = next_trip(&nest, &after);
+    Iteration next = next_trip(&nest, &after, NULL);
 
     Block *body = loop->blocks[BODY];
     for (const Inst *inst = body->first; inst != inner; inst = inst->next) {
-        if (!is_early_division(&nest, inst))
+        if (!is_scalar_division(inst) || !is_early(&nest, result(inst)))
             continue;
         Value *carried = add_carried(function, loop, mapped(&first.map, result(inst)));
         add_operand(function, body->last, mapped(&next.map, result(inst)));

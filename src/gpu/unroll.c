@@ -2,9 +2,7 @@
  *
  * A last trip that is only partly full is peeled off, which frees the others of their masks and so widens
  * their accesses. Then several trips are made one, with all their loads at its top. Both need constant
- * bounds, since other loops often run once; but a loop that names its unroll factor needs only a constant
- * step.
- */
+ * bounds, since other loops often run once. With an unroll factor, a constant step is enough. */
 #include "gpu/pipeline.h"
 
 #include "opt/opt.h"
@@ -150,8 +148,7 @@ static void load_for_trips(const Pipeline *pipeline, Builder *builder, const Ins
     }
 }
 
-/* Where the last whole group of trips ends. The distance to the stop is taken as unsigned, so it cannot wrap.
- */
+/* Where the last whole group of trips ends. The distance is taken as unsigned, so that it cannot wrap. */
 static Value *build_head_stop(Builder *builder, const Inst *loop, int64_t stride, int copies) {
     Bounds bounds;
     if (find_bounds(loop, &bounds))

@@ -7,6 +7,7 @@
  *   - A slot is written only once every warp is known to have finished with whatever was in those bytes.
  *   - A dot's sum is read only once the dot has been waited for.
  *   - Nothing touches an argument that TMA is still storing to, and no such store outlives the kernel.
+ *   - Warpgroups that take turns pass and take by turns, and meet at no other barrier meanwhile.
  *   - No wait is for a phase of an mbarrier that will not end.
  *
  * Data decides no slot, so every path takes whichever arms and numbers of iterations it likes. */
@@ -24,6 +25,8 @@ typedef enum {
 
 /* What the async proxy sees of threads' writes. Each thread fences only its own, so a barrier must follow. */
 typedef enum { FENCING_DONE, FENCING_NEEDED, FENCING_BEFORE_BARRIER } Fencing;
+
+typedef enum { TURNS_NONE, TURN_HELD, TURN_PASSED } Turns;
 
 /* One slot of a buffer, or the whole of any other allocation. Copies and dots count from 1, so 0 is none. */
 typedef struct Cell {
@@ -61,6 +64,7 @@ typedef struct {
     VECTOR(Cell *) cells;
     int groups_committed;
     int dots_issued, dots_finished;
+    Turns turns;
     uint64_t unfenced_arguments; /* Stored to since the last fence that covered global memory. */
     uint64_t pending_arguments;  /* That TMA is storing to. */
 } Path;
@@ -118,7 +122,8 @@ static void prepare_async_read(const Path *path, const Cell *cell) {
 }
 
 static void prepare_write(const Path *path, Cell *target) {
-    Readers harmless = path->inst->op == OP_COPY_TENSOR ? READERS_AWAITED : READERS_NONE;
+    bool is_producer = path->inst->op == OP_COPY_TENSOR || path->inst->attributes.flags & FLAG_PRODUCER;
+    Readers harmless = is_producer ? READERS_AWAITED : READERS_NONE;
     for (int i = 0; i < path->cells.count; i++) {
         Cell *cell = path->cells.items[i];
         if (cell->offset >= target->offset + target->bytes || target->offset >= cell->offset + cell->bytes)
@@ -146,6 +151,7 @@ static void write_by_threads(const Path *path, Cell *cell) {
 }
 
 static void pass_barrier(const Path *path) {
+    require(path, path->turns == TURNS_NONE, "a warpgroup that waits for its turn would miss a barrier");
     for (int i = 0; i < path->cells.count; i++) {
         Cell *cell = path->cells.items[i];
         cell->needs_barrier = false;
@@ -210,6 +216,19 @@ static void start_tensor_copy(const Path *path) {
     tile->filled = mbarrier;
 }
 
+/* It speaks for the copies that are in no group yet. */
+static void signal_copies(const Path *path) {
+    Cell *mbarrier = cell_at(path, SIGNAL_MBARRIER);
+    arrive(path, mbarrier, 1 << LANE_BITS);
+    for (int i = 0; i < path->cells.count; i++) {
+        Cell *cell = path->cells.items[i];
+        if (cell->copy_group > path->groups_committed) {
+            cell->copy_group = 0;
+            cell->filled = mbarrier;
+        }
+    }
+}
+
 static void release_slots(const Path *path) {
     Cell *mbarrier = cell_at(path, MBARRIER);
     arrive(path, mbarrier, warp_count(path->schedule));
@@ -252,30 +271,15 @@ static void init_mbarriers(const Path *path) {
     }
 }
 
-/* The copies that are left when a loop ends were for iterations past the end, and their conditions were
- * false.
- */
-static void cancel_copies(const Path *path, const Value *buffer) {
-    Cell *mbarriers = known_of(path, buffer)->cell;
-    for (int i = 0; i < buffer->inst->attributes.slots; i++) {
-        bool has_copies = false;
-        for (int j = 0; j < path->cells.count; j++) {
-            Cell *cell = path->cells.items[j];
-            if (cell->filled != &mbarriers[i])
-                continue;
-            cell->filled = NULL;
-            cell->has_contents = false;
-            has_copies = true;
-        }
-        mbarriers[i].mbarrier.phases_ended -= has_copies;
-    }
-}
-
+/* The copies that are left were for iterations past the end, and their conditions were false. */
 static void invalidate_mbarriers(const Path *path) {
     Cell *mbarriers = cell_at(path, MBARRIER);
-    cancel_copies(path, operand(path->inst, MBARRIER));
-    for (int i = 0; i < count_mbarriers(path->inst); i++)
+    for (int i = 0; i < count_mbarriers(path->inst); i++) {
+        for (int j = 0; j < path->cells.count; j++)
+            if (path->cells.items[j]->filled == &mbarriers[i])
+                path->cells.items[j]->filled = NULL;
         mbarriers[i].mbarrier.expected = 0;
+    }
 }
 
 /* Stores by TMA. */
@@ -308,8 +312,17 @@ static void check_stores_are_done(const Path *path) {
 
 /* Dots. */
 
+static void change_turns(Path *path, Turns from, Turns to) {
+    require(path, path->turns == from, "a warpgroup acts out of turn");
+    path->turns = to;
+}
+
 static void start_dot(Path *path) {
     const Inst *dot = path->inst;
+    if (dot->attributes.flags & FLAG_TAKES_TURN)
+        change_turns(path, TURN_PASSED, TURN_HELD);
+    if (dot->attributes.flags & FLAG_PASSES_TURN)
+        change_turns(path, TURN_HELD, TURN_PASSED);
     bool is_asynchronous = is_warpgroup_dot(path->schedule, dot);
     if (is_asynchronous)
         known_of(path, result(dot))->dot = ++path->dots_issued;
@@ -431,6 +444,8 @@ static void follow_inst(Path *path) {
     case OP_GATHER: read_by_threads(path, cell_at(path, SOURCE)); break;
     case OP_DOT: start_dot(path); break;
     case OP_WAIT_DOTS: wait_for_dots(path); break;
+    case OP_BEGIN_TURNS: change_turns(path, TURNS_NONE, TURN_HELD); break;
+    case OP_END_TURNS: change_turns(path, TURN_HELD, TURNS_NONE); break;
     case OP_BARRIER: pass_barrier(path); break;
     case OP_PROXY_FENCE: pass_fence(path); break;
     case OP_STORE:
@@ -442,6 +457,7 @@ static void follow_inst(Path *path) {
     case OP_COMMIT_COPIES: path->groups_committed++; break;
     case OP_WAIT_COPIES: wait_for_copies(path); break;
     case OP_COPY_TENSOR: start_tensor_copy(path); break;
+    case OP_SIGNAL_COPIES: signal_copies(path); break;
     case OP_STORE_TENSOR: start_tensor_store(path); break;
     case OP_WAIT_STORES: wait_for_stores(path); break;
     case OP_MBARRIER_INIT: init_mbarriers(path); break;
@@ -499,9 +515,6 @@ static void follow_loop(Path *path, const Inst *loop) {
     }
     if (loop->op == OP_WHILE)
         follow_block(path, loop->blocks[WHILE_TEST]);
-    FOR_EACH_INST (inst, loop->blocks[0])
-        if (inst->op == OP_MBARRIER_WAIT)
-            cancel_copies(path, operand(operand(inst, MBARRIER)->inst, SLOT_BUFFER));
 }
 
 static void follow_branch(Path *path, const Inst *branch) {

@@ -60,6 +60,11 @@ static bool ends_all_dots(const Inst *inst) {
     return frees_slot || is_control_flow(inst) || inst->op == OP_YIELD;
 }
 
+/* Whether only the yield uses its sum. */
+static bool is_only_yielded(const Schedule *schedule, const Inst *dot) {
+    return schedule->uses[result(dot)->id] == 1 && reads_result(schedule, dot->parent->last, dot);
+}
+
 /* How many of the oldest dots in flight must be over before `inst`. */
 static int count_needed(const Schedule *schedule, const Flight *flight, const Inst *inst) {
     if (ends_all_dots(inst))
@@ -71,11 +76,6 @@ static int count_needed(const Schedule *schedule, const Flight *flight, const In
 }
 
 /* From one iteration to the next. */
-
-/* Whether the next iteration leaves the tile's memory alone. */
-static bool outlives_iteration(const Value *tile, const Inst *loop) {
-    return is_op(viewed_value(tile), OP_SLOT) || !is_defined_inside(viewed_value(tile), loop);
-}
 
 /* Whether nothing but the dot itself touches its sum from one iteration to the next. */
 static bool only_accumulates(const Schedule *schedule, const Inst *dot, const Inst *loop) {
@@ -99,19 +99,10 @@ static const Ring *ring_refilled_by(const Schedule *schedule, const Inst *inst) 
     return NULL;
 }
 
-static int count_rings(const Schedule *schedule, const Inst *loop) {
-    int count = 0;
-    for (int i = 0; i < schedule->rings.count; i++) {
-        const Inst *refill = schedule->rings.items[i].refill;
-        count += refill && refill->parent->owner == loop;
-    }
-    return count;
-}
-
 /* The slot that the iteration before has read is free only once its dots are over, in every warp. Where TMA
  * alone fills slots, the release says so if it follows the wait. */
 static void free_slot(Schedule *schedule, const Ring *ring, const Inst *loop, int pending) {
-    if (ring->release && count_rings(schedule, loop) == 1) {
+    if (ring == find_lone_tma_ring(schedule, loop)) {
         insert_wait(schedule, ring->acquire, pending);
         erase_inst(ring->release);
         insert_inst(ring->acquire->parent, ring->acquire, ring->release);
@@ -140,7 +131,7 @@ static void wait_after_loop(Schedule *schedule, Inst *loop, const Flight *flight
     for (int i = 0; i < flight->count; i++) {
         for (int side = DOT_A; side <= DOT_B; side++) {
             Value *tile = viewed_value(operand(flight->items[i], side));
-            if (!is_defined_inside(tile, loop))
+            if (is_shared(schedule, tile) && !is_defined_inside(tile, loop))
                 add_operand(schedule->function, wait, tile);
         }
     }
@@ -168,10 +159,57 @@ static bool span_iterations(Schedule *schedule, Inst *loop) {
     return true;
 }
 
+/* Where warpgroups take turns, a turn is one iteration's last dot and the next one's first. No wait may come
+ * between them, since the other warpgroup cannot fill the gap. */
+
+/* Whether its sum goes round the loop in the registers that it came in. */
+static bool can_trail(Schedule *schedule, const Inst *dot, const Inst *loop) {
+    const Value *home = home_of_sum(schedule, dot);
+    int index;
+    if (!home || home->inst || find_channel(home, &index) != loop || !is_only_yielded(schedule, dot))
+        return false;
+    if (*channel_of(loop, index).inputs[CHANNEL_YIELDED] != result(dot))
+        return false;
+    return outlives_iteration(operand(dot, DOT_B), loop) &&
+           (reads_registers(schedule, dot) || outlives_iteration(operand(dot, DOT_A), loop));
+}
+
+/* Whether it leaves alone every register that the last iteration's dot may still be using. */
+static bool can_precede_wait(Schedule *schedule, const Inst *inst, const Inst *loop) {
+    if (is_warpgroup_dot(schedule, inst))
+        return !reads_registers(schedule, inst) && !is_defined_inside(operand(inst, DOT_ACCUMULATOR), loop);
+    if (inst->op == OP_MBARRIER_ARRIVE || inst->op == OP_MBARRIER_WAIT)
+        return !(inst->attributes.flags & FLAG_PRODUCER);
+    bool is_on_scalars = has_flag(inst, PURE) && !inst->block_count && !result(inst)->type.rank;
+    return is_on_scalars || has_flag(inst, VIEW) || inst->op == OP_SLOT || inst->op == OP_FETCH;
+}
+
+/* Returns whether it could leave the flight that reaches the loop's yield as it is. */
+static bool trail_into_next_iteration(Schedule *schedule, Inst *loop, const Flight *flight) {
+    if (!suits_turns(schedule, loop))
+        return false;
+    for (int i = 0; i < flight->count; i++)
+        if (!can_trail(schedule, flight->items[i], loop))
+            return false;
+    /* A wait of their own would make the assembler serialise every dot, so they share the first. */
+    Inst *wait = loop->blocks[BODY]->first;
+    while (can_precede_wait(schedule, wait, loop))
+        wait = wait->next;
+    if (wait->op != OP_WAIT_DOTS)
+        return false;
+    Inst *release = find_lone_tma_ring(schedule, loop)->release;
+    erase_inst(release);
+    insert_inst(wait->parent, wait->next, release);
+    wait_after_loop(schedule, loop, flight);
+    return true;
+}
+
 static void add_waits(Schedule *schedule, Block *block) {
     Flight flight = {0};
     FOR_EACH_INST (inst, block) {
         int needed = count_needed(schedule, &flight, inst);
+        if (needed && inst == block->last && trail_into_next_iteration(schedule, block->owner, &flight))
+            return;
         if (needed)
             wait_for_oldest(schedule, &flight, needed, inst);
         if (is_warpgroup_dot(schedule, inst))

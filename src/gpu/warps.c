@@ -60,6 +60,17 @@ static int bytes_held(const Block *block) {
     return most;
 }
 
+int float_registers(const Schedule *schedule, const Value *value) {
+    return float_bytes(value) / REGISTER_BYTES >> schedule->thread_bits;
+}
+
+int carried_registers(const Schedule *schedule, const Inst *loop) {
+    int registers = 0;
+    for (int i = 0; i < loop->results.count; i++)
+        registers += float_registers(schedule, loop->results.items[i]);
+    return registers;
+}
+
 int choose_thread_bits(const Function *function, const GpuOptions *options) {
     int thread_bits = LANE_BITS + trailing_zeros((uint64_t)options->num_warps);
     if (find_op(function->body, OP_INLINE_PTX)) /* It may count the threads. */

@@ -63,6 +63,7 @@ static const AttributeInfo table[OP_COUNT][MOST_ATTRIBUTES + 1] = {
     [OP_BUFFER]        = {NUMBER(slots)},
     [OP_WAIT_COPIES]   = {NUMBER(pending)},
     [OP_COPY_TENSOR]   = {NUMBER(tensor_map)},
+    [OP_SHARE_INTO]    = {NUMBER(tensor_map)},
     [OP_STORE_TENSOR]  = {NUMBER(tensor_map)},
     [OP_MBARRIER_INIT] = {NUMBER(arrivals)},
     [OP_WAIT_DOTS]     = {NUMBER(pending)},
@@ -93,6 +94,8 @@ const char *flag_name(int bit) {
     case FLAG_PRODUCER: return "producer";
     case FLAG_RARE: return "rare";
     case FLAG_FLATTEN: return "flatten";
+    case FLAG_TAKES_TURN: return "takes_turn";
+    case FLAG_PASSES_TURN: return "passes_turn";
     default: return NULL;
     }
 }

@@ -18,9 +18,11 @@ enum {
     ASSUMPTIONS = FLAG_NO_WRAP | FLAG_NOT_NEGATIVE,
     FLAG_HEXADECIMAL = 256, /* PRINT */
     FLAG_GLOBAL = 512,      /* PROXY_FENCE: covers global memory as well as shared. */
-    FLAG_PRODUCER = 1024,   /* MBARRIER_WAIT: only the warp that issues copies waits. */
+    FLAG_PRODUCER = 1024,   /* MBARRIER_WAIT, COPY_ASYNC: only by the warp that drives TMA. */
     FLAG_RARE = 2048,    /* SELECT: the condition seldom holds, so what only that arm needs may be skipped. */
     FLAG_FLATTEN = 4096, /* FOR: each trip is a tile of work, and the next had best be started early. */
+    FLAG_TAKES_TURN = 8192, /* DOT: these two are described in gpu/schedule.h. */
+    FLAG_PASSES_TURN = 16384,
 };
 
 typedef enum { HINT_MULTIPLE_OF, HINT_CONTIGUOUS, HINT_CONSTANT } Hint;

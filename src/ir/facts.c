@@ -228,9 +228,10 @@ static Facts opaque(const Analysis *analysis, const Inst *inst, Type type) {
 
 /* The index bits along which a dividend seldom passes a multiple of a constant divisor. */
 static uint32_t bits_within_period(const Facts *dividend, const Inst *division) {
+    enum { SHORTEST_PERIOD = 4 }; /* In a shorter one, even neighbours often lie on either side. */
     uint64_t period;
     uint32_t bits = 0;
-    if (!is_constant(operand(division, RIGHT), &period) || period > INT32_MAX)
+    if (!is_constant(operand(division, RIGHT), &period) || period < SHORTEST_PERIOD || period > INT32_MAX)
         return 0;
     FOR_EACH_BIT (bit, dividend->known)
         if (step_of(dividend, bit) <= period / 2)

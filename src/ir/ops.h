@@ -167,9 +167,12 @@ enum { VARIADIC = -1 };
     X(MBARRIER_INVAL,  "mbarrier_inval",  1,        mbarriers,     WRITES_MEMORY | GPU_ONLY)                  \
     X(MBARRIER_ARRIVE, "mbarrier_arrive", 1,        mbarrier,      WRITES_MEMORY | GPU_ONLY)                  \
     X(MBARRIER_WAIT,   "mbarrier_wait",   2,        mbarrier_wait, WRITES_MEMORY | GPU_ONLY)                  \
+    X(SIGNAL_COPIES,   "signal_copies",   2,        signal_copies, WRITES_MEMORY | GPU_ONLY)                  \
     X(SHARE_INTO,      "share_into",      2,        share_into,    WRITES_MEMORY | GPU_ONLY)                  \
     X(STORE_TENSOR,    "store_tensor",    VARIADIC, store_tensor,  WRITES_MEMORY | GPU_ONLY)                  \
     X(WAIT_STORES,     "wait_stores",     VARIADIC, wait,          WRITES_MEMORY | GPU_ONLY)                  \
+    X(BEGIN_TURNS,     "begin_turns",     0,        nothing,       WRITES_MEMORY | GPU_ONLY)                  \
+    X(END_TURNS,       "end_turns",       0,        nothing,       WRITES_MEMORY | GPU_ONLY)                  \
     X(WAIT_DOTS,       "wait_dots",       VARIADIC, wait,          WRITES_MEMORY | GPU_ONLY)                  \
     X(PROXY_FENCE,     "proxy_fence",     0,        nothing,       WRITES_MEMORY | GPU_ONLY)
 /* clang-format on */
@@ -210,6 +213,7 @@ enum { TENSOR_DESTINATION, TENSOR_BASE, TENSOR_MBARRIER, TENSOR_CONDITION, TENSO
 enum { SHARE_DESTINATION, SHARE_VALUE }; /* Of SHARE_INTO. */
 enum { STORED_TILE, STORED_BASE, STORED_COORDINATES };
 enum { MBARRIER, MBARRIER_PARITY };
+enum { SIGNAL_MBARRIER, SIGNAL_CONDITION };
 
 /* The places of blocks. */
 enum { BODY }; /* Of FOR, REDUCE and SCAN. */

@@ -486,6 +486,11 @@ static void check_mbarrier_wait(const Verifier *verifier) {
     expect(verifier, "the parity", input(verifier, MBARRIER_PARITY), scalar_type(I32));
 }
 
+static void check_signal_copies(const Verifier *verifier) {
+    check_mbarrier(verifier);
+    expect(verifier, "the condition", input(verifier, SIGNAL_CONDITION), scalar_type(I1));
+}
+
 #define AS_RULE(id, text, operands, rule, flags) [OP_##id] = check_##rule,
 static void (*const rules[OP_COUNT])(const Verifier *) = {EFT_OPS(AS_RULE)};
 

@@ -1,6 +1,8 @@
 /* The matrix product. Its gradients are two more products, of transposed views. */
 #include "ops/operator.h"
 
+enum { DEEP_K = 1024 };
+
 typedef struct {
     int m, n, k, warps, stages;
 } Tile;
@@ -30,7 +32,31 @@ static bool is_too_large(const Plan *plan, const eft_tensor *c, const Tile *tile
     return c->shape[1] <= tile->m / 2 || 4 * programs < 3 * count_processors(plan);
 }
 
-static Tile choose_tile(const Plan *plan, const eft_tensor *c, bool is_fp32, bool allow_tf32) {
+/* Along a deep K, the time is the number of waves of tiles, times what one step of a tile takes. */
+static Tile choose_deep_hopper_tile(const Plan *plan, const eft_tensor *c) {
+    static const struct {
+        Tile tile;
+        int cost; /* In hundredths of the first, as measured on an H100. Small tiles are bound by their loads.
+                   */
+    } choices[] = {
+        {{.m = 128, .n = 256, .k = 64, .warps = 8, .stages = 4}, 100},
+        {{.m = 128, .n = 128, .k = 64, .warps = 8, .stages = 5}, 56},
+        {{.m = 64, .n = 128, .k = 128, .warps = 4, .stages = 4}, 39},
+        {{.m = 64, .n = 64, .k = 128, .warps = 4, .stages = 6}, 31},
+    };
+    Tile best = {0};
+    int64_t least_time = INT64_MAX;
+    for (int i = 0; i < COUNT_OF(choices); i++) {
+        int64_t waves = divide_up(c->shape[0] * count_tiles(c, choices[i].tile), count_processors(plan));
+        if (waves * choices[i].cost < least_time) {
+            least_time = waves * choices[i].cost;
+            best = choices[i].tile;
+        }
+    }
+    return best;
+}
+
+static Tile choose_tile(const Plan *plan, const eft_tensor *c, int64_t k, bool is_fp32, bool allow_tf32) {
     static const Tile largest_first[] = {
         {.m = 128, .n = 256, .k = 64, .warps = 8, .stages = 4}, /* Only wgmma gains from this one. */
         {.m = 128, .n = 128, .k = 64, .warps = 4, .stages = 4},
@@ -43,6 +69,8 @@ static Tile choose_tile(const Plan *plan, const eft_tensor *c, bool is_fp32, boo
         return (Tile){.m = 64, .n = 64, .k = 16, .warps = 4, .stages = 3};
 
     bool uses_wgmma = plan->generation == GENERATION_HOPPER && !is_fp32;
+    if (uses_wgmma && k >= DEEP_K)
+        return choose_deep_hopper_tile(plan, c);
     int index = uses_wgmma ? 0 : 1;
     while (index + 1 < COUNT_OF(largest_first) && is_too_large(plan, c, &largest_first[index]))
         index++;
@@ -52,7 +80,7 @@ static Tile choose_tile(const Plan *plan, const eft_tensor *c, bool is_fp32, boo
     return tile;
 }
 
-/* A program of Hopper's largest tile has a multiprocessor to itself. Those stay, and take equal shares. */
+/* A program of Hopper's large tiles has a multiprocessor to itself. Those stay, and take equal shares. */
 static int64_t count_programs(const Plan *plan, const eft_tensor *c, Tile tile) {
     int64_t tiles = count_tiles(c, tile);
     bool stays = tile.warps == 8 && c->shape[0] == 1 && tiles;
@@ -84,7 +112,7 @@ static void add_product(Plan *plan, const Arguments *given, eft_tensor scales, e
     int64_t m = c.shape[1];
     int64_t n = c.shape[2];
     int64_t k = a.shape[2];
-    Tile tile = choose_tile(plan, &c, a.dtype == EFT_FLOAT32, given->allow_tf32);
+    Tile tile = choose_tile(plan, &c, k, a.dtype == EFT_FLOAT32, given->allow_tf32);
     int64_t programs = count_programs(plan, &c, tile);
     Invocation launch = {.kernel = "matmul.matmul",
                          .grid = {programs, c.shape[0], 1},

@@ -25,7 +25,65 @@ static const char matmul[] =
     "  yield\n"
     "}";
 
-typedef enum { AMPERE, HOPPER, HOPPER_WITH_TMA, MACHINE_COUNT } Machine;
+static const char persistent_matmul[] =
+    "function matmul(%a: *fp16 divisor=16, %c: *fp32 divisor=16, %depth: i32, %rows: i32) {\n"
+    "  %zero = constant 0 : i32\n"
+    "  %step = constant 64 : i32\n"
+    "  %one = constant 1 : i64\n"
+    "  %side = constant 4096 : i64\n"
+    "  %pad = constant 0 : fp16\n"
+    "  %none = constant 0 : fp32\n"
+    "  %zeros = broadcast %none : fp32[64,64]\n"
+    "  for %zero, %rows, %step flatten (%row: i32) {\n"
+    "    %total = for %zero, %depth, %step, %zeros : fp32[64,64] (%k: i32, %sum: fp32[64,64]) {\n"
+    "      %x = load_window %a, %pad, %side, %side, %side, %one, %row, %k checked_axes=3 : fp16[64,64]\n"
+    "      %more = dot %x, %x, %sum : fp32[64,64]\n"
+    "      yield %more\n"
+    "    }\n"
+    "    store_window %c, %total, %side, %side, %side, %one, %row, %zero checked_axes=3\n"
+    "    yield\n"
+    "  }\n"
+    "  yield\n"
+    "}";
+
+/* Has only the shape of attention: a reduction between two dots. */
+static const char two_dots[] =
+    "function matmul(%a: *fp16 divisor=16, %c: *fp32 divisor=16, %depth: i32) {\n"
+    "  %zero = constant 0 : i32\n"
+    "  %step = constant 128 : i32\n"
+    "  %one = constant 1 : i64\n"
+    "  %side = constant 4096 : i64\n"
+    "  %pad = constant 0 : fp16\n"
+    "  %none = constant 0 : fp32\n"
+    "  %zeros = broadcast %none : fp32[128,128]\n"
+    "  %total = for %zero, %depth, %step, %zeros : fp32[128,128] (%k: i32, %sum: fp32[128,128]) {\n"
+    "    %x = load_window %a, %pad, %side, %side, %side, %one, %k, %zero checked_axes=3 : fp16[128,128]\n"
+    "    %scores = dot %x, %x, %zeros : fp32[128,128]\n"
+    "    %peaks = reduce %scores axis=1 : fp32[128] (%p: fp32, %q: fp32) {\n"
+    "      %larger = max %p, %q : fp32\n"
+    "      yield %larger\n"
+    "    }\n"
+    "    %column = reshape %peaks : fp32[128,1]\n"
+    "    %wide = broadcast %column : fp32[128,128]\n"
+    "    %lowered = sub %scores, %wide : fp32[128,128]\n"
+    "    %weights = cast %lowered : fp16[128,128]\n"
+    "    %more = dot %weights, %x, %sum : fp32[128,128]\n"
+    "    yield %more\n"
+    "  }\n"
+    "  store_window %c, %total, %side, %side, %side, %one, %zero, %zero\n"
+    "  yield\n"
+    "}";
+
+/* The last two are Hopper with TMA too, but on kernels of their own. */
+typedef enum { AMPERE, HOPPER, HOPPER_WITH_TMA, PERSISTENT, IN_TURNS, MACHINE_COUNT } Machine;
+
+static const char *kernel_for(Machine machine) {
+    switch (machine) {
+    case PERSISTENT: return persistent_matmul;
+    case IN_TURNS: return two_dots;
+    default: return matmul;
+    }
+}
 
 typedef struct {
     Compiler *compiler;
@@ -41,18 +99,20 @@ static void keep_last(const char *stage, const char *text, void *compiled) {
 static Compiled compile_matmul(Test *test, Machine machine) {
     Compiled compiled = {.compiler = test->compiler,
                          .options = options_for(test, machine == AMPERE ? 80 : 90)};
+    if (machine == IN_TURNS)
+        compiled.options->num_warps = 8;
     GpuOptions options = *compiled.options;
-    options.takes_tensor_maps = machine == HOPPER_WITH_TMA;
+    options.takes_tensor_maps = machine >= HOPPER_WITH_TMA;
     options.observe = keep_last;
     options.context = &compiled;
-    compiled.ptx = compile_for_gpu(parse_ir(test, "%s", matmul), &options).ptx.text;
+    compiled.ptx = compile_for_gpu(parse_ir(test, "%s", kernel_for(machine)), &options).ptx.text;
     return compiled;
 }
 
 TEST(a_schedule_read_back_from_text_gives_the_same_text_and_ptx) {
     for (Machine machine = 0; machine < MACHINE_COUNT; machine++) {
         Compiled compiled = compile_matmul(test, machine);
-        CHECK_CONTAINS(compiled.ptx, machine == HOPPER_WITH_TMA ? "cp.async.bulk.tensor" : "cp.async.cg");
+        CHECK_CONTAINS(compiled.ptx, machine >= HOPPER_WITH_TMA ? "cp.async.bulk.tensor" : "cp.async.cg");
         Schedule schedule = read_schedule(test->compiler, compiled.options, compiled.schedule);
         verify_placements(&schedule);
         verify_order(&schedule);
@@ -122,6 +182,19 @@ TEST(the_verifier_catches_a_slot_reused_early) {
 TEST(the_verifier_catches_a_wait_that_never_ends) {
     PLANT(HOPPER_WITH_TMA, "", "arrivals=2", "arrivals=3", "a phase that will not end");
     PLANT(HOPPER_WITH_TMA, "= for", "mbarrier_arrive", "#", "a phase that will not end");
+}
+
+TEST(the_verifier_catches_a_store_by_tma_out_of_order) {
+    PLANT(PERSISTENT, "", "wait_stores", "#", "TMA is still storing");
+    PLANT(PERSISTENT, "wait_stores", "barrier", "#", "slot reused early: another warp");
+    PLANT(PERSISTENT, "share_into", "proxy_fence", "#", "missing fence: the async proxy");
+    PLANT(PERSISTENT, "store_tensor", "wait_stores", "#", "a store outlives the kernel");
+}
+
+TEST(the_verifier_catches_a_warpgroup_out_of_turn) {
+    PLANT(IN_TURNS, "", "passes_turn", "", "out of turn");
+    PLANT(IN_TURNS, "", "takes_turn", "", "out of turn");
+    PLANT(IN_TURNS, "begin_turns", "mbarrier_arrive", "barrier #", "would miss a barrier");
 }
 
 TEST(the_verifier_catches_misplaced_tiles) {

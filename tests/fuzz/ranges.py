@@ -1,5 +1,6 @@
 """The bounds of `for` loops, out to the ends of their types. Python's `range` says what each must do."""
 
+import random
 from dataclasses import dataclass
 
 from .indices import cast, combine, constant, count, number, typed_number
@@ -16,8 +17,11 @@ class Loop:
 
 
 def _header(p, index, start, stop, step):
-    stages = f", num_stages={p.randint(1, 4)}" * p.chance(0.4)
-    return f"for {index} in {'tl.range' if stages else 'range'}({start}, {stop}, {step}{stages}):"
+    hints = f", num_stages={p.randint(1, 4)}" * p.chance(0.4)
+    aside = random.Random(f"{index}{start}{stop}{step}")  # Tests that name a seed keep their kernels.
+    hints += ", flatten=True" * (aside.random() < 0.5)
+    hints += f", loop_unroll_factor={aside.randint(1, 3)}" * (aside.random() < 0.2)
+    return f"for {index} in {'tl.range' if hints else 'range'}({start}, {stop}, {step}{hints}):"
 
 
 def _near_zero(p, trips):

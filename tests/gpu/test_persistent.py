@@ -145,7 +145,7 @@ def slide(x, y, out, tiles, rows, columns, top, left, shift, steps):
         write(out, rows, columns, 80, top + tile * shift, left, total, "window")
 
 
-@parametrize("columns", [80, 50])
+@parametrize("columns", [80, 50, tl.constexpr(50)], ids=["whole", "ragged", "constant"])
 @parametrize("top, left, shift", [(0, 0, 8), (-20, 16, 12), (30, 0, -12), (0, -16, 40)])
 def test_windows_are_stored_in_order_and_only_inside_their_tensor(memory, columns, top, left, shift):
     x, out = memory.small((8, 64, 64)), memory.put(np.full((128, 80), 99))
@@ -165,7 +165,7 @@ def test_windows_are_stored_in_order_and_only_inside_their_tensor(memory, column
     for tile in range(6):
         canvas[128 + top + tile * shift :, 128 + left :][:64, :64] = x[tile]
     expected = np.full((128, 80), 99)
-    expected[:100, :columns] = canvas[128:, 128:][:100, :columns]
+    expected[:100, : int(columns)] = canvas[128:, 128:][:100, : int(columns)]
     assert_equal(memory.get(out), expected)
 
 

@@ -118,3 +118,45 @@ def test_a_wider_store_writes_whole_sectors(gpu, launched):
 
     ptx = launched[0].asm["ptx"]
     assert (ptx.count("ld.global.v2"), ptx.count("st.global.v4"), ptx.count("bar.sync")) == (2, 2, 0)
+
+
+@eft.jit
+def fold_rows(x, out, start, stop, STEP: tl.constexpr, FACTOR: tl.constexpr):
+    total, trip = tl.zeros((128,), tl.int64), 0
+    for index in tl.range(start, stop, STEP, loop_unroll_factor=FACTOR):
+        total = total * 3 + tl.load(x + trip * 128 + tl.arange(0, 128)) + index
+        tl.store(out + trip * 128 + tl.arange(0, 128), total)
+        trip += 1
+
+
+@parametrize("factor, step", [(1, 1), (3, 1), (4, 5), (2, -2)])
+@parametrize("start, stop", [(0, 0), (9, -9), (-7, 12), (0, 20), (2**31 - 18, 2**31 - 1), (2**40, 2**40 + 9)])
+def test_a_loop_is_unrolled_as_asked_between_any_bounds(memory, launched, factor, step, start, stop):
+    x, out = memory.small((20, 128)), memory.put(np.zeros((20, 128)), tl.int64)
+    fold_rows[(1,)](memory.put(x, tl.int32), out, start, stop, step, factor, num_stages=1)
+    expected, total = np.zeros_like(x), 0
+    for trip, index in enumerate(range(start, stop, step)):
+        expected[trip] = total = total * 3 + x[trip] + index
+    assert_equal(memory.get(out), expected)
+    if memory.device.is_gpu:
+        copies = factor + 1 if factor > 1 and step > 0 else 1
+        assert launched[-1].asm["ptx"].count("ld.global") == copies
+
+
+@eft.jit
+def center_rows(x, y, rows):
+    for row in tl.range(rows, num_stages=1):
+        offsets = row * 128 + tl.arange(0, 128)
+        values = tl.load(x + offsets) + tl.load(y + offsets)
+        tl.store(y + offsets, values - tl.sum(values))
+
+
+@parametrize("warps", [1, 4])
+def test_a_pin_keeps_loads_ahead_of_a_reduction(memory, launched, warps):
+    x, y = memory.small((5, 128)), memory.small((5, 128))
+    out = memory.put(y)
+    center_rows[(1,)](memory.put(x), out, 5, num_warps=warps)
+    assert_equal(memory.get(out), x + y - (x + y).sum(1, keepdims=True))
+    if memory.device.is_gpu:
+        ptx = launched[-1].asm["ptx"]
+        assert ptx.rindex("ld.global") < ptx.index("membar.cta") < ptx.index("add.f32")

@@ -301,7 +301,10 @@ void emit_inst(Emitter *emitter, const Inst *inst) {
     case OP_REDUCE: emit_reduce(emitter, inst); break;
     case OP_SCAN: emit_scan(emitter, inst); break;
     case OP_DOT: emit_dot(emitter, inst); break;
-    case OP_LOAD: emit_load(emitter, inst); break;
+    case OP_LOAD:
+        emit_load(emitter, inst);
+        pin_if_last_load(emitter, inst);
+        break;
     case OP_STORE: emit_store(emitter, inst); break;
     case OP_ATOMIC: emit_atomic(emitter, inst); break;
     case OP_TIMER: emit_timer(emitter, inst); break;
@@ -323,9 +326,12 @@ void emit_inst(Emitter *emitter, const Inst *inst) {
     case OP_COMMIT_COPIES: perform(code, "cp.async.commit_group"); break;
     case OP_WAIT_COPIES: perform(code, "cp.async.wait_group $d", attributes->pending); break;
     case OP_COPY_TENSOR: emit_copy_tensor(emitter, inst); break;
+    case OP_SIGNAL_COPIES: emit_signal_copies(emitter, inst); break;
+    case OP_BEGIN_TURNS: emit_begin_turns(emitter); break;
+    case OP_END_TURNS: emit_end_turns(emitter); break;
     case OP_SHARE_INTO: emit_share_into(emitter, inst); break;
     case OP_STORE_TENSOR: emit_store_tensor(emitter, inst); break;
-    case OP_WAIT_STORES: perform(code, "cp.async.bulk.wait_group 0"); break;
+    case OP_WAIT_STORES: emit_wait_stores(emitter); break;
     case OP_MBARRIER_INIT: emit_mbarrier_init(emitter, inst); break;
     case OP_MBARRIER_INVAL: emit_mbarrier_inval(emitter, inst); break;
     case OP_MBARRIER_ARRIVE: emit_mbarrier_arrive(emitter, inst); break;

@@ -56,6 +56,19 @@ Scalar *thread_has(const Emitter *emitter, uint32_t thread_bits);
 Scalar *is_owner(const Emitter *emitter, const Layout *layout);
 void synchronize(const Emitter *emitter);
 
+/* Holding the assembler to an order (pins.c). */
+
+typedef struct {
+    Scalar *never;
+    int label;
+} Pin;
+
+/* Nothing is moved past what comes between these two, which must have an effect. */
+Pin open_pin(const Emitter *emitter);
+void close_pin(const Emitter *emitter, Pin pin);
+/* Where that pays, keeps a loop's loads ahead of its arithmetic. */
+void pin_if_last_load(const Emitter *emitter, const Inst *load);
+
 /* Shared memory (shared_access.c). */
 
 SharedTile shared_tile_of(const Emitter *emitter, const Value *value);
@@ -103,6 +116,10 @@ void emit_store(Emitter *emitter, const Inst *inst);
 void emit_copy_async(Emitter *emitter, const Inst *inst);
 void emit_copy_tensor(Emitter *emitter, const Inst *inst);
 void emit_store_tensor(Emitter *emitter, const Inst *inst);
+void emit_signal_copies(Emitter *emitter, const Inst *inst);
+void emit_wait_stores(Emitter *emitter);
+void emit_begin_turns(Emitter *emitter);
+void emit_end_turns(Emitter *emitter);
 void emit_prefetch(Emitter *emitter, const Inst *inst);
 void emit_mbarrier_init(Emitter *emitter, const Inst *inst);
 void emit_mbarrier_inval(Emitter *emitter, const Inst *inst);

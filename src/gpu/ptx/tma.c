@@ -128,6 +128,23 @@ void emit_store_tensor(Emitter *emitter, const Inst *inst) {
     close_transfer(code, &store);
 }
 
+/* The branch also keeps the assembler from moving what comes before it behind the wait for the last dot. */
+void emit_wait_stores(Emitter *emitter) {
+    Code *code = emitter->code;
+    int done = new_label(code);
+    perform(code, "$gbra.uni L$d", is_nonzero(code, emitter->warp), done);
+    perform(code, "cp.async.bulk.wait_group 0");
+    place_label(code, done);
+}
+
+void emit_signal_copies(Emitter *emitter, const Inst *inst) {
+    Code *code = emitter->code;
+    Scalar *is_producer = with_mask(code, OP_XOR, is_nonzero(code, emitter->warp), 1);
+    Scalar *signals = bitwise(code, OP_AND, is_producer, scalar_of(emitter, operand(inst, SIGNAL_CONDITION)));
+    perform(code, "$gcp.async.mbarrier.arrive.noinc.shared::cta.b64 $a", signals,
+            scalar_of(emitter, operand(inst, SIGNAL_MBARRIER)));
+}
+
 void emit_prefetch(Emitter *emitter, const Inst *inst) {
     Code *code = emitter->code;
     if (!use_feature(code, FEATURE_BULK_COPY))

@@ -79,24 +79,11 @@ typedef struct {
     Scalar *right;
 } Step;
 
-/* A carried tile that has just been scaled or shifted into the sum, and is dead; else NULL. Reusing its
- * registers spares the assembler a copy at the end of each iteration, which it does not find by itself. */
-static const Value *spent_tile(const Emitter *emitter, const Inst *dot) {
-    const Inst *update = operand(dot, DOT_ACCUMULATOR)->inst;
-    bool is_arithmetic =
-        update && (update->op == OP_MUL || update->op == OP_ADD) && result(update)->type.dtype == F32;
-    for (int i = 0; is_arithmetic && update->parent == dot->parent && i < 2; i++)
-        if (operand(update, i)->block == dot->parent && emitter->schedule->uses[operand(update, i)->id] == 1)
-            return operand(update, i);
-    return NULL;
-}
-
 /* Registers must be written before the fence, and not touched again until the dot has been waited for. */
 static void prepare_sum(Emitter *emitter, const Inst *dot, bool is_fresh) {
     Fragment *sum = define_value(emitter, result(dot));
     const Fragment *given = fragment_of(emitter, operand(dot, DOT_ACCUMULATOR));
-    const Value *home = accumulates_in_place(emitter->schedule, dot) ? operand(dot, DOT_ACCUMULATOR)
-                                                                     : spent_tile(emitter, dot);
+    const Value *home = home_of_sum(emitter->schedule, dot);
     for (int i = 0; i < register_count(&sum->layout); i++) {
         sum->items[i] = home ? fragment_of(emitter, home)->items[i] : new_register(emitter->code, B32);
         if (!is_fresh && sum->items[i] != given->items[i])
@@ -133,6 +120,39 @@ static const char *trailing_operands(Compiler *compiler, const Matrix *left, con
     return format(compiler, ", 1, 1, %d, %d", left->is_transposed, right->is_transposed);
 }
 
+/* Each of two warpgroups waits for its turn at a named barrier of its own. The second leads, since the first
+ * issues the copies: a slot that it has left is then free at once. */
+enum { FOLLOWER, LEADER };
+
+static void meet(const Emitter *emitter, int warpgroup, const char *action, int whose_turn) {
+    Code *code = emitter->code;
+    Scalar *is_leader = is_nonzero(code, shifted(code, emitter->warp, LANE_BITS - WARPGROUP_BITS));
+    Scalar *takes_part = with_mask(code, OP_XOR, is_leader, warpgroup == FOLLOWER);
+    perform(code, "$gbar.$s $d, $d", takes_part, action, 1 + whose_turn, 2 << WARPGROUP_BITS);
+}
+
+void emit_begin_turns(Emitter *emitter) {
+    meet(emitter, FOLLOWER, "sync", FOLLOWER);
+}
+
+/* The leader waits too, so that it cannot arrive again before the follower has had its last turn. */
+void emit_end_turns(Emitter *emitter) {
+    meet(emitter, LEADER, "sync", FOLLOWER);
+}
+
+static void pass_turn(const Emitter *emitter) {
+    meet(emitter, FOLLOWER, "arrive", LEADER);
+    meet(emitter, LEADER, "arrive", FOLLOWER);
+}
+
+/* The assembler would lift a bare barrier above the arithmetic that it is meant to follow. */
+static void take_turn(const Emitter *emitter) {
+    Pin pin = open_pin(emitter);
+    meet(emitter, FOLLOWER, "sync", FOLLOWER);
+    meet(emitter, LEADER, "sync", LEADER);
+    close_pin(emitter, pin);
+}
+
 void emit_warpgroup_dot(Emitter *emitter, const Inst *dot, const DotPlan *plan) {
     Code *code = emitter->code;
     use_feature(code, FEATURE_WGMMA);
@@ -163,8 +183,12 @@ void emit_warpgroup_dot(Emitter *emitter, const Inst *dot, const DotPlan *plan) 
     bool is_fresh = is_constant_equal(operand(dot, DOT_ACCUMULATOR), 0);
     prepare_sum(emitter, dot, is_fresh);
     const char *tail = trailing_operands(code->compiler, &left, &right);
+    if (dot->attributes.flags & FLAG_TAKES_TURN)
+        take_turn(emitter);
     perform(code, "wgmma.fence.sync.aligned");
     for (int i = 0; i < steps.count; i++)
         issue(emitter, dot, &steps.items[i], block, !is_fresh || steps.items[i].position, tail);
     perform(code, "wgmma.commit_group.sync.aligned");
+    if (dot->attributes.flags & FLAG_PASSES_TURN)
+        pass_turn(emitter);
 }

@@ -1,0 +1,59 @@
+/* The assembler orders a block's instructions as it likes, and does not know what a wait costs. It moves
+ * nothing across a loop, though, even one that never repeats. Such a loop is a pin. */
+#include "gpu/ptx/emitter.h"
+
+#include "opt/opt.h"
+
+#include <limits.h>
+
+Pin open_pin(const Emitter *emitter) {
+    Code *code = emitter->code;
+    Scalar *program = compute(code, B32, "mov.u32 $r, %ctaid.x");
+    Scalar *programs = compute(code, B32, "mov.u32 $r, %nctaid.x");
+    Pin pin = {.never = compute(code, PRED, "setp.eq.u32 $r, $x, $x", program, programs),
+               .label = new_label(code)};
+    open_region(code);
+    place_label(code, pin.label);
+    return pin;
+}
+
+void close_pin(const Emitter *emitter, Pin pin) {
+    perform(emitter->code, "$gbra.uni L$d", pin.never, pin.label);
+    close_region(emitter->code);
+}
+
+/* To save registers, the assembler puts some loads off until others have been used, and each such group waits
+ * for memory by itself. That pays where many programs hide it. A loop that reduces rows and stores them,
+ * between run-time bounds, is the mark of a kernel with few. */
+static bool is_bound_by_latency(const Inst *loop) {
+    if (!loop || loop->op != OP_FOR || count_trips(loop) != INT_MAX)
+        return false;
+    const Block *body = loop->blocks[BODY];
+    bool has_ring = find_op(body, OP_SLOT);
+    return find_op(body, OP_REDUCE) && find_op(body, OP_STORE) && !find_op(body, OP_DOT) && !has_ring;
+}
+
+static bool ends_loading(const Inst *inst) {
+    return inst->op == OP_REDUCE || inst->op == OP_STORE || inst->op == OP_YIELD || is_control_flow(inst);
+}
+
+/* Whether it is the last of several loads with which its block begins. */
+static bool ends_opening_loads(const Inst *load) {
+    int count = 0;
+    const Inst *last = NULL;
+    for (const Inst *inst = load->parent->first; !ends_loading(inst); inst = inst->next) {
+        if (inst->op == OP_LOAD) {
+            count++;
+            last = inst;
+        }
+    }
+    return count > 1 && last == load;
+}
+
+void pin_if_last_load(const Emitter *emitter, const Inst *load) {
+    if (!is_bound_by_latency(load->parent->owner) || !ends_opening_loads(load))
+        return;
+    Pin pin = open_pin(emitter);
+    perform(emitter->code, "$gmembar.cta", pin.never); /* A loop with no effect would be dropped. */
+    close_pin(emitter, pin);
+}
