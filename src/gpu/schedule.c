@@ -94,6 +94,19 @@ bool is_under_divergence(const Schedule *schedule, const Inst *inst) {
     return false;
 }
 
+bool find_on_host(const Schedule *schedule, const Value *value, HostNumber *number) {
+    while (is_op(value, OP_HINT) || (is_op(value, OP_CAST) && source_of(value)->type.dtype == I32))
+        value = source_of(value);
+    uint64_t bits;
+    if (is_constant(value, &bits)) {
+        *number =
+            (HostNumber){.parameter = -1, .constant = sign_extend(bits, dtype_info[value->type.dtype].bits)};
+        return true;
+    }
+    *number = (HostNumber){.parameter = value->index, .width = 8 * element_bytes(value->type)};
+    return value->block == schedule->function->body;
+}
+
 Value *pointers_of(const Inst *inst) {
     switch (inst->op) {
     case OP_COPY_ASYNC: return operand(inst, COPY_POINTERS);

@@ -161,6 +161,8 @@ static inline int tile_bytes(Type type) {
 static inline bool overlaps(const Allocation *a, const Allocation *b) {
     return a->offset < b->offset + b->bytes && b->offset < a->offset + a->bytes;
 }
+/* Whether it is an argument or a constant, and which. */
+bool find_on_host(const Schedule *schedule, const Value *value, HostNumber *number);
 /* Of a load, store, atomic or copy. */
 Value *pointers_of(const Inst *inst);
 
@@ -273,7 +275,6 @@ typedef struct {
     Value *coordinates[MAX_MAP_RANK]; /* Outermost first. */
 } TensorPlace;
 
-bool find_on_host(const Schedule *schedule, const Value *value, HostNumber *number);
 /* These three take a load or store, through a window or through pointers. */
 bool plan_tensor_map(const Schedule *schedule, const Inst *access, TensorMap *map);
 /* The index of its map among the schedule's. -1 if there can be none, or the kernel has too many. */

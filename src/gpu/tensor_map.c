@@ -4,19 +4,6 @@
 
 #include <string.h>
 
-bool find_on_host(const Schedule *schedule, const Value *value, HostNumber *number) {
-    while (is_op(value, OP_HINT) || (is_op(value, OP_CAST) && source_of(value)->type.dtype == I32))
-        value = source_of(value);
-    uint64_t bits;
-    if (is_constant(value, &bits)) {
-        *number =
-            (HostNumber){.parameter = -1, .constant = sign_extend(bits, dtype_info[value->type.dtype].bits)};
-        return true;
-    }
-    *number = (HostNumber){.parameter = value->index, .width = 8 * element_bytes(value->type)};
-    return value->block == schedule->function->body;
-}
-
 static bool is_aligned(const Schedule *schedule, const Value *number, int unit_bytes) {
     return schedule->facts[number->id].alignment + trailing_zeros((uint64_t)unit_bytes) >=
            trailing_zeros(VECTOR_BYTES);
