@@ -92,3 +92,7 @@ Layout reduced_layout(const Inst *reduce, Layout layout) {
     return with_bits_moved(layout, index_bits(type) ^ axis_bits(type, reduce->attributes.axis),
                            index_bits(result(reduce)->type));
 }
+
+bool outlives_iteration(const Value *tile, const Inst *loop) {
+    return is_op(viewed_value(tile), OP_SLOT) || !is_defined_inside(viewed_value(tile), loop);
+}

@@ -79,10 +79,6 @@ const Ring *find_lone_tma_ring(const Schedule *schedule, const Inst *loop) {
     return NULL;
 }
 
-bool outlives_iteration(const Value *tile, const Inst *loop) {
-    return is_op(viewed_value(tile), OP_SLOT) || !is_defined_inside(viewed_value(tile), loop);
-}
-
 bool may_diverge(const Schedule *schedule, const Inst *control_flow) {
     return schedule->may_vary && is_steered(schedule->may_vary, control_flow);
 }

@@ -135,8 +135,6 @@ bool overlaps_tiles(const Schedule *schedule, const Inst *loop, Overlap overlap)
 int count_rings(const Schedule *schedule, const Inst *loop);
 /* NULL if the loop has another ring, or none. */
 const Ring *find_lone_tma_ring(const Schedule *schedule, const Inst *loop);
-/* Whether the loop's next iteration leaves a shared tile's memory alone. */
-bool outlives_iteration(const Value *tile, const Inst *loop);
 
 /* Whether threads may disagree on the branch or the number of trips of this `if`, `for` or `while`. */
 bool may_diverge(const Schedule *schedule, const Inst *control_flow);
@@ -251,6 +249,8 @@ Layout reduced_layout(const Inst *reduce, Layout layout);
 bool is_prefetched(const Value *value);
 /* Under any permutes and reshapes. */
 Value *viewed_value(const Value *value);
+/* Whether the loop's next iteration leaves a shared tile's memory alone. */
+bool outlives_iteration(const Value *tile, const Inst *loop);
 
 /* Reductions (reduction.c). */
 
