@@ -157,7 +157,19 @@ View emit_select(Planner *planner, View condition, View yes, View no) {
     return retype(emit_map(planner, OP_SELECT, 0, bits, inputs, 3), yes.type.dtype);
 }
 
+/* Most programs begin by moving several scalar pointers, and a step costs more than the arithmetic. */
+static View emit_scalar_offset(Planner *planner, View pointer, View offset, int scale) {
+    if (offset.type.dtype != I32)
+        offset = emit_cast(planner, offset, U64, 0);
+    View out = new_view(planner, scalar_type(U64));
+    Routine routine = offset.type.dtype == I32 ? run_offset_by_i32 : run_offset_by_u64;
+    emit_step(planner, STEP_COMPUTE, routine, (View[]){out, pointer, offset}, 3)->constant = (uint64_t)scale;
+    return broadcast_view(out, pointer.type.rank ? pointer.type : offset.type);
+}
+
 View emit_offset(Planner *planner, View pointers, View offsets, int scale) {
+    if (!planner->is_plain && is_uniform_from(pointers, 0) && is_uniform_from(offsets, 0))
+        return emit_scalar_offset(planner, pointers, offsets, scale);
     View bytes = emit_cast(planner, offsets, U64, 0);
     if (scale > 1)
         bytes = emit_binary(planner, OP_MUL, bytes, emit_constant(planner, U64, (uint64_t)scale));

@@ -250,6 +250,9 @@ Fault run_check_origins(const Step *step, Worker *worker, const Place *places);
 Fault run_copy(const Step *step, Worker *worker, const Place *places);
 Fault run_timer(const Step *step, Worker *worker, const Place *places);
 Fault run_constant(const Step *step, Worker *worker, const Place *places);
+/* (result, pointer, offset), all scalars. The size of an element is step->constant. */
+Fault run_offset_by_i32(const Step *step, Worker *worker, const Place *places);
+Fault run_offset_by_u64(const Step *step, Worker *worker, const Place *places);
 Fault run_arange(const Step *step, Worker *worker, const Place *places);
 /* (i1 result, ramp, shift, bound) compares `ramp + shift` with `bound`, all i32. The ramp goes up by one
  * along a row, and the other two stay the same. */

@@ -20,6 +20,23 @@ Fault run_constant(const Step *step, Worker *worker, const Place *places) {
     return FAULT_NONE;
 }
 
+static inline Fault move_pointer(const Step *step, Worker *worker, const Place *places, uint64_t offset) {
+    const uint64_t *pointer = row_of(step, worker, places, 1, 0);
+    uint64_t *out = row_of(step, worker, places, 0, 0);
+    *out = *pointer + offset * step->constant;
+    return FAULT_NONE;
+}
+
+Fault run_offset_by_i32(const Step *step, Worker *worker, const Place *places) {
+    const int32_t *offset = row_of(step, worker, places, 2, 0);
+    return move_pointer(step, worker, places, (uint64_t)*offset);
+}
+
+Fault run_offset_by_u64(const Step *step, Worker *worker, const Place *places) {
+    const uint64_t *offset = row_of(step, worker, places, 2, 0);
+    return move_pointer(step, worker, places, *offset);
+}
+
 Fault run_timer(const Step *step, Worker *worker, const Place *places) {
     int64_t *out = row_of(step, worker, places, 0, 0);
     *out = now_in_nanoseconds();
