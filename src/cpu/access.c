@@ -146,32 +146,58 @@ INLINE bool move_word(const Step *step, Worker *worker, const Place *places, boo
     return true;
 }
 
-/* Lends the memory to a dense operand, if it is laid out as that is, unmasked, aligned and in bounds. */
-INLINE bool lend(const Step *restrict step, Worker *worker, const Place *places, int borrower) {
+/* Where the lanes start, if they are laid out as a dense tile is, unmasked and in bounds; otherwise 0. */
+__attribute__((noinline)) static uintptr_t find_run(const Step *restrict step, Worker *worker,
+                                                    const Place *places) {
     const Access *access = &step->access;
     int columns = step->axes[0].extent;
     int rows = step->axes[1].extent;
-    Loan *loan = &worker->loans[access->loan];
-    *loan = (Loan){0};
     Storage storage = storage_of(step, worker);
     Row row = row_at(step, worker, places, 0);
-    uintptr_t start = address_of(&row, 0);
-    uintptr_t length = (uintptr_t)columns * access->bytes;
     Pattern pattern = {.first = 0, .end = columns, .difference = access->scale == 1 ? access->bytes : 1};
-    if (!row.is_live || start & (uintptr_t)(access->bytes - 1) || !fits(storage, &row, pattern))
-        return false;
-    if (rows > 1 && (spacing_after(step, worker, places, 0, 0) != (ptrdiff_t)length ||
+    if (!row.is_live || !fits(storage, &row, pattern))
+        return 0;
+    if (rows > 1 && (spacing_after(step, worker, places, 0, 0) != (ptrdiff_t)columns * access->bytes ||
                      count_even_rows(step, worker, places, storage, pattern, 0) < rows))
-        return false;
+        return 0;
     if (find_lane(&row, 0, false) < columns ||
         !is_progression(access, row.offsets, columns, pattern.difference))
+        return 0;
+    return address_of(&row, 0);
+}
+
+/* The usual case of find_run, in which the first lane tells all. Gives 0 for any other. */
+INLINE uintptr_t find_simple_run(const Step *restrict step, Worker *worker, const Place *places) {
+    const Access *access = &step->access;
+    if (!access->is_simple_row)
+        return 0;
+    const char *workspace = worker->workspace;
+    uint32_t shift = *(const uint32_t *)(workspace + places[ACCESS_SHIFT]);
+    int64_t offset = (int32_t)(shift + *(const uint32_t *)(workspace + places[ACCESS_OFFSETS]));
+    uintptr_t start = *(const uint64_t *)(workspace + places[ACCESS_BASE]) + (uintptr_t)(offset * access->bytes);
+    int columns = step->axes[0].extent;
+    bool is_live = workspace[places[ACCESS_ROW_MASK]] && workspace[places[ACCESS_MASK]];
+    bool wraps = offset + columns - 1 > INT32_MAX;
+    Storage storage = storage_of_argument(&worker->arguments[access->origin]);
+    return is_live && !wraps && is_within(storage, start, (size_t)columns * access->bytes) ? start : 0;
+}
+
+/* Lends the memory to a dense operand, if it is one aligned run. */
+INLINE bool lend(const Step *restrict step, Worker *worker, const Place *places, int borrower) {
+    const Access *access = &step->access;
+    Loan *loan = &worker->loans[access->loan];
+    uintptr_t start = find_simple_run(step, worker, places);
+    if (!start)
+        start = find_run(step, worker, places);
+    if (!start || start & (uintptr_t)(access->bytes - 1)) {
+        *loan = (Loan){0};
         return false;
-    expect_next(access, worker,
-                (Plane){.start = (char *)start, .column_stride = access->bytes, .row_stride = 0},
-                columns * rows, 1);
+    }
+    int count = step->axes[0].extent * step->axes[1].extent;
     *loan = (Loan){.displacement = (Place)(start - (uintptr_t)(worker->workspace + places[borrower])),
                    .start = start,
-                   .end = start + rows * length};
+                   .end = start + (uintptr_t)count * access->bytes};
+    expect_next(access, worker, (Plane){.start = (char *)start, .column_stride = access->bytes}, count, 1);
     return true;
 }
 

@@ -18,12 +18,15 @@ typedef struct {
 /* Whether the process may read, or write, all the bytes from `first` to `last` (storage.c). */
 bool is_mapped(Worker *worker, uintptr_t first, uintptr_t last, bool is_written);
 
+/* Empty if it is unknown. */
+INLINE Storage storage_of_argument(const Argument *argument) {
+    return (Storage){.start = argument->storage_start,
+                     .length = argument->storage_end - argument->storage_start};
+}
+
 INLINE Storage storage_from(int origin, const Step *step, Worker *worker) {
-    if (origin >= 0 && worker->arguments[origin].storage_end) {
-        const Argument *argument = &worker->arguments[origin];
-        return (Storage){.start = argument->storage_start,
-                         .length = argument->storage_end - argument->storage_start};
-    }
+    if (origin >= 0 && worker->arguments[origin].storage_end)
+        return storage_of_argument(&worker->arguments[origin]);
     bool is_trusted = origin == CHECKED_ORIGIN || (origin >= 0 && worker->trusts_arguments);
     return (Storage){.start = LOWEST_ADDRESS,
                      .length = UINTPTR_MAX - LOWEST_ADDRESS,

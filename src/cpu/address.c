@@ -180,6 +180,11 @@ static Routine routine_for(const Inst *access) {
     }
 }
 
+static bool is_simple_row(const Step *access) {
+    return access->axes[1].extent == 1 && access->access.origin >= 0 && access->access.has_ramp &&
+           !access->axes[0].strides[ACCESS_MASK];
+}
+
 View plan_access(Planner *planner, const Inst *inst) {
     const Value *pointers = operand(inst, POINTERS);
     Type tile = pointers->type;
@@ -211,7 +216,8 @@ View plan_access(Planner *planner, const Inst *inst) {
     int bytes = dtype_bytes(tile.dtype);
     int offset_bytes = element_bytes(views[ACCESS_OFFSETS].type);
     int origin = plan_origin(planner, inst);
-    emit_nest(planner, STEP_EFFECT, routine, views, count, SHORT_ROW)->access = (Access){
+    Step *step = emit_nest(planner, STEP_EFFECT, routine, views, count, SHORT_ROW);
+    step->access = (Access){
         .bytes = bytes,
         .offset_bytes = offset_bytes,
         .scale = address.scale,
@@ -221,6 +227,7 @@ View plan_access(Planner *planner, const Inst *inst) {
         .progression_tests = planner->routines->progression_tests,
         .copy = planner->routines->copies[trailing_zeros(bytes)],
     };
+    step->access.is_simple_row = is_simple_row(step);
     if (inst->op == OP_STORE && !planner->is_plain)
         claim_for_last_store(planner);
     /* In memory any byte but zero is true, while the routines count on a mask being 0 or 1. */

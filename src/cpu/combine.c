@@ -65,16 +65,19 @@ static Routine find_fold(const Planner *planner, const Inst *inst) {
 
 /* Many short rows are better halved side by side. */
 static bool is_foldable(Tiles tiles) {
-    enum { FEW_ROWS = 4, LONG_ROW = 256, LONGEST_ROW = 4096 };
+    enum { FEW_ROWS = 4 };
     int extent = extent_of(tiles);
     int rows = element_count(tiles.views[0].type) / extent;
-    return tiles.views[0].strides[tiles.axis] == sizeof(float) && extent % FOLD_LANES == 0 &&
-           extent <= LONGEST_ROW && (rows <= FEW_ROWS || extent >= LONG_ROW);
+    if (tiles.views[0].strides[tiles.axis] != sizeof(float))
+        return false;
+    if (extent >= LONG_ROW)
+        return extent <= LONGEST_FOLD;
+    return rows <= FEW_ROWS && extent % FOLD_LANES == 0;
 }
 
 /* Whether a fold would add in the order that halving does. */
 static bool folds_by_halves(Tiles tiles) {
-    return extent_of(tiles) == 2 * FOLD_LANES || extent_of(tiles) == 4 * FOLD_LANES;
+    return extent_of(tiles) == SUM_LANES || extent_of(tiles) == 2 * SUM_LANES;
 }
 
 /* Of one tile or two. */

@@ -113,6 +113,7 @@ typedef struct {
     int index;     /* Among the program's accesses. */
     int origin;    /* The parameter that the pointers derive from, if it is not negative. */
     bool has_ramp; /* The offsets are known to be a progression. */
+    bool is_simple_row; /* One row of one argument, along a ramp, and masked as a whole if at all. */
     const ProgressionTest *progression_tests; /* On 32 and 64 bits. */
     Copy copy;
     int loan; /* The one that a load or a claim may make. */
@@ -213,8 +214,15 @@ typedef struct {
     Routine single;  /* Quicker for one element; may be NULL. */
 } MapRoutine;
 
-/* The length of a row that is folded is a multiple of this. */
-enum { FOLD_LANES = 32 };
+/* A row that is folded is a multiple of FOLD_LANES, or else at least LONG_ROW.
+ *
+ * A sum's order does not depend on the size of a vector, so every instruction set rounds alike. Each block of
+ * SUM_BLOCK terms is dealt out to SUM_LANES partial sums, which are then added by halves, and the blocks are
+ * added in turn. So zeros at the end of a long row change no rounding. A short row that SUM_LANES does not
+ * divide has FOLD_LANES partial sums. */
+enum { FOLD_LANES = 32, SUM_LANES = 2 * FOLD_LANES, LONG_ROW = 256, SUM_BLOCK = 4096 };
+/* A longer one is halved first, to keep the error of its sum small. */
+enum { LONGEST_FOLD = 64 * SUM_BLOCK };
 
 typedef struct {
     const MapRoutine *maps;

@@ -34,10 +34,10 @@ INLINE Place read_place(const Place *places, int index) {
 
 #include "cpu/simd/chains.h"
 #include "cpu/simd/copies.h"
-#include "cpu/simd/folds.h"
+#include "cpu/simd/extrema.h"
 
 #include "cpu/simd/dot.h"
-#include "cpu/simd/inner_products.h"
+#include "cpu/simd/sums.h"
 
 static const Routines routines = {
     .maps = maps,

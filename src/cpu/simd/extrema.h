@@ -1,23 +1,4 @@
-/* The commonest reductions in one step, as part of the template in simd/template.h. */
-
-TARGET INLINE void add_into(float *a, const float *b, int count) {
-    INDEPENDENT PARTLY_UNROLLED for (int i = 0; i < count; i++) {
-        a[i] += b[i];
-    }
-}
-
-/* The number of partial sums does not depend on the size of a vector, so every instruction set rounds alike.
- */
-TARGET INLINE float sum_of(const float *in, int count, int lanes) {
-    float partial[2 * FOLD_LANES];
-    memcpy(partial, in, (size_t)lanes * sizeof(float));
-    for (int done = lanes; done < count; done += lanes)
-        add_into(partial, in + done, lanes);
-    UNROLLED for (int half = lanes / 2; half; half /= 2) {
-        add_into(partial, partial + half, half);
-    }
-    return partial[0];
-}
+/* The minimum or maximum of each row in one step, as part of the template in simd/template.h. */
 
 /* Turns a float's bits into an integer of the same order, with -0 below +0, or back. */
 INLINE uint32_t flip_if_negative(uint32_t bits) {
@@ -44,6 +25,5 @@ TARGET INLINE float extremum_of(const float *in, int count, uint32_t sign) {
         }                                                                                    \
         return FAULT_NONE;                                                                   \
     }
-DEFINE_FOLD(ADD, count % (2 * FOLD_LANES) ? sum_of(in, count, FOLD_LANES) : sum_of(in, count, 2 * FOLD_LANES))
 DEFINE_FOLD(MIN, extremum_of(in, count, 1u << 31))
 DEFINE_FOLD(MAX, extremum_of(in, count, 0))
