@@ -23,18 +23,20 @@ INLINE void fill(const Transfer *transfer, int left, int right, int top, int row
     transfer->step->access.copy(&to, &from, right - left, rows);
 }
 
-/* See lookahead.h. */
+/* See lookahead.h. A tile that is read again is already expected. */
 INLINE void expect_next(const Access *access, Worker *worker, Plane memory, int columns, int rows) {
     uintptr_t start = (uintptr_t)memory.start;
-    uintptr_t *last = &worker->last_addresses[access->index];
+    uintptr_t last = worker->last_addresses[access->index];
+    bool is_repeated = start == last || start == worker->last_addresses[access->sibling];
     bool is_turned = memory.column_stride != access->bytes;
-    Area area = {.start = 2 * start - *last,
+    worker->last_addresses[access->index] = start;
+    if (is_repeated || !last || (is_turned && memory.row_stride != access->bytes))
+        return;
+    Area area = {.start = start + (start - last) * access->moves_ahead,
                  .spacing = is_turned ? memory.column_stride : memory.row_stride,
                  .length = (uintptr_t)(is_turned ? rows : columns) * access->bytes,
                  .rows = is_turned ? columns : rows};
-    if (*last && start != *last && (!is_turned || memory.row_stride == access->bytes))
-        expect_area(&worker->lookahead, access->index, area);
-    *last = start;
+    expect_area(&worker->lookahead, access->index, area);
 }
 
 /* A long row goes in pieces, with a turn of fetching ahead before each. */
@@ -43,7 +45,7 @@ INLINE void copy_across(const Transfer *transfer, Plane tile, Plane memory, int 
     Lookahead *lookahead = &transfer->worker->lookahead;
     Plane to = transfer->is_store ? memory : tile;
     Plane from = transfer->is_store ? tile : memory;
-    int piece = LINES_PER_TURN * CACHE_LINE / access->bytes;
+    int piece = TURN_BYTES / access->bytes;
     for (; rows == 1 && columns > piece && is_expecting(lookahead); columns -= piece) {
         fetch_ahead(lookahead);
         access->copy(&to, &from, piece, 1);
@@ -182,6 +184,15 @@ INLINE uintptr_t find_simple_run(const Step *restrict step, Worker *worker, cons
     return is_live && !wraps && is_within(storage, start, (size_t)columns * access->bytes) ? start : 0;
 }
 
+INLINE bool may_be_written(const Access *access, const Worker *worker, uintptr_t start, uintptr_t end) {
+    for (int i = 0; i < access->avoided.count; i++) {
+        const Argument *written = &worker->arguments[access->avoided.items[i]];
+        if (!written->storage_end || (written->storage_start < end && start < written->storage_end))
+            return true;
+    }
+    return false;
+}
+
 /* Lends the memory to a dense operand, if it is one aligned run. */
 INLINE bool lend(const Step *restrict step, Worker *worker, const Place *places, int borrower) {
     const Access *access = &step->access;
@@ -189,14 +200,15 @@ INLINE bool lend(const Step *restrict step, Worker *worker, const Place *places,
     uintptr_t start = find_simple_run(step, worker, places);
     if (!start)
         start = find_run(step, worker, places);
-    if (!start || start & (uintptr_t)(access->bytes - 1)) {
+    int count = step->axes[0].extent * step->axes[1].extent;
+    uintptr_t end = start + (uintptr_t)count * access->bytes;
+    if (!start || start & (uintptr_t)(access->bytes - 1) || may_be_written(access, worker, start, end)) {
         *loan = (Loan){0};
         return false;
     }
-    int count = step->axes[0].extent * step->axes[1].extent;
     *loan = (Loan){.displacement = (Place)(start - (uintptr_t)(worker->workspace + places[borrower])),
                    .start = start,
-                   .end = start + (uintptr_t)count * access->bytes};
+                   .end = end};
     expect_next(access, worker, (Plane){.start = (char *)start, .column_stride = access->bytes}, count, 1);
     return true;
 }
@@ -208,8 +220,8 @@ Fault run_load(const Step *step, Worker *worker, const Place *places) {
 }
 
 Fault run_store(const Step *step, Worker *worker, const Place *places) {
-    /* A store's value is on loan only from its own claim, and is then already there. */
-    bool is_done = worker->loans[step->loans[ACCESS_VALUE]].end || move_word(step, worker, places, true);
+    /* If its claim succeeded, the value is already there. */
+    bool is_done = worker->loans[step->access.loan].end || move_word(step, worker, places, true);
     return is_done ? FAULT_NONE : move_tile(step, worker, places, true);
 }
 

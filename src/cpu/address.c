@@ -180,6 +180,15 @@ static Routine routine_for(const Inst *access) {
     }
 }
 
+/* For the access that comes next. */
+static int find_sibling(const Planner *planner, int origin) {
+    Origins earlier = planner->access_origins;
+    for (int index = earlier.count - 1; index >= 0; index--)
+        if (earlier.items[index] == origin)
+            return index;
+    return earlier.count;
+}
+
 static bool is_simple_row(const Step *access) {
     return access->axes[1].extent == 1 && access->access.origin >= 0 && access->access.has_ramp &&
            !access->axes[0].strides[ACCESS_MASK];
@@ -221,12 +230,15 @@ View plan_access(Planner *planner, const Inst *inst) {
         .bytes = bytes,
         .offset_bytes = offset_bytes,
         .scale = address.scale,
-        .index = planner->access_count++,
+        .index = planner->access_origins.count,
+        .sibling = find_sibling(planner, origin),
+        .moves_ahead = larger(SHORTEST_LEAD / bytes / element_total(step), 1),
         .origin = origin,
         .has_ramp = is_ramp(views[ACCESS_OFFSETS]),
         .progression_tests = planner->routines->progression_tests,
         .copy = planner->routines->copies[trailing_zeros(bytes)],
     };
+    PUSH(planner->compiler, planner->access_origins, origin);
     step->access.is_simple_row = is_simple_row(step);
     if (inst->op == OP_STORE && !planner->is_plain)
         claim_for_last_store(planner);

@@ -113,6 +113,11 @@ static bool may_put_off(Drafts drafts, const bool *is_target, int writer, int re
     return true;
 }
 
+/* A ragged row costs a block more, which only a long one makes up for. */
+static bool is_chain_row(int length) {
+    return length % CHAIN_LANES == 0 || length >= LONG_ROW;
+}
+
 /* Makes `reader` a chain that ends with its own op, and begins with the step that computes its operand. */
 static bool try_link(const Planner *planner, const Draft *writer, Draft *reader, int index) {
     Draft chain;
@@ -122,7 +127,7 @@ static bool try_link(const Planner *planner, const Draft *writer, Draft *reader,
     join_rows(&chain.step);
     join_rows(&map.step);
     int length = smaller(chain.step.axes[0].extent, map.step.axes[0].extent);
-    if (length % CHAIN_LANES || !cut_rows(&chain.step, length) || !cut_rows(&map.step, length) ||
+    if (!is_chain_row(length) || !cut_rows(&chain.step, length) || !cut_rows(&map.step, length) ||
         !add_link(&chain, &map, index))
         return false;
     chain.buffers[0] = map.buffers[0];

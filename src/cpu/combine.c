@@ -75,6 +75,13 @@ static bool is_foldable(Tiles tiles) {
     return rows <= FEW_ROWS && extent % FOLD_LANES == 0;
 }
 
+/* A row of one number repeated must round as it would if the planner had not known that. */
+static void spread_long_rows(Planner *planner, Tiles tiles) {
+    View *tile = &tiles.views[0];
+    if (tiles.axis == tile->type.rank - 1 && extent_of(tiles) >= LONG_ROW && !tile->strides[tiles.axis])
+        *tile = dense_from(planner, *tile, tiles.axis);
+}
+
 /* Whether a fold would add in the order that halving does. */
 static bool folds_by_halves(Tiles tiles) {
     return extent_of(tiles) == SUM_LANES || extent_of(tiles) == 2 * SUM_LANES;
@@ -113,6 +120,8 @@ static bool plan_inner_product(Planner *planner, const Inst *inst) {
     View matrix = view_of(planner, before_widening(planner, operand(product, side)));
     View vector = view_of(planner, operand(product, !side));
     int axis = inst->attributes.axis;
+    if (!is_one_block(matrix.type.shape[axis]))
+        matrix = view_of(planner, operand(product, side));
     if (!is_dense_along(matrix, axis) || !is_dense_along(vector, axis))
         return false;
     Routine routine = planner->routines->inner_products[matrix.type.dtype];
@@ -126,6 +135,8 @@ void plan_reduce(Planner *planner, const Inst *inst) {
     Tiles tiles = tiles_of(planner, inst);
     VECTOR(Tiles) leftovers = {0};
     Routine fold = find_fold(planner, inst);
+    if (fold)
+        spread_long_rows(planner, tiles);
     if (fold && (is_foldable(tiles) || folds_by_halves(tiles)) && plan_inner_product(planner, inst))
         return;
     for (int extent = extent_of(tiles); extent > 1; extent /= 2) {

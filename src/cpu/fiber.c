@@ -85,36 +85,56 @@ static bool ends_turn(const Run *run, Fiber *fiber, const Step *jump) {
     return may_be_waiting && ++fiber->retries % RETRIES_PER_TURN == 0;
 }
 
+static inline Fault run_step(const Step *step, Worker *worker) {
+    Place displaced[MAX_OPERANDS];
+    const Place *places = step->places;
+    if (step->borrowers)
+        places = displace(step, worker, memcpy(displaced, places, sizeof displaced));
+    return step->routine(step, worker, places);
+}
+
+/* For a step that has outer loops, or is watched for races. */
+static Fault run_slowly(const Step *step, Worker *worker) {
+    Place places[MAX_OPERANDS];
+    memcpy(places, step->places, sizeof places);
+    return run_nest(step, worker, displace(step, worker, places), step->rank - 1);
+}
+
+/* Runs steps for as long as each is one call of its routine, and returns the first that is not, or faults. */
+__attribute__((noinline)) static const Step *run_calls(const Step *step, Worker *worker, Fault *fault) {
+    for (; step->is_one_call; step++) {
+        fetch_ahead(&worker->lookahead);
+        Fault found = run_step(step, worker);
+        if (found) {
+            *fault = found;
+            break;
+        }
+    }
+    return step;
+}
+
 Progress resume_program(Run *run, Thread *thread, Fiber *fiber) {
     const Step *steps = run->program->steps;
     Worker *worker = &fiber->worker;
-    for (const Step *next = fiber->next_step;;) {
-        const Step *step = next++;
-        fetch_ahead(&worker->lookahead);
+    Fault fault = FAULT_NONE;
+    const Step *step = NULL;
+    for (const Step *next = fiber->next_step; !fault;) {
+        step = worker->races ? next : run_calls(next, worker, &fault);
+        if (fault)
+            break;
+        next = step + 1;
         if (step->run_length) {
             run_strips(step, worker);
             next = step + step->run_length;
             continue;
         }
-        Place displaced[MAX_OPERANDS];
-        const Place *places = step->places;
-        if (step->borrowers)
-            places = displace(step, worker, memcpy(displaced, places, sizeof displaced));
-        if (step->kind == STEP_COMPUTE && step->rank == 2) {
-            step->routine(step, worker, places);
-            continue;
-        }
-        void *tested = worker->workspace + places[1];
+        void *tested = worker->workspace + step->places[1];
         switch (step->kind) {
         case STEP_COMPUTE:
-        case STEP_EFFECT: {
-            Fault fault = step->rank == 2 && !worker->races ? step->routine(step, worker, places)
-                                                            : run_nest(step, worker, places, step->rank - 1);
-            if (!fault)
-                break;
-            fail_program(run, thread, fiber, step, fault);
-            return PROGRAM_ENDED;
-        }
+        case STEP_EFFECT:
+            fetch_ahead(&worker->lookahead);
+            fault = run_slowly(step, worker);
+            break;
         case STEP_JUMP_UNLESS: next = *(uint8_t *)tested ? next : steps + step->target; break;
         case STEP_COUNT_DOWN: next = (*(uint64_t *)tested)-- ? next : steps + step->target; break;
         case STEP_JUMP:
@@ -129,6 +149,8 @@ Progress resume_program(Run *run, Thread *thread, Fiber *fiber) {
         case STEP_END: return PROGRAM_ENDED;
         }
     }
+    fail_program(run, thread, fiber, step, fault);
+    return PROGRAM_ENDED;
 }
 
 void open_fiber(Run *run, Thread *thread, Fiber *fiber, char *workspace) {

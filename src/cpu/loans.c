@@ -71,36 +71,80 @@ static Buffer *find_borrower(const Draft *draft) {
                : NULL;
 }
 
-/* A claimed value must be for its store alone. While a loaded one lives, nothing may be stored; a claim in
- * that time checks for itself. */
-static bool may_borrow(Drafts drafts, const Buffer *buffer, const Step *lender) {
-    if (buffer->is_variable || buffer->is_invariant)
-        return false;
-    if (lender->routine == run_claim)
-        return drafts.items[buffer->last_step]->step.inst == lender->inst;
+static bool writes_memory(const Step *step) {
+    return step->kind == STEP_EFFECT && step->routine != run_claim && has_flag(step->inst, WRITES_MEMORY);
+}
+
+/* No items if some write could go anywhere. */
+static Origins find_written(Compiler *compiler, Drafts drafts) {
+    Origins written = {0};
+    for (int index = 0; index < drafts.count; index++) {
+        const Step *step = &drafts.items[index]->step;
+        if (step->routine != run_store && step->routine != run_atomic)
+            continue;
+        if (step->access.origin < 0)
+            return (Origins){0};
+        int position = 0;
+        while (position < written.count && written.items[position] != step->access.origin)
+            position++;
+        if (position == written.count)
+            PUSH(compiler, written, step->access.origin);
+    }
+    return written;
+}
+
+/* A loaded value may outlive a claim, which checks for itself. It may outlive a store if it lies apart from
+ * all that the kernel writes, which the load is left to check. */
+static bool try_lend_to_load(Drafts drafts, const Buffer *buffer, Access *load, Origins written) {
+    bool outlives_store = false;
     for (int index = buffer->first_step; index <= buffer->last_step; index++) {
         const Step *step = &drafts.items[index]->step;
-        if (step->kind == STEP_EFFECT && step->routine != run_claim && has_flag(step->inst, WRITES_MEMORY))
+        if (!writes_memory(step))
+            continue;
+        if (step->routine != run_store || !written.count)
             return false;
+        outlives_store = true;
     }
+    if (outlives_store)
+        load->avoided = written;
     return true;
 }
 
-int grant_loans(Drafts drafts) {
+/* A claimed value must be for its store alone, which learns of the loan. */
+static bool try_lend_to_claim(Drafts drafts, const Buffer *buffer, const Step *claim, int loan) {
+    Step *last_reader = &drafts.items[buffer->last_step]->step;
+    if (last_reader->inst != claim->inst)
+        return false;
+    last_reader->access.loan = loan;
+    return true;
+}
+
+/* The lender sees the buffer's own place. So does a claim's store, which runs only if there is no loan. */
+static int loan_of(const Step *step) {
+    bool is_access = step->routine == run_load || step->routine == run_claim || step->routine == run_store;
+    return is_access ? step->access.loan : NO_LOAN;
+}
+
+int grant_loans(Compiler *compiler, Drafts drafts) {
+    Origins written = find_written(compiler, drafts);
     int count = NO_LOAN + 1;
     for (int index = 0; index < drafts.count && count <= UINT8_MAX; index++) {
-        Draft *draft = drafts.items[index];
-        Buffer *buffer = find_borrower(draft);
-        if (!buffer || !may_borrow(drafts, buffer, &draft->step))
+        Step *lender = &drafts.items[index]->step;
+        Buffer *buffer = find_borrower(drafts.items[index]);
+        if (!buffer || buffer->is_variable || buffer->is_invariant)
+            continue;
+        bool is_granted = lender->routine == run_claim ? try_lend_to_claim(drafts, buffer, lender, count)
+                                                       : try_lend_to_load(drafts, buffer, &lender->access, written);
+        if (!is_granted)
             continue;
         buffer->loan = count++;
-        draft->step.access.loan = buffer->loan;
+        lender->access.loan = buffer->loan;
     }
     for (int index = 0; index < drafts.count; index++) {
         Step *step = &drafts.items[index]->step;
         for (int i = 0; i < MAX_OPERANDS; i++) {
             const Buffer *buffer = drafts.items[index]->buffers[i];
-            bool is_offered = buffer && buffer == find_borrower(drafts.items[index]);
+            bool is_offered = buffer && buffer->loan == loan_of(step);
             step->loans[i] = (uint8_t)(buffer && !is_offered ? buffer->loan : NO_LOAN);
             step->borrowers |= (unsigned)(step->loans[i] != NO_LOAN) << i;
         }

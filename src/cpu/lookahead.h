@@ -8,10 +8,12 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { CACHE_LINE = 64, LOOKAHEAD_AREAS = 16, LINES_PER_TURN = 8 };
+enum { CACHE_LINE = 64, LOOKAHEAD_AREAS = 16, LINES_PER_TURN = 8, TURN_BYTES = LINES_PER_TURN * CACHE_LINE };
 
 /* A larger tile would push out of the cache what is being worked on. */
 enum { LARGEST_AREA = 64 * 1024 };
+/* A smaller one is done with before memory answers, so it looks several moves ahead. */
+enum { SHORTEST_LEAD = 4096 };
 
 /* Rows of bytes. */
 typedef struct {
@@ -22,6 +24,7 @@ typedef struct {
 /* Starts zeroed. Areas take turns, since the first lines of each matter most: they start the processor's own
  * prefetcher. */
 typedef struct {
+    uintptr_t next, end;    /* The stretch of a long row that is being fetched: whole turns of it. */
     unsigned pending, turn; /* A bit for each area that has lines left; the area whose turn is next. */
     Area areas[LOOKAHEAD_AREAS];
     uintptr_t done[LOOKAHEAD_AREAS]; /* Of its first row. */
@@ -29,7 +32,7 @@ typedef struct {
 
 /* What is left of the access's last guess has been overtaken. */
 static inline void expect_area(Lookahead *lookahead, int access, Area area) {
-    int slot = access % LOOKAHEAD_AREAS;
+    unsigned slot = (unsigned)access % LOOKAHEAD_AREAS;
     if (area.length * (uintptr_t)area.rows > LARGEST_AREA)
         return;
     lookahead->areas[slot] = area;
@@ -38,38 +41,25 @@ static inline void expect_area(Lookahead *lookahead, int access, Area area) {
 }
 
 static inline bool is_expecting(const Lookahead *lookahead) {
-    return lookahead->pending;
+    return lookahead->pending || lookahead->next != lookahead->end;
 }
 
+/* Either begins a stretch of the next area, or fetches one turn's lines of it (lookahead.c). */
+void visit_next_area(Lookahead *lookahead);
+
 static inline void fetch_ahead(Lookahead *lookahead) {
-    if (!is_expecting(lookahead))
-        return;
-    unsigned later = lookahead->pending >> lookahead->turn << lookahead->turn;
-    int slot = __builtin_ctz(later ? later : lookahead->pending);
-    lookahead->turn = (unsigned)slot + 1;
-    Area *area = &lookahead->areas[slot];
-    uintptr_t done = lookahead->done[slot];
-    if (done + LINES_PER_TURN * CACHE_LINE < area->length) {
-        const char *next = (const char *)(area->start + done);
+    if (lookahead->next == lookahead->end) {
+        if (!lookahead->pending)
+            return;
+        visit_next_area(lookahead);
+        if (lookahead->next == lookahead->end)
+            return;
+    }
+    const char *next = (const char *)lookahead->next;
+    lookahead->next += TURN_BYTES;
 #pragma GCC unroll 8
-        for (int line = 0; line < LINES_PER_TURN; line++)
-            __builtin_prefetch(next + line * CACHE_LINE, 0, 2);
-        lookahead->done[slot] += LINES_PER_TURN * CACHE_LINE;
-        return;
-    }
-    for (int line = 0; line < LINES_PER_TURN; line++) {
-        __builtin_prefetch((const void *)(area->start + done), 0, 2);
-        done += CACHE_LINE;
-        if (done < area->length)
-            continue;
-        done = 0;
-        if (--area->rows == 0) {
-            lookahead->pending &= ~(1u << slot);
-            break;
-        }
-        area->start += area->spacing;
-    }
-    lookahead->done[slot] = done;
+    for (int line = 0; line < LINES_PER_TURN; line++)
+        __builtin_prefetch(next + line * CACHE_LINE, 0, 3);
 }
 
 #endif

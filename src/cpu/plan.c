@@ -191,7 +191,7 @@ static CpuProgram *plan(Function *function, const Routines *routines, bool is_pl
 }
 
 CpuProgram *plan_with_routines(Function *function, const Routines *routines) {
-    return plan(function, routines, false);
+    return plan(with_trimmed_tiles(function), routines, false);
 }
 
 CpuProgram *plan_plainly(Function *function) {

@@ -56,7 +56,7 @@ typedef struct {
     const char *const *texts; /* The function's. */
     const Tracer *tracer;
     bool in_combiner;
-    int access_count;
+    Origins access_origins; /* By Access.index. */
     Drafts drafts;
     VECTOR(Buffer *) buffers;
     View arguments, grid, program_ids; /* Filled in by run.c. */
@@ -145,6 +145,8 @@ Dtype working_dtype(Dtype dtype);
 
 /* The rest. */
 
+/* The function, or a copy without the columns that a constant mask leaves out (trim.c). */
+Function *with_trimmed_tiles(Function *function);
 /* Plans all but the yield, and returns the views of what is yielded (plan.c). */
 View *plan_block(Planner *planner, const Block *block, const View *parameters);
 View *views_of(Planner *planner, Values values);
@@ -175,7 +177,7 @@ void cut_run(Drafts drafts, StripRun run);
 /* If it may gain, puts a claim and then the step that computes its value before the store (loans.c). */
 void claim_for_last_store(Planner *planner);
 /* Needs the buffers' lifetimes. Returns the number of loans, NO_LOAN among them. */
-int grant_loans(Drafts drafts);
+int grant_loans(Compiler *compiler, Drafts drafts);
 /* Places the buffers and completes the program (schedule.c). */
 void schedule_steps(Planner *planner, CpuProgram *program);
 

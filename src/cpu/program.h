@@ -106,17 +106,22 @@ enum {
     ACCESS_EXPECTED
 };
 
+typedef VECTOR(int) Origins;
+
 typedef struct {
     int bytes;        /* Of an element. */
     int offset_bytes; /* 4 or 8; offsets are signed. */
     int scale;
     int index;     /* Among the program's accesses. */
+    int sibling;   /* The last one before it with the same origin, or else itself. */
+    int moves_ahead; /* How far it looks ahead. */
     int origin;    /* The parameter that the pointers derive from, if it is not negative. */
     bool has_ramp; /* The offsets are known to be a progression. */
     bool is_simple_row; /* One row of one argument, along a ramp, and masked as a whole if at all. */
     const ProgressionTest *progression_tests; /* On 32 and 64 bits. */
     Copy copy;
-    int loan; /* The one that a load or a claim may make. */
+    int loan; /* The one that a load or a claim may make, or that a store's claim may have made. */
+    Origins avoided; /* The parameters whose storage a load's loan must lie outside. */
 } Access;
 
 /* What a link of a chain does to the value so far, `x`, given one of the step's operands, `y`. */
@@ -132,7 +137,7 @@ typedef enum {
     LINK_UNIFORM = 8, /* Added to the kind if y is the same all along a row. */
 } LinkKind;
 
-/* Several ops on fp32 in one step, starting from operand 1 (chains.c). Rows are multiples of CHAIN_LANES. */
+/* Several ops on fp32 in one step, starting from operand 1 (chains.c). Rows have at least CHAIN_LANES. */
 enum { MAX_LINKS = 12, CHAIN_LANES = 64 };
 typedef struct {
     uint8_t kind, operand;
@@ -157,6 +162,7 @@ struct Step {
     int rank; /* At least 2. */
     /* If not zero, this many steps from here take turns, once for each position along their axes[2]. */
     int run_length;
+    bool is_one_call; /* Of its routine: it is no jump, has no outer loops and begins no run. */
     Routine routine;
     Place places[MAX_OPERANDS];
     uint8_t loans[MAX_OPERANDS]; /* That displace them. */
@@ -223,6 +229,11 @@ typedef struct {
 enum { FOLD_LANES = 32, SUM_LANES = 2 * FOLD_LANES, LONG_ROW = 256, SUM_BLOCK = 4096 };
 /* A longer one is halved first, to keep the error of its sum small. */
 enum { LONGEST_FOLD = 64 * SUM_BLOCK };
+
+/* Whether a row that is folded has at most one block, and needs no padding. */
+static inline bool is_one_block(int length) {
+    return length < LONG_ROW || (length <= SUM_BLOCK && length % SUM_LANES == 0);
+}
 
 typedef struct {
     const MapRoutine *maps;

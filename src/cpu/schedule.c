@@ -201,11 +201,11 @@ void schedule_steps(Planner *planner, CpuProgram *program) {
     find_lifetimes(drafts, program->entry);
     for (int i = 0; i < runs.count; i++)
         cut_run(drafts, runs.items[i]);
-    program->loan_count = planner->is_plain ? NO_LOAN + 1 : grant_loans(drafts);
+    program->loan_count = planner->is_plain ? NO_LOAN + 1 : grant_loans(planner->compiler, drafts);
     program->workspace_bytes = place_buffers(planner, drafts, program->function->span);
-    program->access_count = planner->access_count;
+    program->access_count = planner->access_origins.count;
     program->last_addresses_place = program->workspace_bytes;
-    program->workspace_bytes += round_up(planner->access_count * (int)sizeof(uintptr_t), TILE_ALIGNMENT);
+    program->workspace_bytes += round_up(program->access_count * (int)sizeof(uintptr_t), TILE_ALIGNMENT);
     program->loans_place = program->workspace_bytes;
     program->workspace_bytes += round_up(program->loan_count * (int)sizeof(Loan), TILE_ALIGNMENT);
     program->arguments_place = planner->arguments.buffer->place;
@@ -218,6 +218,7 @@ void schedule_steps(Planner *planner, CpuProgram *program) {
         steps[index] = draft->step;
         for (int i = 0; i < MAX_OPERANDS; i++)
             steps[index].places[i] += draft->buffers[i] ? draft->buffers[i]->place : 0;
+        steps[index].is_one_call = draft->step.routine && draft->step.rank == 2 && !draft->step.run_length;
         program->may_wait |= draft->step.kind == STEP_RETRY;
     }
     program->steps = steps;

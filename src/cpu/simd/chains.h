@@ -3,7 +3,12 @@
 
 typedef float Floats __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(float)), may_alias));
 typedef int32_t Words __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(float)), may_alias));
-enum { LANES = VECTOR_BYTES / sizeof(float), CHAIN_VECTORS = 8 };
+enum { LANES = VECTOR_BYTES / sizeof(float) };
+/* A block takes half of the registers, and a narrow one CHAIN_LANES at most. */
+enum {
+    CHAIN_VECTORS = 4 * BLOCK_VECTORS,
+    NARROW_VECTORS = CHAIN_VECTORS * LANES < CHAIN_LANES ? CHAIN_VECTORS : CHAIN_LANES / LANES,
+};
 
 #define EACH_VECTOR(linked)                      \
     UNROLLED for (int i = 0; i < vectors; i++) { \
@@ -23,7 +28,7 @@ TARGET INLINE void keep_where(Floats *x, const uint8_t *mask, float other, int v
     EACH_VECTOR((Floats)((((Words)x[i] ^ bits) & -kept[i]) ^ bits))
 }
 
-TARGET INLINE void chain_block(const Chain *chain, char *const *rows, ptrdiff_t column, int vectors) {
+TARGET INLINE void chain_block(const Chain *chain, char *const *rows, ptrdiff_t column, float *out, int vectors) {
     Floats x[CHAIN_VECTORS];
     const Floats *first = (const Floats *)((const float *)rows[1] + column);
     EACH_VECTOR(first[i])
@@ -44,25 +49,47 @@ TARGET INLINE void chain_block(const Chain *chain, char *const *rows, ptrdiff_t 
         default: EACH_VECTOR(x[i] * x[i]) break;
         }
     }
-    Floats *out = (Floats *)((float *)rows[0] + column);
     UNROLLED for (int i = 0; i < vectors; i++) {
-        out[i] = x[i];
+        ((Floats *)out)[i] = x[i];
     }
+}
+
+__attribute__((noinline)) TARGET static void narrow_block(const Chain *chain, char *const *rows, int column, float *out) {
+    chain_block(chain, rows, column, out, NARROW_VECTORS);
+}
+
+/* The last block of a ragged row overlaps the one before. The row may be computed in place, so that block is
+ * computed first and stored last. */
+TARGET INLINE void chain_row(const Chain *chain, char *const *rows, int count, Lookahead *lookahead) {
+    enum { WIDE = CHAIN_VECTORS * LANES, NARROW = NARROW_VECTORS * LANES };
+    float *out = (float *)rows[0];
+    _Alignas(VECTOR_BYTES) float last[NARROW];
+    bool is_ragged = count % NARROW;
+    if (is_ragged)
+        narrow_block(chain, rows, count - NARROW, last);
+    int column = 0;
+    for (; column + WIDE <= count; column += WIDE) {
+        chain_block(chain, rows, column, out + column, CHAIN_VECTORS);
+        UNROLLED for (size_t stored = 0; stored < WIDE * sizeof(float); stored += TURN_BYTES) {
+            fetch_ahead(lookahead);
+        }
+    }
+    for (; column + NARROW <= count; column += NARROW)
+        narrow_block(chain, rows, column, out + column);
+    if (is_ragged)
+        memcpy(out + count - NARROW, last, sizeof last);
 }
 
 TARGET static Fault run_chain(const Step *step, Worker *worker, const Place *places) {
     char *rows[MAX_OPERANDS];
-    for (int row = 0, count = step->axes[0].extent; row < step->axes[1].extent; row++) {
-        UNROLLED for (int i = 0; i < MAX_OPERANDS; i++) {
-            rows[i] = worker->workspace + (read_place(places, i) + row * step->axes[1].strides[i]);
-        }
-        int column = 0;
-        for (; column + CHAIN_VECTORS * LANES <= count; column += CHAIN_VECTORS * LANES) {
-            chain_block(&step->chain, rows, column, CHAIN_VECTORS);
-            fetch_ahead(&worker->lookahead);
-        }
-        if (CHAIN_VECTORS * LANES > CHAIN_LANES && column < count)
-            chain_block(&step->chain, rows, column, CHAIN_LANES / LANES);
+    UNROLLED for (int i = 0; i < MAX_OPERANDS; i++) {
+        rows[i] = worker->workspace + read_place(places, i);
     }
-    return FAULT_NONE;
+    for (int left = step->axes[1].extent;;) {
+        chain_row(&step->chain, rows, step->axes[0].extent, &worker->lookahead);
+        if (--left == 0)
+            return FAULT_NONE;
+        for (int i = 0; i < MAX_OPERANDS; i++)
+            rows[i] += step->axes[1].strides[i];
+    }
 }

@@ -89,11 +89,10 @@ INLINE void prefetch_terms(Terms terms, Factors row, int lanes) {
     }
 }
 
-#define ADD_HALVES(numbers, count)                          \
-    UNROLLED for (int half = (count) / 2; half; half /= 2) { \
-        UNROLLED for (int i = 0; i < half; i++) {           \
-            (numbers)[i] += (numbers)[half + i];            \
-        }                                                   \
+/* Adds the far half to the near until one is left. Nested loops would keep the numbers out of registers. */
+#define ADD_HALVES(numbers, count)                                \
+    UNROLLED for (uint32_t far = (count) - 1; far; far--) {       \
+        (numbers)[far - highest_bit(far)] += (numbers)[far];      \
     }
 
 TARGET INLINE float add_lanes(Floats *sums, int lanes) {
@@ -127,7 +126,6 @@ TARGET INLINE float sum_block(Terms terms, Factors row, int length) {
     }
     clear_sums(sums);
     for (int done = 0; done < whole; done += SUM_LANES) {
-        prefetch_terms(terms, factors_at(terms, row, done), SUM_LANES);
         add_terms(terms, sums, factors_at(terms, row, done), SUM_LANES);
     }
     if (left_over)
@@ -163,7 +161,8 @@ TARGET INLINE void stream_rows(Terms terms, int streams, int lanes, const Step *
         }
         for (int done = 0; done < length; done += lanes) {
             UNROLLED for (int i = 0; i < streams; i++) {
-                prefetch_terms(terms, factors_at(terms, rows[i], done), lanes);
+                if (streams == STREAMS || terms.dtype != F32)
+                    prefetch_terms(terms, factors_at(terms, rows[i], done), lanes);
                 add_terms(terms, sums[i], factors_at(terms, rows[i], done), lanes);
             }
         }
@@ -173,21 +172,24 @@ TARGET INLINE void stream_rows(Terms terms, int streams, int lanes, const Step *
     }
 }
 
-TARGET INLINE void run_sum(Terms terms, const Step *step, Worker *worker, const Place *places) {
-    int length = step->axes[0].extent;
-    bool has_streams = STREAMS > 1 && terms.are_products && step->axes[1].extent % STREAMS == 0;
-    if (length < LONG_ROW && length % SUM_LANES)
-        stream_rows(terms, 1, FOLD_LANES, step, worker, places);
-    else if (has_streams && length <= SUM_BLOCK && length % SUM_LANES == 0)
-        stream_rows(terms, STREAMS, SUM_LANES, step, worker, places);
-    else
-        sum_rows(terms, step, worker, places);
-}
-
+/* A function apiece keeps the frame of one way from slowing the start of another. */
+#define DEFINE_WAY(name, call) \
+    __attribute__((noinline)) TARGET static Fault name(const Step *step, Worker *worker, const Place *places) { \
+        call;\
+        return FAULT_NONE;\
+    }
 #define DEFINE_SUM(name, dtype, bytes, are_products)                                  \
+    static const Terms name##_terms = {dtype, bytes, are_products};\
+    DEFINE_WAY(name##_short, stream_rows(name##_terms, 1, FOLD_LANES, step, worker, places))\
+    DEFINE_WAY(name##_single, stream_rows(name##_terms, 1, SUM_LANES, step, worker, places))\
+    DEFINE_WAY(name##_streams, stream_rows(name##_terms, STREAMS, SUM_LANES, step, worker, places))\
+    DEFINE_WAY(name##_any, sum_rows(name##_terms, step, worker, places))\
     TARGET static Fault name(const Step *step, Worker *worker, const Place *places) { \
-        run_sum((Terms){dtype, bytes, are_products}, step, worker, places);           \
-        return FAULT_NONE;                                                            \
+        int length = step->axes[0].extent;\
+        if (dtype == F32 && !is_one_block(length)) return name##_any(step, worker, places);\
+        if (length % SUM_LANES) return name##_short(step, worker, places);\
+        if (STREAMS > 1 && are_products && step->axes[1].extent % STREAMS == 0) return name##_streams(step, worker, places);\
+        return name##_single(step, worker, places);\
     }
 DEFINE_SUM(fold_ADD, F32, 4, false)
 DEFINE_SUM(inner_product_F32, F32, 4, true)
