@@ -137,12 +137,13 @@ __attribute__((noinline)) static Fault move_tile(const Step *restrict step, Work
 
 /* False if it is anything but one unmasked element of four bytes, in bounds. */
 INLINE bool move_word(const Step *step, Worker *worker, const Place *places, bool is_store) {
-    if (step->axes[0].extent > 1 || step->axes[1].extent > 1 || step->access.bytes != 4)
+    if (!step->access.is_word)
         return false;
     Row row = row_at(step, worker, places, 0);
     void *memory = (void *)address_of(&row, 0);
     void *word = row_of(step, worker, places, is_store ? ACCESS_VALUE : ACCESS_RESULT, 0);
-    if (!is_lane_live(&row, 0) || !holds(storage_of(step, worker), (uintptr_t)memory, 4))
+    Storage storage = storage_of(step, worker);
+    if (!is_lane_live(&row, 0) || storage.prober || !is_within(storage, (uintptr_t)memory, 4))
         return false;
     memcpy(is_store ? memory : word, is_store ? word : memory, 4);
     return true;
@@ -213,16 +214,23 @@ INLINE bool lend(const Step *restrict step, Worker *worker, const Place *places,
     return true;
 }
 
+__attribute__((noinline)) static Fault lend_or_load(const Step *step, Worker *worker, const Place *places) {
+    return lend(step, worker, places, ACCESS_RESULT) ? FAULT_NONE : move_tile(step, worker, places, false);
+}
+
 Fault run_load(const Step *step, Worker *worker, const Place *places) {
-    bool is_done = step->access.loan ? lend(step, worker, places, ACCESS_RESULT)
-                                     : move_word(step, worker, places, false);
-    return is_done ? FAULT_NONE : move_tile(step, worker, places, false);
+    const Access *access = &step->access;
+    if (!access->loan)
+        return move_word(step, worker, places, false) ? FAULT_NONE : move_tile(step, worker, places, false);
+    if (access->is_invariant && worker->loans[access->loan].end)
+        return FAULT_NONE;
+    return lend_or_load(step, worker, places);
 }
 
 Fault run_store(const Step *step, Worker *worker, const Place *places) {
-    /* If its claim succeeded, the value is already there. */
-    bool is_done = worker->loans[step->access.loan].end || move_word(step, worker, places, true);
-    return is_done ? FAULT_NONE : move_tile(step, worker, places, true);
+    if (worker->loans[step->access.loan].end) /* The value was computed in place. */
+        return FAULT_NONE;
+    return move_word(step, worker, places, true) ? FAULT_NONE : move_tile(step, worker, places, true);
 }
 
 /* The value must not be written over anything that is still to be read through another loan. */

@@ -116,6 +116,13 @@ typedef struct {
 static Address split_address(Planner *planner, const Value *pointers) {
     View view = view_of(planner, pointers);
     int scale = dtype_bytes(pointers->type.dtype);
+    if (is_op(pointers, OP_OFFSET) && !pointers->type.rank && !planner->is_plain) {
+        View offset = view_of(planner, operand(pointers->inst, OFFSET_AMOUNTS));
+        if (offset.type.dtype == I32 || element_bytes(offset.type) == 8)
+            return (Address){.base = view_of(planner, operand(pointers->inst, OFFSET_POINTERS)),
+                             .offsets = {.per_lane = offset},
+                             .scale = scale};
+    }
     if (!varies_along_row(view))
         return (Address){.base = view};
     if (is_op(pointers, OP_HINT) && !planner->is_plain)
@@ -234,6 +241,7 @@ View plan_access(Planner *planner, const Inst *inst) {
         .sibling = find_sibling(planner, origin),
         .moves_ahead = larger(SHORTEST_LEAD / bytes / element_total(step), 1),
         .origin = origin,
+        .is_word = element_total(step) == 1 && bytes == 4,
         .has_ramp = is_ramp(views[ACCESS_OFFSETS]),
         .progression_tests = planner->routines->progression_tests,
         .copy = planner->routines->copies[trailing_zeros(bytes)],

@@ -109,24 +109,47 @@ static bool is_dense_along(View view, int axis) {
     return view.strides[axis] == element_bytes(view.type);
 }
 
-/* Plans a fold that sums products as one step, if it can. The products are then made only if something else
- * reads them. In one block, nothing can have overwritten their factors since. */
-static bool plan_inner_product(Planner *planner, const Inst *inst) {
-    const Inst *product = operand(inst, SOURCE)->inst;
-    bool sums_products = sole_inst(inst->blocks[BODY])->op == OP_ADD && product && product->op == OP_MUL;
-    if (planner->is_plain || !sums_products || product->parent != inst->parent)
+/* What computes the value, if that is this op in this block. Nothing can then have overwritten its operands. */
+static const Inst *find_local(const Value *value, Op op, const Block *block) {
+    return is_op(value, op) && value->inst->parent == block ? value->inst : NULL;
+}
+
+static bool plan_squared_deviations(Planner *planner, const Inst *sum, const Inst *product) {
+    const Inst *deviation = find_local(operand(product, LEFT), OP_SUB, sum->parent);
+    if (!deviation || operand(product, LEFT) != operand(product, RIGHT))
         return false;
+    View numbers = view_of(planner, operand(deviation, LEFT));
+    View centres = view_of(planner, operand(deviation, RIGHT));
+    int axis = sum->attributes.axis;
+    if (!is_dense_along(numbers, axis) || centres.strides[axis])
+        return false;
+    Routine routine = planner->routines->squared_deviations;
+    planner->views[result(sum)->id] = emit_fold(planner, routine, (View[]){numbers, centres}, 2, axis);
+    return true;
+}
+
+static bool plan_inner_product(Planner *planner, const Inst *sum, const Inst *product) {
+    int axis = sum->attributes.axis;
     int side = before_widening(planner, operand(product, RIGHT)) != operand(product, RIGHT);
-    View matrix = view_of(planner, before_widening(planner, operand(product, side)));
+    const Value *factor = operand(product, side);
+    if (is_one_block(factor->type.shape[axis]))
+        factor = before_widening(planner, factor);
+    View matrix = view_of(planner, factor);
     View vector = view_of(planner, operand(product, !side));
-    int axis = inst->attributes.axis;
-    if (!is_one_block(matrix.type.shape[axis]))
-        matrix = view_of(planner, operand(product, side));
     if (!is_dense_along(matrix, axis) || !is_dense_along(vector, axis))
         return false;
     Routine routine = planner->routines->inner_products[matrix.type.dtype];
-    planner->views[result(inst)->id] = emit_fold(planner, routine, (View[]){matrix, vector}, 2, axis);
+    planner->views[result(sum)->id] = emit_fold(planner, routine, (View[]){matrix, vector}, 2, axis);
     return true;
+}
+
+/* Plans a fold that sums products as one step, if it can. They are then made only if something else reads
+ * them. */
+static bool plan_sum_of_products(Planner *planner, const Inst *inst) {
+    const Inst *product = find_local(operand(inst, SOURCE), OP_MUL, inst->parent);
+    if (planner->is_plain || !product || sole_inst(inst->blocks[BODY])->op != OP_ADD)
+        return false;
+    return plan_squared_deviations(planner, inst, product) || plan_inner_product(planner, inst, product);
 }
 
 /* Folds the far half onto the near until one position is left, so a sum's error grows only with the logarithm
@@ -137,7 +160,7 @@ void plan_reduce(Planner *planner, const Inst *inst) {
     Routine fold = find_fold(planner, inst);
     if (fold)
         spread_long_rows(planner, tiles);
-    if (fold && (is_foldable(tiles) || folds_by_halves(tiles)) && plan_inner_product(planner, inst))
+    if (fold && (is_foldable(tiles) || folds_by_halves(tiles)) && plan_sum_of_products(planner, inst))
         return;
     for (int extent = extent_of(tiles); extent > 1; extent /= 2) {
         if (fold && !leftovers.count && is_foldable(tiles)) {

@@ -119,6 +119,13 @@ static bool try_lend_to_claim(Drafts drafts, const Buffer *buffer, const Step *c
     return true;
 }
 
+static bool has_invariant_lanes(const Draft *access) {
+    for (int i = ACCESS_BASE; i <= ACCESS_MASK; i++)
+        if (!access->buffers[i]->is_invariant)
+            return false;
+    return access->step.access.origin != TRACED_ORIGIN;
+}
+
 /* The lender sees the buffer's own place. So does a claim's store, which runs only if there is no loan. */
 static int loan_of(const Step *step) {
     bool is_access = step->routine == run_load || step->routine == run_claim || step->routine == run_store;
@@ -139,6 +146,7 @@ int grant_loans(Compiler *compiler, Drafts drafts) {
             continue;
         buffer->loan = count++;
         lender->access.loan = buffer->loan;
+        lender->access.is_invariant = has_invariant_lanes(drafts.items[index]);
     }
     for (int index = 0; index < drafts.count; index++) {
         Step *step = &drafts.items[index]->step;

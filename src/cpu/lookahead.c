@@ -1,7 +1,7 @@
 /* Chooses the lines to fetch next. See lookahead.h. */
 #include "cpu/lookahead.h"
 
-enum { LONGEST_STRETCH = 8 * TURN_BYTES };
+enum { LONGEST_STRETCH = 4 * TURN_BYTES };
 
 /* Returns false if that was its last row. */
 static bool advance(Lookahead *lookahead, int slot, uintptr_t bytes) {

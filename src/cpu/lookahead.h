@@ -13,7 +13,7 @@ enum { CACHE_LINE = 64, LOOKAHEAD_AREAS = 16, LINES_PER_TURN = 8, TURN_BYTES = L
 /* A larger tile would push out of the cache what is being worked on. */
 enum { LARGEST_AREA = 64 * 1024 };
 /* A smaller one is done with before memory answers, so it looks several moves ahead. */
-enum { SHORTEST_LEAD = 4096 };
+enum { SHORTEST_LEAD = 8192 };
 
 /* Rows of bytes. */
 typedef struct {

@@ -117,6 +117,8 @@ typedef struct {
     int moves_ahead; /* How far it looks ahead. */
     int origin;    /* The parameter that the pointers derive from, if it is not negative. */
     bool has_ramp; /* The offsets are known to be a progression. */
+    bool is_word; /* One element of four bytes. */
+    bool is_invariant; /* Its lanes are the same each time, so a loan once made stands. */
     bool is_simple_row; /* One row of one argument, along a ramp, and masked as a whole if at all. */
     const ProgressionTest *progression_tests; /* On 32 and 64 bits. */
     Copy copy;
@@ -242,8 +244,11 @@ typedef struct {
     Copy copies[4];            /* By the logarithm of the element size. */
     Routine dots[DTYPE_COUNT]; /* (result, a, b, c). The result and c are dense along the columns. */
     Routine folds[OP_COUNT];   /* (one result for each row, dense rows) of fp32, where the op has one. */
-    /* (one result for each row, dense rows of this dtype, dense rows of fp32): the sum of their products. */
+    /* (one result for each row, dense rows of this dtype, dense rows of fp32): the sum of their products.
+     * Rows of a narrow dtype are one block. */
     Routine inner_products[DTYPE_COUNT];
+    /* (one result for each row, dense rows, one centre for each row) of fp32: the sum that a variance takes. */
+    Routine squared_deviations;
     ProgressionTest progression_tests[2]; /* On 32 and 64 bits. */
 } Routines;
 

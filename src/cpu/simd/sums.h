@@ -1,7 +1,8 @@
 /* The sum of each row in one step, as part of the template in simd/template.h. program.h gives the order.
  *
- * The terms may be products. That is a matrix times a vector, which must keep up with memory, so the matrix
- * is widened in registers. Each product is rounded, so the result is the one that three steps would give. */
+ * The terms may be computed on the way. Each is rounded, so the result is the one that separate steps would
+ * give. A sum of products is a matrix times a vector, which must keep up with memory, so the matrix is widened
+ * in registers. */
 
 /* A core has more of memory's bandwidth from several streams than from one. Wide vectors hold the sums of
  * more. */
@@ -39,8 +40,8 @@ TARGET INLINE Floats widen_lanes(Dtype dtype, const void *memory) {
 #endif
 
 /* The empty statement keeps the compiler from fusing an add with the product. */
-TARGET INLINE Floats rounded_products(Dtype dtype, const char *a, const float *b) {
-    Floats products = widen_lanes(dtype, a) * *(const Floats *)b;
+TARGET INLINE Floats rounded_products(Floats a, Floats b) {
+    Floats products = a * b;
 #ifdef HAS_F16C
     __asm__("" : "+v"(products));
 #else
@@ -49,23 +50,36 @@ TARGET INLINE Floats rounded_products(Dtype dtype, const char *a, const float *b
     return products;
 }
 
-/* A constant wherever it is used. */
+/* What is summed. It is a constant wherever it is used. */
 typedef struct {
-    Dtype dtype;
+    enum {
+        ELEMENTS,           /* a[i] */
+        PRODUCTS,           /* a[i] * b[i] */
+        SQUARED_DEVIATIONS, /* The square of a[i] - *b. */
+    } kind;
+    Dtype dtype; /* Of a. */
     int bytes;
-    bool are_products;
 } Terms;
 
-/* One row of a matrix, and the vector that it is multiplied by, if any. */
+/* One row of each operand. */
 typedef struct {
     const char *a;
     const float *b;
-} Factors;
+} Rows;
 
 enum { SUM_VECTORS = SUM_LANES / LANES };
 
-INLINE Factors factors_at(Terms terms, Factors row, ptrdiff_t column) {
-    return (Factors){.a = row.a + column * terms.bytes, .b = row.b + column};
+INLINE Rows rows_at(const Step *step, const Worker *worker, const Place *places, int row) {
+    return (Rows){.a = row_of(step, worker, places, 1, row), .b = row_of(step, worker, places, 2, row)};
+}
+
+TARGET INLINE Floats terms_at(Terms terms, Rows rows, ptrdiff_t column) {
+    Floats a = widen_lanes(terms.dtype, rows.a + column * terms.bytes);
+    switch (terms.kind) {
+    case PRODUCTS: return rounded_products(a, *(const Floats *)(rows.b + column));
+    case SQUARED_DEVIATIONS: return rounded_products(a - *rows.b, a - *rows.b);
+    default: return a;
+    }
 }
 
 TARGET INLINE void clear_sums(Floats *sums) {
@@ -74,25 +88,16 @@ TARGET INLINE void clear_sums(Floats *sums) {
     }
 }
 
-TARGET INLINE void add_terms(Terms terms, Floats *sums, Factors row, int lanes) {
+TARGET INLINE void add_terms(Terms terms, Floats *sums, Rows rows, ptrdiff_t column, int lanes) {
     UNROLLED for (int i = 0; i < lanes / LANES; i++) {
-        Factors part = factors_at(terms, row, i * LANES);
-        sums[i] += terms.are_products ? rounded_products(terms.dtype, part.a, part.b) : *(const Floats *)part.a;
-    }
-}
-
-INLINE void prefetch_terms(Terms terms, Factors row, int lanes) {
-    if (!terms.are_products)
-        return;
-    UNROLLED for (int line = 0; line < lanes * terms.bytes; line += CACHE_LINE) {
-        __builtin_prefetch(row.a + line + PREFETCH_DISTANCE);
+        sums[i] += terms_at(terms, rows, column + i * LANES);
     }
 }
 
 /* Adds the far half to the near until one is left. Nested loops would keep the numbers out of registers. */
-#define ADD_HALVES(numbers, count)                                \
-    UNROLLED for (uint32_t far = (count) - 1; far; far--) {       \
-        (numbers)[far - highest_bit(far)] += (numbers)[far];      \
+#define ADD_HALVES(numbers, count)                           \
+    UNROLLED for (uint32_t far = (count) - 1; far; far--) {  \
+        (numbers)[far - highest_bit(far)] += (numbers)[far]; \
     }
 
 TARGET INLINE float add_lanes(Floats *sums, int lanes) {
@@ -107,63 +112,63 @@ TARGET INLINE float add_lanes(Floats *sums, int lanes) {
     return (quad[0] + quad[2]) + (quad[1] + quad[3]);
 }
 
-/* Of at most SUM_BLOCK terms. Those after the last whole group of lanes are padded with -0, early enough
- * that the copy has landed by the time it is read. */
-TARGET INLINE float sum_block(Terms terms, Factors row, int length) {
-    Floats last_a[SUM_VECTORS], last_b[SUM_VECTORS], sums[SUM_VECTORS];
-    size_t left_over = (size_t)length % SUM_LANES;
-    int whole = length - (int)left_over;
+/* Of a long row's terms from `first` to `end`, less one. The lanes of a ragged end are read from a window that
+ * holds the last terms and then -0. It is filled first, so that its stores have landed by then. */
+TARGET INLINE float sum_block(Terms terms, Rows rows, int first, int end) {
+    Floats window[2 * SUM_VECTORS];
+    int left_over = end % SUM_LANES;
     if (left_over) {
-        Factors rest = factors_at(terms, row, whole);
-        if (terms.are_products) {
-            memset(last_a, 0, (size_t)terms.bytes * SUM_LANES);
-            clear_sums(last_b);
-            memcpy(last_b, rest.b, left_over * sizeof(float));
-        } else {
-            clear_sums(last_a);
+        UNROLLED for (int i = 0; i < SUM_VECTORS; i++) {
+            window[i] = terms_at(terms, rows, end - SUM_LANES + i * LANES);
         }
-        memcpy(last_a, rest.a, left_over * (size_t)terms.bytes);
+        clear_sums(window + SUM_VECTORS);
     }
+    Floats sums[SUM_VECTORS];
     clear_sums(sums);
-    for (int done = 0; done < whole; done += SUM_LANES) {
-        add_terms(terms, sums, factors_at(terms, row, done), SUM_LANES);
+    for (int column = first; column < end - left_over; column += SUM_LANES)
+        add_terms(terms, sums, rows, column, SUM_LANES);
+    if (left_over) {
+        Terms elements = {ELEMENTS, F32, sizeof(float)};
+        add_terms(elements, sums, (Rows){.a = (const char *)window}, SUM_LANES - left_over, SUM_LANES);
     }
-    if (left_over)
-        add_terms(terms, sums, (Factors){(const char *)last_a, (const float *)last_b}, SUM_LANES);
     return add_lanes(sums, SUM_LANES);
 }
 
-INLINE Factors factors_of(const Step *step, const Worker *worker, const Place *places, int row) {
-    return (Factors){.a = row_of(step, worker, places, 1, row), .b = row_of(step, worker, places, 2, row)};
-}
-
-TARGET INLINE void sum_rows(Terms terms, const Step *step, Worker *worker, const Place *places) {
+TARGET INLINE void sum_long_rows(Terms terms, const Step *step, Worker *worker, const Place *places) {
     for (int row = 0, length = step->axes[0].extent; row < step->axes[1].extent; row++) {
-        Factors factors = factors_of(step, worker, places, row);
+        Rows rows = rows_at(step, worker, places, row);
         float total = -0.0f;
-        for (int done = 0; done < length; done += SUM_BLOCK)
-            total += sum_block(terms, factors_at(terms, factors, done), smaller(length - done, SUM_BLOCK));
+        for (int first = 0; first < length; first += SUM_BLOCK)
+            total += sum_block(terms, rows, first, smaller(first + SUM_BLOCK, length));
         *(float *)row_of(step, worker, places, 0, row) = total;
     }
 }
 
-/* Takes `streams` rows at a time, as far apart as they can be. Each is one block, of whole groups of lanes. */
+/* A single row of fp32 is most likely in the cache already, and anything else part of a large matrix. */
+INLINE void prefetch_matrix(Terms terms, int streams, const char *a, int lanes) {
+    if (terms.kind != PRODUCTS || (terms.dtype == F32 && streams < STREAMS))
+        return;
+    UNROLLED for (int line = 0; line < lanes * terms.bytes; line += CACHE_LINE) {
+        __builtin_prefetch(a + line + PREFETCH_DISTANCE);
+    }
+}
+
+/* For rows of one block. Takes `streams` at a time, as far apart as they can be. */
 TARGET INLINE void stream_rows(Terms terms, int streams, int lanes, const Step *step, Worker *worker,
                                const Place *places) {
     int length = step->axes[0].extent;
     int spacing = step->axes[1].extent / streams;
     for (int first = 0; first < spacing; first++) {
-        Factors rows[STREAMS];
+        Rows rows[STREAMS];
         Floats sums[STREAMS][SUM_VECTORS];
         UNROLLED for (int i = 0; i < streams; i++) {
-            rows[i] = factors_of(step, worker, places, first + i * spacing);
+            rows[i] = rows_at(step, worker, places, first + i * spacing);
             clear_sums(sums[i]);
         }
-        for (int done = 0; done < length; done += lanes) {
+        for (ptrdiff_t column = 0; column < length; column += lanes) {
             UNROLLED for (int i = 0; i < streams; i++) {
-                if (streams == STREAMS || terms.dtype != F32)
-                    prefetch_terms(terms, factors_at(terms, rows[i], done), lanes);
-                add_terms(terms, sums[i], factors_at(terms, rows[i], done), lanes);
+                prefetch_matrix(terms, streams, rows[i].a + column * terms.bytes, lanes);
+                add_terms(terms, sums[i], rows[i], column, lanes);
             }
         }
         UNROLLED for (int i = 0; i < streams; i++) {
@@ -172,27 +177,27 @@ TARGET INLINE void stream_rows(Terms terms, int streams, int lanes, const Step *
     }
 }
 
-/* A function apiece keeps the frame of one way from slowing the start of another. */
-#define DEFINE_WAY(name, call) \
-    __attribute__((noinline)) TARGET static Fault name(const Step *step, Worker *worker, const Place *places) { \
-        call;\
-        return FAULT_NONE;\
-    }
-#define DEFINE_SUM(name, dtype, bytes, are_products)                                  \
-    static const Terms name##_terms = {dtype, bytes, are_products};\
-    DEFINE_WAY(name##_short, stream_rows(name##_terms, 1, FOLD_LANES, step, worker, places))\
-    DEFINE_WAY(name##_single, stream_rows(name##_terms, 1, SUM_LANES, step, worker, places))\
-    DEFINE_WAY(name##_streams, stream_rows(name##_terms, STREAMS, SUM_LANES, step, worker, places))\
-    DEFINE_WAY(name##_any, sum_rows(name##_terms, step, worker, places))\
+TARGET INLINE void sum_rows(Terms terms, const Step *step, Worker *worker, const Place *places) {
+    int length = step->axes[0].extent;
+    bool has_streams = STREAMS > 1 && terms.kind == PRODUCTS && step->axes[1].extent % STREAMS == 0;
+    if (terms.dtype == F32 && !is_one_block(length))
+        sum_long_rows(terms, step, worker, places);
+    else if (length % SUM_LANES)
+        stream_rows(terms, 1, FOLD_LANES, step, worker, places);
+    else if (has_streams)
+        stream_rows(terms, STREAMS, SUM_LANES, step, worker, places);
+    else
+        stream_rows(terms, 1, SUM_LANES, step, worker, places);
+}
+
+#define DEFINE_SUM(name, kind, dtype, bytes)                                          \
     TARGET static Fault name(const Step *step, Worker *worker, const Place *places) { \
-        int length = step->axes[0].extent;\
-        if (dtype == F32 && !is_one_block(length)) return name##_any(step, worker, places);\
-        if (length % SUM_LANES) return name##_short(step, worker, places);\
-        if (STREAMS > 1 && are_products && step->axes[1].extent % STREAMS == 0) return name##_streams(step, worker, places);\
-        return name##_single(step, worker, places);\
+        sum_rows((Terms){kind, dtype, bytes}, step, worker, places);                  \
+        return FAULT_NONE;                                                            \
     }
-DEFINE_SUM(fold_ADD, F32, 4, false)
-DEFINE_SUM(inner_product_F32, F32, 4, true)
-DEFINE_SUM(inner_product_F16, F16, 2, true)
-DEFINE_SUM(inner_product_BF16, BF16, 2, true)
-DEFINE_SUM(inner_product_I8, I8, 1, true)
+DEFINE_SUM(fold_ADD, ELEMENTS, F32, 4)
+DEFINE_SUM(sum_squared_deviations, SQUARED_DEVIATIONS, F32, 4)
+DEFINE_SUM(inner_product_F32, PRODUCTS, F32, 4)
+DEFINE_SUM(inner_product_F16, PRODUCTS, F16, 2)
+DEFINE_SUM(inner_product_BF16, PRODUCTS, BF16, 2)
+DEFINE_SUM(inner_product_I8, PRODUCTS, I8, 1)

@@ -55,5 +55,6 @@ static const Routines routines = {
                        [F16] = inner_product_F16,
                        [BF16] = inner_product_BF16,
                        [I8] = inner_product_I8},
+    .squared_deviations = sum_squared_deviations,
     .progression_tests = {is_progression_U32, is_progression_U64},
 };
