@@ -85,7 +85,8 @@ def mamba2_reference(u: Tensor, weights: dict[str, Tensor]) -> Tensor:
     xBC = F.conv1d(xBC.mT, weights["conv1d.weight"], weights["conv1d.bias"], padding=3, groups=inner + 256)
     x, B, C = F.silu(xBC[..., :length].mT).split([inner, 128, 128], 2)
     per_head = -weights["A_log"].exp(), weights["D"], weights["dt_bias"]
-    y = references.scan(x.unflatten(2, (heads, 64)), dt, B[:, :, None], C[:, :, None], *per_head, False)
+    x, B, C = x.unflatten(2, (heads, 64)), B[:, :, None], C[:, :, None]
+    y = references.scan(x, dt, B, C, None, *per_head, seq_idx=None, both_ways=False)
     normal = F.rms_norm(y.flatten(2) * F.silu(z), (inner,), weights["norm.weight"], 1e-5)
     return F.linear(normal, weights["out_proj.weight"])
 

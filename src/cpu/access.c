@@ -177,7 +177,8 @@ INLINE uintptr_t find_simple_run(const Step *restrict step, Worker *worker, cons
     const char *workspace = worker->workspace;
     uint32_t shift = *(const uint32_t *)(workspace + places[ACCESS_SHIFT]);
     int64_t offset = (int32_t)(shift + *(const uint32_t *)(workspace + places[ACCESS_OFFSETS]));
-    uintptr_t start = *(const uint64_t *)(workspace + places[ACCESS_BASE]) + (uintptr_t)(offset * access->bytes);
+    uintptr_t start =
+        *(const uint64_t *)(workspace + places[ACCESS_BASE]) + (uintptr_t)(offset * access->bytes);
     int columns = step->axes[0].extent;
     bool is_live = workspace[places[ACCESS_ROW_MASK]] && workspace[places[ACCESS_MASK]];
     bool wraps = offset + columns - 1 > INT32_MAX;

@@ -109,7 +109,8 @@ static bool is_dense_along(View view, int axis) {
     return view.strides[axis] == element_bytes(view.type);
 }
 
-/* What computes the value, if that is this op in this block. Nothing can then have overwritten its operands. */
+/* What computes the value, if that is this op in this block. Nothing can then have overwritten its operands.
+ */
 static const Inst *find_local(const Value *value, Op op, const Block *block) {
     return is_op(value, op) && value->inst->parent == block ? value->inst : NULL;
 }

@@ -140,8 +140,9 @@ int grant_loans(Compiler *compiler, Drafts drafts) {
         Buffer *buffer = find_borrower(drafts.items[index]);
         if (!buffer || buffer->is_variable || buffer->is_invariant)
             continue;
-        bool is_granted = lender->routine == run_claim ? try_lend_to_claim(drafts, buffer, lender, count)
-                                                       : try_lend_to_load(drafts, buffer, &lender->access, written);
+        bool is_granted = lender->routine == run_claim
+                              ? try_lend_to_claim(drafts, buffer, lender, count)
+                              : try_lend_to_load(drafts, buffer, &lender->access, written);
         if (!is_granted)
             continue;
         buffer->loan = count++;

@@ -3,36 +3,52 @@
 
 enum { LONGEST_STRETCH = 4 * TURN_BYTES };
 
-/* Returns false if that was its last row. */
-static bool advance(Lookahead *lookahead, int slot, uintptr_t bytes) {
+/* False if the area has no other. */
+static bool begin_next_row(Lookahead *lookahead, int slot) {
     Area *area = &lookahead->areas[slot];
+    area->start += area->spacing;
+    if (--area->rows > 0)
+        return true;
+    lookahead->pending &= ~(1u << slot);
+    return false;
+}
+
+static void begin_stretch(Lookahead *lookahead, int slot, uintptr_t bytes) {
+    const Area *area = &lookahead->areas[slot];
+    lookahead->next = area->start + lookahead->done[slot];
+    lookahead->end = lookahead->next + bytes;
     lookahead->done[slot] += bytes;
     if (lookahead->done[slot] < area->length)
-        return true;
+        return;
     lookahead->done[slot] = 0;
-    area->start += area->spacing;
-    if (--area->rows == 0)
-        lookahead->pending &= ~(1u << slot);
-    return area->rows;
+    begin_next_row(lookahead, slot);
+}
+
+/* Short rows are often a power of two apart, and would crowd a few sets of the first-level cache. */
+static void fetch_across_rows(Lookahead *lookahead, int slot) {
+    const Area *area = &lookahead->areas[slot];
+    uintptr_t done = lookahead->done[slot];
+    for (int line = 0; line < LINES_PER_TURN; line++) {
+        __builtin_prefetch((const void *)(area->start + done), 0, INTO_SECOND_LEVEL);
+        done += CACHE_LINE;
+        if (done < area->length)
+            continue;
+        done = 0;
+        if (!begin_next_row(lookahead, slot))
+            break;
+    }
+    lookahead->done[slot] = done;
 }
 
 void visit_next_area(Lookahead *lookahead) {
     unsigned later = lookahead->pending >> lookahead->turn << lookahead->turn;
     int slot = __builtin_ctz(later ? later : lookahead->pending);
     lookahead->turn = (unsigned)slot + 1;
-    const Area *area = &lookahead->areas[slot];
-    uintptr_t stretch = (area->length - lookahead->done[slot]) / TURN_BYTES * TURN_BYTES;
-    if (stretch > LONGEST_STRETCH)
-        stretch = LONGEST_STRETCH;
-    if (stretch) {
-        lookahead->next = area->start + lookahead->done[slot];
-        lookahead->end = lookahead->next + stretch;
-        advance(lookahead, slot, stretch);
-        return;
-    }
-    for (int line = 0; line < LINES_PER_TURN; line++) {
-        __builtin_prefetch((const void *)(area->start + lookahead->done[slot]), 0, 2);
-        if (!advance(lookahead, slot, CACHE_LINE))
-            break;
-    }
+    uintptr_t left = lookahead->areas[slot].length - lookahead->done[slot];
+    if (left >= LONGEST_STRETCH)
+        begin_stretch(lookahead, slot, LONGEST_STRETCH);
+    else if (left >= TURN_BYTES)
+        begin_stretch(lookahead, slot, left - left % TURN_BYTES);
+    else
+        fetch_across_rows(lookahead, slot);
 }

@@ -10,6 +10,9 @@
 
 enum { CACHE_LINE = 64, LOOKAHEAD_AREAS = 16, LINES_PER_TURN = 8, TURN_BYTES = LINES_PER_TURN * CACHE_LINE };
 
+/* The localities of __builtin_prefetch. */
+enum { INTO_SECOND_LEVEL = 2, INTO_FIRST_LEVEL = 3 };
+
 /* A larger tile would push out of the cache what is being worked on. */
 enum { LARGEST_AREA = 64 * 1024 };
 /* A smaller one is done with before memory answers, so it looks several moves ahead. */
@@ -59,7 +62,7 @@ static inline void fetch_ahead(Lookahead *lookahead) {
     lookahead->next += TURN_BYTES;
 #pragma GCC unroll 8
     for (int line = 0; line < LINES_PER_TURN; line++)
-        __builtin_prefetch(next + line * CACHE_LINE, 0, 3);
+        __builtin_prefetch(next + line * CACHE_LINE, 0, INTO_FIRST_LEVEL);
 }
 
 #endif

@@ -112,17 +112,17 @@ typedef struct {
     int bytes;        /* Of an element. */
     int offset_bytes; /* 4 or 8; offsets are signed. */
     int scale;
-    int index;     /* Among the program's accesses. */
-    int sibling;   /* The last one before it with the same origin, or else itself. */
-    int moves_ahead; /* How far it looks ahead. */
-    int origin;    /* The parameter that the pointers derive from, if it is not negative. */
-    bool has_ramp; /* The offsets are known to be a progression. */
-    bool is_word; /* One element of four bytes. */
-    bool is_invariant; /* Its lanes are the same each time, so a loan once made stands. */
+    int index;          /* Among the program's accesses. */
+    int sibling;        /* The last one before it with the same origin, or else itself. */
+    int moves_ahead;    /* How far it looks ahead. */
+    int origin;         /* The parameter that the pointers derive from, if it is not negative. */
+    bool has_ramp;      /* The offsets are known to be a progression. */
+    bool is_word;       /* One element of four bytes. */
+    bool is_invariant;  /* Its lanes are the same each time, so a loan once made stands. */
     bool is_simple_row; /* One row of one argument, along a ramp, and masked as a whole if at all. */
     const ProgressionTest *progression_tests; /* On 32 and 64 bits. */
     Copy copy;
-    int loan; /* The one that a load or a claim may make, or that a store's claim may have made. */
+    int loan;        /* The one that a load or a claim may make, or that a store's claim may have made. */
     Origins avoided; /* The parameters whose storage a load's loan must lie outside. */
 } Access;
 
@@ -247,7 +247,8 @@ typedef struct {
     /* (one result for each row, dense rows of this dtype, dense rows of fp32): the sum of their products.
      * Rows of a narrow dtype are one block. */
     Routine inner_products[DTYPE_COUNT];
-    /* (one result for each row, dense rows, one centre for each row) of fp32: the sum that a variance takes. */
+    /* (one result for each row, dense rows, one centre for each row) of fp32: the sum that a variance takes.
+     */
     Routine squared_deviations;
     ProgressionTest progression_tests[2]; /* On 32 and 64 bits. */
 } Routines;

@@ -1,5 +1,6 @@
-/* Trims tiles to the columns that their mask lets through. A kernel takes a row of 768 in a tile of 1024, under
- * `tl.arange(0, 1024) < 768`. With tiles of 768 it does less work, and with no mask left it needs no copies.
+/* Trims tiles to the columns that their mask lets through. A kernel takes a row of 768 in a tile of 1024,
+ * under `tl.arange(0, 1024) < 768`. With tiles of 768 it does less work, and with no mask left it needs no
+ * copies.
  *
  * Every tile of the mask's width is trimmed, or none. The columns that go are its padding. Where these are
  * all alike, one is computed beside the tile, which shows that accesses leave the padding alone and gives
@@ -100,7 +101,8 @@ static NumberClass classify_constant(const Value *value) {
     return constant_float(value) == -INFINITY ? MINUS_INFINITY_OR_NAN : ANY_NUMBER;
 }
 
-/* Follows the padding of a norm, which is zero, and of a softmax, which is zero once it has been through exp. */
+/* Follows the padding of a norm, which is zero, and of a softmax, which is zero once it has been through exp.
+ */
 static NumberClass classify_map(const Trimmer *trimmer, const Inst *inst) {
     Dtype dtype = result(inst)->type.dtype;
     if (!is_float(dtype) || is_fp8(dtype))
@@ -183,7 +185,8 @@ static bool trim_reduction(const Trimmer *trimmer, Builder *builder, const Inst 
     if (!padding.column || !may_combine_once(combiner, padding))
         return false;
     Value *kept = result(build_copy(builder, reduce, &(ValueMap){0}));
-    Value *whole = build_binary(builder, combiner->op, kept, build_reshape(builder, padding.column, kept->type));
+    Value *whole =
+        build_binary(builder, combiner->op, kept, build_reshape(builder, padding.column, kept->type));
     whole->inst->attributes = combiner->attributes;
     replace_value(result(reduce), whole);
     return true;

@@ -110,8 +110,9 @@ static void run_on_copy(Test *test, const CpuProgram *program, float *memory, co
 }
 
 TEST(cpu_fusion_changes_no_result_of_a_random_program) {
-    const Type tiles[] = {TILE(F32, 1, 64),  TILE(F32, 1, 1024), TILE(F32, 3, 192),         TILE(F32, 8, 32),
-                          TILE(F32, 64, 64), TILE(F32, 2, 2048), TILE(F32, 1, MAX_ELEMENTS)};
+    const Type tiles[] = {TILE(F32, 1, 64),           TILE(F32, 1, 1024), TILE(F32, 3, 192),
+                          TILE(F32, 8, 32),           TILE(F32, 64, 64),  TILE(F32, 2, 2048),
+                          TILE(F32, 1, MAX_ELEMENTS), TILE(F32, 3, 300),  TILE(F32, 1, 1001)};
     for (int i = 0; i < COUNT_OF(given); i++)
         given[i] = (float)random_below(test, 4001) / 1000 - 2;
     int chains = 0;

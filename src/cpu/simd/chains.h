@@ -11,7 +11,7 @@ enum {
 };
 
 #define EACH_VECTOR(linked)                      \
-    UNROLLED for (int i = 0; i < vectors; i++) { \
+    LONG_UNROLLED for (int i = 0; i < vectors; i++) { \
         x[i] = linked;                           \
     }
 #define LINK_CASES(kind, dense, uniform) \
@@ -28,7 +28,8 @@ TARGET INLINE void keep_where(Floats *x, const uint8_t *mask, float other, int v
     EACH_VECTOR((Floats)((((Words)x[i] ^ bits) & -kept[i]) ^ bits))
 }
 
-TARGET INLINE void chain_block(const Chain *chain, char *const *rows, ptrdiff_t column, float *out, int vectors) {
+TARGET INLINE void chain_block(const Chain *chain, char *const *rows, ptrdiff_t column, float *out,
+                               int vectors) {
     Floats x[CHAIN_VECTORS];
     const Floats *first = (const Floats *)((const float *)rows[1] + column);
     EACH_VECTOR(first[i])
@@ -49,12 +50,13 @@ TARGET INLINE void chain_block(const Chain *chain, char *const *rows, ptrdiff_t 
         default: EACH_VECTOR(x[i] * x[i]) break;
         }
     }
-    UNROLLED for (int i = 0; i < vectors; i++) {
+    LONG_UNROLLED for (int i = 0; i < vectors; i++) {
         ((Floats *)out)[i] = x[i];
     }
 }
 
-__attribute__((noinline)) TARGET static void narrow_block(const Chain *chain, char *const *rows, int column, float *out) {
+__attribute__((noinline)) TARGET static void narrow_block(const Chain *chain, char *const *rows, int column,
+                                                          float *out) {
     chain_block(chain, rows, column, out, NARROW_VECTORS);
 }
 

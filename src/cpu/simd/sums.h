@@ -1,8 +1,8 @@
 /* The sum of each row in one step, as part of the template in simd/template.h. program.h gives the order.
  *
  * The terms may be computed on the way. Each is rounded, so the result is the one that separate steps would
- * give. A sum of products is a matrix times a vector, which must keep up with memory, so the matrix is widened
- * in registers. */
+ * give. A sum of products is a matrix times a vector, which must keep up with memory, so the matrix is
+ * widened in registers. */
 
 /* A core has more of memory's bandwidth from several streams than from one. Wide vectors hold the sums of
  * more. */
@@ -96,7 +96,7 @@ TARGET INLINE void add_terms(Terms terms, Floats *sums, Rows rows, ptrdiff_t col
 
 /* Adds the far half to the near until one is left. Nested loops would keep the numbers out of registers. */
 #define ADD_HALVES(numbers, count)                           \
-    UNROLLED for (uint32_t far = (count) - 1; far; far--) {  \
+    LONG_UNROLLED for (uint32_t far = (count)-1; far; far--) {    \
         (numbers)[far - highest_bit(far)] += (numbers)[far]; \
     }
 
@@ -112,8 +112,8 @@ TARGET INLINE float add_lanes(Floats *sums, int lanes) {
     return (quad[0] + quad[2]) + (quad[1] + quad[3]);
 }
 
-/* Of a long row's terms from `first` to `end`, less one. The lanes of a ragged end are read from a window that
- * holds the last terms and then -0. It is filled first, so that its stores have landed by then. */
+/* Of a long row's terms from `first` to `end`, less one. The lanes of a ragged end are read from a window
+ * that holds the last terms and then -0. It is filled first, so that its stores have landed by then. */
 TARGET INLINE float sum_block(Terms terms, Rows rows, int first, int end) {
     Floats window[2 * SUM_VECTORS];
     int left_over = end % SUM_LANES;

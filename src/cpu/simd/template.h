@@ -12,7 +12,8 @@
 #include "cpu/numbers.h"
 #include "cpu/program.h"
 
-#define UNROLLED _Pragma("GCC unroll 16")
+#define UNROLLED _Pragma("GCC unroll 8")
+#define LONG_UNROLLED _Pragma("GCC unroll 16")
 
 /* Promises that no trip of a loop writes what another reads. Unlike `restrict`, it allows work in place. */
 #ifdef __clang__
