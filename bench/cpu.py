@@ -107,6 +107,7 @@ ROWS = [
     Row("add", problems.add, *ADD),
     Row("softmax", problems.softmax, *MATRIX),
     Row("layer-norm", layer_norm, *MATRIX),
+    Row("layer-norm-masked", layer_norm, (4096, 768), (8, 200)),
     Row("matmul", plain_matmul, *SQUARE),
     Row("matmul-small-tiles", small_tile_matmul, *SQUARE),
     Row("ops-matmul", ops_matmul, *SQUARE),

@@ -135,9 +135,9 @@ __attribute__((noinline)) static Fault move_tile(const Step *restrict step, Work
     return FAULT_NONE;
 }
 
-/* False if it is anything but one unmasked element of four bytes, in bounds. */
+/* False if it is anything but one unmasked element of four bytes, in bounds that are known. */
 INLINE bool move_word(const Step *step, Worker *worker, const Place *places, bool is_store) {
-    if (!step->access.is_word)
+    if (step->axes[0].extent > 1 || step->axes[1].extent > 1 || step->access.bytes != 4)
         return false;
     Row row = row_at(step, worker, places, 0);
     void *memory = (void *)address_of(&row, 0);
@@ -155,13 +155,14 @@ __attribute__((noinline)) static uintptr_t find_run(const Step *restrict step, W
     const Access *access = &step->access;
     int columns = step->axes[0].extent;
     int rows = step->axes[1].extent;
+    if (rows > 1 && spacing_after(step, worker, places, 0, 0) != (ptrdiff_t)columns * access->bytes)
+        return 0;
     Storage storage = storage_of(step, worker);
     Row row = row_at(step, worker, places, 0);
     Pattern pattern = {.first = 0, .end = columns, .difference = access->scale == 1 ? access->bytes : 1};
     if (!row.is_live || !fits(storage, &row, pattern))
         return 0;
-    if (rows > 1 && (spacing_after(step, worker, places, 0, 0) != (ptrdiff_t)columns * access->bytes ||
-                     count_even_rows(step, worker, places, storage, pattern, 0) < rows))
+    if (rows > 1 && count_even_rows(step, worker, places, storage, pattern, 0) < rows)
         return 0;
     if (find_lane(&row, 0, false) < columns ||
         !is_progression(access, row.offsets, columns, pattern.difference))
@@ -215,6 +216,7 @@ INLINE bool lend(const Step *restrict step, Worker *worker, const Place *places,
     return true;
 }
 
+/* Kept out of line, as move_tile is. */
 __attribute__((noinline)) static Fault lend_or_load(const Step *step, Worker *worker, const Place *places) {
     return lend(step, worker, places, ACCESS_RESULT) ? FAULT_NONE : move_tile(step, worker, places, false);
 }

@@ -116,6 +116,7 @@ typedef struct {
 static Address split_address(Planner *planner, const Value *pointers) {
     View view = view_of(planner, pointers);
     int scale = dtype_bytes(pointers->type.dtype);
+    /* A scalar access can do the last addition itself, which saves a step. */
     if (is_op(pointers, OP_OFFSET) && !pointers->type.rank && !planner->is_plain) {
         View offset = view_of(planner, operand(pointers->inst, OFFSET_AMOUNTS));
         if (offset.type.dtype == I32 || element_bytes(offset.type) == 8)
@@ -231,6 +232,7 @@ View plan_access(Planner *planner, const Inst *inst) {
     Routine routine = routine_for(inst);
     int bytes = dtype_bytes(tile.dtype);
     int offset_bytes = element_bytes(views[ACCESS_OFFSETS].type);
+    int lead = is_load ? LOAD_LEAD : STORE_LEAD;
     int origin = plan_origin(planner, inst);
     Step *step = emit_nest(planner, STEP_EFFECT, routine, views, count, SHORT_ROW);
     step->access = (Access){
@@ -239,9 +241,8 @@ View plan_access(Planner *planner, const Inst *inst) {
         .scale = address.scale,
         .index = planner->access_origins.count,
         .sibling = find_sibling(planner, origin),
-        .moves_ahead = larger(SHORTEST_LEAD / bytes / element_total(step), 1),
+        .moves_ahead = larger(lead / bytes / element_total(step), 1),
         .origin = origin,
-        .is_word = element_total(step) == 1 && bytes == 4,
         .has_ramp = is_ramp(views[ACCESS_OFFSETS]),
         .progression_tests = planner->routines->progression_tests,
         .copy = planner->routines->copies[trailing_zeros(bytes)],

@@ -85,56 +85,62 @@ static bool ends_turn(const Run *run, Fiber *fiber, const Step *jump) {
     return may_be_waiting && ++fiber->retries % RETRIES_PER_TURN == 0;
 }
 
-static inline Fault run_step(const Step *step, Worker *worker) {
-    Place displaced[MAX_OPERANDS];
-    const Place *places = step->places;
-    if (step->borrowers)
-        places = displace(step, worker, memcpy(displaced, places, sizeof displaced));
-    return step->routine(step, worker, places);
+/* `room` is used if some operand is on loan. */
+static inline const Place *places_of(const Step *step, const Worker *worker, Place *room) {
+    if (!step->borrowers)
+        return step->places;
+    return displace(step, worker, memcpy(room, step->places, sizeof step->places));
 }
 
-/* For a step that has outer loops, or is watched for races. */
-static Fault run_slowly(const Step *step, Worker *worker) {
-    Place places[MAX_OPERANDS];
-    memcpy(places, step->places, sizeof places);
-    return run_nest(step, worker, displace(step, worker, places), step->rank - 1);
-}
-
-/* Runs steps for as long as each is one call of its routine, and returns the first that is not, or faults. */
-__attribute__((noinline)) static const Step *run_calls(const Step *step, Worker *worker, Fault *fault) {
+/* Moves `cursor` on to the first step that faults, or is more than one call of its routine. Kept out of line,
+ * so that this loop has the registers to itself. */
+__attribute__((noinline)) static Fault run_calls(const Step **cursor, Worker *worker) {
+    const Step *step = *cursor;
+    Fault fault = FAULT_NONE;
     for (; step->is_one_call; step++) {
+        Place room[MAX_OPERANDS];
         fetch_ahead(&worker->lookahead);
-        Fault found = run_step(step, worker);
-        if (found) {
-            *fault = found;
+        fault = step->routine(step, worker, places_of(step, worker, room));
+        if (fault)
             break;
-        }
     }
-    return step;
+    *cursor = step;
+    return fault;
+}
+
+/* The same, as far as the next jump or the end. */
+static Fault run_straight(const Step **cursor, Worker *worker) {
+    for (;;) {
+        Fault fault = worker->races ? FAULT_NONE : run_calls(cursor, worker);
+        const Step *step = *cursor;
+        if (fault || !step->routine)
+            return fault;
+        if (step->run_length) {
+            run_strips(step, worker);
+            *cursor += step->run_length;
+            continue;
+        }
+        Place room[MAX_OPERANDS];
+        fetch_ahead(&worker->lookahead);
+        fault = run_nest(step, worker, places_of(step, worker, room), step->rank - 1);
+        if (fault)
+            return fault;
+        ++*cursor;
+    }
 }
 
 Progress resume_program(Run *run, Thread *thread, Fiber *fiber) {
     const Step *steps = run->program->steps;
     Worker *worker = &fiber->worker;
-    Fault fault = FAULT_NONE;
-    const Step *step = NULL;
-    for (const Step *next = fiber->next_step; !fault;) {
-        step = worker->races ? next : run_calls(next, worker, &fault);
-        if (fault)
-            break;
-        next = step + 1;
-        if (step->run_length) {
-            run_strips(step, worker);
-            next = step + step->run_length;
-            continue;
+    for (const Step *next = fiber->next_step;;) {
+        Fault fault = run_straight(&next, worker);
+        const Step *step = next++;
+        if (fault) {
+            fail_program(run, thread, fiber, step, fault);
+            return PROGRAM_ENDED;
         }
         void *tested = worker->workspace + step->places[1];
         switch (step->kind) {
-        case STEP_COMPUTE:
-        case STEP_EFFECT:
-            fetch_ahead(&worker->lookahead);
-            fault = run_slowly(step, worker);
-            break;
         case STEP_JUMP_UNLESS: next = *(uint8_t *)tested ? next : steps + step->target; break;
         case STEP_COUNT_DOWN: next = (*(uint64_t *)tested)-- ? next : steps + step->target; break;
         case STEP_JUMP:
@@ -146,11 +152,9 @@ Progress resume_program(Run *run, Thread *thread, Fiber *fiber) {
                 break;
             fiber->next_step = next;
             return PROGRAM_WAITS;
-        case STEP_END: return PROGRAM_ENDED;
+        default: return PROGRAM_ENDED;
         }
     }
-    fail_program(run, thread, fiber, step, fault);
-    return PROGRAM_ENDED;
 }
 
 void open_fiber(Run *run, Thread *thread, Fiber *fiber, char *workspace) {

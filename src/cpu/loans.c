@@ -113,7 +113,7 @@ static bool try_lend_to_load(Drafts drafts, const Buffer *buffer, Access *load, 
 /* A claimed value must be for its store alone, which learns of the loan. */
 static bool try_lend_to_claim(Drafts drafts, const Buffer *buffer, const Step *claim, int loan) {
     Step *last_reader = &drafts.items[buffer->last_step]->step;
-    if (last_reader->inst != claim->inst)
+    if (last_reader->routine != run_store || last_reader->inst != claim->inst)
         return false;
     last_reader->access.loan = loan;
     return true;

@@ -1,7 +1,7 @@
 /* Fetching ahead. A program reads a tile, computes, and writes a tile, so left alone the memory would idle
- * while it computes and the arithmetic while it waits. Each access therefore guesses that it will next move
- * as far as it last did, and the lines there are asked for a few at a time during the steps between. A wrong
- * guess costs only time: a prefetch cannot fault. */
+ * while it computes and the arithmetic while it waits. Each access therefore guesses that it will go on
+ * moving as far as it last did, and the lines ahead are asked for a few at a time during the steps between. A
+ * wrong guess costs only time: a prefetch cannot fault. */
 #ifndef EFT_CPU_LOOKAHEAD_H
 #define EFT_CPU_LOOKAHEAD_H
 
@@ -15,8 +15,9 @@ enum { INTO_SECOND_LEVEL = 2, INTO_FIRST_LEVEL = 3 };
 
 /* A larger tile would push out of the cache what is being worked on. */
 enum { LARGEST_AREA = 64 * 1024 };
-/* A smaller one is done with before memory answers, so it looks several moves ahead. */
-enum { SHORTEST_LEAD = 8192 };
+/* A tile of fewer bytes is done with before memory answers, so it looks several moves ahead. A store needs
+ * less, since it can wait in a queue. */
+enum { LOAD_LEAD = 8192, STORE_LEAD = 4096 };
 
 /* Rows of bytes. */
 typedef struct {
@@ -29,6 +30,8 @@ typedef struct {
 typedef struct {
     uintptr_t next, end;    /* The stretch of a long row that is being fetched: whole turns of it. */
     unsigned pending, turn; /* A bit for each area that has lines left; the area whose turn is next. */
+    bool
+        is_behind; /* Some area was overtaken, so there are too few turns. More than enough come in bursts. */
     Area areas[LOOKAHEAD_AREAS];
     uintptr_t done[LOOKAHEAD_AREAS]; /* Of its first row. */
 } Lookahead;
@@ -38,6 +41,8 @@ static inline void expect_area(Lookahead *lookahead, int access, Area area) {
     unsigned slot = (unsigned)access % LOOKAHEAD_AREAS;
     if (area.length * (uintptr_t)area.rows > LARGEST_AREA)
         return;
+    if (lookahead->pending & 1u << slot)
+        lookahead->is_behind = true;
     lookahead->areas[slot] = area;
     lookahead->done[slot] = 0;
     lookahead->pending |= 1u << slot;

@@ -117,7 +117,6 @@ typedef struct {
     int moves_ahead;    /* How far it looks ahead. */
     int origin;         /* The parameter that the pointers derive from, if it is not negative. */
     bool has_ramp;      /* The offsets are known to be a progression. */
-    bool is_word;       /* One element of four bytes. */
     bool is_invariant;  /* Its lanes are the same each time, so a loan once made stands. */
     bool is_simple_row; /* One row of one argument, along a ramp, and masked as a whole if at all. */
     const ProgressionTest *progression_tests; /* On 32 and 64 bits. */
@@ -164,8 +163,8 @@ struct Step {
     int rank; /* At least 2. */
     /* If not zero, this many steps from here take turns, once for each position along their axes[2]. */
     int run_length;
-    bool is_one_call; /* Of its routine: it is no jump, has no outer loops and begins no run. */
-    Routine routine;
+    bool is_one_call; /* Of its routine: it has no outer loops, and begins no run. */
+    Routine routine;  /* NULL for a jump or the end. */
     Place places[MAX_OPERANDS];
     uint8_t loans[MAX_OPERANDS]; /* That displace them. */
     unsigned borrowers;          /* A bit for each that has one. */
@@ -247,8 +246,7 @@ typedef struct {
     /* (one result for each row, dense rows of this dtype, dense rows of fp32): the sum of their products.
      * Rows of a narrow dtype are one block. */
     Routine inner_products[DTYPE_COUNT];
-    /* (one result for each row, dense rows, one centre for each row) of fp32: the sum that a variance takes.
-     */
+    /* (one result for each row, dense rows, one centre for each row) of fp32: the sum in a variance. */
     Routine squared_deviations;
     ProgressionTest progression_tests[2]; /* On 32 and 64 bits. */
 } Routines;

@@ -10,9 +10,9 @@ enum {
     NARROW_VECTORS = CHAIN_VECTORS * LANES < CHAIN_LANES ? CHAIN_VECTORS : CHAIN_LANES / LANES,
 };
 
-#define EACH_VECTOR(linked)                      \
+#define EACH_VECTOR(linked)                           \
     LONG_UNROLLED for (int i = 0; i < vectors; i++) { \
-        x[i] = linked;                           \
+        x[i] = linked;                                \
     }
 #define LINK_CASES(kind, dense, uniform) \
     case kind: EACH_VECTOR(dense) break; \
@@ -72,9 +72,9 @@ TARGET INLINE void chain_row(const Chain *chain, char *const *rows, int count, L
     int column = 0;
     for (; column + WIDE <= count; column += WIDE) {
         chain_block(chain, rows, column, out + column, CHAIN_VECTORS);
-        UNROLLED for (size_t stored = 0; stored < WIDE * sizeof(float); stored += TURN_BYTES) {
+        fetch_ahead(lookahead);
+        if (lookahead->is_behind && WIDE * sizeof(float) > TURN_BYTES)
             fetch_ahead(lookahead);
-        }
     }
     for (; column + NARROW <= count; column += NARROW)
         narrow_block(chain, rows, column, out + column);

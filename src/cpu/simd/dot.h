@@ -27,13 +27,15 @@ typedef struct {
 /* One copy for the many kinds of block. */
 __attribute__((noinline)) static void fetch_for_block(Lookahead *lookahead) {
     fetch_ahead(lookahead);
+    if (lookahead->is_behind)
+        fetch_ahead(lookahead);
 }
 
 /* `Lanes` is a vector of elements, or one element. `rows` and `vectors` are constants where these are used.
  */
 #define DEFINE_PANELS(name, Element, Lanes, copy)                                                     \
     TARGET INLINE void name##_block(const Product *product, int top, int rows, int vectors) {         \
-        fetch_for_block(product->lookahead);                                                            \
+        fetch_for_block(product->lookahead);                                                          \
         Lanes sums[BLOCK_ROWS][BLOCK_VECTORS];                                                        \
         UNROLLED for (int i = 0; i < rows; i++) {                                                     \
             UNROLLED for (int j = 0; j < vectors; j++) {                                              \

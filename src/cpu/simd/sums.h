@@ -89,15 +89,16 @@ TARGET INLINE void clear_sums(Floats *sums) {
 }
 
 TARGET INLINE void add_terms(Terms terms, Floats *sums, Rows rows, ptrdiff_t column, int lanes) {
-    UNROLLED for (int i = 0; i < lanes / LANES; i++) {
+    int vectors = lanes / LANES;
+    UNROLLED for (int i = 0; i < vectors; i++) {
         sums[i] += terms_at(terms, rows, column + i * LANES);
     }
 }
 
 /* Adds the far half to the near until one is left. Nested loops would keep the numbers out of registers. */
-#define ADD_HALVES(numbers, count)                           \
-    LONG_UNROLLED for (uint32_t far = (count)-1; far; far--) {    \
-        (numbers)[far - highest_bit(far)] += (numbers)[far]; \
+#define ADD_HALVES(numbers, count)                             \
+    LONG_UNROLLED for (uint32_t far = (count)-1; far; far--) { \
+        (numbers)[far - highest_bit(far)] += (numbers)[far];   \
     }
 
 TARGET INLINE float add_lanes(Floats *sums, int lanes) {
