@@ -257,7 +257,8 @@ def check_bimamba():
     """The example of its README. The published kernels give wrong values, so only a mended copy's count."""
     from ssd.modules import BiMamba2
 
-    options = dict(d_model=32, d_state=64, d_conv=7, expand=2, use_mem_eff_path=False)
+    # With its single head, the norm would leave of D's gradient little but rounding error.
+    options = dict(d_model=32, d_state=64, d_conv=7, expand=2, headdim=16, use_mem_eff_path=False)
     layer, u = BiMamba2(**options).to(DEVICE), torch.randn(2, 64, 32, device=DEVICE)
     expected = results(exchange_weights(layer, eft.nn.BiMamba2, **options), u)
     report("unchanged", results(layer, u), expected)

@@ -94,6 +94,7 @@ def test_accelerate_reaches_later_imports(python):
 def test_accelerate_says_what_it_routed_and_can_be_undone(python):
     python.write("ssd/bi/ssd_combined.py", "def bimamba_chunk_scan_combined(): ...")
     python.write("ssd/bi/layernorm_gated.py", "def rmsnorm_fn(): ...")
+    python.write("ssd/__init__.py", "")  # It hides a real one.
     python.write("ssd/later.py", "from ssd.bi.ssd_combined import bimamba_chunk_scan_combined as scan")
     program = """
         import eft.ops

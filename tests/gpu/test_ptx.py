@@ -174,7 +174,7 @@ def test_a_transposed_store_passes_through_shared_memory(gpu, launched, plane, n
     out = memory.empty((n, n, plane))
     to_planes[(plane,)](memory.put(source), out, plane, n)
     assert_equal(memory.get(out), source.transpose(0, 2, 1))
-    assert "st.shared" in launched[-1].asm["ptx"]
+    assert re.search(r"st\.shared|stmatrix", launched[-1].asm["ptx"])
 
 
 @eft.jit
