@@ -195,3 +195,19 @@ def test_a_tile_sees_what_the_one_before_it_stored(memory, launched, form, is_in
     assert_equal(memory.get(out), expected)
     assert_equal(memory.get(last), expected[5])
     assert is_in_place or stores_by_tma(memory, launched) is not False
+
+
+def test_a_store_that_tma_can_never_take_still_assembles(memory):
+    """Nothing else in it needs Hopper's instructions."""
+    a, b, c = memory.small((32, 16)), memory.small((16, 64)), memory.empty((32, 64))
+
+    @eft.jit
+    def kernel(a, b, c, tiles):
+        for _ in tl.range(tiles, flatten=True, num_stages=1):
+            write(
+                c, 32, 63, 64, 0, 0, tl.dot(tl.load(a + grid2(32, 16)), tl.load(b + grid2(16, 64))), "window"
+            )
+
+    kernel[(1,)](memory.put(a, tl.float16), memory.put(b, tl.float16), c, 2)
+    assert_equal(memory.get(c)[:, :63], (a @ b)[:, :63])
+    assert np.isnan(memory.get(c)[:, 63]).all()

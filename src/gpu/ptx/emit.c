@@ -337,9 +337,7 @@ void emit_inst(Emitter *emitter, const Inst *inst) {
     case OP_MBARRIER_ARRIVE: emit_mbarrier_arrive(emitter, inst); break;
     case OP_MBARRIER_WAIT: emit_mbarrier_wait(emitter, inst); break;
     case OP_WAIT_DOTS: perform(code, "wgmma.wait_group.sync.aligned $d", attributes->pending); break;
-    case OP_PROXY_FENCE:
-        perform(code, "fence.proxy.async$s", attributes->flags & FLAG_GLOBAL ? "" : ".shared::cta");
-        break;
+    case OP_PROXY_FENCE: emit_proxy_fence(emitter, inst); break;
     default:
         if (!has_flag(inst, ELEMENTWISE))
             fail_internal(code->compiler, inst->span, "no PTX for %s", op_info[inst->op].text);

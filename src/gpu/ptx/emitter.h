@@ -120,6 +120,7 @@ void emit_signal_copies(Emitter *emitter, const Inst *inst);
 void emit_wait_stores(Emitter *emitter);
 void emit_begin_turns(Emitter *emitter);
 void emit_end_turns(Emitter *emitter);
+void emit_proxy_fence(Emitter *emitter, const Inst *inst);
 void emit_prefetch(Emitter *emitter, const Inst *inst);
 void emit_mbarrier_init(Emitter *emitter, const Inst *inst);
 void emit_mbarrier_inval(Emitter *emitter, const Inst *inst);

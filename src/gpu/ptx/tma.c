@@ -145,6 +145,11 @@ void emit_signal_copies(Emitter *emitter, const Inst *inst) {
             scalar_of(emitter, operand(inst, SIGNAL_MBARRIER)));
 }
 
+void emit_proxy_fence(Emitter *emitter, const Inst *inst) {
+    use_feature(emitter->code, FEATURE_BULK_COPY);
+    perform(emitter->code, "fence.proxy.async$s", inst->attributes.flags & FLAG_GLOBAL ? "" : ".shared::cta");
+}
+
 void emit_prefetch(Emitter *emitter, const Inst *inst) {
     Code *code = emitter->code;
     if (!use_feature(code, FEATURE_BULK_COPY))
