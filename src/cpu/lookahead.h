@@ -30,8 +30,8 @@ typedef struct {
 typedef struct {
     uintptr_t next, end;    /* The stretch of a long row that is being fetched: whole turns of it. */
     unsigned pending, turn; /* A bit for each area that has lines left; the area whose turn is next. */
-    bool
-        is_behind; /* Some area was overtaken, so there are too few turns. More than enough come in bursts. */
+    /* Some area was overtaken, so there are too few turns. More than enough come in bursts. */
+    bool is_behind;
     Area areas[LOOKAHEAD_AREAS];
     uintptr_t done[LOOKAHEAD_AREAS]; /* Of its first row. */
 } Lookahead;

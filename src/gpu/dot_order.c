@@ -33,8 +33,7 @@ static Inst *move_up_to(Inst *inst, Inst *point) {
         return point;
     for (int i = 0; i < inst->operands.count; i++)
         point = move_up_to(operand(inst, i)->inst, point);
-    erase_inst(inst);
-    insert_inst(point->parent, point->next, inst);
+    move_after(inst, point);
     return inst;
 }
 

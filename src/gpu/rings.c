@@ -18,7 +18,7 @@
 typedef struct {
     Value *reading, *writing; /* Slots. */
     Value *phase;             /* Of the mbarriers, if there are any. It flips each time round. */
-} Turn;
+} Position;
 
 typedef struct {
     Pipeline *pipeline;
@@ -170,52 +170,53 @@ static void open_mbarriers(RingBuilder *rings, Builder *builder) {
     build_inst(builder, OP_BARRIER, 0, NULL);
 }
 
-static void wait_on_mbarriers(RingBuilder *rings, Builder *top, Builder *issuing, Turn turn) {
-    Value *empty = build_slot(top, rings->empty, turn.reading);
+static void wait_on_mbarriers(RingBuilder *rings, Builder *top, Builder *issuing, Position position) {
+    Value *empty = build_slot(top, rings->empty, position.reading);
     rings->ring.release = build_inst(top, OP_MBARRIER_ARRIVE, OPERANDS(empty));
-    Value *full = build_slot(top, rings->full, turn.reading);
-    build_inst(top, OP_MBARRIER_WAIT, OPERANDS(full, turn.phase));
-    rings->ring.acquire = build_inst(issuing, OP_MBARRIER_WAIT, OPERANDS(empty, turn.phase));
+    Value *full = build_slot(top, rings->full, position.reading);
+    build_inst(top, OP_MBARRIER_WAIT, OPERANDS(full, position.phase));
+    rings->ring.acquire = build_inst(issuing, OP_MBARRIER_WAIT, OPERANDS(empty, position.phase));
     rings->ring.acquire->attributes.flags = FLAG_PRODUCER;
 }
 
-/* Turns. */
+/* Positions. */
 
-static Turn first_turn(const Pipeline *pipeline, Builder *builder) {
-    Turn turn = {.reading = build_number(builder, 0)};
-    turn.writing = build_number(builder, pipeline->stages - 1);
+static Position first_position(const Pipeline *pipeline, Builder *builder) {
+    Position position = {.reading = build_number(builder, 0)};
+    position.writing = build_number(builder, pipeline->stages - 1);
     if (pipeline->route == BY_TMA)
-        turn.phase = build_number(builder, 0);
-    return turn;
+        position.phase = build_number(builder, 0);
+    return position;
 }
 
 /* The slot just read is the next to be written. */
-static Turn next_turn(const Pipeline *pipeline, Builder *builder, Turn turn) {
-    Value *wraps = build_binary(builder, OP_EQ, turn.reading, build_number(builder, pipeline->stages - 1));
-    Value *following = build_binary(builder, OP_ADD, turn.reading, build_number(builder, 1));
+static Position next_position(const Pipeline *pipeline, Builder *builder, Position position) {
+    Value *wraps =
+        build_binary(builder, OP_EQ, position.reading, build_number(builder, pipeline->stages - 1));
+    Value *following = build_binary(builder, OP_ADD, position.reading, build_number(builder, 1));
     Value *zero = build_number(builder, 0);
-    Turn next = {.reading = BUILD(builder, OP_SELECT, zero->type, wraps, zero, following),
-                 .writing = turn.reading};
-    if (turn.phase)
-        next.phase = build_binary(builder, OP_XOR, turn.phase, build_cast(builder, wraps, I32));
+    Position next = {.reading = BUILD(builder, OP_SELECT, zero->type, wraps, zero, following),
+                     .writing = position.reading};
+    if (position.phase)
+        next.phase = build_binary(builder, OP_XOR, position.phase, build_cast(builder, wraps, I32));
     return next;
 }
 
-/* Returns the loop's parameters for it. The caller must call `yield_turn` in its place among the yields. */
-static Turn carry_turn(Function *function, Inst *loop, Turn initial) {
-    Turn turn = {.reading = add_carried(function, loop, initial.reading)};
-    turn.writing = add_carried(function, loop, initial.writing);
+/* Returns the loop's parameters for it. Call `yield_position` in its place among the yields. */
+static Position carry_position(Function *function, Inst *loop, Position initial) {
+    Position position = {.reading = add_carried(function, loop, initial.reading)};
+    position.writing = add_carried(function, loop, initial.writing);
     if (initial.phase)
-        turn.phase = add_carried(function, loop, initial.phase);
-    return turn;
+        position.phase = add_carried(function, loop, initial.phase);
+    return position;
 }
 
-static void yield_turn(Function *function, Inst *loop, Turn turn) {
+static void yield_position(Function *function, Inst *loop, Position position) {
     Inst *yield = loop->blocks[BODY]->last;
-    add_operand(function, yield, turn.reading);
-    add_operand(function, yield, turn.writing);
-    if (turn.phase)
-        add_operand(function, yield, turn.phase);
+    add_operand(function, yield, position.reading);
+    add_operand(function, yield, position.writing);
+    if (position.phase)
+        add_operand(function, yield, position.phase);
 }
 
 static Values carry_all(Function *function, Inst *loop, Values initial) {
@@ -243,25 +244,25 @@ static void open_ring(RingBuilder *rings, Builder *builder) {
 }
 
 /* Makes the loop wait for its tiles. Returns where the copies go that refill the ring. */
-static Builder begin_body(RingBuilder *rings, Turn turn) {
+static Builder begin_body(RingBuilder *rings, Position position) {
     const Pipeline *pipeline = rings->pipeline;
     Function *function = pipeline->function;
     Builder top = builder_before(function, pipeline->loop->blocks[BODY]->first);
     Builder issuing = builder_before(function, choose_issue_point(pipeline));
     if (pipeline->route == BY_TMA)
-        wait_on_mbarriers(rings, &top, &issuing, turn);
+        wait_on_mbarriers(rings, &top, &issuing, position);
     else
         wait_for_all_threads(rings, &top, pipeline->stages - 2);
     return issuing;
 }
 
-static void finish_body(const RingBuilder *rings, Turn turn, Values carried) {
+static void finish_body(const RingBuilder *rings, Position position, Values carried) {
     const Pipeline *pipeline = rings->pipeline;
     Function *function = pipeline->function;
     for (int i = 0; i < pipeline->loads.count; i++)
-        read_from_slot(function, pipeline->loads.items[i], rings->buffers.items[i], turn.reading);
+        read_from_slot(function, pipeline->loads.items[i], rings->buffers.items[i], position.reading);
     Builder bottom = builder_before(function, pipeline->loop->blocks[BODY]->last);
-    yield_turn(function, pipeline->loop, next_turn(pipeline, &bottom, turn));
+    yield_position(function, pipeline->loop, next_position(pipeline, &bottom, position));
     yield_all(function, pipeline->loop, carried);
 }
 
@@ -291,12 +292,12 @@ static void rewrite_loop(RingBuilder *rings) {
         issue(rings, &before, &early, build_number(&before, stage));
     }
 
-    Turn turn = carry_turn(function, loop, first_turn(pipeline, &before));
+    Position position = carry_position(function, loop, first_position(pipeline, &before));
     carried = carry_all(function, loop, carried);
-    Builder issuing = begin_body(rings, turn);
+    Builder issuing = begin_body(rings, position);
     Iteration iteration = run_ahead(pipeline, &issuing, loop_index(loop), ahead, carried.items);
-    rings->ring.refill = issue(rings, &issuing, &iteration, turn.writing);
-    finish_body(rings, turn, carried);
+    rings->ring.refill = issue(rings, &issuing, &iteration, position.writing);
+    finish_body(rings, position, carried);
     close_ring(rings, loop);
 }
 
@@ -316,12 +317,13 @@ static void rewrite_nest(RingBuilder *rings) {
     }
 
     int first_added = inner->results.count;
-    Turn turn = carry_turn(function, inner, carry_turn(function, outer, first_turn(pipeline, &before)));
+    Position position =
+        carry_position(function, inner, carry_position(function, outer, first_position(pipeline, &before)));
     cursor = carry_all(function, inner, carry_all(function, outer, cursor));
-    Builder issuing = begin_body(rings, turn);
+    Builder issuing = begin_body(rings, position);
     Iteration iteration = read_cursor(pipeline, &issuing, cursor);
-    rings->ring.refill = issue(rings, &issuing, &iteration, turn.writing);
-    finish_body(rings, turn, advance_cursor(pipeline, &issuing, cursor, &iteration));
+    rings->ring.refill = issue(rings, &issuing, &iteration, position.writing);
+    finish_body(rings, position, advance_cursor(pipeline, &issuing, cursor, &iteration));
 
     /* The outer loop yields what the inner one ends with. */
     for (int i = first_added; i < inner->results.count; i++)

@@ -7,8 +7,6 @@
  * That keeps such stores in order with each other. Nothing else in the loop may touch their arguments. */
 #include "gpu/pipeline.h"
 
-#include "opt/opt.h"
-
 /* Which stores. */
 
 typedef struct {
@@ -80,16 +78,15 @@ typedef struct {
 } Rewriter;
 
 /* Stores of one form take turns in one buffer. */
-static Value *find_buffer(Rewriter *rewriter, const Inst *store) {
+static Value *find_buffer(Rewriter *rewriter, Type type, uint32_t columns) {
     Schedule *schedule = rewriter->schedule;
-    uint32_t columns = schedule->tensor_maps.items[find_tensor_map(schedule, store)].columns;
     for (int i = 0; i < rewriter->stagings.count; i++) {
         Staging staging = rewriter->stagings.items[i];
-        if (staging.columns == columns && same_type(staging.buffer->type, stored_value(store)->type))
+        if (staging.columns == columns && same_type(staging.buffer->type, type))
             return staging.buffer;
     }
     Builder before = builder_before(schedule->function, rewriter->loop);
-    Staging staging = {.buffer = build_buffer(&before, stored_value(store)->type, 1), .columns = columns};
+    Staging staging = {.buffer = build_buffer(&before, type, 1), .columns = columns};
     PUSH(schedule->compiler, rewriter->stagings, staging);
     return staging.buffer;
 }
@@ -166,10 +163,13 @@ static void rewrite_store(Rewriter *rewriter, Inst *store) {
     Schedule *schedule = rewriter->schedule;
     wait_for_stores(schedule->function, choose_wait_point(store));
 
+    int map = find_tensor_map(schedule, store);
+    Value *buffer =
+        find_buffer(rewriter, stored_value(store)->type, schedule->tensor_maps.items[map].columns);
     Builder builder = builder_before(schedule->function, store);
-    Value *slot = build_slot(&builder, find_buffer(rewriter, store), build_number(&builder, 0));
+    Value *slot = build_slot(&builder, buffer, build_number(&builder, 0));
     Value *tile = BUILD(&builder, OP_SHARE_INTO, slot->type, slot, stored_value(store));
-    tile->inst->attributes.tensor_map = find_tensor_map(schedule, store);
+    tile->inst->attributes.tensor_map = map;
     fence_threads_writes(&builder, 0);
     if (store->op == OP_STORE)
         build_tensor_store(schedule, &builder, store, tile);

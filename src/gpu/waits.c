@@ -60,11 +60,6 @@ static bool ends_all_dots(const Inst *inst) {
     return frees_slot || is_control_flow(inst) || inst->op == OP_YIELD;
 }
 
-/* Whether only the yield uses its sum. */
-static bool is_only_yielded(const Schedule *schedule, const Inst *dot) {
-    return schedule->uses[result(dot)->id] == 1 && reads_result(schedule, dot->parent->last, dot);
-}
-
 /* How many of the oldest dots in flight must be over before `inst`. */
 static int count_needed(const Schedule *schedule, const Flight *flight, const Inst *inst) {
     if (ends_all_dots(inst))
@@ -77,19 +72,27 @@ static int count_needed(const Schedule *schedule, const Flight *flight, const In
 
 /* From one iteration to the next. */
 
-/* Whether nothing but the dot itself touches its sum from one iteration to the next. */
-static bool only_accumulates(const Schedule *schedule, const Inst *dot, const Inst *loop) {
-    const Value *sum = operand(dot, DOT_ACCUMULATOR);
+/* Whether its sum goes round the loop in the registers that it came in, and only the yield uses it. */
+static bool is_sum_carried(const Schedule *schedule, const Inst *dot, const Inst *loop) {
+    const Value *home = home_of_sum(schedule, dot);
     int index;
-    if (sum->inst || !accumulates_in_place(schedule, dot) || find_channel(sum, &index) != loop)
+    if (!home || home->inst || find_channel(home, &index) != loop)
         return false;
     return schedule->uses[result(dot)->id] == 1 &&
            *channel_of(loop, index).inputs[CHANNEL_YIELDED] == result(dot);
 }
 
+/* Whether it may still be in flight as the next iteration begins. */
+static bool can_trail(Schedule *schedule, const Inst *dot, const Inst *loop) {
+    if (!is_sum_carried(schedule, dot, loop) || !outlives_iteration(operand(dot, DOT_B), loop))
+        return false;
+    return reads_registers(schedule, dot) || outlives_iteration(operand(dot, DOT_A), loop);
+}
+
+/* Whether it may stay so until its own successor has started: nothing else then touches its registers. */
 static bool can_span_iterations(Schedule *schedule, const Inst *dot, const Inst *loop) {
-    return only_accumulates(schedule, dot, loop) && !reads_registers(schedule, dot) &&
-           outlives_iteration(operand(dot, DOT_A), loop) && outlives_iteration(operand(dot, DOT_B), loop);
+    return accumulates_in_place(schedule, dot) && !reads_registers(schedule, dot) &&
+           can_trail(schedule, dot, loop);
 }
 
 static const Ring *ring_refilled_by(const Schedule *schedule, const Inst *inst) {
@@ -104,8 +107,7 @@ static const Ring *ring_refilled_by(const Schedule *schedule, const Inst *inst) 
 static void free_slot(Schedule *schedule, const Ring *ring, const Inst *loop, int pending) {
     if (ring == find_lone_tma_ring(schedule, loop)) {
         insert_wait(schedule, ring->acquire, pending);
-        erase_inst(ring->release);
-        insert_inst(ring->acquire->parent, ring->acquire, ring->release);
+        move_before(ring->release, ring->acquire);
         return;
     }
     insert_wait(schedule, ring->refill, pending);
@@ -162,18 +164,6 @@ static bool span_iterations(Schedule *schedule, Inst *loop) {
 /* Where warpgroups take turns, a turn is one iteration's last dot and the next one's first. No wait may come
  * between them, since the other warpgroup cannot fill the gap. */
 
-/* Whether its sum goes round the loop in the registers that it came in. */
-static bool can_trail(Schedule *schedule, const Inst *dot, const Inst *loop) {
-    const Value *home = home_of_sum(schedule, dot);
-    int index;
-    if (!home || home->inst || find_channel(home, &index) != loop || !is_only_yielded(schedule, dot))
-        return false;
-    if (*channel_of(loop, index).inputs[CHANNEL_YIELDED] != result(dot))
-        return false;
-    return outlives_iteration(operand(dot, DOT_B), loop) &&
-           (reads_registers(schedule, dot) || outlives_iteration(operand(dot, DOT_A), loop));
-}
-
 /* Whether it leaves alone every register that the last iteration's dot may still be using. */
 static bool can_precede_wait(Schedule *schedule, const Inst *inst, const Inst *loop) {
     if (is_warpgroup_dot(schedule, inst))
@@ -197,9 +187,7 @@ static bool trail_into_next_iteration(Schedule *schedule, Inst *loop, const Flig
         wait = wait->next;
     if (wait->op != OP_WAIT_DOTS)
         return false;
-    Inst *release = find_lone_tma_ring(schedule, loop)->release;
-    erase_inst(release);
-    insert_inst(wait->parent, wait->next, release);
+    move_after(find_lone_tma_ring(schedule, loop)->release, wait);
     wait_after_loop(schedule, loop, flight);
     return true;
 }

@@ -79,6 +79,16 @@ void erase_inst(Inst *inst) {
     link_insts(inst->parent, inst->previous, inst->next);
 }
 
+void move_before(Inst *inst, Inst *point) {
+    erase_inst(inst);
+    insert_inst(point->parent, point, inst);
+}
+
+void move_after(Inst *inst, Inst *point) {
+    erase_inst(inst);
+    insert_inst(point->parent, point->next, inst);
+}
+
 void replace_value(Value *old, Value *replacement) {
     old->replacement = old == replacement ? NULL : replacement;
 }

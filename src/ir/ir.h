@@ -118,6 +118,8 @@ Value *add_parameter(Function *function, Block *block, Type type);
 void insert_inst(Block *block, Inst *before, Inst *inst);
 /* It may be inserted again elsewhere. */
 void erase_inst(Inst *inst);
+void move_before(Inst *inst, Inst *point);
+void move_after(Inst *inst, Inst *point);
 
 void replace_value(Value *old, Value *replacement);
 void refresh_operands(Inst *inst);

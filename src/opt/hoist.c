@@ -15,10 +15,8 @@ static void hoist_from(Inst *loop, void *context) {
         return;
     for (int i = 0; i < loop->block_count; i++)
         FOR_EACH_INST (inst, loop->blocks[i])
-            if (is_invariant(inst, loop)) {
-                erase_inst(inst);
-                insert_inst(loop->parent, loop, inst);
-            }
+            if (is_invariant(inst, loop))
+                move_before(inst, loop);
 }
 
 void hoist_invariants(Function *function) {

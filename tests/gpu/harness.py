@@ -70,6 +70,21 @@ def target_of(ptx):
     return int(number), suffix
 
 
+def hoppers_ptx(memory, launched):
+    """The last launch's, or None on any other device."""
+    ptx = launched[-1].asm["ptx"] if memory.device.is_gpu else None
+    return ptx if ptx and target_of(ptx) == (90, "a") else None
+
+
+def hopper_uses(instruction, memory, launched):
+    """Whether the last launch has an instruction that only Hopper may. None on any other device."""
+    if ptx := hoppers_ptx(memory, launched):
+        return instruction in ptx
+    if memory.device.is_gpu:
+        assert instruction not in launched[-1].asm["ptx"]
+    return None
+
+
 def assemble(ptx):
     """Returns what ptxas has to say. Its recent versions make code for nothing older than sm_75."""
     sm, suffix = target_of(ptx)

@@ -6,15 +6,9 @@ import pytest
 import eft
 import eft.language as tl
 
-from .harness import assert_equal, assert_within, grid2, name, target_of
+from .harness import assert_equal, assert_within, grid2, hoppers_ptx, name
 
 parametrize = pytest.mark.parametrize
-
-
-def hoppers_ptx(memory, launched):
-    """None on any other device."""
-    ptx = launched[-1].asm["ptx"] if memory.device.is_gpu else None
-    return ptx if ptx and target_of(ptx) == (90, "a") else None
 
 
 @eft.jit

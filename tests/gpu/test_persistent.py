@@ -6,20 +6,13 @@ import pytest
 import eft
 import eft.language as tl
 
-from .harness import assert_equal, grid2, name, target_of
+from .harness import assert_equal, grid2, hopper_uses, name
 
 parametrize = pytest.mark.parametrize
 
 
 def stores_by_tma(memory, launched):
-    """None on all but Hopper, the only one that may."""
-    if not memory.device.is_gpu:
-        return None
-    ptx = launched[-1].asm["ptx"]
-    if target_of(ptx) == (90, "a"):
-        return "bulk_group" in ptx
-    assert "bulk_group" not in ptx
-    return None
+    return hopper_uses("bulk_group", memory, launched)
 
 
 @eft.jit

@@ -6,21 +6,15 @@ import pytest
 import eft
 import eft.language as tl
 
-from .harness import assert_equal, grid2, name, target_of
+from .harness import assert_equal, grid2, hopper_uses, name
 from .test_matmul import check_matmul
 
 parametrize = pytest.mark.parametrize
 
 
 def uses_copy_engine(memory, launched):
-    """None on all but Hopper. Later engines read ahead, so they must not be given a tile of pointers."""
-    if not memory.device.is_gpu:
-        return None
-    ptx = launched[-1].asm["ptx"]
-    if target_of(ptx) == (90, "a"):
-        return "cp.async.bulk" in ptx
-    assert "cp.async.bulk" not in ptx
-    return None
+    """Engines after Hopper's read ahead, so they must not be given a tile of pointers."""
+    return hopper_uses("cp.async.bulk", memory, launched)
 
 
 @eft.jit

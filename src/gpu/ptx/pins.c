@@ -37,21 +37,28 @@ static bool ends_loading(const Inst *inst) {
     return inst->op == OP_REDUCE || inst->op == OP_STORE || inst->op == OP_YIELD || is_control_flow(inst);
 }
 
+static bool is_followed_by_load(const Inst *load) {
+    for (const Inst *inst = load->next; inst && !ends_loading(inst); inst = inst->next)
+        if (inst->op == OP_LOAD)
+            return true;
+    return false;
+}
+
 /* Whether it is the last of several loads with which its block begins. */
 static bool ends_opening_loads(const Inst *load) {
-    int count = 0;
-    const Inst *last = NULL;
-    for (const Inst *inst = load->parent->first; !ends_loading(inst); inst = inst->next) {
-        if (inst->op == OP_LOAD) {
-            count++;
-            last = inst;
-        }
+    if (is_followed_by_load(load))
+        return false;
+    bool follows_load = false;
+    for (const Inst *inst = load->previous; inst; inst = inst->previous) {
+        if (ends_loading(inst))
+            return false;
+        follows_load |= inst->op == OP_LOAD;
     }
-    return count > 1 && last == load;
+    return follows_load;
 }
 
 void pin_if_last_load(const Emitter *emitter, const Inst *load) {
-    if (!is_bound_by_latency(load->parent->owner) || !ends_opening_loads(load))
+    if (!ends_opening_loads(load) || !is_bound_by_latency(load->parent->owner))
         return;
     Pin pin = open_pin(emitter);
     perform(emitter->code, "$gmembar.cta", pin.never); /* A loop with no effect would be dropped. */
