@@ -29,6 +29,7 @@ static Schedule try_budget(const Function *function, const GpuOptions *options, 
     Function *copy = copy_function(function->compiler, function);
     Schedule schedule = new_schedule(copy, options, budget, choose_thread_bits(function, options));
     analyze_schedule(&schedule);
+    run_pass(&schedule, start_longest_first, "renumbered.ir");
     run_pass(&schedule, legalize, "legalized.ir");
     run_pass(&schedule, peel_loops, "peeled.ir");
     run_pass(&schedule, place_tiles_early, "placed.ir");
@@ -76,7 +77,8 @@ static Schedule make_schedule(const Function *function, const GpuOptions *option
         schedule = try_budget(function, options, budget);
     }
     run_placed_pass(&schedule, insert_barriers, "barriers.ir");
-    run_placed_pass(&schedule, insert_turns, "scheduled.ir");
+    run_placed_pass(&schedule, insert_turns, "turns.ir");
+    run_placed_pass(&schedule, add_producer, "scheduled.ir");
     if (options->verifies)
         verify_order(&schedule);
     return schedule;
@@ -108,7 +110,7 @@ GpuProgram compile_for_gpu(const Function *function, const GpuOptions *options) 
     return (GpuProgram){
         .ptx = emit_ptx(&schedule, entry),
         .entry = entry,
-        .threads = 1 << schedule.thread_bits,
+        .threads = count_threads(&schedule),
         .shared_bytes = schedule.shared_bytes,
         .separation = schedule.separation,
         .tensor_maps = schedule.tensor_maps,

@@ -16,13 +16,14 @@ Schedule new_schedule(Function *function, const GpuOptions *options, Budget budg
     };
 }
 
-static bool gives_each_thread_its_own(const Inst *inst) {
+static bool gives_each_thread_its_own(const Inst *inst, const void *unused) {
+    (void)unused;
     return inst->op == OP_INLINE_PTX && element_count(result(inst)->type) == 1;
 }
 
 void analyze_schedule(Schedule *schedule) {
     if (find_op(schedule->function->body, OP_INLINE_PTX))
-        schedule->may_vary = find_dependents(schedule->function, gives_each_thread_its_own);
+        schedule->may_vary = find_dependents(schedule->function, gives_each_thread_its_own, NULL);
     schedule->facts = find_facts(schedule->function);
     schedule->uses = count_uses(schedule->function);
 }

@@ -18,7 +18,8 @@
  *     share_into slot, x tensor_map=m    as share, but to that place, and swizzled for that map
  *     store_tensor s, base, coordinates... tensor_map=m
  *                                        TMA: starts to store a shared tile
- *     wait_stores buffers...             the warp that started those waits until they are done
+ *     wait_stores buffers...             the warp that started those waits until they have read their
+ *                                        tiles; with FLAG_GLOBAL, until they are done
  *     mbarrier_init buffer arrivals=n    makes each slot an mbarrier, whose phases end after n arrivals
  *     mbarrier_inval buffer              makes it plain memory again
  *     mbarrier_arrive mbarrier           once for each warp
@@ -30,7 +31,12 @@
  *     wait_dots tiles... pending=n       waits for all but the last n wgmma dots
  *     proxy_fence                        shows this thread's writes to wgmma and TMA; see FLAG_GLOBAL
  *
- * A wait's operands only keep their memory from being reused. A dot's `a` and `b` may be shared tiles. */
+ * A wait's operands only keep their memory from being reused. A dot's `a` and `b` may be shared tiles.
+ *
+ * The producer, which starts TMA's loads, is the first warp, or else one more that does nothing else. That
+ * one alone runs what is flagged `producer_role`. It also runs what is flagged `both_roles`, and so takes
+ * part in only those barriers. On an `if` or a `while`, that flag means that the consumers tell it the
+ * condition. */
 #ifndef EFT_GPU_SCHEDULE_H
 #define EFT_GPU_SCHEDULE_H
 
@@ -57,6 +63,8 @@ typedef struct {
     Swizzle swizzle;
     Allocation *allocation; /* Of a shared tile; else what its instruction needs in passing, if anything. */
 } Placement;
+
+typedef VECTOR(Placement *) Placements; /* By value id. */
 
 /* The slots through which a pipelined loop's loads pass, as the instructions in the loop that recycle them.
  */
@@ -100,7 +108,7 @@ typedef struct {
     int deepest_pipeline;
     Overlap overlap;
     TensorMaps tensor_maps;
-    VECTOR(Placement *) placements; /* By value id. */
+    Placements placements;
     VECTOR(Allocation *) allocations;
     int shared_bytes;
     Separation separation;
@@ -167,6 +175,8 @@ Value *pointers_of(const Inst *inst);
 /* The passes, in order. */
 
 int choose_thread_bits(const Function *function, const GpuOptions *options);
+/* Makes the last programs of a grid swap ids, so that the longest start first. */
+void start_longest_first(Schedule *schedule);
 /* Rewrites the ops that PTX has no direct form for. */
 void legalize(Schedule *schedule);
 /* Takes a last trip that is only partly full out of its loop. */
@@ -187,6 +197,8 @@ void allocate_shared(Schedule *schedule);
 void insert_barriers(Schedule *schedule);
 /* Makes two warpgroups take turns at the tensor cores. */
 void insert_turns(Schedule *schedule);
+/* Leaves the filling of rings to a warp of its own. */
+void add_producer(Schedule *schedule);
 Ptx emit_ptx(Schedule *schedule, const char *entry);
 
 /* Both fail with an internal error. The first holds from `materialize` on: every operand is where its
@@ -213,12 +225,33 @@ Schedule parse_schedule(Compiler *compiler, const Source *source, const GpuOptio
 
 /* As many as a loop can keep in sums and operands of dots, and not spill. */
 enum { SUM_REGISTERS = 192 };
+/* With more, only one program of two warpgroups fits a multiprocessor. */
+enum { HALF_THE_REGISTERS = 128 };
 
 int float_registers(const Schedule *schedule, const Value *value);
 int carried_registers(const Schedule *schedule, const Inst *loop);
 
 /* Whether its warpgroups will take turns, unless it needs a barrier. It may be any instruction, or NULL. */
 bool suits_turns(const Schedule *schedule, const Inst *loop);
+
+/* Roles (roles.c, projection.c). */
+
+typedef enum { ROLE_CONSUMERS, ROLE_PRODUCER, ROLE_COUNT } Role;
+
+/* Two warpgroups consume. A third, the producer's, is launched with as many registers, and gives them most.
+ */
+enum {
+    CONSUMER_BITS = WARPGROUP_BITS + 1,
+    LAUNCH_REGISTERS = 168,
+    PRODUCER_REGISTERS = 40,
+    CONSUMER_REGISTERS = 232
+};
+
+bool has_producer(const Schedule *schedule);
+/* Of a launch. */
+int count_threads(const Schedule *schedule);
+/* A schedule of only what the role runs, to be emitted. */
+Schedule project_role(Schedule *schedule, Role role);
 
 /* Which accesses may meet (aliasing.c). */
 

@@ -92,9 +92,10 @@ static Value *find_buffer(Rewriter *rewriter, Type type, uint32_t columns) {
 }
 
 /* Only the warp that started a store can wait for it. */
-static Inst *wait_for_stores(Function *function, Inst *before) {
+static Inst *wait_for_stores(Function *function, Inst *before, unsigned flags) {
     Builder builder = builder_before(function, before);
     Inst *wait = build_inst(&builder, OP_WAIT_STORES, 0, NULL);
+    wait->attributes.flags = flags;
     build_inst(&builder, OP_BARRIER, 0, NULL);
     return wait;
 }
@@ -161,7 +162,8 @@ static Inst *choose_wait_point(Inst *store) {
 
 static void rewrite_store(Rewriter *rewriter, Inst *store) {
     Schedule *schedule = rewriter->schedule;
-    wait_for_stores(schedule->function, choose_wait_point(store));
+    bool keeps_order = !schedule->options->stores_once;
+    wait_for_stores(schedule->function, choose_wait_point(store), keeps_order ? FLAG_GLOBAL : 0);
 
     int map = find_tensor_map(schedule, store);
     Value *buffer =
@@ -182,7 +184,7 @@ void rewrite_tensor_stores(Schedule *schedule, const TensorStores *chosen) {
     Rewriter rewriter = {.schedule = schedule, .loop = chosen->loop};
     for (int i = 0; i < chosen->stores.count; i++)
         rewrite_store(&rewriter, chosen->stores.items[i]);
-    Inst *last_wait = wait_for_stores(schedule->function, chosen->loop->next);
+    Inst *last_wait = wait_for_stores(schedule->function, chosen->loop->next, FLAG_GLOBAL);
     for (int i = 0; i < rewriter.stagings.count; i++)
         add_operand(schedule->function, last_wait, rewriter.stagings.items[i].buffer);
 

@@ -5,8 +5,6 @@
  *     for i:  dot;  pass the turn;  softmax;  take the turn;  dot */
 #include "gpu/schedule.h"
 
-enum { HALF_THE_REGISTERS = 128 };
-
 /* Whether all warps must meet in it. One that waits for its turn would never come. */
 static bool has_barrier(Schedule *schedule, const Block *block) {
     FOR_EACH_INST (inst, block) {

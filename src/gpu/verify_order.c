@@ -8,6 +8,7 @@
  *   - A dot's sum is read only once the dot has been waited for.
  *   - Nothing touches an argument that TMA is still storing to, and no such store outlives the kernel.
  *   - Warpgroups that take turns pass and take by turns, and meet at no other barrier meanwhile.
+ *   - A producer with a warp of its own knows only what its barriers and mbarriers have told it.
  *   - No wait is for a phase of an mbarrier that will not end.
  *
  * Data decides no slot, so every path takes whichever arms and numbers of iterations it likes. */
@@ -34,12 +35,12 @@ typedef struct Cell {
     bool has_contents;  /* Cleared when another allocation takes these bytes. */
     bool needs_barrier; /* A thread has written it, and the others may not see that yet. */
     Fencing fencing;
-    int copy_group;       /* Of the cp.async that is filling it. */
-    struct Cell *filled;  /* The mbarrier that ends the TMA copy that is filling it. */
-    int last_dot;         /* That is reading it. */
-    bool is_being_stored; /* By TMA. */
-    Readers readers;
-    struct Cell *released; /* The mbarrier at which they arrived. */
+    int copy_group;              /* Of the cp.async that is filling it. */
+    struct Cell *filled;         /* The mbarrier that ends the TMA copy that is filling it. */
+    int last_dot;                /* That is reading it. */
+    bool is_being_stored;        /* By TMA. */
+    Readers readers[ROLE_COUNT]; /* As each role knows. To the producer, a thread that writes counts too. */
+    struct Cell *released;       /* The mbarrier at which they arrived. */
     struct {
         int expected, arrived, phases_ended;
     } mbarrier;
@@ -65,6 +66,7 @@ typedef struct {
     int groups_committed;
     int dots_issued, dots_finished;
     Turns turns;
+    bool is_producer_busy;       /* Since the last barrier of both roles. */
     uint64_t unfenced_arguments; /* Stored to since the last fence that covered global memory. */
     uint64_t pending_arguments;  /* That TMA is storing to. */
 } Path;
@@ -103,6 +105,27 @@ static Cell *own_cells(Path *path, int count, int bytes) {
 
 /* Reads and writes. */
 
+static Role role_of(const Inst *inst) {
+    return inst->attributes.flags & FLAG_PRODUCER_ROLE ? ROLE_PRODUCER : ROLE_CONSUMERS;
+}
+
+static void note_readers(Cell *cell) {
+    for (Role role = 0; role < ROLE_COUNT; role++)
+        cell->readers[role] = READERS_ACTIVE;
+}
+
+/* Returns whether they were in that state, as far as either role knew. */
+static bool advance_readers(Cell *cell, Readers from, Readers to) {
+    bool were = false;
+    for (Role role = 0; role < ROLE_COUNT; role++) {
+        if (cell->readers[role] == from) {
+            cell->readers[role] = to;
+            were = true;
+        }
+    }
+    return were;
+}
+
 static void prepare_read(const Path *path, const Cell *cell) {
     require(path, !cell->copy_group && !cell->filled,
             "missing wait: it reads a slot that is still being filled");
@@ -113,7 +136,7 @@ static void prepare_read(const Path *path, const Cell *cell) {
 
 static void read_by_threads(const Path *path, Cell *cell) {
     prepare_read(path, cell);
-    cell->readers = READERS_ACTIVE;
+    note_readers(cell);
 }
 
 static void prepare_async_read(const Path *path, const Cell *cell) {
@@ -130,7 +153,8 @@ static void prepare_write(const Path *path, Cell *target) {
             continue;
         require(path, !cell->last_dot, "slot reused early: a dot is still reading it");
         require(path, !cell->is_being_stored, "slot reused early: TMA is still storing it");
-        require(path, cell->readers == READERS_NONE || cell->readers == harmless,
+        Readers readers = cell->readers[role_of(path->inst)];
+        require(path, readers == READERS_NONE || readers == harmless,
                 "slot reused early: another warp may still be reading it");
         require(path, !cell->copy_group && !cell->filled,
                 "missing wait: an earlier copy is still filling it");
@@ -143,6 +167,7 @@ static void prepare_write(const Path *path, Cell *target) {
 static void note_written(Cell *cell) {
     cell->needs_barrier = true;
     cell->fencing = FENCING_NEEDED;
+    cell->readers[ROLE_PRODUCER] = READERS_ACTIVE;
 }
 
 static void write_by_threads(const Path *path, Cell *cell) {
@@ -150,12 +175,16 @@ static void write_by_threads(const Path *path, Cell *cell) {
     note_written(cell);
 }
 
-static void pass_barrier(const Path *path) {
+static void pass_barrier(Path *path) {
+    bool has_both_roles = path->inst->attributes.flags & FLAG_BOTH_ROLES;
+    path->is_producer_busy &= !has_both_roles;
     require(path, path->turns == TURNS_NONE, "a warpgroup that waits for its turn would miss a barrier");
     for (int i = 0; i < path->cells.count; i++) {
         Cell *cell = path->cells.items[i];
         cell->needs_barrier = false;
-        cell->readers = READERS_NONE;
+        cell->readers[ROLE_CONSUMERS] = READERS_NONE;
+        if (has_both_roles)
+            cell->readers[ROLE_PRODUCER] = READERS_NONE;
         if (cell->fencing == FENCING_BEFORE_BARRIER)
             cell->fencing = FENCING_DONE;
     }
@@ -174,7 +203,7 @@ static void use_scratch(Path *path) {
     Cell *cell = own_cells(path, 1, placement_of(path->schedule, result(path->inst))->allocation->bytes);
     prepare_write(path, cell);
     pass_barrier(path);
-    cell->readers = READERS_ACTIVE;
+    note_readers(cell);
 }
 
 /* Copies. */
@@ -210,6 +239,8 @@ static void start_tensor_copy(const Path *path) {
             "missing fence: TMA may read what this kernel stored");
     Cell *mbarrier = cell_at(path, TENSOR_MBARRIER);
     prepare_async_read(path, mbarrier);
+    require(path, mbarrier->readers[role_of(path->inst)] != READERS_ACTIVE,
+            "missing barrier: the producer may not see the mbarrier yet");
     arrive(path, mbarrier, 1);
     Cell *tile = cell_at(path, TENSOR_DESTINATION);
     prepare_write(path, tile);
@@ -234,10 +265,8 @@ static void release_slots(const Path *path) {
     arrive(path, mbarrier, warp_count(path->schedule));
     for (int i = 0; i < path->cells.count; i++) {
         Cell *cell = path->cells.items[i];
-        if (cell->readers == READERS_ACTIVE) {
-            cell->readers = READERS_ARRIVED;
+        if (advance_readers(cell, READERS_ACTIVE, READERS_ARRIVED))
             cell->released = mbarrier;
-        }
     }
 }
 
@@ -254,8 +283,8 @@ static void wait_on_mbarrier(const Path *path) {
         Cell *cell = path->cells.items[i];
         if (cell->filled == mbarrier && !is_producer_alone && !mbarrier->mbarrier.arrived)
             cell->filled = NULL;
-        if (cell->readers == READERS_ARRIVED && cell->released == mbarrier)
-            cell->readers = is_producer_alone ? READERS_AWAITED : READERS_NONE;
+        if (cell->released == mbarrier)
+            advance_readers(cell, READERS_ARRIVED, is_producer_alone ? READERS_AWAITED : READERS_NONE);
     }
 }
 
@@ -273,6 +302,7 @@ static void init_mbarriers(const Path *path) {
 
 /* The copies that are left were for iterations past the end, and their conditions were false. */
 static void invalidate_mbarriers(const Path *path) {
+    require(path, !path->is_producer_busy, "missing barrier: the producer may still be using the mbarrier");
     Cell *mbarriers = cell_at(path, MBARRIER);
     for (int i = 0; i < count_mbarriers(path->inst); i++) {
         for (int j = 0; j < path->cells.count; j++)
@@ -295,18 +325,20 @@ static void start_tensor_store(Path *path) {
 
 /* Only one warp knows that they are done, so it still counts as a reader. */
 static void wait_for_stores(Path *path) {
-    path->pending_arguments = 0;
+    if (path->inst->attributes.flags & FLAG_GLOBAL)
+        path->pending_arguments = 0;
     for (int i = 0; i < path->cells.count; i++) {
         Cell *cell = path->cells.items[i];
         if (cell->is_being_stored)
-            cell->readers = READERS_ACTIVE;
+            note_readers(cell);
         cell->is_being_stored = false;
     }
 }
 
 static void check_stores_are_done(const Path *path) {
     const Inst *inst = path->inst;
-    if (has_flag(inst, READS_MEMORY) || inst->op == OP_STORE || inst->op == OP_STORE_TENSOR)
+    bool stores = inst->op == OP_STORE || inst->op == OP_STORE_TENSOR;
+    if (has_flag(inst, READS_MEMORY) || (stores && !path->schedule->options->stores_once))
         require(path, !may_touch(path, path->pending_arguments), "missing wait: TMA is still storing there");
 }
 
@@ -346,7 +378,7 @@ static void wait_for_dots(Path *path) {
         Cell *cell = path->cells.items[i];
         if (cell->last_dot && cell->last_dot <= path->dots_finished) {
             cell->last_dot = 0;
-            cell->readers = READERS_ACTIVE;
+            note_readers(cell);
         }
     }
 }
@@ -437,6 +469,7 @@ static void define_results(Path *path) {
 
 static void follow_inst(Path *path) {
     const Inst *inst = path->inst;
+    path->is_producer_busy |= role_of(inst) == ROLE_PRODUCER;
     check_stores_are_done(path);
     define_results(path);
     switch (inst->op) {

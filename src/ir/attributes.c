@@ -96,6 +96,8 @@ const char *flag_name(int bit) {
     case FLAG_FLATTEN: return "flatten";
     case FLAG_TAKES_TURN: return "takes_turn";
     case FLAG_PASSES_TURN: return "passes_turn";
+    case FLAG_PRODUCER_ROLE: return "producer_role";
+    case FLAG_BOTH_ROLES: return "both_roles";
     default: return NULL;
     }
 }

@@ -17,12 +17,15 @@ enum {
     FLAG_NOT_NEGATIVE = 128, /* DIV, REM: no element of the dividend is negative. */
     ASSUMPTIONS = FLAG_NO_WRAP | FLAG_NOT_NEGATIVE,
     FLAG_HEXADECIMAL = 256, /* PRINT */
-    FLAG_GLOBAL = 512,      /* PROXY_FENCE: covers global memory as well as shared. */
+    FLAG_GLOBAL = 512,      /* PROXY_FENCE, WAIT_STORES: covers global memory as well as shared. */
     FLAG_PRODUCER = 1024,   /* MBARRIER_WAIT, COPY_ASYNC: only by the warp that drives TMA. */
     FLAG_RARE = 2048,    /* SELECT: the condition seldom holds, so what only that arm needs may be skipped. */
     FLAG_FLATTEN = 4096, /* FOR: each trip is a tile of work, and the next had best be started early. */
-    FLAG_TAKES_TURN = 8192, /* DOT: these two are described in gpu/schedule.h. */
+    /* The rest are described in gpu/schedule.h. */
+    FLAG_TAKES_TURN = 8192,
     FLAG_PASSES_TURN = 16384,
+    FLAG_PRODUCER_ROLE = 32768,
+    FLAG_BOTH_ROLES = 65536,
 };
 
 typedef enum { HINT_MULTIPLE_OF, HINT_CONTIGUOUS, HINT_CONSTANT } Hint;

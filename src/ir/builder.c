@@ -122,12 +122,16 @@ Inst *build_copy(Builder *builder, const Inst *inst, ValueMap *map) {
     return copy;
 }
 
-Function *copy_function(Compiler *arena, const Function *function) {
+Function *copy_and_map_function(Compiler *arena, const Function *function, ValueMap *map) {
     Function *copy = new_function(arena, function->name, function->span);
     for (int i = 0; i < function->parameters.count; i++)
         PUSH(copy->compiler, copy->parameters, function->parameters.items[i]);
     for (int i = 0; i < function->texts.count; i++)
         PUSH(copy->compiler, copy->texts, function->texts.items[i]);
-    copy_block(copy, function->body, copy->body, &(ValueMap){0});
+    copy_block(copy, function->body, copy->body, map);
     return copy;
+}
+
+Function *copy_function(Compiler *arena, const Function *function) {
+    return copy_and_map_function(arena, function, &(ValueMap){0});
 }

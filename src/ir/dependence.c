@@ -2,7 +2,8 @@
 #include "ir/dependence.h"
 
 typedef struct {
-    bool (*is_source)(const Inst *);
+    IsSource *is_source;
+    const void *context;
     bool *is_dependent;
     bool has_changed;
 } Search;
@@ -47,8 +48,8 @@ static void follow(Inst *inst, void *context) {
         follow_channels(search, inst);
         return;
     }
-    bool depends =
-        search->is_source(inst) || has_dependent_operand(search->is_dependent, inst, inst->operands.count);
+    bool depends = search->is_source(inst, search->context) ||
+                   has_dependent_operand(search->is_dependent, inst, inst->operands.count);
     if (inst->block_count) {
         const Inst *combined = inst->blocks[BODY]->last;
         depends |= has_dependent_operand(search->is_dependent, combined, combined->operands.count);
@@ -57,8 +58,9 @@ static void follow(Inst *inst, void *context) {
         mark(search, inst->results.items[i]);
 }
 
-const bool *find_dependents(const Function *function, bool (*is_source)(const Inst *)) {
+const bool *find_dependents(const Function *function, IsSource *is_source, const void *context) {
     Search search = {.is_source = is_source,
+                     .context = context,
                      .is_dependent = NEW_ARRAY(function->compiler, bool, function->value_count)};
     do {
         search.has_changed = false;

@@ -218,6 +218,7 @@ Value *mapped(const ValueMap *map, Value *value);
 Inst *build_copy(Builder *builder, const Inst *inst, ValueMap *map);
 /* Into this arena. The copy still shares its names and sources, so the original's arena must outlive it. */
 Function *copy_function(Compiler *arena, const Function *function);
+Function *copy_and_map_function(Compiler *arena, const Function *function, ValueMap *map);
 /* The same, but sharing nothing (detach.c). */
 Function *detach_function(Compiler *arena, const Function *function);
 

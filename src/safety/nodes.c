@@ -174,14 +174,15 @@ static bool observes_address(const Inst *inst) {
 }
 
 /* Whether a launch's sizes cannot tell its result. */
-static bool is_known_only_on_device(const Inst *inst) {
+static bool is_known_only_on_device(const Inst *inst, const void *unused) {
+    (void)unused;
     return has_flag(inst, READS_MEMORY) || observes_address(inst) || inst->op == OP_INLINE_PTX ||
            inst->op == OP_TIMER;
 }
 
 FormulaNode *make_unknown(Translator *translator, const Value *value) {
     if (!translator->is_loaded)
-        translator->is_loaded = find_dependents(translator->function, is_known_only_on_device);
+        translator->is_loaded = find_dependents(translator->function, is_known_only_on_device, NULL);
     FormulaNode *node =
         add_node(translator, (Formula){.kind = FORMULA_UNKNOWN, .dtype = formula_dtype(value->type)});
     node->loop_depth = count_enclosing_loops(defining_block(value));

@@ -46,6 +46,25 @@ static const char persistent_matmul[] =
     "  yield\n"
     "}";
 
+static const char wide_matmul[] =
+    "function matmul(%a: *fp16 divisor=16, %c: *fp32 divisor=16, %depth: i32) {\n"
+    "  %zero = constant 0 : i32\n"
+    "  %step = constant 64 : i32\n"
+    "  %one = constant 1 : i64\n"
+    "  %side = constant 4096 : i64\n"
+    "  %pad = constant 0 : fp16\n"
+    "  %none = constant 0 : fp32\n"
+    "  %zeros = broadcast %none : fp32[128,256]\n"
+    "  %total = for %zero, %depth, %step, %zeros flatten : fp32[128,256] (%k: i32, %sum: fp32[128,256]) {\n"
+    "    %x = load_window %a, %pad, %side, %side, %side, %one, %zero, %k checked_axes=3 : fp16[128,64]\n"
+    "    %y = load_window %a, %pad, %side, %side, %side, %one, %k, %zero checked_axes=3 : fp16[64,256]\n"
+    "    %more = dot %x, %y, %sum : fp32[128,256]\n"
+    "    yield %more\n"
+    "  }\n"
+    "  store_window %c, %total, %side, %side, %side, %one, %zero, %zero\n"
+    "  yield\n"
+    "}";
+
 /* Has only the shape of attention: a reduction between two dots. */
 static const char two_dots[] =
     "function matmul(%a: *fp16 divisor=16, %c: *fp32 divisor=16, %depth: i32) {\n"
@@ -74,13 +93,14 @@ static const char two_dots[] =
     "  yield\n"
     "}";
 
-/* The last two are Hopper with TMA too, but on kernels of their own. */
-typedef enum { AMPERE, HOPPER, HOPPER_WITH_TMA, PERSISTENT, IN_TURNS, MACHINE_COUNT } Machine;
+/* The last three are Hopper with TMA too, but on kernels of their own. */
+typedef enum { AMPERE, HOPPER, HOPPER_WITH_TMA, PERSISTENT, IN_TURNS, WITH_PRODUCER, MACHINE_COUNT } Machine;
 
 static const char *kernel_for(Machine machine) {
     switch (machine) {
     case PERSISTENT: return persistent_matmul;
     case IN_TURNS: return two_dots;
+    case WITH_PRODUCER: return wide_matmul;
     default: return matmul;
     }
 }
@@ -99,7 +119,7 @@ static void keep_last(const char *stage, const char *text, void *compiled) {
 static Compiled compile_matmul(Test *test, Machine machine) {
     Compiled compiled = {.compiler = test->compiler,
                          .options = options_for(test, machine == AMPERE ? 80 : 90)};
-    if (machine == IN_TURNS)
+    if (machine >= IN_TURNS)
         compiled.options->num_warps = 8;
     GpuOptions options = *compiled.options;
     options.takes_tensor_maps = machine >= HOPPER_WITH_TMA;
@@ -195,6 +215,12 @@ TEST(the_verifier_catches_a_warpgroup_out_of_turn) {
     PLANT(IN_TURNS, "", "passes_turn", "", "out of turn");
     PLANT(IN_TURNS, "", "takes_turn", "", "out of turn");
     PLANT(IN_TURNS, "begin_turns", "mbarrier_arrive", "barrier #", "would miss a barrier");
+}
+
+TEST(the_verifier_catches_a_producer_that_was_not_told) {
+    PLANT(WITH_PRODUCER, "mbarrier_init", "barrier both_roles", "barrier", "may not see the mbarrier yet");
+    PLANT(WITH_PRODUCER, "wait_copies", "barrier both_roles", "barrier", "may still be using the mbarrier");
+    PLANT(WITH_PRODUCER, "mbarrier_arrive", "mbarrier_wait", "barrier #", "slot reused early: another warp");
 }
 
 TEST(the_verifier_catches_misplaced_tiles) {

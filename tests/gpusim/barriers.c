@@ -19,6 +19,7 @@ static void open_barrier(Step *step, Barrier *barrier) {
     for (Warp *warp = step->warps; warp < step->warps + step->warp_count; warp++) {
         if (warp->barrier == barrier) {
             join(&warp->known, &barrier->known);
+            warp->barrier_outcome = barrier->has_true_predicate;
             warp->barrier = NULL;
         }
     }
@@ -54,14 +55,14 @@ void complete_block_barrier(Step *step) {
     shared_barrier(step);
 }
 
-enum { SYNC, ARRIVE };
+enum { SYNC, ARRIVE, REDUCE };
 
-static void run_barrier(Step *step) {
+static void reach_barrier(Step *step, bool predicate) {
     Warp *warp = step->warp;
     if (step->mask != warp->present)
         fault(step, first_lane(warp->present & ~step->mask), CUDA_ERROR_LAUNCH_FAILED,
               "barrier divergence: this thread misses a barrier that others in its warp reach");
-    const bool is_counted = step->instruction->input_count == 2;
+    const bool is_counted = step->instruction->input_count >= 2;
     const uint32_t number = (uint32_t)step->in[0][0];
     const uint32_t threads = is_counted ? (uint32_t)step->in[1][0] : 0;
     if (number >= BARRIERS || threads % LANES || (is_counted && !threads))
@@ -72,13 +73,41 @@ static void run_barrier(Step *step) {
               "barrier divergence: another warp gave barrier %u another thread count", number);
     barrier->expected = threads / LANES;
     publish(step, &barrier->known);
-    if (step->instruction->variant == SYNC) {
+    barrier->has_true_predicate |= predicate;
+    if (step->instruction->variant != ARRIVE) {
         warp->barrier = barrier;
         step->turn = TURN_ENDS;
     }
     step->idle_rounds = 0;
     if (++barrier->arrived == barrier->expected)
         open_barrier(step, barrier);
+}
+
+static void run_barrier(Step *step) {
+    reach_barrier(step, false);
+}
+
+/* A warp runs it twice: to arrive, and once the barrier has opened, to take the result. */
+static void run_reducing_barrier(Step *step) {
+    Warp *warp = step->warp;
+    warp->is_reducing = !warp->is_reducing;
+    if (warp->is_reducing) {
+        reach_barrier(step, (true_lanes(step->in[2]) & step->mask) != 0);
+        step->turn = TURN_ENDS_AND_REPEATS;
+    }
+    FOR_EACH_BIT (lane, step->mask)
+        step->out[0][lane] = warp->barrier_outcome;
+}
+
+static void decode_reducing_barrier(Parser *parser) {
+    parser->instruction->converges = true;
+    parser->instruction->variant = REDUCE;
+    parser->kernel->has_partial_barriers = true;
+    need_choice(parser, "or");
+    read_output(parser, PRED);
+    read_input(parser, U32);
+    read_input(parser, U32);
+    read_input(parser, PRED);
 }
 
 static void decode_barrier(Parser *parser) {
@@ -156,6 +185,7 @@ static void decode_setmaxnreg(Parser *parser) {
 }
 
 const Opcode barrier_opcodes[] = {
+    {.name = "bar.red", .types = SET(PRED), .run = run_reducing_barrier, .decode = decode_reducing_barrier},
     {.name = "bar", .types = 0, .run = run_barrier, .decode = decode_barrier},
     {.name = "barrier", .types = 0, .run = run_barrier, .decode = decode_barrier, .sm = 0, .isa = 60},
     {.name = "setmaxnreg",

@@ -74,6 +74,7 @@ typedef struct {
 
 typedef struct {
     uint32_t expected, arrived; /* In warps. */
+    bool has_true_predicate;
     Knowledge known;
 } Barrier;
 
@@ -92,8 +93,9 @@ typedef struct {
     LaneMask active;  /* The lanes at `pc`. Only while some are not does `lane_pc` matter. */
     LaneMask stalled; /* Diverged lanes that wait for the others. */
     uint32_t pc, lane_pc[LANES];
-    const Instruction *stopped_at; /* Where it last gave way to the other warps. */
-    const Barrier *barrier;        /* The one that holds it, if any. */
+    const Instruction *stopped_at;     /* Where it last gave way to the other warps. */
+    const Barrier *barrier;            /* The one that holds it, if any. */
+    bool is_reducing, barrier_outcome; /* Of bar.red. */
     Knowledge known;
     uint32_t committed_groups[LANES];
     VECTOR(AsyncCopy) copies;

@@ -77,8 +77,18 @@ static const char *branch_for(const Emitter *emitter, const Inst *control_flow) 
     return may_diverge(emitter->schedule, control_flow) ? "bra" : "bra.uni";
 }
 
+/* The producer's own is false, so a barrier's OR gives it the consumers'. */
+static Scalar *tell_producer(const Emitter *emitter, Scalar *condition) {
+    Scalar *told = new_register(emitter->code, PRED);
+    perform(emitter->code, "bar.red.or.pred $x, $d, $d, $x", told, ROLES_BARRIER, count_both_roles(emitter),
+            condition);
+    return told;
+}
+
 static void jump_unless(Emitter *emitter, const Inst *control_flow, Scalar *condition, int label) {
     Code *code = emitter->code;
+    if (control_flow->attributes.flags & FLAG_BOTH_ROLES)
+        condition = tell_producer(emitter, condition);
     if (!is_literal(condition, 1))
         perform(code, "$g$s L$d", with_mask(code, OP_XOR, condition, 1), branch_for(emitter, control_flow),
                 label);

@@ -1,9 +1,5 @@
-/* The walk over a kernel, the ops that stay within a thread, and the text around the code. */
+/* The walk over a kernel, and the ops that stay within a thread. */
 #include "gpu/ptx/emitter.h"
-
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 static Scalar *bitcast_scalar(Code *code, Scalar *scalar, Type from, Type to) {
     if (element_bytes(to) >= 4)
@@ -277,6 +273,13 @@ static void emit_alarm(Emitter *emitter, const Inst *inst) {
     }
 }
 
+static void emit_barrier(const Emitter *emitter, const Inst *inst) {
+    if (inst->attributes.flags & FLAG_BOTH_ROLES)
+        perform(emitter->code, "bar.sync $d, $d", ROLES_BARRIER, count_both_roles(emitter));
+    else
+        synchronize(emitter);
+}
+
 static void emit_grid_dependency(Code *code, const char *action) {
     if (use_feature(code, FEATURE_GRID_DEPENDENCIES))
         perform(code, "griddepcontrol.$s", action);
@@ -309,7 +312,7 @@ void emit_inst(Emitter *emitter, const Inst *inst) {
     case OP_ATOMIC: emit_atomic(emitter, inst); break;
     case OP_TIMER: emit_timer(emitter, inst); break;
     case OP_INLINE_PTX: emit_inline_ptx(emitter, inst); break;
-    case OP_BARRIER: synchronize(emitter); break;
+    case OP_BARRIER: emit_barrier(emitter, inst); break;
     case OP_GRID_RELEASE: emit_grid_dependency(code, "launch_dependents"); break;
     case OP_GRID_WAIT: emit_grid_dependency(code, "wait"); break;
     case OP_PREFETCH: emit_prefetch(emitter, inst); break;
@@ -331,7 +334,7 @@ void emit_inst(Emitter *emitter, const Inst *inst) {
     case OP_END_TURNS: emit_end_turns(emitter); break;
     case OP_SHARE_INTO: emit_share_into(emitter, inst); break;
     case OP_STORE_TENSOR: emit_store_tensor(emitter, inst); break;
-    case OP_WAIT_STORES: emit_wait_stores(emitter); break;
+    case OP_WAIT_STORES: emit_wait_stores(emitter, inst); break;
     case OP_MBARRIER_INIT: emit_mbarrier_init(emitter, inst); break;
     case OP_MBARRIER_INVAL: emit_mbarrier_inval(emitter, inst); break;
     case OP_MBARRIER_ARRIVE: emit_mbarrier_arrive(emitter, inst); break;
@@ -352,77 +355,4 @@ void emit_block(Emitter *emitter, const Block *block) {
         else if (!is_deferred(emitter, inst))
             emit_inst(emitter, inst);
     }
-}
-
-static void load_parameters(Emitter *emitter, const Values *parameters) {
-    for (int i = 0; i < parameters->count; i++) {
-        Fragment *parameter = define_value(emitter, parameters->items[i]);
-        Words words = new_words(emitter->code, parameter->type, 1);
-        produce(emitter->code, "ld.param.$s $o, [$sa$d]", words_type(&words), 1, words.items, "$", i);
-        unpack_vector(emitter, parameter, 0, 0, &words);
-    }
-}
-
-static bool is_architecture_specific(const Schedule *schedule) {
-    enum { FIRST_WITH_SUFFIX = 90, FIRST_ISA_WITH_SUFFIX = 80 };
-    const Target *target = schedule->target;
-    bool has_suffix =
-        target->is_exact && target->sm >= FIRST_WITH_SUFFIX && target->ptx_version >= FIRST_ISA_WITH_SUFFIX;
-    return has_warpgroup_dot(schedule) || (has_suffix && find_op(schedule->function->body, OP_INLINE_PTX));
-}
-
-static void print_header(const Emitter *emitter, const char *entry, Text *text) {
-    const Schedule *schedule = emitter->schedule;
-    const Values *parameters = &schedule->function->body->parameters;
-    int version = emitter->code->ptx_version;
-    append_format(text, ".version %d.%d\n.target sm_%d%s\n.address_size 64\n\n", version / 10, version % 10,
-                  schedule->target->sm, is_architecture_specific(schedule) ? "a" : "");
-    append_format(text, ".extern .shared .align 1024 .b8 $shared[];\n\n.visible .entry %s(", entry);
-    for (int i = 0; i < parameters->count; i++)
-        append_format(text, "%s\n\t.param .u%d $a%d", i ? "," : "",
-                      8 * element_bytes(parameters->items[i]->type), i);
-    for (int i = 0; i < schedule->tensor_maps.count; i++)
-        append_format(text, ",\n\t.param .align 64 .b8 $m%d[128]", i);
-    append(text, "\n)\n");
-}
-
-Ptx emit_ptx(Schedule *schedule, const char *entry) {
-    int max_registers = schedule->options->max_registers;
-    Compiler *compiler = schedule->compiler;
-    Code code = {.compiler = compiler,
-                 .target = schedule->target,
-                 .ptx_version = target_ptx_version(schedule->target)};
-    Emitter emitter = {.code = &code,
-                       .schedule = schedule,
-                       .values = NEW_ARRAY(compiler, Fragment, schedule->function->value_count),
-                       .is_deferred = find_deferred(schedule)};
-    emitter.thread = compute(&code, B32, "mov.u32 $r, %tid.x");
-    emitter.shared_base = compute(&code, B32, "mov.u32 $r, $s", "$shared");
-    /* The shuffle shows the assembler that a whole warp agrees, so that it can use uniform registers. */
-    emitter.warp = shuffle_scalar(&code, scalar_type(U32), shifted(&code, emitter.thread, -LANE_BITS), "idx",
-                                  literal(&code, B32, 0));
-    load_parameters(&emitter, &schedule->function->body->parameters);
-    emit_block(&emitter, schedule->function->body);
-    Text text = {.compiler = compiler};
-    print_header(&emitter, entry, &text);
-    Ptx ptx = {.is_architecture_specific = is_architecture_specific(schedule),
-               .reqntid_start = (int)text.length};
-    append_format(&text, ".reqntid %d\n", 1 << schedule->thread_bits);
-    ptx.reqntid_end = (int)text.length;
-    if (max_registers)
-        append_format(&text, ".maxnreg %d\n", max_registers);
-    append(&text, "{\n");
-    ptx.instruction_count = print_code(&code, &text);
-    append(&text, "\tret;\n}\n");
-    ptx.text = text.bytes;
-    return ptx;
-}
-
-char *replace_reqntid(const Ptx *ptx, const char *directives) {
-    size_t capacity = strlen(ptx->text) + strlen(directives) + 1;
-    char *text = malloc(capacity);
-    if (text)
-        snprintf(text, capacity, "%.*s%s%s", ptx->reqntid_start, ptx->text, directives,
-                 ptx->text + ptx->reqntid_end);
-    return text;
 }

@@ -27,7 +27,15 @@ typedef struct {
     Scalar *thread, *warp, *shared_base;
     const Inst *scratch_user; /* The last instruction that passed anything through its scratch memory. */
     const bool *is_deferred;  /* By value id. */
+    bool has_producer;        /* The schedule is then one role's. */
 } Emitter;
+
+/* Named barriers. Each of two warpgroups has one for its turns. */
+enum { PLAIN_BARRIER, FIRST_TURN_BARRIER, ROLES_BARRIER = FIRST_TURN_BARRIER + 2 };
+
+static inline int count_both_roles(const Emitter *emitter) {
+    return (warp_count(emitter->schedule) + 1) << LANE_BITS;
+}
 
 static inline Scalar **item_at(const Fragment *fragment, uint32_t index) {
     return &fragment->items[register_of(&fragment->layout, index)];
@@ -117,7 +125,7 @@ void emit_copy_async(Emitter *emitter, const Inst *inst);
 void emit_copy_tensor(Emitter *emitter, const Inst *inst);
 void emit_store_tensor(Emitter *emitter, const Inst *inst);
 void emit_signal_copies(Emitter *emitter, const Inst *inst);
-void emit_wait_stores(Emitter *emitter);
+void emit_wait_stores(Emitter *emitter, const Inst *inst);
 void emit_begin_turns(Emitter *emitter);
 void emit_end_turns(Emitter *emitter);
 void emit_proxy_fence(Emitter *emitter, const Inst *inst);

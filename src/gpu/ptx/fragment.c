@@ -44,7 +44,10 @@ Scalar *is_owner(const Emitter *emitter, const Layout *layout) {
 }
 
 void synchronize(const Emitter *emitter) {
-    perform(emitter->code, "bar.sync 0");
+    if (emitter->has_producer)
+        perform(emitter->code, "bar.sync $d, $d", PLAIN_BARRIER, 1 << emitter->schedule->thread_bits);
+    else
+        perform(emitter->code, "bar.sync $d", PLAIN_BARRIER);
 }
 
 Words operand_words(const Emitter *emitter, const DotPlan *plan, int side, const Fragment *fragment,

@@ -129,11 +129,11 @@ void emit_store_tensor(Emitter *emitter, const Inst *inst) {
 }
 
 /* The branch also keeps the assembler from moving what comes before it behind the wait for the last dot. */
-void emit_wait_stores(Emitter *emitter) {
+void emit_wait_stores(Emitter *emitter, const Inst *inst) {
     Code *code = emitter->code;
     int done = new_label(code);
     perform(code, "$gbra.uni L$d", is_nonzero(code, emitter->warp), done);
-    perform(code, "cp.async.bulk.wait_group 0");
+    perform(code, "cp.async.bulk.wait_group$s 0", inst->attributes.flags & FLAG_GLOBAL ? "" : ".read");
     place_label(code, done);
 }
 

@@ -128,7 +128,8 @@ static void meet(const Emitter *emitter, int warpgroup, const char *action, int 
     Code *code = emitter->code;
     Scalar *is_leader = is_nonzero(code, shifted(code, emitter->warp, LANE_BITS - WARPGROUP_BITS));
     Scalar *takes_part = with_mask(code, OP_XOR, is_leader, warpgroup == FOLLOWER);
-    perform(code, "$gbar.$s $d, $d", takes_part, action, 1 + whose_turn, 2 << WARPGROUP_BITS);
+    perform(code, "$gbar.$s $d, $d", takes_part, action, FIRST_TURN_BARRIER + whose_turn,
+            2 << WARPGROUP_BITS);
 }
 
 void emit_begin_turns(Emitter *emitter) {

@@ -57,6 +57,8 @@ static const ReportCase mistakes[] = {
     {"register %r1, which was never written", FAILED,
      "setp.lt.u32 %p0, %t, 9; @%p0 mov.b32 %r1, 1; selp.b32 %r0, 0, %r1, %p0;",
      "setp.lt.u32 %p0, %t, 9; @%p0 mov.b32 %r1, 1; selp.b32 %r0, %r1, 0, %p0;"},
+    {"trap", FAILED, "setp.eq.u32 %p0, %t, 64; bar.red.or.pred %p0, 1, 64, %p0; @!%p0 trap;",
+     "setp.eq.u32 %p0, %t, 40; bar.red.or.pred %p0, 1, 64, %p0; @!%p0 trap;"},
     {"runaway", CUDA_ERROR_LAUNCH_TIMEOUT, "forever: bra forever;", "bra done; done:"},
     {"trap", FAILED, "setp.eq.u32 %p0, %t, 63; @%p0 trap;", "setp.eq.u32 %p0, %t, 64; @%p0 trap;"},
 };
