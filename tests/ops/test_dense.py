@@ -15,6 +15,28 @@ def test_matmul_at_any_size(where, dtype, m, k, n):
     compare(ops.matmul, lambda a, b: a @ b, a=a, b=b)
 
 
+# Between them, these take each of Hopper's tiles on the simulator's four multiprocessors, and split K.
+SHAPES = [
+    (256, 64, 512),
+    (512, 64, 384),
+    (504, 72, 376),
+    (256, 1024, 312),
+    (250, 1040, 250),
+    (9, 2048, 40),
+    (60, 4096, 100),
+]
+# The same on a real GPU.
+LARGE_SHAPES = [(8192, 1024, 768), (3072, 2048, 760), (16384, 256, 4384), (16, 4096, 4096), (760, 8192, 776)]
+
+
+@pytest.mark.parametrize(("m", "k", "n"), SHAPES + LARGE_SHAPES)
+def test_products_of_small_integers_are_exact_in_every_tiling(where, m, k, n):
+    if (m, k, n) in LARGE_SHAPES and not where.startswith("cuda"):
+        pytest.skip("needs a real GPU")
+    a, b = torch.randint(-1, 2, (m, k), device=where), torch.randint(-1, 2, (n, k), device=where).T
+    assert torch.equal(ops.matmul(a.half(), b.half()).float(), a.float() @ b.float())
+
+
 @pytest.mark.parametrize(
     ("left", "right"),
     [((5,), (5,)), ((2, 3, 5), (5,)), ((5,), (2, 5, 3)), ((2, 3, 5), (5, 4)), ((2, 1, 3, 5), (4, 5, 2))],
