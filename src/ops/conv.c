@@ -9,6 +9,7 @@ typedef struct {
     const eft_tensor *x;
     int64_t behind, ahead;
     int channels, strips, strip; /* Of a tile; the last is the steps in a strip. */
+    int stages;                  /* Of a ring that tiles pass through; 0 for none. */
     int64_t span;                /* The steps of a program, a whole number of tiles. */
 } Convolution;
 
@@ -55,9 +56,12 @@ static Convolution by_strips(const Plan *plan, Convolution conv, const eft_tenso
     if (plan->generation == GENERATION_CPU || width > MAX_STRIP_WIDTH)
         return conv;
     if (is_channel_last(conv.x) && is_channel_last(other)) {
+        /* Hopper's memory is too quick for the loads that registers can hold. */
+        bool has_ring = plan->generation == GENERATION_HOPPER;
         conv.channels = 64;
-        conv.strips = 4;
-        conv.strip = 16;
+        conv.strip = has_ring ? 8 : 16;
+        conv.strips = 64 / conv.strip;
+        conv.stages = has_ring ? 2 : 0;
     } else if (has_step_vectors(conv.x, conv.x) && has_step_vectors(other, conv.x)) {
         conv.strips = 32;
         conv.strip = VECTOR_BYTES / dtype_bytes(dtype_of(conv.x));
@@ -85,7 +89,7 @@ static Passed pass_length(const Convolution *conv) {
 
 /* A tile's last axis is the one that is contiguous in x. */
 /* clang-format off */
-#define CONV(conv) RECORD(9),                                \
+#define CONV(conv) RECORD(10),                               \
     MEMBER(channels,     SIZE((conv).x->shape[1])),          \
     MEMBER(length,       pass_length(&(conv))),              \
     MEMBER(span,         SIZE((conv).span)),                 \
@@ -94,6 +98,7 @@ static Passed pass_length(const Convolution *conv) {
     MEMBER(BLOCK,        CONSTANT((conv).channels)),         \
     MEMBER(STRIPS,       CONSTANT((conv).strips)),           \
     MEMBER(STRIP,        CONSTANT((conv).strip)),            \
+    MEMBER(STAGES,       CONSTANT((conv).stages)),           \
     MEMBER(CHANNEL_LAST, FLAG(is_channel_last((conv).x)))
 /* clang-format on */
 
@@ -139,7 +144,9 @@ static eft_status plan_forward(Plan *plan, const void *arguments) {
     if (!is_resumed) /* Else each step looks up a state of its own, and a strip would share little. */
         conv = by_strips(plan, conv, &a->y);
     if (conv.strip > 1) /* With no sums to carry, programs can be short, and end closer together. */
-        conv = with_span(plan, conv, is_channel_last(&a->x) ? 8 : 4);
+        conv = with_span(plan, conv, 4);
+    if (conv.stages) /* With no gradient to load, there is room for one more. */
+        conv.stages++;
     Invocation launch = cover("conv.conv_forward", &a->x, &conv);
     LAUNCH(plan, launch, CONV(conv), TENSOR(a->x), TENSOR(a->weight), TENSOR(a->bias), TENSOR(a->seq_idx),
            TENSOR(a->initial_states), is_resumed ? NUMBER(states) : ABSENT, TENSOR(a->y), FLAG(a->silu));

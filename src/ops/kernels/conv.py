@@ -146,7 +146,7 @@ def conv_forward(conv, x, weight, bias, seq_idx, initial, states, y, SILU: tl.co
     row, channel, strips, start, end = locate(conv, conv.length)
     taps, offset = read_filter(weight, bias, channel, conv.channels, conv.BEHIND + 1 + conv.AHEAD)
     of_row = initial if states is None else None
-    for first in range(start, end, conv.STRIPS * conv.STRIP):
+    for first in tl.range(start, end, conv.STRIPS * conv.STRIP, num_stages=conv.STAGES or None):
         step, outputs = first + strips, []
         windows, owners = read_windows(conv, x, seq_idx, of_row, row, channel, step, 0, conv.STRIP)
         for shift in tl.static_range(conv.STRIP):
@@ -177,7 +177,7 @@ def conv_backward(conv, x, weight, bias, seq_idx, initial, dy, dsums, dx, parts,
     row, channel, strips, start, end = locate(conv, conv.length)
     taps, offset = read_filter(weight, bias, channel, conv.channels, conv.BEHIND + 1 + conv.AHEAD)
     totals = [tl.zeros((channel + strips).shape, tl.float32) for _ in range(len(taps) + 1)]
-    for first in range(start, end, conv.STRIPS * conv.STRIP):
+    for first in tl.range(start, end, conv.STRIPS * conv.STRIP, num_stages=conv.STAGES or None):
         step = first + strips
         windows, owners = read_windows(conv, x, seq_idx, initial, row, channel, step, FIRST, END)
         given, gradients = read_steps(conv, dy, row, channel, step, FIRST, END), []
