@@ -81,6 +81,30 @@ def matmul(setting: Setting, size: int) -> Problem:
     return Problem(function, torch.matmul, inputs, 1e-3, {"forward": 2e-12 * size**3}, "TFLOP/s")
 
 
+def ieee_matmul(setting: Setting, size: int) -> Problem:
+    from programs import other_matmuls
+
+    inputs, work = [setting.random(size, size) for _ in range(2)], {"forward": 2e-12 * size**3}
+    return Problem(other_matmuls.ieee_matmul, torch.matmul, inputs, 1e-5, work, "TFLOP/s")
+
+
+def scaled_matmul(setting: Setting, size: int) -> Problem:
+    from programs import other_matmuls
+
+    blocks, work = size // other_matmuls.SCALED_BLOCK, {"forward": 2e-12 * size**3}
+    inputs = [setting.random(size, size).to(torch.float8_e4m3fn) for _ in range(2)]
+    inputs += [setting.random(size, blocks), setting.random(blocks, blocks)]
+    return Problem(other_matmuls.scaled_matmul, references.scaled_matmul, inputs, 5e-3, work, "TFLOP/s")
+
+
+def elementary(setting: Setting, count: int, name: str) -> Problem:
+    from programs import functions
+
+    inputs, work = [setting.random(count).exp(), setting.random(count) / 2], {"forward": 12e-9 * count}
+    reference = torch.pow if name == "power" else lambda x, y: x.sin() + y.cos()
+    return Problem(functools.partial(functions.apply, name), reference, inputs, 1e-5, work, "GB/s")
+
+
 def persistent_matmul(setting: Setting, size: int, depth: int, form: str) -> Problem:
     """Only the tutorials have these kernels."""
     inputs = [setting.random(size, depth, dtype=torch.float16) for _ in range(2)]

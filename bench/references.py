@@ -11,6 +11,12 @@ def layer_norm(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return F.layer_norm(x, weight.shape, weight, bias)
 
 
+def scaled_matmul(a: Tensor, b: Tensor, a_scales: Tensor, b_scales: Tensor) -> Tensor:
+    block = len(b) // len(b_scales)
+    b_scales = b_scales.repeat_interleave(block, 0)
+    return (a * a_scales.repeat_interleave(block, 1)) @ (b * b_scales.repeat_interleave(block, 1)).T
+
+
 def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     later = torch.ones(q.shape[-2], q.shape[-2], dtype=torch.bool, device=q.device).triu(1)
     return (q @ k.mT * q.shape[-1] ** -0.5).masked_fill(later, -torch.inf).softmax(-1) @ v

@@ -118,6 +118,12 @@ ROWS = [
         Row(f"matmul-{size}", "matmul", (size,), (small,), PEERS)
         for size, small in [(500, 51), (4096, 128), (8192, 256)]
     ),
+    Row("ieee-matmul", "ieee_matmul", (4096,), (128,), COMPILERS),
+    Row("scaled-matmul", "scaled_matmul", (4096,), (256,), COMPILERS),
+    *(
+        Row(name, "elementary", (1 << 26,), (5000,), COMPILERS, options={"name": name})
+        for name in ("power", "sines")
+    ),
     *(persistent_row(form, depth) for form in ("pointers", "tma", "descriptors") for depth in (512, 4096)),
     *(linear_row(*linear, is_bf16=index % 2 == 0) for index, linear in enumerate(LINEARS.items())),
     Row("attention-forward", "attention", *ATTENTION, (*EVERYONE, BUILT_IN)),
