@@ -9,8 +9,8 @@
  * runs once. */
 enum { PREFETCH_REGISTERS = 48, UNASKED_REGISTERS = 6, INDEX_ELEMENTS = 256 };
 
-/* No operand of wgmma is smaller, so none that would need a proxy fence. */
-enum { RIDER_BYTES = 512 };
+/* One warp copies this much in a few instructions. */
+enum { RIDER_BYTES = 1024 };
 
 /* Which loads. */
 
@@ -55,13 +55,27 @@ static bool can_copy(const Schedule *schedule, const Inst *load) {
            has_feature(schedule->target, FEATURE_ASYNC_COPY);
 }
 
+static bool multiplies(const Schedule *schedule, const Inst *inst, const Value *tile) {
+    if (!is_warpgroup_dot(schedule, inst))
+        return false;
+    return viewed_value(operand(inst, DOT_A)) == tile || viewed_value(operand(inst, DOT_B)) == tile;
+}
+
 static bool goes_straight_to_dot(const Schedule *schedule, const Inst *load) {
-    for (const Inst *inst = load; inst; inst = inst->next) {
-        if (!is_warpgroup_dot(schedule, inst))
-            continue;
-        if (viewed_value(operand(inst, DOT_A)) == result(load) ||
-            viewed_value(operand(inst, DOT_B)) == result(load))
+    for (const Inst *inst = load; inst; inst = inst->next)
+        if (multiplies(schedule, inst, result(load)))
             return true;
+    return false;
+}
+
+/* At any depth. */
+static bool is_multiplied_in(const Schedule *schedule, const Block *block, const Value *tile) {
+    FOR_EACH_INST (inst, block) {
+        if (multiplies(schedule, inst, tile))
+            return true;
+        for (int i = 0; i < inst->block_count; i++)
+            if (is_multiplied_in(schedule, inst->blocks[i], tile))
+                return true;
     }
     return false;
 }
@@ -116,7 +130,10 @@ static bool lets_warps_drift(const Pipeline *pipeline) {
 /* Small loads would otherwise need a ring of their own, whose barrier keeps all warps in step. */
 static void choose_riders(Pipeline *pipeline) {
     FOR_EACH_INST (inst, pipeline->loop->blocks[BODY]) {
-        if (inst->op != OP_LOAD || tile_bytes(result(inst)->type) >= RIDER_BYTES)
+        if (inst->op != OP_LOAD || tile_bytes(result(inst)->type) > RIDER_BYTES)
+            continue;
+        if (is_multiplied_in(pipeline->schedule, inst->parent,
+                             result(inst))) /* It would need a proxy fence. */
             continue;
         if (!can_load_early(pipeline, inst) || !can_copy(pipeline->schedule, inst))
             continue;

@@ -72,7 +72,7 @@ static void check_duty(Inst *inst, void *context) {
 
 /* Then a program has a multiprocessor to itself, and the producer displaces no other. */
 static bool runs_alone(const Schedule *schedule, const Inst *loop) {
-    return carried_registers(schedule, loop) >= HALF_THE_REGISTERS ||
+    return loop_registers(schedule, loop) >= HALF_THE_REGISTERS ||
            2 * schedule->shared_bytes > schedule->target->shared_bytes;
 }
 
@@ -95,7 +95,7 @@ static bool gains_from_producer(const Schedule *schedule) {
             continue;
         const Inst *loop = release->parent->owner;
         /* A ring that shares its loop with another relies on that one's barriers. */
-        if (!find_lone_tma_ring(schedule, loop) || carried_registers(schedule, loop) > SUM_REGISTERS)
+        if (!find_lone_tma_ring(schedule, loop) || loop_registers(schedule, loop) > SUM_REGISTERS)
             return false;
         gains |= has_busy_producer(loop) && runs_alone(schedule, loop);
     }

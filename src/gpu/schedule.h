@@ -230,6 +230,8 @@ enum { HALF_THE_REGISTERS = 128 };
 
 int float_registers(const Schedule *schedule, const Value *value);
 int carried_registers(const Schedule *schedule, const Inst *loop);
+/* Those, and the largest sum that it makes beside them. */
+int loop_registers(const Schedule *schedule, const Inst *loop);
 
 /* Whether its warpgroups will take turns, unless it needs a barrier. It may be any instruction, or NULL. */
 bool suits_turns(const Schedule *schedule, const Inst *loop);

@@ -21,6 +21,9 @@ typedef struct {
     Digest assembler;
 } Target;
 
+/* Of a thread, and of a multiprocessor. */
+enum { MOST_REGISTERS = 255, REGISTER_FILE = 65536 };
+
 /* The kinds of processor that want different tiles. */
 typedef enum {
     GENERATION_CPU,

@@ -1,9 +1,11 @@
 /* A thread has at most 255 registers, and a kernel that needs more spills and runs several times slower.
  * Since num_warps changes no result, such a kernel gets more warps than it asked for. Eight of them own the
- * whole register file, so there it stops. */
+ * whole register file, so for tiles that must be held it stops there. */
 #include "gpu/schedule.h"
 
 enum { TILE_REGISTERS = 224, FULL_THREAD_BITS = 8 };
+/* Loaded tiles need not all be held at once, and more warps hide more of their latency. */
+enum { LOADED_REGISTERS = 128, STREAMING_THREAD_BITS = 9 };
 
 /* Integers and pointers are mostly rematerialised. */
 static int float_bytes(const Value *value) {
@@ -71,12 +73,40 @@ int carried_registers(const Schedule *schedule, const Inst *loop) {
     return registers;
 }
 
+int loop_registers(const Schedule *schedule, const Inst *loop) {
+    return bytes_held_by(loop) / REGISTER_BYTES >> schedule->thread_bits;
+}
+
+/* The most that is loaded before a store or a reduction can let any of it go. */
+static int bytes_loaded_at_once(const Block *block) {
+    int most = 0;
+    int loaded = 0;
+    FOR_EACH_INST (inst, block) {
+        if (inst->op == OP_LOAD)
+            loaded += tile_bytes(result(inst)->type);
+        else if (inst->op == OP_STORE || inst->block_count)
+            loaded = 0;
+        most = larger(most, loaded);
+        for (int i = 0; i < inst->block_count; i++)
+            most = larger(most, bytes_loaded_at_once(inst->blocks[i]));
+    }
+    return most;
+}
+
+static int add_warps(int thread_bits, int bytes, int most_registers, int most_thread_bits) {
+    while (thread_bits < most_thread_bits && bytes / REGISTER_BYTES >> thread_bits > most_registers)
+        thread_bits++;
+    return thread_bits;
+}
+
 int choose_thread_bits(const Function *function, const GpuOptions *options) {
     int thread_bits = LANE_BITS + trailing_zeros((uint64_t)options->num_warps);
     if (find_op(function->body, OP_INLINE_PTX)) /* It may count the threads. */
         return thread_bits;
-    int registers = bytes_held(function->body) / REGISTER_BYTES;
-    while (thread_bits < FULL_THREAD_BITS && registers >> thread_bits > TILE_REGISTERS)
-        thread_bits++;
-    return thread_bits;
+    const Block *body = function->body;
+    thread_bits = add_warps(thread_bits, bytes_held(body), TILE_REGISTERS, FULL_THREAD_BITS);
+    /* So many warps may not fit under a limit on registers, nor beside the programs that they wait for. */
+    if (find_op(body, OP_DOT) || options->max_registers || find_op(body, OP_ATOMIC))
+        return thread_bits;
+    return add_warps(thread_bits, bytes_loaded_at_once(body), LOADED_REGISTERS, STREAMING_THREAD_BITS);
 }

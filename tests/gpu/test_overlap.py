@@ -66,6 +66,29 @@ def test_warpgroups_take_no_turns_where_they_would_wait_longer(memory, launched,
 
 
 @eft.jit
+def scale_each_block(a, b, scales, out, depth):
+    a = tl.make_tensor_descriptor(a, [128, depth], [depth, 1], [128, 64])
+    b = tl.make_tensor_descriptor(b, [depth, 128], [128, 1], [64, 128])
+    total, places = tl.zeros((128, 128), tl.float32), tl.arange(0, 128)
+    for k in range(0, depth, 64):
+        by_row, by_column = tl.load(scales + 4 * k + places), tl.load(scales + 4 * k + 128 + places)
+        total += tl.dot(a.load([0, k]), b.load([k, 0])) * by_row[:, None] * by_column[None, :]
+    tl.store(out + grid2(128, 128), total)
+
+
+def test_a_scale_for_each_row_and_column_rides_along(memory, launched):
+    a, b, scales = memory.small((128, 320)), memory.small((320, 128)), memory.small((5, 2, 128))
+    out = memory.empty((128, 128))
+    scale_each_block[(1,)](
+        memory.put(a, tl.float16), memory.put(b, tl.float16), memory.put(scales), out, 320, num_warps=8
+    )
+    blocks = a.reshape(128, 5, 64), b.reshape(5, 64, 128), scales[:, 0], scales[:, 1]
+    assert_equal(memory.get(out), np.einsum("mbk,bkn,bm,bn->mn", *blocks))
+    if ptx := hoppers_ptx(memory, launched):
+        assert "cp.async.mbarrier.arrive" in ptx and "setmaxnreg" in ptx
+
+
+@eft.jit
 def two_products(
     own, other, x, y, shifts, first_out, second_out, length, STEP: tl.constexpr, SUMS: tl.constexpr
 ):

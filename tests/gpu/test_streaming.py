@@ -1,12 +1,14 @@
 """Loops whose loads are moved: peeled and unrolled ones, and those that read their addresses from tables."""
 
+import re
+
 import numpy as np
 import pytest
 
 import eft
 import eft.language as tl
 
-from .harness import assert_equal, grid2
+from .harness import PTXAS, assemble, assert_equal, assert_within, grid2
 
 parametrize = pytest.mark.parametrize
 
@@ -160,3 +162,49 @@ def test_a_pin_keeps_loads_ahead_of_a_reduction(memory, launched, warps):
     if memory.device.is_gpu:
         ptx = launched[-1].asm["ptx"]
         assert ptx.rindex("ld.global") < ptx.index("membar.cta") < ptx.index("add.f32")
+
+
+@eft.jit
+def sum_long_formula(x, y, out, count, BLOCK: tl.constexpr):
+    total = 0.0
+    for start in range(0, count, BLOCK):
+        index = start + tl.arange(0, BLOCK)
+        left, right = tl.load(x + index, index < count, 1.0), tl.load(y + index, index < count, 0.0)
+        total += tl.sum(right * (tl.log(left) - left % 0.75))
+    tl.store(out, total)
+
+
+@eft.jit
+def sum_logarithms(x, out, BLOCK: tl.constexpr):
+    tl.store(out, tl.sum(tl.log(tl.load(x + tl.arange(0, BLOCK)))))
+
+
+def test_long_arithmetic_on_a_large_tile_is_right_in_either_order(memory):
+    x, y, out = abs(memory.random(20000)) + 0.5, memory.random(20000), memory.empty(1)
+    x = x.astype(np.float32)
+    for block in (1024, 16384):
+        sum_long_formula[(1,)](memory.put(x), memory.put(y), out, len(x), block, num_warps=16)
+        assert_within(memory.get(out), (y * (np.log(x.astype(np.float64)) - x % 0.75)).sum(), 1e-3)
+
+
+@pytest.mark.skipif(not PTXAS, reason="needs ptxas")
+def test_long_arithmetic_on_a_large_tile_leaves_room_for_two_programs(gpu, launched):
+    x, out = gpu.put(np.full(16384, np.e, np.float32)), gpu.put(np.zeros(1, np.float32))
+    sum_logarithms[(1,)](x, out, 16384, num_warps=16)
+    assert gpu.get(out) == pytest.approx(16384, rel=1e-5)
+    assert int(re.search(r"Used (\d+) registers", assemble(launched[-1].asm["ptx"]))[1]) <= 64
+
+
+@eft.jit
+def multiply_add(x, y, z, out, BLOCK: tl.constexpr):
+    index = tl.arange(0, BLOCK)
+    tl.store(out + index, tl.load(x + index) * tl.load(y + index) + tl.load(z + index))
+
+
+@parametrize("block, threads", [(4096, 128), (8192, 256), (65536, 512)])
+def test_loads_that_would_fill_the_registers_get_more_warps(memory, launched, block, threads):
+    x, y, z = memory.small((3, block))
+    out = memory.empty(block)
+    multiply_add[(1,)](*map(memory.put, (x, y, z)), out, block, num_warps=4)
+    assert_equal(memory.get(out), x * y + z)
+    assert not memory.device.is_gpu or f".reqntid {threads}\n" in launched[-1].asm["ptx"]

@@ -205,7 +205,7 @@ static Assembly assemble_for_residents(const Device *gpu, const GpuProgram *prog
     return assembly;
 }
 
-enum { FULL_REGISTERS = 32, NEXT_REGISTERS = 40, REGISTER_FILE = 65536, MOST_RESIDENTS = 32 };
+enum { FULL_REGISTERS = 32, NEXT_REGISTERS = 40, MOST_RESIDENTS = 32 };
 enum { SHARED_BYTES_THAT_FIT_TWICE = 16384 };
 
 /* How many programs to ask the assembler to make room for, where its own choice is poor; else 0. */

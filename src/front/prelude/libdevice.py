@@ -58,8 +58,9 @@ def pow(x, y):
     else:
         power = _power_of_size(size, y)
     is_whole = trunc(y) == y
-    power = tl.where(is_whole & (trunc(y * 0.5) != y * 0.5), numerics.with_sign(power, x), power)
-    return tl.where((x < 0) & (size < math.inf) & ~is_whole, math.nan, power)
+    signed = tl.where(is_whole & (trunc(y * 0.5) != y * 0.5), numerics.with_sign(power, x), power)
+    signed = tl.where((x < 0) & (size < math.inf) & ~is_whole, math.nan, signed)
+    return ir.where_rarely(signbit(x) != 0, signed, power)
 
 
 def cbrt(x):

@@ -128,7 +128,7 @@ static Scalar *float_remainder(Code *code, Dtype dtype, Scalar *a, Scalar *b) {
     int done = new_label(code);
     open_region(code);
     place_label(code, again);
-    perform(code, "$gbra L$d", compute(code, PRED, "setp.ltu.$s $r, $x, $f", type, rest, unit), done);
+    perform(code, "$gbra $l", compute(code, PRED, "setp.ltu.$s $r, $x, $f", type, rest, unit), done);
     Scalar *divisor = unit;
     for (int i = 0; i < 2; i++) {
         Scalar *more = compute(code, class, "mul.rn.$s $r, $f, $f", type, divisor,
@@ -139,8 +139,9 @@ static Scalar *float_remainder(Code *code, Dtype dtype, Scalar *a, Scalar *b) {
     Scalar *quotient = compute(code, class, "div.rz.$s $r, $x, $x", type, rest, divisor);
     quotient =
         with_mask(code, OP_XOR, compute(code, class, "cvt.rzi.$s.$s $r, $x", type, type, quotient), sign);
-    perform(code, "fma.rn.$s $x, $x, $x, $x", type, rest, quotient, divisor, rest);
-    perform(code, "bra L$d", again);
+    Scalar *less = compute(code, class, "fma.rn.$s $r, $x, $x, $x", type, quotient, divisor, rest);
+    assign_variables(code, 1, &rest, &less);
+    perform(code, "bra $l", again);
     close_region(code);
     place_label(code, done);
     return bitwise(code, OP_OR, rest, with_mask(code, OP_AND, a, sign));

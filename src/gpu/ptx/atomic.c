@@ -91,7 +91,7 @@ static Scalar *update_by_swapping(Code *code, const Update *update) {
     }
     Scalar *word = new_variable(code, literal(code, class, 0));
     Scalar *seen = new_register(code, class);
-    perform(code, "$gbra L$d", with_mask(code, OP_XOR, update->mask, 1), done);
+    perform(code, "$gbra $l", with_mask(code, OP_XOR, update->mask, 1), done);
     open_region(code);
     perform(code, "ld.volatile.global.$s $x, $a", class_name(class), word, address);
     place_label(code, again);
@@ -102,7 +102,7 @@ static Scalar *update_by_swapping(Code *code, const Update *update) {
             word, next);
     Scalar *lost = is_nonzero(code, bitwise(code, OP_XOR, seen, word));
     assign_variables(code, 1, &word, &seen);
-    perform(code, "$gbra L$d", lost, again);
+    perform(code, "$gbra $l", lost, again);
     close_region(code);
     place_label(code, done);
     return element_in(code, update->type, word, start);

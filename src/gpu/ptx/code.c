@@ -1,4 +1,4 @@
-#include "gpu/ptx/code.h"
+#include "gpu/ptx/line.h"
 
 #include <string.h>
 
@@ -7,20 +7,13 @@ enum { MAX_LINE = 4096, MAX_SCALARS = 288, RESULT_MARK = '\1' };
 /* What printing usually adds to a line: its indent, its result and its end. */
 enum { LINE_EXTRAS = 10 };
 
-struct Line {
-    Line *previous, *next;
-    bool stays, is_quoted;
-    int input_count, output_count;
-    const char *text;
-    Scalar *scalars[]; /* Inputs, then outputs. */
-};
-
 typedef struct {
     Code *code;
     char text[MAX_LINE];
     size_t length;
     Scalar *inputs[MAX_SCALARS], *outputs[MAX_SCALARS];
     int input_count, output_count;
+    LineKind kind;
 } Draft;
 
 static const char *const prefixes[CLASS_COUNT] = {"%p", "%h", "%r", "%d"};
@@ -152,11 +145,18 @@ static void put_trailing(Draft *draft, Scalar *scalar) {
     put_input(draft, scalar);
 }
 
+static void put_label(Draft *draft, int label) {
+    put(draft, "L");
+    put_integer(draft, label);
+    draft->kind = LINE_BOUNDARY;
+}
+
 static void fill(Draft *draft, Code *code, const char *pattern, va_list arguments) {
     draft->code = code;
     draft->length = 0;
     draft->input_count = 0;
     draft->output_count = 0;
+    draft->kind = LINE_FIXED;
     for (;; pattern++) {
         pattern = put_until(draft, pattern, '$');
         if (!*pattern)
@@ -169,6 +169,7 @@ static void fill(Draft *draft, Code *code, const char *pattern, va_list argument
         case 'a': put_address(draft, va_arg(arguments, Scalar *)); break;
         case 'g': put_guard(draft, va_arg(arguments, Scalar *)); break;
         case 't': put_trailing(draft, va_arg(arguments, Scalar *)); break;
+        case 'l': put_label(draft, va_arg(arguments, int)); break;
         case 's': put(draft, va_arg(arguments, const char *)); break;
         case 'd': put_integer(draft, va_arg(arguments, int)); break;
         default: {
@@ -194,6 +195,7 @@ static void add_line(const Draft *draft, bool stays) {
     Line *line = allocate(code->compiler, sizeof(Line) + (inputs + outputs) * sizeof(Scalar *));
     *line = (Line){.previous = code->last,
                    .next = NULL,
+                   .kind = draft->kind,
                    .stays = stays,
                    .input_count = draft->input_count,
                    .output_count = draft->output_count,
@@ -210,7 +212,9 @@ Scalar *compute(Code *code, Class class, const char *pattern, ...) {
     if (!*place || ((*place)->region && (*place)->region->is_closed)) {
         *place = new_register(code, class);
         draft.outputs[draft.output_count++] = *place;
+        draft.kind = LINE_PURE;
         add_line(&draft, false);
+        (*place)->definition = code->last;
     }
     return *place;
 }
@@ -229,7 +233,8 @@ void perform(Code *code, const char *pattern, ...) {
 
 void quote(Code *code, const char *text) {
     Line *line = NEW(code->compiler, Line);
-    *line = (Line){.previous = code->last, .stays = true, .is_quoted = true, .text = text};
+    *line =
+        (Line){.previous = code->last, .kind = LINE_BOUNDARY, .stays = true, .is_quoted = true, .text = text};
     code->last = line;
 }
 
@@ -249,9 +254,12 @@ void assign_variables(Code *code, int count, Scalar **variables, Scalar **values
     for (int i = 0; i < count; i++)
         saved[i] =
             values[i]->is_variable && values[i] != variables[i] ? new_variable(code, values[i]) : values[i];
-    for (int i = 0; i < count; i++)
-        if (saved[i] != variables[i])
-            move(code, variables[i], saved[i]);
+    for (int i = 0; i < count; i++) {
+        if (saved[i] == variables[i])
+            continue;
+        move(code, variables[i], saved[i]);
+        code->last->kind = LINE_BOUNDARY;
+    }
 }
 
 int new_label(Code *code) {
@@ -259,7 +267,7 @@ int new_label(Code *code) {
 }
 
 void place_label(Code *code, int label) {
-    perform(code, "L$d:", label);
+    perform(code, "$l:", label);
 }
 
 void open_region(Code *code) {
@@ -271,22 +279,6 @@ void open_region(Code *code) {
 void close_region(Code *code) {
     code->region->is_closed = true;
     code->region = code->region->outer;
-}
-
-/* Only variables pass values backwards, and their assignments stay, so one sweep finds all that is needed. */
-static Line *link_needed_lines(const Code *code) {
-    Line *first = NULL;
-    for (Line *line = code->last; line; line = line->previous) {
-        for (int i = 0; i < line->output_count; i++)
-            line->stays |= line->scalars[line->input_count + i]->is_needed;
-        if (!line->stays)
-            continue;
-        for (int i = 0; i < line->input_count; i++)
-            line->scalars[i]->is_needed = true;
-        line->next = first;
-        first = line;
-    }
-    return first;
 }
 
 static void print_line(const Line *line, Text *text) {
@@ -309,12 +301,15 @@ static void print_line(const Line *line, Text *text) {
     append(text, is_label ? "\n" : ";\n");
 }
 
-int print_code(Code *code, Text *text) {
+int print_code(Code *code, int ample_registers, Text *text) {
     append(text, "\t.reg .b16 %unused;\n");
     for (Class class = 0; class < CLASS_COUNT; class ++)
         append_format(text, "\t.reg .%s %s<%d>;\n", class_name(class), prefixes[class],
                       code->register_counts[class] + 1);
-    const Line *first = link_needed_lines(code);
+    int most_alive;
+    Line *first = link_needed_lines(code, &most_alive);
+    if (most_alive > ample_registers)
+        first = order_by_use(code->compiler, first);
     int count = 0;
     size_t bytes = 0;
     for (const Line *line = first; line; line = line->next, count++)

@@ -8,7 +8,7 @@
  *     $f  a Scalar, as a float               $O, $V  the same two, always in braces
  *     $x  a Scalar, in a register            $a  a Scalar, as an address
  *     $g  a predicate that guards the line   $s  a string      $d  an int
- *     $t  a comma and a Scalar, or nothing if that is NULL */
+ *     $t  a comma and a Scalar, or nothing if that is NULL          $l  a label */
 #ifndef EFT_GPU_PTX_CODE_H
 #define EFT_GPU_PTX_CODE_H
 
@@ -24,6 +24,8 @@ typedef struct CodeRegion {
     bool is_closed;
 } CodeRegion;
 
+typedef struct Line Line;
+
 /* A constant or a register. How a register was made may spare a later instruction. */
 typedef struct Scalar {
     Class class;
@@ -37,6 +39,7 @@ typedef struct Scalar {
     struct Scalar *narrowed; /* It is this fp32, rounded to nearest. */
     struct Scalar *byte;     /* It is this int8, as a 16-bit float. */
     CodeRegion *region;
+    Line *definition; /* If `compute` made it. */
 } Scalar;
 
 /* base + steps * stride + constant. Either register may be NULL. */
@@ -45,8 +48,6 @@ typedef struct Sum {
     uint64_t steps, constant;
     Scalar *before_constant; /* The sum of the other terms, once it has been computed with a constant. */
 } Sum;
-
-typedef struct Line Line;
 
 typedef struct {
     Compiler *compiler;
@@ -85,8 +86,9 @@ void place_label(Code *code, int label);
 void open_region(Code *code);
 void close_region(Code *code);
 
-/* The register declarations and the lines that are needed. Returns how many lines those are. */
-int print_code(Code *code, Text *text);
+/* The register declarations and the lines that are needed. Returns how many lines those are. If they
+ * keep more than `ample_registers` alive, they are put in an order that keeps fewer. */
+int print_code(Code *code, int ample_registers, Text *text);
 
 /* Integers and predicates, folded where they can be (integers.c). Both operands are of one class. */
 

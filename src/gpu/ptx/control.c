@@ -90,7 +90,7 @@ static void jump_unless(Emitter *emitter, const Inst *control_flow, Scalar *cond
     if (control_flow->attributes.flags & FLAG_BOTH_ROLES)
         condition = tell_producer(emitter, condition);
     if (!is_literal(condition, 1))
-        perform(code, "$g$s L$d", with_mask(code, OP_XOR, condition, 1), branch_for(emitter, control_flow),
+        perform(code, "$g$s $l", with_mask(code, OP_XOR, condition, 1), branch_for(emitter, control_flow),
                 label);
 }
 
@@ -193,7 +193,7 @@ void emit_for(Emitter *emitter, const Inst *loop) {
     Scalar *has_next = goes_on(&range, latch, index, next);
     emit_yield(emitter, body, &variables);
     assign_variables(code, 1, &index, &next);
-    perform(code, "$g$s L$d", has_next, branch_for(emitter, loop), again);
+    perform(code, "$g$s $l", has_next, branch_for(emitter, loop), again);
     close_region(code);
     place_label(code, done);
     read_channels(emitter, loop, CHANNEL_RESULT, &variables);
@@ -212,7 +212,7 @@ void emit_while(Emitter *emitter, const Inst *loop) {
     jump_unless(emitter, loop, scalar_of(emitter, first_yielded(loop->blocks[WHILE_TEST])), done);
     emit_block(emitter, loop->blocks[WHILE_BODY]);
     emit_yield(emitter, loop->blocks[WHILE_BODY], &variables);
-    perform(code, "bra.uni L$d", again);
+    perform(code, "bra.uni $l", again);
     close_region(code);
     place_label(code, done);
     read_channels(emitter, loop, CHANNEL_RESULT, &variables);
@@ -228,7 +228,7 @@ void emit_if(Emitter *emitter, const Inst *branch) {
         emit_block(emitter, branch->blocks[arm]);
         emit_yield(emitter, branch->blocks[arm], &variables);
         if (arm == 0)
-            perform(code, "bra.uni L$d", labels[1]);
+            perform(code, "bra.uni $l", labels[1]);
         close_region(code);
         place_label(code, labels[arm]);
     }

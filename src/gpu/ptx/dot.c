@@ -1,8 +1,9 @@
 /* Dots, a step of K at a time: by mma.sync, or else by multiply-adds on a thread's own rows and columns. */
 #include "gpu/ptx/emitter.h"
 
-/* Multiply-adds in one turn of a loop over K. Unrolling further would only slow the assembler. */
-enum { UNROLLED_PRODUCTS = 256 };
+/* Multiply-adds in one turn of a loop over K. Each turn first waits for its operands, but longer ones slow
+ * the assembler. That pays where the dot is all that a loop does. */
+enum { UNROLLED_PRODUCTS = 256, UNROLLED_IN_MATMUL = 1024 };
 
 typedef struct {
     Emitter *emitter;
@@ -108,14 +109,21 @@ static void multiply_step(const Product *product, int step_bits, Scalar *step) {
                 *item_at(&b, operand_index(&product->plan, 1, index, position)), *item_at(sum, index));
 }
 
+static int count_unrolled(const Inst *dot) {
+    int dots = 0;
+    FOR_EACH_INST (inst, dot->parent)
+        dots += inst->op == OP_DOT;
+    return dots == 1 && dot->parent->owner ? UNROLLED_IN_MATMUL : UNROLLED_PRODUCTS;
+}
+
 static void multiply_in_threads(const Product *product) {
     Code *code = product->emitter->code;
     Fragment *sum = product->sum;
     int count = register_count(&sum->layout);
     int depth_bits = count_bits(product->plan.inner[0]);
     int again = new_label(code);
-    int step_bits =
-        smaller(smaller(trailing_zeros((uint64_t)larger(UNROLLED_PRODUCTS / count, 4)), 4), depth_bits);
+    int step_bits = smaller(
+        smaller(trailing_zeros((uint64_t)larger(count_unrolled(product->dot) / count, 4)), 4), depth_bits);
     Scalar **variables = NEW_ARRAY(code->compiler, Scalar *, count);
     Scalar *step = literal(code, B32, 0);
     if (step_bits == depth_bits) {
@@ -134,7 +142,7 @@ static void multiply_in_threads(const Product *product) {
     Scalar *next = plus_number(code, step, 1);
     assign_variables(code, count, variables, sum->items);
     assign_variables(code, 1, &step, &next);
-    perform(code, "$gbra.uni L$d",
+    perform(code, "$gbra.uni $l",
             compute(code, PRED, "setp.lt.u32 $r, $x, $d", next, 1 << (depth_bits - step_bits)), again);
     close_region(code);
     sum->items = variables;

@@ -1,6 +1,7 @@
 /* A kernel's entry: its parameters, the parting of its roles, and the text around the code. */
 #include "gpu/ptx/emitter.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -43,14 +44,14 @@ static void emit_roles(Emitter emitter) {
     int done = new_label(code);
     Scalar *is_added = compute(code, PRED, "setp.ge.u32 $r, $x, $d", emitter.warp, consumers);
     Scalar *is_idle = compute(code, PRED, "setp.gt.u32 $r, $x, $d", emitter.warp, consumers);
-    perform(code, "$gbra.uni L$d", is_added, producer);
+    perform(code, "$gbra.uni $l", is_added, producer);
     perform(code, "setmaxnreg.inc.sync.aligned.u32 $d", CONSUMER_REGISTERS);
     emit_role(emitter, ROLE_CONSUMERS);
-    perform(code, "bra.uni L$d", done);
+    perform(code, "bra.uni $l", done);
 
     place_label(code, producer);
     perform(code, "setmaxnreg.dec.sync.aligned.u32 $d", PRODUCER_REGISTERS);
-    perform(code, "$gbra.uni L$d", is_idle, done);
+    perform(code, "$gbra.uni $l", is_idle, done);
     emit_role(emitter, ROLE_PRODUCER);
     place_label(code, done);
 }
@@ -89,6 +90,15 @@ static void print_header(const Schedule *schedule, int version, const char *entr
     append(text, "\n)\n");
 }
 
+/* With more, a thread spills or a program is alone on its multiprocessor. But the order around dots is
+ * deliberate, and a scan's chains of shuffles overlap only if they stay side by side. */
+static int count_ample_registers(const Schedule *schedule) {
+    const Block *body = schedule->function->body;
+    if (find_op(body, OP_DOT) || find_op(body, OP_SCAN))
+        return INT_MAX;
+    return smaller(MOST_REGISTERS, REGISTER_FILE / 2 >> schedule->thread_bits);
+}
+
 Ptx emit_ptx(Schedule *schedule, const char *entry) {
     int max_registers = has_producer(schedule) ? LAUNCH_REGISTERS : schedule->options->max_registers;
     Compiler *compiler = schedule->compiler;
@@ -105,7 +115,7 @@ Ptx emit_ptx(Schedule *schedule, const char *entry) {
     if (max_registers)
         append_format(&text, ".maxnreg %d\n", max_registers);
     append(&text, "{\n");
-    ptx.instruction_count = print_code(&code, &text);
+    ptx.instruction_count = print_code(&code, count_ample_registers(schedule), &text);
     append(&text, "\tret;\n}\n");
     ptx.text = text.bytes;
     return ptx;

@@ -44,7 +44,9 @@ Scalar *is_owner(const Emitter *emitter, const Layout *layout) {
 }
 
 void synchronize(const Emitter *emitter) {
-    if (emitter->has_producer)
+    if (warp_count(emitter->schedule) == 1)
+        perform(emitter->code, "bar.warp.sync -1");
+    else if (emitter->has_producer)
         perform(emitter->code, "bar.sync $d, $d", PLAIN_BARRIER, 1 << emitter->schedule->thread_bits);
     else
         perform(emitter->code, "bar.sync $d", PLAIN_BARRIER);

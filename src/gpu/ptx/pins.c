@@ -18,7 +18,7 @@ Pin open_pin(const Emitter *emitter) {
 }
 
 void close_pin(const Emitter *emitter, Pin pin) {
-    perform(emitter->code, "$gbra.uni L$d", pin.never, pin.label);
+    perform(emitter->code, "$gbra.uni $l", pin.never, pin.label);
     close_region(emitter->code);
 }
 

@@ -84,7 +84,7 @@ void emit_rare_select(Emitter *emitter, const Inst *select) {
     }
 
     int done = new_label(code);
-    perform(code, "$gbra L$d", with_mask(code, OP_XOR, any, 1), done);
+    perform(code, "$gbra $l", with_mask(code, OP_XOR, any, 1), done);
     open_region(code);
     emit_arm(emitter, select);
     Scalar *const *rare = fragment_of(emitter, operand(select, SELECT_IF_TRUE))->items;

@@ -40,12 +40,12 @@ void emit_mbarrier_wait(Emitter *emitter, const Inst *inst) {
     int again = new_label(code);
     int done = new_label(code);
     if (inst->attributes.flags & FLAG_PRODUCER)
-        perform(code, "$gbra.uni L$d", is_nonzero(code, emitter->warp), done);
+        perform(code, "$gbra.uni $l", is_nonzero(code, emitter->warp), done);
     open_region(code);
     place_label(code, again);
     perform(code, "mbarrier.try_wait.parity.shared::cta.b64 $x, $a, $i", is_over,
             scalar_of(emitter, operand(inst, MBARRIER)), scalar_of(emitter, operand(inst, MBARRIER_PARITY)));
-    perform(code, "@!$x bra L$d", is_over, again);
+    perform(code, "@!$x bra $l", is_over, again);
     close_region(code);
     place_label(code, done);
 }
@@ -77,7 +77,7 @@ static Transfer open_transfer(Emitter *emitter, const Inst *inst, const Value *t
     Scalar *passes = with_mask(code, OP_XOR, condition, 1);
     transfer.is_elected = new_register(code, PRED);
     transfer.done = new_label(code);
-    perform(code, "$gbra.uni L$d", bitwise(code, OP_OR, passes, is_nonzero(code, emitter->warp)),
+    perform(code, "$gbra.uni $l", bitwise(code, OP_OR, passes, is_nonzero(code, emitter->warp)),
             transfer.done);
     open_region(code);
     perform(code, "elect.sync _|$x, -1", transfer.is_elected);
@@ -132,7 +132,7 @@ void emit_store_tensor(Emitter *emitter, const Inst *inst) {
 void emit_wait_stores(Emitter *emitter, const Inst *inst) {
     Code *code = emitter->code;
     int done = new_label(code);
-    perform(code, "$gbra.uni L$d", is_nonzero(code, emitter->warp), done);
+    perform(code, "$gbra.uni $l", is_nonzero(code, emitter->warp), done);
     perform(code, "cp.async.bulk.wait_group$s 0", inst->attributes.flags & FLAG_GLOBAL ? "" : ".read");
     place_label(code, done);
 }
