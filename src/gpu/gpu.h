@@ -75,6 +75,7 @@ typedef struct {
     const char *text;
     int instruction_count;
     bool is_architecture_specific;  /* Its target has the suffix "a". */
+    bool moves_registers;           /* From warp to warp, which relocatable code cannot. */
     int reqntid_start, reqntid_end; /* Where that directive's line is in the text. */
 } Ptx;
 

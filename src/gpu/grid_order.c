@@ -174,9 +174,7 @@ void start_longest_first(Schedule *schedule) {
     visit_insts(function->body, add_to_trend, &trend);
     if (trend.may_grow == trend.may_shrink)
         return;
-    Survey found = {.schedule = schedule};
-    visit_insts(function->body, add_to_survey, &found);
-    if (found.has_obstacle || find_op(function->body, OP_INLINE_PTX))
+    if (survey_block(schedule, function->body).has_obstacle || find_op(function->body, OP_INLINE_PTX))
         return;
 
     IdList old = {.compiler = schedule->compiler};

@@ -248,7 +248,7 @@ static Pipeline *find_nest(Schedule *schedule, const Inst *loop) {
     for (int i = 0; i < FOR_CARRIED; i++)
         if (is_defined_inside(operand(loop, i), outer))
             return NULL;
-    Survey found = survey_loop(schedule, outer);
+    Survey found = survey_block(schedule, outer->blocks[BODY]);
     if (found.has_obstacle || found.waits_for_grid || found.may_trap)
         return NULL;
     Pipeline *nest = NEW(schedule->compiler, Pipeline);
@@ -268,7 +268,7 @@ static void pipeline_loop(Inst *loop, void *context) {
     Schedule *schedule = pipeliner->schedule;
     if (loop->op != OP_FOR)
         return;
-    Survey found = survey_loop(schedule, loop);
+    Survey found = survey_block(schedule, loop->blocks[BODY]);
     bool has_own_stages = loop->attributes.num_stages != 0;
     int asked = has_own_stages ? loop->attributes.num_stages : schedule->options->num_stages;
     if (found.has_obstacle || found.waits_for_grid)

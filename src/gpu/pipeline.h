@@ -21,7 +21,7 @@ typedef struct {
 } Survey;
 
 void add_to_survey(Inst *inst, void *survey);
-Survey survey_loop(const Schedule *schedule, const Inst *loop);
+Survey survey_block(const Schedule *schedule, Block *block);
 
 /* One loop, and those of its loads that take one route. */
 typedef struct Pipeline {

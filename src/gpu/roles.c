@@ -6,10 +6,9 @@
  *
  * The schedule stays one program, in which flags say who does what. A role's own code is what is left of it
  * without the other's effects. Both compute the scalars that both need. */
-#include "gpu/schedule.h"
+#include "gpu/pipeline.h"
 
 #include "ir/dependence.h"
-#include "opt/opt.h"
 
 /* What the producer can take over. */
 
@@ -20,34 +19,26 @@ static bool fills_ring(const Inst *inst) {
 
 typedef struct {
     Schedule *schedule;
-    uint64_t written; /* The arguments that the kernel stores through. */
-    bool may_trap;
+    Survey kernel;
     const bool *needs_consumers; /* By value id. */
     bool is_possible;
-} Survey;
-
-static void note_effects(Inst *inst, void *context) {
-    Survey *survey = context;
-    if (inst->op == OP_STORE || inst->op == OP_STORE_TENSOR || inst->op == OP_ATOMIC)
-        survey->written |= arguments_of(survey->schedule, inst);
-    survey->may_trap |= inst->op == OP_ALARM && inst->attributes.flags & FLAG_FATAL;
-}
+} Assigner;
 
 /* Both roles must load the same value, and only the consumers test the assertions that guard a load. */
-static bool can_load_twice(const Survey *survey, const Inst *load) {
-    uint64_t arguments = with_aliases(survey->schedule, arguments_of(survey->schedule, load));
-    return !is_volatile(load) && !survey->may_trap && !(arguments & survey->written);
+static bool can_load_twice(const Assigner *assigner, const Inst *load) {
+    uint64_t arguments = with_aliases(assigner->schedule, arguments_of(assigner->schedule, load));
+    return !is_volatile(load) && !assigner->kernel.may_trap && !(arguments & assigner->kernel.written);
 }
 
 /* Whether a warp on its own could not compute it. */
 static bool takes_all_warps(const Inst *inst, const void *context) {
-    const Survey *survey = context;
+    const Assigner *assigner = context;
     if (!inst->results.count || inst->op == OP_BUFFER || inst->op == OP_SLOT)
         return false;
-    if (placement_of(survey->schedule, result(inst))->allocation || inst->op == OP_FETCH ||
+    if (placement_of(assigner->schedule, result(inst))->allocation || inst->op == OP_FETCH ||
         inst->op == OP_DOT)
         return true;
-    return inst->op == OP_LOAD ? !can_load_twice(survey, inst) : !has_flag(inst, PURE);
+    return inst->op == OP_LOAD ? !can_load_twice(assigner, inst) : !has_flag(inst, PURE);
 }
 
 static bool involves_producer(const Inst *inst) {
@@ -57,15 +48,15 @@ static bool involves_producer(const Inst *inst) {
 /* The consumers can tell it a condition, but not the bounds of a `for`. A `while` without a ring might wait
  * for memory, so it stays in the code of both, and would have to be told at every test. */
 static void check_duty(Inst *inst, void *context) {
-    Survey *survey = context;
+    Assigner *assigner = context;
     if (inst->op == OP_WHILE && !find_op(inst->blocks[WHILE_BODY], OP_COPY_TENSOR))
-        survey->is_possible &= !is_steered(survey->needs_consumers, inst);
+        assigner->is_possible &= !is_steered(assigner->needs_consumers, inst);
     if (!involves_producer(inst))
         return;
     for (int i = 0; i < inst->operands.count; i++)
-        survey->is_possible &= !survey->needs_consumers[operand(inst, i)->id];
+        assigner->is_possible &= !assigner->needs_consumers[operand(inst, i)->id];
     for (const Inst *owner = inst->parent->owner; owner; owner = owner->parent->owner)
-        survey->is_possible &= owner->op != OP_FOR || !is_steered(survey->needs_consumers, owner);
+        assigner->is_possible &= owner->op != OP_FOR || !is_steered(assigner->needs_consumers, owner);
 }
 
 /* Whether it pays. */
@@ -123,7 +114,7 @@ static void join_closing(Inst *invalidation) {
 }
 
 static void assign_role(Inst *inst, void *context) {
-    const Survey *survey = context;
+    const Assigner *assigner = context;
     if (inst->op == OP_MBARRIER_INIT)
         join_opening(inst);
     if (inst->op == OP_MBARRIER_INVAL)
@@ -132,30 +123,29 @@ static void assign_role(Inst *inst, void *context) {
         return;
     inst->attributes.flags |= fills_ring(inst) ? FLAG_PRODUCER_ROLE : FLAG_BOTH_ROLES;
     for (Inst *owner = inst->parent->owner; owner; owner = owner->parent->owner)
-        if (is_steered(survey->needs_consumers, owner))
+        if (is_steered(assigner->needs_consumers, owner))
             owner->attributes.flags |= FLAG_BOTH_ROLES;
 }
 
 static void assume_load_is_steady(Inst *inst, void *context) {
-    const Survey *survey = context;
+    const Assigner *assigner = context;
     if (inst->op == OP_LOAD)
-        assume_apart(survey->schedule, arguments_of(survey->schedule, inst), survey->written);
+        assume_apart(assigner->schedule, arguments_of(assigner->schedule, inst), assigner->kernel.written);
 }
 
 void add_producer(Schedule *schedule) {
     Block *body = schedule->function->body;
     if (!gains_from_producer(schedule) || !has_warpgroup_dot(schedule) || find_op(body, OP_INLINE_PTX))
         return;
-    Survey survey = {.schedule = schedule, .is_possible = true};
-    visit_insts(body, note_effects, &survey);
-    survey.needs_consumers = find_dependents(schedule->function, takes_all_warps, &survey);
-    visit_insts(body, check_duty, &survey);
-    if (!survey.is_possible)
+    Assigner assigner = {.schedule = schedule, .kernel = survey_block(schedule, body), .is_possible = true};
+    assigner.needs_consumers = find_dependents(schedule->function, takes_all_warps, &assigner);
+    visit_insts(body, check_duty, &assigner);
+    if (!assigner.is_possible)
         return;
 
-    visit_insts(body, assign_role, &survey);
+    visit_insts(body, assign_role, &assigner);
     Schedule producer = project_role(schedule, ROLE_PRODUCER);
-    survey.schedule = &producer;
-    visit_insts(producer.function->body, assume_load_is_steady, &survey);
+    assigner.schedule = &producer;
+    visit_insts(producer.function->body, assume_load_is_steady, &assigner);
     schedule->separation = producer.separation;
 }

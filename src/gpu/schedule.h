@@ -240,8 +240,7 @@ bool suits_turns(const Schedule *schedule, const Inst *loop);
 
 typedef enum { ROLE_CONSUMERS, ROLE_PRODUCER, ROLE_COUNT } Role;
 
-/* Two warpgroups consume. A third, the producer's, is launched with as many registers, and gives them most.
- */
+/* Two warpgroups consume. The producer's is launched with as many registers, and gives them most. */
 enum {
     CONSUMER_BITS = WARPGROUP_BITS + 1,
     LAUNCH_REGISTERS = 168,

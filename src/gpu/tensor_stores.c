@@ -48,7 +48,7 @@ bool may_store_by_tma(const Schedule *schedule, const Inst *loop) {
 TensorStores choose_tensor_stores(Schedule *schedule, Inst *loop) {
     if (!may_store_by_tma(schedule, loop))
         return (TensorStores){0};
-    Survey found = survey_loop(schedule, loop);
+    Survey found = survey_block(schedule, loop->blocks[BODY]);
     if (!found.has_dot || found.has_obstacle || found.waits_for_grid)
         return (TensorStores){0};
 

@@ -165,34 +165,23 @@ def test_a_pin_keeps_loads_ahead_of_a_reduction(memory, launched, warps):
 
 
 @eft.jit
-def sum_long_formula(x, y, out, count, BLOCK: tl.constexpr):
+def sum_long_formula(x, y, out, count, BLOCK: tl.constexpr, WRAPS: tl.constexpr):
     total = 0.0
     for start in range(0, count, BLOCK):
         index = start + tl.arange(0, BLOCK)
         left, right = tl.load(x + index, index < count, 1.0), tl.load(y + index, index < count, 0.0)
-        total += tl.sum(right * (tl.log(left) - left % 0.75))
+        total += tl.sum(left * (tl.log(left) - (right % 0.75 if WRAPS else right)))
     tl.store(out, total)
 
 
-@eft.jit
-def sum_logarithms(x, out, BLOCK: tl.constexpr):
-    tl.store(out, tl.sum(tl.log(tl.load(x + tl.arange(0, BLOCK)))))
-
-
-def test_long_arithmetic_on_a_large_tile_is_right_in_either_order(memory):
-    x, y, out = abs(memory.random(20000)) + 0.5, memory.random(20000), memory.empty(1)
-    x = x.astype(np.float32)
-    for block in (1024, 16384):
-        sum_long_formula[(1,)](memory.put(x), memory.put(y), out, len(x), block, num_warps=16)
-        assert_within(memory.get(out), (y * (np.log(x.astype(np.float64)) - x % 0.75)).sum(), 1e-3)
-
-
-@pytest.mark.skipif(not PTXAS, reason="needs ptxas")
-def test_long_arithmetic_on_a_large_tile_leaves_room_for_two_programs(gpu, launched):
-    x, out = gpu.put(np.full(16384, np.e, np.float32)), gpu.put(np.zeros(1, np.float32))
-    sum_logarithms[(1,)](x, out, 16384, num_warps=16)
-    assert gpu.get(out) == pytest.approx(16384, rel=1e-5)
-    assert int(re.search(r"Used (\d+) registers", assemble(launched[-1].asm["ptx"]))[1]) <= 64
+@parametrize("block, wraps", [(1024, True), (16384, True), (16384, False)])
+def test_long_arithmetic_on_a_large_tile_leaves_room_for_two_programs(memory, launched, block, wraps):
+    x, y, out = abs(memory.small(20000)) + 0.5, abs(memory.random(20000)), memory.empty(1)
+    sum_long_formula[(1,)](memory.put(x), memory.put(y), out, len(x), block, wraps, num_warps=16)
+    terms = x * (np.log(x) - (y % 0.75 if wraps else y))
+    assert_within(memory.get(out), terms.sum(), 1e-6 * abs(terms).sum())
+    if PTXAS and memory.device.is_gpu and not wraps:
+        assert int(re.search(r"Used (\d+) registers", assemble(launched[-1].asm["ptx"]))[1]) <= 64
 
 
 @eft.jit

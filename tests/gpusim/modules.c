@@ -199,8 +199,6 @@ static uint32_t thread_limit(const Kernel *kernel) {
 }
 
 static uint32_t register_limit(const Kernel *kernel) {
-    if (kernel->max_registers && !kernel->max_threads)
-        return kernel->max_registers;
     uint32_t limit = smaller(REGISTER_FILE / thread_limit(kernel) / 8 * 8, 255);
     return kernel->max_registers ? smaller(kernel->max_registers, limit) : limit;
 }

@@ -46,7 +46,7 @@ def test_the_quickest_config_wins(device):
 @pytest.mark.parametrize("mode", ["fast", "full"])
 def test_a_far_longer_kernel_is_assembled_only_in_a_full_race(gpu, monkeypatch, tmp_path, mode):
     monkeypatch.setenv("EFT_AUTOTUNE", mode)
-    candidates = [eft.Config({"BLOCK": size}, num_warps=1) for size in (32, 64, 128, 32768)]
+    candidates = [eft.Config({"BLOCK": size}, num_warps=1, maxnreg=255) for size in (32, 64, 128, 32768)]
     kernel, x = tuned(increment, candidates), gpu.put(np.arange(101, dtype=np.int32))
     kernel[blocks](x, 101)
     assert gpu.get(x).tolist() == list(range(1, 102))

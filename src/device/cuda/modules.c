@@ -4,6 +4,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* Of CUfunction_attribute. */
 enum { FUNCTION_MAX_THREADS = 0, FUNCTION_LOCAL_BYTES = 3, FUNCTION_REGISTERS = 4, FUNCTION_MAX_SHARED = 8 };
@@ -86,6 +87,13 @@ static eft_status link_sparingly(Module *module) {
     return assemble_with_linker(code, code->ptx.text, &module->binary);
 }
 
+/* The driver takes PTX in the place of a cubin too, and assembles it as a whole program when it is loaded. */
+static eft_status leave_to_loading(Module *module) {
+    const GpuProgram *code = &module->program->gpu;
+    bool is_packed = pack_binary(code, code->ptx.text, strlen(code->ptx.text) + 1, &module->binary);
+    return is_packed ? EFT_OK : FAIL_FOR_MEMORY();
+}
+
 static const Inst *find_inline_ptx(const Module *module) {
     return find_op(module->program->lowered->function->body, OP_INLINE_PTX);
 }
@@ -111,6 +119,8 @@ static eft_status assemble(Device *gpu, Module *module) {
     eft_status status = assemble_with_jit(gpu, code, &module->binary);
     if (status == EFT_OK || is_jit_chosen() || (status == EFT_ERROR_ASSEMBLER && find_inline_ptx(module)))
         return status;
+    if (code->ptx.moves_registers)
+        return leave_to_loading(module);
 
     bool was_pushed;
     TRY(enter_gpu(gpu, &was_pushed));

@@ -100,7 +100,8 @@ static int count_ample_registers(const Schedule *schedule) {
 }
 
 Ptx emit_ptx(Schedule *schedule, const char *entry) {
-    int max_registers = has_producer(schedule) ? LAUNCH_REGISTERS : schedule->options->max_registers;
+    bool moves_registers = has_producer(schedule);
+    int max_registers = moves_registers ? LAUNCH_REGISTERS : schedule->options->max_registers;
     Compiler *compiler = schedule->compiler;
     Code code = {.compiler = compiler,
                  .target = schedule->target,
@@ -109,6 +110,7 @@ Ptx emit_ptx(Schedule *schedule, const char *entry) {
     Text text = {.compiler = compiler};
     print_header(schedule, code.ptx_version, entry, &text);
     Ptx ptx = {.is_architecture_specific = is_architecture_specific(schedule),
+               .moves_registers = moves_registers,
                .reqntid_start = (int)text.length};
     append_format(&text, ".reqntid %d\n", count_threads(schedule));
     ptx.reqntid_end = (int)text.length;
