@@ -70,10 +70,10 @@ static bool runs_alone(const Schedule *schedule, const Inst *loop) {
 /* Filling a ring takes long where it finds the next tile's place, or has small loads that go by cp.async.
  * Elsewhere the short delay even helps, by putting the two warpgroups out of step. */
 static bool has_busy_producer(const Inst *loop) {
+    bool is_busy = find_op(loop->blocks[BODY], OP_SIGNAL_COPIES);
     for (const Inst *owner = loop; owner; owner = owner->parent->owner)
-        if (owner->attributes.flags & FLAG_FLATTEN)
-            return true;
-    return find_op(loop->blocks[BODY], OP_SIGNAL_COPIES);
+        is_busy |= (owner->attributes.flags & FLAG_FLATTEN) != 0;
+    return is_busy;
 }
 
 static bool gains_from_producer(const Schedule *schedule) {
