@@ -132,8 +132,8 @@ static void choose_riders(Pipeline *pipeline) {
     FOR_EACH_INST (inst, pipeline->loop->blocks[BODY]) {
         if (inst->op != OP_LOAD || tile_bytes(result(inst)->type) > RIDER_BYTES)
             continue;
-        if (is_multiplied_in(pipeline->schedule, inst->parent,
-                             result(inst))) /* It would need a proxy fence. */
+        /* An operand of wgmma would need a proxy fence. */
+        if (is_multiplied_in(pipeline->schedule, inst->parent, result(inst)))
             continue;
         if (!can_load_early(pipeline, inst) || !can_copy(pipeline->schedule, inst))
             continue;
@@ -145,18 +145,19 @@ static void choose_riders(Pipeline *pipeline) {
 /* Prefetching into registers. */
 
 /* Returns the values, beside the pipeline's loads. */
-static Value **load_ahead(const Pipeline *pipeline, Builder *builder, Value *index, int ahead,
-                          Value **carried) {
+static Values load_ahead(const Pipeline *pipeline, Builder *builder, Value *index, int ahead,
+                         Values carried) {
     Iteration iteration = run_ahead(pipeline, builder, index, ahead, carried);
-    Value **values = NEW_ARRAY(pipeline->function->compiler, Value *, pipeline->loads.count);
+    Values values = {0};
     for (int i = 0; i < pipeline->loads.count; i++) {
         const Inst *load = pipeline->loads.items[i];
         builder->span = load->span;
         Value *pointers = mapped(&iteration.map, operand(load, LOAD_POINTERS));
         Value *mask = mask_in(&iteration, builder, load);
         Value *other = mapped(&iteration.map, operand(load, LOAD_OTHER));
-        values[i] = BUILD(builder, OP_LOAD, result(load)->type, pointers, mask, other);
-        values[i]->inst->attributes = load->attributes;
+        Value *value = BUILD(builder, OP_LOAD, result(load)->type, pointers, mask, other);
+        value->inst->attributes = load->attributes;
+        PUSH(pipeline->function->compiler, values, value);
     }
     return values;
 }
@@ -164,22 +165,19 @@ static Value **load_ahead(const Pipeline *pipeline, Builder *builder, Value *ind
 static void rewrite_with_registers(Pipeline *pipeline) {
     Function *function = pipeline->function;
     Inst *loop = pipeline->loop;
-    Block *body = loop->blocks[BODY];
-    Value **carried = initial_values(pipeline);
+    Values carried = initial_values(pipeline);
 
     Builder before = builder_before(function, loop);
-    Value **first = load_ahead(pipeline, &before, operand(loop, FOR_START), 0, carried);
+    Values first = load_ahead(pipeline, &before, operand(loop, FOR_START), 0, carried);
+    Values loaded = carry_all(function, loop, first);
+    carried = carry_all(function, loop, carried);
     for (int i = 0; i < pipeline->loads.count; i++)
-        replace_value(result(pipeline->loads.items[i]), add_carried(function, loop, first[i]));
-    for (int i = 0; i < pipeline->carried.count; i++)
-        carried[i] = add_carried(function, loop, carried[i]);
+        replace_value(result(pipeline->loads.items[i]), loaded.items[i]);
 
-    Builder top = builder_before(function, body->first);
-    Value **next = load_ahead(pipeline, &top, loop_index(loop), 1, carried);
-    for (int i = 0; i < pipeline->loads.count; i++)
-        add_operand(function, body->last, next[i]);
-    for (int i = 0; i < pipeline->carried.count; i++)
-        add_operand(function, body->last, carried[i]);
+    Builder top = builder_before(function, loop->blocks[BODY]->first);
+    Values next = load_ahead(pipeline, &top, loop_index(loop), 1, carried);
+    yield_all(function, loop, next);
+    yield_all(function, loop, carried);
 }
 
 static void rewrite_with_prefetches(Pipeline *pipeline) {

@@ -58,10 +58,10 @@ void find_early(Pipeline *pipeline);
 bool is_early(const Pipeline *pipeline, const Value *value);
 bool has_early_operands(const Pipeline *pipeline, const Inst *inst);
 /* Beside `pipeline->carried`. */
-Value **initial_values(const Pipeline *pipeline);
+Values initial_values(const Pipeline *pipeline);
 /* Computes the iteration `ahead` steps after `index`, given the early values that it is carried. Leaves in
  * `carried` those for the iteration after it. */
-Iteration run_ahead(const Pipeline *pipeline, Builder *builder, Value *index, int ahead, Value **carried);
+Iteration run_ahead(const Pipeline *pipeline, Builder *builder, Value *index, int ahead, Values carried);
 /* For a builder before the loop. */
 Iteration first_trip(const Pipeline *nest, Builder *builder);
 /* The one after `trip`, or if that is NULL, after the one that the builder is in. */

@@ -219,18 +219,6 @@ static void yield_position(Function *function, Inst *loop, Position position) {
         add_operand(function, yield, position.phase);
 }
 
-static Values carry_all(Function *function, Inst *loop, Values initial) {
-    Values parameters = {0};
-    for (int i = 0; i < initial.count; i++)
-        PUSH(function->compiler, parameters, add_carried(function, loop, initial.items[i]));
-    return parameters;
-}
-
-static void yield_all(Function *function, Inst *loop, Values values) {
-    for (int i = 0; i < values.count; i++)
-        add_operand(function, loop->blocks[BODY]->last, values.items[i]);
-}
-
 /* The parts of the rewritten loop. */
 
 static void open_ring(RingBuilder *rings, Builder *builder) {
@@ -286,16 +274,16 @@ static void rewrite_loop(RingBuilder *rings) {
 
     Builder before = builder_before(function, loop);
     open_ring(rings, &before);
-    Values carried = {.items = initial_values(pipeline), .count = pipeline->carried.count};
+    Values carried = initial_values(pipeline);
     for (int stage = 0; stage < ahead; stage++) {
-        Iteration early = run_ahead(pipeline, &before, operand(loop, FOR_START), stage, carried.items);
+        Iteration early = run_ahead(pipeline, &before, operand(loop, FOR_START), stage, carried);
         issue(rings, &before, &early, build_number(&before, stage));
     }
 
     Position position = carry_position(function, loop, first_position(pipeline, &before));
     carried = carry_all(function, loop, carried);
     Builder issuing = begin_body(rings, position);
-    Iteration iteration = run_ahead(pipeline, &issuing, loop_index(loop), ahead, carried.items);
+    Iteration iteration = run_ahead(pipeline, &issuing, loop_index(loop), ahead, carried);
     rings->ring.refill = issue(rings, &issuing, &iteration, position.writing);
     finish_body(rings, position, carried);
     close_ring(rings, loop);

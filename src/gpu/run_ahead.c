@@ -95,10 +95,10 @@ void find_early(Pipeline *pipeline) {
     while (list_early_channels(pipeline));
 }
 
-Value **initial_values(const Pipeline *pipeline) {
-    Value **carried = NEW_ARRAY(pipeline->function->compiler, Value *, pipeline->carried.count);
+Values initial_values(const Pipeline *pipeline) {
+    Values carried = {0};
     for (int i = 0; i < pipeline->carried.count; i++)
-        carried[i] = *pipeline->carried.items[i].inputs[CHANNEL_INITIAL];
+        PUSH(pipeline->function->compiler, carried, *pipeline->carried.items[i].inputs[CHANNEL_INITIAL]);
     return carried;
 }
 
@@ -142,7 +142,7 @@ void copy_early_insts(const Pipeline *pipeline, Builder *builder, Iteration *ite
     }
 }
 
-Iteration run_ahead(const Pipeline *pipeline, Builder *builder, Value *index, int ahead, Value **carried) {
+Iteration run_ahead(const Pipeline *pipeline, Builder *builder, Value *index, int ahead, Values carried) {
     const Inst *loop = pipeline->loop;
     Iteration iteration = {.exists = iteration_exists(builder, loop, index, ahead)};
     ValueMap *map = &iteration.map;
@@ -150,11 +150,12 @@ Iteration run_ahead(const Pipeline *pipeline, Builder *builder, Value *index, in
     Value *moved = build_binary(builder, OP_MUL, step, build_integer(builder, step->type, ahead));
     map_value(pipeline->function, map, loop_index(loop), build_binary(builder, OP_ADD, index, moved));
     for (int i = 0; i < pipeline->carried.count; i++)
-        map_value(pipeline->function, map, pipeline->carried.items[i].outputs[CHANNEL_PARAMETER], carried[i]);
+        map_value(pipeline->function, map, pipeline->carried.items[i].outputs[CHANNEL_PARAMETER],
+                  carried.items[i]);
 
     copy_early_insts(pipeline, builder, &iteration);
     for (int i = 0; i < pipeline->carried.count; i++)
-        carried[i] = mapped(map, *pipeline->carried.items[i].inputs[CHANNEL_YIELDED]);
+        carried.items[i] = mapped(map, *pipeline->carried.items[i].inputs[CHANNEL_YIELDED]);
     return iteration;
 }
 
@@ -164,9 +165,10 @@ Iteration first_trip(const Pipeline *nest, Builder *builder) {
 
 Iteration next_trip(const Pipeline *nest, Builder *builder, const ValueMap *trip) {
     Value *index = mapped(trip, loop_index(nest->loop));
-    Value **carried = NEW_ARRAY(nest->function->compiler, Value *, nest->carried.count);
+    Values carried = {0};
     for (int i = 0; i < nest->carried.count; i++)
-        carried[i] = mapped(trip, nest->carried.items[i].outputs[CHANNEL_PARAMETER]);
+        PUSH(nest->function->compiler, carried,
+             mapped(trip, nest->carried.items[i].outputs[CHANNEL_PARAMETER]));
     run_ahead(nest, builder, index, 0, carried);
     return run_ahead(nest, builder, index, 1, carried);
 }

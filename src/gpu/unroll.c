@@ -132,10 +132,10 @@ static void copy_trip(const Inst *loop, Builder *builder, ValueMap *map, Value *
 static void load_for_trips(const Pipeline *pipeline, Builder *builder, const Inst *head, int copies,
                            ValueMap *maps) {
     const Inst *loop = pipeline->loop;
-    Value **carried = NEW_ARRAY(pipeline->function->compiler, Value *, pipeline->carried.count);
+    Values carried = {0};
     for (int i = 0; i < pipeline->carried.count; i++) {
         int place = pipeline->carried.items[i].outputs[CHANNEL_PARAMETER]->index;
-        carried[i] = head->blocks[BODY]->parameters.items[place];
+        PUSH(pipeline->function->compiler, carried, head->blocks[BODY]->parameters.items[place]);
     }
     for (int trip = 0; trip < copies; trip++) {
         ValueMap early = run_ahead(pipeline, builder, loop_index(head), trip, carried).map;

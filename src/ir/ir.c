@@ -247,3 +247,15 @@ Value *add_carried(Function *function, Inst *loop, Value *initial) {
     add_result(function, loop, initial->type);
     return add_parameter(function, loop->blocks[BODY], initial->type);
 }
+
+Values carry_all(Function *function, Inst *loop, Values initial) {
+    Values parameters = {0};
+    for (int i = 0; i < initial.count; i++)
+        PUSH(function->compiler, parameters, add_carried(function, loop, initial.items[i]));
+    return parameters;
+}
+
+void yield_all(Function *function, Inst *loop, Values values) {
+    for (int i = 0; i < values.count; i++)
+        add_operand(function, loop->blocks[BODY]->last, values.items[i]);
+}

@@ -170,6 +170,9 @@ const Inst *find_channel(const Value *output, int *index);
 int add_channel_beside(Function *function, Inst *inst, int index, Type type);
 /* Carries one more value round a `for`. Returns its parameter; the caller adds to the yield. */
 Value *add_carried(Function *function, Inst *loop, Value *initial);
+/* The same for several, which `yield_all` then adds to the yield. */
+Values carry_all(Function *function, Inst *loop, Values initial);
+void yield_all(Function *function, Inst *loop, Values values);
 
 /* Fails if too many tiles depend each on the last (chains.c). */
 void limit_chains(const Function *function);
