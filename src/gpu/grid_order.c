@@ -22,8 +22,8 @@ static double slope_of_operand(const Inst *inst, int index, int depth) {
 }
 
 static double constant_or_nan(const Value *value) {
-    uint64_t bits;
-    return is_constant(value, &bits) ? (double)sign_extend(bits, dtype_info[value->type.dtype].bits) : NAN;
+    int64_t number;
+    return is_signed_constant(value, &number) ? (double)number : NAN;
 }
 
 static double slope_of_binary(const Inst *inst, double left, double right) {

@@ -94,10 +94,9 @@ bool is_under_divergence(const Schedule *schedule, const Inst *inst) {
 bool find_on_host(const Schedule *schedule, const Value *value, HostNumber *number) {
     while (is_op(value, OP_HINT) || (is_op(value, OP_CAST) && source_of(value)->type.dtype == I32))
         value = source_of(value);
-    uint64_t bits;
-    if (is_constant(value, &bits)) {
-        *number =
-            (HostNumber){.parameter = -1, .constant = sign_extend(bits, dtype_info[value->type.dtype].bits)};
+    int64_t constant;
+    if (is_signed_constant(value, &constant)) {
+        *number = (HostNumber){.parameter = -1, .constant = constant};
         return true;
     }
     *number = (HostNumber){.parameter = value->index, .width = 8 * element_bytes(value->type)};

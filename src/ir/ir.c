@@ -1,6 +1,8 @@
 /* The structure of the IR: making, linking and asking about instructions, blocks and values. */
 #include "ir/ir.h"
 
+#include "base/bits.h"
+
 #define AS_INFO(id, text, operands, rule, flags) [OP_##id] = {text, operands, flags},
 const OpInfo op_info[OP_COUNT] = {EFT_OPS(AS_INFO)};
 
@@ -154,6 +156,14 @@ const Inst *sole_inst(const Block *combiner) {
                    first_yielded(combiner)->inst == only && operand(only, LEFT) != operand(only, RIGHT) &&
                    operand(only, LEFT)->block == combiner && operand(only, RIGHT)->block == combiner;
     return is_sole ? only : NULL;
+}
+
+bool is_signed_constant(const Value *value, int64_t *number) {
+    uint64_t bits;
+    if (!is_constant(value, &bits))
+        return false;
+    *number = sign_extend(bits, dtype_info[value->type.dtype].bits);
+    return true;
 }
 
 bool is_constant_equal(const Value *value, uint64_t bits) {

@@ -134,6 +134,8 @@ bool contains_flag(const Inst *inst, unsigned flags);
 const Inst *find_op(const Block *block, Op op);
 /* Whether every element is one constant, and its bits. */
 bool is_constant(const Value *value, uint64_t *bits);
+/* The same, with its bits read as a signed integer. */
+bool is_signed_constant(const Value *value, int64_t *number);
 bool is_constant_equal(const Value *value, uint64_t bits);
 /* The scalar that fills the whole of a tile, or NULL. */
 Value *uniform_source(Value *value);

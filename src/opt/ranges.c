@@ -63,10 +63,8 @@ static bool has_range(Type type) {
 }
 
 static bool is_small_constant(const Value *value, int64_t *number) {
-    uint64_t bits;
-    if (!has_range(value->type) || !is_constant(value, &bits))
+    if (!has_range(value->type) || !is_signed_constant(value, number))
         return false;
-    *number = sign_extend(bits, dtype_info[value->type.dtype].bits);
     return between(*number, *number).is_known;
 }
 
