@@ -2,13 +2,18 @@
 #include "schedule.h"
 
 /* Stores to the matrices first, so that TMA needs the wider fence. */
+/* What each kernel needs to take a window along a matrix. */
+#define WINDOW_CONSTANTS(step)             \
+    "  %zero = constant 0 : i32\n"         \
+    "  %step = constant " #step " : i32\n" \
+    "  %one = constant 1 : i64\n"          \
+    "  %side = constant 4096 : i64\n"      \
+    "  %pad = constant 0 : fp16\n"
+
+/* clang-format off */
 static const char matmul[] =
     "function matmul(%a: *fp16 divisor=16, %b: *fp16 divisor=16, %c: *fp32 divisor=16, %depth: i32) {\n"
-    "  %zero = constant 0 : i32\n"
-    "  %step = constant 64 : i32\n"
-    "  %one = constant 1 : i64\n"
-    "  %side = constant 4096 : i64\n"
-    "  %pad = constant 0 : fp16\n"
+    WINDOW_CONSTANTS(64)
     "  %yes = constant 1 : i1\n"
     "  store %a, %pad, %yes\n"
     "  %none = constant 0 : fp32\n"
@@ -27,11 +32,7 @@ static const char matmul[] =
 
 static const char persistent_matmul[] =
     "function matmul(%a: *fp16 divisor=16, %c: *fp32 divisor=16, %depth: i32, %rows: i32) {\n"
-    "  %zero = constant 0 : i32\n"
-    "  %step = constant 64 : i32\n"
-    "  %one = constant 1 : i64\n"
-    "  %side = constant 4096 : i64\n"
-    "  %pad = constant 0 : fp16\n"
+    WINDOW_CONSTANTS(64)
     "  %none = constant 0 : fp32\n"
     "  %zeros = broadcast %none : fp32[64,64]\n"
     "  for %zero, %rows, %step flatten (%row: i32) {\n"
@@ -48,11 +49,7 @@ static const char persistent_matmul[] =
 
 static const char wide_matmul[] =
     "function matmul(%a: *fp16 divisor=16, %c: *fp32 divisor=16, %depth: i32) {\n"
-    "  %zero = constant 0 : i32\n"
-    "  %step = constant 64 : i32\n"
-    "  %one = constant 1 : i64\n"
-    "  %side = constant 4096 : i64\n"
-    "  %pad = constant 0 : fp16\n"
+    WINDOW_CONSTANTS(64)
     "  %none = constant 0 : fp32\n"
     "  %zeros = broadcast %none : fp32[128,256]\n"
     "  %total = for %zero, %depth, %step, %zeros flatten : fp32[128,256] (%k: i32, %sum: fp32[128,256]) {\n"
@@ -68,11 +65,7 @@ static const char wide_matmul[] =
 /* Has only the shape of attention: a reduction between two dots. */
 static const char two_dots[] =
     "function matmul(%a: *fp16 divisor=16, %c: *fp32 divisor=16, %depth: i32) {\n"
-    "  %zero = constant 0 : i32\n"
-    "  %step = constant 128 : i32\n"
-    "  %one = constant 1 : i64\n"
-    "  %side = constant 4096 : i64\n"
-    "  %pad = constant 0 : fp16\n"
+    WINDOW_CONSTANTS(128)
     "  %none = constant 0 : fp32\n"
     "  %zeros = broadcast %none : fp32[128,128]\n"
     "  %total = for %zero, %depth, %step, %zeros : fp32[128,128] (%k: i32, %sum: fp32[128,128]) {\n"
@@ -92,6 +85,7 @@ static const char two_dots[] =
     "  store_window %c, %total, %side, %side, %side, %one, %zero, %zero\n"
     "  yield\n"
     "}";
+/* clang-format on */
 
 /* The last three are Hopper with TMA too, but on kernels of their own. */
 typedef enum { AMPERE, HOPPER, HOPPER_WITH_TMA, PERSISTENT, IN_TURNS, WITH_PRODUCER, MACHINE_COUNT } Machine;
