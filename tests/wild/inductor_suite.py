@@ -38,19 +38,25 @@ def import_tests(name):
 
 
 def choose_tests(options):
+    """Each with the precision of products that its own file sets, as it is imported."""
+    import torch
+
     tests = {}
     for name in options.files:
+        torch.set_float32_matmul_precision("highest")
         module = import_tests(name)
+        precision = torch.get_float32_matmul_precision()
         for kind in vars(module).values():
             if isinstance(kind, type) and issubclass(kind, unittest.TestCase):
                 for method in unittest.defaultTestLoader.getTestCaseNames(kind):
-                    tests[f"{kind.__module__}.{kind.__name__}.{method}"] = kind, method
+                    tests[f"{kind.__module__}.{kind.__name__}.{method}"] = kind, method, precision
     wanted = [name for name in sorted(tests) if ("cpu" in name.lower()) == (options.device == "cpu")]
     sample = random.Random(options.seed).sample(wanted, min(options.sample, len(wanted)))
     return [(name, *tests[name]) for name in sample]
 
 
-def run_test(kind, method):
+def run_test(kind, method, precision):
+    sys.modules["torch"].set_float32_matmul_precision(precision)
     result = unittest.TestResult()
     signal.alarm(PATIENCE_SECONDS)
     unittest.TestSuite([kind(method)]).run(result)
@@ -62,14 +68,14 @@ def run_test(kind, method):
 
 def work(options):
     sys.path[:0] = [str(options.folder / "inductor"), str(options.folder)]
-    for name, kind, method in choose_tests(options):
+    for name, *test in choose_tests(options):
         record = options.worker / name.replace("/", "_")[:250]
         try:
             with record.open("x") as claim:
                 json.dump(["failed", "its process died"], claim)
         except FileExistsError:
             continue
-        record.write_text(json.dumps(run_test(kind, method)))
+        record.write_text(json.dumps(run_test(*test)))
         if options.device == "cuda":
             sys.modules["torch"].cuda.synchronize()
             sys.modules["torch"].cuda.empty_cache()
