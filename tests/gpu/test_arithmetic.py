@@ -457,6 +457,31 @@ def test_dividing_what_is_not_negative(memory, divisor):
 
 
 @eft.jit
+def divide_integer_rows(source, divisors, out, N: tl.constexpr):
+    i, row = tl.arange(0, N), tl.program_id(0)
+    x, divisor = tl.load(source + row * N + i) & 0x7FFFFFFF, tl.load(divisors + row)
+    tl.store(out + 2 * row * N + i, x // divisor)
+    tl.store(out + (2 * row + 1) * N + i, x % divisor)
+
+
+def test_a_thread_divides_once_by_a_divisor_that_its_elements_share(memory, launched):
+    sizes = np.array([1, 2, 3, 7, 49, 641, 65535, 65537, 2**30 - 1, 2**30, 2**30 + 1, 2**31 - 1])
+    divisors = np.array([*sizes, *-sizes, -(2**31)])[:, None]
+    x = memory.random((len(divisors), 256), tl.int32) & 0x7FFFFFFF
+    last_multiple = (2**31 - 1) // abs(divisors) * abs(divisors)
+    x[:, :3] = np.hstack([abs(divisors) - 1, abs(last_multiple - 1), last_multiple])
+    x[:, 3:5] = 0, 2**31 - 1
+    out = memory.empty((len(x), 2, 256), tl.int32)
+    divide_integer_rows[(len(x),)](
+        memory.put(x, tl.int32), memory.put(divisors, tl.int32), out, 256, num_warps=1
+    )
+    quotients, remainders = np.divmod(x, abs(divisors))
+    assert_equal(memory.get(out), np.stack([quotients * np.sign(divisors), remainders], 1))
+    if memory.device.is_gpu:
+        assert launched[-1].asm["ptx"].count("\tdiv.") == 1
+
+
+@eft.jit
 def extrema_by_products(x, y):
     return x * (x <= y) + y * (y < x), x * (x >= y) + y * (y > x), x * (x > 0), x * (x <= 0)
 

@@ -140,6 +140,8 @@ Scalar *calculate_halves(Code *code, Op op, Dtype dtype, Scalar *const *operands
 Scalar *divide_integers(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b);
 /* The same of signed integers, neither of which is negative. */
 Scalar *divide_magnitudes(Code *code, Op op, Scalar *a, Scalar *b);
+/* The same of i32, where only `a` is not negative, and the work on the divisor is done once. */
+Scalar *divide_by_shared_integer(Code *code, Op op, Scalar *a, Scalar *b);
 /* `div.full` of fp32 spelled out, so that the work on the divisor is done once. */
 Scalar *divide_by_shared(Code *code, Scalar *a, Scalar *b);
 /* The same, where neither `b` nor its reciprocal can be subnormal. */

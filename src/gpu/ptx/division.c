@@ -109,6 +109,21 @@ Scalar *divide_integers(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b) {
     return either_of(code, compute(code, PRED, "setp.lt.s64 $r, $x, 0", sign), negated(code, size), size);
 }
 
+/* The reciprocal is short by at most 1, and `a` is under 2^31, so the quotient is short by at most 1 too. */
+Scalar *divide_by_shared_integer(Code *code, Op op, Scalar *a, Scalar *b) {
+    Scalar *sign = with_mask(code, OP_OR, compute(code, B32, "shr.s32 $r, $x, 31", b), 1);
+    Scalar *size = compute(code, B32, "mul.lo.s32 $r, $x, $x", b, sign);
+    Scalar *back = compute(code, B32, "neg.s32 $r, $x", size);
+    Scalar *inverse = compute(code, B32, "div.u32 $r, $i, $x", literal(code, B32, UINT32_MAX), size);
+    Scalar *quotient = compute(code, B32, "mul.hi.u32 $r, $x, $i", inverse, a);
+    Scalar *rest = compute(code, B32, "mad.lo.s32 $r, $x, $x, $i", quotient, back, a);
+    Scalar *fits = compute(code, PRED, "setp.ge.u32 $r, $x, $x", rest, size);
+    if (op == OP_REM)
+        return either_of(code, fits, plus(code, rest, back), rest);
+    quotient = either_of(code, fits, plus_number(code, quotient, 1), quotient);
+    return compute(code, B32, "mul.lo.s32 $r, $x, $x", quotient, sign);
+}
+
 Scalar *divide_magnitudes(Code *code, Op op, Scalar *a, Scalar *b) {
     if (a->class == B64)
         return divide_wide(code, op, a, b);

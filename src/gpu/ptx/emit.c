@@ -50,6 +50,25 @@ static bool shares_divisor(const Emitter *emitter, const Inst *inst) {
     return false;
 }
 
+/* Whether enough dividends, in a thread or in a loop's trips, meet one divisor to repay its reciprocal. That
+ * is as quick as carrying a quotient and a remainder round the loop, and holds fewer registers. */
+static bool shares_integer_divisor(const Emitter *emitter, const Inst *inst) {
+    enum { FEWEST_DIVIDENDS = 4 };
+    if ((inst->op != OP_DIV && inst->op != OP_REM) || result(inst)->type.dtype != I32)
+        return false;
+    const Value *divisor = uniform_source(operand(inst, RIGHT));
+    const Fragment *divisors = fragment_of(emitter, operand(inst, RIGHT));
+    if (!result(inst)->type.rank || !divisor || divisors->items[0]->is_constant)
+        return false;
+    if (!divides_magnitudes(emitter->schedule->facts, inst))
+        return false;
+    const Inst *loop = inst->parent->owner;
+    if (loop && loop->op == OP_FOR && !is_defined_inside(divisor, loop))
+        return true;
+    uint32_t divided = divisors->layout.registers & ~facts_of(emitter, result(inst))->known;
+    return 1 << count_bits(divided) >= FEWEST_DIVIDENDS;
+}
+
 /* Such a divisor is neither subnormal nor huge, so `div.full` would scale it by one. */
 static bool divides_by_integers(const Inst *inst) {
     if (!is_approximate_division(inst) || !result(inst)->type.rank)
@@ -152,6 +171,7 @@ static void emit_elementwise(Emitter *emitter, const Inst *inst) {
     uint32_t derivable = derivable_bits(emitter, inst);
     int stride = find_stride(emitter, inst);
     bool has_shared_divisor = shares_divisor(emitter, inst);
+    bool has_shared_integer = shares_integer_divisor(emitter, inst);
     bool has_integer_divisor = divides_by_integers(inst);
     for (int i = 0; i < register_count(&made->layout); i++) {
         uint32_t index = deposit_bits((uint32_t)i, made->layout.registers);
@@ -166,6 +186,8 @@ static void emit_elementwise(Emitter *emitter, const Inst *inst) {
                                          (uint32_t)(constant_term(operands[0]) - constant_term(first)));
         else if (stride >= 0)
             made->items[i] = times_stride(code, operands[!stride], operands[stride]);
+        else if (has_shared_integer)
+            made->items[i] = divide_by_shared_integer(code, inst->op, operands[LEFT], operands[RIGHT]);
         else if (has_integer_divisor)
             made->items[i] = times_reciprocal(code, operands[LEFT], operands[RIGHT]);
         else if (has_shared_divisor)
