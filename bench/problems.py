@@ -105,6 +105,13 @@ def elementary(setting: Setting, count: int, name: str) -> Problem:
     return Problem(functools.partial(functions.apply, name), reference, inputs, 1e-5, work, "GB/s")
 
 
+def long_rows(setting: Setting, rows: int, width: int, dtype: str) -> Problem:
+    from programs.long_rows import normalize
+
+    source = setting.random(rows, width, dtype=getattr(torch, dtype))
+    return Problem(normalize, F.normalize, [source], 5e-3, {"forward": 2e-9 * source.nbytes}, "GB/s")
+
+
 def persistent_matmul(setting: Setting, size: int, depth: int, form: str) -> Problem:
     """Only the tutorials have these kernels."""
     inputs = [setting.random(size, depth, dtype=torch.float16) for _ in range(2)]

@@ -124,6 +124,10 @@ ROWS = [
         Row(name, "elementary", (1 << 26,), (5000,), COMPILERS, options={"name": name})
         for name in ("power", "sines")
     ),
+    *(
+        Row(f"odd-rows-{dtype}", "long_rows", (4096, 50257), (3, 20001), COMPILERS, options={"dtype": dtype})
+        for dtype in ("bfloat16", "float32")
+    ),
     *(persistent_row(form, depth) for form in ("pointers", "tma", "descriptors") for depth in (512, 4096)),
     *(linear_row(*linear, is_bf16=index % 2 == 0) for index, linear in enumerate(LINEARS.items())),
     Row("attention-forward", "attention", *ATTENTION, (*EVERYONE, BUILT_IN)),

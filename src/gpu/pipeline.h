@@ -81,6 +81,15 @@ Values advance_cursor(const Pipeline *pipeline, Builder *builder, Values cursor,
 /* Such as finds a tile's place (tile_places.c). */
 bool is_scalar_division(const Inst *inst);
 
+/* Loops that stream (unroll.c). */
+
+typedef struct {
+    int64_t start, stop, step;
+} Bounds;
+
+/* Whether it counts up between constants, and a trip is plain and short. `loop` may be any instruction. */
+bool can_copy_trips(const Schedule *schedule, const Inst *loop, Bounds *bounds);
+Value *build_index(Builder *builder, const Inst *loop, int64_t number);
 /* Returns whether it was worth it. */
 bool unroll_loop(const Pipeline *pipeline);
 

@@ -34,11 +34,6 @@ static void add_to_estimate(Inst *inst, void *context) {
         estimate->work += WORK_OF_COMBINING;
 }
 
-/* Of a loop that counts up. */
-typedef struct {
-    int64_t start, stop, step;
-} Bounds;
-
 /* False if they are not constants, or if a step past the stop could wrap. */
 static bool find_bounds(const Inst *loop, Bounds *bounds) {
     uint64_t bits[FOR_CARRIED];
@@ -59,6 +54,13 @@ static Estimate estimate_trip(const Schedule *schedule, const Inst *loop) {
     return estimate;
 }
 
+bool can_copy_trips(const Schedule *schedule, const Inst *loop, Bounds *bounds) {
+    if (!find_bounds(loop, bounds))
+        return false;
+    Estimate estimate = estimate_trip(schedule, loop);
+    return !estimate.is_unsuitable && estimate.work <= MOST_WORK;
+}
+
 /* Leaves to `loop` only what `head`, which has done its first trips, has not. */
 static void continue_after(Inst *loop, const Inst *head) {
     loop->operands.items[FOR_START] = operand(head, FOR_STOP);
@@ -66,7 +68,7 @@ static void continue_after(Inst *loop, const Inst *head) {
         *channel_of(loop, i).inputs[CHANNEL_INITIAL] = head->results.items[i];
 }
 
-static Value *build_index(Builder *builder, const Inst *loop, int64_t number) {
+Value *build_index(Builder *builder, const Inst *loop, int64_t number) {
     return build_integer(builder, loop_index(loop)->type, number);
 }
 
@@ -75,11 +77,10 @@ static Value *build_index(Builder *builder, const Inst *loop, int64_t number) {
 static void peel_loop(Inst *loop, void *context) {
     const Schedule *schedule = context;
     Bounds bounds;
-    if (!find_bounds(loop, &bounds) || count_trips(loop) < FEWEST_TRIPS_TO_PEEL)
+    if (!can_copy_trips(schedule, loop, &bounds) || count_trips(loop) < FEWEST_TRIPS_TO_PEEL)
         return;
     int64_t left_over = (bounds.stop - bounds.start) % bounds.step;
-    Estimate estimate = estimate_trip(schedule, loop);
-    if (!left_over || estimate.is_unsuitable || estimate.work > MOST_WORK || !estimate.has_masks)
+    if (!left_over || !estimate_trip(schedule, loop).has_masks)
         return;
 
     Builder before = builder_before(schedule->function, loop);
