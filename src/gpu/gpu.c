@@ -31,6 +31,7 @@ static Schedule try_budget(const Function *function, const GpuOptions *options, 
     analyze_schedule(&schedule);
     run_pass(&schedule, start_longest_first, "renumbered.ir");
     run_pass(&schedule, legalize, "legalized.ir");
+    run_pass(&schedule, relieve_registers, "relieved.ir");
     run_pass(&schedule, skew_loops, "skewed.ir");
     run_pass(&schedule, peel_loops, "peeled.ir");
     run_pass(&schedule, place_tiles_early, "placed.ir");

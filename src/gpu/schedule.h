@@ -179,6 +179,8 @@ int choose_thread_bits(const Function *function, const GpuOptions *options);
 void start_longest_first(Schedule *schedule);
 /* Rewrites the ops that PTX has no direct form for. */
 void legalize(Schedule *schedule);
+/* Lets a tile that is too large to hold be computed an element at a time. */
+void relieve_registers(Schedule *schedule);
 /* Moves the tiles of a loop over an unaligned row onto the boundaries of vectors. */
 void skew_loops(Schedule *schedule);
 /* Takes a last trip that is only partly full out of its loop. */

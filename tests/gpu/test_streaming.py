@@ -8,7 +8,7 @@ import pytest
 import eft
 import eft.language as tl
 
-from .harness import PTXAS, assemble, assert_equal, assert_within, grid2
+from .harness import PTXAS, assemble, assert_equal, assert_within, grid2, name, target_of
 
 parametrize = pytest.mark.parametrize
 
@@ -182,6 +182,37 @@ def test_long_arithmetic_on_a_large_tile_leaves_room_for_two_programs(memory, la
     assert_within(memory.get(out), terms.sum(), 1e-6 * abs(terms).sum())
     if PTXAS and memory.device.is_gpu and not wraps:
         assert int(re.search(r"Used (\d+) registers", assemble(launched[-1].asm["ptx"]))[1]) <= 64
+
+
+@eft.jit
+def sum_weights_of_others(logits, labels, out, BLOCK: tl.constexpr, PROPAGATES: tl.constexpr):
+    row, index = tl.program_id(0), tl.arange(0, BLOCK)
+    x, label = tl.load(logits + row * BLOCK + index).to(tl.float32), tl.load(labels + row)
+    most = tl.reduce(x, 0, maximum_or_nan) if PROPAGATES else tl.max(x)
+    weights = tl.exp2(x - most)
+    if label >= 0:
+        weights = tl.where(index == label, 0.0, weights)
+    tl.store(out + 2 * row, most)
+    tl.store(out + 2 * row + 1, tl.sum(weights))
+
+
+@eft.jit
+def maximum_or_nan(a, b):
+    return tl.maximum(a, b, propagate_nan=tl.PropagateNan.ALL)
+
+
+@parametrize("dtype, propagates", [(tl.bfloat16, False), (tl.float16, True)], ids=name)
+def test_a_row_that_would_fill_the_registers_does_not_spill(memory, launched, dtype, propagates):
+    x, out = memory.small((3, 65536)).astype(float), memory.empty((3, 2))
+    x[:2, 777], x[2, 5] = 4, np.nan
+    labels = memory.put([777, -1, 5], tl.int32)
+    sum_weights_of_others[(3,)](memory.put(x, dtype), labels, out, 65536, propagates, num_warps=32)
+    most = (np.max if propagates else np.nanmax)(x, 1)
+    weights = np.exp2(x - most[:, None])
+    weights[0, 777] = weights[2, 5] = 0
+    assert_within(memory.get(out), np.stack([most, weights.sum(1)], 1), 0.05)
+    if PTXAS and memory.device.is_gpu and target_of(ptx := launched[-1].asm["ptx"])[0] >= 80:
+        assert " 0 bytes spill stores" in assemble(ptx)
 
 
 @eft.jit

@@ -214,8 +214,11 @@ static Scalar *float_op(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *
 }
 
 bool can_calculate_halves(Code *code, Op op, Dtype dtype) {
+    if (dtype != F16 && dtype != BF16)
+        return false;
+    if (op == OP_MIN || op == OP_MAX)
+        return use_feature(code, FEATURE_MAX_NAN);
     return (op == OP_ADD || op == OP_SUB || op == OP_MUL || op == OP_FMA) &&
-           (dtype == F16 || dtype == BF16) &&
            use_feature(code, dtype == F16 ? FEATURE_HALF_ARITHMETIC : FEATURE_BFLOAT_FMA);
 }
 
@@ -224,12 +227,15 @@ static Scalar *bfloats(Code *code, Class class, double number) {
 }
 
 /* Before sm_90, bf16 has only the fused multiply-add. */
-Scalar *calculate_halves(Code *code, Op op, Dtype dtype, Scalar *const *operands) {
+Scalar *calculate_halves(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *const *operands) {
     Scalar *a = operands[0];
     Scalar *b = operands[1];
     Class class = a->class;
     const char *type =
         format(code->compiler, "%s%s", dtype == F16 ? "f16" : "bf16", class == B32 ? "x2" : "");
+    if (op == OP_MIN || op == OP_MAX)
+        return compute(code, class, "$s$s.$s $r, $x, $x", op_info[op].text,
+                       flags & FLAG_PROPAGATE_NAN ? ".NaN" : "", type, a, b);
     if (op != OP_FMA && (dtype == F16 || use_feature(code, FEATURE_BFLOAT_ARITHMETIC)))
         return compute(code, class, "$s.$s $r, $x, $x", op_info[op].text, type, a, b);
     if (op == OP_ADD || op == OP_SUB)
@@ -268,7 +274,7 @@ Scalar *calculate(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *const 
     if (dtype == I1 && compares(op))
         return compare_predicates(code, op, operands[0], operands[1]);
     if (can_calculate_halves(code, op, dtype))
-        return calculate_halves(code, op, dtype, operands);
+        return calculate_halves(code, op, flags, dtype, operands);
     if (dtype == I1 || (is_float(dtype) && dtype_bytes(dtype) < 4))
         return calculate_wider(code, op, flags, dtype, operands);
     if (is_float(dtype))

@@ -135,7 +135,7 @@ Scalar *normalized(Code *code, Scalar *word, Dtype dtype);
 Scalar *calculate(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *const *operands);
 /* Whether the target has the op on 16-bit floats, and that op: on single ones, or on words that hold two. */
 bool can_calculate_halves(Code *code, Op op, Dtype dtype);
-Scalar *calculate_halves(Code *code, Op op, Dtype dtype, Scalar *const *operands);
+Scalar *calculate_halves(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *const *operands);
 /* OP_DIV or OP_REM. */
 Scalar *divide_integers(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b);
 /* The same of signed integers, neither of which is negative. */

@@ -139,8 +139,8 @@ static bool emit_in_pairs(Emitter *emitter, const Inst *inst, Fragment *made) {
         for (int j = 0; j < inst->operands.count; j++)
             words[j] =
                 pack_words(code, made->type, 2, &fragment_of(emitter, operand(inst, j))->items[i]).items[0];
-        Words pair = {
-            .count = 1, .bytes = 4, .items = {calculate_halves(code, inst->op, made->type.dtype, words)}};
+        Scalar *word = calculate_halves(code, inst->op, inst->attributes.flags, made->type.dtype, words);
+        Words pair = {.count = 1, .bytes = 4, .items = {word}};
         for (int j = 0; j < 2; j++)
             made->items[i + j] = unpack_element(code, made->type, &pair, j);
     }
