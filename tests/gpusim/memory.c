@@ -228,8 +228,7 @@ static void run_wait(Step *step) {
         AsyncCopy *copy = &warp->copies.items[i];
         FOR_EACH_BIT (lane, copy->lanes & step->mask) {
             if (copy->groups[lane] + step->instruction->offset < warp->committed_groups[lane]) {
-                if (!(copy->handed_over >> lane & 1)) /* Else its mbarrier finishes it, for any thread. */
-                    shared_finish_copy(step, lane, copy);
+                shared_finish_copy(step, lane, copy);
                 copy->lanes &= ~(1U << lane);
             }
         }

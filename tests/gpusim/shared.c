@@ -288,11 +288,17 @@ void shared_finish_copy(Step *step, uint32_t lane, const AsyncCopy *copy) {
             stamp_at(step, lane, step->shared.clock));
 }
 
+/* The thread may have waited for the copy itself meanwhile. Others still learn of it from the mbarrier. */
 void shared_deliver(Step *step, const Delivery *delivery, uint32_t agent) {
+    const SharedMemory *shared = &step->shared;
+    uint32_t *writes = shared->writes + delivery->offset;
     uint32_t owner = delivery->thread / LANES << WARP_SHIFT | delivery->thread % LANES;
-    restamp(step->shared.writes + delivery->offset, delivery->size,
-            PENDING | delivery->line << TIME_SHIFT | owner,
-            step->shared.clock << TIME_SHIFT | agent << WARP_SHIFT);
+    uint32_t time = *writes >> TIME_SHIFT;
+    if (*writes & PENDING)
+        restamp(writes, delivery->size, PENDING | delivery->line << TIME_SHIFT | owner,
+                shared->clock << TIME_SHIFT | agent << WARP_SHIFT);
+    else if (time > shared->barrier_at && shared->finished_copies[time])
+        restamp(writes, delivery->size, time << TIME_SHIFT | owner, time << TIME_SHIFT | agent << WARP_SHIFT);
 }
 
 static void check_fenced(Step *step, uint32_t lane, uint32_t offset) {

@@ -22,6 +22,7 @@
 #define DRAIN "cp.async.bulk.wait_group.read 0;"
 #define PROXY "fence.proxy.async;"
 #define COPY "cp.async.ca.shared.global [%s4+-512], [%in4], 4;"
+#define SIGNAL "cp.async.mbarrier.arrive.noinc.shared.b64 [%s+2040];"
 #define REGISTERS(change, count) "setmaxnreg." #change ".sync.aligned.u32 " #count ";"
 #define FAILED CUDA_ERROR_LAUNCH_FAILED
 #define STUCK CUDA_ERROR_LAUNCH_TIMEOUT
@@ -43,7 +44,13 @@ static const ReportCase mistakes[] = {
     {"overwritten", FAILED, INIT(256) "st.shared.b32 [%s+2040], 0; bar.sync 0;" ARRIVE, INIT(256) ARRIVE},
     {"more arrivals", FAILED, INIT(1) EXPECT(16) ARRIVE, INIT(257) EXPECT(16) ARRIVE},
     {"unfinished cp.async", FAILED, INIT(128) ROLES(AWAIT(0) CONSUME, COPY ARRIVE),
-     INIT(128) ROLES(AWAIT(0) CONSUME, COPY "cp.async.mbarrier.arrive.noinc.shared.b64 [%s+2040];")},
+     INIT(128) ROLES(AWAIT(0) CONSUME, COPY SIGNAL)},
+    /* A copy that signals may be waited for in either way. */
+    {"unfinished cp.async", FAILED,
+     INIT(128) ROLES("bar.sync 1, 256;" CONSUME, COPY SIGNAL "bar.sync 1, 256;"),
+     INIT(128) ROLES("bar.sync 1, 256;" CONSUME, COPY SIGNAL "cp.async.wait_all; bar.sync 1, 256;")},
+    {"race", FAILED, INIT(128) ROLES(AWAIT(0) CONSUME, ARRIVE COPY "cp.async.wait_all;"),
+     INIT(128) ROLES(AWAIT(0) CONSUME, COPY SIGNAL "cp.async.wait_all;")},
     {"unfinished cp.async", FAILED, INIT(1) EXPECT(512) BULK_LOAD(0) "bar.sync 0;" FIRST_WORD,
      INIT(1) EXPECT(512) BULK_LOAD(0) AWAIT(0) FIRST_WORD},
     {"unfinished cp.async", FAILED, INIT(1) EXPECT(512) BULK_LOAD(512) BULK_LOAD(0) AWAIT(0) FIRST_WORD,
