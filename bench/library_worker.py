@@ -79,16 +79,17 @@ def compile_ahead(triton: Any, step: Step) -> None:
             pool.submit(lambda launch=launch: launch()._init_handles())
 
 
-def name_kernels(triton: Any, step: Step) -> set[str]:
+def watch_kernel_names(triton: Any) -> set[str]:
+    """It grows from now on. Some libraries launch a kernel through Triton only the first time."""
     run, names = triton.JITFunction.run, set()
 
     def note(*args: Any, **kwargs: Any) -> Any:
         kernel = run(*args, **kwargs)
-        names.add(kernel.name)
+        if not kwargs.get("warmup"):
+            names.add(kernel.name)
         return kernel
 
-    with mock.patch.object(triton.JITFunction, "run", note):
-        step()
+    triton.JITFunction.run = note
     return names
 
 
@@ -116,6 +117,7 @@ class Measurements:
         )  # Only Mamba1's.
         testing: Any = import_module("triton.testing")
         testing.do_bench = functools.partial(testing.do_bench, warmup=1, rep=4)  # Not 25 and 100 ms.
+        self.kernel_names = watch_kernel_names(self.triton)
         self.is_tuned = configs == "all"
         if not self.is_tuned:
             hold_tuners_to_one_config(self.triton)
@@ -136,7 +138,7 @@ class Measurements:
         try:
             step = make_step(self.names.pop(0))
             samples = sample(step())
-            return {"samples": samples, "kernels": time_kernels(step, name_kernels(self.triton, step))}
+            return {"samples": samples, "kernels": time_kernels(step, self.kernel_names)}
         except Exception:
             traceback.print_exc()
             return None
