@@ -90,6 +90,9 @@ typedef struct {
 /* Whether it counts up between constants, and a trip is plain and short. `loop` may be any instruction. */
 bool can_copy_trips(const Schedule *schedule, const Inst *loop, Bounds *bounds);
 Value *build_index(Builder *builder, const Inst *loop, int64_t number);
+/* `map` has the trip's index, and any of its loads that are already made. `carried` has the values that it
+ * starts with, and is left with those that it yields. */
+void copy_trip(const Inst *loop, Builder *builder, ValueMap *map, Value **carried);
 /* Returns whether it was worth it. */
 bool unroll_loop(const Pipeline *pipeline);
 

@@ -18,8 +18,7 @@ static bool is_widened_half(const Value *value) {
 
 /* Widening keeps the order, so an extremum can be taken first, while two elements share a register. */
 static void reduce_before_widening(Schedule *schedule, Inst *reduce) {
-    Block *combiner = reduce->blocks[BODY];
-    const Inst *only = sole_inst(combiner);
+    const Inst *only = sole_inst(reduce->blocks[BODY]);
     const Value *wide = operand(reduce, SOURCE);
     if (!only || (only->op != OP_MIN && only->op != OP_MAX) || !is_widened_half(wide))
         return;
@@ -29,7 +28,7 @@ static void reduce_before_widening(Schedule *schedule, Inst *reduce) {
     Builder builder = builder_before(schedule->function, reduce);
     Inst *narrow = build_copy(&builder, reduce, &(ValueMap){0});
     Dtype dtype = source_of(wide)->type.dtype;
-    combiner = narrow->blocks[BODY];
+    const Block *combiner = narrow->blocks[BODY];
     narrow->operands.items[SOURCE] = source_of(wide);
     result(narrow)->type.dtype = dtype;
     first_yielded(combiner)->type.dtype = dtype;
@@ -79,8 +78,5 @@ static void relieve(Inst *inst, void *schedule) {
 }
 
 void relieve_registers(Schedule *schedule) {
-    int value_count = schedule->function->value_count;
-    visit_insts(schedule->function->body, relieve, schedule);
-    if (schedule->function->value_count > value_count)
-        tidy_schedule(schedule);
+    rewrite_insts(schedule, relieve);
 }

@@ -35,6 +35,13 @@ void tidy_schedule(Schedule *schedule) {
     analyze_schedule(schedule);
 }
 
+void rewrite_insts(Schedule *schedule, void (*rewrite)(Inst *, void *schedule)) {
+    int value_count = schedule->function->value_count;
+    visit_insts(schedule->function->body, rewrite, schedule);
+    if (schedule->function->value_count > value_count)
+        tidy_schedule(schedule);
+}
+
 Placement *placement_of(Schedule *schedule, const Value *value) {
     while (schedule->placements.count <= value->id)
         PUSH(schedule->compiler, schedule->placements, NULL);

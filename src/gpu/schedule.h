@@ -121,6 +121,8 @@ Schedule new_schedule(Function *function, const GpuOptions *options, Budget budg
 void analyze_schedule(Schedule *schedule);
 /* Cleans up after a rewrite, and analyses. Only before tiles have placements. */
 void tidy_schedule(Schedule *schedule);
+/* Visits each instruction, and tidies if that made any value. */
+void rewrite_insts(Schedule *schedule, void (*rewrite)(Inst *, void *schedule));
 
 Placement *placement_of(Schedule *schedule, const Value *value);
 static inline const Layout *layout_of(Schedule *schedule, const Value *value) {

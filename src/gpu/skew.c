@@ -258,18 +258,16 @@ static void shift_index(const Skew *skew, Value *shift) {
                 inst->operands.items[i] = shifted;
 }
 
-/* `carried` has the values that the trip starts with, and is left with those that it yields. */
+/* As copy_trip, for the lanes that are live. */
 static void build_masked_trip(const Skew *skew, Builder *builder, int64_t index, Value *is_live,
                               Value **carried) {
     const Inst *loop = skew->loop;
+    Value *start = build_index(builder, loop, index);
     ValueMap map = {0};
-    map_value(skew->function, &map, loop_index(loop), build_index(builder, loop, index));
-    for (int i = 0; i < loop->results.count; i++)
-        map_value(skew->function, &map, channel_of(loop, i).outputs[CHANNEL_PARAMETER], carried[i]);
+    map_value(skew->function, &map, loop_index(loop), start);
+    copy_trip(loop, builder, &map, carried);
 
-    const Inst *yield = loop->blocks[BODY]->last;
-    for (const Inst *inst = loop->blocks[BODY]->first; inst != yield; inst = inst->next) {
-        Inst *copy = build_copy(builder, inst, &map);
+    for (Inst *copy = start->inst; copy != builder->before; copy = copy->next) {
         if ((copy->op != OP_LOAD && copy->op != OP_STORE) || !has_lanes(skew, data_of(copy)))
             continue;
         Builder before = builder_before(skew->function, copy);
@@ -277,9 +275,9 @@ static void build_masked_trip(const Skew *skew, Builder *builder, int64_t index,
         *mask_of(copy) = build_binary(&before, OP_AND, mask, build_reshape(&before, is_live, mask->type));
     }
     for (int i = 0; i < loop->results.count; i++) {
-        Type type = carried[i]->type;
-        carried[i] = BUILD(builder, OP_SELECT, type, build_reshape(builder, is_live, type),
-                           mapped(&map, operand(yield, i)), carried[i]);
+        Value *old = mapped(&map, channel_of(loop, i).outputs[CHANNEL_PARAMETER]);
+        Value *keeps_new = build_reshape(builder, is_live, old->type);
+        carried[i] = BUILD(builder, OP_SELECT, old->type, keeps_new, carried[i], old);
     }
 }
 
@@ -341,8 +339,5 @@ void skew_loops(Schedule *schedule) {
     /* Rotating takes shared memory, and a barrier. */
     if (schedule->budget.is_frugal || schedule->may_vary)
         return;
-    int value_count = schedule->function->value_count;
-    visit_insts(schedule->function->body, skew_loop, schedule);
-    if (schedule->function->value_count > value_count)
-        tidy_schedule(schedule);
+    rewrite_insts(schedule, skew_loop);
 }

@@ -39,8 +39,5 @@ static void carry_divisions(Inst *loop, void *context) {
 }
 
 void place_tiles_early(Schedule *schedule) {
-    int value_count = schedule->function->value_count;
-    visit_insts(schedule->function->body, carry_divisions, schedule);
-    if (schedule->function->value_count > value_count)
-        tidy_schedule(schedule);
+    rewrite_insts(schedule, carry_divisions);
 }

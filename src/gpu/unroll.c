@@ -91,10 +91,7 @@ static void peel_loop(Inst *loop, void *context) {
 }
 
 void peel_loops(Schedule *schedule) {
-    int value_count = schedule->function->value_count;
-    visit_insts(schedule->function->body, peel_loop, schedule);
-    if (schedule->function->value_count > value_count)
-        tidy_schedule(schedule);
+    rewrite_insts(schedule, peel_loop);
 }
 
 /* Unrolling. */
@@ -117,8 +114,7 @@ static int choose_copies(const Pipeline *pipeline, int work) {
     return copies;
 }
 
-/* `carried` has the values that the trip starts with, and is left with those that it yields. */
-static void copy_trip(const Inst *loop, Builder *builder, ValueMap *map, Value **carried) {
+void copy_trip(const Inst *loop, Builder *builder, ValueMap *map, Value **carried) {
     const Block *body = loop->blocks[BODY];
     for (int i = 0; i < loop->results.count; i++)
         map_value(builder->function, map, channel_of(loop, i).outputs[CHANNEL_PARAMETER], carried[i]);
