@@ -13,7 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
-from .control import generate
+from . import control, idioms
 from .isolation import isolated, verdicts
 from .judge import available_targets, describe
 from .program import DTYPES
@@ -29,7 +29,7 @@ def _gist(finding):
     return finding.way, finding.kind, re.findall(r"error: (\D*)", finding.message)[:1]
 
 
-def report(seed, finding, ways, patience):
+def report(generate, seed, finding, ways, patience):
     """The kernel, shrunk unless every step of that would have to wait for a hang."""
     p, latest = generate(seed), finding
     if finding.way in ("plain", *ways):
@@ -58,13 +58,13 @@ def run_batch(options, deadline, seeds):
     done = []
     if time.monotonic() > deadline:
         return done
-    with closing(verdicts(generate, seeds, ways_of, options.patience)) as results:
+    with closing(verdicts(options.generate, seeds, ways_of, options.patience)) as results:
         for seed, verdict in results:
             done.append(verdict)
             if finding := verdict.finding:
                 text = f"seed {seed}: {finding.kind} on {finding.way}: {finding.message}\n"
                 if not options.no_shrink:
-                    text += report(seed, finding, ways_of(seed), options.patience) + "\n"
+                    text += report(options.generate, seed, finding, ways_of(seed), options.patience) + "\n"
                 print(text, end="", flush=True)
             if time.monotonic() > deadline:
                 break
@@ -93,6 +93,14 @@ def choose_targets(given):
 
 def parse_options(gpu):
     parser = argparse.ArgumentParser("python -m fuzz", description=__doc__)
+    parser.add_argument(
+        "--idioms",
+        dest="generate",
+        action="store_const",
+        const=idioms.generate,
+        default=control.generate,
+        help="write row loops, tiled products and attention, at sizes for which the optimiser acts",
+    )
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--jobs", type=int, default=1, help="how many processes run kernels at once")

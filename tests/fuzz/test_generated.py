@@ -25,8 +25,9 @@ def fuzz(*words, **variables):
     return subprocess.run(command, env=environment, capture_output=True, text=True)
 
 
-def test_generated_kernels_agree(gpu):
-    done = fuzz("--count=200", "--each=1", "--jobs=2", "--no-shrink")
+@pytest.mark.parametrize("words", [["--each=1"], ["--idioms", "--targets=native"]])
+def test_generated_kernels_agree(gpu, words):
+    done = fuzz("--count=200", "--jobs=2", "--no-shrink", *words)
     summary = r"200 kernels, 400 runs, \d refusals, 0 findings"
     assert re.match(summary, done.stdout), done.stdout + done.stderr
 

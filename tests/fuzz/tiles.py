@@ -117,7 +117,15 @@ def _binary(p, dtype, shape, depth):
     wanted, dtype = dtype, _arithmetic_dtype(p, p.choice(p.dtypes) if dtype == "int1" else dtype)
     a, b = p.sample([tile(p, dtype, shape, depth), _partner(p, dtype, shape, depth)], 2)
     if wanted == "int1":
-        return make(f"({a} {p.choice(['<', '<=', '==', '!=', '>', '>='])} {b})", wanted, shape)
+        return compared(p, a, b, shape)
+    return combined(p, a, b, dtype, shape)
+
+
+def compared(p, a, b, shape):
+    return make(f"({a} {p.choice(['<', '<=', '==', '!=', '>', '>='])} {b})", "int1", shape)
+
+
+def combined(p, a, b, dtype, shape):
     more = ["fma"] if dtype in EXACT else ["&", "|", "^", "//", "%", "<<", ">>"]
     op = p.choice(["+", "+", "-", "*", "*", "minimum", "maximum", "abs", "neg", *more])
     limit = p.exact.get(dtype, 0)

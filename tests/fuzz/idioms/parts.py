@@ -1,0 +1,58 @@
+"""What all idioms are made of: blocks, loops and element-wise arithmetic."""
+
+from contextlib import contextmanager
+
+from .. import tiles
+from ..indices import joint_shape, number
+from ..program import Scope, Statement, Tensor, make
+
+
+@contextmanager
+def nested(p, header, trips=1):
+    p.scopes.append(Scope(max(trips, 1), is_loop=not header.startswith("if")))
+    yield
+    scope = p.scopes.pop()
+    p.emit(header, body=scope.statements + [Statement(text, is_needed=True) for text in scope.closing])
+
+
+def loop_header(p, index, start, stop, step, **hints):
+    """Some of the hints of `tl.range` are added to those given."""
+    if p.chance(0.15):
+        hints["num_stages"] = p.randint(1, 4)
+    if p.chance(0.1):
+        hints["loop_unroll_factor"] = p.randint(1, 4)
+    words = [str(start), str(stop), str(step), *(f"{name}={value}" for name, value in hints.items())]
+    return f"for {index} in {'tl.range' if hints else 'range'}({', '.join(words)}):"
+
+
+def size(p, value, is_literal):
+    return str(value) if is_literal else str(number(p, value))
+
+
+def blocks_in(extent, block):
+    return -(-extent // block)
+
+
+def assign(p, prefix, text):
+    name = p.name(prefix)
+    p.emit(f"{name} = {text}")
+    return name
+
+
+def looked_up(p, place, limit):
+    """Indices below the limit, of which the compiler knows nothing."""
+    p.arguments.setdefault("table", Tensor("int32", 0))
+    return f"tl.load(table + {place}) % {limit}"
+
+
+def mapped(p, dtype, operands, depth):
+    """Each element depends only on the operands' elements at its place."""
+    if not depth:
+        return tiles.convert(p, p.choice(operands), dtype)
+    a, b = mapped(p, dtype, operands, depth - 1), mapped(p, dtype, operands, p.randrange(depth))
+    shape = joint_shape(a, b)
+    if p.chance(0.8):
+        return tiles.bind(p, tiles.combined(p, a, b, dtype, shape))
+    text = f"tl.where({tiles.compared(p, a, b, shape)}, {b}, -{a})"
+    bound = max(a.bound, b.bound)
+    return tiles.bind(p, make(text, dtype, shape, -bound, bound))
