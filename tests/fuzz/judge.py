@@ -59,13 +59,16 @@ GLOBALS = _define(HELPERS, {"eft": eft, "tl": tl, "__name__": __name__})
 
 
 def _declare(source):
-    """A kernel with no body yet, since Python would take longer to read one than eft takes to compile it."""
+    """Python sees only the header, since it reads a body more slowly than eft compiles one."""
     header = source.partition("\n")[0]
-    return eft.jit(_define(f"{header}\n    pass\n", dict(GLOBALS))["kernel"])
+    kernel = eft.jit(_define(f"{header}\n    pass\n", dict(GLOBALS))["kernel"])
+    kernel.src = source
+    return kernel
 
 
-def _run(p, kernel, arguments, way):
+def _run(p, source, arguments, way):
     """Returns the outputs."""
+    kernel = _declare(source)  # Anew, since a kernel that has run no longer reads the environment.
     is_gpu = way.startswith("sm_")
     memory = Memory("cuda:0" if is_gpu else "cpu", is_reference=way == "plain")
     values = [memory.argument(name, value) for name, value in arguments.items()]
@@ -109,12 +112,11 @@ def available_targets():
 def judge(p, ways):
     """Holds the plain CPU mode to what Python knows, and then each of `ways` to that mode."""
     source, arguments = describe(p)
-    kernel, agreed, refused = _declare(source), [], []
+    agreed, refused = [], []
     expected = {name: encoded(value) for name, value in arguments.items() if isinstance(value, Known)}
     for way in ["plain", *ways]:
-        kernel.src = source  # Which also forgets what was compiled.
         try:
-            outputs = _run(p, kernel, arguments, way)
+            outputs = _run(p, source, arguments, way)
         except (EftError, TypeError, Warning) as error:
             if isinstance(error, OutOfResources) and way != "plain":
                 refused.append(way)

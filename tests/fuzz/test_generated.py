@@ -62,6 +62,14 @@ def test_a_wrong_instruction_is_found_and_its_kernel_shrunk(faulty_assembler):
     assert 0 < done.stdout.count("\n    ") < lines
 
 
+def test_each_way_runs_code_of_its_own(gpu, tmp_path):
+    targets = judge.available_targets()[:2]
+    fuzz("--count=1", f"--targets={','.join(targets)}", EFT_DUMP=str(tmp_path))
+    written = [re.search(r"\.target (sm_\d+)", path.read_text())[1] for path in tmp_path.glob("*.ptx")]
+    assert sorted(written) == targets
+    assert len(list(tmp_path.glob("*.optimized.ir"))) == len(targets) + 1  # One is the CPU's.
+
+
 def test_a_kernel_that_never_ends_is_a_finding_and_the_run_goes_on(faulty_assembler):
     variables = faulty_assembler("s/ret;/again: bra again;/")
     done = fuzz("--count=2", "--targets=sm_80", "--patience=0.3", GPUSIM_BUDGET=str(10**15), **variables)
