@@ -32,7 +32,7 @@ class Rows:
         self.end = size(p, self.length, self.is_constant)
 
         # Where rows have no gaps, an access that goes too far is another program's.
-        self.margin = p.choice([1, 3, 16, self.width]) if p.chance(0.25) else 0
+        self.margin = p.choice([1, 3, 16, 16, self.width]) if p.is_aliased else 0
         stride = self.length + 2 * self.margin
         self.stride = -(-stride // 16) * 16 if p.chance(0.2) else stride
         most = max((REACH - 2 * self.width) // (self.stride * (self.count or 1)), 1)
@@ -45,7 +45,7 @@ class Rows:
         p.emit(f"row = program{self.wide}{rows}")
         p.emit(f"lanes = tl.arange(0, {self.width}){'[None, :]' * bool(self.count)}{self.wide}")
         self.row_mask = f" & (row < {number(p, self.total - p.chance(0.5))})" * p.chance(0.3)
-        self.in_place = self._in_place() if p.chance(0.3) else []
+        self.in_place = self._in_place() if p.is_aliased or p.chance(0.2) else []
 
     def _looped_sizes(self):
         p = self.p
@@ -83,7 +83,7 @@ class Rows:
         return p.choice([f"{base} + {start} + {columns.indices}", f"{base} + ({columns.indices} + {start})"])
 
     def shift(self):
-        return self.p.choice([0, 0, self.margin, -self.margin])
+        return self.p.choice([0, self.margin, -self.margin])
 
 
 def _load_options(p, columns, dtype, needs_mask=False):
@@ -123,12 +123,22 @@ def _place(p, rows, columns):
     return make(text, "int32", rows.shape)
 
 
-def _store(p, rows, columns, value, pointers=None):
-    """Each value is small again, since it may be read back."""
-    base = p.choice(rows.in_place) if rows.in_place and p.chance(0.7) else rows.output(p.weighted(STORED))
-    dtype = p.arguments[rows.in_place[0] if pointers else base].dtype
-    value = tiles.tame(tiles.convert(p, value, dtype), SMALL)
-    p.emit(f"tl.store({pointers or rows.pointers(base, columns, rows.shift())}, {value}, {columns.mask})")
+def _store(p, pointers, dtype, columns, value):
+    """The value is made small again, since it may be read back."""
+    p.emit(f"tl.store({pointers}, {tiles.tame(tiles.convert(p, value, dtype), SMALL)}, {columns.mask})")
+
+
+def _update_in_place(p, rows, columns, values):
+    """Stores where it loaded, or a little before or after."""
+    dtype = p.arguments[rows.in_place[0]].dtype
+    pointers = assign(p, "p", rows.pointers(p.choice(rows.in_place), columns, rows.shift()))
+    options = _load_options(p, columns, dtype, needs_mask=True)
+    old = tiles.bind(p, make(f"tl.load({pointers}{options})", dtype, rows.shape))
+    if p.chance(0.8 if rows.margin else 0.4):
+        pointers = rows.pointers(p.choice(rows.in_place), columns, rows.shift())
+    operands = [tiles.convert(p, value, "int32") for value in (old, p.choice(values))]
+    _store(p, pointers, dtype, columns, make("({} + {})".format(*operands), "int32", rows.shape))
+    return old
 
 
 def _compute(p, rows, columns, known):
@@ -136,19 +146,15 @@ def _compute(p, rows, columns, known):
     ways = {_load_row: 6, _load_weight: 1.5, _place: 1}
     values = [tiles.bind(p, _load_row(p, rows, columns))]
     values += [tiles.bind(p, p.weighted(ways)(p, rows, columns)) for _ in range(p.randint(0, 2))]
-    pointers = None
-    if rows.in_place and p.chance(0.7):
-        base = p.choice(rows.in_place)
-        dtype = p.arguments[base].dtype
-        pointers = assign(p, "p", rows.pointers(base, columns, rows.shift()))
-        options = _load_options(p, columns, dtype, needs_mask=True)
-        values.append(tiles.bind(p, make(f"tl.load({pointers}{options})", dtype, rows.shape)))
     if p.chance(0.15):
         values[0] = _scaled_if(p, values[0])
+    if rows.in_place:
+        values.append(_update_in_place(p, rows, columns, values))
     values += known
     for _ in range(p.weighted({0: 3, 1: 5, 2: 1})):
         value = mapped(p, p.choice(["float32", "float32", "int32"]), values, p.randint(0, 2))
-        _store(p, rows, columns, value, pointers if p.chance(0.6) else None)
+        dtype = p.weighted(STORED)
+        _store(p, rows.pointers(rows.output(dtype), columns), dtype, columns, value)
     return values
 
 
@@ -221,6 +227,7 @@ def _sweep(p, rows, known):
 
 
 def write(p):
+    p.is_aliased = p.chance(0.3)
     rows, known = Rows(p), []
     for _ in range(p.randint(1, 1 if rows.width > 8192 else 3)):
         known += (_sweep if rows.is_looped else _take_whole)(p, rows, known)
