@@ -76,6 +76,8 @@ def _run(p, source, arguments, way):
     os.environ["EFT_TARGET"] = way if is_gpu else ""
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
+        if p.may_stray:
+            warnings.filterwarnings("ignore", "(?s).*out-of-bounds load", RuntimeWarning)
         kernel[p.grid](*values, **p.options)
         outputs = {name: array.numpy() for name, array in memory.outputs.items()}
     if warned:

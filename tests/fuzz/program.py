@@ -109,6 +109,7 @@ class Tensor:
     alias_of: str = ""  # It is a view of that output, whose dtype may differ.
     has_own_storage: bool = False  # A view whose storage starts at its pointer, as other libraries' do.
     is_huge: bool = False  # Its storage has 2^31 elements.
+    cut_at: int = 0  # On a GPU this input's storage has so many elements. On the CPU, zeros lie around them.
     compares_bits: bool = False  # An output in which the sign of each zero is defined.
 
     def __repr__(self):
@@ -154,6 +155,7 @@ class Program(random.Random):
         self.scratches = []
         self.used = set()
         self.signed = set()  # Names of values whose zeros, if they are floats, have a defined sign.
+        self.may_stray = False  # Some inputs are cut, and no address comes from memory.
         self.instructions = 0  # Roughly, in the code of one thread.
         self.steps = 0  # Roughly, that all warps run.
         self._names = 0

@@ -45,6 +45,20 @@ def _input(kind, device):
     return eft.to_device(contents(kind), device)
 
 
+def _cut_input(tensor, device):
+    """The CPU would raise at a stray load, so there it finds the zero that a GPU is to give."""
+    first = REACH + tensor.skip
+    if device == "cpu":
+        padded = np.zeros_like(contents(tensor.dtype))
+        padded[first : first + tensor.cut_at] = contents(tensor.dtype)[first : first + tensor.cut_at]
+        return eft.to_device(padded, device)[first:]
+    view = _input(tensor.dtype, device)[first:]
+    place = view._eft_memory
+    end = place.address + tensor.cut_at * storage(getattr(tl, tensor.dtype)).itemsize
+    view._eft_memory = place._replace(start=place.address, end=end)
+    return view
+
+
 class Memory:
     """The arrays of one run."""
 
@@ -67,6 +81,8 @@ class Memory:
 
     def _pointer(self, name, tensor):
         dtype = getattr(tl, tensor.dtype)
+        if tensor.cut_at:
+            return eft.reinterpret(_cut_input(tensor, self.device), dtype)
         if tensor.size:
             initial, length = contents(tensor.dtype), tensor.size + 2 * GUARD
             initial = initial[:length] if length <= len(initial) else np.resize(initial, length)

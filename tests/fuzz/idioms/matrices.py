@@ -4,7 +4,7 @@ from .. import accesses
 from ..accesses import listed
 from ..indices import number
 from ..program import Tensor, bits, make
-from .parts import assign, looked_up, size
+from .parts import assign, cut, looked_up, size
 
 ALONG = ["[:, None]", "[None, :]"]
 
@@ -28,7 +28,10 @@ class Matrix:
         pitch = -(-dense // 16) * 16 + p.choice([0, 0, 16]) if self.is_aligned else dense
         self.strides = [1, pitch] if self.is_transposed else [pitch, 1]
         skip = 0 if self.is_aligned else p.choice([0, 1, 4])
-        self.tensor = Tensor(dtype, skip, (extents[self.is_transposed] * pitch + 16) * is_output)
+        count = (extents[self.is_transposed] - 1) * pitch + dense
+        self.tensor = (
+            Tensor(dtype, skip, size=count + 16) if is_output else Tensor(dtype, skip, cut_at=cut(p, count))
+        )
         self.base = p.argument(self.tensor, "out" if is_output else "in")
 
     def is_ragged(self, axis):
@@ -36,7 +39,7 @@ class Matrix:
 
     def become_view_of(self, output):
         """The output grows to hold all that this input's blocks may reach."""
-        self.tensor.alias_of = output.base
+        self.tensor.alias_of, self.tensor.cut_at = output.base, 0
         ends = [extent + block for extent, block in zip(self.extents, self.block)]
         reach = sum(end * stride for end, stride in zip(ends, self.strides))
         output.tensor.size = max(output.tensor.size, reach)
@@ -61,7 +64,7 @@ class Pointers(Matrix):
         self.other = p.weighted({0: 9, 1: 1})
 
     def _choose_edge(self):
-        """What keeps a block inside. An input has room around it, so it needs nothing."""
+        """What keeps a block inside. An input needs nothing, since a stray load is defined."""
         if self.is_output:
             return self.p.choice(["mask", "none"])
         return self.p.weighted({"mask": 5, "none": 2, "wrap": 1, "clamp": 0.7, "gather": 0.7})

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 from .. import tiles
 from ..indices import joint_shape, number
-from ..program import Scope, Statement, Tensor, make
+from ..program import TABLE_LIMIT, Scope, Statement, Tensor, make
 
 
 @contextmanager
@@ -39,8 +39,15 @@ def assign(p, prefix, text):
     return name
 
 
+def cut(p, count):
+    """Where an input of so many elements ends, if at all: at its last one, or before."""
+    return max(count - p.choice([0, 0, 0, 1, 16, 1000]), 1) if p.may_stray and p.chance(0.7) else 0
+
+
 def looked_up(p, place, limit):
-    """Indices below the limit, of which the compiler knows nothing."""
+    """Indices below the limit, in no order."""
+    if p.may_stray:  # A GPU does not follow addresses that come from memory.
+        return f"(({place}) * 37 & {TABLE_LIMIT}) % {limit}"
     p.arguments.setdefault("table", Tensor("int32", 0))
     return f"tl.load(table + {place}) % {limit}"
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from .. import accesses, tiles
 from ..indices import number, spread
 from ..program import EXACT, REACH, SMALL, Tensor, make, padded
-from .parts import assign, blocks_in, looked_up, loop_header, mapped, nested, size
+from .parts import assign, blocks_in, cut, looked_up, loop_header, mapped, nested, size
 
 STORED = {"float32": 4, "float16": 3, "bfloat16": 3, "int32": 1, "int8": 1, "int64": 0.5, "float64": 0.5}
 LONGEST = 2**16
@@ -60,6 +60,12 @@ class Rows:
             length, self.count, p.options["num_warps"] = p.choice([50257, 40000, LONGEST]), None, 32
         return padded(length), length
 
+    def input(self, dtype):
+        p = self.p
+        if end := cut(p, self.total * self.stride):
+            return p.argument(Tensor(dtype, p.choice([0, 0, 0, 1]), cut_at=end), "in")
+        return accesses.source(p, dtype)
+
     def output(self, dtype):
         skip = self.p.choice([0, 0, 0, 1, 4])
         return self.p.argument(Tensor(dtype, skip, self.total * self.stride + 16), "out")
@@ -99,7 +105,7 @@ def _load_options(p, columns, dtype, needs_mask=False):
 
 def _load_row(p, rows, columns):
     dtype = p.weighted(STORED)
-    pointers = rows.pointers(accesses.source(p, dtype), columns)
+    pointers = rows.pointers(rows.input(dtype), columns)
     return make(f"tl.load({pointers}{_load_options(p, columns, dtype)})", dtype, rows.shape)
 
 
