@@ -197,6 +197,12 @@ ArraySearch read_array(PyObject *object, PyObject *stream, Array *array, PyObjec
 bool is_plain_tensor(PyObject *object);
 /* NOT_AN_ARRAY also for a tensor that is out of the ordinary. */
 ArraySearch read_torch_tensor(PyObject *object, Array *array);
+/* In torch's own memory. */
+typedef struct {
+    int64_t rank, *shape, *strides;
+} TensorAxes;
+/* The quick way alone. It finds only a plain tensor whose elements are in its storage just as they are. */
+ArraySearch peek_at_tensor(PyObject *object, Array *array, TensorAxes *axes);
 /* Call it before reading a launch's arrays. Returns 1 if torch.jit.trace is running, 0 if not, or -1. */
 int look_for_torch(void);
 /* torch's current stream if torch uses CUDA, else the default stream. */

@@ -57,6 +57,11 @@ static bool ask_for_memory(PyObject *object, const char *name, eft_tensor *tenso
            take_address(PyObject_CallMethodNoArgs(object, names.data_ptr), &tensor->data);
 }
 
+static bool take_memory(const Array *array, const char *name, eft_tensor *tensor, Whereabouts *place) {
+    tensor->data = (void *)(uintptr_t)array->argument.bits;
+    return join_place(place, array->device, name);
+}
+
 static bool find_memory(PyObject *object, const char *name, eft_tensor *tensor, Whereabouts *place) {
     Array array = {0};
     ArraySearch search = read_torch_tensor(object, &array);
@@ -69,8 +74,7 @@ static bool find_memory(PyObject *object, const char *name, eft_tensor *tensor, 
             return blame(name);
         return ask_for_memory(object, name, tensor, place);
     }
-    tensor->data = (void *)(uintptr_t)array.argument.bits;
-    return join_place(place, array.device, name);
+    return take_memory(&array, name, tensor, place);
 }
 
 eft_dtype find_operator_dtype(PyObject *dtype) {
@@ -80,17 +84,36 @@ eft_dtype find_operator_dtype(PyObject *dtype) {
     return found;
 }
 
+static bool ask_for_axes(PyObject *object, eft_tensor *tensor) {
+    return take_integers(PyObject_GetAttr(object, names.shape), tensor->shape, &tensor->rank) &&
+           take_integers(PyObject_CallMethodNoArgs(object, names.stride), tensor->strides, &tensor->rank);
+}
+
+static void copy_axes(TensorAxes axes, eft_tensor *tensor) {
+    tensor->rank = (int)axes.rank;
+    for (int i = 0; i < tensor->rank && i < EFT_MAX_RANK; i++) {
+        tensor->shape[i] = axes.shape[i];
+        tensor->strides[i] = axes.strides[i];
+    }
+}
+
 static bool read_tensor(PyObject *object, const char *name, eft_tensor *tensor, Whereabouts *place) {
     PyObject *dtype = PyObject_GetAttr(object, names.dtype);
-    if (!dtype || !PyObject_HasAttr(object, names.stride)) {
+    if (!dtype || !(is_plain_tensor(object) || PyObject_HasAttr(object, names.stride))) {
         Py_XDECREF(dtype);
         return PyErr_Format(PyExc_TypeError, "%s must be a tensor, not %s", name, Py_TYPE(object)->tp_name);
     }
     tensor->dtype = find_operator_dtype(dtype);
     Py_DECREF(dtype);
-    return take_integers(PyObject_GetAttr(object, names.shape), tensor->shape, &tensor->rank) &&
-           take_integers(PyObject_CallMethodNoArgs(object, names.stride), tensor->strides, &tensor->rank) &&
-           find_memory(object, name, tensor, place);
+
+    Array array;
+    TensorAxes axes;
+    ArraySearch search = peek_at_tensor(object, &array, &axes);
+    if (search != ARRAY_FOUND)
+        return search == NOT_AN_ARRAY && ask_for_axes(object, tensor) &&
+               find_memory(object, name, tensor, place);
+    copy_axes(axes, tensor);
+    return take_memory(&array, name, tensor, place);
 }
 
 static bool read_field(const Field *field, PyObject *value, char *arguments, Whereabouts *place) {
@@ -184,6 +207,9 @@ static bool is_not_false(PyObject *outcome) {
 static bool is_plain_argument(PyObject *argument) {
     if (!is_plain_tensor(argument))
         return !PyObject_TypeCheck(argument, tensor_type);
+    ArraySearch search = peek_at_tensor(argument, &(Array){0}, &(TensorAxes){0});
+    if (search != NOT_AN_ARRAY)
+        return search == ARRAY_FOUND;
     return !is_not_false(PyObject_CallMethodNoArgs(argument, tensor_names.is_neg)) &&
            !is_not_false(PyObject_CallMethodNoArgs(argument, tensor_names.is_zero)) &&
            !is_not_false(PyObject_GetAttr(argument, tensor_names.is_meta));

@@ -185,18 +185,18 @@ static bool ask_tensor(PyObject *tensor, Array *array) {
            ask_for_storage(tensor, array) && ask_if_in_storage(tensor, array);
 }
 
-static bool read_if_in_storage(void **handle, const Array *array) {
-    int64_t rank, *shape, *strides;
-    if (direct.rank(handle, &rank) || direct.shape(handle, &shape) || direct.strides(handle, &strides))
+static bool read_if_in_storage(void **handle, const Array *array, TensorAxes *axes) {
+    if (direct.rank(handle, &axes->rank) || direct.shape(handle, &axes->shape) ||
+        direct.strides(handle, &axes->strides))
         return false;
     int64_t count = 1;
-    for (int64_t axis = 0; axis < rank; axis++)
-        count += (shape[axis] - 1) * strides[axis];
+    for (int64_t axis = 0; axis < axes->rank; axis++)
+        count += (axes->shape[axis] - 1) * axes->strides[axis];
     return is_in_storage(array, count);
 }
 
 /* Fills in all but the dtype. False, with no exception, for a tensor that is empty or out of the ordinary. */
-static bool read_directly(void **handle, Array *array) {
+static bool read_directly(void **handle, Array *array, TensorAxes *axes) {
     int32_t type, index;
     int64_t offset, size;
     void *address;
@@ -208,26 +208,32 @@ static bool read_directly(void **handle, Array *array) {
     array->argument =
         (Argument){.bits = (uintptr_t)address, .storage_start = start, .storage_end = start + (uint64_t)size};
     array->device = type == TORCH_CPU ? CPU_INDEX : index;
-    return !direct.is_negated(handle) && read_if_in_storage(handle, array);
+    return !direct.is_negated(handle) && read_if_in_storage(handle, array, axes);
 }
 
 static bool agrees_with(void **handle, const Array *asked) {
     Array read = {.dtype = asked->dtype};
-    return read_directly(handle, &read) && read.device == asked->device &&
+    return read_directly(handle, &read, &(TensorAxes){0}) && read.device == asked->device &&
            !memcmp(&read.argument, &asked->argument, sizeof read.argument);
 }
 
-static bool read_plain_tensor(PyObject *tensor, Array *array) {
+/* `code` is torch's number for the dtype. False, perhaps with an exception, if either cannot be had. */
+static bool open_tensor(PyObject *tensor, void **object, int32_t *code) {
     uint64_t bits;
-    int32_t code;
     if (!take_number(PyObject_GetAttr(tensor, names._cdata), &bits))
         return false;
-    void *object = (void *)(uintptr_t)bits;
-    if (direct.dtype(&object, &code) || code < 0 || code >= TORCH_DTYPES)
-        return ask_tensor(tensor, array);
+    *object = (void *)(uintptr_t)bits;
+    return !direct.dtype(object, code) && *code >= 0 && *code < TORCH_DTYPES;
+}
+
+static bool read_plain_tensor(PyObject *tensor, Array *array) {
+    void *object;
+    int32_t code;
+    if (!open_tensor(tensor, &object, &code))
+        return !PyErr_Occurred() && ask_tensor(tensor, array);
     if (direct.dtypes[code].is_trusted) {
         array->dtype = direct.dtypes[code].dtype;
-        return read_directly(&object, array) || ask_tensor(tensor, array);
+        return read_directly(&object, array, &(TensorAxes){0}) || ask_tensor(tensor, array);
     }
     if (!ask_tensor(tensor, array))
         return false;
@@ -240,15 +246,29 @@ bool is_plain_tensor(PyObject *object) {
     return Py_IS_TYPE(object, torch.tensor_type) || Py_IS_TYPE(object, torch.parameter_type);
 }
 
+static ArraySearch note_found(const Array *array) {
+    if (array->device != CPU_INDEX && !torch.uses_cuda)
+        torch.uses_cuda = true;
+    return ARRAY_FOUND;
+}
+
+ArraySearch peek_at_tensor(PyObject *object, Array *array, TensorAxes *axes) {
+    void *opened;
+    int32_t code;
+    if (!is_plain_tensor(object) || !direct.is_open)
+        return NOT_AN_ARRAY;
+    if (!open_tensor(object, &opened, &code) || !direct.dtypes[code].is_trusted)
+        return PyErr_Occurred() ? ARRAY_FAILED : NOT_AN_ARRAY;
+    array->dtype = direct.dtypes[code].dtype;
+    return read_directly(&opened, array, axes) ? note_found(array) : NOT_AN_ARRAY;
+}
+
 ArraySearch read_torch_tensor(PyObject *object, Array *array) {
     bool is_plain = is_plain_tensor(object);
     if (!is_plain && !(torch.tensor_type && PyObject_TypeCheck(object, torch.tensor_type)))
         return NOT_AN_ARRAY;
-    if ((is_plain && direct.is_open ? read_plain_tensor : ask_tensor)(object, array)) {
-        if (array->device != CPU_INDEX && !torch.uses_cuda)
-            torch.uses_cuda = true;
-        return ARRAY_FOUND;
-    }
+    if ((is_plain && direct.is_open ? read_plain_tensor : ask_tensor)(object, array))
+        return note_found(array);
     if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))
         return ARRAY_FAILED;
     PyErr_Clear();

@@ -17,7 +17,7 @@ from torch import Tensor
 from ._conv import is_silu
 from ._glue import gradient, like, operator, sizes
 from ._modes import allows_tf32, autocast, may_be_trained
-from ._saving import is_worth_saving, new_saved, run_scan, run_scan_backward
+from ._saving import backward_scan, forward_scan, is_worth_saving, new_saved
 
 # From so many elements on, scanning again costs a GPU less than the memory is worth, and the host nothing.
 _LARGE_SCAN = 1 << 24
@@ -71,7 +71,7 @@ class _Mixer:
         x, B, C, is_bidirectional = (self.scan[name] for name in ("x", "B", "C", "is_bidirectional"))
         states = new_saved(x, B, is_bidirectional) if is_worth_saving(x, B, C, is_bidirectional) else None
         scanned = like(x)
-        run_scan(run, states, **self.scan, y=scanned)
+        forward_scan(run, states)(**self.scan, y=scanned)
         return scanned.flatten(2), states
 
     def normalize(self, run: Any, scanned: Tensor) -> Tensor:
@@ -160,8 +160,8 @@ def _mixer_backward(
 
     dconvolved = like(mixer.convolved)
     dx, dB, dC = mixer.split_channels(dconvolved)
-    run_scan_backward(
-        run, states, **mixer.scan, dy=mixer.by_head(dout), dfinal_states=dfinal,
+    backward_scan(run, states)(
+        **mixer.scan, dy=mixer.by_head(dout), dfinal_states=dfinal,
         dx=dx, ddt=ddt, dA=dA, dB=dB, dC=dC, dD=dD, dz=None if mixer.norm else mixer.by_head(dz),
         ddt_bias=ddt_bias, dinitial_states=dinitial, dreverse_initial_states=dreverse_initial,
     )  # fmt: skip

@@ -35,18 +35,16 @@ def new_saved(x: Tensor, B: Tensor, is_bidirectional: bool) -> Tensor:
     return x.new_empty(_shape_of_saved(x, B, is_bidirectional), dtype=torch.bfloat16)
 
 
-def run_scan(run: Any, saved: Tensor | None, **tensors: Any) -> None:
+def forward_scan(run: Any, saved: Tensor | None) -> Any:
     if saved is None:
-        run.chunk_scan(**tensors)
-    else:
-        run.chunk_scan_saving(**tensors, saved_states=saved)
+        return run.chunk_scan
+    return functools.partial(run.chunk_scan_saving, saved_states=saved)
 
 
-def run_scan_backward(run: Any, saved: Tensor | None, **tensors: Any) -> None:
+def backward_scan(run: Any, saved: Tensor | None) -> Any:
     if saved is None:
-        run.chunk_scan_backward(**tensors)
-    else:
-        run.chunk_scan_saving_backward(**tensors, saved_states=saved)
+        return run.chunk_scan_backward
+    return functools.partial(run.chunk_scan_saving_backward, saved_states=saved)
 
 
 @functools.cache

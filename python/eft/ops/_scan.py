@@ -12,7 +12,7 @@ from torch import Tensor
 from ._conv import refuse_sequence_states
 from ._glue import gradient, like, native, operator, sizes
 from ._modes import allows_tf32, needs_gradient
-from ._saving import is_worth_saving, new_saved, run_scan, run_scan_backward
+from ._saving import backward_scan, forward_scan, is_worth_saving, new_saved
 
 _DIFFERENTIABLE = ("x", "dt", "A", "B", "C", "D", "z", "dt_bias", "initial_states", "reverse_initial_states")
 _INPUTS = (*_DIFFERENTIABLE, "seq_idx", "cu_seqlens", "dt_softplus", "dt_min", "dt_max", "is_bidirectional")
@@ -66,8 +66,8 @@ def _scan(
         if run is native:
             _check_boundaries(cu_seqlens, length)
         varlen = x.new_empty((bounds - 1, *state), dtype=varlen_dtype) if wants_varlen else None
-    run_scan(
-        run, saved, **named, y=y, final_states=final, reverse_final_states=reverse_final, varlen_states=varlen
+    forward_scan(run, saved)(
+        **named, y=y, final_states=final, reverse_final_states=reverse_final, varlen_states=varlen
     )
     return y, final, reverse_final, varlen
 
@@ -127,8 +127,8 @@ def _find_gradients(
 ) -> tuple[Any, ...]:
     named = _name_inputs(*inputs)
     gradients = {f"d{name}": like(named[name]) for name in _DIFFERENTIABLE}
-    run_scan_backward(
-        run, saved, **named, dy=dy, dfinal_states=dfinal, dreverse_final_states=dreverse_final, **gradients
+    backward_scan(run, saved)(
+        **named, dy=dy, dfinal_states=dfinal, dreverse_final_states=dreverse_final, **gradients
     )
     return tuple(gradients.values())
 
