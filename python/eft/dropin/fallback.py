@@ -16,8 +16,11 @@ Function = Callable[..., Any]
 
 
 def _is_exporting() -> bool:
-    """From torch 2.7. Dynamo takes the public function for true under torch.compile too."""
-    return bool(getattr(getattr(torch, "compiler", None), "_is_exporting_flag", False))
+    """From torch 2.7. While torch had this flag, Dynamo took the function for true under torch.compile."""
+    compiler: Any = getattr(torch, "compiler", None)
+    if hasattr(compiler, "_is_exporting_flag"):
+        return bool(compiler._is_exporting_flag)
+    return hasattr(compiler, "is_exporting") and compiler.is_exporting()
 
 
 def suits_kernels(values: Iterable[Any]) -> bool:
