@@ -1,8 +1,9 @@
 """What the scripts that train in several gloo processes share, and how a test runs one.
 
-Each is run as `python SCRIPT FILE PROCESSES`, where the file is for them to meet at.
+Each is run as `python SCRIPT FOLDER PROCESSES`. They meet in the folder, and leave their errors there.
 """
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -38,19 +39,21 @@ def train(model, u, weight=1):
                 parameter.grad = None
 
 
-def print_errors(find_errors):
-    """Calls the function in every process, and prints each case's total."""
+def write_errors(find_errors):
+    """Calls the function in every process, and writes each case's total. Some versions of gloo print."""
 
     def work(rank):
-        dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=processes)
+        dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=processes)
         torch.manual_seed(0)
+        totals = {}
         for name, value in find_errors().items():
             dist.all_reduce(total := torch.tensor(float(value)))
-            if rank == 0:
-                print(name, total.item(), flush=True)
+            totals[name] = total.item()
+        if rank == 0:
+            (folder / "errors.json").write_text(json.dumps(totals))
         dist.destroy_process_group()
 
-    store, processes = sys.argv[1], int(sys.argv[2])
+    folder, processes = Path(sys.argv[1]), int(sys.argv[2])
     torch.multiprocessing.start_processes(work, nprocs=processes, start_method="fork")
 
 
@@ -58,7 +61,7 @@ def read_errors(script, processes, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", HOME)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    command = [sys.executable, Path(__file__).with_name(script), tmp_path / "store", str(processes)]
+    command = [sys.executable, Path(__file__).with_name(script), tmp_path, str(processes)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
-    return {name: float(value) for name, value in map(str.split, done.stdout.splitlines())}
+    return json.loads((tmp_path / "errors.json").read_text())

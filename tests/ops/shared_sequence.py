@@ -1,4 +1,4 @@
-"""Shares a sequence among gloo processes, and prints how far each case ends from one process's result."""
+"""Shares a sequence among gloo processes, and writes how far each case ends from one process's result."""
 
 import copy
 import functools
@@ -6,7 +6,7 @@ import functools
 import torch
 import torch.distributed as dist
 from checking import error
-from gloo import WRAPPERS, print_errors, train
+from gloo import WRAPPERS, train, write_errors
 from torch.utils.checkpoint import checkpoint
 
 from eft.nn import BiMamba2, Mamba2
@@ -116,4 +116,4 @@ def find_errors():
 
 
 if __name__ == "__main__":
-    print_errors(find_errors)
+    write_errors(find_errors)

@@ -1,11 +1,11 @@
-"""Trains layers in two gloo processes, and prints how far each method ends from one process's result."""
+"""Trains layers in two gloo processes, and writes how far each method ends from one process's result."""
 
 import copy
 
 import torch
 import torch.distributed as dist
 from checking import error
-from gloo import WRAPPERS, print_errors, train
+from gloo import WRAPPERS, train, write_errors
 
 from eft.nn import BiMamba2, Mamba2
 
@@ -61,4 +61,4 @@ def find_errors():
 
 
 if __name__ == "__main__":
-    print_errors(find_errors)
+    write_errors(find_errors)
