@@ -15,9 +15,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from . import jit, libraries
-from .jobs import ROOT, Job, Tally
+from .jobs import GENERATORS, ROOT, Job, Tally
 
-SUITES = ["gpu", "ops", "generated"]
+SUITES = ["gpu", "ops", *GENERATORS]
 OWN = "own"
 FAILURES_SHOWN = 8
 
@@ -38,7 +38,7 @@ def parse_options():
     add("--drivers", type=names_among(drivers), default=drivers, help=f"among {','.join(drivers)}")
     add("--suites", type=names_among(SUITES), default=SUITES, help=f"among {','.join(SUITES)}")
     add("-k", default="", help="selects tests, as in pytest")
-    add("--count", type=int, default=500, help="of generated kernels, for each driver")
+    add("--count", type=int, default=500, help="of generated kernels, for each generator and driver")
     add("--seconds", type=float, default=float("inf"), help="stop after this long, and report what ran")
     add("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="processes at a time")
     add("--shards", type=int, default=4, help="processes that share one suite of one driver")

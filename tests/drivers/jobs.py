@@ -11,6 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 NO_TESTS_COLLECTED = 5
+GENERATORS = {"generated": [], "idioms": ["--idioms"]}  # By suite, the options of `python -m fuzz`.
 
 
 @dataclass
@@ -45,7 +46,7 @@ class Job:
     def run(self, deadline):
         if time.monotonic() > deadline:
             return Tally(is_complete=False)
-        return self._run_generated(deadline) if self.suite == "generated" else self._run_tests(deadline)
+        return self._run_generated(deadline) if self.suite in GENERATORS else self._run_tests(deadline)
 
     def _run_python(self, words, deadline):
         """Returns the exit status, or None if time ran out."""
@@ -95,7 +96,7 @@ class Job:
     def _run_generated(self, deadline):
         first, end = (self.options.count * i // self.options.shards for i in (self.shard, self.shard + 1))
         words = ["-m", "fuzz", f"--first={first}", f"--count={end - first}", "--no-shrink"]
-        words += [f"--targets={self.gpu}", "--patience=60"]
+        words += [f"--targets={self.gpu}", "--patience=60", *GENERATORS[self.suite]]
         # It stops by itself a little early, so that it can say how far it got.
         words += [f"--seconds={deadline - time.monotonic() - 5}"]
         status = self._run_python(words, deadline)
