@@ -5,6 +5,8 @@
  * rests on a promise that could be wrong. */
 #include "cpu/patterns.h"
 
+enum { MOST_RECTANGLES = 4 };
+
 typedef struct {
     const Step *step;
     Worker *worker;
@@ -55,20 +57,26 @@ INLINE void copy_across(const Transfer *transfer, Plane tile, Plane memory, int 
     access->copy(&to, &from, columns, rows);
 }
 
+/* Where a pattern's lanes lie, in these rows from `top` on. */
+INLINE Plane locate_rectangle(const Transfer *transfer, const Row *first, Pattern pattern, int top,
+                              int rows) {
+    const Step *step = transfer->step;
+    ptrdiff_t spacing =
+        rows > 1 ? spacing_after(step, transfer->worker, transfer->places, top, pattern.first) : 0;
+    return (Plane){.start = (char *)address_of(first, pattern.first),
+                   .column_stride = (ptrdiff_t)pattern.difference * step->access.scale,
+                   .row_stride = spacing};
+}
+
 /* Moves rows from `top` on, of which the first fits, for as long as they are evenly spaced. Returns how many.
  */
 INLINE int move_rectangle(const Transfer *transfer, const Row *first, Pattern pattern, int top,
                           bool are_rows_alike) {
     const Step *step = transfer->step;
-    uintptr_t start = address_of(first, pattern.first);
     int rows = 1;
     if (are_rows_alike)
         rows = count_even_rows(step, transfer->worker, transfer->places, transfer->storage, pattern, top);
-    ptrdiff_t spacing =
-        rows > 1 ? spacing_after(step, transfer->worker, transfer->places, top, pattern.first) : 0;
-    Plane memory = {.start = (char *)start,
-                    .column_stride = (ptrdiff_t)pattern.difference * step->access.scale,
-                    .row_stride = spacing};
+    Plane memory = locate_rectangle(transfer, first, pattern, top, rows);
     Plane tile = moved(transfer->tile, pattern.first, top);
     copy_across(transfer, tile, memory, pattern.end - pattern.first, rows);
     if (rows == step->axes[1].extent && step->rank == 2)
@@ -76,6 +84,27 @@ INLINE int move_rectangle(const Transfer *transfer, const Row *first, Pattern pa
     fill(transfer, 0, pattern.first, top, rows);
     fill(transfer, pattern.end, step->axes[0].extent, top, rows);
     return rows;
+}
+
+/* Columns that wrap or are clamped, as those of a matrix's last tiles often are, make a few rectangles side
+ * by side. The rows are alike. Returns false, perhaps having loaded a part, for any other tile. */
+static bool load_side_by_side(const Transfer *transfer, const Row *first) {
+    const Step *step = transfer->step;
+    int columns = step->axes[0].extent;
+    int rows = step->axes[1].extent;
+    if (rows < FEWEST_LANES || find_lane(first, 0, false) < columns)
+        return false;
+    Pattern part = {0};
+    for (int count = 0; count < MOST_RECTANGLES && part.end < columns; count++) {
+        part = find_progression(first, part.end);
+        if (!fits(transfer->storage, first, part) ||
+            count_even_rows(step, transfer->worker, transfer->places, transfer->storage, part, 0) < rows)
+            return false;
+        Plane tile = moved(transfer->tile, part.first, 0);
+        Plane memory = locate_rectangle(transfer, first, part, 0, rows);
+        step->access.copy(&tile, &memory, part.end - part.first, rows);
+    }
+    return part.end == columns;
 }
 
 INLINE Fault move_sized_lanes(const Transfer *transfer, Row row, int index, size_t bytes) {
@@ -129,6 +158,8 @@ __attribute__((noinline)) static Fault move_tile(const Step *restrict step, Work
             fill(&transfer, 0, step->axes[0].extent, index, 1);
         else if (pattern.is_regular && fits(transfer.storage, &row, pattern))
             done = move_rectangle(&transfer, &row, pattern, index, are_rows_alike);
+        else if (!is_store && are_rows_alike && index == 0 && load_side_by_side(&transfer, &row))
+            break;
         else if (move_lanes(&transfer, row, index))
             return FAULT_OUT_OF_BOUNDS;
     }

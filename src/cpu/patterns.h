@@ -45,6 +45,21 @@ INLINE Pattern find_pattern(const Row *row) {
     return pattern;
 }
 
+/* The most lanes from `first` on whose offsets go up evenly, whatever the mask. */
+INLINE Pattern find_progression(const Row *row, int first) {
+    int count = row->step->axes[0].extent;
+    Pattern pattern = {.first = first, .end = first + 1, .is_regular = true};
+    for (; pattern.end < count; pattern.end++) {
+        uint64_t difference =
+            (uint64_t)offset_of(row, pattern.end) - (uint64_t)offset_of(row, pattern.end - 1);
+        if (pattern.end == first + 1)
+            pattern.difference = (int32_t)difference;
+        if (difference != (uint64_t)(int64_t)pattern.difference)
+            break;
+    }
+    return pattern;
+}
+
 /* Whether the row follows the pattern inside the storage. Comparing the ends rules out offsets that wrap. */
 INLINE bool fits(Storage storage, const Row *row, Pattern pattern) {
     const Access *access = &row->step->access;

@@ -37,6 +37,29 @@ def test_loads(device, code, expected):
     check(device, f"i = tl.arange(0, 8)\n{code}", float16(expected), x=X)
 
 
+BROKEN_COLUMNS = (
+    "r, c = tl.arange(0, 16)[:, None], tl.arange(0, 32)[None, :]\ntl.load(x_ptr + r * 32 + ({}), {})"
+)
+
+
+@parametrize(
+    "columns", ["(c + 7) % n", "c % 9", "c % 3", "tl.where(c < n, c, 0)", "tl.abs(n - c)", "c * c % n"]
+)
+@parametrize("mask", ["r < 16", "r < 11", "c < 30"])
+def test_columns_that_wrap_or_are_clamped(device, columns, mask):
+    x = random((16, 32))
+    names = {"tl": np, "r": np.arange(16)[:, None], "c": np.arange(32)[None, :], "n": 21}
+    expected = np.where(eval(mask, names), x[names["r"], eval(columns, names)], 0)
+    check(device, BROKEN_COLUMNS.format(columns, mask), expected, x=x, n=21)
+
+
+@parametrize("columns", ["tl.where(c < n, c, c + 1)", "tl.where(c < n, c, c - 22)"])
+def test_a_stray_corner_after_a_break_in_the_columns(cpu, columns):
+    x = random((16, 32))
+    with pytest.raises(eft.runtime.errors.KernelFault, match="out-of-bounds load"):
+        run(cpu, BROKEN_COLUMNS.format(columns, None), x, x=x, n=21)
+
+
 def test_promises_as_statements_change_no_value(device):
     code = """
         tl.assume(n > 0)
