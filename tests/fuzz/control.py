@@ -221,7 +221,6 @@ def _draw(seed):
     p = Program(seed)
     if p.is_huge:
         p.arguments["flat"] = Tensor("int32", 0, is_huge=True)
-    p.emit("program = tl.program_id(0) + tl.program_id(1) * tl.num_programs(0)")
     if p.is_heavy:
         p.weighted({_for: 3, tiles.chain_dots: 2})(p)
     else:

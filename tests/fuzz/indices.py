@@ -221,9 +221,7 @@ def positions(shape, axis):
 
 
 def named(p, value, prefix="i"):
-    name = p.name(prefix)
-    p.emit(f"{name} = {value}")
-    return value.becomes(name)
+    return value.becomes(p.assign(prefix, value))
 
 
 def _moving(p, extent, level):

@@ -183,6 +183,7 @@ class Program(random.Random):
             self.options["num_warps"] = self.choice([4, 4, 4, 8])
             self.dtypes[2:] = self.dtypes[:2]
         self.exact = {**EXACT, "float32": 4096} if self.has_fp8_dots else EXACT
+        self.emit("program = tl.program_id(0) + tl.program_id(1) * tl.num_programs(0)")
 
     def chance(self, probability):
         return self.random() < probability
@@ -213,6 +214,11 @@ class Program(random.Random):
 
     def emit(self, text, **fields):
         self.scopes[-1].statements.append(Statement(text, **fields))
+
+    def assign(self, prefix, text):
+        name = self.name(prefix)
+        self.emit(f"{name} = {text}")
+        return name
 
     def visible(self, kind):
         return [item for scope in self.scopes for item in getattr(scope, kind)]

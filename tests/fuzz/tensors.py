@@ -45,18 +45,12 @@ def _input(kind, device):
     return eft.to_device(contents(kind), device)
 
 
-def _cut_input(tensor, device):
+def _padded_with_zeros(tensor):
     """The CPU would raise at a stray load, so there it finds the zero that a GPU is to give."""
-    first = REACH + tensor.skip
-    if device == "cpu":
-        padded = np.zeros_like(contents(tensor.dtype))
-        padded[first : first + tensor.cut_at] = contents(tensor.dtype)[first : first + tensor.cut_at]
-        return eft.to_device(padded, device)[first:]
-    view = _input(tensor.dtype, device)[first:]
-    place = view._eft_memory
-    end = place.address + tensor.cut_at * storage(getattr(tl, tensor.dtype)).itemsize
-    view._eft_memory = place._replace(start=place.address, end=end)
-    return view
+    kept = slice(REACH + tensor.skip, REACH + tensor.skip + tensor.cut_at)
+    padded = np.zeros_like(contents(tensor.dtype))
+    padded[kept] = contents(tensor.dtype)[kept]
+    return eft.to_device(padded, "cpu")
 
 
 class Memory:
@@ -81,14 +75,14 @@ class Memory:
 
     def _pointer(self, name, tensor):
         dtype = getattr(tl, tensor.dtype)
-        if tensor.cut_at:
-            return eft.reinterpret(_cut_input(tensor, self.device), dtype)
         if tensor.size:
             initial, length = contents(tensor.dtype), tensor.size + 2 * GUARD
             initial = initial[:length] if length <= len(initial) else np.resize(initial, length)
             self.outputs[name] = eft.to_device(initial, self.device)
         if tensor.size or tensor.alias_of:
             view = self.outputs[tensor.alias_of or name][GUARD:]
+        elif tensor.cut_at and self.device == "cpu":
+            view = _padded_with_zeros(tensor)[REACH:]
         else:
             view = _input(name if name in ("table", "flat") else tensor.dtype, self.device)[REACH:]
 
@@ -97,6 +91,8 @@ class Memory:
         place = place._replace(address=place.address + tensor.skip * width)
         if tensor.has_own_storage:
             place = place._replace(start=place.address)
+        if tensor.cut_at and self.device != "cpu":
+            place = place._replace(start=place.address, end=place.address + tensor.cut_at * width)
         if tensor.is_huge and not self.is_reference:
             # The kernel stays in the small part, so the rest need only be claimed.
             place = place._replace(end=place.start + (width << 31))

@@ -79,7 +79,7 @@ def bind(p, value):
     return value
 
 
-def _symmetric(text, dtype, shape, bound):
+def symmetric(text, dtype, shape, bound):
     return make(text, dtype, shape, -bound, bound) if dtype in EXACT else make(text, dtype, shape)
 
 
@@ -140,7 +140,7 @@ def combined(p, a, b, dtype, shape):
         b = f"({b} & {p.choice([3, bits(dtype) - 1, 127])})"
     forms = {"fma": f"tl.fma({a}, {b}, {a})", "abs": f"(tl.abs({a}) - {b})", "neg": f"(-{a} + {b})"}
     text = forms.get(op) or (f"tl.{op}({a}, {b}).to(tl.{dtype})" if op.isalpha() else f"({a} {op} {b})")
-    return _symmetric(text, dtype, shape, bound)
+    return symmetric(text, dtype, shape, bound)
 
 
 def _with_sign(p, value):
@@ -148,7 +148,7 @@ def _with_sign(p, value):
     forms = {"{}": 5, "(-{})": 5, "tl.abs({})": 3, "(0 - {})": 1, "(-tl.abs({}))": 0.7}
     if value.dtype not in EXACT:
         forms |= {"(~{} + 1)": 0.5, "({} * -1)": 0.7 * value.dtype.startswith("int")}
-    return _symmetric(p.weighted(forms).format(value), value.dtype, value.shape, value.bound)
+    return symmetric(p.weighted(forms).format(value), value.dtype, value.shape, value.bound)
 
 
 def _clamped(p, dtype, shape, depth):
@@ -165,7 +165,7 @@ def _clamped(p, dtype, shape, depth):
         text = f"tl.{op}({a}, {b})"
         if dtype in EXACT and p.chance(0.2):
             text = f"tl.clamp({text}, -{p.randint(0, 3)}.0, {p.randint(0, 3)}.0)"
-        chain = _symmetric(f"{text}.to(tl.{dtype})", dtype, shape, max(a.bound, b.bound, SMALL))
+        chain = symmetric(f"{text}.to(tl.{dtype})", dtype, shape, max(a.bound, b.bound, SMALL))
     return chain
 
 
@@ -189,7 +189,7 @@ def extremes(p, dtype, shape, depth):
 def _selected(p, dtype, shape, depth):
     condition = indices.mask(p, shape) if p.chance(0.5) else _partner(p, "int1", shape, depth)
     a, b = p.sample([tile(p, dtype, shape, depth), _partner(p, dtype, shape, depth)], 2)
-    return _symmetric(f"tl.where({condition}, {a}, {b})", dtype, shape, max(a.bound, b.bound))
+    return symmetric(f"tl.where({condition}, {a}, {b})", dtype, shape, max(a.bound, b.bound))
 
 
 def _converted(p, dtype, shape, depth):
@@ -212,7 +212,7 @@ def _pair(p, call, a, b, bounds):
 
 
 def _either(p, results, shape):
-    chosen, other = (_symmetric(name, dtype, shape, bound) for name, dtype, bound in results)
+    chosen, other = (symmetric(name, dtype, shape, bound) for name, dtype, bound in results)
     p.scopes[-1].values.append(other)
     return chosen
 
@@ -238,7 +238,7 @@ def _reduced(p, dtype, shape, depth):
         else kinds
     )
     if kind in kinds:
-        return _symmetric(
+        return symmetric(
             f"tl.{kind}({a}, {axis}).to(tl.{a.dtype})", a.dtype, shape, a.bound * count ** (kind == "sum")
         )
     if kind.startswith("arg"):
@@ -254,9 +254,7 @@ def _scanned(p, dtype, shape, depth):
     p.spend(shape, 20)
     kind, bound = p.weighted({"cumsum": 3, "recurrence": 1, "segments": 1}), a.bound * shape[axis]
     if kind == "cumsum":
-        return _symmetric(
-            f"tl.cumsum({a}, {axis}, reverse={reverse}).to(tl.{a.dtype})", a.dtype, shape, bound
-        )
+        return symmetric(f"tl.cumsum({a}, {axis}, reverse={reverse}).to(tl.{a.dtype})", a.dtype, shape, bound)
     if kind == "segments":
         operands, bounds = (a, tile(p, "int1", shape, depth - 1)), (bound, 1)
     else:
@@ -322,12 +320,10 @@ def _multiplied(p, dtype, shape, depth):
     room = p.exact.get(dtype, 2**30) // 2
     start, end, bound = product(p, given, dtype, shape, depth, room)
     if p.chance(0.5):
-        return _symmetric(start + end, dtype, shape, bound)
+        return symmetric(start + end, dtype, shape, bound)
     c = tile(p, dtype, shape, depth - 1)
     c = tame(c, SMALL) if c.bound > room else c
-    return _symmetric(
-        p.choice([f"{start}, {c}{end}", f"({c} + {start}{end})"]), dtype, shape, bound + c.bound
-    )
+    return symmetric(p.choice([f"{start}, {c}{end}", f"({c} + {start}{end})"]), dtype, shape, bound + c.bound)
 
 
 def chain_dots(p):
@@ -336,7 +332,7 @@ def chain_dots(p):
     shape, a = p.shape(2), None
     for _ in range(p.randint(2, 3)):
         start, end, bound = product(p, given, dtype, shape, 0, p.exact.get(dtype, 2**30), a)
-        result = bind(p, _symmetric(start + end, dtype, shape, bound))
+        result = bind(p, symmetric(start + end, dtype, shape, bound))
         p.scopes[-1].matrices.append(result)
         a = convert(p, result, given) if p.chance(0.5) else None
         shape = shape if a or p.chance(0.6) else p.shape(2)
@@ -369,7 +365,7 @@ def _joined(p, dtype, shape, depth):
     order = list(range(len(shape)))
     order.insert(axis + p.chance(0.5), len(shape))
     text = f"tl.reshape(tl.permute(tl.join({a}, {b}), {order}), {shape})"
-    return _symmetric(text, dtype, shape, max(a.bound, b.bound))
+    return symmetric(text, dtype, shape, max(a.bound, b.bound))
 
 
 def _split(p, dtype, shape, depth):

@@ -13,7 +13,6 @@ def generate(seed):
     """The finished program, with its statements in `body`."""
     p = Program(seed)
     p.may_stray = p.chance(0.25)
-    p.emit("program = tl.program_id(0) + tl.program_id(1) * tl.num_programs(0)")
     p.weighted({rows.write: 4, products.write: 3, attention.write: 3})(p)
     p.body = p.scopes.pop().statements
     return p

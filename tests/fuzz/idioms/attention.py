@@ -3,11 +3,13 @@
 from contextlib import contextmanager
 from functools import partial
 
+from eft import cdiv
+
 from .. import accesses
 from ..indices import number
 from ..program import make
 from .matrices import Pointers, choose_forms, matrix, ragged, vector
-from .parts import assign, blocks_in, looked_up, loop_header, nested, size
+from .parts import looked_up, loop_header, nested, size
 
 # Rows that a program keeps, rows that a trip takes, the head's width, and warps.
 TILES = {(128, 128, 128, 8): 2, (128, 128, 64, 8): 2, (128, 64, 128, 8): 2, (128, 32, 128, 8): 1}
@@ -23,7 +25,7 @@ class Heads:
         self.dtype = p.choice(["float16", "float16", "bfloat16"])
         self.kept, self.taken, self.width, p.options["num_warps"] = p.weighted(TILES)
         self.length = ragged(p, self.kept, p.randint(1, 3))
-        p.grid = (blocks_in(self.length, self.kept), p.randint(1, 2))
+        p.grid = (cdiv(self.length, self.kept), p.randint(1, 2))
         self.span = p.grid[0] * self.kept  # Of one head.
         self.end = size(p, self.length, p.chance(0.3))
         self.forms = choose_forms(p)
@@ -37,13 +39,13 @@ class Heads:
         return matrix(self.p, forms or self.forms, dtype or self.dtype, extents, block, is_output)
 
     def load_own(self):
-        return assign(self.p, "v", self.matrix(self.kept).load(["head + first", 0]))
+        return self.p.assign("v", self.matrix(self.kept).load(["head + first", 0]))
 
     def store_own(self, sum):
         self.matrix(self.kept, "float32", True).store(["head + first", 0], sum)
 
     def zeros(self):
-        return assign(self.p, "x", f"tl.zeros({(self.kept, self.width)}, tl.float32)")
+        return self.p.assign("x", f"tl.zeros({(self.kept, self.width)}, tl.float32)")
 
     def ranges(self):
         """The bounds of each loop, and whether it crosses the diagonal."""
@@ -70,10 +72,10 @@ class Heads:
         is_paged = p.chance(0.2)
         if not is_paged:
             loads = [matrix.walk([f"head + {start}", 0], 0, f"head + {index}") for matrix in matrices]
-        with nested(p, header, blocks_in(self.span, self.taken)):
+        with nested(p, header, cdiv(self.span, self.taken)):
             if is_paged:
-                page = looked_up(p, f"head + {index} // {self.taken}", blocks_in(self.span, self.taken))
-                corner = [assign(p, "r", f"{page} * {self.taken}"), 0]
+                page = looked_up(p, f"head + {index} // {self.taken}", cdiv(self.span, self.taken))
+                corner = [p.assign("r", f"{page} * {self.taken}"), 0]
                 loads = [partial(matrix.load, corner) for matrix in matrices]
             yield index, loads
 
@@ -89,18 +91,18 @@ def _forward(p, heads):
     query = heads.load_own()
     keys, values = heads.matrix(heads.taken), heads.matrix(heads.taken)
     sum = heads.zeros()
-    peak = assign(p, "x", f"tl.full([{heads.kept}], -4096, tl.float32)")
-    total = assign(p, "x", f"tl.zeros([{heads.kept}], tl.float32)")
+    peak = p.assign("x", f"tl.full([{heads.kept}], -4096, tl.float32)")
+    total = p.assign("x", f"tl.zeros([{heads.kept}], tl.float32)")
     for start, stop, is_masked in heads.ranges():
         with heads.loop([keys, values], start, stop) as (index, (load_keys, load_values)):
-            scores = assign(p, "s", f"tl.dot({query}, tl.trans({load_keys()}))")
+            scores = p.assign("s", f"tl.dot({query}, tl.trans({load_keys()}))")
             if p.chance(0.2):
                 p.emit(f"{scores} += {vector(p, 'float32', index, heads.taken, heads.length)}[None, :]")
             if is_masked:
                 p.emit(f"{scores} = {heads.masked(scores, index, -4096)}")
-            higher = assign(p, "m", f"tl.maximum({peak}, tl.max({scores}, 1))")
-            weights = assign(p, "w", heads.weights(f"{scores} - {higher}[:, None]"))
-            scale = assign(p, "a", f"tl.where({higher} > {peak}, -1.0, 1.0)")
+            higher = p.assign("m", f"tl.maximum({peak}, tl.max({scores}, 1))")
+            weights = p.assign("w", heads.weights(f"{scores} - {higher}[:, None]"))
+            scale = p.assign("a", f"tl.where({higher} > {peak}, -1.0, 1.0)")
             p.emit(f"{total} = {total} * {scale} + tl.sum({weights}, 1)")
             p.emit(f"{sum} *= {scale}[:, None]")
             p.emit(f"{sum} = tl.dot({weights}.to(tl.{heads.dtype}), {load_values()}, {sum})")
@@ -116,14 +118,14 @@ def _backward(p, heads):
     query_sums = heads.matrix(heads.taken, "float32", True, {Pointers: 1}) if p.chance(0.4) else None
     for start, stop, is_masked in heads.ranges():
         with heads.loop([queries, errors], start, stop) as (index, loads):
-            query, error = (assign(p, "v", load()) for load in loads)
+            query, error = (p.assign("v", load()) for load in loads)
             peaks, deltas = (vector(p, "float32", f"head + {index}", heads.taken, heads.span) for _ in "pd")
-            weights = assign(p, "w", heads.weights(f"tl.dot({key}, tl.trans({query})) - {peaks}[None, :]"))
+            weights = p.assign("w", heads.weights(f"tl.dot({key}, tl.trans({query})) - {peaks}[None, :]"))
             if is_masked:
                 p.emit(f"{weights} = {heads.masked(weights, index, 0)}")
             p.emit(f"{value_sum} += tl.dot({weights}.to(tl.{heads.dtype}), {error})")
             slopes = heads.weights(f"tl.dot({value}, tl.trans({error})) - {deltas}[None, :]")
-            slopes = assign(p, "d", f"({weights} * {slopes}).to(tl.{heads.dtype})")
+            slopes = p.assign("d", f"({weights} * {slopes}).to(tl.{heads.dtype})")
             p.emit(f"{key_sum} += tl.dot({slopes}, {query})")
             if query_sums:
                 query_sums.may_overhang = True
@@ -138,10 +140,10 @@ def _recur(p, heads):
     heads.taken = min(heads.taken, heads.kept)
     inputs = [heads.matrix(heads.taken) for _ in "qkv"]
     output = heads.matrix(heads.taken, "float32", True)
-    state = assign(p, "x", f"tl.zeros({(heads.width, heads.width)}, tl.float32)")
+    state = p.assign("x", f"tl.zeros({(heads.width, heads.width)}, tl.float32)")
     with heads.loop(inputs, 0, heads.end) as (index, loads):
-        query, key, value = (assign(p, "v", load()) for load in loads)
-        result = assign(p, "y", f"tl.dot({query}, {heads.weights(state)}.to(tl.{heads.dtype}))")
+        query, key, value = (p.assign("v", load()) for load in loads)
+        result = p.assign("y", f"tl.dot({query}, {heads.weights(state)}.to(tl.{heads.dtype}))")
         if p.chance(0.6):
             scores = heads.weights(f"tl.dot({query}, tl.trans({key}))")
             p.emit(f"{result} = tl.dot({scores}.to(tl.{heads.dtype}), {value}, {result})")

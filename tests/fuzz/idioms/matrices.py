@@ -4,7 +4,7 @@ from .. import accesses
 from ..accesses import listed
 from ..indices import number
 from ..program import Tensor, bits, make
-from .parts import assign, cut, looked_up, size
+from .parts import cut, looked_up, size
 
 ALONG = ["[:, None]", "[None, :]"]
 
@@ -109,7 +109,7 @@ class Pointers(Matrix):
     def walk(self, corner, axis, index):
         if self.edges[axis] not in ("mask", "none") or self.p.chance(0.4):
             return super().walk(corner, axis, index)
-        pointers = assign(self.p, "p", self.pointers(corner))
+        pointers = self.p.assign("p", self.pointers(corner))
 
         def load():
             self.p.scopes[-1].closing.append(f"{pointers} += {self.block[axis]} * {self.stride_texts[axis]}")
@@ -135,7 +135,7 @@ class BlockPointer(Matrix):
         return self._load(self._at(corner))
 
     def walk(self, corner, axis, index):
-        pointer = assign(self.p, "b", self._at(corner))
+        pointer = self.p.assign("b", self._at(corner))
         steps = [self.block[at] * (at == axis) for at in range(2)]
 
         def load():

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 from .. import tiles
 from ..indices import joint_shape, number
-from ..program import TABLE_LIMIT, Scope, Statement, Tensor, make
+from ..program import TABLE_LIMIT, Scope, Statement, Tensor
 
 
 @contextmanager
@@ -29,16 +29,6 @@ def size(p, value, is_literal):
     return str(value) if is_literal else str(number(p, value))
 
 
-def blocks_in(extent, block):
-    return -(-extent // block)
-
-
-def assign(p, prefix, text):
-    name = p.name(prefix)
-    p.emit(f"{name} = {text}")
-    return name
-
-
 def cut(p, count):
     """Where an input of so many elements ends, if at all: at its last one, or before."""
     return max(count - p.choice([0, 0, 0, 1, 16, 1000]), 1) if p.may_stray and p.chance(0.7) else 0
@@ -61,5 +51,4 @@ def mapped(p, dtype, operands, depth):
     if p.chance(0.8):
         return tiles.bind(p, tiles.combined(p, a, b, dtype, shape))
     text = f"tl.where({tiles.compared(p, a, b, shape)}, {b}, -{a})"
-    bound = max(a.bound, b.bound)
-    return tiles.bind(p, make(text, dtype, shape, -bound, bound))
+    return tiles.bind(p, tiles.symmetric(text, dtype, shape, max(a.bound, b.bound)))

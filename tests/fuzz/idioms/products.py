@@ -1,10 +1,12 @@
 """Tiled matrix products: a tile for each program or a persistent loop over them, with an epilogue."""
 
+from eft import cdiv
+
 from .. import accesses, tiles
-from ..indices import number
-from ..program import EXACT, REACH, SMALL, make
-from .matrices import ALONG, Pointers, choose_forms, matrix, ragged, vector
-from .parts import assign, blocks_in, looked_up, loop_header, mapped, nested, size
+from ..indices import along, number
+from ..program import REACH, SMALL
+from .matrices import Pointers, choose_forms, matrix, ragged, vector
+from .parts import looked_up, loop_header, mapped, nested, size
 
 OPERANDS = {"float16": 6, "bfloat16": 3, "float32": 1, "int8": 1, "float8e4nv": 0.7, "float8e5": 0.3}
 
@@ -35,7 +37,7 @@ class Product:
         self.extents = [ragged(p, extent, p.randint(1, 3 if extent < 256 else 2)) for extent in self.block]
         deepest = min(REACH // 2 // (max(self.extents) + max(self.block)), DEEPEST)
         self.depth = ragged(p, self.step, p.randint(1, max(deepest // self.step, 1)))
-        self.counts = list(map(blocks_in, self.extents, self.block))
+        self.counts = list(map(cdiv, self.extents, self.block))
         self.tiles = self.counts[0] * self.counts[1]
         self.end = size(p, 0 if p.chance(0.03) else self.depth, self.is_constant)
 
@@ -60,23 +62,23 @@ class Product:
         if p.chance(0.5):
             row, column = f"{tile} // {columns}", f"{tile} % {columns}"
         else:
-            first = assign(p, "g", f"{tile} // (2 * {columns}) * 2")
-            height = assign(p, "h", f"min({rows} - {first}, 2)")
+            first = p.assign("g", f"{tile} // (2 * {columns}) * 2")
+            height = p.assign("h", f"min({rows} - {first}, 2)")
             row, column = f"{first} + {tile} % {height}", f"{tile} % (2 * {columns}) // {height}"
-        return [assign(p, "o", f"({at}) * {extent}") for at, extent in zip((row, column), self.block)]
+        return [p.assign("o", f"({at}) * {extent}") for at, extent in zip((row, column), self.block)]
 
     def zeros(self):
         return f"tl.zeros({self.block}, tl.{self.summed})"
 
     def accumulate(self, sum, a, b, index):
         p = self.p
-        a, b = assign(p, "a", a), assign(p, "b", b)
+        a, b = p.assign("a", a), p.assign("b", b)
         if self.given in ("float16", "bfloat16") and p.chance(0.15):  # As weights are unpacked.
             p.emit(p.choice([f"{a} = -{a}", f"{b} = tl.where({b} > 2, 0, {b})"]))
         if p.chance(0.2):
             axis = p.randrange(2)
             scales = vector(p, self.summed, index, self.block[axis], self.depth)
-            p.emit(f"{sum} += tl.dot({a}, {b}) * {scales}{ALONG[axis]}")
+            p.emit(f"{sum} += tl.dot({a}, {b}) * {along(scales, self.block, axis)}")
         elif p.chance(0.5):
             p.emit(f"{sum} = tl.dot({a}, {b}, {sum}, out_dtype=tl.{self.summed})")
         else:
@@ -84,11 +86,11 @@ class Product:
 
     def multiply(self, corner):
         p = self.p
-        sum, index = assign(p, "x", self.zeros()), p.name("k")
-        trips = blocks_in(self.depth, self.step)
+        sum, index = p.assign("x", self.zeros()), p.name("k")
+        trips = cdiv(self.depth, self.step)
         if p.chance(0.15):  # Sparse: a table says which blocks.
             with nested(p, loop_header(p, index, 0, size(p, trips, self.is_constant), 1), trips):
-                at = assign(p, "k", f"{looked_up(p, f'{corner[0]} + {index}', trips)} * {self.step}")
+                at = p.assign("k", f"{looked_up(p, f'{corner[0]} + {index}', trips)} * {self.step}")
                 self.accumulate(sum, self.a.load([corner[0], at]), self.b.load([at, corner[1]]), at)
             return sum
         stop = self.end if p.chance(0.85) else f"min({self.end}, {corner[0]} + {self.step})"  # Triangular.
@@ -107,10 +109,10 @@ class Product:
     def finish(self, sum, corner):
         p = self.p
         bound = SMALL**3 * (self.depth + self.step)
-        result = make(sum, self.summed, self.block, *((-bound, bound) if self.summed in EXACT else ()))
+        result = tiles.symmetric(sum, self.summed, self.block, bound)
         if p.chance(0.3):
             bias = vector(p, self.summed, corner[1], self.block[1], self.extents[1])
-            result = tiles.bind(p, _plus(result, f"{bias}[None, :]"))
+            result = tiles.bind(p, _plus(result, along(bias, self.block, 1)))
         if p.chance(0.1):
             accesses.store(p, result.becomes(f"tl.max({result}, 1)", shape=result.shape[:1]))
         parts = self._halves(result, corner) if self.has_halves else [(result, corner)]
@@ -138,8 +140,7 @@ class Product:
 
 
 def _plus(value, small):
-    extremes = (value.low - SMALL, value.high + SMALL) if value.dtype in EXACT else ()
-    return make(f"({value} + {small})", value.dtype, value.shape, *extremes)
+    return tiles.symmetric(f"({value} + {small})", value.dtype, value.shape, value.bound + SMALL)
 
 
 def _one_each(p, product):
@@ -152,7 +153,7 @@ def _persist(p, product):
     """Returns the number of programs, the number of tiles, and how many one program may take."""
     p.grid = (1 if product.feeds_back else p.randint(1, min(product.tiles + 1, 3)), 1)
     programs = p.choice([str(p.grid[0]), "tl.num_programs(0)"])
-    return programs, size(p, product.tiles, product.is_constant), blocks_in(product.tiles, p.grid[0])
+    return programs, size(p, product.tiles, product.is_constant), cdiv(product.tiles, p.grid[0])
 
 
 def _nest(p, product):
@@ -160,7 +161,7 @@ def _nest(p, product):
     hints = p.weighted({("flatten",): 6, ("flatten", "warp_specialize"): 2, ("warp_specialize",): 1, (): 1})
     tile = p.name("t")
     # The tutorial counts the tiles a second time for the epilogue.
-    stored = assign(p, "t", f"program - {programs}") if p.chance(0.3) else None
+    stored = p.assign("t", f"program - {programs}") if p.chance(0.3) else None
     with nested(p, loop_header(p, tile, "program", tiles, programs, **dict.fromkeys(hints, True)), trips):
         corner = product.corner(tile)
         sum = product.multiply(corner)
@@ -177,7 +178,7 @@ def _nest(p, product):
 def _while_tiles_remain(p, product):
     """As a grouped product does."""
     programs, tiles, trips = _persist(p, product)
-    tile = assign(p, "t", "program")
+    tile = p.assign("t", "program")
     with nested(p, f"while {tile} < {tiles}:", trips):
         p.scopes[-1].closing.append(f"{tile} += {programs}")
         corner = product.corner(tile)
@@ -186,13 +187,13 @@ def _while_tiles_remain(p, product):
 
 def _flattened_by_hand(p, product):
     programs, tiles, trips = _persist(p, product)
-    count = blocks_in(product.depth, product.step)
+    count = cdiv(product.depth, product.step)
     steps, index = size(p, count, product.is_constant), p.name("i")
-    sum = assign(p, "x", product.zeros())
+    sum = p.assign("x", product.zeros())
     stop = f"tl.cdiv({tiles} - program, {programs}) * {steps}"
     with nested(p, loop_header(p, index, 0, stop, 1), trips * count):
-        corner = product.corner(assign(p, "t", f"program + {index} // {steps} * {programs}"))
-        at = assign(p, "k", f"{index} % {steps} * {product.step}")
+        corner = product.corner(p.assign("t", f"program + {index} // {steps} * {programs}"))
+        at = p.assign("k", f"{index} % {steps} * {product.step}")
         product.accumulate(sum, product.a.load([corner[0], at]), product.b.load([at, corner[1]]), at)
         with nested(p, f"if {index} % {steps} == {steps} - 1:"):
             product.finish(sum, corner)

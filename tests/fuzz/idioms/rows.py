@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
+from eft import cdiv
+
 from .. import accesses, tiles
 from ..indices import number, spread
 from ..program import EXACT, REACH, SMALL, Tensor, make, padded
-from .parts import assign, blocks_in, cut, looked_up, loop_header, mapped, nested, size
+from .parts import cut, looked_up, loop_header, mapped, nested, size
 
 STORED = {"float32": 4, "float16": 3, "bfloat16": 3, "int32": 1, "int8": 1, "int64": 0.5, "float64": 0.5}
 LONGEST = 2**16
@@ -84,7 +86,7 @@ class Rows:
             start = f"({start} + {self.margin + shift})"
         if p.chance(0.3):
             with p.at(0):
-                first = assign(p, "r", f"{base} + {start}")
+                first = p.assign("r", f"{base} + {start}")
             return f"{first} + {columns.indices}"
         return p.choice([f"{base} + {start} + {columns.indices}", f"{base} + ({columns.indices} + {start})"])
 
@@ -137,7 +139,7 @@ def _store(p, pointers, dtype, columns, value):
 def _update_in_place(p, rows, columns, values):
     """Stores where it loaded, or a little before or after."""
     dtype = p.arguments[rows.in_place[0]].dtype
-    pointers = assign(p, "p", rows.pointers(p.choice(rows.in_place), columns, rows.shift()))
+    pointers = p.assign("p", rows.pointers(p.choice(rows.in_place), columns, rows.shift()))
     options = _load_options(p, columns, dtype, needs_mask=True)
     old = tiles.bind(p, make(f"tl.load({pointers}{options})", dtype, rows.shape))
     if p.chance(0.8 if rows.margin else 0.4):
@@ -190,7 +192,7 @@ def _reduce(p, rows, kind, tile):
 
 
 def _take_whole(p, rows, known):
-    columns = Columns("lanes", assign(p, "m", f"(lanes < {rows.end}){rows.row_mask}"))
+    columns = Columns("lanes", p.assign("m", f"(lanes < {rows.end}){rows.row_mask}"))
     operands = _compute(p, rows, columns, known)
     term = _term(p, rows, columns, operands, p.choice(["float32", "float32", "int32"]))
     return [_reduce(p, rows, p.choice(["sum", "sum", "max", "min"]), term)]
@@ -198,7 +200,7 @@ def _take_whole(p, rows, known):
 
 def _header(p, rows, index):
     """A loop's first line, and the column at which a trip starts."""
-    trips = blocks_in(rows.length, rows.width)
+    trips = cdiv(rows.length, rows.width)
     if p.chance(0.8):
         first = p.weighted({0: 8, 16: 1, 3: 0.5, rows.width: 0.5})
         return loop_header(p, index, first, rows.end, rows.width), index
@@ -215,12 +217,12 @@ def _sweep(p, rows, known):
         initial = f"tl.full({rows.shape}, {p.choice([0, 0, -3])}, tl.{dtype})"
         if p.chance(0.1):
             initial = f"({initial} + lanes % 2).to(tl.{dtype})"
-        carried.append((kind, make(assign(p, "x", initial), dtype, rows.shape)))
+        carried.append((kind, make(p.assign("x", initial), dtype, rows.shape)))
 
     header, start = _header(p, rows, p.name("i"))
-    with nested(p, header, blocks_in(rows.length, rows.width)):
-        indices = assign(p, "c", f"{start} + lanes")
-        columns = Columns(indices, assign(p, "m", f"({indices} < {rows.end}){rows.row_mask}"))
+    with nested(p, header, cdiv(rows.length, rows.width)):
+        indices = p.assign("c", f"{start} + lanes")
+        columns = Columns(indices, p.assign("m", f"({indices} < {rows.end}){rows.row_mask}"))
         operands = _compute(p, rows, columns, known)
         for kind, tile in carried:
             term = _term(p, rows, columns, operands, tile.dtype)
