@@ -198,6 +198,9 @@ static Scalar *float_op(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *
         return compute(code, PRED, "setp.$s.$s $r, $f, $f", op == OP_NE ? "neu" : opcode, type, a, b);
     if (op == OP_RSQRT && dtype == F64)
         return compute(code, B64, "rcp.rn.f64 $r, $x", compute(code, B64, "sqrt.rn.f64 $r, $f", a));
+    /* The assembler makes this a modifier of its users' operands, but not the subtraction. */
+    if (op == OP_SUB && is_literal(a, encode_float(dtype, -0.0)))
+        return compute(code, a->class, "neg.$s $r, $f", type, b);
     switch (op) {
     case OP_REM: return float_remainder(code, dtype, a, b);
     case OP_MIN:

@@ -33,6 +33,12 @@ static bool is_bound_by_latency(const Inst *loop) {
     return find_op(body, OP_REDUCE) && find_op(body, OP_STORE) && !find_op(body, OP_DOT) && !has_ring;
 }
 
+/* Nor does it pay before long mathematics, which would be done on the first elements before the rest were
+ * asked for. An arm that is seldom taken is the mark of that. */
+static bool is_long_mathematics(const Block *block) {
+    return !block->owner && has_rare_select(block) && !find_op(block, OP_DOT);
+}
+
 static bool ends_loading(const Inst *inst) {
     return inst->op == OP_REDUCE || inst->op == OP_STORE || inst->op == OP_YIELD || is_control_flow(inst);
 }
@@ -58,7 +64,8 @@ static bool ends_opening_loads(const Inst *load) {
 }
 
 void pin_if_last_load(const Emitter *emitter, const Inst *load) {
-    if (!ends_opening_loads(load) || !is_bound_by_latency(load->parent->owner))
+    const Block *block = load->parent;
+    if (!ends_opening_loads(load) || !(is_bound_by_latency(block->owner) || is_long_mathematics(block)))
         return;
     Pin pin = open_pin(emitter);
     perform(emitter->code, "$gmembar.cta", pin.never); /* A loop with no effect would be dropped. */
