@@ -18,7 +18,7 @@ static Tile choose_tile(const Plan *plan, Pass pass, const eft_tensor *q) {
     /* Where two programs share a multiprocessor, one's exponentials overlap the other's products. */
     static const Tile hopper[] = {
         [FORWARD] = {.own = 128, .step = 64, .warps = 8, .stages = 2, .max_registers = 128},
-        [QUERY_GRADIENT] = {.own = 128, .step = 64, .warps = 8, .stages = 3},
+        [QUERY_GRADIENT] = {.own = 128, .step = 64, .warps = 8, .stages = 5},
         [KEY_GRADIENT] = {.own = 64, .step = 64, .warps = 4, .stages = 2}};
     if (plan->generation == GENERATION_HOPPER)
         return hopper[pass];
