@@ -232,15 +232,15 @@ static int heavier_first(const void *left, const void *right) {
     return a->order - b->order;
 }
 
-/* Beside a narrower type, a store would write half of each sector at a time, which is slow. Shorter vectors
- * for the narrower type cost little, so the widest store that would suffer lends its layout. */
+/* Beside a narrower type, a store or an atomic would write half of each sector at a time, which is slow.
+ * Shorter vectors for the narrower type cost little, so the widest that would suffer lends its layout. */
 static const Inst *find_widest_store(const Chooser *chooser, const Inst *anchor) {
     GlobalAccess leading = access_of(chooser->schedule, anchor);
     uint32_t shortest = vector_bits(leading, UINT32_MAX);
     const Inst *widest = anchor;
     for (int i = 0; i < chooser->accesses.count; i++) {
         const Inst *inst = chooser->accesses.items[i].inst;
-        if (inst->op != OP_STORE || inst->parent != anchor->parent)
+        if (inst->op == OP_LOAD || inst->parent != anchor->parent)
             continue;
         GlobalAccess access = access_of(chooser->schedule, inst);
         if (element_bytes(access.type) <= element_bytes(leading.type) ||
@@ -290,6 +290,8 @@ static Layout with_rows_dealt_out(const Chooser *chooser, GlobalAccess access, L
         return layout;
 
     uint32_t lanes = axis & lane_bits(&layout) & bits_beyond_line(access) & ~contiguous_axis(access);
+    if (access.gather) /* Its addresses have said better. */
+        lanes = 0;
     uint32_t warps = axis & warp_bits(&layout);
     bool spares_shared_memory = count_bits(warps) <= smaller(count_bits(rows), MOST_WARP_BITS);
     return with_bits_traded(layout, spares_shared_memory ? lanes | warps : lanes, rows);
@@ -304,13 +306,14 @@ static Layout anchor_layout(const Chooser *chooser, const Inst *anchor) {
     return with_rows_dealt_out(chooser, access_of(schedule, model), access_layout(schedule, model, NULL));
 }
 
-/* For each element. One that loses its vector costs about half of one that passes through shared memory. */
+/* For each element. One that loses its vector costs about two thirds of one that passes through shared
+ * memory. */
 static int cost_in_layout(const Schedule *schedule, const Anchor *anchor, const Layout *offered) {
     Layout taken = access_layout(schedule, anchor->inst, offered);
     if (!same_layout(&taken, offered))
-        return 2 * element_bytes(anchor->type);
+        return 3 * element_bytes(anchor->type);
     bool has_vector = vector_bits(access_of(schedule, anchor->inst), offered->registers);
-    return anchor->vector_bits && !has_vector ? element_bytes(anchor->type) : 0;
+    return anchor->vector_bits && !has_vector ? 2 * element_bytes(anchor->type) : 0;
 }
 
 static int burden_of(const Chooser *chooser, const Anchor *anchor) {
@@ -395,6 +398,7 @@ static void place_buffer(Inst *copy, void *context) {
 void choose_layouts(Schedule *schedule) {
     Chooser chooser = {.schedule = schedule,
                        .notes = NEW_ARRAY(schedule->compiler, Notes, schedule->function->value_count)};
+    schedule->gathers = find_gathers(schedule);
     visit_insts(schedule->function->body, take_notes, &chooser);
     visit_insts(schedule->function->body, place_buffer, schedule);
     anchor_dots(&chooser);

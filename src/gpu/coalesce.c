@@ -1,8 +1,6 @@
 /* Layouts that suit global memory, which moves in 32-byte sectors and at most 16 bytes a thread. */
 #include "gpu/layout.h"
 
-enum { SECTOR_BYTES = 32, LINE_BYTES = 128 };
-
 /* A wrong guess here costs only time. */
 static uint32_t contiguous_bit(GlobalAccess access, int place) {
     return bit_with_step(access.pointers->likely, (uint64_t)element_bytes(access.type) << place);
@@ -58,6 +56,8 @@ uint32_t vector_bits(GlobalAccess access, uint32_t registers) {
  * axis or line, else the innermost, and last those along which the address does not move at all. */
 static uint32_t nearest_bit(GlobalAccess access, uint32_t used) {
     uint32_t free = index_bits(access.type) & ~used;
+    if (access.gather && access.gather->lanes & free)
+        return lowest_bit(access.gather->lanes & free);
     uint32_t choices[] = {contiguous_bit(access, count_bits(used)), contiguous_axis(access),
                           bits_within_line(access), ~constant_bits(access.pointers), free};
     for (int i = 0; i < COUNT_OF(choices); i++)
@@ -85,7 +85,13 @@ static bool is_small(GlobalAccess access) {
     return addresses * element_bytes(access.type) <= 1024;
 }
 
+bool is_scattered(GlobalAccess access) {
+    return !contiguous_bit(access, 0) && !bits_within_line(access) && !is_small(access);
+}
+
 bool is_coalesced_enough(GlobalAccess access, const Layout *layout, bool is_load) {
+    if (access.gather)
+        return suits_gather(access.gather, layout);
     uint32_t vector = vector_bits(access, layout->registers);
     uint32_t together = vector | lane_bits(layout);
     /* The halves of a sector that one thread moves with two full vectors meet again in the cache. */
@@ -97,8 +103,8 @@ bool is_coalesced_enough(GlobalAccess access, const Layout *layout, bool is_load
     bool is_whole = true;
     for (int place = 0; element_bytes(access.type) << place < SECTOR_BYTES; place++)
         is_whole &= !(contiguous_bit(access, place) & ~together);
-    bool is_scattered = count_bits(bits_within_line(access) & ~lane_bits(layout)) > 1;
-    return (is_whole && !is_scattered) || is_small(access);
+    bool splits_lines = count_bits(bits_within_line(access) & ~lane_bits(layout)) > 1;
+    return (is_whole && !splits_lines) || is_small(access);
 }
 
 bool is_transposed_thinly(GlobalAccess access, const Layout *layout) {

@@ -51,12 +51,18 @@ static int atomic_bytes(const Schedule *schedule, const Inst *atomic) {
     return dtype == F16 && has_feature(schedule->target, FEATURE_ATOMIC_ADD_F16) ? 4 : 1;
 }
 
+static const Gather *gather_of(const Schedule *schedule, const Value *pointers) {
+    const Gather *gather = schedule->gathers ? &schedule->gathers[pointers->id] : NULL;
+    return gather && gather->addresses ? gather : NULL;
+}
+
 GlobalAccess access_of(const Schedule *schedule, const Inst *inst) {
     const Value *pointers = pointers_of(inst);
     const Value *mask = inst->op == OP_COPY_ASYNC ? operand(inst, COPY_MASK) : *mask_of(inst);
     return (GlobalAccess){
         .pointers = &schedule->facts[pointers->id],
         .mask = &schedule->facts[mask->id],
+        .gather = gather_of(schedule, pointers),
         .type = with_dtype(pointers->type, pointers->type.dtype),
         .widest = inst->op == OP_ATOMIC ? atomic_bytes(schedule, inst) : VECTOR_BYTES,
     };

@@ -32,6 +32,8 @@ static Schedule try_budget(const Function *function, const GpuOptions *options, 
     run_pass(&schedule, start_longest_first, "renumbered.ir");
     run_pass(&schedule, legalize, "legalized.ir");
     run_pass(&schedule, relieve_registers, "relieved.ir");
+    run_pass(&schedule, hasten_locks, "hastened.ir");
+    run_pass(&schedule, load_uniform_tiles, "uniform.ir");
     run_pass(&schedule, skew_loops, "skewed.ir");
     run_pass(&schedule, peel_loops, "peeled.ir");
     run_pass(&schedule, place_tiles_early, "placed.ir");

@@ -55,10 +55,24 @@ Layout layout_before_view(const Inst *view, Layout layout);
 /* The reverse, for a reshape, a permute, a split or a join. */
 Layout layout_after_view(const Inst *view, Layout layout);
 
-/* Global memory (coalesce.c). `mask` may be NULL. */
+/* Global memory (coalesce.c). */
 
+enum { SECTOR_BYTES = 32, LINE_BYTES = 128 };
+
+/* What a sample of its addresses says of an access whose elements lie far apart (gathers.c). */
+typedef struct {
+    const uint64_t *addresses; /* By index. */
+    uint32_t bits, lanes;      /* All the index bits, and those that lanes had best hold. */
+    int cost;                  /* Of a request by those lanes. */
+} Gather;
+
+/* Whether no other lanes would repay a conversion. */
+bool suits_gather(const Gather *gather, const Layout *layout);
+
+/* `mask` and `gather` may be NULL. */
 typedef struct {
     const Facts *pointers, *mask;
+    const Gather *gather;
     Type type;  /* Of the elements. */
     int widest; /* The most bytes that one instruction can move. */
 } GlobalAccess;
@@ -67,6 +81,8 @@ typedef struct {
 uint32_t contiguous_axis(GlobalAccess access);
 /* The index bits that are likely to lead to another cache line. */
 uint32_t bits_beyond_line(GlobalAccess access);
+/* Whether it is large, and no index bit is likely to lead to another element of the same line. */
+bool is_scattered(GlobalAccess access);
 /* The index bits, among `registers`, that one instruction can move together. */
 uint32_t vector_bits(GlobalAccess access, uint32_t registers);
 /* Neighbouring threads take neighbouring vectors. With `spread`, vectors shrink to give every thread work. */

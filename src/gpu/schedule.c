@@ -26,6 +26,7 @@ void analyze_schedule(Schedule *schedule) {
         schedule->may_vary = find_dependents(schedule->function, gives_each_thread_its_own, NULL);
     schedule->facts = find_facts(schedule->function);
     schedule->uses = count_uses(schedule->function);
+    schedule->gathers = NULL;
 }
 
 void tidy_schedule(Schedule *schedule) {

@@ -100,8 +100,8 @@ typedef struct {
     /* By value id. A pass that adds values ends with `analyze_schedule`, so the next can rely on both. */
     const Facts *facts;
     const int *uses;
-    const bool
-        *may_vary; /* From thread to thread, as only inline PTX can make a scalar do. NULL if none can. */
+    const bool *may_vary;  /* From thread to thread, as only inline PTX can make a scalar do; or NULL. */
+    const Gather *gathers; /* Of pointers. Only while layouts are chosen and materialised. */
 
     /* What the passes have decided so far. */
     VECTOR(Ring) rings;
@@ -183,6 +183,10 @@ void start_longest_first(Schedule *schedule);
 void legalize(Schedule *schedule);
 /* Lets a tile that is too large to hold be computed an element at a time. */
 void relieve_registers(Schedule *schedule);
+/* Shortens the time for which a lock is held, and the time that it takes to pass on. */
+void hasten_locks(Schedule *schedule);
+/* In a loop, loads once a tile whose elements all have one address. */
+void load_uniform_tiles(Schedule *schedule);
 /* Moves the tiles of a loop over an unaligned row onto the boundaries of vectors. */
 void skew_loops(Schedule *schedule);
 /* Takes a last trip that is only partly full out of its loop. */
@@ -291,6 +295,15 @@ bool is_prefetched(const Value *value);
 Value *viewed_value(const Value *value);
 /* Whether the loop's next iteration leaves a shared tile's memory alone. */
 bool outlives_iteration(const Value *tile, const Inst *loop);
+
+/* By value id. Those that are no gather's pointers have no addresses (gathers.c). */
+const Gather *find_gathers(const Schedule *schedule);
+
+/* Index arithmetic (uniform.c). */
+
+/* Whether it is made of positions and scalars alone. Only then can its first element be built. */
+bool is_made_of_positions(const Value *value);
+Value *first_element(Builder *builder, Value *value);
 
 /* Reductions (reduction.c). */
 

@@ -15,7 +15,7 @@
 
 #include <string.h>
 
-enum { LOW_BITS = 34, MAX_DEPTH = 24, SUM_DEPTH = 8, MAX_CONDITIONS = 8 };
+enum { LOW_BITS = 34, SUM_DEPTH = 8, MAX_CONDITIONS = 8 };
 
 /* How much one position along an axis adds: `scale`, times `factor` if there is one. */
 typedef struct {
@@ -39,32 +39,6 @@ typedef struct {
     Condition conditions[MAX_CONDITIONS];
     int condition_count;
 } Strided;
-
-static bool is_made_of_positions(const Value *value, int depth) {
-    const Inst *inst = value->inst;
-    if (!value->type.rank || is_op(value, OP_ARANGE))
-        return true;
-    bool is_made = inst && depth > 0 && has_flag(inst, ELEMENTWISE | VIEW);
-    for (int i = 0; is_made && i < inst->operands.count; i++)
-        is_made = is_made_of_positions(operand(inst, i), depth - 1);
-    return is_made;
-}
-
-static Value *first_element(Builder *builder, Value *value) {
-    const Inst *inst = value->inst;
-    if (!value->type.rank)
-        return value;
-    if (inst->op == OP_ARANGE)
-        return build_integer(builder, scalar_type(I32), 0);
-    if (has_flag(inst, VIEW) || inst->op == OP_HINT)
-        return first_element(builder, operand(inst, SOURCE));
-    Value *operands[3];
-    for (int i = 0; i < inst->operands.count; i++)
-        operands[i] = first_element(builder, operand(inst, i));
-    Value *first = build_value(builder, inst->op, element_type(value->type), inst->operands.count, operands);
-    first->inst->attributes = inst->attributes;
-    return first;
-}
 
 /* What index bits become under a view; false if that reorders or drops only some of them. */
 static bool bits_before_view(const Inst *view, uint32_t *bits) {
@@ -257,7 +231,7 @@ static bool recognise(const Schedule *schedule, const Inst *inst, Strided *strid
     Value *mask = *mask_of(inst);
     if (!strided->argument || vector & rows)
         return false;
-    if (!is_made_of_positions(pointers, MAX_DEPTH) || !is_made_of_positions(mask, MAX_DEPTH))
+    if (!is_made_of_positions(pointers) || !is_made_of_positions(mask))
         return false;
 
     Slope *along = &strided->slopes[COLUMNS];

@@ -56,11 +56,9 @@ static bool fold_integers(Op op, Dtype dtype, uint64_t a, uint64_t b, uint64_t *
     }
 }
 
-bool fold_constants(const Inst *inst, uint64_t *bits) {
-    uint64_t a = 0;
-    uint64_t b = 0;
+bool fold_element(const Inst *inst, uint64_t a, uint64_t b, uint64_t *bits) {
     Type type = operand(inst, LEFT)->type;
-    if (type.is_pointer || result(inst)->type.is_pointer || !is_constant(operand(inst, LEFT), &a))
+    if (type.is_pointer || result(inst)->type.is_pointer)
         return false;
     if (inst->op == OP_BITCAST || inst->op == OP_HINT) {
         *bits = a;
@@ -68,6 +66,13 @@ bool fold_constants(const Inst *inst, uint64_t *bits) {
     }
     if (inst->op == OP_CAST)
         return !inst->attributes.flags && fold_cast(type.dtype, result(inst)->type.dtype, a, bits);
-    return inst->operands.count == 2 && !is_float(type.dtype) && is_constant(operand(inst, RIGHT), &b) &&
+    return inst->operands.count == 2 && !is_float(type.dtype) &&
            fold_integers(inst->op, type.dtype, extend(type.dtype, a), extend(type.dtype, b), bits);
+}
+
+bool fold_constants(const Inst *inst, uint64_t *bits) {
+    uint64_t a;
+    uint64_t b;
+    const Value *last = operand(inst, inst->operands.count - 1);
+    return is_constant(operand(inst, LEFT), &a) && is_constant(last, &b) && fold_element(inst, a, b, bits);
 }

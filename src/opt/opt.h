@@ -63,6 +63,8 @@ void fix_sizes(Function *function, const bool *is_size, const uint64_t *bits);
 
 /* The bits that an element-wise op gives for constant operands; false if it is left to run time. */
 bool fold_constants(const Inst *inst, uint64_t *bits);
+/* The same for these elements of its first and last operands. */
+bool fold_element(const Inst *inst, uint64_t a, uint64_t b, uint64_t *bits);
 /* Builds the minimum or maximum that an element-wise op spells in products of comparisons; else NULL. */
 Value *recognize_integer_extremum(Builder *builder, const Inst *inst);
 /* The constant that each iteration of a `for` adds to every element of a value, in bytes for pointers. */

@@ -150,3 +150,18 @@ def test_a_scalar_atomic_publishes_the_stores_of_every_warp(memory):
     out = memory.empty(256, tl.int32)
     last_program_sums[(16,)](memory.put([0], tl.int32), memory.empty((16, 256), tl.int32), out, 16, 256)
     assert_equal(memory.get(out), np.arange(256) * sum(range(16)))
+
+
+@eft.jit
+def add_widened(halves, totals, N: tl.constexpr):
+    i = tl.arange(0, N)
+    tl.atomic_add(totals + i, tl.load(halves + i).to(tl.float32), sem="relaxed")
+
+
+def test_vectors_of_atomics_fill_their_sectors(memory, launched):
+    """A thread that loaded eight halves would add to half of a sector at a time."""
+    x, totals = memory.small(1024), memory.put(np.ones(1024))
+    add_widened[(2,)](memory.put(x, tl.float16), totals, 1024)
+    assert_equal(memory.get(totals), 1 + 2 * x)
+    if memory.device.is_gpu and "red.global.add.v4" in launched[-1].asm["ptx"]:
+        assert "ld.global.v4" not in launched[-1].asm["ptx"]

@@ -187,6 +187,8 @@ def matrix(p, forms, dtype, extents, block, is_output=False):
 def vector(p, dtype, start, length, extent):
     """Of scales, biases or statistics."""
     line = f"{start} + tl.arange(0, {length})"
+    if p.chance(0.3):  # One for each block.
+        line = f"({line}) // {p.choice([max(length // 2, 1), length, 2 * length])}"
     mask = f", {line} < {number(p, extent)}, 0" * p.chance(0.5)
     return make(f"tl.load({accesses.source(p, dtype)} + ({line}){mask})", dtype, (length,))
 
