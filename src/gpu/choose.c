@@ -290,11 +290,14 @@ static Layout with_rows_dealt_out(const Chooser *chooser, GlobalAccess access, L
         return layout;
 
     uint32_t lanes = axis & lane_bits(&layout) & bits_beyond_line(access) & ~contiguous_axis(access);
-    if (access.gather) /* Its addresses have said better. */
-        lanes = 0;
     uint32_t warps = axis & warp_bits(&layout);
     bool spares_shared_memory = count_bits(warps) <= smaller(count_bits(rows), MOST_WARP_BITS);
-    return with_bits_traded(layout, spares_shared_memory ? lanes | warps : lanes, rows);
+    if (!spares_shared_memory)
+        warps = 0;
+    Layout dealt = with_bits_traded(layout, lanes | warps, rows);
+    if (access.gather && excess_cost(access.gather, &dealt) > 0)
+        return with_bits_traded(layout, warps, rows);
+    return dealt;
 }
 
 /* Only a kernel with no dot is likely to be bound by its stores or its reductions. */

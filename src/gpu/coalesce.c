@@ -91,7 +91,7 @@ bool is_scattered(GlobalAccess access) {
 
 bool is_coalesced_enough(GlobalAccess access, const Layout *layout, bool is_load) {
     if (access.gather)
-        return suits_gather(access.gather, layout);
+        return excess_cost(access.gather, layout) <= CONVERSION_COST;
     uint32_t vector = vector_bits(access, layout->registers);
     uint32_t together = vector | lane_bits(layout);
     /* The halves of a sector that one thread moves with two full vectors meet again in the cache. */

@@ -4,6 +4,8 @@
  * layout of their own: a demand passes through them to their operands. Every other tile has its own. */
 #include "gpu/schedule.h"
 
+#include "opt/opt.h"
+
 static bool is_renaming(const Value *value) {
     return is_op(value, OP_RESHAPE) || is_op(value, OP_PERMUTE);
 }
@@ -66,6 +68,25 @@ GlobalAccess access_of(const Schedule *schedule, const Inst *inst) {
         .type = with_dtype(pointers->type, pointers->type.dtype),
         .widest = inst->op == OP_ATOMIC ? atomic_bytes(schedule, inst) : VECTOR_BYTES,
     };
+}
+
+/* Those in loops are left out. They wait for L2 whatever their lanes, and would only cost other loads their
+ * vectors. */
+const Gather *find_gathers(const Schedule *schedule) {
+    enum { MOST_ELEMENTS = 1 << 13 };
+    Sampler sampler = new_sampler(schedule->function);
+    Gather *gathers = NEW_ARRAY(schedule->compiler, Gather, schedule->function->value_count);
+    FOR_EACH_INST (inst, schedule->function->body) {
+        if (inst->op != OP_LOAD && inst->op != OP_STORE)
+            continue;
+        GlobalAccess access = access_of(schedule, inst);
+        if (element_count(access.type) > MOST_ELEMENTS || !is_scattered(access))
+            continue;
+        const uint64_t *addresses = sample_of(&sampler, pointers_of(inst));
+        if (addresses)
+            gathers[pointers_of(inst)->id] = plan_gather(addresses, access.type);
+    }
+    return gathers;
 }
 
 /* An element that is loaded alone has a register to itself. */

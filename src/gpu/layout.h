@@ -66,8 +66,12 @@ typedef struct {
     int cost;                  /* Of a request by those lanes. */
 } Gather;
 
-/* Whether no other lanes would repay a conversion. */
-bool suits_gather(const Gather *gather, const Layout *layout);
+/* For a tile of at least a warp's worth of elements. */
+Gather plan_gather(const uint64_t *addresses, Type type);
+/* How much more a request costs in this layout. */
+int excess_cost(const Gather *gather, const Layout *layout);
+/* In the same units, what it takes to pass a tile through shared memory. */
+enum { CONVERSION_COST = 8 };
 
 /* `mask` and `gather` may be NULL. */
 typedef struct {

@@ -169,6 +169,9 @@ static inline int tile_bytes(Type type) {
 static inline bool overlaps(const Allocation *a, const Allocation *b) {
     return a->offset < b->offset + b->bytes && b->offset < a->offset + a->bytes;
 }
+bool is_rare_select(const Inst *inst);
+/* Directly in the block. */
+bool has_rare_select(const Block *block);
 /* Whether it is an argument or a constant, and which. */
 bool find_on_host(const Schedule *schedule, const Value *value, HostNumber *number);
 /* Of a load, store, atomic or copy. */
@@ -284,6 +287,8 @@ bool find_own_layout(Schedule *schedule, const Value *value, Layout *layout);
 /* What operand `index` must be in, when the instruction works in `layout`. */
 Layout operand_layout(const Inst *inst, int index, Layout layout);
 GlobalAccess access_of(const Schedule *schedule, const Inst *inst);
+/* By value id. Those that are no gather's pointers have no addresses. */
+const Gather *find_gathers(const Schedule *schedule);
 /* Those of one thread. */
 int registers_to_load(const Schedule *schedule, const Inst *load);
 /* The layout that a load, store or atomic works in, given that of its data, which may be NULL. */
@@ -295,9 +300,6 @@ bool is_prefetched(const Value *value);
 Value *viewed_value(const Value *value);
 /* Whether the loop's next iteration leaves a shared tile's memory alone. */
 bool outlives_iteration(const Value *tile, const Inst *loop);
-
-/* By value id. Those that are no gather's pointers have no addresses (gathers.c). */
-const Gather *find_gathers(const Schedule *schedule);
 
 /* Index arithmetic (uniform.c). */
 

@@ -72,4 +72,15 @@ bool find_advance(const Value *value, const Inst *loop, int64_t *advance);
 /* How often a `for` runs, if its bounds are constants that count up; else INT_MAX. */
 int count_trips(const Inst *loop);
 
+typedef struct Sample Sample;
+typedef struct {
+    Compiler *compiler;
+    Sample *samples; /* By value id. */
+} Sampler;
+
+Sampler new_sampler(const Function *function);
+/* The bits of each element in the first program, where every scalar pointer counts as 0. NULL if they depend
+ * on memory, on a loop or on another argument. */
+const uint64_t *sample_of(Sampler *sampler, const Value *value);
+
 #endif

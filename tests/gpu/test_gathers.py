@@ -1,6 +1,5 @@
 """Accesses whose addresses are quotients and remainders, and whose lanes a GPU chooses from a sample."""
 
-import numpy as np
 import pytest
 
 import eft

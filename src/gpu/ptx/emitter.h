@@ -103,9 +103,6 @@ Scalar *shuffle_scalar(Code *code, Type type, Scalar *scalar, const char *mode, 
 
 /* Rare selects (rare.c). */
 
-bool is_rare_select(const Inst *inst);
-/* Directly in the block. */
-bool has_rare_select(const Block *block);
 /* By value id: whether only a rare select needs it, and will emit it. */
 const bool *find_deferred(const Schedule *schedule);
 bool is_deferred(const Emitter *emitter, const Inst *inst);

@@ -14,17 +14,6 @@ typedef struct {
     bool *is_deferred;
 } Deferral;
 
-bool is_rare_select(const Inst *inst) {
-    return inst->op == OP_SELECT && inst->attributes.flags & FLAG_RARE;
-}
-
-bool has_rare_select(const Block *block) {
-    FOR_EACH_INST (inst, block)
-        if (is_rare_select(inst))
-            return true;
-    return false;
-}
-
 /* Work may be put off past these, since none changes a register that it could read. */
 static bool can_be_passed(const Inst *inst) {
     return has_flag(inst, PURE) && inst->op != OP_DOT && !is_rare_select(inst);
