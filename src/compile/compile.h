@@ -112,6 +112,8 @@ typedef struct {
 eft_status open_program(const Lowered *lowered, const Variation *variation, Program *program);
 /* Cheap to repeat. */
 eft_status generate_program(Program *program);
+/* Replaces a GPU's generated code with what is safe to spill; see BUG_STALE_RECOMPUTATION. */
+eft_status hide_constants(Program *program);
 /* Leaves the function optimised, as it is for any target, and goes no further. */
 eft_status optimize_program(Program *program);
 /* Gives up the IR and the generated code, once a device has what it needs of them. */

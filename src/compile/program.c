@@ -133,6 +133,15 @@ static void generate_for_gpu(Compiler *compiler, void *context) {
     dump_program(program, "ptx", program->gpu.ptx.text);
 }
 
+static void generate_hiding_constants(Compiler *compiler, void *context) {
+    (void)compiler;
+    Program *program = context;
+    GpuOptions options = choose_gpu_options(program);
+    options.hides_constants = true;
+    program->gpu = compile_for_gpu(program->function, &options);
+    dump_program(program, "ptx", program->gpu.ptx.text);
+}
+
 static void only_optimize(Compiler *compiler, void *context) {
     (void)compiler;
     Program *program = context;
@@ -157,6 +166,10 @@ eft_status generate_program(Program *program) {
     TRY(run_stage(&program->arena, is_for_cpu ? generate_for_cpu : generate_for_gpu, program));
     program->is_generated = true;
     return EFT_OK;
+}
+
+eft_status hide_constants(Program *program) {
+    return run_stage(&program->arena, generate_hiding_constants, program);
 }
 
 eft_status optimize_program(Program *program) {

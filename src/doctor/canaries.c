@@ -50,7 +50,19 @@ static const char source[] =
     "def half_atomic(a, b, c, halves, out, trips, N: tl.constexpr):\n"
     "    i = tl.arange(0, N)\n"
     "    pairs = out.to(tl.pointer_type(tl.bfloat16))\n"
-    "    tl.atomic_add(pairs + 2 * i + 1, tl.load(a + i).to(tl.bfloat16), i < trips)\n";
+    "    tl.atomic_add(pairs + 2 * i + 1, tl.load(a + i).to(tl.bfloat16), i < trips)\n"
+    "@triton.jit\n"
+    "def spilled_bound(a, b, c, halves, out, trips, N: tl.constexpr):\n"
+    "    i = tl.arange(0, 2 * N)[:, None]\n"
+    "    cells = i * 16 + tl.arange(0, 16)[None, :]\n"
+    "    first = tl.program_id(0) * 128\n"
+    "    x, row = tl.load(a + cells), tl.load(b + i)\n"
+    "    y = row\n"
+    "    for trip in range(first + 1, trips):\n"
+    "        x = x * 3 + (first + row)\n"
+    "        y = (y * 5 + trip) ^ (first + row + 8)\n"
+    "    tl.store(out + cells, x)\n"
+    "    tl.store(out + 2048 + i, y)\n";
 
 typedef struct {
     int32_t a[COUNT], b[COUNT], c[COUNT], out[COUNT];
@@ -101,9 +113,24 @@ static void expect_half_atomic(Arrays *arrays) {
         memcpy(&arrays->out[i], &(float){(float)arrays->a[i]}, sizeof(float));
 }
 
+static void expect_spilled_bound(Arrays *arrays) {
+    enum { WIDTH = 16, CELLS = THREADS * WIDTH };
+    int32_t *x = arrays->out;
+    int32_t *y = arrays->out + CELLS;
+    memcpy(x, arrays->a, CELLS * sizeof *x);
+    memcpy(y, arrays->b, THREADS * sizeof *y);
+    for (int trip = 1; trip < TRIPS; trip++) {
+        for (int i = 0; i < CELLS; i++)
+            x[i] = x[i] * 3 + arrays->b[i / WIDTH];
+        for (int i = 0; i < THREADS; i++)
+            y[i] = (y[i] * 5 + trip) ^ (arrays->b[i] + 8);
+    }
+}
+
 typedef struct {
     const char *kernel;
     void (*expect)(Arrays *arrays);
+    int max_registers;
 } Canary;
 
 static const Canary canaries[BUG_COUNT] = {
@@ -113,6 +140,7 @@ static const Canary canaries[BUG_COUNT] = {
     [BUG_REUSED_OPERAND] = {"dots_in_flight", expect_dots_in_flight},
     [BUG_POSITIVE_ABS] = {"sign_of_abs", expect_sign_of_abs},
     [BUG_HALF_ATOMIC] = {"half_atomic", expect_half_atomic},
+    [BUG_STALE_RECOMPUTATION] = {"spilled_bound", expect_spilled_bound, .max_registers = 24},
 };
 
 /* From -2 to 1, so that every product of tiles is exact in fp16. */
@@ -152,6 +180,7 @@ static eft_status lower_canary(Device *gpu, const Canary *canary, bool uses_work
         .environment = read_target_environment(),
     };
     request.options.aliasing = ALIASING_NEVER;
+    request.options.max_registers = canary->max_registers;
     TRY(gpu->backend->choose_target(gpu, &request.environment, &request.target));
     if (!uses_workarounds)
         request.target.workarounds = 0;

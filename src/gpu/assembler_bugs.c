@@ -80,6 +80,22 @@ const BugInfo assembler_bugs[BUG_COUNT] = {
             .workaround = "eft writes the loop of compare-and-swap itself",
             .source = "eft's own tests, on an H100",
         },
+    /* Out of registers, the assembler borrows one for an instruction, and restores it by computing it again
+     * from a constant such as the program's id. It overlooks that the instruction has overwritten that:
+     *
+     *     r0 = ctaid;  r2 = f(r0);  ...  r2 = reload;  r0 = r0 + r2;  r2 = f(r0) */
+    [BUG_STALE_RECOMPUTATION] =
+        {
+            .name = "stale recomputation",
+            .first_release = 8000,
+            .last_release = 13010,
+            .first_capability = 50,
+            .last_capability = INT_MAX,
+            .effect = "in a kernel that spills, a value is computed again from a register that has changed",
+            .workaround =
+                "such a kernel is assembled again, with ids and arguments that do not look constant",
+            .source = "eft's generated kernels, on an H100",
+        },
 };
 
 static bool needs_workaround(const BugInfo *bug, int release, int capability) {

@@ -12,6 +12,7 @@ typedef enum {
     BUG_REUSED_OPERAND,
     BUG_POSITIVE_ABS,
     BUG_HALF_ATOMIC,
+    BUG_STALE_RECOMPUTATION,
     BUG_COUNT
 } AssemblerBug;
 

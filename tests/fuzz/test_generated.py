@@ -32,6 +32,14 @@ def test_generated_kernels_agree(gpu, words):
     assert re.match(summary, done.stdout), done.stdout + done.stderr
 
 
+@pytest.mark.parametrize("words", [["--each=1"], ["--idioms", "--targets=native"]])
+def test_they_agree_with_their_constants_hidden(gpu, words):
+    if not gpu.is_simulated:
+        pytest.skip("only the simulator can pretend that they spill")
+    done = fuzz("--first=200", "--count=60", "--jobs=2", "--no-shrink", *words, GPUSIM_SPILLED_BYTES="8")
+    assert re.match(r"60 kernels, .* 0 findings", done.stdout), done.stdout + done.stderr
+
+
 @pytest.mark.parametrize("seed", [1719, 8778])
 def test_a_proof_that_makes_no_progress_is_given_up(gpu, seed):
     assert " 0 findings" in fuzz(f"--first={seed}", "--count=1", "--each=1", "--no-shrink").stdout

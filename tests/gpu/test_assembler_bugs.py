@@ -66,6 +66,31 @@ def test_the_abs_of_the_least_integer_is_negative(device, dtype):
     assert device.get(out).tolist() == [0, 3, 0, 4, 1, 0, 0, 0]
 
 
+@eft.jit
+def spill_a_bound(x, rows, trips):
+    i = tl.arange(0, 128)[:, None]
+    cells, first = i * 16 + tl.arange(0, 16)[None, :], tl.program_id(0) * 128
+    tile, row = tl.load(x + cells), tl.load(rows + i)
+    mixed = row
+    for trip in range(first + 1, trips):
+        tile = tile * 3 + (first + row)
+        mixed = (mixed * 5 + trip) ^ (first + row + 8)
+    tl.store(x + cells, tile)
+    tl.store(rows + i, mixed)
+
+
+@parametrize("registers", [24, 26, 32])
+def test_a_kernel_that_spills_keeps_its_bounds(memory, registers):
+    tile, row = memory.small((128, 16)), memory.small((128, 1))
+    x, rows = memory.put(tile, tl.int32), memory.put(row, tl.int32)
+    spill_a_bound[(1,)](x, rows, 4, maxnreg=registers)
+    mixed = row
+    for trip in range(1, 4):
+        tile, mixed = tile * 3 + row, (mixed * 5 + trip) ^ (row + 8)
+    assert_equal(memory.get(x), tile)
+    assert_equal(memory.get(rows), mixed)
+
+
 PRINT_PTX = """
     import numpy as np, eft, eft.language as tl
 
@@ -85,6 +110,13 @@ PRINT_PTX = """
 )
 def test_a_workaround_is_only_for_assemblers_that_need_it(simulate, gpu_name, driver, has_max):
     assert ("max.s32" in simulate(PRINT_PTX, GPUSIM_DEVICES=gpu_name, GPUSIM_DRIVER=driver)) == has_max
+
+
+@parametrize("driver, spilled, hides", [("13.0", 8, True), ("13.0", 0, False), ("13.2", 8, False)])
+def test_only_a_kernel_that_spills_hides_its_constants(simulate, driver, spilled, hides):
+    for _ in "compiled", "cached":
+        ptx = simulate(PRINT_PTX, GPUSIM_DRIVER=driver, GPUSIM_SPILLED_BYTES=spilled)
+        assert ("%smid" in ptx) == hides
 
 
 @parametrize("knows_its_release", [True, False])

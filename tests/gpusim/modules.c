@@ -208,6 +208,11 @@ static uint32_t estimate_registers(const Kernel *kernel) {
     return smaller(kernel->slot_count, register_limit(kernel));
 }
 
+static int pretended_spills(void) {
+    const char *bytes = getenv("GPUSIM_SPILLED_BYTES");
+    return bytes ? (int)strtol(bytes, NULL, 10) : 0;
+}
+
 // clang-format off
 enum {
     MAX_THREADS_PER_BLOCK, STATIC_SHARED, CONSTANT_BYTES, LOCAL_BYTES, REGISTERS, PTX_VERSION, BINARY_VERSION,
@@ -222,8 +227,8 @@ static CUresult get_function_attribute(int *value, int attribute, CUfunction fun
     switch (attribute) {
     case MAX_THREADS_PER_BLOCK: *value = (int)thread_limit(kernel); break;
     case STATIC_SHARED: *value = (int)kernel->static_shared; break;
-    case CONSTANT_BYTES:
-    case LOCAL_BYTES: *value = 0; break;
+    case CONSTANT_BYTES: *value = 0; break;
+    case LOCAL_BYTES: *value = pretended_spills(); break;
     case REGISTERS: *value = (int)estimate_registers(kernel); break;
     case PTX_VERSION: *value = kernel->program->target; break;
     case BINARY_VERSION: *value = function->handle.device->sm; break;

@@ -35,7 +35,7 @@ eft_status identify_jit(Assembler *assembler);
 /* Whether EFT_LIBJIT names the library, so that the driver's linker is no substitute for it. */
 bool is_jit_chosen(void);
 /* Fails with no message if the driver has no such library. */
-eft_status assemble_with_jit(const Device *gpu, const GpuProgram *program, Binary *binary);
+eft_status assemble_with_jit(const Device *gpu, const GpuProgram *program, Binary *binary, bool *spills);
 
 /* In the GPU's context. `ptx` is the program's, perhaps with other directives. */
 eft_status assemble_with_linker(const GpuProgram *program, const char *ptx, Binary *binary);

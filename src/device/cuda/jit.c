@@ -233,13 +233,14 @@ static Assembly assemble_best(const Device *gpu, const GpuProgram *program) {
     return is_better ? second : first;
 }
 
-eft_status assemble_with_jit(const Device *gpu, const GpuProgram *program, Binary *binary) {
+eft_status assemble_with_jit(const Device *gpu, const GpuProgram *program, Binary *binary, bool *spills) {
     open_jit();
     if (!jit.is_open)
         return EFT_ERROR_DEVICE;
     Assembly assembly = assemble_best(gpu, program);
     if (!assembly.cubin)
         return EFT_ERROR_ASSEMBLER;
+    *spills = assembly.spilled_bytes > 0;
     bool is_packed = pack_binary(program, assembly.cubin, assembly.size, binary);
     free(assembly.cubin);
     return is_packed ? EFT_OK : FAIL_FOR_MEMORY();

@@ -111,22 +111,53 @@ static eft_status blame_inline_ptx(const Module *module, eft_status status) {
     return status;
 }
 
-static eft_status assemble(Device *gpu, Module *module) {
-    const GpuProgram *code = &module->program->gpu;
-    const char *ptxas = module->program->lowered->environment.ptxas;
-    if (ptxas)
-        return assemble_with_ptxas(ptxas, gpu, code, &module->binary);
-    eft_status status = assemble_with_jit(gpu, code, &module->binary);
-    if (status == EFT_OK || is_jit_chosen() || (status == EFT_ERROR_ASSEMBLER && find_inline_ptx(module)))
-        return status;
-    if (code->ptx.moves_registers)
+static eft_status assemble_with_driver(Device *gpu, Module *module) {
+    if (module->program->gpu.ptx.moves_registers)
         return leave_to_loading(module);
-
     bool was_pushed;
     TRY(enter_gpu(gpu, &was_pushed));
-    status = link_sparingly(module);
+    eft_status status = link_sparingly(module);
     leave_gpu(was_pushed);
     return status;
+}
+
+/* Only the JIT library tells. */
+typedef enum { SPILLS_UNKNOWN, SPILLS_NOTHING, SPILLS } Spilling;
+
+static eft_status assemble(Device *gpu, Module *module, Spilling *spilling) {
+    const GpuProgram *code = &module->program->gpu;
+    const char *ptxas = module->program->lowered->environment.ptxas;
+    *spilling = SPILLS_UNKNOWN;
+    if (ptxas)
+        return assemble_with_ptxas(ptxas, gpu, code, &module->binary);
+    bool spills;
+    eft_status status = assemble_with_jit(gpu, code, &module->binary, &spills);
+    if (status == EFT_OK)
+        *spilling = spills ? SPILLS : SPILLS_NOTHING;
+    if (status == EFT_OK || is_jit_chosen() || (status == EFT_ERROR_ASSEMBLER && find_inline_ptx(module)))
+        return status;
+    return assemble_with_driver(gpu, module);
+}
+
+/* A kernel that cannot be loaded now may be later, so it counts as spilling. Its error can wait till then. */
+static bool spills_when_loaded(Device *gpu, Module *module) {
+    return cuda_load(gpu, module) != EFT_OK || module->local_bytes > 0;
+}
+
+static eft_status assemble_safely(Device *gpu, Module *module) {
+    Spilling spilling;
+    TRY(assemble(gpu, module, &spilling));
+    if (spilling == SPILLS_NOTHING ||
+        !works_around(&module->program->lowered->target, BUG_STALE_RECOMPUTATION))
+        return EFT_OK;
+    if (spilling == SPILLS_UNKNOWN && !spills_when_loaded(gpu, module))
+        return EFT_OK;
+
+    cuda_unload(gpu, module);
+    free(module->binary.storage);
+    module->binary = (Binary){0};
+    TRY(hide_constants(module->program));
+    return assemble(gpu, module, &spilling);
 }
 
 /* A kernel from the cache would leave nothing to dump. */
@@ -136,7 +167,7 @@ eft_status cuda_build(Device *gpu, Module *module) {
     module->is_from_disk = !is_dumped && read_cached_binary(&program->key, &module->binary);
     if (!module->is_from_disk) {
         TRY(generate_program(program));
-        TRY(blame_inline_ptx(module, assemble(gpu, module)));
+        TRY(blame_inline_ptx(module, assemble_safely(gpu, module)));
         write_cached_binary(&program->key, &module->binary);
     }
     shrink_program(program);

@@ -233,7 +233,8 @@ static void emit_constant(Emitter *emitter, const Inst *inst) {
 static void emit_grid_op(Emitter *emitter, const Inst *inst) {
     static const char *const axes[] = {"x", "y", "z"};
     const char *pattern = inst->op == OP_PROGRAM_ID ? "mov.u32 $r, %ctaid.$s" : "mov.u32 $r, %nctaid.$s";
-    define_scalar(emitter, inst, compute(emitter->code, B32, pattern, axes[inst->attributes.axis]));
+    Scalar *number = compute(emitter->code, B32, pattern, axes[inst->attributes.axis]);
+    define_scalar(emitter, inst, hide_constant(emitter, number));
 }
 
 static void emit_timer(Emitter *emitter, const Inst *inst) {

@@ -25,6 +25,7 @@ typedef struct {
     Schedule *schedule;
     Fragment *values; /* By value id. That of a shared tile has one item, its address. */
     Scalar *thread, *warp, *shared_base;
+    Scalar *unknown_zero;     /* If the kernel hides its constants. */
     const Inst *scratch_user; /* The last instruction that passed anything through its scratch memory. */
     const bool *is_deferred;  /* By value id. */
     bool has_producer;        /* The schedule is then one role's. */
@@ -49,6 +50,8 @@ static inline Scalar *scalar_of(const Emitter *emitter, const Value *value) {
 
 /* Fragments and threads (fragment.c). */
 
+/* For a word that the assembler could read again at will. It is the same, but may not look it. */
+Scalar *hide_constant(const Emitter *emitter, Scalar *word);
 Fragment new_fragment(const Emitter *emitter, Type type, Layout layout);
 /* Empty, in the layout that was chosen for it. */
 Fragment *define_value(Emitter *emitter, const Value *value);

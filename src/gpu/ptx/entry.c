@@ -11,6 +11,7 @@ static void load_parameters(Emitter *emitter, const Values *parameters) {
         Fragment *parameter = define_value(emitter, parameters->items[i]);
         Words words = new_words(emitter->code, parameter->type, 1);
         produce(emitter->code, "ld.param.$s $o, [$sa$d]", words_type(&words), 1, words.items, "$", i);
+        words.items[0] = hide_constant(emitter, words.items[0]);
         unpack_vector(emitter, parameter, 0, 0, &words);
     }
 }
@@ -56,10 +57,18 @@ static void emit_roles(Emitter emitter) {
     place_label(code, done);
 }
 
+/* A thread may move to another multiprocessor, so the assembler cannot read that one's number twice. Nor does
+ * it know how small it is. */
+static Scalar *make_unknown_zero(Code *code) {
+    return compute(code, B32, "shr.u32 $r, $x, 31", compute(code, B32, "mov.u32 $r, %smid"));
+}
+
 static void emit_kernel(Code *code, Schedule *schedule) {
     Emitter emitter = {.code = code, .schedule = schedule};
-    emitter.thread = compute(code, B32, "mov.u32 $r, %tid.x");
-    emitter.shared_base = compute(code, B32, "mov.u32 $r, $s", "$shared");
+    if (schedule->options->hides_constants)
+        emitter.unknown_zero = make_unknown_zero(code);
+    emitter.thread = hide_constant(&emitter, compute(code, B32, "mov.u32 $r, %tid.x"));
+    emitter.shared_base = hide_constant(&emitter, compute(code, B32, "mov.u32 $r, $s", "$shared"));
     /* The shuffle shows the assembler that a whole warp agrees, so that it can use uniform registers. */
     emitter.warp = shuffle_scalar(code, scalar_type(U32), shifted(code, emitter.thread, -LANE_BITS), "idx",
                                   literal(code, B32, 0));
