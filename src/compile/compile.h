@@ -112,7 +112,7 @@ typedef struct {
 eft_status open_program(const Lowered *lowered, const Variation *variation, Program *program);
 /* Cheap to repeat. */
 eft_status generate_program(Program *program);
-/* Replaces a GPU's generated code with what is safe to spill; see BUG_STALE_RECOMPUTATION. */
+/* Generates a GPU's code again, for a kernel that spills; see BUG_STALE_RECOMPUTATION. */
 eft_status hide_constants(Program *program);
 /* Leaves the function optimised, as it is for any target, and goes no further. */
 eft_status optimize_program(Program *program);
