@@ -119,6 +119,13 @@ static GpuOptions choose_gpu_options(Program *program) {
     };
 }
 
+static void write_ptx(Program *program, bool hides_constants) {
+    GpuOptions options = choose_gpu_options(program);
+    options.hides_constants = hides_constants;
+    program->gpu = compile_for_gpu(program->function, &options);
+    dump_program(program, "ptx", program->gpu.ptx.text);
+}
+
 static void generate_for_gpu(Compiler *compiler, void *context) {
     (void)compiler;
     Program *program = context;
@@ -128,18 +135,12 @@ static void generate_for_gpu(Compiler *compiler, void *context) {
     else
         optimize_keeping_windows(program->function);
     inspect(program, "optimized.ir");
-    GpuOptions options = choose_gpu_options(program);
-    program->gpu = compile_for_gpu(program->function, &options);
-    dump_program(program, "ptx", program->gpu.ptx.text);
+    write_ptx(program, /*hides_constants=*/false);
 }
 
 static void generate_hiding_constants(Compiler *compiler, void *context) {
     (void)compiler;
-    Program *program = context;
-    GpuOptions options = choose_gpu_options(program);
-    options.hides_constants = true;
-    program->gpu = compile_for_gpu(program->function, &options);
-    dump_program(program, "ptx", program->gpu.ptx.text);
+    write_ptx(context, /*hides_constants=*/true);
 }
 
 static void only_optimize(Compiler *compiler, void *context) {

@@ -5,7 +5,7 @@
 
 #include <limits.h>
 
-enum { LANES = 1 << LANE_BITS, BANK_BYTES = 4 };
+enum { LANES = 1 << LANE_BITS };
 
 /* Returns whether it was new. */
 static bool add_to_set(uint64_t *set, int *count, uint64_t member) {

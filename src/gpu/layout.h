@@ -59,6 +59,9 @@ Layout layout_after_view(const Inst *view, Layout layout);
 
 enum { SECTOR_BYTES = 32, LINE_BYTES = 128 };
 
+/* The width of one bank of shared memory. */
+enum { BANK_BYTES = 4 };
+
 /* What a sample of its addresses says of an access whose elements lie far apart (gathers.c). */
 typedef struct {
     const uint64_t *addresses; /* By index. */

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { BANK_BYTES = 4, ROW_BYTES = 128, EXCHANGE_BYTES = 16 * 1024 };
+enum { ROW_BYTES = 128, EXCHANGE_BYTES = 16 * 1024 };
 
 uint32_t swizzled(const Swizzle *swizzle, uint32_t index) {
     uint32_t offset = 0;
