@@ -70,14 +70,16 @@ static void hoist_opening_loads(Inst *branch, Block *arm) {
     }
 }
 
-/* Only while the lock is held. Elsewhere a branch might be all that keeps a load behind another program's
- * flag. */
+/* Only while the lock is surely held, which is until the first write. Elsewhere a branch might be all that
+ * keeps a load behind another program's flag. */
 static void load_before_branches(const Inst *spin) {
-    for (Inst *inst = spin->next; inst && inst->op != OP_ATOMIC; inst = inst->next) {
-        if (inst->op != OP_IF || may_stop(inst->blocks[IF_THEN]) || may_stop(inst->blocks[IF_ELSE]))
-            continue;
-        hoist_opening_loads(inst, inst->blocks[IF_THEN]);
-        hoist_opening_loads(inst, inst->blocks[IF_ELSE]);
+    for (Inst *inst = spin->next; inst; inst = inst->next) {
+        if (inst->op == OP_IF && !may_stop(inst->blocks[IF_THEN]) && !may_stop(inst->blocks[IF_ELSE])) {
+            hoist_opening_loads(inst, inst->blocks[IF_THEN]);
+            hoist_opening_loads(inst, inst->blocks[IF_ELSE]);
+        }
+        if (contains_flag(inst, WRITES_MEMORY))
+            return;
     }
 }
 

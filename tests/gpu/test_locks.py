@@ -86,6 +86,32 @@ def test_a_load_that_only_its_branch_makes_safe_stays_there(memory, stores_to_so
 
 
 @eft.jit
+def add_after_unlocking(lock, count, flag, total, length, UNLOCK: tl.constexpr, N: tl.constexpr):
+    i = tl.arange(0, N)
+    row, pointers, inside = tl.full([N], 1, tl.float32), total + i, i < length
+    while tl.atomic_cas(lock, 0, 1) == 1:
+        pass
+    if UNLOCK == "atomic":
+        tl.atomic_xchg(lock, 0)
+    elif UNLOCK == "store":
+        tl.store(lock, 0)
+    elif tl.load(count) == 0:
+        tl.atomic_xchg(lock, 0)
+    if tl.load(flag, volatile=True) != 0:
+        row += tl.load(pointers, inside, row)
+    tl.store(pointers, row, inside)
+
+
+@parametrize("unlock", ["atomic", "store", "in a branch"])
+def test_a_load_stays_behind_its_flag_once_the_lock_is_released(memory, launched, unlock):
+    lock, count, flag = (memory.put([value], tl.int32) for value in (0, 0, 1))
+    total = memory.put(np.arange(256))
+    add_after_unlocking[(1,)](lock, count, flag, total, 256, unlock, 256)
+    assert_equal(memory.get(total), np.arange(1, 257))
+    assert not (memory.device.is_gpu and loads_before_last_branch(launched))
+
+
+@eft.jit
 def wait_for_ticket(tickets, out, TICKET: tl.constexpr):
     while tl.atomic_add(tickets, 1) < TICKET:
         pass
