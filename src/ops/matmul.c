@@ -56,7 +56,8 @@ static void add_tiles(Plan *plan, const Operands *operands, const Product *produ
            NUMBER(product->batch), extent(product->m, a->strides[1], c->strides[1]),
            extent(product->n, b->strides[2], c->strides[2]), extent(product->k, a->strides[2], b->strides[1]),
            TEXT(product->allow_tf32 ? "tf32" : "ieee"), CONSTANT(tile.m), CONSTANT(tile.n), CONSTANT(tile.k),
-           CONSTANT(tile.piece ? tile.piece : tile.n), FLAG(programs < count_tiles(product, tile)));
+           CONSTANT(tile.piece ? tile.piece : tile.n), CONSTANT(choose_band(plan, product)),
+           FLAG(programs < count_tiles(product, tile)));
 }
 
 /* The parts of the inner axis become a batch of products, which a second launch adds up. */

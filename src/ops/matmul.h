@@ -17,6 +17,8 @@ typedef struct {
 } ProductTile;
 
 ProductTile choose_product_tile(const Plan *plan, const Product *product);
+/* How many rows of tiles are taken together, a column at a time. */
+int choose_band(const Plan *plan, const Product *product);
 
 /* Of one matrix. */
 static inline int64_t count_tiles(const Product *product, ProductTile tile) {

@@ -29,7 +29,7 @@ static bool is_too_large(const Plan *plan, const Product *product, ProductTile t
     return is_half_empty(product, tile) || 4 * programs < 3 * count_processors(plan);
 }
 
-/* Hopper, in 16 bits. Times are in microseconds, as measured on an H200. */
+/* Hopper, in 16 bits. Times are in microseconds, as measured on an H100 and an H200. */
 
 typedef struct {
     ProductTile tile;
@@ -38,9 +38,9 @@ typedef struct {
 } Candidate;
 
 static const Candidate candidates[] = {
-    {{.m = 128, .n = 256, .k = 64, .warps = 8, .stages = 4, .piece = 128}, 0.662, 0.85},
+    {{.m = 128, .n = 256, .k = 64, .warps = 8, .stages = 4, .piece = 128}, 0.655, 0.85},
     {{.m = 256, .n = 128, .k = 64, .warps = 8, .stages = 4, .piece = 64}, 0.668, 0.95},
-    {{.m = 128, .n = 192, .k = 64, .warps = 8, .stages = 5, .piece = 64}, 0.497, 0.7},
+    {{.m = 128, .n = 192, .k = 64, .warps = 8, .stages = 5, .piece = 64}, 0.503, 0.7},
     {{.m = 128, .n = 160, .k = 64, .warps = 8, .stages = 5, .piece = 32}, 0.45, 0.9},
     {{.m = 128, .n = 128, .k = 64, .warps = 8, .stages = 6}, 0.348, 0.3},
     {{.m = 64, .n = 128, .k = 128, .warps = 4, .stages = 4}, 0.514, 2.0},
@@ -117,4 +117,13 @@ ProductTile choose_product_tile(const Plan *plan, const Product *product) {
     }
     /* A product that is both small and shallow takes little more than its latencies. */
     return index == 0 || product->k >= DEEP_K ? choose_hopper_tile(plan, product) : tile;
+}
+
+/* Each band reads all of b, so tall ones save trips to memory. Where b stays in L2 anyway, low ones are up to
+ * a sixth quicker on Hopper. */
+int choose_band(const Plan *plan, const Product *product) {
+    enum { LOW_BAND = 4, TALL_BAND = 16, BYTES_THAT_STAY_IN_L2 = 16 << 20 };
+    int64_t element_bytes = product->is_fp32 ? 4 : 2;
+    bool stays_in_l2 = product->n * product->k * element_bytes <= BYTES_THAT_STAY_IN_L2;
+    return plan->generation == GENERATION_HOPPER && stays_in_l2 ? LOW_BAND : TALL_BAND;
 }

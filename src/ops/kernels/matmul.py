@@ -8,11 +8,9 @@ from common import at, read, read_tile
 import eft
 import eft.language as tl
 
-BAND = tl.constexpr(16)
-
 
 @eft.jit
-def locate(tile, rows, columns):
+def locate(tile, rows, columns, BAND: tl.constexpr):
     """Tiles are counted down a band of rows and then across, so that those in progress share their loads."""
     band, place = tile // (BAND * columns), tile % (BAND * columns)
     height = min(rows - band * BAND, BAND)
@@ -39,13 +37,14 @@ def write_block(c, scales, bias, matrix, row, first, m, n, total, PIECE: tl.cons
 @eft.jit
 def matmul(
     a, b, c, scales, bias, batch, m, n, k, PRECISION: tl.constexpr,
-    M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, PIECE: tl.constexpr, STAYS: tl.constexpr,
+    M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, PIECE: tl.constexpr,
+    BAND: tl.constexpr, STAYS: tl.constexpr,
 ):  # fmt: skip
     WIDE: tl.constexpr = 1 << N.bit_length() - 1
     BLOCKS: tl.constexpr = ((0, N),) if N == WIDE else ((0, WIDE), (WIDE, N - WIDE))
     matrix, rows, columns = tl.program_id(1), tl.cdiv(m, M), tl.cdiv(n, N)
     for tile in tl.range(tl.program_id(0), rows * columns, tl.num_programs(0), flatten=STAYS):
-        down, across = locate(tile, rows, columns)
+        down, across = locate(tile, rows, columns, BAND)
         totals = [tl.zeros((M, width), tl.float32) for _, width in BLOCKS]
         for depth in range(0, k, K):
             # Tiles are zero beyond their matrix, and zeros add nothing: that is what makes any size right.
