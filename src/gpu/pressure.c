@@ -10,7 +10,7 @@ static bool fills_registers(const Schedule *schedule, const Value *value) {
     return float_registers(schedule, value) > registers * 3 / 4;
 }
 
-static bool is_widened_half(const Value *value) {
+bool is_widened_half(const Value *value) {
     if (!is_op(value, OP_CAST) || value->type.dtype != F32)
         return false;
     return source_of(value)->type.dtype == F16 || source_of(value)->type.dtype == BF16;

@@ -202,6 +202,8 @@ void pipeline_loops(Schedule *schedule);
 void choose_layouts(Schedule *schedule);
 /* Gives each instruction its operands where it needs them: recomputed, converted or shared. */
 void materialize(Schedule *schedule);
+/* Has a crowded loop read from shared memory what it would hold in registers throughout. */
+void refetch_invariants(Schedule *schedule);
 /* Issues early the dots that can be. */
 void order_dots(Schedule *schedule);
 void insert_dot_waits(Schedule *schedule);
@@ -241,6 +243,8 @@ enum { SUM_REGISTERS = 192 };
 /* With more, only one program of two warpgroups fits a multiprocessor. */
 enum { HALF_THE_REGISTERS = 128 };
 
+/* Whether it is fp16 or bf16, cast to fp32. */
+bool is_widened_half(const Value *value);
 int float_registers(const Schedule *schedule, const Value *value);
 int carried_registers(const Schedule *schedule, const Inst *loop);
 /* Those, and the largest sum that it makes beside them. */
