@@ -238,3 +238,13 @@ void run_on_own_thread(void *(*task)(void *context), void *context) {
     else
         task(context);
 }
+
+void run_side_by_side(void *(*task)(void *context), void *first, void *second) {
+    pthread_t thread;
+    bool is_started = start_thread(&thread, task, second);
+    task(first);
+    if (is_started)
+        pthread_join(thread, NULL);
+    else
+        task(second);
+}

@@ -28,5 +28,7 @@ void parallel_while(int64_t count, int max_threads, bool (*task)(void *context, 
 
 /* Runs `task` on a new thread, which has ended when this returns, or on the caller's if none can be had. */
 void run_on_own_thread(void *(*task)(void *context), void *context);
+/* Runs `task` on both contexts: at once, or in turn if no thread can be had. The pool may be busy. */
+void run_side_by_side(void *(*task)(void *context), void *first, void *second);
 
 #endif

@@ -77,6 +77,7 @@ typedef struct {
     int instruction_count;
     bool is_architecture_specific;  /* Its target has the suffix "a". */
     bool moves_registers;           /* From warp to warp, which relocatable code cannot. */
+    bool may_spill;                 /* Only a guess: as written, it needs more registers than it can have. */
     int reqntid_start, reqntid_end; /* Where that directive's line is in the text. */
 } Ptx;
 

@@ -232,17 +232,22 @@ int nvPTXCompilerGetCompiledProgramSize(char *ptx, size_t *size) { return !(*siz
 int nvPTXCompilerGetCompiledProgram(char *ptx, char *cubin) { return !strcpy(cubin, ptx); }
 int nvPTXCompilerGetInfoLogSize(char *ptx, size_t *size) { return !(*size = 99); }
 int nvPTXCompilerGetInfoLog(char *ptx, char *log) {
-    return !sprintf(log, "0 bytes stack frame, 0 bytes spill stores\nUsed %s registers", getenv("USED"));
+    const char *spilled = getenv("SPILLED") ? getenv("SPILLED") : "0";
+    const char *used = getenv("USED");
+    return !sprintf(log, "0 bytes stack frame, %s bytes spill stores\nUsed %s registers", spilled, used);
 }
 int nvPTXCompilerDestroy(char **ptx) { return free(*ptx), 0; }
 """
 
 
+def build_library(source, path):
+    command = ["cc", "-shared", "-fPIC", "-pthread", "-xc", "-", "-o", path]
+    subprocess.run(command, input=source.encode(), check=True)
+    return path
+
+
 def test_the_jit_beside_the_driver_assembles_and_else_the_linker(run, simulator, tmp_path):
-    library = tmp_path / "libnvidia-ptxjitcompiler.so.1"
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=JIT_LIBRARY.encode(), check=True
-    )
+    build_library(JIT_LIBRARY, tmp_path / "libnvidia-ptxjitcompiler.so.1")
     machine = {
         "EFT_LIBCUDA": shutil.copy(simulator, tmp_path),
         "GPUSIM_DEVICES": "sm_86",
@@ -253,6 +258,26 @@ def test_the_jit_beside_the_driver_assembles_and_else_the_linker(run, simulator,
     # Twelve programs of 128 threads with 40 registers each are as many as fit in 65,536.
     assert run("doubled('cuda', 256)", **machine, USED=36) == "--gpu-name=sm_86 .minnctapersm 12"
     assert run("doubled('cuda', 128)", LD_LIBRARY_PATH=tmp_path) == ""
+
+
+@pytest.mark.parametrize(
+    "registers, threads, spilled, assemblies",
+    [(24, 4, 8, 2), (24, 4, 0, 2), (24, 3, 8, 2), (24, 3, 0, 1), (255, 4, 8, 2), (255, 4, 0, 1)],
+)
+def test_guessing_at_spills_on_a_spare_core_changes_no_code(
+    run, tmp_path, registers, threads, spilled, assemblies
+):
+    script = f"""
+        x, out = on("cuda"), on("cuda")
+        ptx = double[(1,)](x, out, 3, 4096, maxnreg={registers}).asm["ptx"]
+        assert array.array("f", out.tobytes()).tolist() == [2, 4, 6]
+        print("%smid" in ptx)
+    """
+    build_library(JIT_LIBRARY, tmp_path / "libjit.so")
+    printed = run(
+        script, EFT_LIBJIT=tmp_path / "libjit.so", EFT_NUM_THREADS=threads, SPILLED=spilled, USED=24
+    )
+    assert printed.split() == ["--gpu-name=sm_80"] * assemblies + [str(spilled > 0)]
 
 
 # Counts the threads that have called it and not yet ended, as the libraries of R550 and earlier list them.
@@ -270,11 +295,8 @@ int nvPTXCompilerCreate(char **ptx, size_t size, char *text) { return enter(), c
 
 def test_no_thread_that_called_an_old_jit_is_left_to_end_with_the_process(run, tmp_path):
     """Such a library then frees its record of the thread twice."""
-    library = tmp_path / "libjit.so"
     source = JIT_LIBRARY.replace("nvPTXCompilerCreate", "create") + THREAD_COUNTER
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "-pthread", "-xc", "-", "-o", library], input=source.encode(), check=True
-    )
+    library = build_library(source, tmp_path / "libjit.so")
     script = f"""
         import ctypes
 

@@ -32,10 +32,15 @@ eft_status assemble_with_ptxas(const char *ptxas, const Device *gpu, const GpuPr
                                Binary *binary);
 
 eft_status identify_jit(Assembler *assembler);
+bool has_jit(void);
 /* Whether EFT_LIBJIT names the library, so that the driver's linker is no substitute for it. */
 bool is_jit_chosen(void);
 /* Fails with no message if the driver has no such library. */
 eft_status assemble_with_jit(const Device *gpu, const GpuProgram *program, Binary *binary, bool *spills);
+
+/* With its constants hidden if it spills, in the time of one assembly (speculation.c). False if that is not
+ * worth trying, or fails; the program is then as it was. */
+bool assemble_speculatively(const Device *gpu, Program *program, Binary *binary);
 
 /* In the GPU's context. `ptx` is the program's, perhaps with other directives. */
 eft_status assemble_with_linker(const GpuProgram *program, const char *ptx, Binary *binary);

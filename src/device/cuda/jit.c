@@ -122,6 +122,11 @@ eft_status identify_jit(Assembler *assembler) {
     return EFT_OK;
 }
 
+bool has_jit(void) {
+    open_jit();
+    return jit.is_open;
+}
+
 bool is_jit_chosen(void) {
     open_jit();
     return jit.is_chosen;
@@ -234,8 +239,7 @@ static Assembly assemble_best(const Device *gpu, const GpuProgram *program) {
 }
 
 eft_status assemble_with_jit(const Device *gpu, const GpuProgram *program, Binary *binary, bool *spills) {
-    open_jit();
-    if (!jit.is_open)
+    if (!has_jit())
         return EFT_ERROR_DEVICE;
     Assembly assembly = assemble_best(gpu, program);
     if (!assembly.cubin)

@@ -145,10 +145,12 @@ static bool spills_when_loaded(Device *gpu, Module *module) {
 }
 
 static eft_status assemble_safely(Device *gpu, Module *module) {
+    bool has_bug = works_around(&module->program->lowered->target, BUG_STALE_RECOMPUTATION);
+    if (has_bug && assemble_speculatively(gpu, module->program, &module->binary))
+        return EFT_OK;
     Spilling spilling;
     TRY(assemble(gpu, module, &spilling));
-    if (spilling == SPILLS_NOTHING ||
-        !works_around(&module->program->lowered->target, BUG_STALE_RECOMPUTATION))
+    if (!has_bug || spilling == SPILLS_NOTHING)
         return EFT_OK;
     if (spilling == SPILLS_UNKNOWN && !spills_when_loaded(gpu, module))
         return EFT_OK;

@@ -301,7 +301,7 @@ static void print_line(const Line *line, Text *text) {
     append(text, is_label ? "\n" : ";\n");
 }
 
-int print_code(Code *code, int ample_registers, Text *text) {
+CodeSize print_code(Code *code, int ample_registers, Text *text) {
     append(text, "\t.reg .b16 %unused;\n");
     for (Class class = 0; class < CLASS_COUNT; class ++)
         append_format(text, "\t.reg .%s %s<%d>;\n", class_name(class), prefixes[class],
@@ -317,5 +317,5 @@ int print_code(Code *code, int ample_registers, Text *text) {
     reserve_text(text, bytes);
     for (const Line *line = first; line; line = line->next)
         print_line(line, text);
-    return count;
+    return (CodeSize){.lines = count, .most_alive = most_alive};
 }

@@ -86,9 +86,13 @@ void place_label(Code *code, int label);
 void open_region(Code *code);
 void close_region(Code *code);
 
-/* The register declarations and the lines that are needed. Returns how many lines those are. If they
- * keep more than `ample_registers` alive, they are put in an order that keeps fewer. */
-int print_code(Code *code, int ample_registers, Text *text);
+typedef struct {
+    int lines;
+    int most_alive; /* In registers, and in the order that the lines were written in. */
+} CodeSize;
+/* The register declarations and the lines that are needed. If those keep more than `ample_registers` alive,
+ * they are put in an order that keeps fewer. */
+CodeSize print_code(Code *code, int ample_registers, Text *text);
 
 /* Integers and predicates, folded where they can be (integers.c). Both operands are of one class. */
 

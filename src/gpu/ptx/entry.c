@@ -112,6 +112,14 @@ static int count_ample_registers(const Schedule *schedule) {
     return smaller(MOST_REGISTERS, REGISTER_FILE / 2 >> schedule->thread_bits);
 }
 
+static int count_allowed_registers(const Schedule *schedule) {
+    if (has_producer(schedule))
+        return CONSUMER_REGISTERS;
+    int most = smaller(MOST_REGISTERS, REGISTER_FILE >> schedule->thread_bits);
+    int asked = schedule->options->max_registers;
+    return asked ? smaller(asked, most) : most;
+}
+
 Ptx emit_ptx(Schedule *schedule, const char *entry) {
     bool moves_registers = has_producer(schedule);
     int max_registers = moves_registers ? LAUNCH_REGISTERS : schedule->options->max_registers;
@@ -130,7 +138,9 @@ Ptx emit_ptx(Schedule *schedule, const char *entry) {
     if (max_registers)
         append_format(&text, ".maxnreg %d\n", max_registers);
     append(&text, "{\n");
-    ptx.instruction_count = print_code(&code, count_ample_registers(schedule), &text);
+    CodeSize size = print_code(&code, count_ample_registers(schedule), &text);
+    ptx.instruction_count = size.lines;
+    ptx.may_spill = size.most_alive > count_allowed_registers(schedule);
     append(&text, "\tret;\n}\n");
     ptx.text = text.bytes;
     return ptx;
