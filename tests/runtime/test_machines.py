@@ -262,7 +262,7 @@ def test_the_jit_beside_the_driver_assembles_and_else_the_linker(run, simulator,
 
 @pytest.mark.parametrize(
     "registers, threads, spilled, assemblies",
-    [(24, 4, 8, 2), (24, 4, 0, 2), (24, 3, 8, 2), (24, 3, 0, 1), (255, 4, 8, 2), (255, 4, 0, 1)],
+    [(24, 3, 8, 2), (24, 3, 0, 2), (24, 2, 8, 2), (24, 2, 0, 1), (255, 3, 8, 2), (255, 3, 0, 1)],
 )
 def test_guessing_at_spills_on_a_spare_core_changes_no_code(
     run, tmp_path, registers, threads, spilled, assemblies

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 /* Most guesses are wrong, and the other cores have kernels of their own to assemble. */
-enum { CORES_FOR_EACH_GUESS = 4 };
+enum { CORES_FOR_EACH_GUESS = 3 };
 
 static atomic_int guesses; /* Those that are under way. */
 
