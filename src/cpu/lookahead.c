@@ -40,9 +40,14 @@ static void fetch_across_rows(Lookahead *lookahead, int slot) {
     lookahead->done[slot] = done;
 }
 
-void visit_next_area(Lookahead *lookahead) {
+/* Some area is pending. */
+static int next_slot(const Lookahead *lookahead) {
     unsigned later = lookahead->pending >> lookahead->turn << lookahead->turn;
-    int slot = __builtin_ctz(later ? later : lookahead->pending);
+    return __builtin_ctz(later ? later : lookahead->pending);
+}
+
+void visit_next_area(Lookahead *lookahead) {
+    int slot = next_slot(lookahead);
     lookahead->turn = (unsigned)slot + 1;
     uintptr_t left = lookahead->areas[slot].length - lookahead->done[slot];
     if (left >= LONGEST_STRETCH)
@@ -51,4 +56,33 @@ void visit_next_area(Lookahead *lookahead) {
         begin_stretch(lookahead, slot, left - left % TURN_BYTES);
     else
         fetch_across_rows(lookahead, slot);
+}
+
+/* It may run past the last row. `done` then counts for all of these rows. */
+static Column take_column(Lookahead *lookahead, int slot, int rows) {
+    Area *area = &lookahead->areas[slot];
+    Column column = {.line = area->start + lookahead->done[slot], .spacing = area->spacing};
+    lookahead->done[slot] += CACHE_LINE;
+    if (lookahead->done[slot] < area->length)
+        return column;
+    lookahead->done[slot] = 0;
+    area->start += area->spacing * (uintptr_t)rows;
+    area->rows -= rows;
+    if (area->rows <= 0)
+        lookahead->pending &= ~(1u << slot);
+    return column;
+}
+
+Column choose_column(Lookahead *lookahead, int trips) {
+    if (lookahead->pending) {
+        int slot = next_slot(lookahead);
+        const Area *area = &lookahead->areas[slot];
+        bool fills_column = 2 * area->rows > trips && trips >= LINES_PER_TURN;
+        if (area->length < TURN_BYTES && fills_column)
+            return take_column(lookahead, slot, trips);
+    }
+    fetch_ahead(lookahead);
+    if (lookahead->is_behind)
+        fetch_ahead(lookahead);
+    return (Column){.line = (uintptr_t)lookahead};
 }

@@ -70,4 +70,23 @@ static inline void fetch_ahead(Lookahead *lookahead) {
         __builtin_prefetch(next + line * CACHE_LINE, 0, INTO_FIRST_LEVEL);
 }
 
+/* A line from each of some rows. A loop that is bound by arithmetic fetches one in each trip for nothing. */
+typedef struct {
+    uintptr_t line, spacing;
+} Column;
+
+/* The same as share_fetching, while some area is expected (lookahead.c). */
+Column choose_column(Lookahead *lookahead, int trips);
+
+/* For a loop of so many trips. Unless the next area has about that many short rows left, this takes a turn
+ * itself, and gives a column that stays where it is. */
+static inline Column share_fetching(Lookahead *lookahead, int trips) {
+    return is_expecting(lookahead) ? choose_column(lookahead, trips) : (Column){.line = (uintptr_t)lookahead};
+}
+
+static inline void fetch_from_column(Column *column) {
+    __builtin_prefetch((const void *)column->line, 0, INTO_SECOND_LEVEL);
+    column->line += column->spacing;
+}
+
 #endif

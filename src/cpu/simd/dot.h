@@ -1,14 +1,14 @@
 /* Matrix products, as part of the template in simd/template.h.
  *
- * A panel of `b`, BLOCK_VECTORS wide, is packed, unless it already is, so that it stays in the first-level
- * cache. Then each block of the result beside it stays in registers while the panel is summed into it, so
- * that a load from `b` feeds several rows and a load from `a` several vectors. Every element is summed in the
- * order of its terms. */
+ * A panel of `b`, BLOCK_VECTORS wide, is packed, unless it lies close together already, so that it stays in
+ * the first-level cache. Then each block of the result beside it stays in registers while the panel is summed
+ * into it, so that a load from `b` feeds several rows and a load from `a` several vectors. Every element is
+ * summed in the order of its terms. */
 
-enum { BLOCK_ROWS = 6, PANEL_BYTES = 32768 };
+enum { BLOCK_ROWS = 6, PANEL_BYTES = 32768, SMALL_TILE_BYTES = 8192 };
 
-/* With 29 of 32 registers needed, gcc spills a sum unless each is made to be updated where it is. */
-#if VECTOR_BYTES == 64 && defined __OPTIMIZE__ && !defined __clang__
+/* With nearly all the registers needed, gcc spills or copies sums unless each is updated where it is. */
+#if VECTOR_BYTES >= 32 && defined __OPTIMIZE__ && !defined __clang__
 #define KEEP_IN_REGISTER(sum)        \
     if (sizeof(sum) == VECTOR_BYTES) \
     __asm__ volatile("" : "+v"(sum))
@@ -19,23 +19,23 @@ enum { BLOCK_ROWS = 6, PANEL_BYTES = 32768 };
 /* What is left to do of one panel: rows of `out` = `c` + `a` times the panel. */
 typedef struct {
     Plane out, a, c;
-    const void *panel;
+    const char *panel;
+    ptrdiff_t panel_stride;
     int depth;
     Lookahead *lookahead;
 } Product;
 
-/* One copy for the many kinds of block. */
-__attribute__((noinline)) static void fetch_for_block(Lookahead *lookahead) {
-    fetch_ahead(lookahead);
-    if (lookahead->is_behind)
-        fetch_ahead(lookahead);
+INLINE bool needs_packing(Plane b, int depth, int element_bytes, int panel_width) {
+    if (b.column_stride != element_bytes || b.row_stride <= 0)
+        return true;
+    return b.row_stride != panel_width && b.row_stride * depth > SMALL_TILE_BYTES;
 }
 
 /* `Lanes` is a vector of elements, or one element. `rows` and `vectors` are constants where these are used.
  */
 #define DEFINE_PANELS(name, Element, Lanes, copy)                                                     \
     TARGET INLINE void name##_block(const Product *product, int top, int rows, int vectors) {         \
-        fetch_for_block(product->lookahead);                                                          \
+        Column ahead = share_fetching(product->lookahead, product->depth);                            \
         Lanes sums[BLOCK_ROWS][BLOCK_VECTORS];                                                        \
         UNROLLED for (int i = 0; i < rows; i++) {                                                     \
             UNROLLED for (int j = 0; j < vectors; j++) {                                              \
@@ -43,12 +43,14 @@ __attribute__((noinline)) static void fetch_for_block(Lookahead *lookahead) {
             }                                                                                         \
         }                                                                                             \
         const char *a = element_of(&product->a, 0, top);                                              \
-        const Lanes *b = product->panel, *end = b + product->depth * vectors;                         \
+        const char *b = product->panel;                                                               \
+        const ptrdiff_t b_stride = product->panel_stride;                                             \
+        const char *end = b + product->depth * b_stride;                                              \
         const Plane strides = product->a;                                                             \
         do {                                                                                          \
             Lanes terms[BLOCK_VECTORS];                                                               \
             UNROLLED for (int j = 0; j < vectors; j++) {                                              \
-                terms[j] = b[j];                                                                      \
+                terms[j] = ((const Lanes *)b)[j];                                                     \
             }                                                                                         \
             UNROLLED for (int i = 0; i < rows; i++) {                                                 \
                 Element factor = *(const Element *)(a + i * strides.row_stride);                      \
@@ -57,8 +59,10 @@ __attribute__((noinline)) static void fetch_for_block(Lookahead *lookahead) {
                     KEEP_IN_REGISTER(sums[i][j]);                                                     \
                 }                                                                                     \
             }                                                                                         \
+            fetch_from_column(&ahead);                                                                \
             a += strides.column_stride;                                                               \
-        } while ((b += vectors) != end);                                                              \
+            b += b_stride;                                                                            \
+        } while (b != end);                                                                           \
         UNROLLED for (int i = 0; i < rows; i++) {                                                     \
             void *out = element_of(&product->out, 0, top + i);                                        \
             UNROLLED for (int j = 0; j < vectors; j++) {                                              \
@@ -76,13 +80,16 @@ __attribute__((noinline)) static void fetch_for_block(Lookahead *lookahead) {
                                    moved(planes[1], done, 0),                                         \
                                    moved(planes[done ? 0 : 3], left, 0),                              \
                                    panel,                                                             \
+                                   bytes,                                                             \
                                    smaller(step->depth - done, PANEL_BYTES / bytes),                  \
                                    lookahead};                                                        \
                 Plane b = moved(planes[2], left, done);                                               \
-                if (b.column_stride == sizeof(Element) && b.row_stride == bytes)                      \
-                    product.panel = b.start;                                                          \
-                else                                                                                  \
+                if (needs_packing(b, product.depth, sizeof(Element), bytes)) {                        \
                     copy(&(Plane){panel, sizeof(Element), bytes}, &b, width, product.depth);          \
+                } else {                                                                              \
+                    product.panel = b.start;                                                          \
+                    product.panel_stride = b.row_stride;                                              \
+                }                                                                                     \
                 int top = 0;                                                                          \
                 for (; rows - top >= BLOCK_ROWS && rows - top != 8; top += BLOCK_ROWS)                \
                     name##_block(&product, top, BLOCK_ROWS, vectors);                                 \
