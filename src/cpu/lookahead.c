@@ -3,25 +3,31 @@
 
 enum { LONGEST_STRETCH = 4 * TURN_BYTES };
 
-/* False if the area has no other. */
-static bool begin_next_row(Lookahead *lookahead, int slot) {
+/* False if the area has no others. */
+static bool finish_rows(Lookahead *lookahead, int slot, int rows) {
     Area *area = &lookahead->areas[slot];
-    area->start += area->spacing;
-    if (--area->rows > 0)
+    area->start += area->spacing * (uintptr_t)rows;
+    area->rows -= rows;
+    if (area->rows > 0)
         return true;
     lookahead->pending &= ~(1u << slot);
     return false;
+}
+
+/* These bytes have been asked for, in each of the area's first rows. */
+static void advance(Lookahead *lookahead, int slot, uintptr_t bytes, int rows) {
+    lookahead->done[slot] += bytes;
+    if (lookahead->done[slot] < lookahead->areas[slot].length)
+        return;
+    lookahead->done[slot] = 0;
+    finish_rows(lookahead, slot, rows);
 }
 
 static void begin_stretch(Lookahead *lookahead, int slot, uintptr_t bytes) {
     const Area *area = &lookahead->areas[slot];
     lookahead->next = area->start + lookahead->done[slot];
     lookahead->end = lookahead->next + bytes;
-    lookahead->done[slot] += bytes;
-    if (lookahead->done[slot] < area->length)
-        return;
-    lookahead->done[slot] = 0;
-    begin_next_row(lookahead, slot);
+    advance(lookahead, slot, bytes, 1);
 }
 
 /* Short rows are often a power of two apart, and would crowd a few sets of the first-level cache. */
@@ -34,7 +40,7 @@ static void fetch_across_rows(Lookahead *lookahead, int slot) {
         if (done < area->length)
             continue;
         done = 0;
-        if (!begin_next_row(lookahead, slot))
+        if (!finish_rows(lookahead, slot, 1))
             break;
     }
     lookahead->done[slot] = done;
@@ -58,18 +64,11 @@ void visit_next_area(Lookahead *lookahead) {
         fetch_across_rows(lookahead, slot);
 }
 
-/* It may run past the last row. `done` then counts for all of these rows. */
+/* It may run past the last row. */
 static Column take_column(Lookahead *lookahead, int slot, int rows) {
-    Area *area = &lookahead->areas[slot];
+    const Area *area = &lookahead->areas[slot];
     Column column = {.line = area->start + lookahead->done[slot], .spacing = area->spacing};
-    lookahead->done[slot] += CACHE_LINE;
-    if (lookahead->done[slot] < area->length)
-        return column;
-    lookahead->done[slot] = 0;
-    area->start += area->spacing * (uintptr_t)rows;
-    area->rows -= rows;
-    if (area->rows <= 0)
-        lookahead->pending &= ~(1u << slot);
+    advance(lookahead, slot, CACHE_LINE, rows);
     return column;
 }
 

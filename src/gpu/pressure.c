@@ -6,8 +6,7 @@
 enum { MOST_SELECTED_OPS = 4 };
 
 static bool fills_registers(const Schedule *schedule, const Value *value) {
-    int registers = smaller(MOST_REGISTERS, REGISTER_FILE >> schedule->thread_bits);
-    return float_registers(schedule, value) > registers * 3 / 4;
+    return float_registers(schedule, value) > count_thread_registers(schedule) * 3 / 4;
 }
 
 bool is_widened_half(const Value *value) {

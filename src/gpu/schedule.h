@@ -236,6 +236,9 @@ void verify_order(Schedule *schedule);
 const char *print_schedule(Schedule *schedule);
 Schedule parse_schedule(Compiler *compiler, const Source *source, const GpuOptions *options);
 
+/* Whether it is fp16 or bf16, cast to fp32 (pressure.c). */
+bool is_widened_half(const Value *value);
+
 /* Estimates of a thread's registers (warps.c). They count only tiles of floats. */
 
 /* As many as a loop can keep in sums and operands of dots, and not spill. */
@@ -243,8 +246,8 @@ enum { SUM_REGISTERS = 192 };
 /* With more, only one program of two warpgroups fits a multiprocessor. */
 enum { HALF_THE_REGISTERS = 128 };
 
-/* Whether it is fp16 or bf16, cast to fp32. */
-bool is_widened_half(const Value *value);
+/* The most that each thread can have, if its program is alone on a multiprocessor. */
+int count_thread_registers(const Schedule *schedule);
 int float_registers(const Schedule *schedule, const Value *value);
 int carried_registers(const Schedule *schedule, const Inst *loop);
 /* Those, and the largest sum that it makes beside them. */

@@ -62,6 +62,10 @@ static int bytes_held(const Block *block) {
     return most;
 }
 
+int count_thread_registers(const Schedule *schedule) {
+    return smaller(MOST_REGISTERS, REGISTER_FILE >> schedule->thread_bits);
+}
+
 int float_registers(const Schedule *schedule, const Value *value) {
     return float_bytes(value) / REGISTER_BYTES >> schedule->thread_bits;
 }

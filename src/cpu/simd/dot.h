@@ -25,10 +25,10 @@ typedef struct {
     Lookahead *lookahead;
 } Product;
 
-INLINE bool needs_packing(Plane b, int depth, int element_bytes, int panel_width) {
+INLINE bool needs_packing(Plane b, int depth, int element_bytes, int row_bytes) {
     if (b.column_stride != element_bytes || b.row_stride <= 0)
         return true;
-    return b.row_stride != panel_width && b.row_stride * depth > SMALL_TILE_BYTES;
+    return b.row_stride != row_bytes && b.row_stride * depth > SMALL_TILE_BYTES;
 }
 
 /* `Lanes` is a vector of elements, or one element. `rows` and `vectors` are constants where these are used.

@@ -115,7 +115,7 @@ static int count_ample_registers(const Schedule *schedule) {
 static int count_allowed_registers(const Schedule *schedule) {
     if (has_producer(schedule))
         return CONSUMER_REGISTERS;
-    int most = smaller(MOST_REGISTERS, REGISTER_FILE >> schedule->thread_bits);
+    int most = count_thread_registers(schedule);
     int asked = schedule->options->max_registers;
     return asked ? smaller(asked, most) : most;
 }
