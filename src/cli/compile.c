@@ -140,7 +140,12 @@ static void print_to_stderr(Host *host, const char *line) {
 static eft_status translate(Job *job) {
     TRY(lower_request(&job->request, &job->lowered));
     TRY(open_program(&job->lowered, &(Variation){0}, &job->program));
-    return job->emits_ir ? optimize_program(&job->program) : generate_program(&job->program);
+    if (job->emits_ir)
+        return optimize_program(&job->program);
+    TRY(generate_program(&job->program));
+    /* Others assemble it, with a release that is not known here, so a guess must stand for the spills. */
+    bool needs_hiding = job->request.options.is_self_contained && job->program.gpu.ptx.may_spill;
+    return needs_hiding ? hide_constants(&job->program) : EFT_OK;
 }
 
 static const char *describe_ptx(Compiler *compiler, const Job *job) {

@@ -50,6 +50,11 @@ def test_the_ptx_is_right_for_arguments_that_overlap(output):
     assert ptx.rindex("ld.global") < ptx.index("bar.sync") < ptx.index("st.global")
 
 
+def test_a_kernel_that_must_spill_hides_its_constants_from_any_assembler(output):
+    assert "%smid" not in output(*WIDEN)
+    assert "%smid" in output("widen", "*fp16:16, *fp32:16, i32:16, 262144")  # 512 elements for each thread.
+
+
 def test_warps_and_stages_shape_the_launch(output):
     def launch(*options):
         return dict(re.findall(r"(\w+)=(\d+)", output(*MATMUL, *options).splitlines()[0]))
