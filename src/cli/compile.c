@@ -144,8 +144,8 @@ static eft_status translate(Job *job) {
         return optimize_program(&job->program);
     TRY(generate_program(&job->program));
     /* Others assemble it, with a release that is not known here, so a guess must stand for the spills. */
-    bool needs_hiding = job->request.options.is_self_contained && job->program.gpu.ptx.may_spill;
-    return needs_hiding ? hide_constants(&job->program) : EFT_OK;
+    bool expects_spills = job->request.options.is_self_contained && job->program.gpu.ptx.may_spill;
+    return expects_spills ? generate_for_spills(&job->program) : EFT_OK;
 }
 
 static const char *describe_ptx(Compiler *compiler, const Job *job) {

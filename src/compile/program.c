@@ -119,9 +119,9 @@ static GpuOptions choose_gpu_options(Program *program) {
     };
 }
 
-static void write_ptx(Program *program, bool hides_constants) {
+static void write_ptx(Program *program, bool expects_spills) {
     GpuOptions options = choose_gpu_options(program);
-    options.hides_constants = hides_constants;
+    options.expects_spills = expects_spills;
     program->gpu = compile_for_gpu(program->function, &options);
     dump_program(program, "ptx", program->gpu.ptx.text);
 }
@@ -135,12 +135,12 @@ static void generate_for_gpu(Compiler *compiler, void *context) {
     else
         optimize_keeping_windows(program->function);
     inspect(program, "optimized.ir");
-    write_ptx(program, /*hides_constants=*/false);
+    write_ptx(program, /*expects_spills=*/false);
 }
 
-static void generate_hiding_constants(Compiler *compiler, void *context) {
+static void generate_expecting_spills(Compiler *compiler, void *context) {
     (void)compiler;
-    write_ptx(context, /*hides_constants=*/true);
+    write_ptx(context, /*expects_spills=*/true);
 }
 
 static void only_optimize(Compiler *compiler, void *context) {
@@ -169,8 +169,8 @@ eft_status generate_program(Program *program) {
     return EFT_OK;
 }
 
-eft_status hide_constants(Program *program) {
-    return run_stage(&program->arena, generate_hiding_constants, program);
+eft_status generate_for_spills(Program *program) {
+    return run_stage(&program->arena, generate_expecting_spills, program);
 }
 
 eft_status optimize_program(Program *program) {

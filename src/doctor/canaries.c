@@ -62,7 +62,19 @@ static const char source[] =
     "        x = x * 3 + (first + row)\n"
     "        y = (y * 5 + trip) ^ (first + row + 8)\n"
     "    tl.store(out + cells, x)\n"
-    "    tl.store(out + 2048 + i, y)\n";
+    "    tl.store(out + 2048 + i, y)\n"
+    "@triton.jit\n"
+    "def spilled_scans(a, b, c, halves, out, trips, N: tl.constexpr):\n"
+    "    cells = tl.arange(0, 2 * N)[:, None] * 4 + tl.arange(0, 4)[None, :]\n"
+    "    p, q, r, s, t = [tl.load(a + 512 * k + cells) for k in (0, 1, 2, 3, 4)]\n"
+    "    for _ in range(trips):\n"
+    "        p = tl.cumsum(p, 1, reverse=True) ^ q\n"
+    "        q = tl.cumsum(q, 1, reverse=True) ^ r\n"
+    "        r = tl.cumsum(r, 1) + s\n"
+    "        s = s + t\n"
+    "        t = tl.cumsum(t, 1)\n"
+    "        for k in tl.static_range(5):\n"
+    "            tl.store(out + 512 * k + cells, (p, q, r, s, t)[k])\n";
 
 typedef struct {
     int32_t a[COUNT], b[COUNT], c[COUNT], out[COUNT];
@@ -127,6 +139,44 @@ static void expect_spilled_bound(Arrays *arrays) {
     }
 }
 
+enum { SCANNED_WIDTH = 4, SCANNED_CELLS = THREADS * SCANNED_WIDTH, SCANNED_TILES = 5 };
+
+static void sum_forward(int32_t *row) {
+    for (int i = 1; i < SCANNED_WIDTH; i++)
+        row[i] += row[i - 1];
+}
+
+static void sum_backward(int32_t *row) {
+    for (int i = SCANNED_WIDTH - 1; i > 0; i--)
+        row[i - 1] += row[i];
+}
+
+static void scan_rows(int32_t *p) {
+    int32_t *q = p + SCANNED_CELLS;
+    int32_t *r = q + SCANNED_CELLS;
+    int32_t *s = r + SCANNED_CELLS;
+    int32_t *t = s + SCANNED_CELLS;
+    sum_backward(p);
+    for (int i = 0; i < SCANNED_WIDTH; i++)
+        p[i] ^= q[i];
+    sum_backward(q);
+    for (int i = 0; i < SCANNED_WIDTH; i++)
+        q[i] ^= r[i];
+    sum_forward(r);
+    for (int i = 0; i < SCANNED_WIDTH; i++) {
+        r[i] += s[i];
+        s[i] += t[i];
+    }
+    sum_forward(t);
+}
+
+static void expect_spilled_scans(Arrays *arrays) {
+    memcpy(arrays->out, arrays->a, sizeof(int32_t[SCANNED_TILES][SCANNED_CELLS]));
+    for (int trip = 0; trip < TRIPS; trip++)
+        for (int first = 0; first < SCANNED_CELLS; first += SCANNED_WIDTH)
+            scan_rows(arrays->out + first);
+}
+
 typedef struct {
     const char *kernel;
     void (*expect)(Arrays *arrays);
@@ -141,6 +191,7 @@ static const Canary canaries[BUG_COUNT] = {
     [BUG_POSITIVE_ABS] = {"sign_of_abs", expect_sign_of_abs},
     [BUG_HALF_ATOMIC] = {"half_atomic", expect_half_atomic},
     [BUG_STALE_RECOMPUTATION] = {"spilled_bound", expect_spilled_bound, .max_registers = 24},
+    [BUG_UNRESTORED_ELEMENT] = {"spilled_scans", expect_spilled_scans, .max_registers = 24},
 };
 
 /* From -2 to 1, so that every product of tiles is exact in fp16. */

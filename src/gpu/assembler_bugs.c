@@ -96,6 +96,20 @@ const BugInfo assembler_bugs[BUG_COUNT] = {
                 "such a kernel is assembled again, with ids and arguments that do not look constant",
             .source = "eft's generated kernels, on an H100",
         },
+    /* A store ties the words of a vector to consecutive registers. If that vector is spilled, an instruction
+     * that writes one word may read another that was not reloaded. It is far rarer from CUDA 12.2 on, but no
+     * release is known to be free of it. */
+    [BUG_UNRESTORED_ELEMENT] =
+        {
+            .name = "unrestored element",
+            .first_release = 8000,
+            .last_release = INT_MAX,
+            .first_capability = 50,
+            .last_capability = INT_MAX,
+            .effect = "in a kernel that spills, a scan of a tile that is stored reads a wrong element",
+            .workaround = "such a kernel is assembled again, and stores copies of its vectors",
+            .source = "eft's own tests",
+        },
 };
 
 static bool needs_workaround(const BugInfo *bug, int release, int capability) {

@@ -13,6 +13,7 @@ typedef enum {
     BUG_POSITIVE_ABS,
     BUG_HALF_ATOMIC,
     BUG_STALE_RECOMPUTATION,
+    BUG_UNRESTORED_ELEMENT,
     BUG_COUNT
 } AssemblerBug;
 
@@ -32,7 +33,11 @@ extern const BugInfo assembler_bugs[BUG_COUNT];
 
 /* Bit i stands for bug i. */
 typedef unsigned BugSet;
-enum { ALL_BUGS = (1 << BUG_COUNT) - 1 };
+enum {
+    ALL_BUGS = (1 << BUG_COUNT) - 1,
+    /* These strike only a kernel that spills, which is then assembled again with their workarounds. */
+    SPILL_BUGS = 1 << BUG_STALE_RECOMPUTATION | 1 << BUG_UNRESTORED_ELEMENT,
+};
 
 /* The bugs to work around when this release assembles for this GPU. An unknown release may have any. */
 BugSet choose_workarounds(int release, int capability);

@@ -34,7 +34,7 @@ typedef struct {
     uint64_t separate;      /* The arguments that may be taken to overlap no other; see Separation. */
     bool takes_tensor_maps; /* Whether the caller can encode them. */
     bool stores_once;       /* As in Options. */
-    bool hides_constants;   /* From the assembler; see BUG_STALE_RECOMPUTATION. */
+    bool expects_spills;    /* It then gets the workarounds of SPILL_BUGS. */
     bool verifies;          /* The schedule, after each pass. */
     /* Is shown the schedule after each pass; may be NULL. A pass that is run again is shown again. */
     void (*observe)(const char *stage, const char *text, void *context);

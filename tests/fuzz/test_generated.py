@@ -33,7 +33,7 @@ def test_generated_kernels_agree(gpu, words):
 
 
 @pytest.mark.parametrize("words", [["--each=1"], ["--idioms", "--targets=native"]])
-def test_they_agree_with_their_constants_hidden(gpu, words):
+def test_they_agree_with_the_workarounds_for_spills(gpu, words):
     if not gpu.is_simulated:
         pytest.skip("only the simulator can pretend that they spill")
     done = fuzz("--first=200", "--count=60", "--jobs=2", "--no-shrink", *words, GPUSIM_SPILLED_BYTES="8")

@@ -91,6 +91,33 @@ def test_a_kernel_that_spills_keeps_its_bounds(memory, registers):
     assert_equal(memory.get(rows), mixed)
 
 
+@eft.jit
+def spill_scanned_tiles(x, out, trips):
+    cells = tl.arange(0, 128)[:, None] * 4 + tl.arange(0, 4)[None, :]
+    p, q, r, s, t = [tl.load(x + 512 * k + cells) for k in (0, 1, 2, 3, 4)]
+    for _ in range(trips):
+        p = tl.cumsum(p, 1, reverse=True) ^ q
+        q = tl.cumsum(q, 1, reverse=True) ^ r
+        r = tl.cumsum(r, 1) + s
+        s = s + t
+        t = tl.cumsum(t, 1)
+        for k in tl.static_range(5):
+            tl.store(out + 512 * k + cells, (p, q, r, s, t)[k])
+
+
+@parametrize("dtype, registers", [(tl.int32, 24), (tl.int32, 26), (tl.int64, 40)])
+def test_a_kernel_that_spills_scans_the_tiles_that_it_stores(memory, dtype, registers):
+    tiles = memory.small((5, 128, 4)).astype(np.int64)
+    out = memory.put(np.zeros_like(tiles), dtype)
+    spill_scanned_tiles[(1,)](memory.put(tiles, dtype), out, 3, maxnreg=registers)
+    p, q, r, s, t = tiles
+    for _ in range(3):
+        p = p[:, ::-1].cumsum(1)[:, ::-1] ^ q
+        q = q[:, ::-1].cumsum(1)[:, ::-1] ^ r
+        r, s, t = r.cumsum(1) + s, s + t, t.cumsum(1)
+    assert_equal(memory.get(out), np.stack([p, q, r, s, t]))
+
+
 PRINT_PTX = """
     import numpy as np, eft, eft.language as tl
 
@@ -117,6 +144,39 @@ def test_only_a_kernel_that_spills_hides_its_constants(simulate, driver, spilled
     for _ in "compiled", "cached":
         ptx = simulate(PRINT_PTX, GPUSIM_DRIVER=driver, GPUSIM_SPILLED_BYTES=spilled)
         assert ("%smid" in ptx) == hides
+
+
+STORE_A_TILE = """
+    import numpy as np, eft, eft.language as tl
+
+    @eft.jit
+    def kernel(x, trips):
+        cells = tl.arange(0, 128)[:, None] * 8 + tl.arange(0, 8)[None, :]
+        tile = tl.load(x + cells)
+        for _ in range(trips):
+            tl.store(x + cells, tile)
+            tile = {step}
+
+    x = eft.to_device(np.ones((128, 8), np.int32), "cuda")
+    print(kernel[(1,)](x, 2).asm["ptx"])
+    assert x.numpy()[-1].tolist() == {row}
+"""
+
+
+@parametrize(
+    "step, row, spilled, copies",
+    [
+        ("tl.cumsum(tile, 1)", [*range(1, 9)], 8, True),
+        ("tl.cumsum(tile, 1)", [*range(1, 9)], 0, False),
+        ("tile + tl.flip(tile, 1)", [2] * 8, 8, True),
+        ("tile + tl.sum(tile, 1)[:, None]", [9] * 8, 8, False),
+    ],
+)
+def test_a_kernel_that_spills_stores_copies_of_tiles_that_mix(simulate, step, row, spilled, copies):
+    ptx = simulate(
+        STORE_A_TILE.format(step=step, row=row), GPUSIM_DRIVER="13.2", GPUSIM_SPILLED_BYTES=spilled
+    )
+    assert ("%smid" in ptx) == copies
 
 
 @parametrize("knows_its_release", [True, False])

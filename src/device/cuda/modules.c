@@ -145,7 +145,7 @@ static bool spills_when_loaded(Device *gpu, Module *module) {
 }
 
 static eft_status assemble_safely(Device *gpu, Module *module) {
-    bool has_bug = works_around(&module->program->lowered->target, BUG_STALE_RECOMPUTATION);
+    bool has_bug = module->program->lowered->target.workarounds & SPILL_BUGS;
     if (has_bug && assemble_speculatively(gpu, module->program, &module->binary))
         return EFT_OK;
     Spilling spilling;
@@ -158,7 +158,7 @@ static eft_status assemble_safely(Device *gpu, Module *module) {
     cuda_unload(gpu, module);
     free(module->binary.storage);
     module->binary = (Binary){0};
-    TRY(hide_constants(module->program));
+    TRY(generate_for_spills(module->program));
     return assemble(gpu, module, &spilling);
 }
 

@@ -1,5 +1,5 @@
 /* A kernel that spills is assembled twice, and only the first assembly shows that it does; see
- * BUG_STALE_RECOMPUTATION. A first call waits for its longest kernel, and those are the ones that spill. So
+ * SPILL_BUGS. A first call waits for its longest kernel, and those are the ones that spill. So
  * where a kernel may, a spare core makes the second assembly meanwhile. The binary is the same either way. */
 #include "device/cuda/assembler.h"
 
@@ -29,7 +29,7 @@ static void *make_attempt(void *context) {
 
 static bool assemble_both_ways(const Device *gpu, Program *program, Binary *binary) {
     Attempt plain = {.gpu = gpu, .code = program->gpu};
-    if (hide_constants(program) != EFT_OK)
+    if (generate_for_spills(program) != EFT_OK)
         return false;
     Attempt hidden = {.gpu = gpu, .code = program->gpu};
     run_side_by_side(make_attempt, &plain, &hidden);

@@ -109,11 +109,11 @@ static Scalar *update_by_swapping(Code *code, const Update *update) {
 }
 
 /* Adds the elements that differ from `index` by the bits of `vector`. Each is atomic on its own. */
-static void add_vector(Emitter *emitter, const Inst *inst, const Update *update, uint32_t index,
-                       uint32_t vector) {
+static void add_vector(Emitter *emitter, const Inst *inst, const Update *update, const Fragment *values,
+                       uint32_t index, uint32_t vector) {
     Code *code = emitter->code;
     Words old = new_words(code, update->type, 1 << count_bits(vector));
-    Words terms = pack_vector(emitter, fragment_of(emitter, operand(inst, STORE_VALUE)), index, vector);
+    Words terms = pack_vector(emitter, values, index, vector);
     bool is_single = update->type.dtype == F32;
     use_feature(code, terms.count > 1 ? FEATURE_ATOMIC_VECTORS : FEATURE_ATOMIC_ADD_F16);
     const char *vector_suffix = terms.count > 1 ? format(code->compiler, ".v%d", terms.count) : "";
@@ -153,6 +153,7 @@ void emit_atomic(Emitter *emitter, const Inst *inst) {
     if (ordering & ORDER_RELEASE && !orders_itself)
         fence(code, scope, acts);
     uint32_t vector = vector_bits(access_of(emitter->schedule, inst), old->layout.registers);
+    const Fragment *values = fragment_to_store(emitter, operand(inst, STORE_VALUE));
     FOR_EACH_SUBSET (index, old->layout.registers ^ vector) {
         Scalar *given[4] = {0};
         for (int i = 0; i < inst->operands.count; i++)
@@ -165,7 +166,7 @@ void emit_atomic(Emitter *emitter, const Inst *inst) {
                          .mask = bitwise(code, OP_AND, given[2], acts),
                          .expected = given[3]};
         if (vector)
-            add_vector(emitter, inst, &update, index, vector);
+            add_vector(emitter, inst, &update, values, index, vector);
         else
             *item_at(old, index) =
                 type ? update_natively(code, &update, type, is_read) : update_by_swapping(code, &update);

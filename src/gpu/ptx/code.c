@@ -287,10 +287,9 @@ static void print_line(const Line *line, Text *text) {
         return;
     }
     const char *rest = line->text;
-    const char *mark = strchr(rest, RESULT_MARK);
     bool is_label = rest[strlen(rest) - 1] == ':';
     append(text, is_label ? "" : "\t");
-    if (mark) {
+    for (const char *mark = strchr(rest, RESULT_MARK); mark; mark = strchr(rest, RESULT_MARK)) {
         const Scalar *made = line->scalars[line->input_count];
         append_bytes(text, rest, (size_t)(mark - rest));
         append(text, prefixes[made->class]);

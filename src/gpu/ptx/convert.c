@@ -98,9 +98,12 @@ Fragment exchange_fragment(Emitter *emitter, const Inst *inst, const Fragment *f
 }
 
 void emit_convert(Emitter *emitter, const Inst *inst) {
-    const Fragment *source = fragment_of(emitter, operand(inst, SOURCE));
+    const Value *source = operand(inst, SOURCE);
+    const Fragment *from = fragment_of(emitter, source);
+    Fragment *to = fragment_of(emitter, result(inst));
     Layout layout = *layout_of(emitter->schedule, result(inst));
-    *fragment_of(emitter, result(inst)) = can_shuffle(&source->layout, &layout)
-                                              ? shuffle_fragment(emitter, source, layout)
-                                              : exchange_fragment(emitter, inst, source, layout);
+    if (can_shuffle(&from->layout, &layout))
+        *to = shuffle_fragment(emitter, from, layout);
+    else
+        *to = exchange_fragment(emitter, inst, fragment_to_store(emitter, source), layout);
 }

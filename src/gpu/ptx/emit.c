@@ -259,7 +259,7 @@ static void emit_slot(Emitter *emitter, const Inst *inst) {
 
 static void fill_shared(const Emitter *emitter, const Value *shared, const Value *value) {
     SharedTile tile = shared_tile_of(emitter, shared);
-    write_shared(emitter, &tile, fragment_of(emitter, value), literal(emitter->code, PRED, 1));
+    write_shared(emitter, &tile, fragment_to_store(emitter, value), literal(emitter->code, PRED, 1));
 }
 
 static void emit_share(Emitter *emitter, const Inst *inst) {

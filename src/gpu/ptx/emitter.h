@@ -25,7 +25,6 @@ typedef struct {
     Schedule *schedule;
     Fragment *values; /* By value id. That of a shared tile has one item, its address. */
     Scalar *thread, *warp, *shared_base;
-    Scalar *unknown_zero;     /* If the kernel hides its constants. */
     const Inst *scratch_user; /* The last instruction that passed anything through its scratch memory. */
     const bool *is_deferred;  /* By value id. */
     bool has_producer;        /* The schedule is then one role's. */
@@ -50,8 +49,6 @@ static inline Scalar *scalar_of(const Emitter *emitter, const Value *value) {
 
 /* Fragments and threads (fragment.c). */
 
-/* For a word that the assembler could read again at will. It is the same, but may not look it. */
-Scalar *hide_constant(const Emitter *emitter, Scalar *word);
 Fragment new_fragment(const Emitter *emitter, Type type, Layout layout);
 /* Empty, in the layout that was chosen for it. */
 Fragment *define_value(Emitter *emitter, const Value *value);
@@ -66,6 +63,13 @@ Scalar *thread_has(const Emitter *emitter, uint32_t thread_bits);
 /* Whether this thread is the first of those that hold the same elements. */
 Scalar *is_owner(const Emitter *emitter, const Layout *layout);
 void synchronize(const Emitter *emitter);
+
+/* Keeping clear of the bugs in the assembler's spill code (spills.c). */
+
+/* For a word that the assembler could read again at will. It is the same, but may not look it. */
+Scalar *hide_constant(const Emitter *emitter, Scalar *word);
+/* The value's fragment, or a copy of it, for writing to memory in vectors. */
+const Fragment *fragment_to_store(const Emitter *emitter, const Value *value);
 
 /* Holding the assembler to an order (pins.c). */
 

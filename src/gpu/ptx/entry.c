@@ -57,16 +57,8 @@ static void emit_roles(Emitter emitter) {
     place_label(code, done);
 }
 
-/* A thread may move to another multiprocessor, so the assembler cannot read that one's number twice. Nor does
- * it know how small it is. */
-static Scalar *make_unknown_zero(Code *code) {
-    return compute(code, B32, "shr.u32 $r, $x, 31", compute(code, B32, "mov.u32 $r, %smid"));
-}
-
 static void emit_kernel(Code *code, Schedule *schedule) {
     Emitter emitter = {.code = code, .schedule = schedule};
-    if (schedule->options->hides_constants)
-        emitter.unknown_zero = make_unknown_zero(code);
     emitter.thread = hide_constant(&emitter, compute(code, B32, "mov.u32 $r, %tid.x"));
     emitter.shared_base = hide_constant(&emitter, compute(code, B32, "mov.u32 $r, $s", "$shared"));
     /* The shuffle shows the assembler that a whole warp agrees, so that it can use uniform registers. */

@@ -64,12 +64,3 @@ Words operand_words(const Emitter *emitter, const DotPlan *plan, int side, const
         }
     return words;
 }
-
-Scalar *hide_constant(const Emitter *emitter, Scalar *word) {
-    Scalar *zero = emitter->unknown_zero;
-    if (!zero)
-        return word;
-    if (word->class == B64)
-        zero = compute(emitter->code, B64, "cvt.u64.u32 $r, $x", zero);
-    return compute(emitter->code, word->class, "add.u$d $r, $x, $x", class_bits(word->class), word, zero);
-}

@@ -65,7 +65,7 @@ void emit_load(Emitter *emitter, const Inst *inst) {
 
 void emit_store(Emitter *emitter, const Inst *inst) {
     Code *code = emitter->code;
-    const Fragment *stored = fragment_of(emitter, operand(inst, STORE_VALUE));
+    const Fragment *stored = fragment_to_store(emitter, operand(inst, STORE_VALUE));
     uint32_t vector = vector_bits(access_of(emitter->schedule, inst), stored->layout.registers);
     Scalar *writes = is_owner(emitter, &stored->layout);
     Caching caching = caching_of(code, inst);
