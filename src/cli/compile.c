@@ -145,7 +145,8 @@ static eft_status translate(Job *job) {
     TRY(generate_program(&job->program));
     /* Others assemble it, with a release that is not known here, so a guess must stand for the spills. */
     bool expects_spills = job->request.options.is_self_contained && job->program.gpu.ptx.may_spill;
-    return expects_spills ? generate_for_spills(&job->program) : EFT_OK;
+    bool is_changed;
+    return expects_spills ? generate_for_spills(&job->program, &is_changed) : EFT_OK;
 }
 
 static const char *describe_ptx(Compiler *compiler, const Job *job) {

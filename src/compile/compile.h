@@ -112,8 +112,9 @@ typedef struct {
 eft_status open_program(const Lowered *lowered, const Variation *variation, Program *program);
 /* Cheap to repeat. */
 eft_status generate_program(Program *program);
-/* Generates a GPU's code again, for a kernel that spills; see SPILL_BUGS. */
-eft_status generate_for_spills(Program *program);
+/* Generates a GPU's code again, for a kernel that spills; see SPILL_BUGS. It may need none of their
+ * workarounds, and stay as it was. */
+eft_status generate_for_spills(Program *program, bool *is_changed);
 /* Leaves the function optimised, as it is for any target, and goes no further. */
 eft_status optimize_program(Program *program);
 /* Gives up the IR and the generated code, once a device has what it needs of them. */

@@ -169,8 +169,11 @@ eft_status generate_program(Program *program) {
     return EFT_OK;
 }
 
-eft_status generate_for_spills(Program *program) {
-    return run_stage(&program->arena, generate_expecting_spills, program);
+eft_status generate_for_spills(Program *program, bool *is_changed) {
+    const char *plain = program->gpu.ptx.text;
+    TRY(run_stage(&program->arena, generate_expecting_spills, program));
+    *is_changed = strcmp(program->gpu.ptx.text, plain) != 0;
+    return EFT_OK;
 }
 
 eft_status optimize_program(Program *program) {

@@ -280,6 +280,15 @@ def test_guessing_at_spills_on_a_spare_core_changes_no_code(
     assert printed.split() == ["--gpu-name=sm_80"] * assemblies + [str(spilled > 0)]
 
 
+@pytest.mark.parametrize("threads", [2, 3])
+def test_a_kernel_that_spills_but_needs_no_workaround_is_assembled_once(run, tmp_path, threads):
+    release = "int nvPTXCompilerGetVersion(int *major, int *minor) { return *major = 13, *minor = 2, 0; }"
+    library = build_library(JIT_LIBRARY + release, tmp_path / "libjit.so")
+    script = "double[(1,)](on('cuda'), on('cuda'), 3, 4096, maxnreg=24)"
+    printed = run(script, EFT_LIBJIT=library, EFT_NUM_THREADS=threads, SPILLED=8, USED=24)
+    assert printed == "--gpu-name=sm_80"
+
+
 # Counts the threads that have called it and not yet ended, as the libraries of R550 and earlier list them.
 THREAD_COUNTER = r"""
 #include <pthread.h>

@@ -154,11 +154,14 @@ static eft_status assemble_safely(Device *gpu, Module *module) {
         return EFT_OK;
     if (spilling == SPILLS_UNKNOWN && !spills_when_loaded(gpu, module))
         return EFT_OK;
+    bool is_changed;
+    TRY(generate_for_spills(module->program, &is_changed));
+    if (!is_changed)
+        return EFT_OK;
 
     cuda_unload(gpu, module);
     free(module->binary.storage);
     module->binary = (Binary){0};
-    TRY(generate_for_spills(module->program));
     return assemble(gpu, module, &spilling);
 }
 

@@ -29,13 +29,14 @@ static void *make_attempt(void *context) {
 
 static bool assemble_both_ways(const Device *gpu, Program *program, Binary *binary) {
     Attempt plain = {.gpu = gpu, .code = program->gpu};
-    if (generate_for_spills(program) != EFT_OK)
+    bool is_changed;
+    if (generate_for_spills(program, &is_changed) != EFT_OK || !is_changed)
         return false;
-    Attempt hidden = {.gpu = gpu, .code = program->gpu};
-    run_side_by_side(make_attempt, &plain, &hidden);
+    Attempt guarded = {.gpu = gpu, .code = program->gpu};
+    run_side_by_side(make_attempt, &plain, &guarded);
 
-    const Attempt *kept = plain.spills ? &hidden : &plain;
-    const Attempt *dropped = plain.spills ? &plain : &hidden;
+    const Attempt *kept = plain.spills ? &guarded : &plain;
+    const Attempt *dropped = plain.spills ? &plain : &guarded;
     free(dropped->binary.storage);
     if (kept->status != EFT_OK) {
         program->gpu = plain.code;
