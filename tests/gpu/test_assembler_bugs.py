@@ -157,24 +157,28 @@ STORE_A_TILE = """
             tl.store(x + cells, tile)
             tile = {step}
 
-    x = eft.to_device(np.ones((128, 8), np.int32), "cuda")
+    x = eft.to_device(np.ones((128, 8), "{dtype}"), "cuda")
     print(kernel[(1,)](x, 2).asm["ptx"])
     assert x.numpy()[-1].tolist() == {row}
 """
 
 
 @parametrize(
-    "step, row, spilled, copies",
+    "step, dtype, row, spilled, copies",
     [
-        ("tl.cumsum(tile, 1)", [*range(1, 9)], 8, True),
-        ("tl.cumsum(tile, 1)", [*range(1, 9)], 0, False),
-        ("tile + tl.flip(tile, 1)", [2] * 8, 8, True),
-        ("tile + tl.sum(tile, 1)[:, None]", [9] * 8, 8, False),
+        ("tl.cumsum(tile, 1)", "int32", [*range(1, 9)], 8, True),
+        ("tl.cumsum(tile, 1)", "int32", [*range(1, 9)], 0, False),
+        ("tile + tl.flip(tile, 1)", "float64", [2] * 8, 8, True),
+        ("tile + tl.flip(tile, 1)", "float16", [2] * 8, 8, True),
+        ("tile + tl.flip(tile, 1)", "int8", [2] * 8, 8, True),
+        ("tile + tl.sum(tile, 1)[:, None]", "int32", [9] * 8, 8, False),
     ],
 )
-def test_a_kernel_that_spills_stores_copies_of_tiles_that_mix(simulate, step, row, spilled, copies):
+def test_a_kernel_that_spills_stores_copies_of_tiles_that_mix(simulate, step, dtype, row, spilled, copies):
     ptx = simulate(
-        STORE_A_TILE.format(step=step, row=row), GPUSIM_DRIVER="13.2", GPUSIM_SPILLED_BYTES=spilled
+        STORE_A_TILE.format(step=step, dtype=dtype, row=row),
+        GPUSIM_DRIVER="13.2",
+        GPUSIM_SPILLED_BYTES=spilled,
     )
     assert ("%smid" in ptx) == copies
 

@@ -24,9 +24,14 @@ Scalar *hide_constant(const Emitter *emitter, Scalar *word) {
                    changing);
 }
 
-static bool is_mixed(const Value *value, bool *is_seen);
+/* The tiles that may share registers with one that is stored, in this trip or an earlier one. */
+typedef struct {
+    bool *is_seen;     /* By value id. */
+    bool is_mixed;     /* An element may be computed straight from another of its tile. */
+    bool keeps_packed; /* Narrow elements cross from block to block in their words. */
+} Ancestry;
 
-static bool mixes_elements(const Inst *inst, bool *is_seen) {
+static bool mixes_elements(const Inst *inst) {
     /* The assembler may fuse a reduction this short into the instructions that use it. */
     enum { SHORT_AXIS = 4 };
     switch (inst->op) {
@@ -38,45 +43,55 @@ static bool mixes_elements(const Inst *inst, bool *is_seen) {
     case OP_INLINE_PTX: return true;
     case OP_BROADCAST:
         return element_count(result(inst)->type) <= SHORT_AXIS * element_count(operand(inst, SOURCE)->type);
-    case OP_DOT: return is_mixed(operand(inst, DOT_ACCUMULATOR), is_seen);
-    case OP_RESHAPE:
-    case OP_CONVERT: return is_mixed(operand(inst, SOURCE), is_seen);
-    default: break;
+    default: return false;
     }
-    bool passes_on = has_flag(inst, ELEMENTWISE) || inst->op == OP_WAIT_DOTS;
-    for (int i = 0; passes_on && i < inst->operands.count; i++)
-        if (is_mixed(operand(inst, i), is_seen))
-            return true;
-    return false;
 }
 
-/* Whether an element may be computed straight from another of the same tile, in this trip or the last. */
-static bool is_mixed(const Value *value, bool *is_seen) {
-    if (!value->type.rank || is_seen[value->id])
-        return false;
-    is_seen[value->id] = true;
+static bool may_share_registers(const Inst *inst, int index) {
+    switch (inst->op) {
+    case OP_DOT: return index == DOT_ACCUMULATOR;
+    case OP_RESHAPE:
+    case OP_CONVERT:
+    case OP_WAIT_DOTS: return true;
+    default: return has_flag(inst, ELEMENTWISE) || mixes_elements(inst);
+    }
+}
+
+static void trace_ancestry(Ancestry *ancestry, const Value *value) {
+    if (!value->type.rank || ancestry->is_seen[value->id])
+        return;
+    ancestry->is_seen[value->id] = true;
     int index;
     const Inst *control_flow = find_channel(value, &index);
-    if (!control_flow)
-        return value->inst && mixes_elements(value->inst, is_seen);
-    Channel channel = channel_of(control_flow, index);
-    return is_mixed(*channel.inputs[0], is_seen) || is_mixed(*channel.inputs[1], is_seen);
+    if (control_flow) {
+        ancestry->keeps_packed |= element_bytes(value->type) < 4;
+        Channel channel = channel_of(control_flow, index);
+        for (int i = 0; i < COUNT_OF(channel.inputs); i++)
+            trace_ancestry(ancestry, *channel.inputs[i]);
+    } else if (value->inst) {
+        ancestry->is_mixed |= mixes_elements(value->inst);
+        for (int i = 0; i < value->inst->operands.count; i++)
+            if (may_share_registers(value->inst, i))
+                trace_ancestry(ancestry, operand(value->inst, i));
+    }
 }
 
 static bool needs_copy(const Emitter *emitter, const Value *value) {
-    /* Narrower elements are packed into new words anyway. */
-    if (!guards_against(emitter, BUG_UNRESTORED_ELEMENT) || element_bytes(value->type) < 4)
+    if (!guards_against(emitter, BUG_UNRESTORED_ELEMENT) || class_of(value->type) == PRED)
         return false;
     const Schedule *schedule = emitter->schedule;
-    return is_mixed(value, NEW_ARRAY(schedule->compiler, bool, schedule->function->value_count));
+    Ancestry ancestry = {.is_seen = NEW_ARRAY(schedule->compiler, bool, schedule->function->value_count)};
+    trace_ancestry(&ancestry, value);
+    bool gets_new_words = element_bytes(value->type) < 4 && !ancestry.keeps_packed;
+    return ancestry.is_mixed && !gets_new_words;
 }
 
 /* The assembler would merge the two registers of a plain move. */
-static Scalar *copy_word(Code *code, Scalar *word) {
+static Scalar *copy_element(Code *code, Scalar *element) {
     Scalar *zero = unknown_zero(code);
-    if (word->class == B64)
-        zero = compute(code, B64, "cvt.u64.u32 $r, $x", zero);
-    return bitwise(code, OP_XOR, word, zero);
+    if (element->class != B32)
+        zero = compute(code, element->class, "cvt.u$d.u32 $r, $x", class_bits(element->class), zero);
+    return bitwise(code, OP_XOR, element, zero);
 }
 
 const Fragment *fragment_to_store(const Emitter *emitter, const Value *value) {
@@ -86,6 +101,6 @@ const Fragment *fragment_to_store(const Emitter *emitter, const Value *value) {
     Fragment *copy = NEW(emitter->code->compiler, Fragment);
     *copy = new_fragment(emitter, original->type, original->layout);
     for (int i = 0; i < register_count(&original->layout); i++)
-        copy->items[i] = copy_word(emitter->code, original->items[i]);
+        copy->items[i] = copy_element(emitter->code, original->items[i]);
     return copy;
 }
