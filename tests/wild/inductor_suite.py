@@ -112,7 +112,6 @@ def run_suite(compiler, options, known):
 
 
 def report(ours, theirs):
-    print("Under eft:", dict(collections.Counter(outcome for outcome, _ in ours.values())))
     expected = [name for name, (outcome, _) in theirs.items() if outcome == "passed"]
     missed = [name for name in expected if ours[name][0] != "passed"]
     for name in sorted(missed):
@@ -136,6 +135,7 @@ if __name__ == "__main__":
     if options.worker:
         work(options)
     ours = run_suite("eft", options, {})
+    print("Under eft:", dict(collections.Counter(outcome for outcome, _ in ours.values())), flush=True)
     theirs = run_suite("triton", options, {name: each for name, each in ours.items() if each[0] == "passed"})
     if options.json:
         options.json.write_text(json.dumps({"eft": ours, "triton": theirs}))
