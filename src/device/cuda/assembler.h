@@ -38,8 +38,8 @@ bool is_jit_chosen(void);
 /* Fails with no message if the driver has no such library. */
 eft_status assemble_with_jit(const Device *gpu, const GpuProgram *program, Binary *binary, bool *spills);
 
-/* With its constants hidden if it spills, in the time of one assembly (speculation.c). False if that is not
- * worth trying, or fails; the program is then as it was. */
+/* With the workarounds of SPILL_BUGS if it spills, in the time of one assembly (speculation.c). False if that
+ * is not worth trying, or fails; the program is then as it was. */
 bool assemble_speculatively(const Device *gpu, Program *program, Binary *binary);
 
 /* In the GPU's context. `ptx` is the program's, perhaps with other directives. */
