@@ -28,17 +28,17 @@ def test_a_kernel_that_ignores_strides_is_caught_on_a_slice(place):
 
 @places
 def test_tuning_checks_every_config(place, monkeypatch):
+    """The two contests have different configs, so that the second does not recall the first's winner."""
     monkeypatch.setenv("EFT_AUTOTUNE", "full")
-    configs = [eft.Config({"BLOCK": size}) for size in (16, 64)]
 
-    def launch(x):
+    def launch(x, sizes):
+        configs = [eft.Config({"BLOCK": size}) for size in sizes]
         eft.autotune(configs, [])(eft.jit(count_up))[lambda meta: (eft.cdiv(len(x), meta["BLOCK"]),)](x)
         return x
 
-    assert (launch(torch.zeros(128, device=place)) == 1).all()
-    monkeypatch.setenv("EFT_CHECK", "yes")  # Another contest, so that no winner is recalled.
+    assert (launch(torch.zeros(128, device=place), (16, 64)) == 1).all()
     with pytest.raises(KernelFault, match=r"index \[32\] reads offset 96"):
-        launch(torch.zeros(96, device=place))
+        launch(torch.zeros(96, device=place), (32, 64))
 
 
 @needs_gpu
