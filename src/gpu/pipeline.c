@@ -55,43 +55,50 @@ static bool can_copy(const Schedule *schedule, const Inst *load) {
            has_feature(schedule->target, FEATURE_ASYNC_COPY);
 }
 
-static bool multiplies(const Schedule *schedule, const Inst *inst, const Value *tile) {
-    if (!is_warpgroup_dot(schedule, inst))
-        return false;
-    return viewed_value(operand(inst, DOT_A)) == tile || viewed_value(operand(inst, DOT_B)) == tile;
+static const Value *factor_of(const Inst *dot, int side) {
+    return viewed_value(operand(dot, side));
 }
 
-static bool goes_straight_to_dot(const Schedule *schedule, const Inst *load) {
-    for (const Inst *inst = load; inst; inst = inst->next)
-        if (multiplies(schedule, inst, result(load)))
-            return true;
-    return false;
-}
-
-/* At any depth. */
-static bool is_multiplied_in(const Schedule *schedule, const Block *block, const Value *tile) {
+/* The first warpgroup's dot, at any depth, that multiplies the tile as it is. NULL if there is none. */
+static const Inst *find_dot_of(const Schedule *schedule, const Block *block, const Value *tile) {
     FOR_EACH_INST (inst, block) {
-        if (multiplies(schedule, inst, tile))
-            return true;
-        for (int i = 0; i < inst->block_count; i++)
-            if (is_multiplied_in(schedule, inst->blocks[i], tile))
-                return true;
+        if (is_warpgroup_dot(schedule, inst) &&
+            (factor_of(inst, DOT_A) == tile || factor_of(inst, DOT_B) == tile))
+            return inst;
+        for (int i = 0; i < inst->block_count; i++) {
+            const Inst *nested = find_dot_of(schedule, inst->blocks[i], tile);
+            if (nested)
+                return nested;
+        }
     }
-    return false;
+    return NULL;
 }
 
-/* TMA is slower to start, so a tile of pointers takes it only if no thread then has to touch the tile. */
-static bool gains_from_tma(const Schedule *schedule, const Inst *load) {
+/* Whether the loop loads the tile from where TMA cannot, as it does gathered rows. */
+static bool is_beyond_tma(const Pipeline *pipeline, const Value *tile) {
+    if (!is_op(tile, OP_LOAD) || tile->inst->parent != pipeline->loop->blocks[BODY])
+        return false;
+    TensorMap map;
+    return !plan_tensor_map(pipeline->schedule, tile->inst, &map);
+}
+
+/* TMA is slower to start, so a tile of pointers takes it only if no thread then has to touch the tile. Nor
+ * does it where threads copy the other factor: their barriers would make all wait for the warp that starts
+ * it. */
+static bool gains_from_tma(const Pipeline *pipeline, const Inst *load) {
     if (load->op == OP_LOAD_WINDOW)
         return true;
-    return tile_bytes(result(load)->type) >= TMA_BYTES && goes_straight_to_dot(schedule, load);
+    const Inst *dot = find_dot_of(pipeline->schedule, load->parent, result(load));
+    if (!dot || dot->parent != load->parent || tile_bytes(result(load)->type) < TMA_BYTES)
+        return false;
+    return !is_beyond_tma(pipeline, factor_of(dot, DOT_A)) && !is_beyond_tma(pipeline, factor_of(dot, DOT_B));
 }
 
 static bool suits_route(const Pipeline *pipeline, const Inst *load) {
     Schedule *schedule = pipeline->schedule;
     switch (pipeline->route) {
     case BY_TMA:
-        return may_use_tensor_maps(schedule) && gains_from_tma(schedule, load) &&
+        return may_use_tensor_maps(schedule) && gains_from_tma(pipeline, load) &&
                find_tensor_map(schedule, load) >= 0;
     case BY_ASYNC_COPY: return load->op == OP_LOAD && can_copy(schedule, load);
     case BY_UNROLLING: return load->op == OP_LOAD;
@@ -133,7 +140,7 @@ static void choose_riders(Pipeline *pipeline) {
         if (inst->op != OP_LOAD || tile_bytes(result(inst)->type) > RIDER_BYTES)
             continue;
         /* An operand of wgmma would need a proxy fence. */
-        if (is_multiplied_in(pipeline->schedule, inst->parent, result(inst)))
+        if (find_dot_of(pipeline->schedule, inst->parent, result(inst)))
             continue;
         if (!can_load_early(pipeline, inst) || !can_copy(pipeline->schedule, inst))
             continue;

@@ -121,3 +121,24 @@ def test_an_aligned_mask_takes_the_engine_at_the_end_of_its_type(memory, launche
     sum_aligned_rows[(1,)](memory.put(x, tl.float16), identity, out, 2**57 - 2, 2**63 - 11, 2)
     assert_equal(memory.get(out), x[:64] + np.where(np.arange(64)[:, None] < 53, x[64:], 0))
     assert uses_copy_engine(memory, launched) in (None, True)
+
+
+@eft.jit
+def multiply_chosen_rows(x, y, choices, out, steps, IS_GATHERED: tl.constexpr):
+    i, k = tl.arange(0, 64), tl.arange(0, 64)[None, :]
+    rows = tl.load(choices + i) if IS_GATHERED else i
+    total = tl.zeros((64, 64), tl.float32)
+    for step in range(steps):
+        left = tl.load(x + rows[:, None] * 256 + step * 64 + k)
+        total = tl.dot(left, tl.load(y + step * 4096 + grid2(64, 64)), total)
+    tl.store(out + grid2(64, 64), total)
+
+
+@parametrize("is_gathered", [False, True])
+def test_a_gathered_factor_keeps_the_other_off_the_engine(memory, launched, is_gathered):
+    x, y, out = memory.small((64, 256)), memory.small((256, 64)), memory.empty((64, 64))
+    choices = memory.rng.permutation(64)
+    tensors = memory.put(x, tl.float16), memory.put(y, tl.float16), memory.put(choices, tl.int32), out
+    multiply_chosen_rows[(1,)](*tensors, 4, is_gathered)
+    assert_equal(memory.get(out), (x[choices] if is_gathered else x) @ y)
+    assert uses_copy_engine(memory, launched) in (None, not is_gathered)
