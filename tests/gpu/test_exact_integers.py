@@ -6,7 +6,8 @@ import pytest
 import eft
 import eft.language as tl
 
-from .harness import assert_equal
+from .formats import storage
+from .harness import assert_equal, grid2, name
 
 parametrize = pytest.mark.parametrize
 LANES = np.arange(256, dtype=np.int32)
@@ -79,3 +80,26 @@ def test_offsets_that_wrap_within_a_tile_reach_their_own_elements(device, before
     x, out = np.arange(1024, dtype=np.int32), device.put(np.zeros(1024, np.int32))
     read_past_the_wrap[(1,)](device.put(x), out, 2**31, 2**31 - before, num_warps=1)
     assert_equal(device.get(out), np.concatenate([np.full(before, -1), x[:-before]]))
+
+
+@eft.jit
+def match_positions(numbers, out):
+    start, sought = tl.load(numbers), tl.load(numbers + 1)
+    rows, columns = tl.arange(0, 16)[:, None].to(start.dtype), tl.arange(0, 64)[None, :].to(start.dtype)
+    is_sought = start + columns == sought
+    is_off_diagonal = sought + rows != start + columns
+    tl.store(out + grid2(16, 64), is_sought + 2 * is_off_diagonal.to(tl.int32))
+
+
+@parametrize("dtype", [tl.int8, tl.int32, tl.uint32, tl.int64], ids=name)
+@parametrize("before_end, gap", [(100, 9), (20, 37), (3, -5), (0, 64)])
+def test_positions_match_even_where_they_wrap(memory, dtype, before_end, gap):
+    kind = storage(dtype)
+    start = np.array([np.iinfo(kind).max - before_end], kind)
+    numbers, out = (
+        np.concatenate([start, start + np.array(gap).astype(kind)]),
+        memory.empty((16, 64), tl.int32),
+    )
+    match_positions[(1,)](memory.put(numbers, dtype), out, num_warps=1)
+    rows, columns = np.ogrid[:16, :64]
+    assert_equal(memory.get(out), (columns == gap) + 2 * (gap + rows != columns))

@@ -114,6 +114,8 @@ Scalar *with_mask(Code *code, Op op, Scalar *a, uint64_t mask);
 Scalar *shifted(Code *code, Scalar *a, int count);
 Scalar *either_of(Code *code, Scalar *condition, Scalar *a, Scalar *b);
 Scalar *is_nonzero(Code *code, Scalar *a);
+/* OP_EQ or OP_NE, of two registers. */
+Scalar *compare_by_difference(Code *code, Op op, Scalar *a, Scalar *b);
 /* Whether two integers differ by only a small constant and a small multiple of one stride. */
 bool is_near(Scalar *a, Scalar *b);
 typedef struct {

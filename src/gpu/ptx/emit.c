@@ -77,6 +77,22 @@ static bool divides_by_integers(const Inst *inst) {
     return is_op(divisor, OP_CAST) && !is_float(source_of(divisor)->type.dtype);
 }
 
+/* Whether it looks for a number among a thread's positions, which differ from each other by constants. */
+static bool matches_positions(const Emitter *emitter, const Inst *inst) {
+    if (inst->op != OP_EQ && inst->op != OP_NE)
+        return false;
+    bool has_positions = false;
+    for (int side = LEFT; side <= RIGHT; side++) {
+        const Fragment *numbers = fragment_of(emitter, operand(inst, side));
+        for (int i = 0; i < register_count(&numbers->layout); i++) {
+            if (numbers->items[i]->is_constant)
+                return false;
+            has_positions |= constant_term(numbers->items[i]) != constant_term(numbers->items[0]);
+        }
+    }
+    return has_positions && !is_float(operand(inst, LEFT)->type.dtype);
+}
+
 /* Which operand of an integer product is the same for all of a thread's elements while the other is not; or
  * -1. */
 static int find_stride(const Emitter *emitter, const Inst *inst) {
@@ -173,6 +189,7 @@ static void emit_elementwise(Emitter *emitter, const Inst *inst) {
     bool has_shared_divisor = shares_divisor(emitter, inst);
     bool has_shared_integer = shares_integer_divisor(emitter, inst);
     bool has_integer_divisor = divides_by_integers(inst);
+    bool is_match = matches_positions(emitter, inst);
     for (int i = 0; i < register_count(&made->layout); i++) {
         uint32_t index = deposit_bits((uint32_t)i, made->layout.registers);
         Scalar *operands[3] = {0};
@@ -192,6 +209,8 @@ static void emit_elementwise(Emitter *emitter, const Inst *inst) {
             made->items[i] = times_reciprocal(code, operands[LEFT], operands[RIGHT]);
         else if (has_shared_divisor)
             made->items[i] = divide_by_shared(code, operands[LEFT], operands[RIGHT]);
+        else if (is_match)
+            made->items[i] = compare_by_difference(code, inst->op, operands[LEFT], operands[RIGHT]);
         else
             made->items[i] = map_element(emitter, inst, operands);
     }

@@ -161,6 +161,16 @@ Scalar *is_nonzero(Code *code, Scalar *a) {
                           : compute(code, PRED, "setp.ne.$s $r, $x, 0", class_name(a->class), a);
 }
 
+/* x + c equals y + d just when x - y equals d - c, even if they wrap. So one difference serves a whole tile
+ * of positions, and the assembler can test it again instead of keeping a predicate for each. */
+Scalar *compare_by_difference(Code *code, Op op, Scalar *a, Scalar *b) {
+    int bits = class_bits(a->class);
+    Scalar *difference = compute(code, a->class, "sub.s$d $r, $x, $x", bits, without_constant(code, a),
+                                 without_constant(code, b));
+    Scalar *gap = literal(code, a->class, (constant_term(b) - constant_term(a)) & low_bits(bits));
+    return compute(code, PRED, "setp.$s.b$d $r, $x, $i", op_info[op].text, bits, difference, gap);
+}
+
 /* `to - from`, for 32-bit sums that have one base, and one stride or none. */
 static Sum distance_between(Sum from, Sum to) {
     uint64_t from_steps = from.stride ? from.steps : 0;
