@@ -41,6 +41,7 @@ static Schedule try_budget(const Function *function, const GpuOptions *options, 
     run_pass(&schedule, choose_layouts, "layouts.ir");
     run_placed_pass(&schedule, materialize, "materialized.ir");
     run_placed_pass(&schedule, refetch_invariants, "refetched.ir");
+    run_placed_pass(&schedule, merge_reductions, "merged.ir");
     run_placed_pass(&schedule, order_dots, "ordered.ir");
     run_placed_pass(&schedule, insert_dot_waits, "waits.ir");
     run_placed_pass(&schedule, insert_fences, "fences.ir");

@@ -83,7 +83,8 @@ typedef enum { OVERLAP_NOTHING, OVERLAP_LOADS, OVERLAP_STORES /* And loads. */ }
 typedef struct {
     Overlap most_overlap;
     int max_stages;
-    bool is_frugal;   /* Operands are shared where they are used, and tf32x3 is not split in three. */
+    /* Operands are shared where they are used, tf32x3 is not split in three, and no tiles lie abreast. */
+    bool is_frugal;
     int dot_halvings; /* Each lets half of K take its turn. */
 } Budget;
 
@@ -204,6 +205,8 @@ void choose_layouts(Schedule *schedule);
 void materialize(Schedule *schedule);
 /* Has a crowded loop read from shared memory what it would hold in registers throughout. */
 void refetch_invariants(Schedule *schedule);
+/* Makes one of reductions across warps that do not depend on each other. */
+void merge_reductions(Schedule *schedule);
 /* Issues early the dots that can be. */
 void order_dots(Schedule *schedule);
 void insert_dot_waits(Schedule *schedule);
@@ -313,6 +316,16 @@ bool outlives_iteration(const Value *tile, const Inst *loop);
 /* Whether it is made of positions and scalars alone. Only then can its first element be built. */
 bool is_made_of_positions(const Value *value);
 Value *first_element(Builder *builder, Value *value);
+
+/* Scratch memory (shared.c). */
+
+/* How the tiles of one instruction, one for each of its results, pass between threads. */
+typedef struct {
+    Exchange each;
+    int abreast; /* So many lie side by side, and share their barriers. */
+} Exchanges;
+
+Exchanges plan_exchanges(const Schedule *schedule, const Inst *inst, const Layout *from, const Layout *to);
 
 /* Reductions (reduction.c). */
 

@@ -7,6 +7,9 @@
 /* Small scratch areas are never reused, up to a budget: that would save nothing and cost barriers. */
 enum { ALIGNMENT = 128, SMALL_BYTES = 512, PRIVATE_BYTES = 2048, LONGEST_SWIZZLE_BYTES = 1024 };
 
+/* More than this might cost a multiprocessor one of its programs. */
+enum { ABREAST_BYTES = 4096 };
+
 typedef struct {
     Schedule *schedule;
     int position;
@@ -15,11 +18,18 @@ typedef struct {
 
 /* Sizes. */
 
-static int exchange_bytes(Layout from, Layout to, const Inst *inst) {
-    int bytes = 0;
+Exchanges plan_exchanges(const Schedule *schedule, const Inst *inst, const Layout *from, const Layout *to) {
+    int widest = 0;
     for (int i = 0; i < inst->results.count; i++)
-        bytes = larger(bytes, plan_exchange(&from, &to, element_bytes(inst->results.items[i]->type)).bytes);
-    return bytes;
+        widest = larger(widest, element_bytes(inst->results.items[i]->type));
+    Exchange each = plan_exchange(from, to, widest);
+    int fitting = schedule->budget.is_frugal ? 1 : larger(ABREAST_BYTES / each.bytes, 1);
+    return (Exchanges){.each = each, .abreast = smaller(fitting, inst->results.count)};
+}
+
+static int exchange_bytes(const Schedule *schedule, Layout from, Layout to, const Inst *inst) {
+    Exchanges plan = plan_exchanges(schedule, inst, &from, &to);
+    return plan.abreast * plan.each.bytes;
 }
 
 /* A reduction brings all its warps' parts together at once; a scan takes one warp bit at a time. */
@@ -30,12 +40,12 @@ static int combiner_bytes(Schedule *schedule, const Inst *inst) {
     uint32_t across = axis & warp_bits(&layout);
     if (inst->op == OP_REDUCE && across) {
         ReductionPlan plan = plan_reduction(schedule, inst);
-        return exchange_bytes(plan.written, plan.read, inst);
+        return exchange_bytes(schedule, plan.written, plan.read, inst);
     }
     int bytes = 0;
     FOR_EACH_BIT (bit, across) {
         Layout totals = without_bits(layout, axis & (bit - 1));
-        bytes = larger(bytes, exchange_bytes(totals, with_registers(totals, bit), inst));
+        bytes = larger(bytes, exchange_bytes(schedule, totals, with_registers(totals, bit), inst));
     }
     return bytes;
 }
@@ -64,9 +74,10 @@ static int bytes_needed(Schedule *schedule, const Inst *inst) {
     case OP_SCAN: return combiner_bytes(schedule, inst);
     case OP_CONVERT: {
         const Layout *from = layout_of(schedule, operand(inst, SOURCE));
-        return can_shuffle(from, layout) ? 0 : exchange_bytes(*from, *layout, inst);
+        return can_shuffle(from, layout) ? 0 : exchange_bytes(schedule, *from, *layout, inst);
     }
-    default: return is_broadcast_by_owner(schedule, inst) ? exchange_bytes(*layout, *layout, inst) : 0;
+    default:
+        return is_broadcast_by_owner(schedule, inst) ? exchange_bytes(schedule, *layout, *layout, inst) : 0;
     }
 }
 

@@ -174,5 +174,5 @@ void emit_atomic(Emitter *emitter, const Inst *inst) {
     if (ordering & ORDER_ACQUIRE && !orders_itself)
         fence(code, scope, acts);
     if (placement_of(emitter->schedule, result(inst))->allocation)
-        *old = exchange_fragment(emitter, inst, old, old->layout);
+        *old = *exchange_fragments(emitter, inst, old, old->layout);
 }

@@ -58,9 +58,21 @@ static Fragment *copy_operands(const Combiner *combiner) {
     return copies;
 }
 
+/* Whether each result is one commuting op on its own two elements. */
 static bool commutes(const Inst *inst) {
-    const Inst *only = sole_inst(inst->blocks[BODY]);
-    return only && has_flag(only, COMMUTES);
+    const Block *block = inst->blocks[BODY];
+    int count = inst->operands.count;
+    for (int i = 0; i < count; i++) {
+        const Inst *only = operand(block->last, i)->inst;
+        if (!only || !has_flag(only, COMMUTES))
+            return false;
+        const Value *earlier = block->parameters.items[i];
+        const Value *later = block->parameters.items[count + i];
+        int side = operand(only, LEFT) == earlier ? LEFT : RIGHT;
+        if (operand(only, side) != earlier || operand(only, !side) != later)
+            return false;
+    }
+    return true;
 }
 
 /* Gives every thread the elements that differ by a bit that lanes or warps hold. If the order does not
@@ -69,13 +81,12 @@ static const Fragment *bring(const Combiner *combiner, const Fragment *parts, ui
     Emitter *emitter = combiner->emitter;
     if (!(bit & ~parts->layout.registers))
         return parts;
-    Fragment *brought = new_fragments(combiner, with_registers(parts->layout, bit));
+    Layout layout = with_registers(parts->layout, bit);
     uint32_t lane = threads_holding(&parts->layout, bit);
+    if (lane >> LANE_BITS)
+        return exchange_fragments(emitter, combiner->inst, parts, layout);
+    Fragment *brought = new_fragments(combiner, layout);
     for (int i = 0; i < combiner->count; i++) {
-        if (lane >> LANE_BITS) {
-            brought[i] = exchange_fragment(emitter, combiner->inst, &parts[i], brought->layout);
-            continue;
-        }
         Scalar *is_second = thread_has(emitter, in_order ? lane : 0);
         FOR_EACH_SUBSET (index, parts->layout.registers) {
             Scalar *own = *item_at(&parts[i], index);
@@ -151,9 +162,7 @@ void emit_reduce(Emitter *emitter, const Inst *inst) {
     bool crosses_warps = axis & warp_bits(&plan.written);
     parts = fold_within_warp(&combiner, parts, axis, plan.scattering, !crosses_warps && !plan.scattering);
     if (crosses_warps) {
-        Fragment *brought = new_fragments(&combiner, plan.read);
-        for (int i = 0; i < combiner.count; i++)
-            brought[i] = exchange_fragment(emitter, inst, &parts[i], plan.read);
+        const Fragment *brought = exchange_fragments(emitter, inst, parts, plan.read);
         parts = fold_within_warp(&combiner, brought, axis, 0, !plan.scattering);
     }
     for (int i = 0; i < combiner.count; i++) {

@@ -72,29 +72,71 @@ static Scalar *takes_turn(const Emitter *emitter, const Layout *layout, uint32_t
                      (Scalar *[]){own, literal(code, B32, threads_holding(layout, round))});
 }
 
-Fragment exchange_fragment(Emitter *emitter, const Inst *inst, const Fragment *fragment, Layout layout) {
-    Exchange plan = plan_exchange(&fragment->layout, &layout, element_bytes(fragment->type));
-    int offset = placement_of(emitter->schedule, result(inst))->allocation->offset;
-    SharedTile scratch = {.type = fragment->type,
-                          .swizzle = plan.swizzle,
-                          .address = plus_number(emitter->code, emitter->shared_base, offset)};
-    Fragment whole = new_fragment(emitter, fragment->type, layout);
-    FOR_EACH_SUBSET (round, plan.rounds) {
-        Fragment part =
-            new_fragment(emitter, fragment->type,
-                         without_bits(fragment->layout, plan.rounds & fragment->layout.registers));
-        FOR_EACH_SUBSET (index, part.layout.registers)
-            *item_at(&part, index) = *item_at(fragment, round | index);
-        if (emitter->scratch_user == inst)
+/* Tiles that lie side by side in an instruction's scratch memory. */
+typedef struct {
+    const Inst *inst;
+    const Exchange *plan;
+    int count;
+    const Fragment *from;
+    Fragment *to;
+} Crossing;
+
+static SharedTile scratch_for(const Emitter *emitter, const Crossing *crossing, int tile) {
+    int start = placement_of(emitter->schedule, result(crossing->inst))->allocation->offset;
+    int offset = start + tile * crossing->plan->bytes;
+    return (SharedTile){.type = crossing->from[tile].type,
+                        .swizzle = crossing->plan->swizzle,
+                        .address = plus_number(emitter->code, emitter->shared_base, offset)};
+}
+
+static void write_round(const Emitter *emitter, const Crossing *crossing, int tile, uint32_t round) {
+    const Fragment *whole = &crossing->from[tile];
+    uint32_t rounds = crossing->plan->rounds;
+    SharedTile scratch = scratch_for(emitter, crossing, tile);
+    Fragment part =
+        new_fragment(emitter, whole->type, without_bits(whole->layout, rounds & whole->layout.registers));
+    FOR_EACH_SUBSET (index, part.layout.registers)
+        *item_at(&part, index) = *item_at(whole, round | index);
+    write_shared(emitter, &scratch, &part, takes_turn(emitter, &whole->layout, rounds, round));
+}
+
+static void read_round(const Emitter *emitter, const Crossing *crossing, int tile, uint32_t round) {
+    const Fragment *whole = &crossing->to[tile];
+    SharedTile scratch = scratch_for(emitter, crossing, tile);
+    Fragment part =
+        read_shared(emitter, &scratch, without_bits(whole->layout, crossing->plan->rounds), 0, NULL);
+    FOR_EACH_SUBSET (index, part.layout.registers)
+        *item_at(whole, round | index) = *item_at(&part, index);
+}
+
+static void cross(Emitter *emitter, const Crossing *crossing) {
+    FOR_EACH_SUBSET (round, crossing->plan->rounds) {
+        if (emitter->scratch_user == crossing->inst)
             synchronize(emitter);
-        emitter->scratch_user = inst;
-        write_shared(emitter, &scratch, &part, takes_turn(emitter, &fragment->layout, plan.rounds, round));
+        emitter->scratch_user = crossing->inst;
+        for (int tile = 0; tile < crossing->count; tile++)
+            write_round(emitter, crossing, tile, round);
         synchronize(emitter);
-        part = read_shared(emitter, &scratch, without_bits(layout, plan.rounds), 0, NULL);
-        FOR_EACH_SUBSET (index, part.layout.registers)
-            *item_at(&whole, round | index) = *item_at(&part, index);
+        for (int tile = 0; tile < crossing->count; tile++)
+            read_round(emitter, crossing, tile, round);
     }
-    return whole;
+}
+
+Fragment *exchange_fragments(Emitter *emitter, const Inst *inst, const Fragment *fragments, Layout layout) {
+    int count = inst->results.count;
+    Exchanges plan = plan_exchanges(emitter->schedule, inst, &fragments->layout, &layout);
+    Fragment *exchanged = NEW_ARRAY(emitter->code->compiler, Fragment, count);
+    for (int i = 0; i < count; i++)
+        exchanged[i] = new_fragment(emitter, fragments[i].type, layout);
+    for (int first = 0; first < count; first += plan.abreast) {
+        Crossing crossing = {.inst = inst,
+                             .plan = &plan.each,
+                             .count = smaller(plan.abreast, count - first),
+                             .from = &fragments[first],
+                             .to = &exchanged[first]};
+        cross(emitter, &crossing);
+    }
+    return exchanged;
 }
 
 void emit_convert(Emitter *emitter, const Inst *inst) {
@@ -105,5 +147,5 @@ void emit_convert(Emitter *emitter, const Inst *inst) {
     if (can_shuffle(&from->layout, &layout))
         *to = shuffle_fragment(emitter, from, layout);
     else
-        *to = exchange_fragment(emitter, inst, fragment_to_store(emitter, source), layout);
+        *to = *exchange_fragments(emitter, inst, fragment_to_store(emitter, source), layout);
 }

@@ -261,7 +261,7 @@ static void emit_timer(Emitter *emitter, const Inst *inst) {
     time->items[0] = new_register(emitter->code, B64);
     perform(emitter->code, "mov.u64 $x, %globaltimer", time->items[0]);
     if (placement_of(emitter->schedule, result(inst))->allocation)
-        *time = exchange_fragment(emitter, inst, time, time->layout);
+        *time = *exchange_fragments(emitter, inst, time, time->layout);
 }
 
 static void emit_buffer(Emitter *emitter, const Inst *inst) {

@@ -101,8 +101,8 @@ Fragment read_shared(const Emitter *emitter, const SharedTile *tile, Layout layo
 
 /* Between threads (convert.c). */
 
-/* Through the scratch memory of `inst`. Only owners write. */
-Fragment exchange_fragment(Emitter *emitter, const Inst *inst, const Fragment *fragment, Layout layout);
+/* One for each result of `inst`, through its scratch memory. Only owners write. */
+Fragment *exchange_fragments(Emitter *emitter, const Inst *inst, const Fragment *fragments, Layout layout);
 /* To a layout in which each warp holds the same elements. */
 Fragment shuffle_fragment(const Emitter *emitter, const Fragment *source, Layout layout);
 /* The scalar of another lane: `mode` is "idx" or "bfly". */

@@ -60,7 +60,7 @@ void emit_load(Emitter *emitter, const Inst *inst) {
             unpack_vector(emitter, loaded, index | copy, vector, &words);
     }
     if (placement_of(schedule, result(inst))->allocation)
-        *loaded = exchange_fragment(emitter, inst, loaded, loaded->layout);
+        *loaded = *exchange_fragments(emitter, inst, loaded, loaded->layout);
 }
 
 void emit_store(Emitter *emitter, const Inst *inst) {
