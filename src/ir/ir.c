@@ -150,12 +150,19 @@ bool is_constant(const Value *value, uint64_t *bits) {
     return true;
 }
 
+const Inst *sole_inst_for(const Block *combiner, int index) {
+    const Inst *only = operand(combiner->last, index)->inst;
+    if (!only || only->operands.count != 2)
+        return NULL;
+    const Value *earlier = combiner->parameters.items[index];
+    const Value *later = combiner->parameters.items[combiner->parameters.count / 2 + index];
+    int side = operand(only, LEFT) == earlier ? LEFT : RIGHT;
+    return operand(only, side) == earlier && operand(only, !side) == later ? only : NULL;
+}
+
 const Inst *sole_inst(const Block *combiner) {
-    const Inst *only = combiner->first;
-    bool is_sole = combiner->parameters.count == 2 && only->operands.count == 2 &&
-                   first_yielded(combiner)->inst == only && operand(only, LEFT) != operand(only, RIGHT) &&
-                   operand(only, LEFT)->block == combiner && operand(only, RIGHT)->block == combiner;
-    return is_sole ? only : NULL;
+    bool is_sole = combiner->parameters.count == 2 && sole_inst_for(combiner, 0) == combiner->first;
+    return is_sole ? combiner->first : NULL;
 }
 
 bool is_signed_constant(const Value *value, int64_t *number) {

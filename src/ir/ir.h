@@ -139,6 +139,8 @@ bool is_signed_constant(const Value *value, int64_t *number);
 bool is_constant_equal(const Value *value, uint64_t bits);
 /* The scalar that fills the whole of a tile, or NULL. */
 Value *uniform_source(Value *value);
+/* What gives one of a combiner's results, if that is one op on that result's two parameters; else NULL. */
+const Inst *sole_inst_for(const Block *combiner, int index);
 /* The instruction that is the whole of a combiner, if that is one op on its two parameters; else NULL. */
 const Inst *sole_inst(const Block *combiner);
 /* The operands of a window access, each an array by axis. */

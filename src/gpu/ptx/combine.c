@@ -58,18 +58,10 @@ static Fragment *copy_operands(const Combiner *combiner) {
     return copies;
 }
 
-/* Whether each result is one commuting op on its own two elements. */
 static bool commutes(const Inst *inst) {
-    const Block *block = inst->blocks[BODY];
-    int count = inst->operands.count;
-    for (int i = 0; i < count; i++) {
-        const Inst *only = operand(block->last, i)->inst;
+    for (int i = 0; i < inst->results.count; i++) {
+        const Inst *only = sole_inst_for(inst->blocks[BODY], i);
         if (!only || !has_flag(only, COMMUTES))
-            return false;
-        const Value *earlier = block->parameters.items[i];
-        const Value *later = block->parameters.items[count + i];
-        int side = operand(only, LEFT) == earlier ? LEFT : RIGHT;
-        if (operand(only, side) != earlier || operand(only, !side) != later)
             return false;
     }
     return true;
