@@ -91,7 +91,8 @@ static bool gains_from_tma(const Pipeline *pipeline, const Inst *load) {
     const Inst *dot = find_dot_of(pipeline->schedule, load->parent, result(load));
     if (!dot || dot->parent != load->parent || tile_bytes(result(load)->type) < TMA_BYTES)
         return false;
-    return !is_beyond_tma(pipeline, factor_of(dot, DOT_A)) && !is_beyond_tma(pipeline, factor_of(dot, DOT_B));
+    int other_side = factor_of(dot, DOT_A) == result(load) ? DOT_B : DOT_A;
+    return !is_beyond_tma(pipeline, factor_of(dot, other_side));
 }
 
 static bool suits_route(const Pipeline *pipeline, const Inst *load) {
