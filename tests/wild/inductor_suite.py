@@ -111,13 +111,20 @@ def run_suite(compiler, options, known):
         return {record.name: json.loads(record.read_text()) for record in Path(folder).iterdir()}
 
 
-def report(ours, theirs):
+def report_failures(ours):
+    """Before Triton's turn, so that a run that is cut short has still named them."""
+    for name, (outcome, text) in sorted(ours.items()):
+        if outcome == "failed":
+            cause = [line for line in text.splitlines() if "Error" in line][-1:] or [text]
+            print(f"failed {name}: {cause[0][:200]}")
+    print("Under eft:", dict(collections.Counter(outcome for outcome, _ in ours.values())), flush=True)
+
+
+def report_differences(ours, theirs):
     expected = [name for name, (outcome, _) in theirs.items() if outcome == "passed"]
     missed = [name for name in expected if ours[name][0] != "passed"]
     for name in sorted(missed):
-        outcome, text = ours[name]
-        cause = [line for line in text.splitlines() if "Error" in line][-1:] or [text]
-        print(f"{outcome} {name}: {cause[0][:200]}")
+        print(f"{name} passes only under Triton")
     print(f"{len(expected) - len(missed)} pass under eft, of {len(expected)} that pass under either")
 
 
@@ -135,8 +142,8 @@ if __name__ == "__main__":
     if options.worker:
         work(options)
     ours = run_suite("eft", options, {})
-    print("Under eft:", dict(collections.Counter(outcome for outcome, _ in ours.values())), flush=True)
+    report_failures(ours)
     theirs = run_suite("triton", options, {name: each for name, each in ours.items() if each[0] == "passed"})
     if options.json:
         options.json.write_text(json.dumps({"eft": ours, "triton": theirs}))
-    report(ours, theirs)
+    report_differences(ours, theirs)
