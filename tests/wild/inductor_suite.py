@@ -1,21 +1,23 @@
 """Runs a seeded sample of torch's own Inductor tests for CUDA, under eft, and then under Triton those
 that did not pass.
 
-    python tests/wild/inductor_suite.py TORCH_CHECKOUT/test [--sample 500] [--jobs 16]
+    python tests/wild/inductor_suite.py TORCH_CHECKOUT/test [--sample 500] [--jobs 16] [--match REGEX]
 
 Workers take tests from one list. One that dies, or whose GPU context does, fails its test and is replaced.
 """
 
 import argparse
 import collections
+import faulthandler
 import importlib
 import json
 import os
 import random
-import signal
+import re
 import subprocess
 import sys
 import tempfile
+import time
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -25,6 +27,8 @@ FILES = """torchinductor torchinductor_dynamic_shapes torchinductor_strided_bloc
     foreach fp8 combo_kernels cooperative_reductions online_softmax""".split()
 PATIENCE_SECONDS = 60
 FINISHED = 3  # A worker's exit status, once no test is left.
+
+Record = collections.namedtuple("Record", "outcome seconds text")
 
 
 def import_tests(name):
@@ -52,30 +56,46 @@ def choose_tests(options):
                     tests[f"{kind.__module__}.{kind.__name__}.{method}"] = kind, method, precision
     wanted = [name for name in sorted(tests) if ("cpu" in name.lower()) == (options.device == "cpu")]
     sample = random.Random(options.seed).sample(wanted, min(options.sample, len(wanted)))
-    return [(name, *tests[name]) for name in sample]
+    return [(name, *tests[name]) for name in sample if options.match.search(name)]
+
+
+def write_record(file, outcome, seconds, text):
+    print(outcome, seconds, text, file=file, flush=True)
+
+
+def read_record(path):
+    outcome, seconds, text = path.read_text().split(" ", 2)
+    return Record(outcome, float(seconds), text.strip())
 
 
 def run_test(kind, method, precision):
     sys.modules["torch"].set_float32_matmul_precision(precision)
-    result = unittest.TestResult()
-    signal.alarm(PATIENCE_SECONDS)
+    result, start = unittest.TestResult(), time.perf_counter()
     unittest.TestSuite([kind(method)]).run(result)
-    signal.alarm(0)
+    seconds = time.perf_counter() - start
     if not result.wasSuccessful():
-        return "failed", "".join(text for _, text in result.errors + result.failures)[-3000:]
-    return ("skipped" if result.skipped or result.expectedFailures else "passed"), ""
+        return Record("failed", seconds, "".join(text for _, text in result.errors + result.failures)[-3000:])
+    return Record("skipped" if result.skipped or result.expectedFailures else "passed", seconds, "")
 
 
 def work(options):
     sys.path[:0] = [str(options.folder / "inductor"), str(options.folder)]
     for name, *test in choose_tests(options):
-        record = options.worker / name.replace("/", "_")[:250]
+        path = options.worker / name.replace("/", "_")[:250]
         try:
-            with record.open("x") as claim:
-                json.dump(["failed", "its process died"], claim)
+            claim = path.open("x")
         except FileExistsError:
             continue
-        record.write_text(json.dumps(run_test(*test)))
+        # A test that crashes or outlasts our patience leaves this record, and then the stack that it was at.
+        write_record(claim, "failed", "nan", "Its process ended.")
+        faulthandler.enable(claim)
+        faulthandler.dump_traceback_later(PATIENCE_SECONDS, file=claim, exit=True)
+        record = run_test(*test)
+        faulthandler.cancel_dump_traceback_later()
+        faulthandler.disable()
+        claim.close()
+        with path.open("w") as file:
+            write_record(file, *record)
         if options.device == "cuda":
             sys.modules["torch"].cuda.synchronize()
             sys.modules["torch"].cuda.empty_cache()
@@ -83,7 +103,7 @@ def work(options):
 
 
 def run_suite(compiler, options, known):
-    """By test: its outcome, and what it reported. Those that are `known` already are not run."""
+    """Each test's record. Those that are `known` already are not run."""
     launcher = ["-m", "eft"] if compiler == "eft" else []
     # The second spares each worker half a minute of probing the C++ compiler.
     environment = {
@@ -95,8 +115,9 @@ def run_suite(compiler, options, known):
         environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.jobs) as pool:
         command = [sys.executable, *launcher, *sys.argv, "--worker", folder]
-        for name, result in known.items():
-            Path(folder, name).write_text(json.dumps(result))
+        for name, record in known.items():
+            with Path(folder, name).open("w") as file:
+                write_record(file, *record)
 
         def keep_worker(_):
             while True:
@@ -108,21 +129,26 @@ def run_suite(compiler, options, known):
                     raise RuntimeError(f"a worker cannot start:\n{done.stderr[-3000:]}")
 
         list(pool.map(keep_worker, range(options.jobs)))
-        return {record.name: json.loads(record.read_text()) for record in Path(folder).iterdir()}
+        return {path.name: read_record(path) for path in Path(folder).iterdir()}
 
 
 def report_failures(ours):
     """Before Triton's turn, so that a run that is cut short has still named them."""
-    for name, (outcome, text) in sorted(ours.items()):
+    for name, (outcome, _, text) in sorted(ours.items()):
         if outcome == "failed":
             cause = [line for line in text.splitlines() if "Error" in line][-1:] or [text]
             print(f"failed {name}: {cause[0][:200]}")
-    print("Under eft:", dict(collections.Counter(outcome for outcome, _ in ours.values())), flush=True)
+    times = collections.Counter(
+        {name: each.seconds for name, each in ours.items() if each.outcome == "passed"}
+    )
+    for name, seconds in times.most_common(3):
+        print(f"{name} took {seconds:.0f} s of the {PATIENCE_SECONDS} allowed")
+    print("Under eft:", dict(collections.Counter(each.outcome for each in ours.values())), flush=True)
 
 
 def report_differences(ours, theirs):
-    expected = [name for name, (outcome, _) in theirs.items() if outcome == "passed"]
-    missed = [name for name in expected if ours[name][0] != "passed"]
+    expected = [name for name, each in theirs.items() if each.outcome == "passed"]
+    missed = [name for name in expected if ours[name].outcome != "passed"]
     for name in sorted(missed):
         print(f"{name} passes only under Triton")
     print(f"{len(expected) - len(missed)} pass under eft, of {len(expected)} that pass under either")
@@ -133,6 +159,7 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path, help="torch's test folder")
     parser.add_argument("--sample", type=int, default=500)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--match", type=re.compile, default="", help="only these names of the sample")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
     parser.add_argument("--files", nargs="+", default=FILES, help="of test/inductor, without test_ and .py")
@@ -143,7 +170,8 @@ if __name__ == "__main__":
         work(options)
     ours = run_suite("eft", options, {})
     report_failures(ours)
-    theirs = run_suite("triton", options, {name: each for name, each in ours.items() if each[0] == "passed"})
+    passed = {name: each for name, each in ours.items() if each.outcome == "passed"}
+    theirs = run_suite("triton", options, passed)
     if options.json:
         options.json.write_text(json.dumps({"eft": ours, "triton": theirs}))
     report_differences(ours, theirs)
