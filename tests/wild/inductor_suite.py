@@ -25,7 +25,7 @@ from pathlib import Path
 # OpInfo's and flex attention's files are left out, since one of their tests can take minutes.
 FILES = """torchinductor torchinductor_dynamic_shapes torchinductor_strided_blocks cuda_repro triton_kernels
     foreach fp8 combo_kernels cooperative_reductions online_softmax""".split()
-PATIENCE_SECONDS = 60
+PATIENCE_SECONDS = 180  # One test compiles C++ for 45 s on a quick host, under either compiler.
 FINISHED = 3  # A worker's exit status, once no test is left.
 
 Record = collections.namedtuple("Record", "outcome seconds text")
