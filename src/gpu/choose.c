@@ -1,174 +1,13 @@
-/* Layout assignment. Anchors have a layout that they want: first dots, then memory accesses from the largest
- * down. Each in turn floods its layout as far as it can, forwards and backwards, through the ops that work in
- * any layout, and stops at tiles that already have one. Conversions end up where two floods meet. */
-#include "gpu/schedule.h"
+/* Layout assignment. Anchors have a layout that they want: first dots, then sorting networks, then memory
+ * accesses from the largest down. Each in turn floods its layout as far as it can. Conversions end up where
+ * two floods meet. */
+#include "gpu/choose.h"
 
 #include <stdlib.h>
-
-typedef struct {
-    Inst *inst;
-    int index;
-} Use;
-
-typedef struct {
-    VECTOR(Use) uses;
-    bool is_index;  /* Made of nothing but positions, scalars and broadcasts. */
-    bool feeds_dot; /* On its way to being the left operand of a dot. */
-} Notes;
-
-typedef struct {
-    Inst *inst;
-    Type type;
-    uint32_t axis; /* The contiguous one. */
-    int vector_bits, order;
-    int burden;  /* What its layout costs the other accesses of this shape. */
-    bool yields; /* One of those has a lighter burden. */
-} Anchor;
-
-typedef struct {
-    Schedule *schedule;
-    Notes *notes; /* By value id. */
-    Values pending, tiles;
-    VECTOR(Inst *) dots, reductions, elementwise;
-    VECTOR(Anchor) accesses;
-} Chooser;
-
-static bool is_access(const Inst *inst) {
-    return inst->op == OP_LOAD || inst->op == OP_STORE || inst->op == OP_ATOMIC;
-}
 
 static bool is_load(const Value *value) {
     value = viewed_value(value);
     return is_op(value, OP_LOAD) || is_op(value, OP_FETCH) || is_prefetched(value);
-}
-
-/* The outputs of a channel are the same registers, so they all get their layout at once. */
-static void assign(Chooser *chooser, Value *value, Layout layout) {
-    if (!value->type.rank || placement_of(chooser->schedule, value)->has_layout)
-        return;
-    int index;
-    const Inst *carrier = find_channel(value, &index);
-    Channel channel = carrier ? channel_of(carrier, index) : (Channel){.outputs = {value}, .output_count = 1};
-    for (int i = 0; i < channel.output_count; i++) {
-        set_layout(chooser->schedule, channel.outputs[i], layout);
-        PUSH(chooser->schedule->compiler, chooser->pending, channel.outputs[i]);
-    }
-}
-
-static void assign_operands(Chooser *chooser, const Inst *inst, int first, Layout layout) {
-    for (int i = first; i < inst->operands.count; i++)
-        assign(chooser, operand(inst, i), operand_layout(inst, i, layout));
-}
-
-/* Into the operands of what defines the value, where they share its layout. */
-static void flood_backwards(Chooser *chooser, const Value *value, Layout layout) {
-    int index;
-    const Inst *carrier = find_channel(value, &index);
-    if (carrier) {
-        Channel channel = channel_of(carrier, index);
-        for (int i = 0; i < COUNT_OF(channel.inputs); i++)
-            assign(chooser, *channel.inputs[i], layout);
-        return;
-    }
-    const Inst *inst = value->inst;
-    switch (inst->op) {
-    case OP_LOAD:
-    case OP_ATOMIC: assign_operands(chooser, inst, 0, access_layout(chooser->schedule, inst, &layout)); break;
-    case OP_DOT: assign_operands(chooser, inst, DOT_ACCUMULATOR, layout); break;
-    case OP_GATHER: assign_operands(chooser, inst, GATHER_INDICES, layout); break;
-    case OP_REDUCE:
-    case OP_HISTOGRAM:
-    case OP_FETCH: break;
-    default: assign_operands(chooser, inst, 0, layout);
-    }
-}
-
-static void assign_results(Chooser *chooser, const Inst *inst, Layout layout) {
-    for (int i = 0; i < inst->results.count; i++)
-        assign(chooser, inst->results.items[i], layout);
-}
-
-/* From one use of a value into the results of its user. */
-static void flood_forwards(Chooser *chooser, Use use, Layout layout) {
-    const Inst *inst = use.inst;
-    switch (inst->op) {
-    case OP_YIELD: assign(chooser, inst->parent->owner->results.items[use.index], layout); break;
-    case OP_FOR: assign(chooser, inst->results.items[use.index - FOR_CARRIED], layout); break;
-    case OP_WHILE: assign(chooser, inst->results.items[use.index], layout); break;
-    case OP_RESHAPE:
-    case OP_PERMUTE:
-    case OP_SPLIT: assign_results(chooser, inst, layout_after_view(inst, layout)); break;
-    case OP_REDUCE:
-        assign_results(chooser, inst, reduced_layout(inst, layout));
-        assign_operands(chooser, inst, 0, layout);
-        break;
-    case OP_DOT:
-        if (use.index == DOT_ACCUMULATOR)
-            assign_results(chooser, inst, layout);
-        break;
-    case OP_GATHER:
-        if (same_shape(operand(inst, use.index)->type, result(inst)->type))
-            assign_results(chooser, inst, layout);
-        break;
-    default:
-        if (has_flag(inst, ELEMENTWISE) || inst->op == OP_SCAN || inst->op == OP_INLINE_PTX)
-            assign_results(chooser, inst, layout);
-    }
-}
-
-static void flood(Chooser *chooser, Value *seed, Layout layout) {
-    assign(chooser, seed, layout);
-    for (int next = 0; next < chooser->pending.count; next++) {
-        const Value *value = chooser->pending.items[next];
-        const Notes *notes = &chooser->notes[value->id];
-        layout = *layout_of(chooser->schedule, value);
-        flood_backwards(chooser, value, layout);
-        bool binds_users = !notes->is_index && !is_op(viewed_value(value), OP_FETCH);
-        for (int i = 0; binds_users && i < notes->uses.count; i++)
-            flood_forwards(chooser, notes->uses.items[i], layout);
-    }
-    chooser->pending.count = 0;
-}
-
-static void classify(Chooser *chooser, const Inst *inst) {
-    Value *value = result(inst);
-    bool is_view = has_flag(inst, VIEW) || inst->op == OP_SPLIT;
-    bool is_index =
-        inst->op == OP_ARANGE || is_view || (has_flag(inst, ELEMENTWISE) && !has_flag(inst, COSTLY));
-    for (int i = 0; i < inst->operands.count && inst->op != OP_BROADCAST; i++)
-        is_index &= !operand(inst, i)->type.rank || chooser->notes[operand(inst, i)->id].is_index;
-    chooser->notes[value->id].is_index = is_index;
-    if (is_index || is_view || inst->op == OP_FETCH)
-        placement_of(chooser->schedule, value)->storage = STORAGE_NONE;
-    else if (inst->op == OP_BUFFER || inst->op == OP_SLOT || inst->op == OP_SHARE_INTO)
-        placement_of(chooser->schedule, value)->storage = STORAGE_SHARED;
-}
-
-static void take_notes(Inst *inst, void *context) {
-    Chooser *chooser = context;
-    Compiler *compiler = chooser->schedule->compiler;
-    for (int i = 0; i < inst->operands.count; i++)
-        PUSH(compiler, chooser->notes[operand(inst, i)->id].uses, ((Use){inst, i}));
-    if (inst->results.count == 1)
-        classify(chooser, inst);
-    for (int i = 0; i < inst->results.count; i++)
-        if (placement_of(chooser->schedule, inst->results.items[i])->storage == STORAGE_REGISTERS)
-            PUSH(compiler, chooser->tiles, inst->results.items[i]);
-    if (inst->op == OP_DOT)
-        PUSH(compiler, chooser->dots, inst);
-    if (has_flag(inst, ELEMENTWISE))
-        PUSH(compiler, chooser->elementwise, inst);
-    if (inst->op == OP_REDUCE)
-        PUSH(compiler, chooser->reductions, inst);
-    if (is_access(inst)) {
-        GlobalAccess access = access_of(chooser->schedule, inst);
-        Anchor anchor = {.inst = inst,
-                         .type = access.type,
-                         .axis = contiguous_axis(access),
-                         .vector_bits = count_bits(vector_bits(access, UINT32_MAX)),
-                         .order = chooser->accesses.count};
-        PUSH(compiler, chooser->accesses, anchor);
-    }
 }
 
 static void note_dot_input(Chooser *chooser, const Value *value) {
@@ -217,6 +56,17 @@ static void anchor_dots(Chooser *chooser) {
             set_layout(schedule, result(dot),
                        accumulator_layout(schedule, dot, wants_whole_rows(chooser, dot)));
         flood_from_left_operand(chooser, dot);
+    }
+}
+
+static void anchor_networks(Chooser *chooser) {
+    Schedule *schedule = chooser->schedule;
+    for (int i = 0; i < chooser->reductions.count; i++) {
+        Inst *reduce = chooser->reductions.items[i];
+        Value *tile = operand(reduce, SOURCE);
+        Layout layout;
+        if (!placement_of(schedule, tile)->has_layout && find_network_layout(schedule, reduce, &layout))
+            flood(chooser, tile, layout);
     }
 }
 
@@ -402,9 +252,10 @@ void choose_layouts(Schedule *schedule) {
     Chooser chooser = {.schedule = schedule,
                        .notes = NEW_ARRAY(schedule->compiler, Notes, schedule->function->value_count)};
     schedule->gathers = find_gathers(schedule);
-    visit_insts(schedule->function->body, take_notes, &chooser);
+    take_notes(&chooser);
     visit_insts(schedule->function->body, place_buffer, schedule);
     anchor_dots(&chooser);
+    anchor_networks(&chooser);
     anchor_accesses(&chooser);
     anchor_leftovers(&chooser);
 }

@@ -89,13 +89,22 @@ bool is_scattered(GlobalAccess access) {
     return !contiguous_bit(access, 0) && !bits_within_line(access) && !is_small(access);
 }
 
+static bool holds_whole_lines(GlobalAccess access, const Layout *layout) {
+    for (int place = 0; element_bytes(access.type) << place < LINE_BYTES; place++)
+        if (!(contiguous_bit(access, place) & layout->registers))
+            return false;
+    return true;
+}
+
 bool is_coalesced_enough(GlobalAccess access, const Layout *layout, bool is_load) {
     if (access.gather)
         return excess_cost(access.gather, layout) <= CONVERSION_COST;
     uint32_t vector = vector_bits(access, layout->registers);
     uint32_t together = vector | lane_bits(layout);
-    /* The halves of a sector that one thread moves with two full vectors meet again in the cache. */
-    if (element_bytes(access.type) << count_bits(vector) == VECTOR_BYTES)
+    /* The halves of a sector that one thread moves with two full vectors meet again in the cache. But stores
+     * go straight to L2, so if each thread has a line of its own, a warp makes a request for every lane. */
+    bool is_full = element_bytes(access.type) << count_bits(vector) == VECTOR_BYTES;
+    if (is_full && (is_load || !holds_whole_lines(access, layout)))
         together |= layout->registers;
     /* So do the elements of a vector that a thread loads one by one, because it may not be aligned. */
     for (int place = 0; is_load && element_bytes(access.type) << place < VECTOR_BYTES; place++)

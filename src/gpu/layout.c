@@ -74,3 +74,29 @@ Layout layout_after_view(const Inst *view, Layout layout) {
     }
     return completed(after, all);
 }
+
+static int traffic_along(const Traffic *traffic, uint32_t bit) {
+    return traffic->along[trailing_zeros(bit)];
+}
+
+/* The lowest, of those that tie. */
+static uint32_t busiest_bit(const Traffic *traffic, uint32_t bits) {
+    uint32_t busiest = lowest_bit(bits);
+    FOR_EACH_BIT (bit, bits)
+        if (traffic_along(traffic, bit) > traffic_along(traffic, busiest))
+            busiest = bit;
+    return busiest;
+}
+
+/* Of the bits with no traffic, threads take the lowest, which suits memory. */
+Layout layout_for_traffic(Type type, const Traffic *traffic, int thread_bits) {
+    uint32_t left = index_bits(type);
+    while (count_bits(left) > thread_bits && traffic_along(traffic, busiest_bit(traffic, left)))
+        left ^= busiest_bit(traffic, left);
+    Layout layout = {0};
+    for (int i = 0; i < thread_bits; i++) {
+        layout.threads[i] = busiest_bit(traffic, left);
+        left ^= layout.threads[i];
+    }
+    return completed(layout, index_bits(type));
+}

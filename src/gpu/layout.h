@@ -55,6 +55,14 @@ Layout layout_before_view(const Inst *view, Layout layout);
 /* The reverse, for a reshape, a permute, a split or a join. */
 Layout layout_after_view(const Inst *view, Layout layout);
 
+/* How often elements that differ by an index bit are combined. */
+typedef struct {
+    int along[MAX_TILE_BITS];
+} Traffic;
+
+/* The busiest bits go to registers, the next to lanes and the rest to warps. */
+Layout layout_for_traffic(Type type, const Traffic *traffic, int thread_bits);
+
 /* Global memory (coalesce.c). */
 
 enum { SECTOR_BYTES = 32, LINE_BYTES = 128 };

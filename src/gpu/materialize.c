@@ -216,6 +216,11 @@ static void serve_reduce(Materializer *materializer, Inst *reduce) {
         set_layout(materializer->schedule, reduce->results.items[i], reduced_layout(reduce, layout));
 }
 
+static void serve_scan(Materializer *materializer, Inst *scan) {
+    Layout offered = any_layout(materializer->schedule, result(scan));
+    serve_in_layout(materializer, scan, layout_to_scan_in(materializer->schedule, scan, offered));
+}
+
 /* The operands from `first` on enter the channels of `carrier`. */
 static void serve_channels(Materializer *materializer, Inst *inst, int first, const Inst *carrier) {
     for (int i = first; i < inst->operands.count; i++)
@@ -245,7 +250,7 @@ static void serve(Materializer *materializer, Inst *inst) {
     case OP_ATOMIC:
     case OP_COPY_ASYNC: serve_access(materializer, inst); break;
     case OP_REDUCE: serve_reduce(materializer, inst); break;
-    case OP_SCAN: serve_in_layout(materializer, inst, any_layout(schedule, result(inst))); break;
+    case OP_SCAN: serve_scan(materializer, inst); break;
     case OP_INLINE_PTX: serve_inline_ptx(materializer, inst); break;
     case OP_ALARM:
     case OP_HISTOGRAM: demand(materializer, inst, SOURCE, any_layout(schedule, operand(inst, SOURCE))); break;

@@ -1,9 +1,9 @@
-/* How the threads share the work of a reduction.
+/* How the threads share the work of a reduction or a scan.
  *
- * The plain way has every thread combine every part of each result that it holds. With many results to a
- * thread, or a costly combiner, it is quicker for lanes to take different results, and pass them round at the
- * end. Lanes that are then spare can likewise split the parts that other warps left in shared memory. The
- * tree of combinations is the same either way, so the results are too. */
+ * The plain way to reduce has each thread combine every part of each result that it holds. With many results
+ * to a thread, or a costly combiner, it is quicker for lanes to take different results, and pass them round
+ * at the end. Lanes that are then spare can likewise split the parts that other warps left in shared memory.
+ * The tree of combinations is the same either way, so the results are too. */
 #include "gpu/schedule.h"
 
 /* In instructions. A shuffle counts for more, since it is slow and its result is needed at once. */
@@ -17,6 +17,12 @@ typedef struct {
 
 static void count_inst(Inst *inst, void *count) {
     *(int *)count += inst->op != OP_YIELD && inst->op != OP_CONSTANT;
+}
+
+static int combining_cost(const Inst *inst) {
+    int count = 0;
+    visit_insts(inst->blocks[BODY], count_inst, &count);
+    return count;
 }
 
 static uint32_t highest_bits(uint32_t bits, int count) {
@@ -83,8 +89,8 @@ ReductionPlan plan_reduction(Schedule *schedule, const Inst *reduce) {
         .layout = without_bits(layout, axis & layout.registers),
         .axis = axis,
         .operands = reduce->operands.count,
+        .combining_cost = combining_cost(reduce),
     };
-    visit_insts(reduce->blocks[BODY], count_inst, &reduction.combining_cost);
 
     ReductionPlan best = make_plan(&reduction, 0, 0);
     if (has_warpgroup_dot(schedule)) /* Its sums leave no registers for the numbers of other lanes. */
@@ -104,4 +110,49 @@ ReductionPlan plan_reduction(Schedule *schedule, const Inst *reduce) {
         }
     }
     return best;
+}
+
+/* Scans. A thread scans its runs of neighbours alone, and only their totals pass between threads. */
+
+static uint32_t axis_in_threads(const Inst *scan, const Layout *layout) {
+    return axis_bits(result(scan)->type, scan->attributes.axis) & ~layout->registers;
+}
+
+static int count_runs(const Inst *scan, const Layout *layout) {
+    uint32_t axis = axis_bits(result(scan)->type, scan->attributes.axis);
+    uint32_t run = axis & (lowest_bit(axis_in_threads(scan, layout)) - 1);
+    return register_count(layout) >> count_bits(run);
+}
+
+/* For each run and each bit that threads hold, one fetches another's total, and extends its own total and its
+ * carry. */
+static int cost_across_threads(const Inst *scan, const Layout *layout) {
+    int step = 2 * combining_cost(scan) + scan->operands.count * (1 + 2 * SELECT_COST);
+    return count_runs(scan, layout) * count_bits(axis_in_threads(scan, layout)) * step;
+}
+
+/* Beside its elements, a thread then holds two totals and a carry for each run. */
+static bool overflows_registers(const Schedule *schedule, const Inst *scan, const Layout *layout) {
+    int passing = axis_in_threads(scan, layout) ? 3 * count_runs(scan, layout) : 0;
+    return (register_count(layout) + passing) * scan->operands.count > count_thread_registers(schedule);
+}
+
+Layout layout_to_scan_in(const Schedule *schedule, const Inst *scan, Layout offered) {
+    /* A cheaper scan hides behind its accesses to memory. */
+    enum { FEWEST_SAVED_BY_ELEMENT = 40 };
+    bool has_memory_to_spare = !schedule->budget.is_frugal && !find_op(schedule->function->body, OP_DOT);
+    if (!has_memory_to_spare)
+        return offered;
+
+    Type type = result(scan)->type;
+    Traffic traffic = {0};
+    FOR_EACH_BIT (bit, axis_bits(type, scan->attributes.axis))
+        traffic.along[trailing_zeros(bit)] = 1;
+    Layout long_runs = layout_for_traffic(type, &traffic, schedule->thread_bits);
+    if (overflows_registers(schedule, scan, &offered) && !overflows_registers(schedule, scan, &long_runs))
+        return long_runs;
+
+    int saved = cost_across_threads(scan, &offered) - cost_across_threads(scan, &long_runs);
+    int elements = register_count(&offered) * scan->operands.count;
+    return saved >= elements * FEWEST_SAVED_BY_ELEMENT ? long_runs : offered;
 }

@@ -296,6 +296,9 @@ bool is_rematerialized(Schedule *schedule, const Value *value);
 bool find_own_layout(Schedule *schedule, const Value *value, Layout *layout);
 /* What operand `index` must be in, when the instruction works in `layout`. */
 Layout operand_layout(const Inst *inst, int index, Layout layout);
+static inline bool is_access(const Inst *inst) {
+    return inst->op == OP_LOAD || inst->op == OP_STORE || inst->op == OP_ATOMIC;
+}
 GlobalAccess access_of(const Schedule *schedule, const Inst *inst);
 /* By value id. Those that are no gather's pointers have no addresses. */
 const Gather *find_gathers(const Schedule *schedule);
@@ -327,7 +330,7 @@ typedef struct {
 
 Exchanges plan_exchanges(const Schedule *schedule, const Inst *inst, const Layout *from, const Layout *to);
 
-/* Reductions (reduction.c). */
+/* Reductions and scans (reduction.c). */
 
 typedef struct {
     uint32_t scattering; /* The bits of the axis at which lanes halve the results between them. */
@@ -338,6 +341,21 @@ typedef struct {
 ReductionPlan plan_reduction(Schedule *schedule, const Inst *reduce);
 /* The lanes that held this bit of the axis take over the highest bit of the registers. */
 Layout scattered_layout(Layout layout, uint32_t axis_bit);
+
+/* For a scan whose operands are at hand in `offered`: that, or one that is worth converting them to. */
+Layout layout_to_scan_in(const Schedule *schedule, const Inst *scan, Layout offered);
+
+/* Sorting networks and butterflies (network.c). */
+
+/* The one index bit that a reduction or a split takes from its operand, or that a broadcast adds; else 0. */
+uint32_t halved_bit(const Inst *inst);
+uint32_t doubled_bit(const Inst *inst);
+/* The added bit goes back to the threads that a halving left with copies, if there are any. */
+Layout layout_after_doubling(const Schedule *schedule, const Inst *broadcast, Layout layout);
+/* Where the halves had best be, if the whole is in `layout`. */
+Layout layout_after_split(const Schedule *schedule, const Inst *split, Layout layout);
+/* Whether a reduction is a step of a sorting network, and if so the layout that suits all its steps. */
+bool find_network_layout(const Schedule *schedule, Inst *reduce, Layout *layout);
 
 /* TMA (tensor_map.c, strided.c). */
 
