@@ -112,6 +112,13 @@ def long_rows(setting: Setting, rows: int, width: int, dtype: str) -> Problem:
     return Problem(normalize, F.normalize, [source], 5e-3, {"forward": 2e-9 * source.nbytes}, "GB/s")
 
 
+def network(setting: Setting, rows: int, width: int, name: str) -> Problem:
+    from programs import networks
+
+    source = setting.random(rows, width).argsort(1).float()  # No two in a row tie.
+    return Problem(functools.partial(networks.apply, name), references.NETWORKS[name], [source], 1e-7)
+
+
 def persistent_matmul(setting: Setting, size: int, depth: int, form: str) -> Problem:
     """Only the tutorials have these kernels."""
     inputs = [setting.random(size, depth, dtype=torch.float16) for _ in range(2)]

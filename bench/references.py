@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -83,3 +85,18 @@ def selective_scan(
     dt = F.softplus(delta + bias[:, None])[:, :, None]
     states = accumulate((dt * A[..., None]).exp(), dt * u[:, :, None] * B[:, None])
     return ((states * C[:, None]).sum(2) + D[:, None] * u) * F.silu(z)
+
+
+def hadamard(x: Tensor) -> Tensor:
+    matrix = x.new_ones(1, 1)
+    while len(matrix) < x.shape[1]:
+        matrix = torch.kron(x.new_tensor([[1, 1], [1, -1]]), matrix)
+    return x @ matrix
+
+
+NETWORKS: dict[str, Callable[[Tensor], Tensor]] = {
+    "sort": lambda x: x.sort(1).values,
+    "argsort": lambda x: x.argsort(1).double(),
+    "running-argmax": lambda x: x.cummax(1).indices.double(),
+    "hadamard": hadamard,
+}

@@ -128,6 +128,18 @@ ROWS = [
         Row(f"odd-rows-{dtype}", "long_rows", (4096, 50257), (3, 20001), COMPILERS, options={"dtype": dtype})
         for dtype in ("bfloat16", "float32")
     ),
+    *(
+        Row(
+            f"{name}-{width}",
+            "network",
+            (2**23 // width, width),
+            (64, width),
+            COMPILERS,
+            options={"name": name},
+        )
+        for name in ("sort", "argsort", "running-argmax", "hadamard")
+        for width in (32, 256)
+    ),
     *(persistent_row(form, depth) for form in ("pointers", "tma", "descriptors") for depth in (512, 4096)),
     *(linear_row(*linear, is_bf16=index % 2 == 0) for index, linear in enumerate(LINEARS.items())),
     Row("attention-forward", "attention", *ATTENTION, (*EVERYONE, BUILT_IN)),
