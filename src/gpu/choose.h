@@ -13,7 +13,7 @@ typedef struct {
     VECTOR(Use) uses;
     bool is_index;  /* Made of nothing but positions, scalars and broadcasts... */
     Values sources; /* ...of these few tiles of data. */
-    bool is_half;   /* Made from a tile that a reduction or a split has halved. */
+    int halvings;   /* By reductions and splits on the way to it, less those that broadcasts have undone. */
     bool feeds_dot; /* On its way to being the left operand of a dot. */
 } Notes;
 

@@ -7,7 +7,7 @@ enum { MOST_SOURCES = 16 };
 
 /* What other broadcasts stretch is small, and so cheap to convert. This is half as large as its result. */
 bool ends_network_step(const Chooser *chooser, const Inst *inst) {
-    return doubled_bit(inst) && chooser->notes[operand(inst, SOURCE)->id].is_half;
+    return doubled_bit(inst) && chooser->notes[operand(inst, SOURCE)->id].halvings > 0;
 }
 
 static void add_source(Chooser *chooser, Values *sources, Value *source) {
@@ -48,13 +48,16 @@ static void classify(Chooser *chooser, const Inst *inst) {
         placement_of(chooser->schedule, value)->storage = STORAGE_SHARED;
 }
 
-static void note_halves(Chooser *chooser, const Inst *inst) {
-    bool is_half = halved_bit(inst);
+static int count_halvings(const Chooser *chooser, const Inst *inst) {
+    int before = 0;
+    for (int i = 0; i < inst->operands.count; i++)
+        before = larger(before, chooser->notes[operand(inst, i)->id].halvings);
+    if (halved_bit(inst))
+        return before + 1;
+    if (ends_network_step(chooser, inst))
+        return before - 1;
     bool keeps_size = has_flag(inst, ELEMENTWISE) || inst->op == OP_RESHAPE || inst->op == OP_PERMUTE;
-    for (int i = 0; keeps_size && i < inst->operands.count; i++)
-        is_half |= chooser->notes[operand(inst, i)->id].is_half;
-    for (int i = 0; i < inst->results.count; i++)
-        chooser->notes[inst->results.items[i]->id].is_half = is_half;
+    return keeps_size ? before : 0;
 }
 
 static void note_inst(Inst *inst, void *context) {
@@ -62,7 +65,8 @@ static void note_inst(Inst *inst, void *context) {
     Compiler *compiler = chooser->schedule->compiler;
     for (int i = 0; i < inst->operands.count; i++)
         PUSH(compiler, chooser->notes[operand(inst, i)->id].uses, ((Use){inst, i}));
-    note_halves(chooser, inst);
+    for (int i = 0; i < inst->results.count; i++)
+        chooser->notes[inst->results.items[i]->id].halvings = count_halvings(chooser, inst);
     if (inst->results.count == 1)
         classify(chooser, inst);
     for (int i = 0; i < inst->results.count; i++)

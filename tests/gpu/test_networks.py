@@ -118,6 +118,27 @@ def test_hadamard_transform(memory, launched, rows, columns, warps, dtypes, form
 
 
 @eft.jit
+def transform_by_fours(source, out, STEPS: tl.constexpr):
+    x = tl.load(source + tl.arange(0, 4**STEPS))
+    for _ in tl.static_range(STEPS):
+        even, odd = tl.split(tl.reshape(x, (x.numel // 4, 2, 2)))
+        a, c = tl.split(even + odd)
+        b, d = tl.split(even - odd)
+        fours = tl.join(tl.join(a + c, a - c), tl.join(b + d, b - d))
+        x = tl.reshape(tl.permute(fours, 1, 2, 0), x.shape)
+    tl.store(out + tl.arange(0, 4**STEPS), x)
+
+
+@parametrize("dtype", [tl.float16, tl.float32], ids=name)
+def test_hadamard_transform_by_fours(memory, launched, dtype):
+    x, out = memory.small(1024, 1), memory.empty(1024, dtype)
+    transform_by_fours[(1,)](memory.put(x), out, 5, num_warps=2)
+    assert_equal(memory.get(out), x @ hadamard_matrix(1024))
+    if memory.device.is_gpu:
+        assert count_instructions(launched, "add.f32", "sub.f32") <= 2 * 16 * 10
+
+
+@eft.jit
 def transform_beside_dot(left, right, out, IS_FIRST: tl.constexpr):
     a = tl.load(left + grid2(64, 64))
     b = tl.load(right + grid2(64, 64))
