@@ -1,5 +1,5 @@
-"""Long chains whose steps trade elements between threads: sorts, butterflies, costly scans and outer products.
-The work of each must grow with its steps, and no faster."""
+"""Long chains whose steps trade elements between threads: sorts, butterflies, costly scans and outer
+products. The work of each must grow with its steps, and no faster."""
 
 import numpy as np
 import pytest
