@@ -128,8 +128,8 @@ static bool has_invariant_lanes(const Draft *access) {
 
 /* The lender sees the buffer's own place. So does a claim's store, which runs only if there is no loan. */
 static int loan_of(const Step *step) {
-    bool is_access = step->routine == run_load || step->routine == run_claim || step->routine == run_store;
-    return is_access ? step->access.loan : NO_LOAN;
+    bool has_access = step->routine == run_load || step->routine == run_claim || step->routine == run_store;
+    return has_access ? step->access.loan : NO_LOAN;
 }
 
 int grant_loans(Compiler *compiler, Drafts drafts) {

@@ -157,8 +157,7 @@ static View new_array(Planner *planner, Dtype dtype, int count) {
 
 static void trace_access(Inst *inst, void *context) {
     Tracer *tracer = context;
-    bool is_access = inst->op == OP_LOAD || inst->op == OP_STORE || inst->op == OP_ATOMIC;
-    if (is_access && tracer->origins[operand(inst, POINTERS)->id] < 0)
+    if (is_access(inst) && tracer->origins[operand(inst, POINTERS)->id] < 0)
         trace_origin(tracer, operand(inst, POINTERS));
 }
 

@@ -6,7 +6,7 @@
 
 #include "opt/opt.h"
 
-static bool is_renaming(const Value *value) {
+bool is_renaming(const Value *value) {
     return is_op(value, OP_RESHAPE) || is_op(value, OP_PERMUTE);
 }
 

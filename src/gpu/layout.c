@@ -39,6 +39,17 @@ Layout with_registers(Layout layout, uint32_t bits) {
     return layout;
 }
 
+Layout with_spare_threads(Layout layout, uint32_t bits, int thread_bits) {
+    for (int i = 0; i < thread_bits && bits; i++) {
+        if (layout.threads[i])
+            continue;
+        layout.threads[i] = lowest_bit(bits);
+        layout.registers ^= lowest_bit(bits);
+        bits ^= lowest_bit(bits);
+    }
+    return layout;
+}
+
 Layout with_bits_traded(Layout layout, uint32_t threads, uint32_t registers) {
     for (int i = MAX_THREAD_BITS - 1; i >= 0 && registers; i--) {
         if (!(layout.threads[i] & threads))

@@ -46,6 +46,8 @@ Layout completed(Layout layout, uint32_t all);
 Layout without_bits(Layout layout, uint32_t bits);
 /* Each thread also holds the elements that differ from its own by `bits`. */
 Layout with_registers(Layout layout, uint32_t bits);
+/* Moves `bits` from the registers to those of the first `thread_bits` that hold nothing, while any do. */
+Layout with_spare_threads(Layout layout, uint32_t bits, int thread_bits);
 /* The thread bits that hold `threads` take over `registers` instead, highest first, until either runs out. */
 Layout with_bits_traded(Layout layout, uint32_t threads, uint32_t registers);
 /* The index bits `from` become the bits `to`, in order, and all others are dropped. */

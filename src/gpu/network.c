@@ -24,15 +24,8 @@ uint32_t doubled_bit(const Inst *inst) {
 }
 
 Layout layout_after_doubling(const Schedule *schedule, const Inst *broadcast, Layout layout) {
-    layout = layout_after_view(broadcast, layout);
-    for (int i = 0; i < schedule->thread_bits; i++) {
-        if (layout.threads[i])
-            continue;
-        layout.threads[i] = doubled_bit(broadcast);
-        layout.registers ^= doubled_bit(broadcast);
-        break;
-    }
-    return layout;
+    Layout doubled = layout_after_view(broadcast, layout);
+    return with_spare_threads(doubled, doubled_bit(broadcast), schedule->thread_bits);
 }
 
 /* Sorting networks. These return to each bit many times, so one layout serves for all their steps. */
@@ -80,7 +73,7 @@ typedef struct {
 } Trail;
 
 static bool moves_elements(const Inst *inst) {
-    return inst->op == OP_RESHAPE || inst->op == OP_PERMUTE || inst->op == OP_SPLIT || doubled_bit(inst);
+    return inst->op == OP_SPLIT || doubled_bit(inst) || (inst->results.count && is_renaming(result(inst)));
 }
 
 static bool continues_trail(const Inst *inst, const Trail *trail) {

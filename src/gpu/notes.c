@@ -56,7 +56,7 @@ static int count_halvings(const Chooser *chooser, const Inst *inst) {
         return before + 1;
     if (ends_network_step(chooser, inst))
         return before - 1;
-    bool keeps_size = has_flag(inst, ELEMENTWISE) || inst->op == OP_RESHAPE || inst->op == OP_PERMUTE;
+    bool keeps_size = has_flag(inst, ELEMENTWISE) || is_renaming(result(inst));
     return keeps_size ? before : 0;
 }
 

@@ -31,18 +31,6 @@ static uint32_t highest_bits(uint32_t bits, int count) {
     return bits;
 }
 
-/* Gives `bits` to lanes that hold nothing, as far as there are any. */
-static Layout with_spare_lanes(Layout layout, uint32_t bits) {
-    for (int i = 0; i < LANE_BITS && bits; i++) {
-        if (layout.threads[i])
-            continue;
-        layout.threads[i] = lowest_bit(bits);
-        layout.registers ^= lowest_bit(bits);
-        bits ^= lowest_bit(bits);
-    }
-    return layout;
-}
-
 Layout scattered_layout(Layout layout, uint32_t axis_bit) {
     uint32_t taken = highest_bit(layout.registers);
     layout.threads[trailing_zeros(threads_holding(&layout, axis_bit))] = taken;
@@ -61,7 +49,8 @@ static ReductionPlan make_plan(const Reduction *reduction, int scatters, int spr
         }
     }
     uint32_t across = reduction->axis & warp_bits(&plan.written);
-    plan.read = with_spare_lanes(with_registers(plan.written, across), highest_bits(across, spread_bits));
+    uint32_t spread = highest_bits(across, spread_bits);
+    plan.read = with_spare_threads(with_registers(plan.written, across), spread, LANE_BITS);
     return plan;
 }
 
@@ -118,10 +107,13 @@ static uint32_t axis_in_threads(const Inst *scan, const Layout *layout) {
     return axis_bits(result(scan)->type, scan->attributes.axis) & ~layout->registers;
 }
 
-static int count_runs(const Inst *scan, const Layout *layout) {
+uint32_t run_bits(const Inst *scan, const Layout *layout) {
     uint32_t axis = axis_bits(result(scan)->type, scan->attributes.axis);
-    uint32_t run = axis & (lowest_bit(axis_in_threads(scan, layout)) - 1);
-    return register_count(layout) >> count_bits(run);
+    return axis & (lowest_bit(axis_in_threads(scan, layout)) - 1);
+}
+
+static int count_runs(const Inst *scan, const Layout *layout) {
+    return register_count(layout) >> count_bits(run_bits(scan, layout));
 }
 
 /* For each run and each bit that threads hold, one fetches another's total, and extends its own total and its

@@ -296,9 +296,6 @@ bool is_rematerialized(Schedule *schedule, const Value *value);
 bool find_own_layout(Schedule *schedule, const Value *value, Layout *layout);
 /* What operand `index` must be in, when the instruction works in `layout`. */
 Layout operand_layout(const Inst *inst, int index, Layout layout);
-static inline bool is_access(const Inst *inst) {
-    return inst->op == OP_LOAD || inst->op == OP_STORE || inst->op == OP_ATOMIC;
-}
 GlobalAccess access_of(const Schedule *schedule, const Inst *inst);
 /* By value id. Those that are no gather's pointers have no addresses. */
 const Gather *find_gathers(const Schedule *schedule);
@@ -309,7 +306,9 @@ Layout access_layout(const Schedule *schedule, const Inst *inst, const Layout *d
 Layout reduced_layout(const Inst *reduce, Layout layout);
 /* Whether a loop carries it straight from a load in the iteration before. */
 bool is_prefetched(const Value *value);
-/* Under any permutes and reshapes. */
+/* Whether it is a permute or a reshape. */
+bool is_renaming(const Value *value);
+/* Under any of those. */
 Value *viewed_value(const Value *value);
 /* Whether the loop's next iteration leaves a shared tile's memory alone. */
 bool outlives_iteration(const Value *tile, const Inst *loop);
@@ -342,6 +341,8 @@ ReductionPlan plan_reduction(Schedule *schedule, const Inst *reduce);
 /* The lanes that held this bit of the axis take over the highest bit of the registers. */
 Layout scattered_layout(Layout layout, uint32_t axis_bit);
 
+/* The index bits of the runs of neighbours that a thread scans alone. */
+uint32_t run_bits(const Inst *scan, const Layout *layout);
 /* For a scan whose operands are at hand in `offered`: that, or one that is worth converting them to. */
 Layout layout_to_scan_in(const Schedule *schedule, const Inst *scan, Layout offered);
 

@@ -23,8 +23,8 @@ typedef struct {
 static void add_to_estimate(Inst *inst, void *context) {
     Estimate *estimate = context;
     estimate->is_unsuitable |= inst->op == OP_DOT || inst->op == OP_FOR || inst->op == OP_WHILE;
-    bool is_access = inst->op == OP_LOAD || inst->op == OP_STORE;
-    if (is_access && !is_constant_equal(*mask_of(inst), 1))
+    bool is_load_or_store = inst->op == OP_LOAD || inst->op == OP_STORE;
+    if (is_load_or_store && !is_constant_equal(*mask_of(inst), 1))
         estimate->has_masks = true;
     if (has_flag(inst, VIEW) || is_control_flow(inst) || inst->op == OP_YIELD || !inst->operands.count)
         return;

@@ -78,7 +78,10 @@ static inline Value *result(const Inst *inst) {
 static inline Value *source_of(const Value *value) {
     return operand(value->inst, SOURCE);
 }
-/* These two are of a load, store or atomic. The data is what is loaded or written. */
+static inline bool is_access(const Inst *inst) {
+    return inst->op == OP_LOAD || inst->op == OP_STORE || inst->op == OP_ATOMIC;
+}
+/* These two are of an access. The data is what is loaded or written. */
 static inline Value **mask_of(const Inst *access) {
     return &access->operands.items[access->op == OP_LOAD ? LOAD_MASK : STORE_MASK];
 }

@@ -179,7 +179,7 @@ static void pad_inst(Inst *inst, void *context) {
         pad_dot(padder, &builder, inst);
     else if (!is_ragged(logical))
         return;
-    else if (inst->op == OP_LOAD || inst->op == OP_STORE || inst->op == OP_ATOMIC)
+    else if (is_access(inst))
         pad_access(&builder, mask_of(inst), logical);
     else if (inst->op == OP_INLINE_PTX && is_volatile(inst))
         refuse_padded_ptx(padder, inst);

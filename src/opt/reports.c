@@ -204,7 +204,7 @@ typedef struct {
 
 static void collect_access(Inst *inst, void *context) {
     Collector *collector = context;
-    if ((inst->op == OP_LOAD || inst->op == OP_STORE || inst->op == OP_ATOMIC) &&
+    if (is_access(inst) &&
         collector->origins[operand(inst, POINTERS)->id] < collector->reporter->argument_count)
         PUSH(collector->reporter->function->compiler, collector->found, inst);
 }

@@ -267,7 +267,7 @@ static Value *widen(Widener *widener, Value *value) {
 static void widen_accesses(Inst *inst, void *widener) {
     if (inst->op == OP_OFFSET && is_index(operand(inst, OFFSET_AMOUNTS))) {
         widen_operands(widener, inst, 1, 2);
-    } else if (inst->op == OP_LOAD || inst->op == OP_STORE || inst->op == OP_ATOMIC) {
+    } else if (is_access(inst)) {
         int mask = (int)(mask_of(inst) - inst->operands.items);
         widen_operands(widener, inst, mask, mask + 1);
     }

@@ -28,8 +28,7 @@ static bool is_window(const Inst *inst) {
 
 static void note_site(Inst *inst, void *context) {
     SiteSearch *search = context;
-    bool is_access = inst->op == OP_LOAD || inst->op == OP_STORE || inst->op == OP_ATOMIC || is_window(inst);
-    if (is_access || inst->op == OP_ASSERT)
+    if (is_access(inst) || is_window(inst) || inst->op == OP_ASSERT)
         PUSH(search->compiler, search->sites, inst);
 }
 

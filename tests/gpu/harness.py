@@ -85,6 +85,12 @@ def hopper_uses(instruction, memory, launched):
     return None
 
 
+def count_instructions(launched, *words):
+    """In the last launch's PTX."""
+    ptx = launched[-1].asm["ptx"]
+    return sum(map(ptx.count, words))
+
+
 def assemble(ptx):
     """Returns what ptxas has to say. Its recent versions make code for nothing older than sm_75."""
     sm, suffix = target_of(ptx)

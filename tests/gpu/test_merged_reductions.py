@@ -6,14 +6,10 @@ import pytest
 import eft
 import eft.language as tl
 
-from .harness import assert_equal, grid2, name, store_flat
+from .harness import assert_equal, count_instructions, grid2, name, store_flat
 from .test_reduce import compose, larger_magnitude, load_flat
 
 parametrize = pytest.mark.parametrize
-
-
-def count_barriers(launched):
-    return launched[-1].asm["ptx"].count("bar.sync")
 
 
 @eft.jit
@@ -67,7 +63,7 @@ def test_only_a_reduction_that_needs_another_waits_for_it(memory, launched, form
     half = x.sum() // 2
     assert_equal(memory.get(out), x + half + 3 * (x * x if form == "independent" else x - half).sum())
     if memory.device.is_gpu:
-        assert count_barriers(launched) == barriers
+        assert count_instructions(launched, "bar.sync") == barriers
 
 
 @eft.aggregate
@@ -115,4 +111,4 @@ def test_the_tiles_of_a_tuple_cross_between_warps_together(memory, launched):
     scan_pairs[(1,)](memory.put(x, tl.int32), out, num_warps=2)
     assert_equal(memory.get(out), x.cumsum(1))
     if memory.device.is_gpu:
-        assert count_barriers(launched) == 1
+        assert count_instructions(launched, "bar.sync") == 1

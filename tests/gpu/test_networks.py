@@ -7,16 +7,11 @@ import pytest
 import eft
 import eft.language as tl
 
-from .harness import assert_equal, grid2, name
+from .harness import assert_equal, count_instructions, grid2, name
 
 parametrize = pytest.mark.parametrize
 
 TILES = [(1, 2, 1), (4, 8, 4), (1, 128, 4), (8, 32, 2), (64, 16, 2), (8, 256, 4), (1, 2048, 4), (2, 512, 16)]
-
-
-def count_instructions(launched, *words):
-    ptx = launched[-1].asm["ptx"]
-    return sum(map(ptx.count, words))
 
 
 def count_bits(extent):

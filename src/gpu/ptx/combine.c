@@ -220,7 +220,7 @@ void emit_scan(Emitter *emitter, const Inst *inst) {
     Combiner combiner = {.emitter = emitter, .inst = inst, .count = inst->operands.count};
     Fragment *tiles = copy_operands(&combiner);
     uint32_t axis = axis_bits(tiles->type, inst->attributes.axis);
-    uint32_t run = axis & (lowest_bit(axis & ~tiles->layout.registers) - 1);
+    uint32_t run = run_bits(inst, &tiles->layout);
     uint32_t across = axis ^ run;
     const Fragment *totals = scan_runs(&combiner, tiles, run);
     Fragment *carries = new_fragments(&combiner, totals->layout);
