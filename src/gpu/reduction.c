@@ -131,7 +131,7 @@ static bool overflows_registers(const Schedule *schedule, const Inst *scan, cons
 
 Layout layout_to_scan_in(const Schedule *schedule, const Inst *scan, Layout offered) {
     /* A cheaper scan hides behind its accesses to memory. */
-    enum { FEWEST_SAVED_BY_ELEMENT = 40 };
+    enum { FEWEST_SAVED_BY_ELEMENT = 32 };
     bool has_memory_to_spare = !schedule->budget.is_frugal && !find_op(schedule->function->body, OP_DOT);
     if (!has_memory_to_spare)
         return offered;

@@ -166,14 +166,16 @@ def running_argmax(source, out, M: tl.constexpr, N: tl.constexpr, REVERSE: tl.co
 
 
 @parametrize("reverse", [False, True])
-@parametrize("rows, columns, warps", [*TILES, (8, 512, 8)])
+@parametrize("rows, columns, warps", [*TILES, (8, 512, 8), (1, 1024, 1)])
 def test_costly_scan(memory, launched, rows, columns, warps, reverse):
     x = memory.rng.permutation(rows * columns).reshape(rows, columns)
     out = memory.empty(x.shape, tl.int64)
     running_argmax[(1,)](memory.put(x), out, rows, columns, reverse, num_warps=warps)
     greatest = np.maximum.accumulate(x[:, ::-1], 1)[:, ::-1] if reverse else np.maximum.accumulate(x, 1)
     assert_equal(np.take_along_axis(x, memory.get(out), 1), greatest)
-    if memory.device.is_gpu and (rows, columns) == (8, 512):  # A lane has one run, whose total is 3 words.
+    if (
+        memory.device.is_gpu and rows == warps and columns >= 512
+    ):  # A lane has one run, whose total is 3 words.
         assert count_instructions(launched, "shfl") == 5 * 3
 
 
