@@ -94,6 +94,8 @@ const char *flag_name(int bit) {
     case FLAG_PRODUCER: return "producer";
     case FLAG_RARE: return "rare";
     case FLAG_FLATTEN: return "flatten";
+    case FLAG_DOWNWARD: return "downward";
+    case FLAG_UPWARD: return "upward";
     case FLAG_TAKES_TURN: return "takes_turn";
     case FLAG_PASSES_TURN: return "passes_turn";
     case FLAG_PRODUCER_ROLE: return "producer_role";

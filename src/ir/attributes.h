@@ -8,7 +8,7 @@
 enum {
     FLAG_PRECISE = 1, /* DIV, SQRT: correctly rounded. Without it fp32 may be off by 2 ulp. */
     FLAG_PROPAGATE_NAN = 2,
-    FLAG_TOWARD_ZERO = 4, /* CAST to a narrower float. */
+    FLAG_TOWARD_ZERO = 4, /* CAST to a narrower float. See also FLAG_DOWNWARD. */
     FLAG_REVERSE = 8,     /* SCAN */
     FLAG_VOLATILE = 16,   /* LOAD, LOAD_WINDOW. INLINE_PTX: it may touch any memory. */
     FLAG_FATAL = 32,      /* ASSERT: counts outside debug mode too. ALARM: ends the launch. */
@@ -21,11 +21,15 @@ enum {
     FLAG_PRODUCER = 1024,   /* MBARRIER_WAIT, COPY_ASYNC: only by the warp that drives TMA. */
     FLAG_RARE = 2048,    /* SELECT: the condition seldom holds, so what only that arm needs may be skipped. */
     FLAG_FLATTEN = 4096, /* FOR: each trip is a tile of work, and the next had best be started early. */
+    /* On a GPU, these two or FLAG_TOWARD_ZERO may direct the rounding of FMA, and of a precise DIV or SQRT.
+     */
+    FLAG_DOWNWARD = 8192,
+    FLAG_UPWARD = 16384,
     /* The rest are described in gpu/schedule.h. */
-    FLAG_TAKES_TURN = 8192,
-    FLAG_PASSES_TURN = 16384,
-    FLAG_PRODUCER_ROLE = 32768,
-    FLAG_BOTH_ROLES = 65536,
+    FLAG_TAKES_TURN = 32768,
+    FLAG_PASSES_TURN = 65536,
+    FLAG_PRODUCER_ROLE = 131072,
+    FLAG_BOTH_ROLES = 262144,
 };
 
 typedef enum { HINT_MULTIPLE_OF, HINT_CONTIGUOUS, HINT_CONSTANT } Hint;

@@ -47,6 +47,13 @@ static Object *cast(Front *front, BuiltinCall call) {
     return make_tensor(front, value);
 }
 
+/* By the letter that libdevice has for it. To nearest is the default. */
+static unsigned rounding_flag(Front *front, Object *letter) {
+    static const unsigned flags[] = {FLAG_TOWARD_ZERO, FLAG_DOWNWARD, FLAG_UPWARD, 0};
+    int choice = expect_choice(front, letter, "rounding", CHOICES("z", "d", "u", "n"));
+    return choice < 0 ? 0 : flags[choice];
+}
+
 /* One op of the IR, by its text, on operands that the prelude has checked. The first is a tensor; numbers
  * among the rest are weak. */
 static Object *apply(Front *front, BuiltinCall call) {
@@ -65,7 +72,8 @@ static Object *apply(Front *front, BuiltinCall call) {
     for (int i = 0; i < given->count; i++)
         operands[i] = to_operand(front, given->items[i], dtype);
     unsigned flags = (truth_of(front, call.arguments[2]) ? FLAG_PRECISE : 0) |
-                     (truth_of(front, call.arguments[3]) && is_float(dtype) ? FLAG_PROPAGATE_NAN : 0);
+                     (truth_of(front, call.arguments[3]) && is_float(dtype) ? FLAG_PROPAGATE_NAN : 0) |
+                     rounding_flag(front, call.arguments[4]);
     return make_tensor(front, build_elementwise(front, op, flags, given->count, operands));
 }
 
@@ -199,7 +207,9 @@ const Builtin compute_builtins[] = {
     {.name = "tl.assume", .parameters = "cond", .run = assume},
     {.name = "ir.number", .parameters = "x, use", .run = number_of},
     {.name = "ir.unify", .parameters = "use, *operands", .run = unify_numbers},
-    {.name = "ir.apply", .parameters = "op, *operands, precise=False, propagate_nan=False", .run = apply},
+    {.name = "ir.apply",
+     .parameters = "op, *operands, precise=False, propagate_nan=False, rounding=None",
+     .run = apply},
     {.name = "ir.dot", .parameters = "a, b, acc, input_precision, allow_tf32, out_dtype", .run = dot},
     {0},
 };

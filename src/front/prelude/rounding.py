@@ -1,7 +1,8 @@
 """libdevice's functions that name their rounding. `add_r` stands for add_rn, add_rz, add_rd and add_ru, and
 is given that last letter: to nearest, toward zero, down or up.
 
-Each finds the nearest result and the sign of its error, then steps to a neighbour where the mode asks."""
+A GPU's own arithmetic has every mode. The CPU, and conversions, find the nearest result and the sign of its
+error, then step to a neighbour where the mode asks."""
 
 import math
 
@@ -27,13 +28,21 @@ def _narrow(mode, wide, tail=0):
 
 
 def _widen(x, use):
-    return libdevice._single(x, use).to(tl.float64)
+    assert x.dtype == tl.float32, (
+        f"on the CPU {use} takes fp32, but this is {x}",
+        "round to nearest, with _rn",
+    )
+    return x.to(tl.float64)
+
+
+def _is_native(mode):
+    return mode == "n" or ir.capability() > 0
 
 
 def add_r(mode, x, y):
     x, y = numerics.reals(x, y, f"add_r{mode}")
-    if mode == "n":  # Unlike a plain sum, this is never fused with a product.
-        return numerics.fma(x, 1, y)
+    if _is_native(mode):  # Unlike a plain sum, this is never fused with a product.
+        return ir.apply("fma", x, 1, y, rounding=mode)
     if mode == "d":  # Rounding down, opposites add up to -0.
         return -add_r("u", -x, -y)
     total = add_r("n", x, y)
@@ -48,23 +57,28 @@ def sub_r(mode, x, y):
 
 def mul_r(mode, x, y):
     x, y = numerics.reals(x, y, f"mul_r{mode}")
-    if mode == "n":
-        return numerics.fma(x, y, -numerics.like(0, x.dtype))
+    if _is_native(mode):  # One zero leaves the sign of the other alone, and the mode decides which.
+        zero = numerics.like(0, x.dtype)
+        return ir.apply("fma", x, y, zero if mode == "d" else -zero, rounding=mode)
     return _narrow(mode, _widen(x, f"mul_r{mode}") * y)
 
 
 def fma_r(mode, x, y, z):
     if mode == "n":
         return tl.fma(x, y, z)
+    x, y, z = [numerics.real(each, f"fma_r{mode}") for each in ir.unify(f"fma_r{mode}", x, y, z)]
+    if _is_native(mode):
+        return ir.apply("fma", x, y, z, rounding=mode)
     if mode == "d":
         return -fma_r("u", -x, y, -z)
-    x, y, z = [_widen(each, f"fma_r{mode}") for each in (x, y, z)]
-    return _narrow(mode, *numerics.exact_sum(x * y, z))
+    return _narrow(mode, *numerics.exact_sum(_widen(x, f"fma_r{mode}") * y, z.to(tl.float64)))
 
 
 def div_r(mode, x, y):
     x, y = numerics.reals(x, y, f"div_r{mode}")
-    return tl.div_rn(x, y) if mode == "n" else _narrow(mode, _widen(x, f"div_r{mode}") / y)
+    if _is_native(mode):
+        return ir.apply("div", x, y, precise=True, rounding=mode)
+    return _narrow(mode, _widen(x, f"div_r{mode}") / y)
 
 
 def rcp_r(mode, x):
@@ -72,7 +86,10 @@ def rcp_r(mode, x):
 
 
 def sqrt_r(mode, x):
-    return tl.sqrt_rn(x) if mode == "n" else _narrow(mode, tl.sqrt_rn(_widen(x, f"sqrt_r{mode}")))
+    x = numerics.real(x, f"sqrt_r{mode}")
+    if _is_native(mode):
+        return ir.apply("sqrt", x, precise=True, rounding=mode)
+    return _narrow(mode, tl.sqrt_rn(_widen(x, f"sqrt_r{mode}")))
 
 
 def double2float_r(mode, x):

@@ -175,11 +175,22 @@ static Scalar *extremum(Code *code, Op op, bool propagates_nan, Dtype dtype, Sca
                      number);
 }
 
+static const char *rounding_of(unsigned flags) {
+    if (flags & FLAG_TOWARD_ZERO)
+        return "rz";
+    if (flags & FLAG_DOWNWARD)
+        return "rm";
+    return flags & FLAG_UPWARD ? "rp" : "rn";
+}
+
 /* Add and multiply name no rounding, which lets the assembler fuse them. */
-static const char *float_opcode(Op op, bool is_precise) {
+static const char *float_opcode(Code *code, Op op, unsigned flags, Dtype dtype) {
+    bool is_precise = flags & FLAG_PRECISE || dtype == F64;
+    if (op == OP_FMA || (is_precise && (op == OP_DIV || op == OP_SQRT)))
+        return format(code->compiler, "%s.%s", op_info[op].text, rounding_of(flags));
     switch (op) {
-    case OP_DIV: return is_precise ? "div.rn" : "div.full";
-    case OP_SQRT: return is_precise ? "sqrt.rn" : "sqrt.approx.ftz";
+    case OP_DIV: return "div.full";
+    case OP_SQRT: return "sqrt.approx.ftz";
     case OP_RSQRT: return "rsqrt.approx.ftz";
     case OP_EXP2: return "ex2.approx.ftz";
     case OP_FAST_LOG2: return "lg2.approx.ftz";
@@ -191,13 +202,15 @@ static const char *float_opcode(Op op, bool is_precise) {
 
 static Scalar *float_op(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *const *operands) {
     const char *type = computing_type(dtype);
-    const char *opcode = float_opcode(op, flags & FLAG_PRECISE || dtype == F64);
+    const char *opcode = float_opcode(code, op, flags, dtype);
     Scalar *a = operands[0];
     Scalar *b = operands[op_info[op].operand_count > 1];
     if (compares(op))
         return compute(code, PRED, "setp.$s.$s $r, $f, $f", op == OP_NE ? "neu" : opcode, type, a, b);
     if (op == OP_RSQRT && dtype == F64)
         return compute(code, B64, "rcp.rn.f64 $r, $x", compute(code, B64, "sqrt.rn.f64 $r, $f", a));
+    if (op == OP_DIV && flags & FLAG_PRECISE && is_literal(a, encode_float(dtype, 1)))
+        return compute(code, a->class, "rcp.$s.$s $r, $f", rounding_of(flags), type, b);
     /* The assembler makes this a modifier of its users' operands, but not the subtraction. */
     if (op == OP_SUB && is_literal(a, encode_float(dtype, -0.0)))
         return compute(code, a->class, "neg.$s $r, $f", type, b);
@@ -205,7 +218,7 @@ static Scalar *float_op(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *
     case OP_REM: return float_remainder(code, dtype, a, b);
     case OP_MIN:
     case OP_MAX: return extremum(code, op, flags & FLAG_PROPAGATE_NAN, dtype, a, b);
-    case OP_FMA: return compute(code, a->class, "fma.rn.$s $r, $f, $f, $f", type, a, b, operands[2]);
+    case OP_FMA: return compute(code, a->class, "$s.$s $r, $f, $f, $f", opcode, type, a, b, operands[2]);
     case OP_FLOOR: return compute(code, a->class, "cvt.rmi.$s.$s $r, $x", type, type, a);
     case OP_CEIL: return compute(code, a->class, "cvt.rpi.$s.$s $r, $x", type, type, a);
     case OP_TRUNC: return compute(code, a->class, "cvt.rzi.$s.$s $r, $x", type, type, a);
