@@ -27,7 +27,8 @@ struct PreludeFile {
     X(conversions,      "libdevice")          \
     X(rounding,         "libdevice")          \
     X(bessel,           "libdevice")          \
-    X(special,          "libdevice")          \
+    X(error_functions,  "libdevice")          \
+    X(gamma,            "libdevice")          \
     X(numerics,         "numerics")           \
     X(single,           "single")             \
     X(descriptor,       "descriptor")         \

@@ -5,29 +5,13 @@ from statistics import NormalDist
 
 import numpy as np
 import pytest
-from numpy import float32, float64, int32, int64, uint32
+from numpy import float32, float64, int32, uint32
 
 from .harness import check, random, run
+from .ulps import EDGES, assert_ulps, dense_samples, samples
 
 parametrize = pytest.mark.parametrize
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-
-EDGES = [0.0, -0.0, 1, -1, 2, -2, 0.5, -0.5, 3, -3, 1e-40, 1e30, -1e30, np.inf, -np.inf, np.nan]
-
-
-def samples(dtype, low, high, seed=0):
-    """Edge cases, numbers between `low` and `high`, and numbers of every size."""
-    inside = np.random.default_rng(seed).uniform(low, high, 368)
-    anywhere = random(128, int32 if dtype is float32 else int64, seed).view(dtype)
-    return np.concatenate([dtype(EDGES), dtype(inside), anywhere])
-
-
-def assert_ulps(actual, exact, ulps, floor=0.0):
-    """Errors in results smaller than `floor` are measured against it."""
-    expected = exact.astype(actual.dtype)
-    unit = np.spacing(np.maximum(abs(expected), actual.dtype.type(floor)))
-    is_near = np.isfinite(expected) & (abs(actual - exact) <= ulps * unit)
-    np.testing.assert_array_equal(actual[~is_near], expected[~is_near])
 
 
 def from_python(function, fallback=lambda x: np.nan):
@@ -42,10 +26,6 @@ def from_python(function, fallback=lambda x: np.nan):
 
 def inverse_normal_at_edges(p):
     return {0: -np.inf, 1: np.inf}.get(p, np.nan)
-
-
-def gamma_at_edges(x):
-    return np.nan if x < 0 and x == np.floor(x) else np.copysign(np.inf, x)
 
 
 # The reference, an interval of interest, and the error allowed in fp32 and fp64, in ulps.
@@ -76,7 +56,6 @@ UNARY = {
     "libdevice.acosh": (np.arccosh, 1, 4, 4, 4),
     "libdevice.atanh": (np.arctanh, -1, 1, 4, 4),
     "libdevice.erfc": (from_python(math.erfc), -3, 10, 8, 8),
-    "libdevice.tgamma": (from_python(math.gamma, gamma_at_edges), -9, 30, 1, 100),
     "libdevice.trunc": (np.trunc, -9, 9, 0, 0),
     "libdevice.rint": (np.rint, -9, 9, 0, 0),
     "libdevice.round": (lambda x: np.trunc(x) + np.sign(x) * (abs(x - np.trunc(x)) >= 0.5), -9, 9, 0, 0),
@@ -91,11 +70,6 @@ def test_unary_functions(device, name, dtype):
     reference, low, high, *ulps = UNARY[name]
     x = samples(dtype, low, high)
     assert_ulps(run(device, f"{name}(x)", x, x=x), reference(np.longdouble(x)), ulps[dtype is float64])
-
-
-def dense_samples(low, high):
-    """As `samples`, and enough of them to meet the worst cases of a GPU's own approximations."""
-    return np.concatenate([samples(float32, low, high, seed) for seed in range(16)])
 
 
 @parametrize("name", ["exp", "exp10", "cbrt", "asin", "acos", "sinh", "cosh"])
@@ -123,9 +97,20 @@ def test_erfinv_of_fp32(device):
     assert_ulps(run(device, "libdevice.erfinv(x)", x, x=x), exact, 4)
 
 
-def test_gamma_keeps_its_accuracy_to_both_ends_of_fp64(device):
-    x = samples(float64, -185, 175)
-    assert_ulps(run(device, "libdevice.tgamma(x)", x, x=x), UNARY["libdevice.tgamma"][0](x), 100)
+@parametrize("dtype", [float32, float64])
+@parametrize("name", ["sin", "cos"])
+def test_sines_beside_their_roots_in_every_quadrant(device, name, dtype):
+    """From where a few products find the quadrant to far past that, in both ways in one thread."""
+    turns = np.round(np.geomspace(1, 1e15, 512)) + np.arange(512) % 4
+    x = np.random.default_rng(0).permutation(dtype(turns * np.pi / 2))
+    assert_ulps(run(device, f"tl.{name}(x)", x, x=x), getattr(np, name)(np.longdouble(x)), 3)
+
+
+@parametrize("dtype", [float32, float64])
+def test_log1p_at_every_exponent(device, dtype):
+    limits = np.finfo(dtype)
+    x = dtype(np.concatenate([np.geomspace(limits.eps / 2, 1, 256) - 1, limits.max / 1.7 ** np.arange(256)]))
+    assert_ulps(run(device, "libdevice.log1p(x)", x, x=x), np.log1p(np.longdouble(x)), 3)
 
 
 # These cross zero, or have a reference that does, so their errors are measured against 1 at least.
@@ -134,7 +119,6 @@ NEAR_ONE = {
     "cospi": (lambda x: np.cos(np.fmod(x, 2) * 4 * np.arctan(x**0)), -9, 9, 2),
     "normcdf": (from_python(lambda x: math.erfc(-x / math.sqrt(2)) / 2), -6, 6, 2),
     "normcdfinv": (from_python(NormalDist().inv_cdf, inverse_normal_at_edges), 0, 1, 8),
-    "lgamma": (from_python(math.lgamma, lambda x: np.inf), -9, 30, 100),
 }
 
 

@@ -1,4 +1,4 @@
-"""Directed rounding against exact fractions, and Bessel functions against their integrals."""
+"""Directed rounding against exact fractions."""
 
 import operator
 from fractions import Fraction
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy import float32, float64, int32, int64, uint32, uint64
 
-from .harness import check, random, run
+from .harness import check, error_of, random, run
 
 parametrize = pytest.mark.parametrize
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -45,14 +45,43 @@ FUNCTIONS = {
 }
 
 
-@parametrize("mode", "zdu")
-@parametrize("name", FUNCTIONS)
-def test_directed_roundings_are_exact(device, name, mode):
-    function, sources, dtype = FUNCTIONS[name]
+def check_rounding(device, name, mode, function, sources, dtype):
     inputs = {f"x{seed}": operands(source, seed) for seed, source in enumerate(sources)}
     rows = zip(*(x.tolist() for x in inputs.values()))
     expected = dtype([rounded(function(*map(Fraction, row)), dtype, mode) for row in rows])
     check(device, f"libdevice.{name}_r{mode}({', '.join(inputs)})", expected, **inputs)
+
+
+@parametrize("mode", "zdu")
+@parametrize("name", FUNCTIONS)
+def test_directed_roundings_are_exact(device, name, mode):
+    check_rounding(device, name, mode, *FUNCTIONS[name])
+
+
+@parametrize("mode", "zdu")
+@parametrize("name", ["mul", "div", "rcp", "fma"])
+def test_a_gpu_directs_them_in_fp64_too(gpu, name, mode):
+    function, sources, _ = FUNCTIONS[name]
+    check_rounding(gpu, name, mode, function, [float64] * len(sources), float64)
+
+
+def test_the_cpu_refuses_those(cpu):
+    assert "on the CPU mul_rz takes fp32" in error_of(cpu, "libdevice.mul_rz(x, x)", x=np.ones(2))
+
+
+@parametrize("mode", "nzdu")
+def test_zeros_have_the_signs_of_ieee_754(device, mode):
+    x, y = float32([0, -0.0, 1e-30, -1e-30]), float32([3, 3, 0, 0])
+    products = run(device, f"libdevice.mul_r{mode}(x, y)", x, x=x, y=y)
+    assert np.signbit(products).tolist() == [False, True, False, True]
+    differences = run(device, f"libdevice.sub_r{mode}(x, y)", x, x=x, y=x)
+    assert np.signbit(differences).tolist() == [mode == "d"] * 4
+
+
+def test_one_quotient_is_not_shared_between_modes(device):
+    x = float32([1, 2, 4, 5])
+    code = "libdevice.div_ru(x, 3.0) - libdevice.div_rd(x, 3.0)"
+    check(device, code, np.spacing(x / 3), x=x)
 
 
 def test_square_roots_bracket_the_true_one(device):
@@ -65,42 +94,6 @@ def test_square_roots_bracket_the_true_one(device):
 def test_conversions_to_integers(device, mode, function):
     x = float64([-2.5, -1.5, -0.2, 0.5, 1.5, 2.7, 3, 2**40 + 0.5])
     check(device, f"libdevice.double2ll_r{mode}(x)", int64(function(x)), x=x)
-
-
-def integral(function, end):
-    nodes, weights = np.polynomial.legendre.leggauss(200)
-    return function((nodes[:, None] + 1) * end / 2).T @ weights * end / 2 / np.pi
-
-
-@parametrize("order", [0, 1])
-def test_bessel_functions(device, order):
-    x = np.concatenate([np.linspace(0.01, 40, 60), [12.99, 13, 19.99, 20]])
-    j = integral(lambda t: np.cos(order * t - x * np.sin(t)), np.pi)
-    i = integral(lambda t: np.exp(x * np.cos(t)) * np.cos(order * t), np.pi)
-    y = integral(lambda t: np.sin(x * np.sin(t) - order * t), np.pi)
-    y -= integral(lambda t: (np.exp(order * t) + (-np.exp(-t)) ** order) * np.exp(-x * np.sinh(t)), 10)
-    check(device, f"libdevice.j{order}(-x)", (-1) ** order * j, 0, 1e-11, x=x)
-    check(device, f"libdevice.y{order}(x)", y, 1e-12, 1e-11, x=x)
-    check(device, f"libdevice.cyl_bessel_i{order}(x)", i, 1e-12, x=x)
-    edges = float32([0, np.inf, np.nan, -1])
-    check(device, f"libdevice.y{order}(x)", float32([-np.inf, 0, np.nan, np.nan]), x=edges)
-
-
-def test_bessel_functions_of_any_order(device):
-    x, n = np.linspace(0.5, 40, 64), np.arange(64, dtype=int32) * 7 % 23
-    j = integral(lambda t: np.cos(n * t - x * np.sin(t)), np.pi)
-    y = integral(lambda t: np.sin(x * np.sin(t) - n * t), np.pi)
-    y -= integral(lambda t: (np.exp(n * t) + (-np.exp(-t)) ** n) * np.exp(-x * np.sinh(t)), 10)
-    check(device, "libdevice.jn(n, -x)", (-1.0) ** n * j, 0, 1e-10, n=n, x=x)
-    check(device, "libdevice.yn(n, x)", y, 1e-10, 1e-10, n=n, x=x)
-    # Near zero, J of order n is (x / 2)^n / n!.
-    check(device, "libdevice.jn(5, x)", float32([0, 1e-20 / 120]), 1e-6, x=float32([0, 2e-4]))
-    check(
-        device,
-        "libdevice.yn(3, x)",
-        float32([-np.inf, 0, np.nan, np.nan]),
-        x=float32([0, np.inf, np.nan, -1]),
-    )
 
 
 def test_a_reciprocal_of_the_high_word(device):

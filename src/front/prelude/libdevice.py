@@ -36,9 +36,7 @@ def log10(x):
 
 
 def log1p(x):
-    x = numerics.real(x, "log1p")
-    near = 1 + x
-    return numerics.log(near) + tl.where((near > 0) & (near < math.inf), (x - (near - 1)) / near, 0)
+    return numerics.log1p(numerics.real(x, "log1p"))
 
 
 def _power_of_size(size, y):
@@ -63,10 +61,25 @@ def pow(x, y):
     return ir.where_rarely(signbit(x) != 0, signed, power)
 
 
+def _single_cbrt(size):
+    guess = single.guess_cbrt(size)
+    return guess + (size / (guess * guess) - guess) * (1 / 3)
+
+
+def _double_cbrt(size):
+    """One step of Halley's method triples the digits of a guess in fp32."""
+    m, n = numerics.decompose(size, 1.0)
+    third = n // 3
+    m *= numerics.power_of_two(n - 3 * third, tl.float64)
+    guess = single.guess_cbrt(m.to(tl.float32)).to(tl.float64)
+    square = guess * guess  # This is exact.
+    step = numerics.fma(-square, guess, m) / numerics.fma(2 * square, guess, m)
+    return numerics.fma(guess, step, guess) * numerics.power_of_two(third, tl.float64)
+
+
 def cbrt(x):
     size = tl.abs(numerics.real(x, "cbrt"))
-    guess = single.guess_cbrt(size) if x.dtype == tl.float32 else numerics.exp(numerics.log(size) * (1 / 3))
-    root = guess + (size / (guess * guess) - guess) * (1 / 3)
+    root = numerics.pick(x, _single_cbrt, _double_cbrt)(size)
     return numerics.with_sign(tl.where((size > 0) & (size < math.inf), root, size), x)
 
 

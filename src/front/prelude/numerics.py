@@ -12,7 +12,9 @@ LN2_LOW = 1.4286068203094173e-06
 LOG2E = 1.4426950408889634
 LOG2E_LOW_32 = 1.925963033500011e-08  # What rounding to fp32 takes from it.
 ROUNDER = 1.5 * 2**23  # An fp32 sum with this is a whole number, and has that in its low bits.
+ROUNDER_64 = 1.5 * 2**52
 HALF_PI_32 = (1.5707963705062866, -4.371138828673793e-08, -1.7151245e-15)  # As a sum.
+HALF_PI_64 = (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33)
 
 # The bits of 2/pi after the point, as far as the largest fp64 needs them.
 # fmt: off
@@ -51,6 +53,16 @@ LOG_32 = (
 # Minimax fits: of erf(x) / x - 1 in x^2 below 7/8, and of log2(erfc(x)) / x in x from there to 4.
 ERF_32 = (0.128379157, -0.376125505, 0.112824553, -0.0267914631, 0.00503218134, -0.000620325483)
 LOG_ERFC_32 = (-1.62811378, -0.917108627, -0.151911452, 0.0330553106, -0.00464807259, 0.000309898105)
+
+# The same of -log(erfc(x)) / x - 1 in x, up to 6. Where erfc is small, it need not be close.
+LOG_ERFC_64 = (
+    0.12837916709551256, 0.636619772367591, 0.10277260330131362, -0.019128446993054934,
+    -0.00020919485443027805, 0.0016962076738659866, -0.0005901324509586872, 2.5904575045754732e-05,
+    6.44202748104284e-05, -2.9575281989749355e-05, 3.1690958375243247e-06, 3.133630133399519e-06,
+    -2.0377967667088837e-06, 5.7107056669423e-07, -1.1958635950815868e-08, -6.561990284595035e-08,
+    3.454404409386697e-08, -1.0761845656398563e-08, 2.3580023366375327e-09, -3.7565539766490047e-10,
+    4.296753895284443e-11, -3.3601530718398148e-12, 1.6127176629702648e-13, -3.587076723071159e-15,
+)
 # fmt: on
 
 
@@ -208,17 +220,22 @@ def exp2(x):
     return scale(1 + expm1_near_zero((x - n) * LN2), n.to(tl.int32))
 
 
-def split_log(x):
-    """(n, f, c) such that log(x) = n ln(2) + f - c, where f is exact and c is small.
+def log_shortfall(f):
+    """f - log(1 + f), for 1 + f within a factor of sqrt(2) of 1.
 
     For fp64: with s = f / (2 + f), log(1 + f) = 2 atanh(s), and 2s = f - sf."""
-    m, n = decompose(x, math.sqrt(0.5))
-    f = m - 1
-    if x.dtype == tl.float32:
-        return n.to(x.dtype), f, f * f * polynomial(f, LOG_32)
+    if f.dtype == tl.float32:
+        return f * f * polynomial(f, LOG_32)
     s = f / (2 + f)
     rest = s * s * polynomial(s * s, [2 / (2 * k + 3) for k in range(10)])
-    return n.to(x.dtype), f, s * (f - rest)
+    return s * (f - rest)
+
+
+def split_log(x):
+    """(n, f, c) such that log(x) = n ln(2) + f - c, where f is exact and c is small."""
+    m, n = decompose(x, math.sqrt(0.5))
+    f = m - 1
+    return n.to(x.dtype), f, log_shortfall(f)
 
 
 def finish_log(x, logarithm):
@@ -229,9 +246,23 @@ def finish_log(x, logarithm):
     return tl.where((x > 0) & (x < math.inf), logarithm, edge)
 
 
+def join_log(n, f, c):
+    return fma(n, LN2_HIGH, f - fma(n, -LN2_LOW, c))
+
+
 def log(x):
-    n, f, c = split_log(x)
-    return finish_log(x, fma(n, LN2_HIGH, f - fma(n, -LN2_LOW, c)))
+    return finish_log(x, join_log(*split_log(x)))
+
+
+def log1p(x):
+    """The rounded 1 + x gives only the exponent. Both terms are then scaled by it, and added again."""
+    width = x.dtype.fp_mantissa_width
+    n = decompose_normal(1 + x, math.sqrt(0.5))[1]
+    shift = n.to(bits_of(x).dtype) << width
+    scaled = (bits_of(x) - shift).to(x.dtype, bitcast=True)
+    four = (bits_of(like(4, x.dtype)) - shift).to(x.dtype, bitcast=True)  # A scaled 1 could be subnormal.
+    f = scaled + fma(four, 0.25, -1)
+    return finish_log(1 + x, join_log(n.to(x.dtype), f, log_shortfall(f)))
 
 
 def log2(x):
@@ -299,25 +330,42 @@ def many_quarter_turns(x):
 
 
 def few_quarter_turns(x):
-    """(q, r) such that x = q pi/2 + r, modulo 2 pi, at a tenth of the cost, for an fp32 of at most 1e5."""
-    rounded, r = fma(x, 2 / math.pi, ROUNDER), x
-    for part in HALF_PI_32:
-        r = fma(rounded - ROUNDER, -part, r)
-    return bits_of(rounded), r
+    """(q, r) such that x = q pi/2 + r, modulo 2 pi, at a tenth of the cost. |x| is at most 1e5 in fp32, and
+    1e9 in fp64."""
+    rounder = pick(x, ROUNDER, ROUNDER_64)
+    rounded, r = fma(x, 2 / math.pi, rounder), x
+    for part in pick(x, HALF_PI_32, HALF_PI_64):
+        r = fma(rounded - rounder, -part, r)
+    return bits_of(rounded).to(tl.int32), r
 
 
 def _as_word(quadrant, r):
     return quadrant.to(tl.uint64) << 32 | r.to(tl.uint32, bitcast=True)
 
 
-def quarter_turns(x):
-    """(q, r) such that |x| = q pi/2 + r, modulo 2 pi, and |r| <= pi/4. Only a GPU can skip the long way."""
-    if x.dtype != tl.float32 or not ir.capability():
-        return many_quarter_turns(x)
-    size = tl.abs(x)
+def _single_quarter_turns(size):
     usual = _as_word(*few_quarter_turns(size))
     word = ir.where_rarely(size > 1e5, _as_word(*many_quarter_turns(size)), usual)
     return (word >> 32).to(tl.int32), word.to(tl.uint32).to(tl.float32, bitcast=True)
+
+
+def _double_quarter_turns(size):
+    """The long way leaves an r whose exponent begins with the bits 01, so those can carry the quadrant."""
+    is_huge = (size > 1e9) & (size < math.inf)
+    usual_quadrant, usual_r = few_quarter_turns(size)
+    quadrant, r = many_quarter_turns(size)
+    word = ir.where_rarely(is_huge, bits_of(r) ^ (quadrant & 3).to(tl.int64) << 61, bits_of(usual_r))
+    carried = tl.where(is_huge, ((word >> 61).to(tl.int32) ^ 1) & 3, 0)
+    r = (word ^ carried.to(tl.int64) << 61).to(tl.float64, bitcast=True)
+    return tl.where(is_huge, carried, usual_quadrant), r
+
+
+def quarter_turns(x):
+    """(q, r) such that |x| = q pi/2 + r, modulo 2 pi, and |r| <= pi/4. Only a GPU can skip the long way, and
+    only for one result, so the two come out of it as one word."""
+    if not ir.capability():
+        return many_quarter_turns(x)
+    return pick(x, _single_quarter_turns, _double_quarter_turns)(tl.abs(x))
 
 
 def sine_in_quadrant(quadrant, r):
@@ -341,13 +389,22 @@ def gaussian(x, factor):
     return exp_of_product(x, factor * x, 0)
 
 
-def erf(x):
+def _single_erf(x):
     size = tl.abs(x)
-    if x.dtype == tl.float32:
-        near, within = fma(size, polynomial(x * x, ERF_32), size), tl.minimum(size, 4.0)
-        complement = tl.exp2(within * polynomial(within, LOG_ERFC_32))
-    else:
-        terms = [(-1) ** k / math.factorial(k) / (2 * k + 1) for k in range(17)]
-        near = size * polynomial(x * x, [2 / math.sqrt(math.pi) * term for term in terms])
-        complement = tl.exp(-(x * x)) * erfcx(size)
-    return with_sign(tl.where(size >= 0.875, 1 - complement, near), x)
+    near, within = fma(size, polynomial(x * x, ERF_32), size), tl.minimum(size, 4.0)
+    complement = tl.exp2(within * polynomial(within, LOG_ERFC_32))
+    return tl.where(size >= 0.875, 1 - complement, near)
+
+
+def _double_erf(x):
+    size = tl.abs(x)
+    exponent = fma(-size, polynomial(size, LOG_ERFC_64), -size)
+    rounded = fma(exponent, LOG2E, ROUNDER_64)
+    n = rounded - ROUNDER_64
+    p = expm1_near_zero(fma(n, -LN2_LOW, fma(n, -LN2_HIGH, exponent)))
+    power = power_of_two(bits_of(rounded), x.dtype)
+    return tl.where(size > 6, 1, fma(-p, power, 1 - power))
+
+
+def erf(x):
+    return with_sign(pick(x, _single_erf, _double_erf)(x), x)

@@ -60,12 +60,12 @@ def guess_cbrt(size):
     return tl.exp2(numerics.fma(logarithm, 1 / 3, tl.where(is_tiny, -8.0, 0.0)))
 
 
-def erfinv(x):
-    rest = (1 - x) * (1 + x)
+def erfinv_ratio(rest):
+    """erfinv(x) / x, where 1 - x^2 is `rest`. That is zero, or at least 2^-23."""
     w = ir.apply("fast_log2", rest) * -numerics.LN2
     centre = numerics.polynomial(w - 2.5, ERFINV_CENTRE)
     tail = tl.where(rest == 0, math.inf, numerics.polynomial(tl.sqrt(w) - 3, ERFINV_TAIL))
-    return x * ir.where_rarely(w >= 5, tail, centre)
+    return ir.where_rarely(w >= 5, tail, centre)
 
 
 def ordinary_power(size, y):
