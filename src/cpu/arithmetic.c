@@ -132,16 +132,15 @@ View emit_cast(Planner *planner, View view, Dtype dtype, unsigned flags) {
 View emit_arithmetic(Planner *planner, Op op, unsigned flags, const View *operands, int count) {
     Dtype dtype = operands[0].type.dtype;
     bool is_bytewise = dtype_bytes(dtype) == 1 && (op == OP_AND || op == OP_OR || op == OP_XOR);
-    bool compares = op == OP_EQ || op == OP_NE || op == OP_LT || op == OP_LE;
     Dtype working = is_bytewise ? U8 : working_dtype(dtype);
     View inputs[MAX_INPUTS] = {0};
     for (int i = 0; i < count; i++)
         inputs[i] = emit_cast(planner, operands[i], working, 0);
     if (op == OP_FMA && working != dtype)
         flags |= FLAG_TO_ODD;
-    View out = emit_map(planner, op, flags, compares ? I1 : working, inputs, count);
-    if (compares || is_bytewise)
-        return retype(out, compares ? I1 : dtype);
+    View out = emit_map(planner, op, flags, compares(op) ? I1 : working, inputs, count);
+    if (compares(op) || is_bytewise)
+        return retype(out, compares(op) ? I1 : dtype);
     if (dtype == I1)
         out = emit_binary(planner, OP_AND, out, emit_constant(planner, working, 1));
     return emit_cast(planner, out, dtype, 0);

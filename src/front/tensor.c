@@ -222,11 +222,10 @@ Value *build_elementwise(Front *front, Op op, unsigned flags, int count, Value *
     for (int i = 0; i < count; i++)
         inputs[i] =
             broadcast_to(front, widens ? build_cast(&front->builder, operands[i], F32) : operands[i], type);
-    bool compares = op == OP_EQ || op == OP_NE || op == OP_LT || op == OP_LE;
-    Value *outcome =
-        build_value(&front->builder, op, compares ? with_dtype(type, I1) : inputs[0]->type, count, inputs);
+    Value *outcome = build_value(&front->builder, op, compares(op) ? with_dtype(type, I1) : inputs[0]->type,
+                                 count, inputs);
     outcome->inst->attributes.flags = flags;
-    return compares ? outcome : build_cast(&front->builder, outcome, dtype);
+    return compares(op) ? outcome : build_cast(&front->builder, outcome, dtype);
 }
 
 static Value *combine(Front *front, Op op, Value *a, Value *b) {

@@ -44,8 +44,7 @@ Value *build_binary(Builder *builder, Op op, Value *a, Value *b) {
     Type shape = a->type.rank ? a->type : b->type;
     a = build_broadcast(builder, a, shape);
     b = build_broadcast(builder, b, shape);
-    bool compares = op == OP_EQ || op == OP_NE || op == OP_LT || op == OP_LE;
-    return BUILD(builder, op, compares ? with_dtype(shape, I1) : a->type, a, b);
+    return BUILD(builder, op, compares(op) ? with_dtype(shape, I1) : a->type, a, b);
 }
 
 Value *build_cast(Builder *builder, Value *value, Dtype dtype) {

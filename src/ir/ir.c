@@ -46,6 +46,14 @@ Value *add_result(Function *function, Inst *inst, Type type) {
     return value;
 }
 
+Value *renew_result(Function *function, Inst *inst, int index, Type type) {
+    Value *value = add_result(function, inst, type);
+    inst->results.count--;
+    inst->results.items[index] = value;
+    value->index = index;
+    return value;
+}
+
 Block *add_block(Function *function, Inst *owner) {
     Block *block = NEW(function->compiler, Block);
     block->owner = owner;

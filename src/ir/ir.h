@@ -68,6 +68,9 @@ typedef struct {
 static inline bool has_flag(const Inst *inst, unsigned flag) {
     return (op_info[inst->op].flags & flag) != 0;
 }
+static inline bool compares(Op op) {
+    return op == OP_EQ || op == OP_NE || op == OP_LT || op == OP_LE;
+}
 static inline Value *operand(const Inst *inst, int index) {
     return inst->operands.items[index];
 }
@@ -115,6 +118,8 @@ int append_text(Function *function, const char *text);
 Inst *new_inst(Function *function, Op op, Span span);
 void add_operand(Function *function, Inst *inst, Value *value);
 Value *add_result(Function *function, Inst *inst, Type type);
+/* Puts a new value in the place of a result. The caller replaces the old one. */
+Value *renew_result(Function *function, Inst *inst, int index, Type type);
 Block *add_block(Function *function, Inst *owner);
 Value *add_parameter(Function *function, Block *block, Type type);
 /* Before `before`, or at the end of the block if that is NULL. */

@@ -1,6 +1,7 @@
 /* A GPU compares 64-bit integers in two instructions, and divides them in dozens. Where both operands are
  * known to fit in 32 bits, this works on their low words. The high words of what led up to them are then
- * unused, and the assembler drops those. Leaves dead code behind. */
+ * unused, and the assembler drops those. Reductions and scans also pass half as much between threads. Leaves
+ * dead code behind. */
 #include "opt/opt.h"
 #include "opt/ranges.h"
 
@@ -16,7 +17,9 @@ static Value *narrow_source(const Value *value) {
     return is_op(value, OP_CAST) && source_of(value)->type.dtype == I32 ? source_of(value) : NULL;
 }
 
-static bool fits(const Narrower *narrower, const Value *value) {
+static bool is_needlessly_wide(const Narrower *narrower, const Value *value) {
+    if (value->type.is_pointer || value->type.dtype != I64)
+        return false;
     return constant_range(&narrower->ranges, value).is_known || narrow_source(value);
 }
 
@@ -26,28 +29,79 @@ static Value *low_word(Builder *builder, Value *value) {
 }
 
 static bool can_narrow(const Narrower *narrower, const Inst *inst) {
-    switch (inst->op) {
-    case OP_DIV:
-    case OP_REM: /* Dividing the lowest i32 by -1 needs a bit more. */
-        if (constant_range(&narrower->ranges, operand(inst, RIGHT)).low <= 0)
-            return false;
-        break;
-    case OP_EQ:
-    case OP_NE:
-    case OP_LT:
-    case OP_LE: break;
-    default: return false;
-    }
-    Type type = operand(inst, LEFT)->type;
-    if (type.is_pointer || type.dtype != I64)
+    bool divides = inst->op == OP_DIV || inst->op == OP_REM;
+    if (!divides && !compares(inst->op))
         return false;
-    return fits(narrower, operand(inst, LEFT)) && fits(narrower, operand(inst, RIGHT));
+    /* Dividing the lowest i32 by -1 needs a bit more. */
+    if (divides && constant_range(&narrower->ranges, operand(inst, RIGHT)).low <= 0)
+        return false;
+    return is_needlessly_wide(narrower, operand(inst, LEFT)) &&
+           is_needlessly_wide(narrower, operand(inst, RIGHT));
+}
+
+/* Reductions and scans that only choose among indices, as a running argmax does. */
+
+/* The instruction's operands that are among `values`, as a bit for each. */
+static unsigned operands_among(const Inst *inst, const ValueMap *values) {
+    unsigned among = 0;
+    for (int i = 0; i < inst->operands.count; i++)
+        among |= find_mapped(values, operand(inst, i)) ? 1u << i : 0;
+    return among;
+}
+
+/* The values in a combiner that are elements of tile `index`. None, unless all that it does with them is to
+ * compare them with each other and to yield one. */
+static Values find_choices(Function *function, const Block *combiner, int index) {
+    Values choices = {0};
+    ValueMap seen = {0};
+    int tiles = combiner->last->operands.count;
+    for (int i = index; i < combiner->parameters.count; i += tiles) {
+        PUSH(function->compiler, choices, combiner->parameters.items[i]);
+        map_value(function, &seen, combiner->parameters.items[i], combiner->parameters.items[i]);
+    }
+    for (Inst *inst = combiner->first; inst != combiner->last; inst = inst->next) {
+        unsigned among = operands_among(inst, &seen);
+        bool chooses = inst->op == OP_SELECT && among == (1u << SELECT_IF_TRUE | 1u << SELECT_IF_FALSE);
+        bool weighs = compares(inst->op) && among == (1u << LEFT | 1u << RIGHT);
+        if (inst->block_count || (among && !chooses && !weighs))
+            return (Values){0};
+        if (chooses) {
+            PUSH(function->compiler, choices, result(inst));
+            map_value(function, &seen, result(inst), result(inst));
+        }
+    }
+    for (int i = 0; i < tiles; i++)
+        if ((find_mapped(&seen, operand(combiner->last, i)) != NULL) != (i == index))
+            return (Values){0};
+    return choices;
+}
+
+static void narrow_choice(Narrower *narrower, Inst *inst, int index) {
+    Function *function = narrower->function;
+    Value *tile = operand(inst, index);
+    if (!is_needlessly_wide(narrower, tile))
+        return;
+    Values choices = find_choices(function, inst->blocks[BODY], index);
+    if (!choices.count)
+        return;
+    for (int i = 0; i < choices.count; i++)
+        choices.items[i]->type.dtype = I32;
+    Builder builder = builder_before(function, inst);
+    inst->operands.items[index] = low_word(&builder, tile);
+
+    Value *wide = inst->results.items[index];
+    Value *narrow = renew_result(function, inst, index, with_dtype(wide->type, I32));
+    builder = builder_after(function, narrow);
+    replace_value(wide, build_cast(&builder, narrow, I64));
 }
 
 static void narrow_inst(Inst *inst, void *context) {
     Narrower *narrower = context;
     Function *function = narrower->function;
     note_range(function->compiler, &narrower->ranges, inst);
+    if (inst->op == OP_REDUCE || inst->op == OP_SCAN)
+        for (int i = 0; i < inst->operands.count; i++)
+            narrow_choice(narrower, inst, i);
     if (!can_narrow(narrower, inst))
         return;
     Builder builder = builder_before(function, inst);

@@ -79,8 +79,7 @@ static bool is_arithmetic(const Inst *inst) {
 }
 
 static bool is_comparison(const Inst *inst) {
-    bool compares = inst->op == OP_EQ || inst->op == OP_NE || inst->op == OP_LT || inst->op == OP_LE;
-    return compares && is_index(operand(inst, LEFT));
+    return compares(inst->op) && is_index(operand(inst, LEFT));
 }
 
 typedef bool Test(const Inst *inst);

@@ -175,8 +175,8 @@ def test_costly_scan(memory, launched, rows, columns, warps, reverse):
     assert_equal(np.take_along_axis(x, memory.get(out), 1), greatest)
     if (
         memory.device.is_gpu and rows == warps and columns >= 512
-    ):  # A lane has one run, whose total is 3 words.
-        assert count_instructions(launched, "shfl") == 5 * 3
+    ):  # A lane has one run, whose total is 2 words.
+        assert count_instructions(launched, "shfl") == 5 * 2
 
 
 @eft.jit

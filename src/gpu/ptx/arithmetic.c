@@ -3,41 +3,6 @@
 
 #include <math.h>
 
-static bool compares(Op op) {
-    return op == OP_EQ || op == OP_NE || op == OP_LT || op == OP_LE;
-}
-
-static Scalar *compare_integers(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b) {
-    if (!a->is_constant || !b->is_constant)
-        return compute(code, PRED, "setp.$s.$s $r, $i, $i", op_info[op].text, computing_type(dtype), a, b);
-    uint64_t sign = is_signed(dtype) ? (uint64_t)1 << (class_bits(a->class) - 1) : 0;
-    bool is_less = (a->bits ^ sign) < (b->bits ^ sign);
-    bool is_equal = a->bits == b->bits;
-    return literal(code, PRED,
-                   op == OP_NE ? !is_equal : (op != OP_EQ && is_less) || (op != OP_LT && is_equal));
-}
-
-/* The least or greatest that a position can be in any thread; else the scalar itself. */
-static Scalar *extreme_of(Code *code, Scalar *a, bool is_greatest) {
-    const Scalar *base = a->sum && !a->sum->stride ? a->sum->base : a;
-    if (a->is_constant || !base->limit || constant_term(a) >= 1 << 30)
-        return a;
-    return literal(code, B32, constant_term(a) + (is_greatest ? base->limit - 1 : 0));
-}
-
-/* Where a constant cuts a tile, most of a thread's registers lie wholly on one side. */
-static Scalar *compare_positions(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b) {
-    if (op == OP_LT || op == OP_LE) {
-        Scalar *at_worst =
-            compare_integers(code, op, dtype, extreme_of(code, a, true), extreme_of(code, b, false));
-        Scalar *at_best =
-            compare_integers(code, op, dtype, extreme_of(code, a, false), extreme_of(code, b, true));
-        if (is_literal(at_worst, 1) || is_literal(at_best, 0))
-            return at_worst;
-    }
-    return compare_integers(code, op, dtype, a, b);
-}
-
 /* PTX clamps a count of 32 bits, so a wider one must be clamped before it is cut. */
 static Scalar *shift(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *count) {
     if (count->class == B64 && count->is_constant)
@@ -52,9 +17,8 @@ static Scalar *shift(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *count) {
 
 /* A position in a tile, divided by a positive constant, needs no care for signs either. */
 static Scalar *integer_division(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *a, Scalar *b) {
-    bool is_position = a->class == B32 && extreme_of(code, a, false) != a;
     bool has_magnitudes =
-        flags & FLAG_NOT_NEGATIVE || (is_position && b->is_constant && b->bits <= INT32_MAX);
+        flags & FLAG_NOT_NEGATIVE || (is_position(a) && b->is_constant && b->bits <= INT32_MAX);
     if (has_magnitudes && is_signed(dtype))
         return divide_magnitudes(code, op, a, b);
     return divide_integers(code, op, dtype, a, b);
@@ -296,7 +260,7 @@ Scalar *calculate(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *const 
     if (is_float(dtype))
         return float_op(code, op, flags, dtype, operands);
     if (compares(op))
-        return compare_positions(code, op, dtype, operands[0], operands[1]);
+        return compare_integers(code, op, dtype, operands[0], operands[1]);
     return normalized(
         code, integer_op(code, op, flags, dtype, operands[0], operands[op_info[op].operand_count > 1]),
         dtype);

@@ -26,6 +26,12 @@ typedef struct CodeRegion {
 
 typedef struct Line Line;
 
+/* From base + least to base + greatest. The base has a limit. */
+typedef struct {
+    const struct Scalar *base;
+    int least, greatest;
+} Interval;
+
 /* A constant or a register. How a register was made may spare a later instruction. */
 typedef struct Scalar {
     Class class;
@@ -34,6 +40,7 @@ typedef struct Scalar {
     uint64_t bits;           /* Of a constant. */
     uint32_t limit;          /* If not 0, it is below this and not negative. */
     const struct Sum *sum;   /* It is this. */
+    Interval interval;       /* It is within this, if that has a base. */
     struct Scalar *word;     /* It was unpacked from this... */
     int part;                /* ...at this place. */
     struct Scalar *narrowed; /* It is this fp32, rounded to nearest. */
@@ -127,6 +134,13 @@ typedef struct {
 Scalar *indexed(Code *code, Scalar *address, Index index, int size);
 /* The XOR of `columns[i]` over the set bits i of a 32-bit number. */
 Scalar *through_matrix(Code *code, Scalar *number, const uint32_t *columns, int count);
+
+/* Positions in a tile, and the comparisons that they decide (positions.c). A position is not negative. */
+
+bool is_position(const Scalar *a);
+/* That `chosen` is one of the other two. */
+void note_choice(Scalar *chosen, const Scalar *a, const Scalar *b);
+Scalar *compare_integers(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b);
 
 /* The language's numbers. An i1 is a predicate; fp16 and bf16 take 16 bits; other narrow types are kept
  * extended to 32. (arithmetic.c, cast.c, division.c, words.c) */

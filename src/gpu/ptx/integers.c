@@ -150,8 +150,12 @@ Scalar *shifted(Code *code, Scalar *a, int count) {
 Scalar *either_of(Code *code, Scalar *condition, Scalar *a, Scalar *b) {
     if (condition->is_constant || a == b)
         return condition->bits ? a : b;
-    if (a->class != PRED)
-        return compute(code, a->class, "selp.$s $r, $i, $i, $x", class_name(a->class), a, b, condition);
+    if (a->class != PRED) {
+        const char *type = class_name(a->class);
+        Scalar *chosen = compute(code, a->class, "selp.$s $r, $i, $i, $x", type, a, b, condition);
+        note_choice(chosen, a, b);
+        return chosen;
+    }
     Scalar *otherwise = bitwise(code, OP_AND, with_mask(code, OP_XOR, condition, 1), b);
     return bitwise(code, OP_OR, bitwise(code, OP_AND, condition, a), otherwise);
 }
