@@ -78,15 +78,15 @@ def tgamma(x):
     """In fp64, which gives an fp32 its last bit. The exponent is applied last, so that only the result can
     overflow."""
     wide = numerics.real(x, "tgamma").to(tl.float64)
-    size = tl.where(tl.abs(wide) > GAMMA_OUT_OF_RANGE, GAMMA_OUT_OF_RANGE, tl.abs(wide))
+    size = numerics.limited(tl.abs(wide), GAMMA_OUT_OF_RANGE)
     roots, ratio = _near_factors(size)
     far, tail = _long_stirling(size)
     is_near = size < STIRLING_FROM
     logarithm = tl.where(is_near, roots * ratio, far)
-    n = libdevice.rint(logarithm * numerics.LOG2E)
-    mantissa = numerics.reduced_exp(logarithm, tl.where(is_near, 0, tail), n)
-    positive = numerics.scale(mantissa / tl.where(size < 1, wide, 1), n.to(tl.int32))
+    whole, n = numerics.nearest_to_product(logarithm, numerics.LOG2E)
+    mantissa = numerics.reduced_exp(logarithm, tl.where(is_near, 0, tail), whole)
+    positive = numerics.scale(mantissa / tl.where(size < 1, wide, 1), n)
 
     factorial = mantissa * tl.where(size < 1, 1, size)
-    reflected = numerics.scale(math.pi / (libdevice.sinpi(wide) * factorial), -n.to(tl.int32))
+    reflected = numerics.scale(math.pi / (libdevice.sinpi(wide) * factorial), -n)
     return ir.where_rarely(x < 0, tl.where(tl.floor(x) == x, math.nan, reflected), positive).to(x.dtype)

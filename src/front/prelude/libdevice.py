@@ -24,7 +24,7 @@ def exp10(x):
 
 def expm1(x):
     x = numerics.real(x, "expm1")
-    p, n = numerics.split_exp(x)
+    p, n = numerics.split_exp(numerics.within_reach(x))
     power = numerics.power_of_two(n, x.dtype)
     return tl.where(tl.abs(n) < 64, numerics.fma(p, power, power - 1), numerics.scale(1 + p, n) - 1)
 
@@ -178,7 +178,7 @@ def acos(x):
 def _half_exp(x):
     if x.dtype == tl.float32:
         return numerics.single_exp(x, is_halved=True)
-    p, n = numerics.split_exp(x)
+    p, n = numerics.split_exp(numerics.within_reach(x))
     return numerics.scale(1 + p, n - 1)
 
 

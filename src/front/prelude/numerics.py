@@ -118,7 +118,16 @@ def polynomial(x, coefficients):
 
 def limited(x, bound):
     """`x` brought within `bound` of zero. NaN stays NaN."""
+    if x.dtype == tl.float64:  # A GPU spells out each min or max of these.
+        return tl.where(tl.abs(x) > bound, with_sign(like(bound, x.dtype), x), x)
     return ir.apply("min", ir.apply("max", x, -bound, propagate_nan=True), bound, propagate_nan=True)
+
+
+def nearest_to_product(x, factor):
+    """The whole number nearest to a product below 2^22, or 2^31 in fp64: as a float, and as an int32."""
+    rounder = like(pick(x, ROUNDER, ROUNDER_64), x.dtype)
+    rounded = fma(x, factor, rounder)
+    return rounded - rounder, (bits_of(rounded) - bits_of(rounder)).to(tl.int32)
 
 
 def power_of_two(n, dtype):
@@ -152,16 +161,15 @@ def expm1_near_zero(r, linear=None):
     return fma(r * r, higher, r if linear is None else linear)
 
 
-def doublings(x):
-    """`x`, limited to where its exponential is out of range anyway, and the nearest number of times ln(2)."""
-    near = limited(x, pick(x, 170.0, 1400.0))
-    return near, ir.apply("rint", near * LOG2E)
+def within_reach(x):
+    """`x`, limited to where its exponential is out of range anyway."""
+    return limited(x, pick(x, 170.0, 1400.0))
 
 
 def split_exp(x):
-    """(p, n) such that exp(x) = (1 + p) 2^n."""
-    near, n = doublings(x)
-    return expm1_near_zero(fma(n, -LN2_LOW, fma(n, -LN2_HIGH, near))), n.to(tl.int32)
+    """(p, n) such that exp(x) = (1 + p) 2^n. `x` must be within reach."""
+    whole, n = nearest_to_product(x, LOG2E)
+    return expm1_near_zero(fma(whole, -LN2_LOW, fma(whole, -LN2_HIGH, x))), n
 
 
 def single_exp(x, log2_base=(LOG2E, LOG2E_LOW_32), is_halved=False):
@@ -178,7 +186,7 @@ def single_exp(x, log2_base=(LOG2E, LOG2E_LOW_32), is_halved=False):
 def exp(x):
     if x.dtype == tl.float32:
         return single_exp(x)
-    p, n = split_exp(x)
+    p, n = split_exp(within_reach(x))
     return scale(1 + p, n)
 
 
@@ -191,8 +199,9 @@ def reduced_exp(x, tail, n):
 
 
 def exp_of_sum(x, tail):
-    near, n = doublings(x)
-    return scale(reduced_exp(near, tl.where(near == x, tail, 0), n), n.to(tl.int32))
+    near = within_reach(x)
+    whole, n = nearest_to_product(near, LOG2E)
+    return scale(reduced_exp(near, tl.where(near == x, tail, 0), whole), n)
 
 
 def exp_of_product(x, high, low):
@@ -216,8 +225,8 @@ def exact_product(a, b):
 
 def exp2(x):
     x = limited(x, pick(x, 250.0, 2000.0))
-    n = ir.apply("rint", x)
-    return scale(1 + expm1_near_zero((x - n) * LN2), n.to(tl.int32))
+    whole, n = nearest_to_product(x, 1)
+    return scale(1 + expm1_near_zero((x - whole) * LN2), n)
 
 
 def log_shortfall(f):
@@ -336,7 +345,7 @@ def few_quarter_turns(x):
     rounded, r = fma(x, 2 / math.pi, rounder), x
     for part in pick(x, HALF_PI_32, HALF_PI_64):
         r = fma(rounded - rounder, -part, r)
-    return bits_of(rounded).to(tl.int32), r
+    return bits_of(rounded).to(tl.int32), r  # The rounder's own bits are whole turns.
 
 
 def _as_word(quadrant, r):
@@ -385,8 +394,10 @@ def erfcx(x):
 
 
 def gaussian(x, factor):
-    """exp(factor x^2), where the factor is a power of two."""
-    return exp_of_product(x, factor * x, 0)
+    """exp(factor x^2), where the factor is a power of two. What rounding takes from the square is put back."""
+    near = limited(x, 50.0)
+    square, lost = exact_product(near, factor * near)
+    return exp(square) * (1 + lost)
 
 
 def _single_erf(x):
@@ -398,11 +409,8 @@ def _single_erf(x):
 
 def _double_erf(x):
     size = tl.abs(x)
-    exponent = fma(-size, polynomial(size, LOG_ERFC_64), -size)
-    rounded = fma(exponent, LOG2E, ROUNDER_64)
-    n = rounded - ROUNDER_64
-    p = expm1_near_zero(fma(n, -LN2_LOW, fma(n, -LN2_HIGH, exponent)))
-    power = power_of_two(bits_of(rounded), x.dtype)
+    p, n = split_exp(fma(-size, polynomial(size, LOG_ERFC_64), -size))
+    power = power_of_two(n, x.dtype)
     return tl.where(size > 6, 1, fma(-p, power, 1 - power))
 
 
