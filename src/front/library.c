@@ -30,6 +30,7 @@ struct PreludeFile {
     X(error_functions,  "libdevice")          \
     X(gamma,            "libdevice")          \
     X(numerics,         "numerics")           \
+    X(angles,           "angles")             \
     X(single,           "single")             \
     X(descriptor,       "descriptor")         \
     X(ptx,              "ptx")                \
@@ -212,7 +213,8 @@ Object *find_library(Front *front, const char *path) {
 }
 
 Object *find_prelude_global(Front *front, const PreludeFile *file, const char *name) {
-    static const char *const imports[] = {"tl", "ir", "libdevice", "numerics", "single", "ptx", "math"};
+    static const char *const imports[] = {"tl",     "ir",     "libdevice", "numerics",
+                                          "angles", "single", "ptx",       "math"};
     for (int i = 0; i < COUNT_OF(imports); i++)
         if (!strcmp(imports[i], name))
             return make_text(front, OBJECT_NAMESPACE, imports[i]);

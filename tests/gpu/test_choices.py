@@ -1,4 +1,4 @@
-"""Reductions and scans that choose among indices, which are narrowed and compared early where that is safe."""
+"""Reductions and scans that choose among indices, which are narrowed and ordered where that is safe."""
 
 import numpy as np
 import pytest

@@ -3,6 +3,7 @@ exponential over the root of x. Higher orders follow from those, in fp64."""
 
 import math
 
+import angles
 import numerics
 import tl
 
@@ -86,10 +87,10 @@ def _wave(x, order, quadrants):
     phase = numerics.polynomial(inverse * inverse, numerics.pick(x, PHASE_32, PHASE_64)[order])
 
     # An eighth of a turn back is also an eighth on, from the quadrant before. One of them keeps r small.
-    quadrant, r = numerics.quarter_turns(x)
+    quadrant, r = angles.quarter_turns(x)
     quadrant += quadrants - order - (r < 0).to(tl.int32)
     r += tl.where(r < 0, numerics.like(math.pi / 4, x.dtype), -math.pi / 4)
-    sine = numerics.sine_in_quadrant(quadrant, numerics.fma(inverse, phase, r))
+    sine = angles.sine_in_quadrant(quadrant, numerics.fma(inverse, phase, r))
     return tl.where(x == math.inf, 0, root * modulus * sine)
 
 

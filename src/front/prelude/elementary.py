@@ -1,6 +1,8 @@
 """`tl.math`, all of which is also in `tl`. In fp32, exp, exp2, sqrt and rsqrt are the GPU's fast ones."""
 
+import angles
 import ir
+import libdevice
 import numerics
 import tl
 
@@ -30,16 +32,16 @@ def log2(x):
 
 def sin(x):
     x = numerics.real(x, "tl.sin")
-    return numerics.with_sign(numerics.sine_in_quadrant(*numerics.quarter_turns(x)), x)
+    return numerics.with_sign(angles.sine_in_quadrant(*angles.quarter_turns(x)), x)
 
 
 def cos(x):
-    quadrant, r = numerics.quarter_turns(numerics.real(x, "tl.cos"))
-    return numerics.sine_in_quadrant(quadrant + 1, r)
+    quadrant, r = angles.quarter_turns(numerics.real(x, "tl.cos"))
+    return angles.sine_in_quadrant(quadrant + 1, r)
 
 
 def erf(x):
-    return numerics.erf(numerics.real(x, "tl.erf"))
+    return libdevice._erf(numerics.real(x, "tl.erf"))
 
 
 def sqrt(x):

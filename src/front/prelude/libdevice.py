@@ -2,6 +2,7 @@
 
 import math
 
+import angles
 import ir
 import numerics
 import single
@@ -124,15 +125,15 @@ def rnorm4d(x, y, z, w):
 
 
 def tan(x):
-    quadrant, r = numerics.quarter_turns(numerics.real(x, "tan"))
-    sine, cosine = numerics.sine_in_quadrant(quadrant, r), numerics.sine_in_quadrant(quadrant + 1, r)
+    quadrant, r = angles.quarter_turns(numerics.real(x, "tan"))
+    sine, cosine = angles.sine_in_quadrant(quadrant, r), angles.sine_in_quadrant(quadrant + 1, r)
     return numerics.with_sign(numerics.divide(sine, cosine), x)
 
 
 def _sine_of_half_turns(x, quadrants):
     x = x - 2 * rint(x * 0.5)
     n = rint(2 * x)
-    return numerics.sine_in_quadrant(n.to(tl.int32) + quadrants, (x - 0.5 * n) * math.pi)
+    return angles.sine_in_quadrant(n.to(tl.int32) + quadrants, (x - 0.5 * n) * math.pi)
 
 
 def sinpi(x):

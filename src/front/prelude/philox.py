@@ -3,6 +3,7 @@ counted so that a seed and an offset give the same bits as under Triton."""
 
 import math
 
+import angles
 import ir
 import numerics
 import tl
@@ -66,8 +67,8 @@ def rand4x(seed, offsets, n_rounds=N_ROUNDS_DEFAULT):
 def pair_uniform_to_normal(u1, u2):
     """The Box-Muller transform."""
     radius = tl.sqrt(-2.0 * tl.log(tl.maximum(u1, 1.0e-7)))
-    quadrant, r = numerics.pick(u2, numerics.few_quarter_turns, numerics.quarter_turns)(math.tau * u2)
-    cosine, sine = numerics.sine_in_quadrant(quadrant + 1, r), numerics.sine_in_quadrant(quadrant, r)
+    quadrant, r = numerics.pick(u2, angles.few_quarter_turns, angles.quarter_turns)(math.tau * u2)
+    cosine, sine = angles.sine_in_quadrant(quadrant + 1, r), angles.sine_in_quadrant(quadrant, r)
     return radius * cosine, radius * sine
 
 
