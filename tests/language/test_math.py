@@ -113,6 +113,18 @@ def test_log1p_at_every_exponent(device, dtype):
     assert_ulps(run(device, "libdevice.log1p(x)", x, x=x), np.log1p(np.longdouble(x)), 3)
 
 
+@parametrize("dtype", [float32, float64])
+@parametrize(
+    "name, edge",
+    [("log1p", -1), ("erfinv", 1), ("erfcinv", 2), ("asin", 1), ("acos", -1), ("acosh", 1), ("sinpi", 4)],
+)
+def test_a_product_that_rounds_to_an_edge_is_taken_as_rounded(device, name, edge, dtype):
+    """A GPU's assembler fuses a product into any plain sum, which then sees it unrounded."""
+    x = np.linspace(1.1, 1.9, 64, dtype=dtype)
+    y = edge / x
+    check(device, f"libdevice.{name}(x * y)", run(device, f"libdevice.{name}(x)", x, x=x * y), x=x, y=y)
+
+
 # These cross zero, or have a reference that does, so their errors are measured against 1 at least.
 NEAR_ONE = {
     "sinpi": (lambda x: np.sin(np.fmod(x, 2) * 4 * np.arctan(x**0)), -9, 9, 2),

@@ -127,13 +127,13 @@ def _invert(y, complement):
 
 def erfinv(y):
     if numerics.real(y, "erfinv").dtype == tl.float32:  # It cannot come near enough to 1 to be far.
-        return y * single.erfinv_ratio((1 - y) * (1 + y))
+        return y * single.erfinv_ratio(numerics.fma(-y, y, 1))
     return _invert(y, 1 - tl.abs(y))
 
 
 def erfcinv(q):
     q = numerics.real(q, "erfcinv")
-    return _invert(1 - q, tl.where(q < 1, q, 2 - q))
+    return _invert(numerics.plus(-q, 1), tl.where(q < 1, q, numerics.plus(-q, 2)))
 
 
 def normcdfinv(p):

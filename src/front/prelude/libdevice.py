@@ -131,7 +131,7 @@ def tan(x):
 
 
 def _sine_of_half_turns(x, quadrants):
-    x = x - 2 * rint(x * 0.5)
+    x = numerics.fma(rint(x * 0.5), -2, x)
     n = rint(2 * x)
     return angles.sine_in_quadrant(n.to(tl.int32) + quadrants, (x - 0.5 * n) * math.pi)
 
@@ -166,14 +166,14 @@ def asin(x):
     x = numerics.real(x, "asin")
     if x.dtype == tl.float32:
         return single.asin(x)
-    return atan2(x, tl.sqrt_rn((1 - x) * (1 + x)))
+    return atan2(x, tl.sqrt_rn(numerics.fma(-x, x, 1)))
 
 
 def acos(x):
     x = numerics.real(x, "acos")
     if x.dtype == tl.float32:
         return single.acos(x)
-    return atan2(tl.sqrt_rn((1 - x) * (1 + x)), x)
+    return atan2(tl.sqrt_rn(numerics.fma(-x, x, 1)), x)
 
 
 def _half_exp(x):
@@ -216,7 +216,7 @@ def asinh(x):
 
 
 def acosh(x):
-    t = numerics.real(x, "acosh") - 1
+    t = numerics.plus(numerics.real(x, "acosh"), -1)
     is_huge = t > 2**28
     excess = tl.where(is_huge, t, t + tl.sqrt_rn(t * (t + 2)))
     return tl.where(t < 0, math.nan, log1p(excess) + is_huge.to(x.dtype) * numerics.LN2)

@@ -64,6 +64,12 @@ def fma(x, y, z):
     return ir.apply("fma", x, y, z)
 
 
+def plus(x, y):
+    """For a function's argument. An assembler would fuse `x + y` with a product that gave x. It would then
+    see an x that the rest of the function does not, perhaps on the other side of a pole."""
+    return fma(x, 1, y)
+
+
 def divide(x, y):
     return ir.apply("div", like(x, y.dtype), y, precise=True)
 
@@ -226,12 +232,13 @@ def log(x):
 def log1p(x):
     """The rounded 1 + x gives only the exponent. Both terms are then scaled by it, and added again."""
     width = x.dtype.fp_mantissa_width
-    n = decompose_normal(1 + x, math.sqrt(0.5))[1]
+    rounded = plus(x, 1)
+    n = decompose_normal(rounded, math.sqrt(0.5))[1]
     shift = n.to(bits_of(x).dtype) << width
     scaled = (bits_of(x) - shift).to(x.dtype, bitcast=True)
     four = (bits_of(like(4, x.dtype)) - shift).to(x.dtype, bitcast=True)  # A scaled 1 could be subnormal.
     f = scaled + fma(four, 0.25, -1)
-    return finish_log(1 + x, join_log(n.to(x.dtype), f, log_shortfall(f)))
+    return finish_log(rounded, join_log(n.to(x.dtype), f, log_shortfall(f)))
 
 
 def log2(x):
