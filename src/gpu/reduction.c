@@ -129,9 +129,12 @@ static bool overflows_registers(const Schedule *schedule, const Inst *scan, cons
     return (register_count(layout) + passing) * scan->operands.count > count_thread_registers(schedule);
 }
 
+/* A cheaper scan hides behind its accesses to memory. One warp can convert with no barrier. */
+static int fewest_saved_by_element(const Schedule *schedule) {
+    return schedule->thread_bits == LANE_BITS ? 16 : 32;
+}
+
 Layout layout_to_scan_in(const Schedule *schedule, const Inst *scan, Layout offered) {
-    /* A cheaper scan hides behind its accesses to memory. */
-    enum { FEWEST_SAVED_BY_ELEMENT = 32 };
     bool has_memory_to_spare = !schedule->budget.is_frugal && !find_op(schedule->function->body, OP_DOT);
     if (!has_memory_to_spare)
         return offered;
@@ -146,5 +149,5 @@ Layout layout_to_scan_in(const Schedule *schedule, const Inst *scan, Layout offe
 
     int saved = cost_across_threads(scan, &offered) - cost_across_threads(scan, &long_runs);
     int elements = register_count(&offered) * scan->operands.count;
-    return saved >= elements * FEWEST_SAVED_BY_ELEMENT ? long_runs : offered;
+    return saved >= elements * fewest_saved_by_element(schedule) ? long_runs : offered;
 }
