@@ -8,10 +8,12 @@ enum { LARGEST_OFFSET = 1 << 30 }; /* With less, no sum wraps. */
 static Interval interval_of(const Scalar *a) {
     if (a->interval.base)
         return a->interval;
-    const Scalar *base = a->sum && !a->sum->stride ? a->sum->base : a;
-    if (a->is_constant || !base->limit || constant_term(a) >= LARGEST_OFFSET)
+    bool is_offset = a->sum && !a->sum->stride;
+    const Scalar *base = is_offset ? a->sum->base : a;
+    uint64_t offset = is_offset ? a->sum->constant : 0;
+    if (a->is_constant || !base->limit || offset >= LARGEST_OFFSET)
         return (Interval){0};
-    return (Interval){.base = base, .least = (int)constant_term(a), .greatest = (int)constant_term(a)};
+    return (Interval){.base = base, .least = (int)offset, .greatest = (int)offset};
 }
 
 bool is_position(const Scalar *a) {
