@@ -17,8 +17,9 @@ static Scalar *shift(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *count) {
 
 /* A position in a tile, divided by a positive constant, needs no care for signs either. */
 static Scalar *integer_division(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *a, Scalar *b) {
+    bool is_position = interval_of(a).base != NULL;
     bool has_magnitudes =
-        flags & FLAG_NOT_NEGATIVE || (is_position(a) && b->is_constant && b->bits <= INT32_MAX);
+        flags & FLAG_NOT_NEGATIVE || (is_position && b->is_constant && b->bits <= INT32_MAX);
     if (has_magnitudes && is_signed(dtype))
         return divide_magnitudes(code, op, a, b);
     return divide_integers(code, op, dtype, a, b);

@@ -119,6 +119,8 @@ Scalar *bitwise(Code *code, Op op, Scalar *a, Scalar *b);
 Scalar *with_mask(Code *code, Op op, Scalar *a, uint64_t mask);
 /* To the right, with zeros, if `count` is negative. */
 Scalar *shifted(Code *code, Scalar *a, int count);
+/* Has no base unless `a` is a position in a tile, or a choice among some. Those are not negative. */
+Interval interval_of(const Scalar *a);
 Scalar *either_of(Code *code, Scalar *condition, Scalar *a, Scalar *b);
 Scalar *is_nonzero(Code *code, Scalar *a);
 /* OP_EQ or OP_NE, of two registers. */
@@ -135,15 +137,8 @@ Scalar *indexed(Code *code, Scalar *address, Index index, int size);
 /* The XOR of `columns[i]` over the set bits i of a 32-bit number. */
 Scalar *through_matrix(Code *code, Scalar *number, const uint32_t *columns, int count);
 
-/* Positions in a tile, and the comparisons that they decide (positions.c). A position is not negative. */
-
-bool is_position(const Scalar *a);
-/* That `chosen` is one of the other two. */
-void note_choice(Scalar *chosen, const Scalar *a, const Scalar *b);
-Scalar *compare_integers(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b);
-
 /* The language's numbers. An i1 is a predicate; fp16 and bf16 take 16 bits; other narrow types are kept
- * extended to 32. (arithmetic.c, cast.c, division.c, words.c) */
+ * extended to 32. (arithmetic.c, cast.c, comparisons.c, division.c, words.c) */
 
 Class class_of(Type type);
 /* As "s32" or "f64": the type that PTX computes this dtype in. */
@@ -153,6 +148,7 @@ Scalar *typed_literal(Code *code, Type type, uint64_t bits);
 Scalar *normalized(Code *code, Scalar *word, Dtype dtype);
 /* Any element-wise op but a cast or an offset, on operands of this dtype. */
 Scalar *calculate(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *const *operands);
+Scalar *compare_integers(Code *code, Op op, Dtype dtype, Scalar *a, Scalar *b);
 /* Whether the target has the op on 16-bit floats, and that op: on single ones, or on words that hold two. */
 bool can_calculate_halves(Code *code, Op op, Dtype dtype);
 Scalar *calculate_halves(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *const *operands);

@@ -147,13 +147,31 @@ Scalar *shifted(Code *code, Scalar *a, int count) {
                    class_bits(a->class), a, count < 0 ? -count : count);
 }
 
+Interval interval_of(const Scalar *a) {
+    enum { LARGEST_OFFSET = 1 << 30 }; /* With less, no sum wraps. */
+    if (a->interval.base)
+        return a->interval;
+    const Scalar *base = a->sum && !a->sum->stride ? a->sum->base : a;
+    if (a->is_constant || !base->limit || constant_term(a) >= LARGEST_OFFSET)
+        return (Interval){0};
+    return (Interval){.base = base, .least = (int)constant_term(a), .greatest = (int)constant_term(a)};
+}
+
+static Interval interval_of_either(const Scalar *a, const Scalar *b) {
+    Interval x = interval_of(a);
+    Interval y = interval_of(b);
+    if (x.base != y.base)
+        return (Interval){0};
+    return (Interval){x.base, smaller(x.least, y.least), larger(x.greatest, y.greatest)};
+}
+
 Scalar *either_of(Code *code, Scalar *condition, Scalar *a, Scalar *b) {
     if (condition->is_constant || a == b)
         return condition->bits ? a : b;
     if (a->class != PRED) {
         const char *type = class_name(a->class);
         Scalar *chosen = compute(code, a->class, "selp.$s $r, $i, $i, $x", type, a, b, condition);
-        note_choice(chosen, a, b);
+        chosen->interval = interval_of_either(a, b);
         return chosen;
     }
     Scalar *otherwise = bitwise(code, OP_AND, with_mask(code, OP_XOR, condition, 1), b);

@@ -2,31 +2,6 @@
  * first index plus a constant. A choice among positions, as an argmax makes, lies between two such sums. */
 #include "gpu/ptx/code.h"
 
-enum { LARGEST_OFFSET = 1 << 30 }; /* With less, no sum wraps. */
-
-/* Has no base if `a` is not a position. */
-static Interval interval_of(const Scalar *a) {
-    if (a->interval.base)
-        return a->interval;
-    bool is_offset = a->sum && !a->sum->stride;
-    const Scalar *base = is_offset ? a->sum->base : a;
-    uint64_t offset = is_offset ? a->sum->constant : 0;
-    if (a->is_constant || !base->limit || offset >= LARGEST_OFFSET)
-        return (Interval){0};
-    return (Interval){.base = base, .least = (int)offset, .greatest = (int)offset};
-}
-
-bool is_position(const Scalar *a) {
-    return interval_of(a).base != NULL;
-}
-
-void note_choice(Scalar *chosen, const Scalar *a, const Scalar *b) {
-    Interval x = interval_of(a);
-    Interval y = interval_of(b);
-    if (x.base && x.base == y.base)
-        chosen->interval = (Interval){x.base, smaller(x.least, y.least), larger(x.greatest, y.greatest)};
-}
-
 /* The least or greatest that a position can be in any thread; else the scalar itself. Beside another position
  * that has the same base, only the offsets count. */
 static Scalar *extreme_of(Code *code, Scalar *a, const Scalar *other, bool is_greatest) {
