@@ -59,14 +59,22 @@ static void anchor_dots(Chooser *chooser) {
     }
 }
 
+/* Finding a layout surveys the whole kernel, so a network that is refused one does not ask at every step. */
 static void anchor_networks(Chooser *chooser) {
     Schedule *schedule = chooser->schedule;
+    const Inst *refused = NULL;
     for (int i = 0; i < chooser->reductions.count; i++) {
         Inst *reduce = chooser->reductions.items[i];
         Value *tile = operand(reduce, SOURCE);
+        if (!halved_bit(reduce) || placement_of(schedule, tile)->has_layout)
+            continue;
+        if (refused && are_of_one_network(refused, reduce))
+            continue;
         Layout layout;
-        if (!placement_of(schedule, tile)->has_layout && find_network_layout(schedule, reduce, &layout))
+        if (find_network_layout(schedule, reduce, &layout))
             flood(chooser, tile, layout);
+        else
+            refused = reduce;
     }
 }
 

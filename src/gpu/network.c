@@ -53,8 +53,14 @@ static void survey_inst(Inst *inst, void *context) {
         network->has_inner_access |= !ancestor_in(inst->parent, network->step);
 }
 
+/* The survey depends on nothing else of a step. */
+bool are_of_one_network(const Inst *a, const Inst *b) {
+    int elements = element_count(operand(a, SOURCE)->type);
+    return a->parent == b->parent && element_count(operand(b, SOURCE)->type) == elements;
+}
+
 bool find_network_layout(const Schedule *schedule, Inst *reduce, Layout *layout) {
-    if (!halved_bit(reduce) || schedule->budget.is_frugal)
+    if (schedule->budget.is_frugal)
         return false;
     Type type = operand(reduce, SOURCE)->type;
     Network network = {.step = reduce, .elements = element_count(type)};

@@ -11,10 +11,8 @@ bool ends_network_step(const Chooser *chooser, const Inst *inst) {
 }
 
 static void add_source(Chooser *chooser, Values *sources, Value *source) {
-    for (int i = 0; i < sources->count; i++)
-        if (sources->items[i] == source)
-            return;
-    PUSH(chooser->schedule->compiler, *sources, source);
+    if (!is_among(source, *sources))
+        PUSH(chooser->schedule->compiler, *sources, source);
 }
 
 static Values find_sources(Chooser *chooser, const Inst *inst) {

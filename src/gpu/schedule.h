@@ -355,7 +355,8 @@ uint32_t doubled_bit(const Inst *inst);
 Layout layout_after_doubling(const Schedule *schedule, const Inst *broadcast, Layout layout);
 /* Where the halves had best be, if the whole is in `layout`. */
 Layout layout_after_split(const Schedule *schedule, const Inst *split, Layout layout);
-/* Whether a reduction is a step of a sorting network, and if so the layout that suits all its steps. */
+/* These two are of reductions that halve. If one is a step of a sorting network, a layout suits them all. */
+bool are_of_one_network(const Inst *a, const Inst *b);
 bool find_network_layout(const Schedule *schedule, Inst *reduce, Layout *layout);
 
 /* TMA (tensor_map.c, strided.c). */

@@ -21,8 +21,7 @@ enum {
     FLAG_PRODUCER = 1024,   /* MBARRIER_WAIT, COPY_ASYNC: only by the warp that drives TMA. */
     FLAG_RARE = 2048,    /* SELECT: the condition seldom holds, so what only that arm needs may be skipped. */
     FLAG_FLATTEN = 4096, /* FOR: each trip is a tile of work, and the next had best be started early. */
-    /* On a GPU, these two or FLAG_TOWARD_ZERO may direct the rounding of FMA, and of a precise DIV or SQRT.
-     */
+    /* On a GPU, these two or FLAG_TOWARD_ZERO may direct the rounding of FMA, or a precise DIV or SQRT. */
     FLAG_DOWNWARD = 8192,
     FLAG_UPWARD = 16384,
     /* The rest are described in gpu/schedule.h. */

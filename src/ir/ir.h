@@ -68,6 +68,12 @@ typedef struct {
 static inline bool has_flag(const Inst *inst, unsigned flag) {
     return (op_info[inst->op].flags & flag) != 0;
 }
+static inline bool is_among(const Value *value, Values values) {
+    for (int i = 0; i < values.count; i++)
+        if (values.items[i] == value)
+            return true;
+    return false;
+}
 static inline bool compares(Op op) {
     return op == OP_EQ || op == OP_NE || op == OP_LT || op == OP_LE;
 }

@@ -42,36 +42,31 @@ static bool can_narrow(const Narrower *narrower, const Inst *inst) {
 /* Reductions and scans that only choose among indices, as a running argmax does. */
 
 /* The instruction's operands that are among `values`, as a bit for each. */
-static unsigned operands_among(const Inst *inst, const ValueMap *values) {
+static unsigned operands_among(const Inst *inst, Values values) {
     unsigned among = 0;
     for (int i = 0; i < inst->operands.count; i++)
-        among |= find_mapped(values, operand(inst, i)) ? 1u << i : 0;
+        among |= is_among(operand(inst, i), values) ? 1u << i : 0;
     return among;
 }
 
 /* The values in a combiner that are elements of tile `index`. None, unless all that it does with them is to
  * compare them with each other and to yield one. */
-static Values find_choices(Function *function, const Block *combiner, int index) {
+static Values find_choices(Compiler *compiler, const Block *combiner, int index) {
     Values choices = {0};
-    ValueMap seen = {0};
     int tiles = combiner->last->operands.count;
-    for (int i = index; i < combiner->parameters.count; i += tiles) {
-        PUSH(function->compiler, choices, combiner->parameters.items[i]);
-        map_value(function, &seen, combiner->parameters.items[i], combiner->parameters.items[i]);
-    }
+    for (int i = index; i < combiner->parameters.count; i += tiles)
+        PUSH(compiler, choices, combiner->parameters.items[i]);
     for (Inst *inst = combiner->first; inst != combiner->last; inst = inst->next) {
-        unsigned among = operands_among(inst, &seen);
+        unsigned among = operands_among(inst, choices);
         bool chooses = inst->op == OP_SELECT && among == (1u << SELECT_IF_TRUE | 1u << SELECT_IF_FALSE);
         bool weighs = compares(inst->op) && among == (1u << LEFT | 1u << RIGHT);
         if (inst->block_count || (among && !chooses && !weighs))
             return (Values){0};
-        if (chooses) {
-            PUSH(function->compiler, choices, result(inst));
-            map_value(function, &seen, result(inst), result(inst));
-        }
+        if (chooses)
+            PUSH(compiler, choices, result(inst));
     }
     for (int i = 0; i < tiles; i++)
-        if ((find_mapped(&seen, operand(combiner->last, i)) != NULL) != (i == index))
+        if (is_among(operand(combiner->last, i), choices) != (i == index))
             return (Values){0};
     return choices;
 }
@@ -81,7 +76,7 @@ static void narrow_choice(Narrower *narrower, Inst *inst, int index) {
     Value *tile = operand(inst, index);
     if (!is_needlessly_wide(narrower, tile))
         return;
-    Values choices = find_choices(function, inst->blocks[BODY], index);
+    Values choices = find_choices(function->compiler, inst->blocks[BODY], index);
     if (!choices.count)
         return;
     for (int i = 0; i < choices.count; i++)

@@ -478,7 +478,7 @@ def test_a_thread_divides_once_by_a_divisor_that_its_elements_share(memory, laun
     quotients, remainders = np.divmod(x, abs(divisors))
     assert_equal(memory.get(out), np.stack([quotients * np.sign(divisors), remainders], 1))
     if memory.device.is_gpu:
-        assert launched[-1].asm["ptx"].count("\tdiv.") == 1
+        assert count_instructions(launched, "\tdiv.") == 1
 
 
 @eft.jit

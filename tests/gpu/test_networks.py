@@ -173,9 +173,8 @@ def test_costly_scan(memory, launched, rows, columns, warps, reverse):
     running_argmax[(1,)](memory.put(x), out, rows, columns, reverse, num_warps=warps)
     greatest = np.maximum.accumulate(x[:, ::-1], 1)[:, ::-1] if reverse else np.maximum.accumulate(x, 1)
     assert_equal(np.take_along_axis(x, memory.get(out), 1), greatest)
-    if (
-        memory.device.is_gpu and rows == warps and columns >= 512
-    ):  # A lane has one run, whose total is 2 words.
+    if memory.device.is_gpu and rows == warps and columns >= 512:
+        # A lane has one run, whose total is 2 words.
         assert count_instructions(launched, "shfl") == 5 * 2
 
 

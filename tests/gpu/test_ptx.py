@@ -9,7 +9,7 @@ import eft
 import eft.language as tl
 
 from . import test_access, test_arithmetic, test_atomics, test_dot, test_matmul, test_reduce
-from .harness import PTXAS, Memory, assemble, assert_equal, grid2, target_of
+from .harness import PTXAS, Memory, assemble, assert_equal, count_instructions, grid2, target_of
 
 KERNELS = {
     "copy": lambda memory: test_access.test_copy(memory, tl.float32, 4112, 2048, 4, 0),
@@ -123,7 +123,7 @@ def test_a_vector_within_one_row_is_divided_once(gpu, launched):
     scale_by_row[(2,)](memory.put(source, tl.int32), out, 28, num_warps=4)
     rows = np.arange(1024) // 28
     assert_equal(memory.get(out), source[rows] * rows)
-    assert launched[-1].asm["ptx"].count("mul.hi") == 1
+    assert count_instructions(launched, "mul.hi") == 1
 
 
 @eft.jit
@@ -190,7 +190,7 @@ def test_only_the_lighter_side_of_a_transpose_is_converted(gpu, launched):
     out = memory.empty((64, 64))
     add_to_transposed[(1,)](memory.put(halves, tl.float16), memory.put(singles), out, 64)
     assert_equal(memory.get(out), halves.T + singles.sum(0))
-    assert launched[-1].asm["ptx"].count("bar.sync") == 1
+    assert count_instructions(launched, "bar.sync") == 1
 
 
 @eft.jit

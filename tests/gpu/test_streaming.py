@@ -8,7 +8,7 @@ import pytest
 import eft
 import eft.language as tl
 
-from .harness import PTXAS, assemble, assert_equal, assert_within, grid2, name, target_of
+from .harness import PTXAS, assemble, assert_equal, assert_within, count_instructions, grid2, name, target_of
 
 parametrize = pytest.mark.parametrize
 
@@ -142,7 +142,7 @@ def test_a_loop_is_unrolled_as_asked_between_any_bounds(memory, launched, factor
     assert_equal(memory.get(out), expected)
     if memory.device.is_gpu:
         copies = factor + 1 if factor > 1 and step > 0 else 1
-        assert launched[-1].asm["ptx"].count("ld.global") == copies
+        assert count_instructions(launched, "ld.global") == copies
 
 
 @eft.jit

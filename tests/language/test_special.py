@@ -58,6 +58,12 @@ def test_tgamma_to_both_ends_of_its_range(device, dtype, reach, ulps):
     check_ulps(device, "tgamma", mpmath.gamma, dtype, pieces, ulps)
 
 
+@both_dtypes
+def test_lgamma_of_large_negative_numbers(device, dtype):
+    halves = np.floor(of_every_size(1000, 0.25 / np.finfo(dtype).eps)) + 0.5
+    check_ulps(device, "lgamma", log_gamma, dtype, [-halves], 16)
+
+
 def invert_erfc(q):
     if q > 1e-5:
         return mpmath.erfinv(1 - q)

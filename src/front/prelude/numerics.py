@@ -164,16 +164,13 @@ def reduced_exp(x, tail, n):
     return leading + expm1_near_zero(r + small, (1 - leading + r) + small)
 
 
-def exp_of_sum(x, tail):
-    near = within_reach(x)
-    whole, n = nearest_to_product(near, LOG2E)
-    return scale(reduced_exp(near, tl.where(near == x, tail, 0), whole), n)
-
-
 def exp_of_product(x, high, low):
     """exp(x (high + low)), without the rounding error of the product."""
     product, lost = exact_product(x, high)
-    return exp_of_sum(product, fma(x, low, lost))
+    tail = fma(x, low, lost)
+    near = within_reach(product)
+    whole, n = nearest_to_product(near, LOG2E)
+    return scale(reduced_exp(near, tl.where(near == product, tail, 0), whole), n)
 
 
 def exact_sum(a, b):

@@ -149,10 +149,7 @@ static const char *rounding_of(unsigned flags) {
 }
 
 /* Add and multiply name no rounding, which lets the assembler fuse them. */
-static const char *float_opcode(Code *code, Op op, unsigned flags, Dtype dtype) {
-    bool is_precise = flags & FLAG_PRECISE || dtype == F64;
-    if (op == OP_FMA || (is_precise && (op == OP_DIV || op == OP_SQRT)))
-        return format(code->compiler, "%s.%s", op_info[op].text, rounding_of(flags));
+static const char *float_opcode(Op op) {
     switch (op) {
     case OP_DIV: return "div.full";
     case OP_SQRT: return "sqrt.approx.ftz";
@@ -167,7 +164,9 @@ static const char *float_opcode(Code *code, Op op, unsigned flags, Dtype dtype) 
 
 static Scalar *float_op(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *const *operands) {
     const char *type = computing_type(dtype);
-    const char *opcode = float_opcode(code, op, flags, dtype);
+    const char *opcode = float_opcode(op);
+    const char *rounding = rounding_of(flags);
+    bool is_precise = flags & FLAG_PRECISE || dtype == F64;
     Scalar *a = operands[0];
     Scalar *b = operands[op_info[op].operand_count > 1];
     if (compares(op))
@@ -175,7 +174,11 @@ static Scalar *float_op(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *
     if (op == OP_RSQRT && dtype == F64)
         return compute(code, B64, "rcp.rn.f64 $r, $x", compute(code, B64, "sqrt.rn.f64 $r, $f", a));
     if (op == OP_DIV && flags & FLAG_PRECISE && is_literal(a, encode_float(dtype, 1)))
-        return compute(code, a->class, "rcp.$s.$s $r, $f", rounding_of(flags), type, b);
+        return compute(code, a->class, "rcp.$s.$s $r, $f", rounding, type, b);
+    if (op == OP_DIV && is_precise)
+        return compute(code, a->class, "div.$s.$s $r, $f, $f", rounding, type, a, b);
+    if (op == OP_SQRT && is_precise)
+        return compute(code, a->class, "sqrt.$s.$s $r, $f", rounding, type, a);
     /* The assembler makes this a modifier of its users' operands, but not the subtraction. */
     if (op == OP_SUB && is_literal(a, encode_float(dtype, -0.0)))
         return compute(code, a->class, "neg.$s $r, $f", type, b);
@@ -183,7 +186,8 @@ static Scalar *float_op(Code *code, Op op, unsigned flags, Dtype dtype, Scalar *
     case OP_REM: return float_remainder(code, dtype, a, b);
     case OP_MIN:
     case OP_MAX: return extremum(code, op, flags & FLAG_PROPAGATE_NAN, dtype, a, b);
-    case OP_FMA: return compute(code, a->class, "$s.$s $r, $f, $f, $f", opcode, type, a, b, operands[2]);
+    case OP_FMA:
+        return compute(code, a->class, "fma.$s.$s $r, $f, $f, $f", rounding, type, a, b, operands[2]);
     case OP_FLOOR: return compute(code, a->class, "cvt.rmi.$s.$s $r, $x", type, type, a);
     case OP_CEIL: return compute(code, a->class, "cvt.rpi.$s.$s $r, $x", type, type, a);
     case OP_TRUNC: return compute(code, a->class, "cvt.rzi.$s.$s $r, $x", type, type, a);
