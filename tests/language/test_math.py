@@ -125,6 +125,13 @@ def test_a_product_that_rounds_to_an_edge_is_taken_as_rounded(device, name, edge
     check(device, f"libdevice.{name}(x * y)", run(device, f"libdevice.{name}(x)", x, x=x * y), x=x, y=y)
 
 
+@parametrize("dtype", [float32, float64])
+def test_the_signs_of_the_zeros_of_sinpi_and_cospi_are_those_of_c(device, dtype):
+    x = dtype([0, 1, 2, 3, -0.0, -1, -2, -3])
+    check(device, "1 / libdevice.sinpi(x)", np.copysign(dtype(np.inf), x), x=x)
+    check(device, "1 / libdevice.cospi(x)", np.full_like(x, np.inf), x=x + dtype(0.5))
+
+
 # These cross zero, or have a reference that does, so their errors are measured against 1 at least.
 NEAR_ONE = {
     "sinpi": (lambda x: np.sin(np.fmod(x, 2) * 4 * np.arctan(x**0)), -9, 9, 2),

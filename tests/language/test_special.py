@@ -1,5 +1,7 @@
 """The gamma, error and Bessel functions, against mpmath."""
 
+import math
+
 import mpmath
 import numpy as np
 import pytest
@@ -58,6 +60,17 @@ def test_tgamma_to_both_ends_of_its_range(device, dtype, reach, ulps):
     check_ulps(device, "tgamma", mpmath.gamma, dtype, pieces, ulps)
 
 
+@parametrize("dtype, ulps", [(float32, 1), (float64, 6)])
+def test_tgamma_overflows_near_zero_only_with_its_result(device, dtype, ulps):
+    brink = between(1 / 16, 16) / np.finfo(dtype).max
+    check_ulps(device, "tgamma", mpmath.gamma, dtype, [brink, -brink, around(dtype, 2.0**-60)], ulps)
+
+
+def test_tgamma_gives_the_factorials_that_fp32_holds(device):
+    factorials = float32([math.factorial(n) for n in range(14)])
+    check(device, "libdevice.tgamma(x)", factorials, x=np.arange(1, 15, dtype=float32))
+
+
 @both_dtypes
 def test_lgamma_of_large_negative_numbers(device, dtype):
     halves = np.floor(of_every_size(1000, 0.25 / np.finfo(dtype).eps)) + 0.5
@@ -78,6 +91,7 @@ def test_erfcinv(device, dtype):
 
 def test_erfinv_and_erf_of_fp64(device):
     pieces = between(-1, 1), 1 - of_every_size(2**-52, 0.1), of_every_size(1e-300, 1)
+    pieces += (1 - between(1e-4, 3e-4),)  # Where one polynomial gives way to the other.
     check_ulps(device, "erfinv", mpmath.erfinv, float64, pieces, 4)
     check_ulps(device, "erf", mpmath.erf, float64, [between(-7, 7, 256), *pieces], 3)
 

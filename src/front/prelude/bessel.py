@@ -4,6 +4,7 @@ exponential over the root of x. Higher orders follow from those, in fp64."""
 import math
 
 import angles
+import ir
 import numerics
 import tl
 
@@ -128,7 +129,7 @@ def _growth(size, order):
 def _modified(x, order):
     size = tl.abs(x)
     near = _series(size * size / 4, order, GROWTH_SERIES_TERMS) * (size / 2 if order else 1)
-    value = tl.where(size < numerics.pick(x, *GROWTH_FROM), near, _growth(size, order))
+    value = ir.where_rarely(size >= numerics.pick(x, *GROWTH_FROM), _growth(size, order), near)
     return numerics.with_sign(value, x) if order else value
 
 

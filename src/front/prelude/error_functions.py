@@ -7,7 +7,7 @@ import numerics
 import single
 import tl
 
-ERFINV_REACH_64 = 6.25
+ERFINV_REACH_64 = 8  # A whole warp waits for one argument beyond this, so few must be.
 
 # fmt: off
 # Chebyshev interpolants of (1 + 2x) exp(x^2) erfc(x) in t = (x - c) / (x + c), for all x >= 0, written out in
@@ -40,14 +40,25 @@ LOG_ERFC_64 = (
     4.296753895284443e-11, -3.3601530718398148e-12, 1.6127176629702648e-13, -3.587076723071159e-15,
 )
 
-# A minimax fit of erfinv(y) / y in w - 25/8, where w = -log(1 - y^2), for w up to ERFINV_REACH_64.
+# A minimax fit of erfinv(y) / y in w - 4, where w = -log(1 - y^2), for w up to ERFINV_REACH_64.
 ERFINV_64 = (
-    1.6536545626831027, 0.24015818242558826, -0.006033670871427754, -0.0007407025341539531,
-    0.0001867342080242575, -1.3882523395796103e-05, -1.365469184436748e-06, 4.234788190832552e-07,
-    -2.907038277324431e-08, -4.112661981683634e-09, 1.051218397618155e-09, -5.414238833891982e-11,
-    -1.297695804509943e-11, 2.6303541395575095e-12, -8.1170131802431e-14, -3.9989703225764416e-14,
-    6.5947053565445954e-15, -4.2874141546139266e-17, -1.300394676713637e-16, 1.5760387440836246e-17,
-    1.144428149505318e-18, -3.5757469921766936e-19, -1.0093799727523777e-21, 3.3761910758170524e-21,
+    1.8587791124269735, 0.22835468533769018, -0.007221059951837038, -0.00020397201750243916,
+    0.00011887778912489068, -1.5515141180917444e-05, 4.865424461626648e-07, 1.772437259911979e-07,
+    -3.3436462375804396e-08, 1.8500511805126238e-09, 2.909965740881802e-10, -7.176328502836174e-11,
+    5.2413157950574154e-12, 4.658773391691817e-13, -1.5370416386604894e-13, 1.378641500774544e-14,
+    6.520291546535535e-16, -3.291810350652305e-16, 3.653744088397131e-17, 6.999817747285407e-19,
+    -8.072067645782818e-19, 8.90886743761994e-20, 5.01620431536352e-21, -1.7635476970353043e-21,
+    5.348080215846487e-23, 1.2455531741080448e-23, -8.138843459315423e-25,
+)
+
+# The same of erfcinv(q) / sqrt(v) in v^(-1/4) - 3/8, where v = -log(q), from where the usual form ends.
+FAR_32 = (0.97477853, -0.21726656, -0.595288664, -0.338351221, 0.703219033, 0.334083134)
+FAR_64 = (
+    0.9747785253250614, -0.21726601543314128, -0.5952798713866565, -0.33880507155680295,
+    0.70234480256288, 0.4191130809902318, -0.413843070598514, -0.25163183933782757,
+    -0.4895612460930258, 0.7511955204704654, 0.3581716842530443, -0.11042142176005197,
+    -1.5233009539130993, 1.7258132367978454, 0.1479865280523758, 1.229081765041379,
+    -13.784679403830257, 20.595802974081884,
 )
 # fmt: on
 
@@ -103,13 +114,9 @@ def normcdf(x):
 
 
 def _invert_far(complement):
-    """The x whose erfc is that, by Newton's method on the logarithm, from the leading term of its series."""
-    logarithm = tl.log(complement)
-    x = tl.sqrt(-logarithm - 0.5 * tl.log(1 - math.pi * logarithm))
-    for _ in range(numerics.pick(x, 2, 3)):
-        scaled = _scaled_tail(x)
-        x += (tl.log(scaled) - x * x - logarithm) * (math.sqrt(math.pi) / 2) * scaled
-    return tl.where(complement == 0, math.inf, x)
+    """The x whose erfc is that."""
+    root = tl.sqrt(-tl.log(complement))
+    return root * numerics.polynomial(tl.rsqrt(root) - 0.375, numerics.pick(root, FAR_32, FAR_64))
 
 
 def _invert(y, complement):
@@ -119,9 +126,9 @@ def _invert(y, complement):
         usual = y * single.erfinv_ratio(rest)
         is_far = rest < 2.0**-23
     else:
-        w = -tl.log(rest)
+        w = -numerics.log_of_normal(rest)
         usual = y * numerics.polynomial(w - ERFINV_REACH_64 / 2, ERFINV_64)
-        is_far = w > ERFINV_REACH_64
+        is_far = rest < math.exp(-ERFINV_REACH_64)
     return ir.where_rarely(is_far, numerics.with_sign(_invert_far(complement), y), usual)
 
 

@@ -137,11 +137,13 @@ def _sine_of_half_turns(x, quadrants):
 
 
 def sinpi(x):
-    return _sine_of_half_turns(numerics.real(x, "sinpi"), 0)
+    """A zero has the sign of x, as in C."""
+    sine = _sine_of_half_turns(tl.abs(numerics.real(x, "sinpi")), 0)
+    return numerics.with_sign(numerics.plus(sine, 0), x)
 
 
 def cospi(x):
-    return _sine_of_half_turns(numerics.real(x, "cospi"), 1)
+    return numerics.plus(_sine_of_half_turns(numerics.real(x, "cospi"), 1), 0)  # A zero is positive.
 
 
 def atan(x):

@@ -74,6 +74,16 @@ def divide(x, y):
     return ir.apply("div", like(x, y.dtype), y, precise=True)
 
 
+def moderate_reciprocal(x):
+    """Of a positive fp64 whose reciprocal is a normal fp32. Nearer to zero, it is 2^127 at least. A GPU's
+    division branches for the extremes, which keeps a thread's elements from sharing their constants."""
+    if not ir.capability():
+        return 1 / x
+    guess = tl.minimum(1 / x.to(tl.float32), 2.0**127).to(tl.float64)
+    error = fma(-x, guess, 1)
+    return fma(guess, fma(error, error, error), guess)
+
+
 def polynomial(x, coefficients):
     """By Horner's rule. The constant term comes first."""
     total = like(coefficients[-1], x.dtype)
@@ -198,7 +208,7 @@ def log_shortfall(f):
     For fp64: with s = f / (2 + f), log(1 + f) = 2 atanh(s), and 2s = f - sf."""
     if f.dtype == tl.float32:
         return f * f * polynomial(f, LOG_32)
-    s = f / (2 + f)
+    s = f * moderate_reciprocal(2 + f)
     rest = s * s * polynomial(s * s, [2 / (2 * k + 3) for k in range(10)])
     return s * (f - rest)
 
@@ -226,6 +236,12 @@ def log(x):
     return finish_log(x, join_log(*split_log(x)))
 
 
+def log_of_normal(x):
+    """For an x that is positive, finite and not subnormal."""
+    m, n = decompose_normal(x, math.sqrt(0.5))
+    return join_log(n.to(x.dtype), m - 1, log_shortfall(m - 1))
+
+
 def log1p(x):
     """The rounded 1 + x gives only the exponent. Both terms are then scaled by it, and added again."""
     width = x.dtype.fp_mantissa_width
@@ -246,7 +262,8 @@ def log2(x):
 def log_in_two(m, n):
     """log(m 2^n) and a tail that gives it some ten more bits, by 2 atanh(s) = 2s + 2s^3 / 3 + ..."""
     f, denominator, n = m - 1, m + 1, n.to(m.dtype)
-    inverse = tl.rsqrt(denominator * denominator) if m.dtype == tl.float32 else 1 / denominator
+    is_single = m.dtype == tl.float32
+    inverse = tl.rsqrt(denominator * denominator) if is_single else moderate_reciprocal(denominator)
     s = fma(f, inverse, 0)
     s_tail = fma(-s, f, fma(s, -2, f)) * inverse
     square, square_tail = exact_product(s, s)
