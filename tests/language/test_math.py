@@ -267,3 +267,12 @@ def test_philox_gives_its_published_answer(device):
 
 def test_a_wide_offset_fills_two_counter_words(device):
     check(device, "tl.randint(7, n) == tl.philox(7, 3, 5, 0, 0)[0]", True, n=(5 << 32) + 3)
+
+
+OTHER_UNARY = "sinpi cospi rcbrt erfcx erfinv erfcinv normcdfinv lgamma tgamma j0 j1 y0 y1 cyl_bessel_i1"
+
+
+@parametrize("name", [*UNARY, *(f"libdevice.{name}" for name in OTHER_UNARY.split())])
+def test_a_python_number_is_taken_as_an_fp32(device, name):
+    x = float32(0.75)
+    check(device, f"{name}(0.75)", run(device, f"{name}(x)", x, x=x), 1e-6)

@@ -1,4 +1,5 @@
-"""What the circular functions are made of: the reduction of an angle to a quadrant, and the sine there."""
+"""What the circular functions are made of: the reduction of an angle to a quadrant, the sine there, and its
+inverse."""
 
 import math
 
@@ -8,6 +9,7 @@ import tl
 
 HALF_PI_32 = (1.5707963705062866, -4.371138828673793e-08, -1.7151245e-15)  # As a sum.
 HALF_PI_64 = (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33)
+ASIN_REACH = 0.5625
 
 # The bits of 2/pi after the point, as far as the largest fp64 needs them.
 # fmt: off
@@ -16,6 +18,15 @@ TWO_OVER_PI = (
     0x06492EEA09D1921C, 0xFE1DEB1CB129A73E, 0xE88235F52EBB4484, 0xE99C7026B45F7E41, 0x3991D639835339F4,
     0x9C845F8BBDF9283B, 0x1FF897FFDE05980F, 0xEF2F118B5A0A6D1F, 0x6D367ECF27CB09B7, 0x4F463F669E5FEA2D,
     0x7527BAC7EBE5F17B, 0x3D0739F78A5292EA, 0x6BFB5FB11F8D5D08, 0x56033046FC7B6BAB,
+)
+
+# Fits of (asin(x) / x - 1) / x^2 in x^2, for |x| <= ASIN_REACH.
+ASIN_32 = (0.16666665, 0.0750037703, 0.0445064986, 0.0321486359, 0.0123913021, 0.0411774081)
+ASIN_64 = (
+    0.1666666666666631, 0.0750000000009994, 0.04464285704462183, 0.030381949318836098,
+    0.022372015969415498, 0.01735547655138696, 0.013929926212740628, 0.011866510401353992,
+    0.007747198591569125, 0.017551491117437257, -0.021837734071008166, 0.06888415923307332,
+    -0.07702312796006479, 0.059940862616081794,
 )
 # fmt: on
 
@@ -102,3 +113,12 @@ def sine_in_quadrant(quadrant, r):
     cosine = numerics.polynomial(r * r, cosine_terms)
     value = tl.where((quadrant & 1) == 0, sine, cosine)
     return tl.where((quadrant & 2) == 0, value, -value)
+
+
+def reduce_arcsine(size):
+    """Whether `size` is far from zero, and an angle: its arcsine if not, and else half its arccosine."""
+    is_far = size > ASIN_REACH
+    square = tl.where(is_far, numerics.fma(size, -0.5, 0.5), size * size)
+    sine = tl.where(is_far, tl.sqrt(square), size)
+    series = numerics.polynomial(square, numerics.pick(size, ASIN_32, ASIN_64))
+    return is_far, numerics.fma(sine * square, series, sine)

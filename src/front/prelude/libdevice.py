@@ -138,7 +138,8 @@ def _sine_of_half_turns(x, quadrants):
 
 def sinpi(x):
     """A zero has the sign of x, as in C."""
-    sine = _sine_of_half_turns(tl.abs(numerics.real(x, "sinpi")), 0)
+    x = numerics.real(x, "sinpi")
+    sine = _sine_of_half_turns(tl.abs(x), 0)
     return numerics.with_sign(numerics.plus(sine, 0), x)
 
 
@@ -166,16 +167,16 @@ def atan2(y, x):
 
 def asin(x):
     x = numerics.real(x, "asin")
-    if x.dtype == tl.float32:
-        return single.asin(x)
-    return atan2(x, tl.sqrt_rn(numerics.fma(-x, x, 1)))
+    is_far, angle = angles.reduce_arcsine(tl.abs(x))
+    return numerics.with_sign(tl.where(is_far, numerics.fma(angle, -2, math.pi / 2), angle), x)
 
 
 def acos(x):
     x = numerics.real(x, "acos")
-    if x.dtype == tl.float32:
-        return single.acos(x)
-    return atan2(tl.sqrt_rn(numerics.fma(-x, x, 1)), x)
+    is_far, angle = angles.reduce_arcsine(tl.abs(x))
+    angle = numerics.with_sign(angle, x)
+    pole = tl.where(x < 0, numerics.like(math.pi, x.dtype), 0)
+    return tl.where(is_far, numerics.fma(angle, 2, pole), math.pi / 2 - angle)
 
 
 def _half_exp(x):

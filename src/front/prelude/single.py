@@ -6,15 +6,11 @@ import ir
 import numerics
 import tl
 
-ASIN_REACH = 0.5625
 LARGEST_LOG = 87.0  # The exponential of anything smaller in size is a normal number.
 
 # fmt: off
-# Chebyshev interpolants. This is of (asin(x) / x - 1) / x^2 in x^2, for |x| <= ASIN_REACH.
-ASIN = (0.16666665, 0.0750037703, 0.0445064986, 0.0321486359, 0.0123913021, 0.0411774081)
-
-# These are of erfinv(x) / x, with w = -log(1 - x^2) as Giles (2010) has it: in w - 2.5 below 5, and from
-# there in sqrt(w) - 3.
+# Chebyshev interpolants of erfinv(x) / x, with w = -log(1 - x^2) as Giles (2010) has it: in w - 2.5 below 5,
+# and from there in sqrt(w) - 3.
 ERFINV_CENTRE = (
     1.50140936, 0.246640279, -0.00417739288, -0.00125272639, 0.000218349386,
     -4.97241969e-06, -3.46398527e-06, 4.68131347e-07, 2.33359673e-08, -8.93192592e-09,
@@ -24,25 +20,6 @@ ERFINV_TAIL = (
     -0.00365070989, 0.00132036612, 7.97340377e-05, -0.000176285935,
 )
 # fmt: on
-
-
-def _reduce_arcsine(size):
-    """Whether `size` is far from zero, and an angle: its arcsine if not, and else half its arccosine."""
-    is_far = size > ASIN_REACH
-    square = tl.where(is_far, numerics.fma(size, -0.5, 0.5), size * size)
-    sine = tl.where(is_far, tl.sqrt(square), size)
-    return is_far, numerics.fma(sine * square, numerics.polynomial(square, ASIN), sine)
-
-
-def asin(x):
-    is_far, angle = _reduce_arcsine(tl.abs(x))
-    return numerics.with_sign(tl.where(is_far, numerics.fma(angle, -2, math.pi / 2), angle), x)
-
-
-def acos(x):
-    is_far, angle = _reduce_arcsine(tl.abs(x))
-    angle = numerics.with_sign(angle, x)
-    return tl.where(is_far, numerics.fma(angle, 2, tl.where(x < 0, math.pi, 0.0)), math.pi / 2 - angle)
 
 
 def sinh(x):
