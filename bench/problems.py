@@ -105,15 +105,6 @@ def elementary(setting: Setting, count: int, name: str) -> Problem:
     return Problem(functools.partial(functions.apply, name), reference, inputs, 1e-5, work, "GB/s")
 
 
-def special(setting: Setting, count: int, name: str, dtype: str) -> Problem:
-    from programs import functions
-
-    reference, low, high = references.LIBDEVICE[name]
-    x = torch.empty(count, dtype=getattr(torch, dtype), device=setting.device).uniform_(low, high)
-    function = functools.partial(functions.apply_libdevice, name)
-    return Problem(function, reference, [x], 1e-5, {"forward": 2e-9 * x.nbytes}, "GB/s")
-
-
 def long_rows(setting: Setting, rows: int, width: int, dtype: str) -> Problem:
     from programs.long_rows import normalize
 

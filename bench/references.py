@@ -100,18 +100,3 @@ NETWORKS: dict[str, Callable[[Tensor], Tensor]] = {
     "running-argmax": lambda x: x.cummax(1).indices.double(),
     "hadamard": hadamard,
 }
-
-# With the interval that its arguments come from.
-LIBDEVICE: dict[str, tuple[Callable[[Tensor], Tensor], float, float]] = {
-    "sin": (torch.sin, -20, 20),
-    "log1p": (torch.log1p, -0.5, 8),
-    "cbrt": (lambda x: x ** (1 / 3), 0, 8),
-    "erf": (torch.erf, -4, 4),
-    "erfinv": (torch.erfinv, -0.99999, 0.99999),
-    "normcdfinv": (torch.special.ndtri, 1e-6, 0.99999),
-    "lgamma": (torch.lgamma, 0.1, 12),
-    "tgamma": (lambda x: x.lgamma().exp(), 0.1, 12),
-    "j0": (torch.special.bessel_j0, -20, 20),
-    "y0": (torch.special.bessel_y0, 0.1, 20),
-    "cyl_bessel_i0": (torch.i0, -15, 15),
-}

@@ -106,14 +106,6 @@ def persistent_row(form: str, depth: int) -> Row:
     return Row(f"persistent-{form}-{depth}", "persistent_matmul", sizes, (256, 128), options=options)
 
 
-SPECIAL = "sin log1p cbrt erf erfinv normcdfinv lgamma tgamma j0 y0 cyl_bessel_i0".split()
-
-
-def special_row(name: str, bits: int) -> Row:
-    options = {"name": name, "dtype": f"float{bits}"}
-    return Row(f"math-{name}-fp{bits}", "special", (1 << 24,), (5000,), COMPILERS, options=options)
-
-
 ATTENTION = (4, 32, 4096, 128), (1, 2, 256, 64)
 LAYER_NORM = (16384, 4096), (70, 200)
 
@@ -132,7 +124,6 @@ ROWS = [
         Row(name, "elementary", (1 << 26,), (5000,), COMPILERS, options={"name": name})
         for name in ("power", "sines")
     ),
-    *(special_row(name, bits) for name in SPECIAL for bits in (32, 64)),
     *(
         Row(f"odd-rows-{dtype}", "long_rows", (4096, 50257), (3, 20001), COMPILERS, options={"dtype": dtype})
         for dtype in ("bfloat16", "float32")

@@ -15,15 +15,27 @@ def function_kernel(x, y, out, count, NAME: tl.constexpr, BLOCK: tl.constexpr):
 
 
 @triton.jit
-def libdevice_kernel(x, out, count, NAME: tl.constexpr, BLOCK: tl.constexpr):
+def libdevice_kernel(out, a, b, c, count, NAME: tl.constexpr, BLOCK: tl.constexpr):
     index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(out + index, getattr(libdevice, NAME)(tl.load(x + index, index < count)), index < count)
+    mask = index < count
+    first = tl.load(a + index, mask)
+    if b is None:
+        result = getattr(libdevice, NAME)(first)
+    elif c is None:
+        result = getattr(libdevice, NAME)(first, tl.load(b + index, mask))
+    else:
+        result = getattr(libdevice, NAME)(first, tl.load(b + index, mask), tl.load(c + index, mask))
+    tl.store(out + index, result, mask)
 
 
-def apply_libdevice(name: str, x: torch.Tensor) -> torch.Tensor:
-    out = torch.empty_like(x)
-    libdevice_kernel[(triton.cdiv(len(x), BLOCK),)](x, out, len(x), name, BLOCK)
-    return out
+def call_libdevice(
+    name: str,
+    out: torch.Tensor,
+    a: torch.Tensor,
+    b: torch.Tensor | None = None,
+    c: torch.Tensor | None = None,
+) -> None:
+    libdevice_kernel[(triton.cdiv(len(out), BLOCK),)](out, a, b, c, len(out), name, BLOCK)
 
 
 def apply(name: str, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
