@@ -23,7 +23,7 @@ RECURSIONS = {
     r"|expression|fold|host|library|loop|statement|subscript|tensor|range)\.c",
     "the IR, into formulas": r"src/safety/(elements|loops)\.c",
     "the IR, into steps": r"src/cpu/(plan|control|combine)\.c",
-    "the IR, into PTX": r"src/gpu/ptx/(emit|control|combine|rare)\.c",
+    "the IR, into PTX": r"src/gpu/ptx/(emit|control|combine|strips)\.c",
 }
 
 

@@ -99,17 +99,6 @@ bool is_under_divergence(const Schedule *schedule, const Inst *inst) {
     return false;
 }
 
-bool is_rare_select(const Inst *inst) {
-    return inst->op == OP_SELECT && inst->attributes.flags & FLAG_RARE;
-}
-
-bool has_rare_select(const Block *block) {
-    FOR_EACH_INST (inst, block)
-        if (is_rare_select(inst))
-            return true;
-    return false;
-}
-
 bool find_on_host(const Schedule *schedule, const Value *value, HostNumber *number) {
     while (is_op(value, OP_HINT) || (is_op(value, OP_CAST) && source_of(value)->type.dtype == I32))
         value = source_of(value);

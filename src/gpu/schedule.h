@@ -170,9 +170,6 @@ static inline int tile_bytes(Type type) {
 static inline bool overlaps(const Allocation *a, const Allocation *b) {
     return a->offset < b->offset + b->bytes && b->offset < a->offset + a->bytes;
 }
-bool is_rare_select(const Inst *inst);
-/* Directly in the block. */
-bool has_rare_select(const Block *block);
 /* Whether it is an argument or a constant, and which. */
 bool find_on_host(const Schedule *schedule, const Value *value, HostNumber *number);
 /* Of a load, store, atomic or copy. */

@@ -92,7 +92,7 @@ const char *flag_name(int bit) {
     case FLAG_HEXADECIMAL: return "hexadecimal";
     case FLAG_GLOBAL: return "global";
     case FLAG_PRODUCER: return "producer";
-    case FLAG_RARE: return "rare";
+    case FLAG_LAZY: return "lazy";
     case FLAG_FLATTEN: return "flatten";
     case FLAG_DOWNWARD: return "downward";
     case FLAG_UPWARD: return "upward";

@@ -19,8 +19,8 @@ enum {
     FLAG_HEXADECIMAL = 256, /* PRINT */
     FLAG_GLOBAL = 512,      /* PROXY_FENCE, WAIT_STORES: covers global memory as well as shared. */
     FLAG_PRODUCER = 1024,   /* MBARRIER_WAIT, COPY_ASYNC: only by the warp that drives TMA. */
-    FLAG_RARE = 2048,    /* SELECT: the condition seldom holds, so what only that arm needs may be skipped. */
-    FLAG_FLATTEN = 4096, /* FOR: each trip is a tile of work, and the next had best be started early. */
+    FLAG_LAZY = 2048,       /* SELECT: what only its first arm needs is worth branching past. */
+    FLAG_FLATTEN = 4096,    /* FOR: each trip is a tile of work, and the next had best be started early. */
     /* On a GPU, these two or FLAG_TOWARD_ZERO may direct the rounding of FMA, or a precise DIV or SQRT. */
     FLAG_DOWNWARD = 8192,
     FLAG_UPWARD = 16384,

@@ -62,6 +62,9 @@ enum { VARIADIC = -1 };
     X(CEIL,         "ceil",         1,        real,        MAP)                                               \
     X(TRUNC,        "trunc",        1,        real,        MAP)                                               \
     X(RINT,         "rint",         1,        real,        MAP)                                               \
+    /* 1 / x and 1 / sqrt(x): within 2 ulp in fp32, and 2^-19 in fp64. Subnormals may be flushed. */          \
+    X(FAST_RCP,     "fast_rcp",     1,        real,        MAP | COSTLY)                                      \
+    X(FAST_RSQRT,   "fast_rsqrt",   1,        real,        MAP | COSTLY)                                      \
     /* On fp32, as accurate as a GPU's special function unit: about 2 ulp for exp2, and 2^-21 absolute */     \
     /* for the rest. Subnormals may be flushed. The prelude builds all other mathematics. */                  \
     X(EXP2,         "exp2",         1,        single,      MAP | COSTLY)                                      \

@@ -180,7 +180,9 @@ static double float_answer(const Trial *trial, int index) {
     case OP_ABS: return fabs(a);
     case OP_FMA: return fused(trial->a.dtype, a, b, float_at(trial->c, index));
     case OP_SQRT: return sqrt(a);
-    case OP_RSQRT: return 1 / sqrt(a);
+    case OP_RSQRT:
+    case OP_FAST_RSQRT: return 1 / sqrt(a);
+    case OP_FAST_RCP: return 1 / a;
     case OP_FLOOR: return floor(a);
     case OP_CEIL: return ceil(a);
     case OP_TRUNC: return trunc(a);
@@ -229,7 +231,8 @@ static bool is_close(const Trial *trial, int index) {
 }
 
 TEST(cpu_special_functions_keep_their_error_bounds) {
-    static const Op ops[] = {OP_RSQRT, OP_EXP2, OP_FAST_LOG2, OP_FAST_SIN, OP_FAST_COS};
+    static const Op ops[] = {OP_RSQRT,     OP_FAST_RCP, OP_FAST_RSQRT, OP_EXP2,
+                             OP_FAST_LOG2, OP_FAST_SIN, OP_FAST_COS};
     for (int i = 0; i < 4 * COUNT_OF(ops); i++)
         check_trial(test, new_trial(test, ops[i % COUNT_OF(ops)], "", F32, F32), is_close);
 }

@@ -82,6 +82,16 @@ static void run_general(Step *step) {
         fesetround(FE_TONEAREST);
 }
 
+/* The flushing approximations of f64 read and write only the high word. */
+static void run_high_word(Step *step) {
+    const uint64_t high = ~low_bits(32);
+    const Instruction *instruction = step->instruction;
+    FOR_EACH_BIT (lane, step->mask) {
+        double exact = evaluate(instruction, decode_float(step->in[0][lane] & high, F64, true), 0, 0);
+        step->out[0][lane] = encode_float(exact, F64, instruction->mode) & high;
+    }
+}
+
 static inline uint64_t flush_f32(uint64_t bits) {
     return bits & 0x7F800000 ? bits : bits & 0x80000000;
 }
@@ -129,7 +139,7 @@ static void finish(Parser *parser) {
         flushable = 0;
     if (is_in(instruction->type, flushable))
         mode->flush = take(parser, "ftz");
-    instruction->run = run_general;
+    instruction->run = instruction->type == F64 && mode->flush ? run_high_word : run_general;
     if (instruction->type != F32 || mode->rounding || mode->saturate)
         return;
     if (!mode->flush && quick[instruction->variant])

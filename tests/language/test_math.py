@@ -199,6 +199,20 @@ def test_powers_that_the_dtype_can_hold_are_exact(device, dtype):
 
 
 @parametrize("dtype", [float32, float64])
+def test_an_integer_exponent_is_odd_even_if_no_float_holds_it(device, dtype):
+    x, n = dtype([-1, -1, -2, -0.5]), np.int64([2**60 + 1, 2**60, 2**24 + 1, -(2**24) - 1])
+    check(device, "libdevice.pow(x, n)", dtype([-1, 1, -np.inf, -np.inf]), x=x, n=n)
+    x, n = dtype([-0.0, -0.0, -np.inf, np.nan, -3, -2, 5, -0.0]), int32([-1, -2, 3, 0, 3, -2, 1, 0])
+    check(device, "libdevice.pow(x, n)", dtype([-np.inf, np.inf, -np.inf, 1, -27, 0.25, 5, 1]), x=x, n=n)
+
+
+@parametrize("dtype", [float32, float64])
+def test_the_arctangent_of_one_is_an_eighth_of_a_turn(device, dtype):
+    x = dtype([1, -1])
+    check(device, "libdevice.atan(x)", dtype([np.pi / 4, -np.pi / 4]), x=x)
+
+
+@parametrize("dtype", [float32, float64])
 def test_the_parts_of_a_float(device, dtype):
     x, y, n = samples(dtype, -9, 9), samples(dtype, -9, 9, 1)[::-1].copy(), random(512, int32) % 700 - 350
     check(device, "libdevice.nextafter(x, y)", np.nextafter(x, y), x=x, y=y)

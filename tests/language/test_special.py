@@ -104,15 +104,21 @@ def wave_height(x):
 @parametrize("order", [0, 1])
 @parametrize("kind, reference", [("j", mpmath.besselj), ("y", mpmath.bessely)])
 def test_bessel_waves(device, kind, reference, order, dtype, ulps):
-    pieces = between(0, 6), between(6, 40, 32), around(dtype, 2, 5), of_every_size(1e-30, np.finfo(dtype).max)
+    pieces = between(0, 9), between(9, 40, 32), around(dtype, 4, 8), of_every_size(1e-30, np.finfo(dtype).max)
     check_ulps(device, f"{kind}{order}", lambda x: reference(order, x), dtype, pieces, ulps, wave_height)
+
+
+@both_dtypes
+def test_y1_overflows_near_zero_only_with_its_result(device, dtype):
+    brink = between(1 / 4, 4) / np.finfo(dtype).max
+    check_ulps(device, "y1", lambda x: mpmath.bessely(1, x), dtype, [brink], 8)
 
 
 @parametrize("dtype, overflow", [(float32, 92), (float64, 714)])
 @parametrize("order", [0, 1])
 def test_modified_bessel_functions_up_to_their_overflow(device, order, dtype, overflow):
     pieces = between(-25, 25, 128), between(25, overflow), between(overflow - 5, overflow + 1)
-    pieces += around(dtype, 10, 20), of_every_size(1e-30, 1)
+    pieces += around(dtype, 10, 16), of_every_size(1e-30, 1)
     check_ulps(device, f"cyl_bessel_i{order}", lambda x: mpmath.besseli(order, x), dtype, pieces, 12)
 
 
@@ -144,6 +150,13 @@ def test_what_the_sign_of_an_argument_does(device, dtype):
     check(device, "libdevice.j0(-x) == libdevice.j0(x)", np.full(4, True), x=x)
     check(device, "libdevice.j1(-x) == -libdevice.j1(x)", np.full(4, True), x=x)
     check(device, "libdevice.tgamma(x)", dtype([inf, -inf]), x=dtype([0, -0.0]))
+
+
+@parametrize("order", [1, 2, 5, 22, 300])
+def test_jn_just_below_its_order_where_the_recurrence_is_slowest_to_settle(device, order):
+    x = order * (1 - np.geomspace(1e-9, 0.5, 16))
+    expected = float64([mpmath.besselj(order, each) for each in x.tolist()])
+    check(device, f"libdevice.jn({order}, x)", expected, 1e-13, x=x)
 
 
 def integral(function, end):

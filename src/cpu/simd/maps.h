@@ -62,6 +62,8 @@ typedef double ElementF64;
     X(FMA,      0,                  F,    F,   fma##f(a[i], b[i], c[i]))                   \
     X(SQRT,     0,                  F,    F,   sqrt##f(a[i]))                              \
     X(RSQRT,    0,                  F,    F,   1 / sqrt##f(a[i]))                          \
+    X(FAST_RCP, 0,                  F,    F,   1 / a[i])                                   \
+    X(FAST_RSQRT, 0,                F,    F,   1 / sqrt##f(a[i]))                          \
     X(FLOOR,    0,                  F,    F,   floor##f(a[i]))                             \
     X(CEIL,     0,                  F,    F,   ceil##f(a[i]))                              \
     X(TRUNC,    0,                  F,    F,   trunc##f(a[i]))                             \

@@ -200,7 +200,7 @@ const Builtin compute_builtins[] = {
     {.name = "tl.to_tensor", .parameters = "x", .run = tensor_of},
     {.name = "tl.cast", .parameters = "input, dtype, fp_downcast_rounding=None, bitcast=False", .run = cast},
     {.name = "tl.where", .parameters = "condition, x, y", .run = where},
-    {.name = "ir.where_rarely", .parameters = "condition, x, y", .run = where, .variant = FLAG_RARE},
+    {.name = "ir.where_lazily", .parameters = "condition, x, y", .run = where, .variant = FLAG_LAZY},
     {"tl.multiple_of", "input, values", promise, HINT_MULTIPLE_OF},
     {"tl.max_contiguous", "input, values", promise, HINT_CONTIGUOUS},
     {"tl.max_constancy", "input, values", promise, HINT_CONSTANT},

@@ -28,6 +28,24 @@ ASIN_64 = (
     0.007747198591569125, 0.017551491117437257, -0.021837734071008166, 0.06888415923307332,
     -0.07702312796006479, 0.059940862616081794,
 )
+
+# Minimax fits: of (atan(x) / x - 1) / x^2 for |x| <= 1, and of (sin(x) / x - 1) / x^2 to just beyond pi/2.
+ATAN_32 = (
+    -0.333331674, 0.199941352, -0.142141864, 0.106788494, -0.0758038014,
+    0.0435511544, -0.0165796969, 0.00297421427,
+)
+ATAN_64 = (
+    -0.33333333333331994, 0.19999999999774862, -0.14285714272356803, 0.11111110705578207,
+    -0.09090901658259633, 0.07692217319761618, -0.06665892166475101, 0.058774749960442144,
+    -0.05239888039539862, 0.046758944564191426, -0.040970602110932106, 0.034145120164916345,
+    -0.025930504830439398, 0.017083810381843072, -0.009265084991677025, 0.0039002730849988566,
+    -0.0011807008026786076, 0.0002268330279336977, -2.0660602663040124e-05,
+)
+SINE_32 = (-0.166666523, 0.00833288766, -0.000197977599, 2.58148407e-06)
+SINE_64 = (
+    -0.16666666666665378, 0.008333333333233208, -0.00019841269812897964, 2.7557315248466553e-06,
+    -2.5051802386018128e-08, 1.604585347435011e-10, -7.3478446274583e-13,
+)
 # fmt: on
 
 
@@ -81,7 +99,7 @@ def _as_word(quadrant, r):
 
 def _single_quarter_turns(size):
     usual = _as_word(*few_quarter_turns(size))
-    word = ir.where_rarely(size > 1e5, _as_word(*many_quarter_turns(size)), usual)
+    word = ir.where_lazily(size > 1e5, _as_word(*many_quarter_turns(size)), usual)
     return (word >> 32).to(tl.int32), word.to(tl.uint32).to(tl.float32, bitcast=True)
 
 
@@ -91,7 +109,7 @@ def _double_quarter_turns(size):
     usual_quadrant, usual_r = few_quarter_turns(size)
     quadrant, r = many_quarter_turns(size)
     packed = numerics.bits_of(r) ^ (quadrant & 3).to(tl.int64) << 61
-    word = ir.where_rarely(is_huge, packed, numerics.bits_of(usual_r))
+    word = ir.where_lazily(is_huge, packed, numerics.bits_of(usual_r))
     carried = tl.where(is_huge, ((word >> 61).to(tl.int32) ^ 1) & 3, 0)
     r = (word ^ carried.to(tl.int64) << 61).to(tl.float64, bitcast=True)
     return tl.where(is_huge, carried, usual_quadrant), r
@@ -113,6 +131,21 @@ def sine_in_quadrant(quadrant, r):
     cosine = numerics.polynomial(r * r, cosine_terms)
     value = tl.where((quadrant & 1) == 0, sine, cosine)
     return tl.where((quadrant & 2) == 0, value, -value)
+
+
+def _odd_fit(x, *tables):
+    return numerics.fma(x * x * x, numerics.polynomial(x * x, numerics.pick(x, *tables)), x)
+
+
+def rough_sine(r):
+    """To a few ulps, for |r| up to pi/2 or a twentieth more."""
+    return _odd_fit(r, SINE_32, SINE_64)
+
+
+def arctangent(is_steep, slope):
+    """Of a slope from 0 to 1, or if it is steep, of its reciprocal."""
+    angle = _odd_fit(slope, ATAN_32, ATAN_64)
+    return tl.where(is_steep, math.pi / 2 - angle, angle)
 
 
 def reduce_arcsine(size):

@@ -1,4 +1,4 @@
-"""libdevice's Bessel functions. Orders 0 and 1 are a power series near zero, and beyond that a wave or an
+"""libdevice's Bessel functions. Orders 0 and 1 are a polynomial near zero, and beyond that a wave or an
 exponential over the root of x. Higher orders follow from those, in fp64."""
 
 import math
@@ -6,130 +6,204 @@ import math
 import angles
 import ir
 import numerics
+import single
 import tl
 
-EULER = 0.5772156649015329
+# Each of these pairs is for fp32 and for fp64. The first is for J and Y, and the others for I.
+WAVES_FROM = (4, 8)
+GROWTH_FROM = (10, 16)
+GROWTH_OVERFLOWS = (95.0, 716.0)
 
-# Each of these pairs is for fp32 and for fp64. The first are for J and Y, and the others for I.
-WAVES_FROM = (2, 5)
-WAVE_SERIES_TERMS = (7, 17)
-GROWTH_FROM = (10, 20)
-GROWTH_SERIES_TERMS = (17, 36)
-HANKEL_TERMS = (9, 24)
-
-# From WAVES_FROM on, J + iY = modulus / sqrt(x) exp(i (x - (2 order + 1) pi/4 + phase / x)). These are
-# minimax fits in 1 / x^2, by order.
+# The tables are minimax fits, by order. Below WAVES_FROM, J = x^order first and
+# Y = 2/pi (J log(x) - order / x) + x^order second. These are in x^2, less the middle of its interval.
 # fmt: off
-MODULUS_32 = (
+FIRST_32 = (
     (
-        0.797884524, -0.0498596281, 0.0814275071, -0.362966359, 2.11352324,
-        -10.4701271, 35.4852638, -69.8772583, 59.538105,
+        -0.196548089, -0.0707449988, 0.00749262655, -0.000255921972, 4.48060291e-06,
+        -4.81865712e-08, 3.5296957e-10, -1.85974565e-12,
     ),
     (
-        0.797884583, 0.149592936, -0.152792394, 0.553690553, -2.98352838,
-        14.351985, -48.029789, 93.9962006, -79.8228378,
+        0.141489998, -0.0299705043, 0.00153553206, -3.58451143e-05, 4.81856773e-07,
+        -4.22446256e-09, 2.6154124e-11, -1.1865514e-13,
     ),
 )
-PHASE_32 = (
+FIRST_64 = (
     (
-        -0.124999218, 0.0649056733, -0.193976223, 1.00168419, -4.97204399,
-        17.5463905, -36.2627029, 32.3737488,
+        0.04582966485981376, 0.029071913977995533, -0.0006332707842648264, -2.4660913319997723e-05,
+        9.902758227765e-07, -1.5123726303789646e-08, 1.359627103133464e-10, -8.286651750903634e-13,
+        3.690801339113508e-15, -1.2606333333895345e-17, 3.417106594959588e-20, -7.543268414670166e-23,
+        1.3839498622164155e-25, -2.145519263460528e-28, 2.862347634429381e-31, -3.2731573517183162e-34,
     ),
     (
-        0.374999583, -0.163933694, 0.358499676, -1.7604059, 10.2225628,
-        -48.343502, 154.837433, -288.710175, 234.158112,
+        -0.05814382795599107, 0.002533083137059311, 0.00014796547991998668, -7.922206582212223e-06,
+        1.512372630378902e-07, -1.631552523757483e-09, 1.1601312451307508e-11, -5.905282143975402e-14,
+        2.269139998748915e-16, -6.834212820753665e-19, 1.6595192698080426e-21, -3.321531588339552e-24,
+        5.5781766778168254e-27, -7.977657588776355e-30, 9.87304684977725e-33, -1.0433631372856578e-35,
     ),
+)
+SECOND_32 = (
+    (
+        0.558383942, 0.0063659614, -0.00630776817, 0.000293743098, -6.02047021e-06,
+        7.17696054e-08, -5.67077718e-10, 3.1683729e-12,
+    ),
+    (
+        0.0824863464, 0.0189584978, -0.00157462992, 4.5050856e-05, -6.8519347e-07,
+        6.57187149e-09, -4.26229815e-11,
+    ),
+)
+SECOND_64 = (
+    (
+        -0.38225065445942497, -0.025888621573764335, 0.0016084926551509216, 4.398386343170796e-06,
+        -1.0276295984473549e-06, 2.0032437990403597e-08, -2.0392003558786028e-10, 1.3494586944913352e-12,
+        -6.389874265659609e-15, 2.291240567004572e-17, -6.465532419758067e-20, 1.4769624469826151e-22,
+        -2.7915620040199783e-25, 4.442902617282014e-28, -6.069315215169874e-31, 7.088152540655799e-34,
+    ),
+    (
+        0.07075985882118005, -0.007605544712247848, 2.2819894258782743e-05, 7.173830934652626e-06,
+        -1.873001085274724e-07, 2.3409089214333573e-09, -1.8280704350314524e-11, 9.960759023379268e-14,
+        -4.0364952243141106e-16, 1.269720831262906e-18, -3.1983304847915426e-21, 6.607193528408645e-24,
+        -1.1408555446151824e-26, 1.672431554301639e-29, -2.1166315969896655e-32, 2.2816879881414836e-35,
+    ),
+)
+
+# From there on, J + iY = modulus / sqrt(x) exp(i (x - (2 order + 1) pi/4 + phase / x)). These are in 1 / x^2.
+MODULUS_32 = (
+    (0.797884524, -0.0498545729, 0.0805909112, -0.31611833, 1.02626276),
+    (0.797884583, 0.149585664, -0.151612133, 0.488399625, -1.48125041),
 )
 MODULUS_64 = (
     (
-        0.7978845608028653, -0.04986778504879798, 0.08259351568843228, -0.4331258364829441,
-        4.664983495418075, -84.7757030550937, 2258.12639094684, -75321.26272654689,
-        2650929.3359198193, -85595747.98255618, 2307357478.14018, -48649526800.29492,
-        757682652284.335, -8123613517507.033, 53260437852317.25, -160435679907272.3,
+        0.7978845608028653, -0.049867785048833144, 0.08259351527535726, -0.4331249533851538,
+        4.664306860397126, -84.50990275775648, 2196.7828512926135, -66437.1087392161,
+        1819001.8413591292, -34939885.66257024, 327401820.13076293,
     ),
     (
-        0.7978845608028655, 0.1496033551489804, -0.15427845627883982, 0.6425311759406833,
-        -6.173784213022285, 105.35754890131525, -2703.442498623229, 88225.73061874785,
-        -3067591.7693264415, 98389719.08432767, -2642172628.9352126, 55581812210.850365,
-        -864393053377.6892, 9258766680896.291, -60662078274444.57, 182643786025443.6,
+        0.7978845608028654, 0.14960335514900497, -0.15427845577251056, 0.6425301376319738,
+        -6.172998305636362, 105.05058273785123, -2632.8303131114485, 78021.0897723284,
+        -2113497.188707175, 40369110.102267444, -377090601.93845326,
     ),
+)
+PHASE_32 = (
+    (-0.124998063, 0.064624168, -0.175246075, 0.519647658),
+    (0.374999583, -0.163904488, 0.353788912, -1.51418316, 4.88674212),
 )
 PHASE_64 = (
     (
-        -0.12499999999998831, 0.06510416660721836, -0.20957022194335093, 1.6380003664597702,
-        -23.44753838342276, 528.0270462124649, -16340.809238009995, 591847.4875940371,
-        -21416583.529671375, 688065324.1664202, -18160254822.71346, 372380481168.6268,
-        -5628506836702.617, 58574401084678.27, -373169838681277.8, 1093998632886549.8,
+        -0.12499999999995498, 0.06510416643942886, -0.20956997269310404, 1.6378298360025008,
+        -23.38288545469898, 513.082754113327, -14121.756745626419, 374430.7439585991,
+        -7217247.068073079, 68955618.14638498,
     ),
     (
-        0.37499999999998673, -0.16406249993270317, 0.3708983350663366, -2.3693238004099206,
-        30.592865279654983, -650.6020949438014, 19472.472677579284, -691984.3484467061,
-        24777964.833299365, -791352695.8826928, 20812857334.463367, -425819974064.46454,
-        6426551296537.708, -66807883146006.76, 425286235792287.3, -1246023276682419.5,
+        0.37499999999994815, -0.16406249973854364, 0.3708980468518416, -2.3691267536366993,
+        30.51821369473569, -633.3597744193183, 16914.32425465093, -441587.7811251227,
+        8444617.763095254, -80336371.85841475,
+    ),
+)
+
+# Below GROWTH_FROM, I = x^order modified. These are in x^2.
+MODIFIED_32 = (
+    (
+        1, 0.249999925, 0.0156250615, 0.000434009475, 6.78415381e-06,
+        6.76399168e-08, 4.78284523e-10, 2.21930287e-12, 1.21717889e-14, 4.30673571e-18,
+        1.84025663e-19,
+    ),
+    (
+        0.5, 0.0625, 0.0026041714, 5.42521884e-05, 6.78321157e-07,
+        5.64149971e-09, 3.40180939e-11, 1.41307539e-13, 6.48834014e-16, 3.709721e-19,
+        7.99660055e-21,
+    ),
+)
+MODIFIED_64 = (
+    (
+        1.0, 0.24999999999999978, 0.01562500000000027, 0.00043402777777767557,
+        6.781684027797084e-06, 6.781684027559182e-08, 4.709502798703397e-10, 2.4028075409865204e-12,
+        9.385967311721241e-15, 2.8969024999672736e-17, 7.242277047143458e-20, 1.4963050579836758e-22,
+        2.5981578225912286e-25, 3.83959758654403e-28, 4.925347661018843e-31, 5.316431813415857e-34,
+        5.856686798457555e-37, 2.9548234840754e-40, 7.120286241351556e-43, -2.629430841751882e-46,
+        5.5529688492220644e-49,
+    ),
+    (
+        0.5, 0.0625, 0.00260416666666668, 5.425347222221626e-05,
+        6.781684027788601e-07, 5.6514033563707656e-09, 3.3639305700729214e-11, 1.5017547149847561e-13,
+        5.214426224958982e-16, 1.4484513892639702e-18, 3.2919416632275197e-21, 6.234637031931753e-24,
+        9.992582997595195e-27, 1.3715430340369537e-29, 1.6402481965024965e-32, 1.6682824752623664e-35,
+        1.6995295297350534e-38, 8.760425354967392e-42, 1.7837187081506925e-44, -5.682292553412434e-48,
+        1.2817043819195627e-50,
+    ),
+)
+
+# From there on, I = growth exp(x) / sqrt(x). These are in 1 / x.
+GROWTH_32 = (
+    (0.398942292, 0.0498654954, 0.0282196477, 0.0249708928, 0.0849895775),
+    (0.398942262, -0.14960061, -0.046953585, -0.035821341, -0.105828233),
+)
+GROWTH_64 = (
+    (
+        0.39894228040143265, 0.049867785050285426, 0.02805062901294051, 0.02921942734508623,
+        0.0447390095930883, 0.09087570630020236, 0.21384835243225098, 1.1914596557617188,
+        -8.840484619140625, 169.297607421875, -1270.8955078125, 5205.08984375,
+    ),
+    (
+        0.3989422804014327, -0.1496033551506518, -0.04675104840095177, -0.040907191072519826,
+        -0.05752227073955151, -0.11102880389228041, -0.25437211990356445, -1.3316545486450195,
+        9.275611877441406, -181.1148681640625, 1354.166015625, -5563.4296875,
     ),
 )
 # fmt: on
 
 
-def _series(q, order, terms, is_weighted=False):
-    """The sum of q^k / (k! (k + order)!). A weighted term is also multiplied by two harmonic numbers' sum."""
-    coefficients, term, weight = (), 1.0, float(order)
-    for k in range(1, numerics.pick(q, *terms) + 1):
-        coefficients += (term * weight if is_weighted else term,)
-        term, weight = term / (k * (k + order)), weight + 1 / k + 1 / (k + order)
-    return numerics.polynomial(q, coefficients)
+def _fitted(x, order, single_tables, double_tables):
+    return numerics.polynomial(x, numerics.pick(x, single_tables, double_tables)[order])
+
+
+def _near(x, order, *tables):
+    middle = numerics.pick(x, *WAVES_FROM) ** 2 / 2
+    return _fitted(numerics.fma(x, x, -middle), order, *tables) * (x if order else 1)
 
 
 def _wave(x, order, quadrants):
     """Y, or one quadrant further on, J."""
-    root = tl.rsqrt(x)
+    root = numerics.moderate_rsqrt(x)
     inverse = root * root
-    modulus = numerics.polynomial(inverse * inverse, numerics.pick(x, MODULUS_32, MODULUS_64)[order])
-    phase = numerics.polynomial(inverse * inverse, numerics.pick(x, PHASE_32, PHASE_64)[order])
+    modulus = _fitted(inverse * inverse, order, MODULUS_32, MODULUS_64)
+    phase = _fitted(inverse * inverse, order, PHASE_32, PHASE_64)
 
-    # An eighth of a turn back is also an eighth on, from the quadrant before. One of them keeps r small.
+    # An eighth of a turn back is also an eighth on, from the quadrant before. One of the two is even.
     quadrant, r = angles.quarter_turns(x)
-    quadrant += quadrants - order - (r < 0).to(tl.int32)
-    r += tl.where(r < 0, numerics.like(math.pi / 4, x.dtype), -math.pi / 4)
-    sine = angles.sine_in_quadrant(quadrant, numerics.fma(inverse, phase, r))
-    return tl.where(x == math.inf, 0, root * modulus * sine)
+    quadrant += quadrants - order
+    r += tl.where((quadrant & 1) == 0, numerics.like(-math.pi / 4, x.dtype), math.pi / 4)
+    wave = root * modulus * angles.rough_sine(numerics.fma(inverse, phase, r))
+    return tl.where(x == math.inf, 0, tl.where((quadrant & 2) == 0, wave, -wave))
 
 
 def _first_kind(x, order):
     size = tl.abs(x)
-    near = _series(size * size / -4, order, WAVE_SERIES_TERMS) * (size / 2 if order else 1)
-    value = tl.where(size < numerics.pick(x, *WAVES_FROM), near, _wave(size, order, 1))
+    near = _near(size, order, FIRST_32, FIRST_64)
+    value = ir.where_lazily(size >= numerics.pick(x, *WAVES_FROM), _wave(size, order, 1), near)
     return numerics.with_sign(value, x) if order else value
 
 
 def _second_kind(x, order):
-    plain, weighted = [_series(x * x / -4, order, WAVE_SERIES_TERMS, each) for each in (False, True)]
-    near = ((tl.log(x) + (EULER - numerics.LN2)) * plain - weighted / 2) * (2 / math.pi)
+    singular = tl.log(x) * _near(x, order, FIRST_32, FIRST_64)
+    near = numerics.fma(singular, 2 / math.pi, _near(x, order, SECOND_32, SECOND_64))
     if order:
-        near = tl.where(x == 0, -math.inf, near * x / 2 - (2 / math.pi) / x)
-    return tl.where(x < numerics.pick(x, *WAVES_FROM), near, _wave(x, order, 0))
-
-
-def _hankel(order, terms):
-    coefficients = (1 / math.sqrt(math.tau),)
-    for k in range(1, terms):
-        coefficients += (coefficients[-1] * ((2 * k - 1) ** 2 - 4 * order * order) / (8 * k),)
-    return coefficients
+        near = tl.where(x == 0, -math.inf, near - (2 / math.pi) / x)
+    return numerics.piecewise(x >= numerics.pick(x, *WAVES_FROM), _wave(x, order, 0), near)
 
 
 def _growth(size, order):
-    """I, by Hankel's expansion. Part of the exponential is held back, as it overflows before the result."""
+    """Part of the exponential is held back, as it overflows before the result."""
     held_back = 8
-    root = tl.rsqrt(size)
-    series = numerics.polynomial(root * root, _hankel(order, numerics.pick(size, *HANKEL_TERMS)))
-    value = numerics.exp(size - held_back) * (series * root * math.exp(held_back))
-    return tl.where(size == math.inf, size, value)
+    size = numerics.limited(size, numerics.pick(size, *GROWTH_OVERFLOWS))
+    root = numerics.moderate_rsqrt(size)
+    growth = _fitted(root * root, order, GROWTH_32, GROWTH_64)
+    return numerics.moderate_exp(size - held_back) * (growth * root * math.exp(held_back))
 
 
 def _modified(x, order):
     size = tl.abs(x)
-    near = _series(size * size / 4, order, GROWTH_SERIES_TERMS) * (size / 2 if order else 1)
-    value = ir.where_rarely(size >= numerics.pick(x, *GROWTH_FROM), _growth(size, order), near)
+    near = _fitted(x * x, order, MODIFIED_32, MODIFIED_64) * (size if order else 1)
+    value = ir.where_lazily(size >= numerics.pick(x, *GROWTH_FROM), _growth(size, order), near)
     return numerics.with_sign(value, x) if order else value
 
 
@@ -166,24 +240,28 @@ def _orders(n, x, use):
 def _climb(n, x, highest, zeroth, first):
     """The recurrence that J and Y share, upward. For J it is stable only below order x."""
     for k in range(highest):
-        after = tl.where(tl.abs(first) == math.inf, first, 2 * (k + 1) / x * first - zeroth)
+        after = tl.where(tl.abs(first) == math.inf, first, 2 * (k + 1) * (1 / x) * first - zeroth)
         zeroth, first = tl.where(k < n, first, zeroth), after
     return zeroth
 
 
-def _descend(n, x, highest, zeroth, first):
-    """J, from the ratios of neighbouring orders. Far enough above n, any first guess is forgotten."""
+def _descend(n, x, highest):
+    """J of order n over J of order 1, and that over J of order 0, from the ratios of neighbouring orders.
+    Their first guess is forgotten within some multiple of the cube root of n, if x is below n."""
+    margin = (8 * single.guess_cbrt(highest.to(tl.float32))).to(tl.int32) + 6
     ratio, product = tl.zeros_like(x), tl.full(x.shape, 1, tl.float64)
-    for k in range(highest + tl.sqrt(highest * 160.0).to(tl.int32) + 16, 1, -1):
-        ratio = x / (2 * k - x * ratio)
-        product = tl.where(k <= n, product * ratio, product)
-    return product * tl.where(tl.abs(zeroth) > tl.abs(first), zeroth * x / (2 - x * ratio), first)
+    for k in range(highest + margin, 0, -1):
+        product = tl.where(k < n, product * ratio, product)
+        ratio = x * numerics.moderate_reciprocal(numerics.fma(-x, ratio, (2 * k).to(tl.float64)))
+    return product, ratio
 
 
 def jn(n, x):
     n, wide, highest = _orders(n, x, "jn")
-    start = n, wide, highest, j0(wide), j1(wide)
-    value = tl.where(tl.abs(wide) >= n, _climb(*start), _descend(*start))
+    product, ratio = _descend(n, wide, highest)
+    zeroth, first = j0(wide), j1(wide)
+    descended = product * tl.where(tl.abs(zeroth) > tl.abs(first), zeroth * ratio, first)
+    value = tl.where(tl.abs(wide) >= n, _climb(n, wide, highest, zeroth, first), descended)
     return tl.where(n < 0, math.nan, value).to(numerics.real(x, "jn").dtype)
 
 

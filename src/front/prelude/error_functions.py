@@ -7,6 +7,8 @@ import numerics
 import single
 import tl
 
+GAUSSIAN_REACH = 50.0  # Beyond this, exp(-x^2 / 2) is zero.
+FLAT_FROM = 2.0**64  # From here on, x exp(x^2) erfc(x) is constant.
 ERFINV_REACH_64 = 8  # A whole warp waits for one argument beyond this, so few must be.
 
 # fmt: off
@@ -54,27 +56,35 @@ ERFINV_64 = (
 # The same of erfcinv(q) / sqrt(v) in v^(-1/4) - 3/8, where v = -log(q), from where the usual form ends.
 FAR_32 = (0.97477853, -0.21726656, -0.595288664, -0.338351221, 0.703219033, 0.334083134)
 FAR_64 = (
-    0.9747785253250614, -0.21726601543314128, -0.5952798713866565, -0.33880507155680295,
-    0.70234480256288, 0.4191130809902318, -0.413843070598514, -0.25163183933782757,
-    -0.4895612460930258, 0.7511955204704654, 0.3581716842530443, -0.11042142176005197,
-    -1.5233009539130993, 1.7258132367978454, 0.1479865280523758, 1.229081765041379,
-    -13.784679403830257, 20.595802974081884,
+    0.9747785253250614, -0.21726601543314128, -0.5952798713866412, -0.3388050715570435,
+    0.702344802557844, 0.419113081109048, -0.41384306972894686, -0.25163186099267587,
+    -0.48956133921480255, 0.7511975079887175, 0.35817766189575195, -0.1105237603187561,
+    -1.5235185623168945, 1.7288217544555664, 0.15209460258483887, 1.1818466186523438,
+    -13.815826416015625, 20.903289794921875,
 )
 # fmt: on
 
 
-def _scaled_tail(x):
-    """exp(x^2) erfc(x), for x >= 0."""
+def _bounded_tail(x):
+    """(x + 1/2) exp(x^2) erfc(x), for x from zero to FLAT_FROM."""
     centre = numerics.pick(x, 2, 4)
-    t = 1 - 2 * centre / (x + centre)
-    return numerics.polynomial(t, numerics.pick(x, ERFCX_32, ERFCX_64)) * 0.5 / (x + 0.5)
+    t = numerics.fma(numerics.moderate_reciprocal(x + centre), -2 * centre, 1)
+    return 0.5 * numerics.polynomial(t, numerics.pick(x, ERFCX_32, ERFCX_64))
+
+
+def _scaled_tail(x):
+    """exp(x^2) erfc(x), for x from zero to GAUSSIAN_REACH."""
+    return _bounded_tail(x) * numerics.moderate_reciprocal(x + 0.5)
 
 
 def _gaussian(x, factor):
     """exp(factor x^2), where the factor is a power of two. The square's rounding error is put back."""
-    near = numerics.limited(x, 50.0)
-    square, lost = numerics.exact_product(near, factor * near)
+    square, lost = numerics.exact_product(x, factor * x)
     return numerics.exp(square) * (1 + lost)
+
+
+def _within_reach(x):
+    return numerics.limited(tl.abs(x), GAUSSIAN_REACH)
 
 
 def _single_erf(x):
@@ -96,40 +106,55 @@ def _erf(x):
 
 
 def erfc(x):
-    x = numerics.real(x, "erfc")
-    tail = _gaussian(x, -1) * _scaled_tail(tl.abs(x))
+    size = _within_reach(numerics.real(x, "erfc"))
+    tail = _gaussian(size, -1) * _scaled_tail(size)
     return tl.where(x < 0, 2 - tail, tail)
 
 
 def erfcx(x):
-    x = numerics.real(x, "erfcx")
-    scaled = _scaled_tail(tl.abs(x))
-    return tl.where(x < 0, 2 * _gaussian(x, 1) - scaled, scaled)
+    size = tl.abs(numerics.real(x, "erfcx"))
+    scaled = _bounded_tail(numerics.limited(size, FLAT_FROM)) / (size + 0.5)
+    return tl.where(x < 0, 2 * _gaussian(_within_reach(x), 1) - scaled, scaled)
 
 
 def normcdf(x):
-    x = numerics.real(x, "normcdf")
-    tail = 0.5 * _gaussian(x, -0.5) * _scaled_tail(tl.abs(x) * math.sqrt(0.5))
+    size = _within_reach(numerics.real(x, "normcdf"))
+    tail = 0.5 * _gaussian(size, -0.5) * _scaled_tail(size * math.sqrt(0.5))
     return tl.where(x < 0, tail, 1 - tail)
 
 
-def _invert_far(complement):
-    """The x whose erfc is that."""
-    root = tl.sqrt(-tl.log(complement))
-    return root * numerics.polynomial(tl.rsqrt(root) - 0.375, numerics.pick(root, FAR_32, FAR_64))
+def _invert_far(v):
+    """The x whose erfc is exp(-v)."""
+    inverse_root = numerics.moderate_rsqrt(v)
+    quarter = inverse_root * numerics.moderate_rsqrt(inverse_root)
+    return v * inverse_root * numerics.polynomial(quarter - 0.375, numerics.pick(v, FAR_32, FAR_64))
+
+
+def _single_inverse(y, complement):
+    """The complement is scaled up, as log2 would take a subnormal for zero."""
+    shift = 24
+    rest = complement * (2 - complement)
+    v = (shift - ir.apply("fast_log2", complement * 2.0**shift)) * numerics.LN2
+    far = numerics.with_sign(tl.where(complement == 0, math.inf, _invert_far(v)), y)
+    return ir.where_lazily(rest < 2.0**-23, far, y * single.erfinv_ratio(rest))
+
+
+def _double_inverse(y, complement):
+    """Both forms share one logarithm, of a product that is scaled so as never to be subnormal."""
+    shift = 64
+    rest = complement * numerics.fma(complement, -(2.0**shift), 2.0 ** (shift + 1))
+    w = -numerics.log_of_normal(rest, -shift)
+    usual = y * numerics.polynomial(w - ERFINV_REACH_64 / 2, ERFINV_64)
+
+    log_of_factor = numerics.polynomial(complement, (numerics.LN2, -1 / 2, -1 / 8, -1 / 24))
+    edge = tl.where(complement == 0, math.inf, math.nan)
+    far = numerics.with_sign(tl.where(complement > 0, _invert_far(w + log_of_factor), edge), y)
+    return numerics.piecewise(rest < math.exp(-ERFINV_REACH_64) * 2.0**shift, far, usual)
 
 
 def _invert(y, complement):
     """The x whose erf is y, given also 1 - |y|, which may be more precise."""
-    rest = complement * (2 - complement)
-    if y.dtype == tl.float32:
-        usual = y * single.erfinv_ratio(rest)
-        is_far = rest < 2.0**-23
-    else:
-        w = -numerics.log_of_normal(rest)
-        usual = y * numerics.polynomial(w - ERFINV_REACH_64 / 2, ERFINV_64)
-        is_far = rest < math.exp(-ERFINV_REACH_64)
-    return ir.where_rarely(is_far, numerics.with_sign(_invert_far(complement), y), usual)
+    return numerics.pick(y, _single_inverse, _double_inverse)(y, complement)
 
 
 def erfinv(y):

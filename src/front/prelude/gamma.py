@@ -11,6 +11,7 @@ import tl
 STIRLING_FROM = 4
 STIRLING_CONSTANT = 0.5 * math.log(math.tau) - 0.5
 GAMMA_OUT_OF_RANGE = (50.0, 200.0)  # For fp32 and for fp64.
+LANCZOS_SHIFT = 2.75
 NEARLY_ZERO = 2.0**-60  # Within this, gamma is 1 / x.
 
 # fmt: off
@@ -38,16 +39,33 @@ STIRLING_64 = (
     0.0008393569964426792, -0.0018375019169902438, 0.004780100015467746, -0.008772635668674013,
 )
 
-# These are of log2(1 + f) / f within a factor of sqrt(2) of 1, and of 2^f within 1/2 of zero. Both are summed
-# in fp64, but are only as close as an fp32's gamma needs.
-SHORT_LOG2 = (
-    1.442695045937, -0.7213475087553, 0.4808973068718, -0.360674331653,
-    0.2885984109708, -0.2404788472041, 0.2047230188128, -0.1785438409289,
-    0.1736336030285, -0.1715799026014, 0.09693295823539,
+# This is of (1 / gamma(1 + r) - 1) / r, within 1/2 of zero.
+RECIPROCAL_64 = (
+    0.5772156649015331, -0.655878071520253, -0.04200263503413663, 0.1665386113822085,
+    -0.04219773455373223, -0.009621971525015293, 0.007218943211801044, -0.0011651676388519253,
+    -0.00021524132902571284, 0.00012805069560764684, -2.0136698237432864e-05, -1.2524894638394468e-06,
+    1.1381434412989851e-06, -2.0064793778595353e-07,
+)
+
+# The rest are summed in fp64, but are only as close as an fp32's gamma needs. As in Lanczos's formula,
+# gamma(x + 1) = ((x + LANCZOS_SHIFT) / e)^(x + 1/2) numerator / denominator.
+NUMERATOR = (1.987388800298, 1.45005284136, 0.2641966597803)
+DENOMINATOR = (1.998950036408, 2.998949055468, 1.0)
+
+# These are of sinpi(r) / (pi r) in r^2 and of 2^r, within 1/2 of zero, and of log2(1 + f) / f within a factor
+# of sqrt(2) of 1.
+SHORT_SINC = (
+    0.9999999934326791, -1.6449330468323384, 0.8117122650146484, -0.19042634963989258,
+    0.024688228964805603,
 )
 SHORT_EXP2 = (
-    1.000000000555, 0.6931472057359, 0.2402264688753, 0.05550328779249,
-    0.009618489293532, 0.001339993048593, 0.0001534572150289,
+    1.0000000006551633, 0.6931472073452107, 0.24022646775234271, 0.055503278970718384,
+    0.009618490934371948, 0.0013399934396147728, 0.00015345716383308172,
+)
+SHORT_LOG2 = (
+    1.442695045981777, -0.7213475047924941, 0.4808972978631028, -0.3606743812561035,
+    0.28859853744506836, -0.24047887325286865, 0.20472300052642822, -0.1785438060760498,
+    0.17363357543945312, -0.17157983779907227, 0.09693294763565063,
 )
 # fmt: on
 
@@ -75,57 +93,73 @@ def lgamma(x):
 
     divisor = tl.abs(libdevice.sinpi(size)) * size * (1 / math.pi)
     reflected = tl.where(divisor > 0, -tl.log(divisor) - positive, math.inf)
-    return ir.where_rarely(x < -NEARLY_ZERO, reflected, positive)
+    return ir.where_lazily(x < -NEARLY_ZERO, reflected, positive)
 
 
 def _long_stirling(size):
     """lgamma(size) and a tail. Without that, an exponential would magnify its rounding by its size."""
-    high, low = numerics.log_in_two(*numerics.decompose_normal(size, math.sqrt(0.5)))
+    high, low = numerics.log_in_two(*numerics.decompose_normal(size, numerics.ROOT_HALF))
     product, product_tail = numerics.exact_product(size - 0.5, high - 1)
     total, total_tail = numerics.exact_sum(product, _stirling_rest(numerics.moderate_reciprocal(size)))
     return total, numerics.fma(size - 0.5, low, product_tail + total_tail)
 
 
-def _with_poles(x, reflected):
-    return tl.where((x < 0) & (tl.floor(x) == x), math.nan, reflected)
+def _small_gamma(x):
+    """Below STIRLING_FROM in size, by gamma(x + 1) = x gamma(x) from the nearest argument around 1."""
+    whole, n = numerics.nearest_to_product(x, 1)
+    r = numerics.plus(x, -whole)
+    reciprocal = numerics.fma(r, numerics.polynomial(r, RECIPROCAL_64), 1)
+    is_above = n > 0
+    step, steps = tl.where(is_above, numerics.like(-1, x.dtype), 1), tl.where(is_above, n - 1, -n)
+    product = tl.where(is_above, 1, x)
+    for k in tl.static_range(1, STIRLING_FROM + 1):
+        product = tl.where(k <= steps, product * numerics.fma(step, k, x), product)
+    gamma = tl.where(is_above, product, 1) / (reciprocal * tl.where(is_above, 1, product))
+    return tl.where((n < 0) & (r == 0), math.nan, gamma)
 
 
-def _double_gamma(x, size):
+def _large_gamma(x, size):
     """The exponent is applied last, so that only the result can overflow."""
-    roots, ratio = _near_factors(size)
-    far, tail = _long_stirling(size)
-    is_near = size < STIRLING_FROM
-    logarithm = tl.where(is_near, roots * ratio, far)
+    logarithm, tail = _long_stirling(size)
     whole, n = numerics.nearest_to_product(logarithm, numerics.LOG2E)
-    mantissa = numerics.reduced_exp(logarithm, tl.where(is_near, 0, tail), whole)
-    positive = numerics.scale(mantissa * tl.where(size < 1, numerics.moderate_reciprocal(size), 1), n)
-
-    factorial = mantissa * tl.where(size < 1, 1, size)
-    reflected = numerics.scale(math.pi / (libdevice.sinpi(x) * factorial), -n)
-    return ir.where_rarely(x < NEARLY_ZERO, _with_poles(x, reflected), positive)  # There, both give 1 / x.
+    mantissa = numerics.reduced_exp(logarithm, tail, whole)
+    sine = libdevice.sinpi(x)
+    reflected = tl.where(sine == 0, math.nan, numerics.scale(math.pi / (sine * mantissa * size), -n))
+    return ir.where_lazily(x < 0, reflected, numerics.scale(mantissa, n))
 
 
-def _short_stirling(size):
-    """The gamma of an fp64 from STIRLING_FROM on, to the last bit of an fp32."""
-    m, n = numerics.decompose_normal(size, math.sqrt(0.5))
-    logarithm = numerics.fma(m - 1, numerics.polynomial(m - 1, SHORT_LOG2), n.to(tl.float64) - numerics.LOG2E)
-    rest = _stirling_rest(1 / size.to(tl.float32), constant=0).to(tl.float64)
-    exponent = numerics.fma(size - 0.5, logarithm, (rest + STIRLING_CONSTANT) * numerics.LOG2E)
-    whole, n = numerics.nearest_to_product(exponent, 1)
-    return numerics.polynomial(exponent - whole, SHORT_EXP2) * numerics.power_of_two(n, tl.float64)
+def _double_gamma(x):
+    size = numerics.limited(tl.abs(x), GAMMA_OUT_OF_RANGE[1])
+    return numerics.piecewise(size < STIRLING_FROM, _small_gamma(x), _large_gamma(x, size))
 
 
-def _single_gamma(x, size):
-    """As gamma(x + 4) / (x (x + 1) (x + 2) (x + 3)). In fp64 none of that overflows."""
-    wide = size.to(tl.float64)
-    outer = wide * (wide + 3)
-    gamma = _short_stirling(wide + STIRLING_FROM) * numerics.moderate_reciprocal(outer * (outer + 2))
-    reflected = math.pi / (libdevice.sinpi(x.to(tl.float64)) * wide * gamma)
-    positive = numerics.with_sign(gamma.to(tl.float32), x)
-    return ir.where_rarely(x < 0, _with_poles(x, reflected.to(tl.float32)), positive)
+def _short_log2(x, offset):
+    m, n = numerics.decompose_normal(x, numerics.ROOT_HALF)
+    return numerics.fma(m - 1, numerics.polynomial(m - 1, SHORT_LOG2), n.to(tl.float64) + offset)
+
+
+def _short_exp2_of_product(x, y):
+    whole, n = numerics.nearest_to_product(x, y)
+    return numerics.add_to_exponent(numerics.polynomial(numerics.fma(x, y, -whole), SHORT_EXP2), n)
+
+
+def _short_sine(x):
+    """sinpi(x) / pi in fp64, but NaN where that is zero."""
+    whole = libdevice.rint(x)
+    r = numerics.plus(x, -whole)
+    r = tl.where(r == 0, math.nan, tl.where((whole.to(tl.int32) & 1) == 0, r, -r)).to(tl.float64)
+    return r * numerics.polynomial(r * r, SHORT_SINC)
+
+
+def _single_gamma(x):
+    """In fp64, none of this overflows."""
+    size = tl.clamp(tl.abs(x), 2.0**-149, GAMMA_OUT_OF_RANGE[0], tl.PropagateNan.ALL).to(tl.float64)
+    power = _short_exp2_of_product(size + 0.5, _short_log2(size + LANCZOS_SHIFT, -numerics.LOG2E))
+    upper, lower = power * numerics.polynomial(size, NUMERATOR), numerics.polynomial(size, DENOMINATOR)
+    positive = (upper * numerics.moderate_reciprocal(lower * size)).to(tl.float32)
+    reflected = (lower * numerics.moderate_reciprocal(upper * _short_sine(x))).to(tl.float32)
+    return ir.where_lazily(x < 0, reflected, numerics.with_sign(positive, x))
 
 
 def tgamma(x):
-    x = numerics.real(x, "tgamma")
-    size = numerics.limited(tl.abs(x), numerics.pick(x, *GAMMA_OUT_OF_RANGE))
-    return numerics.pick(x, _single_gamma, _double_gamma)(x, size)
+    return numerics.pick(numerics.real(x, "tgamma"), _single_gamma, _double_gamma)(x)

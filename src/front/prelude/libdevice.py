@@ -45,21 +45,26 @@ def _power_of_size(size, y):
     return tl.where((y == 0) | (size == 1), 1, power)
 
 
+def _signed_power(x, y, power):
+    is_whole = trunc(y) == y
+    signed = tl.where(is_whole & (trunc(y * 0.5) != y * 0.5), numerics.with_sign(power, x), power)
+    return tl.where((x < 0) & (x > -math.inf) & ~is_whole, math.nan, signed)
+
+
 def pow(x, y):
-    is_square = not isinstance(y, tl.tensor) and y == 2
+    exponent = y
     x, y = numerics.reals(x, y, "pow")
-    if is_square:
+    if not isinstance(exponent, tl.tensor) and exponent == 2:
         return x * x
     size = tl.abs(x)
     if x.dtype == tl.float32 and ir.capability():  # Only a GPU can skip the long way.
         is_ordinary, ordinary = single.ordinary_power(size, y)
-        power = ir.where_rarely(~is_ordinary, _power_of_size(size, y), ordinary)
+        power = ir.where_lazily(~is_ordinary, _power_of_size(size, y), ordinary)
     else:
         power = _power_of_size(size, y)
-    is_whole = trunc(y) == y
-    signed = tl.where(is_whole & (trunc(y * 0.5) != y * 0.5), numerics.with_sign(power, x), power)
-    signed = tl.where((x < 0) & (size < math.inf) & ~is_whole, math.nan, signed)
-    return ir.where_rarely(signbit(x) != 0, signed, power)
+    if ir.number(exponent, "pow").dtype.is_int():  # As a float, a large one would always be even.
+        return tl.where((exponent & 1) == 0, power, numerics.with_sign(power, x))
+    return ir.where_lazily(signbit(x) != 0, _signed_power(x, y, power), power)
 
 
 def _single_cbrt(size):
@@ -74,7 +79,7 @@ def _double_cbrt(size):
     m *= numerics.power_of_two(n - 3 * third, tl.float64)
     guess = single.guess_cbrt(m.to(tl.float32)).to(tl.float64)
     square = guess * guess  # This is exact.
-    step = numerics.fma(-square, guess, m) / numerics.fma(2 * square, guess, m)
+    step = numerics.fma(-square, guess, m) * numerics.moderate_reciprocal(numerics.fma(2 * square, guess, m))
     return numerics.fma(guess, step, guess) * numerics.power_of_two(third, tl.float64)
 
 
@@ -147,21 +152,23 @@ def cospi(x):
     return numerics.plus(_sine_of_half_turns(numerics.real(x, "cospi"), 1), 0)  # A zero is positive.
 
 
+def _vanishing_reciprocal(size):
+    """Of a number that is not small, for a sum in which a tiny term is lost."""
+    return numerics.moderate_reciprocal(numerics.pick(size, size, numerics.limited(size, 2.0**100)))
+
+
 def atan(x):
     size = tl.abs(numerics.real(x, "atan"))
-    is_far, is_near = size > math.sqrt(2) + 1, size < math.sqrt(2) - 1
-    turned = numerics.divide(tl.where(is_far, -1, size - 1), tl.where(is_far, size, size + 1))
-    t = tl.where(is_near, size, turned)
-    terms = [(-1) ** k / (2 * k + 1) for k in range(1, numerics.pick(x, 9, 20))]
-    angle = numerics.fma(t * t * t, numerics.polynomial(t * t, terms), t)
-    eighths = tl.where(is_near, 0, tl.where(is_far, 2, 1)).to(x.dtype)
-    return numerics.with_sign(numerics.fma(eighths, math.pi / 4, angle), x)
+    is_steep = size > 1
+    slope = tl.where(is_steep, _vanishing_reciprocal(size), size)
+    return numerics.with_sign(angles.arctangent(is_steep, slope), x)
 
 
 def atan2(y, x):
     y, x = numerics.reals(y, x, "atan2")
-    slope = tl.where(tl.abs(y) == tl.abs(x), (y != 0).to(x.dtype), tl.abs(numerics.divide(y, x)))
-    angle = atan(slope)
+    is_steep = tl.abs(y) > tl.abs(x)
+    slope = tl.abs(numerics.divide(tl.where(is_steep, x, y), tl.where(is_steep, y, x)))
+    angle = angles.arctangent(is_steep, tl.where(tl.abs(y) == tl.abs(x), (y != 0).to(x.dtype), slope))
     return numerics.with_sign(tl.where(numerics.bits_of(x) < 0, math.pi - angle, angle), y)
 
 
@@ -188,15 +195,18 @@ def _half_exp(x):
 
 def sinh(x):
     size = tl.abs(numerics.real(x, "sinh"))
-    if x.dtype == tl.float32:
-        return single.sinh(x)
-    e = expm1(size)
-    return numerics.with_sign(tl.where(size < 20, 0.5 * (e + e / (e + 1)), _half_exp(size)), x)
+    series = numerics.polynomial(
+        x * x, [1 / math.factorial(2 * k + 3) for k in range(numerics.pick(x, 5, 9))]
+    )
+    near = numerics.fma(size * x * x, series, size)
+    half = _half_exp(size)
+    far = numerics.fma(_vanishing_reciprocal(half), -0.25, half)
+    return numerics.with_sign(tl.where(size < 1.25, near, far), x)
 
 
 def cosh(x):
     half = _half_exp(tl.abs(numerics.real(x, "cosh")))
-    return half + 0.25 / half
+    return numerics.fma(_vanishing_reciprocal(half), 0.25, half)
 
 
 def tanh(x):

@@ -13,6 +13,7 @@ LOG2E = 1.4426950408889634
 LOG2E_LOW_32 = 1.925963033500011e-08  # What rounding to fp32 takes from it.
 ROUNDER = 1.5 * 2**23  # An fp32 sum with this is a whole number, and has that in its low bits.
 ROUNDER_64 = 1.5 * 2**52
+ROOT_HALF = 741455 / 2**20  # Near enough, and short.
 
 # fmt: off
 # The Chebyshev interpolant of (tanh(x) / x - 1) / x^2 in x^2, for |x| <= 3/4.
@@ -23,7 +24,28 @@ LOG_32 = (
     0.499999976, -0.3333333, 0.250007812, -0.200012345, 0.166266456, -0.14204856,
     0.131275557, -0.127226728, 0.0767364148,
 )
+
+# Minimax fits for fp64. A GPU takes a constant as part of the instruction if its low word is zero, so here
+# and elsewhere the later terms are rounded to that where they can be. This is of (exp(r) - 1 - r) / r^2.
+EXPM1_64 = (
+    0.5, 0.1666666666666669, 0.04166666666666631, 0.00833333333331404,
+    0.001388888888905944, 0.0001984126989950457, 2.480158700549142e-05, 2.755723471636884e-06,
+    2.7557530302146915e-07, 2.5111361878771277e-08, 2.083858419155149e-09,
+)
+
+# These are in s^2, for |s| <= 3 - sqrt(8): of (2 atanh(s) - 2s) / s^3, and of (that - 2/3) / s^2.
+ATANH_64 = (
+    0.666666666666671, 0.39999999999494773, 0.28571428734748505, 0.22222198816400512,
+    0.18183565139770508, 0.15313899517059326, 0.14797532558441162,
+)
+LONG_ATANH_64 = (
+    0.3999999999999998, 0.28571428571444574, 0.22222222217590218, 0.18181818868921185,
+    0.15384556775624053, 0.1333632469177246, 0.11674642562866211, 0.11990493535995483,
+)
 # fmt: on
+
+EXPM1_32 = tuple([1 / math.factorial(k) for k in range(2, 8)])
+LONG_ATANH_32 = tuple([2 / (2 * k + 5) for k in range(5)])
 
 
 def real(x, use):
@@ -75,13 +97,27 @@ def divide(x, y):
 
 
 def moderate_reciprocal(x):
-    """Of a positive fp64 whose reciprocal is a normal fp32. Nearer to zero, it is 2^127 at least. A GPU's
-    division branches for the extremes, which keeps a thread's elements from sharing their constants."""
-    if not ir.capability():
-        return 1 / x
-    guess = tl.minimum(1 / x.to(tl.float32), 2.0**127).to(tl.float64)
+    """Where both it and `x` are normal numbers. A GPU's division branches for the extremes, which takes twice
+    the instructions and keeps a thread's elements from sharing their constants."""
+    guess = ir.apply("fast_rcp", x)
+    if x.dtype == tl.float32 or not ir.capability():
+        return guess
     error = fma(-x, guess, 1)
     return fma(guess, fma(error, error, error), guess)
+
+
+def moderate_rsqrt(x):
+    """Likewise."""
+    guess = ir.apply("fast_rsqrt", x)
+    if x.dtype == tl.float32 or not ir.capability():
+        return guess
+    error = fma(x * guess, -guess, 1)
+    return fma(guess * error, fma(error, 3 / 8, 1 / 2), guess)
+
+
+def piecewise(condition, x, y):
+    """As `tl.where`, but a GPU may branch past either arm."""
+    return ir.where_lazily(condition, x, ir.where_lazily(~condition, y, 0))
 
 
 def polynomial(x, coefficients):
@@ -116,11 +152,23 @@ def scale(x, n):
     return x * power_of_two(n >> 1, x.dtype) * power_of_two(n - (n >> 1), x.dtype)
 
 
+def _leading_word(x):
+    return (bits_of(x) >> pick(x, 0, 32)).to(tl.int32)
+
+
+def add_to_exponent(x, n):
+    """x 2^n, where both are normal numbers."""
+    word = _leading_word(x) + (n << pick(x, 23, 20))
+    if x.dtype == tl.float32:
+        return word.to(x.dtype, bitcast=True)
+    return (word.to(tl.int64) << 32 | bits_of(x) & 0xFFFFFFFF).to(x.dtype, bitcast=True)
+
+
 def decompose_normal(x, lowest):
-    """For a positive x that is not subnormal, (m, n) such that x = m 2^n and lowest <= m < 2 lowest."""
-    width = x.dtype.fp_mantissa_width
-    n = (bits_of(x) - bits_of(like(lowest, x.dtype))) >> width
-    return (bits_of(x) - (n << width)).to(x.dtype, bitcast=True), n.to(tl.int32)
+    """For a positive x that is not subnormal, (m, n) such that x = m 2^n and lowest <= m < 2 lowest. `lowest`
+    has 21 digits at most."""
+    n = (_leading_word(x) - _leading_word(like(lowest, x.dtype))) >> pick(x, 23, 20)
+    return add_to_exponent(x, -n), n
 
 
 def decompose(x, lowest):
@@ -133,7 +181,7 @@ def decompose(x, lowest):
 
 def expm1_near_zero(r, linear=None):
     """For |r| <= ln(2) / 2. `linear` stands in for the series' first term."""
-    higher = polynomial(r, [1 / math.factorial(k) for k in range(2, pick(r, 8, 14))])
+    higher = polynomial(r, pick(r, EXPM1_32, EXPM1_64))
     return fma(r * r, higher, r if linear is None else linear)
 
 
@@ -164,6 +212,14 @@ def exp(x):
         return single_exp(x)
     p, n = split_exp(within_reach(x))
     return scale(1 + p, n)
+
+
+def moderate_exp(x):
+    """Where the result is a normal number."""
+    if x.dtype == tl.float32:
+        return single_exp(x)
+    p, n = split_exp(x)
+    return add_to_exponent(1 + p, n)
 
 
 def reduced_exp(x, tail, n):
@@ -209,13 +265,13 @@ def log_shortfall(f):
     if f.dtype == tl.float32:
         return f * f * polynomial(f, LOG_32)
     s = f * moderate_reciprocal(2 + f)
-    rest = s * s * polynomial(s * s, [2 / (2 * k + 3) for k in range(10)])
+    rest = s * s * polynomial(s * s, ATANH_64)
     return s * (f - rest)
 
 
 def split_log(x):
     """(n, f, c) such that log(x) = n ln(2) + f - c, where f is exact and c is small."""
-    m, n = decompose(x, math.sqrt(0.5))
+    m, n = decompose(x, ROOT_HALF)
     f = m - 1
     return n.to(x.dtype), f, log_shortfall(f)
 
@@ -236,17 +292,17 @@ def log(x):
     return finish_log(x, join_log(*split_log(x)))
 
 
-def log_of_normal(x):
-    """For an x that is positive, finite and not subnormal."""
-    m, n = decompose_normal(x, math.sqrt(0.5))
-    return join_log(n.to(x.dtype), m - 1, log_shortfall(m - 1))
+def log_of_normal(x, exponent):
+    """log(x 2^exponent), for an x that is positive, finite and not subnormal."""
+    m, n = decompose_normal(x, ROOT_HALF)
+    return join_log((n + exponent).to(x.dtype), m - 1, log_shortfall(m - 1))
 
 
 def log1p(x):
     """The rounded 1 + x gives only the exponent. Both terms are then scaled by it, and added again."""
     width = x.dtype.fp_mantissa_width
     rounded = plus(x, 1)
-    n = decompose_normal(rounded, math.sqrt(0.5))[1]
+    n = decompose_normal(rounded, ROOT_HALF)[1]
     shift = n.to(bits_of(x).dtype) << width
     scaled = (bits_of(x) - shift).to(x.dtype, bitcast=True)
     four = (bits_of(like(4, x.dtype)) - shift).to(x.dtype, bitcast=True)  # A scaled 1 could be subnormal.
@@ -262,15 +318,14 @@ def log2(x):
 def log_in_two(m, n):
     """log(m 2^n) and a tail that gives it some ten more bits, by 2 atanh(s) = 2s + 2s^3 / 3 + ..."""
     f, denominator, n = m - 1, m + 1, n.to(m.dtype)
-    is_single = m.dtype == tl.float32
-    inverse = tl.rsqrt(denominator * denominator) if is_single else moderate_reciprocal(denominator)
+    inverse = moderate_reciprocal(denominator)
     s = fma(f, inverse, 0)
     s_tail = fma(-s, f, fma(s, -2, f)) * inverse
     square, square_tail = exact_product(s, s)
     cube, cube_tail = exact_product(square, s)
     term, term_tail = exact_product(cube, like(2 / 3, m.dtype))
     rounding = pick(m, -(2.0**-24), 2.0**-53) / 3  # Of 2 / 3.
-    later = polynomial(square, [rounding] + [2 / (2 * k + 5) for k in range(pick(m, 5, 11))])
+    later = polynomial(square, (rounding, *pick(m, LONG_ATANH_32, LONG_ATANH_64)))
     tail = fma(fma(square_tail, s, cube_tail), 2 / 3, fma(2 * s_tail, fma(square, 1 + square, 1), term_tail))
     high = fma(s, 2, term)
     tail = fma(n, LN2_LOW, fma(cube, later, tail + (fma(s, 2, -high) + term)))
@@ -281,5 +336,5 @@ def log_in_two(m, n):
 
 
 def long_log(x):
-    high, tail = log_in_two(*decompose(x, math.sqrt(0.5)))
+    high, tail = log_in_two(*decompose(x, ROOT_HALF))
     return finish_log(x, high), tail

@@ -22,14 +22,6 @@ ERFINV_TAIL = (
 # fmt: on
 
 
-def sinh(x):
-    size = tl.abs(x)
-    series = numerics.polynomial(x * x, [1 / math.factorial(2 * k + 3) for k in range(5)])
-    half = numerics.single_exp(size, is_halved=True)
-    near = numerics.fma(size * x * x, series, size)
-    return numerics.with_sign(tl.where(size < 1.25, near, half - 0.25 / half), x)
-
-
 def guess_cbrt(size):
     """A subnormal is scaled up first, as log2 would take it for zero."""
     is_tiny = size < 2.0**-126
@@ -42,13 +34,13 @@ def erfinv_ratio(rest):
     w = ir.apply("fast_log2", rest) * -numerics.LN2
     centre = numerics.polynomial(w - 2.5, ERFINV_CENTRE)
     tail = tl.where(rest == 0, math.inf, numerics.polynomial(tl.sqrt(w) - 3, ERFINV_TAIL))
-    return ir.where_rarely(w >= 5, tail, centre)
+    return ir.where_lazily(w >= 5, tail, centre)
 
 
 def ordinary_power(size, y):
     """Whether size^y is easy, and if so its value. It is where `size` is zero, or both it and the result are
     normal numbers."""
-    high, low = numerics.log_in_two(*numerics.decompose_normal(size, math.sqrt(0.5)))
+    high, low = numerics.log_in_two(*numerics.decompose_normal(size, numerics.ROOT_HALF))
     product, lost = numerics.exact_product(y, high)
     rounded = numerics.fma(product, numerics.LOG2E, numerics.ROUNDER)
     mantissa = numerics.reduced_exp(product, numerics.fma(y, low, lost), rounded - numerics.ROUNDER)

@@ -153,7 +153,9 @@ static const char *float_opcode(Op op) {
     switch (op) {
     case OP_DIV: return "div.full";
     case OP_SQRT: return "sqrt.approx.ftz";
-    case OP_RSQRT: return "rsqrt.approx.ftz";
+    case OP_RSQRT:
+    case OP_FAST_RSQRT: return "rsqrt.approx.ftz";
+    case OP_FAST_RCP: return "rcp.approx.ftz";
     case OP_EXP2: return "ex2.approx.ftz";
     case OP_FAST_LOG2: return "lg2.approx.ftz";
     case OP_FAST_SIN: return "sin.approx.ftz";

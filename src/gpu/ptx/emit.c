@@ -178,9 +178,9 @@ static Scalar *derive_element(const Emitter *emitter, const Value *value, uint32
     return step ? plus_number(emitter->code, neighbor, (int64_t)step) : neighbor;
 }
 
-static void emit_elementwise(Emitter *emitter, const Inst *inst) {
+void emit_elements(Emitter *emitter, const Inst *inst) {
     Code *code = emitter->code;
-    Fragment *made = define_value(emitter, result(inst));
+    Fragment *made = fragment_of(emitter, result(inst));
     if (emit_in_pairs(emitter, inst, made))
         return;
     bool is_even = widens_evenly(emitter, inst);
@@ -386,15 +386,16 @@ void emit_inst(Emitter *emitter, const Inst *inst) {
     default:
         if (!has_flag(inst, ELEMENTWISE))
             fail_internal(code->compiler, inst->span, "no PTX for %s", op_info[inst->op].text);
-        emit_elementwise(emitter, inst);
+        define_value(emitter, result(inst));
+        emit_elements(emitter, inst);
     }
 }
 
 void emit_block(Emitter *emitter, const Block *block) {
     for (const Inst *inst = block->first; inst != block->last; inst = inst->next) {
-        if (is_rare_select(inst))
-            emit_rare_select(emitter, inst);
-        else if (!is_deferred(emitter, inst))
+        if (is_put_off(emitter, inst))
+            emit_run_if_complete(emitter, inst);
+        else
             emit_inst(emitter, inst);
     }
 }

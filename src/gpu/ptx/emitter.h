@@ -3,6 +3,7 @@
 #define EFT_GPU_PTX_EMITTER_H
 
 #include "gpu/ptx/code.h"
+#include "gpu/ptx/runs.h"
 
 /* A tile in registers. Its layout may leave out index bits, and it is then the part where they are clear. */
 typedef struct {
@@ -26,7 +27,7 @@ typedef struct {
     Fragment *values; /* By value id. That of a shared tile has one item, its address. */
     Scalar *thread, *warp, *shared_base;
     const Inst *scratch_user; /* The last instruction that passed anything through its scratch memory. */
-    const bool *is_deferred;  /* By value id. */
+    const PlaceInRun *places; /* By value id. */
     bool has_producer;        /* The schedule is then one role's. */
 } Emitter;
 
@@ -108,17 +109,18 @@ Fragment shuffle_fragment(const Emitter *emitter, const Fragment *source, Layout
 /* The scalar of another lane: `mode` is "idx" or "bfly". */
 Scalar *shuffle_scalar(Code *code, Type type, Scalar *scalar, const char *mode, Scalar *lane);
 
-/* Rare selects (rare.c). */
+/* Long mathematics (strips.c). */
 
-/* By value id: whether only a rare select needs it, and will emit it. */
-const bool *find_deferred(const Schedule *schedule);
-bool is_deferred(const Emitter *emitter, const Inst *inst);
-void emit_rare_select(Emitter *emitter, const Inst *select);
+bool is_put_off(const Emitter *emitter, const Inst *inst);
+/* For an op that is put off. The last of a run brings all of it. */
+void emit_run_if_complete(Emitter *emitter, const Inst *inst);
 
 /* Instructions. */
 
 void emit_block(Emitter *emitter, const Block *block);
 void emit_inst(Emitter *emitter, const Inst *inst);
+/* Of an element-wise op whose result has been defined. */
+void emit_elements(Emitter *emitter, const Inst *inst);
 void emit_for(Emitter *emitter, const Inst *loop);
 void emit_while(Emitter *emitter, const Inst *loop);
 void emit_if(Emitter *emitter, const Inst *branch);

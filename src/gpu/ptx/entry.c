@@ -20,7 +20,7 @@ static void load_parameters(Emitter *emitter, const Values *parameters) {
 static void emit_body(Emitter emitter, Schedule *schedule) {
     emitter.schedule = schedule;
     emitter.values = NEW_ARRAY(schedule->compiler, Fragment, schedule->function->value_count);
-    emitter.is_deferred = find_deferred(schedule);
+    emitter.places = find_runs(schedule);
     load_parameters(&emitter, &schedule->function->body->parameters);
     emit_block(&emitter, schedule->function->body);
 }
@@ -92,15 +92,11 @@ static void print_header(const Schedule *schedule, int version, const char *entr
 }
 
 /* With more, a thread spills or a program is alone on its multiprocessor. But the order around dots is
- * deliberate, and a scan's chains of shuffles overlap only if they stay side by side. An arm that is seldom
- * taken should not be what limits the programs on a multiprocessor. */
+ * deliberate, and a scan's chains of shuffles overlap only if they stay side by side. */
 static int count_ample_registers(const Schedule *schedule) {
-    enum { LEAN_REGISTERS = 40 };
     const Block *body = schedule->function->body;
     if (find_op(body, OP_DOT) || find_op(body, OP_SCAN))
         return INT_MAX;
-    if (has_rare_select(body))
-        return LEAN_REGISTERS;
     return smaller(MOST_REGISTERS, REGISTER_FILE / 2 >> schedule->thread_bits);
 }
 

@@ -34,9 +34,9 @@ static bool is_bound_by_latency(const Inst *loop) {
 }
 
 /* Nor does it pay before long mathematics, which would be done on the first elements before the rest were
- * asked for. An arm that is seldom taken is the mark of that. */
-static bool is_long_mathematics(const Block *block) {
-    return !block->owner && has_rare_select(block) && !find_op(block, OP_DOT);
+ * asked for. */
+static bool is_bound_by_mathematics(const Block *block) {
+    return !block->owner && has_long_mathematics(block) && !find_op(block, OP_DOT);
 }
 
 static bool ends_loading(const Inst *inst) {
@@ -50,22 +50,31 @@ static bool is_followed_by_load(const Inst *load) {
     return false;
 }
 
-/* Whether it is the last of several loads with which its block begins. */
-static bool ends_opening_loads(const Inst *load) {
+/* If it is the last of the loads with which its block begins, how many those are. */
+static int count_opening_loads(const Inst *load) {
     if (is_followed_by_load(load))
-        return false;
-    bool follows_load = false;
-    for (const Inst *inst = load->previous; inst; inst = inst->previous) {
+        return 0;
+    int count = 0;
+    for (const Inst *inst = load; inst; inst = inst->previous) {
         if (ends_loading(inst))
-            return false;
-        follows_load |= inst->op == OP_LOAD;
+            return 0;
+        count += inst->op == OP_LOAD;
     }
-    return follows_load;
+    return count;
+}
+
+static bool needs_pin(const Emitter *emitter, const Inst *load) {
+    const Block *block = load->parent;
+    const Fragment *loaded = fragment_of(emitter, result(load));
+    bool has_several_vectors = register_count(&loaded->layout) * element_bytes(loaded->type) > VECTOR_BYTES;
+    int loads = count_opening_loads(load);
+    if (loads > 1 && is_bound_by_latency(block->owner))
+        return true;
+    return (loads > 1 || (loads && has_several_vectors)) && is_bound_by_mathematics(block);
 }
 
 void pin_if_last_load(const Emitter *emitter, const Inst *load) {
-    const Block *block = load->parent;
-    if (!ends_opening_loads(load) || !(is_bound_by_latency(block->owner) || is_long_mathematics(block)))
+    if (!needs_pin(emitter, load))
         return;
     Pin pin = open_pin(emitter);
     perform(emitter->code, "$gmembar.cta", pin.never); /* A loop with no effect would be dropped. */
