@@ -1,5 +1,5 @@
 """libdevice's gamma functions. A small argument takes a polynomial, a large one Stirling's formula, and a
-negative one is reflected."""
+negative one is reflected. In fp32, tgamma has one formula for every size."""
 
 import math
 
@@ -78,10 +78,10 @@ def _near_factors(size):
     return roots, numerics.polynomial(centred, numerics.pick(size, NEAR_32, NEAR_64))
 
 
-def _stirling_rest(inverse, constant=STIRLING_CONSTANT):
+def _stirling_rest(inverse):
     """lgamma(x) - (x - 1/2) (log(x) - 1), given 1 / x."""
     series = numerics.polynomial(inverse * inverse, numerics.pick(inverse, STIRLING_32, STIRLING_64))
-    return numerics.fma(inverse, series, constant)
+    return numerics.fma(inverse, series, STIRLING_CONSTANT)
 
 
 def lgamma(x):
@@ -156,9 +156,11 @@ def _single_gamma(x):
     size = tl.clamp(tl.abs(x), 2.0**-149, GAMMA_OUT_OF_RANGE[0], tl.PropagateNan.ALL).to(tl.float64)
     power = _short_exp2_of_product(size + 0.5, _short_log2(size + LANCZOS_SHIFT, -numerics.LOG2E))
     upper, lower = power * numerics.polynomial(size, NUMERATOR), numerics.polynomial(size, DENOMINATOR)
-    positive = (upper * numerics.moderate_reciprocal(lower * size)).to(tl.float32)
-    reflected = (lower * numerics.moderate_reciprocal(upper * _short_sine(x))).to(tl.float32)
-    return ir.where_lazily(x < 0, reflected, numerics.with_sign(positive, x))
+
+    # A negative x divides the other way round, and by its sine instead of itself.
+    divisor = ir.where_lazily(x < 0, upper * _short_sine(tl.abs(x)), lower * size)
+    gamma = tl.where(x < 0, lower, upper) * numerics.moderate_reciprocal(divisor)
+    return numerics.with_sign(gamma.to(tl.float32), x)
 
 
 def tgamma(x):
