@@ -187,7 +187,7 @@ def _second_kind(x, order):
     singular = tl.log(x) * _near(x, order, FIRST_32, FIRST_64)
     near = numerics.fma(singular, 2 / math.pi, _near(x, order, SECOND_32, SECOND_64))
     if order:
-        near = tl.where(x == 0, -math.inf, near - (2 / math.pi) / x)
+        near = tl.where(x == 0, -math.inf, near - numerics.divide(2 / math.pi, x))
     return numerics.piecewise(x >= numerics.pick(x, *WAVES_FROM), _wave(x, order, 0), near)
 
 
