@@ -36,7 +36,7 @@ def compare(name: str, ours: Any, theirs: Any) -> list[Row]:
     kernels = {**theirs["kernels"], **ours["kernels"]}
     return [
         Row(
-            name, index, kernel, 1, ours["kernels"].get(kernel, 0), theirs["kernels"].get(kernel, 0), is_right
+            ours["kernels"].get(kernel, 0), theirs["kernels"].get(kernel, 0), is_right, name, index, kernel, 1
         )
         for index, kernel in enumerate(kernels)
     ]

@@ -14,24 +14,15 @@ from typing import Any
 
 import numpy as np
 from mathematics_cases import CASES, Case
-from remote import PEERS, Worker
+from remote import PEERS, Comparison, Worker
 
-TOLERANCES = {
-    32: 1e-5,
-    64: 1e-10,
-}  # Of a result that counts as 1 at least. CUDA's Bessel functions need that.
+# By bits, and of a result that counts as 1 at least. CUDA's Bessel functions need that much.
+TOLERANCES = {32: 1e-5, 64: 1e-10}
 
 
 @dataclass
-class Row:
+class Row(Comparison):
     case: Case
-    ours: float
-    theirs: float
-    is_right: bool
-
-    @property
-    def speed(self) -> float:
-        return self.theirs / self.ours
 
     def __str__(self) -> str:
         verdict = "" if self.is_right else "  DIFFERS"
@@ -41,7 +32,7 @@ class Row:
 def make_row(case: Case, ours: Any, theirs: Any) -> Row:
     tolerance = TOLERANCES[case.bits]
     is_right = np.allclose(ours["samples"], theirs["samples"], tolerance, tolerance, equal_nan=True)
-    return Row(case, ours["microseconds"], theirs["microseconds"], is_right)
+    return Row(ours["microseconds"], theirs["microseconds"], is_right, case)
 
 
 def measure(cases: list[Case], caches: Path) -> list[Row]:

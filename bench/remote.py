@@ -7,11 +7,25 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 CACHES = ("EFT_CACHE_DIR", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUDA_CACHE_PATH")
 PEERS = ["eft", "triton"]
+
+
+@dataclass
+class Comparison:
+    """Microseconds under eft and under Triton, and whether their results agree."""
+
+    ours: float
+    theirs: float
+    is_right: bool
+
+    @property
+    def speed(self) -> float:
+        return self.theirs / self.ours
 
 
 class Worker:

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 from models import HELD_OUT, MODELS
-from remote import PEERS, Worker
+from remote import PEERS, Comparison, Worker
 
 TOLERANCE = 0.02  # Of a tensor's norm. Sums may be taken in another order, and bf16 then rounds another way.
 JUMP = 0.5  # A result that moves by this much of its norm when its inputs are nudged is only rounding error.
@@ -25,18 +25,11 @@ LONG_MICROSECONDS = 20
 
 
 @dataclass
-class Row:
+class Row(Comparison):
     model: str
     index: int
     name: str
     launches: int
-    ours: float
-    theirs: float
-    is_right: bool
-
-    @property
-    def speed(self) -> float:
-        return self.theirs / self.ours
 
     @property
     def lost(self) -> float:
@@ -65,7 +58,7 @@ def agree(ours: list[float], theirs: list[float], nudged: list[float]) -> bool:
 def make_row(model: str, index: int, record: Any, ours: Any, theirs: Any) -> Row:
     is_right = all(map(agree, ours["samples"], theirs["samples"], theirs["nudged"]))
     times = ours["microseconds"], theirs["microseconds"]
-    return Row(model, index, record["name"], record["launches"], *times, is_right)
+    return Row(*times, is_right, model, index, record["name"], record["launches"])
 
 
 def prepare(model: str, folder: Path) -> dict[str, Worker]:

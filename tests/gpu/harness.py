@@ -138,3 +138,9 @@ def grid3(B: tl.constexpr, M: tl.constexpr, N: tl.constexpr):
 def store_flat(pointer, tile):
     """Stores a tile of any rank in row-major order."""
     tl.store(pointer + tl.reshape(tl.arange(0, tile.numel), tile.shape), tile)
+
+
+@eft.jit
+def apply_libdevice(source, out, NAME: tl.constexpr, N: tl.constexpr):
+    offsets = tl.arange(0, N)
+    tl.store(out + offsets, getattr(tl.extra.libdevice, NAME)(tl.load(source + offsets)))

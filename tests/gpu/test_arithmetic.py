@@ -7,7 +7,7 @@ import eft
 import eft.language as tl
 
 from .formats import FLOATS, FP8, INTEGERS, decode, epsilon, rounded, storage
-from .harness import assert_equal, assert_within, count_instructions, name
+from .harness import apply_libdevice, assert_equal, assert_within, count_instructions, name
 
 parametrize = pytest.mark.parametrize
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -532,14 +532,8 @@ def test_dividing_floats_by_integers_of_any_size(memory, dtype):
     assert_within(memory.get(out), expected, 2 * epsilon(tl.float32) * abs(expected))
 
 
-@eft.jit
-def apply_libdevice(source, out, NAME: tl.constexpr):
-    offsets = tl.arange(0, 128)
-    tl.store(out + offsets, getattr(tl.extra.libdevice, NAME)(tl.load(source + offsets)))
-
-
 @parametrize("function", ["lgamma", "j0", "y1", "cyl_bessel_i0", "erfcinv", "rcp_rz", "sqrt_ru"])
 def test_functions_of_fp32_need_no_fp64(memory, launched, function):
-    apply_libdevice[(1,)](memory.put(np.full(128, 0.5)), memory.empty(128), function)
+    apply_libdevice[(1,)](memory.put(np.full(128, 0.5)), memory.empty(128), function, 128)
     if memory.device.is_gpu:
         assert count_instructions(launched, ".f64") == 0

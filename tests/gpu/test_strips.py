@@ -4,13 +4,12 @@ import re
 
 import numpy as np
 import pytest
-from eft.language.extra import libdevice
 
 import eft
 import eft.language as tl
 
 from .formats import epsilon, rounded
-from .harness import assert_equal, assert_within, count_instructions, grid2, name
+from .harness import apply_libdevice, assert_equal, assert_within, count_instructions, grid2, name
 
 parametrize = pytest.mark.parametrize
 both_dtypes = parametrize("dtype", [tl.float32, tl.float64], ids=name)
@@ -44,12 +43,6 @@ def test_a_sine_and_a_cosine_share_one_branch_in_each_strip(memory, launched, dt
         assert count_instructions(launched, " bra ") == max(1, elements // STRIP)
 
 
-@eft.jit
-def apply(source, out, NAME: tl.constexpr, N: tl.constexpr):
-    i = tl.arange(0, N)
-    tl.store(out + i, getattr(libdevice, NAME)(tl.load(source + i)))
-
-
 @both_dtypes
 @parametrize("function", ["j0", "y1", "tgamma", "cyl_bessel_i1", "erfcinv"])
 def test_a_result_does_not_depend_on_the_arms_that_its_neighbours_take(memory, function, dtype):
@@ -58,13 +51,13 @@ def test_a_result_does_not_depend_on_the_arms_that_its_neighbours_take(memory, f
     x = rounded(np.concatenate([sizes, np.linspace(-20, 20, sizes.size)]), dtype)
     order = memory.rng.permutation(x.size)
     ordered, shuffled = memory.empty(x.shape, dtype), memory.empty(x.shape, dtype)
-    apply[(1,)](memory.put(x, dtype), ordered, function, x.size)
-    apply[(1,)](memory.put(x[order], dtype), shuffled, function, x.size)
+    apply_libdevice[(1,)](memory.put(x, dtype), ordered, function, x.size)
+    apply_libdevice[(1,)](memory.put(x[order], dtype), shuffled, function, x.size)
     assert_equal(memory.get(shuffled), memory.get(ordered)[order])
 
 
 def test_an_arm_is_skipped_with_the_arms_inside_it(memory, launched):
-    apply[(1,)](memory.put(np.ones(THREADS)), memory.empty(THREADS), "j0", THREADS)
+    apply_libdevice[(1,)](memory.put(np.ones(THREADS)), memory.empty(THREADS), "j0", THREADS)
     if memory.device.is_gpu:
         ptx = launched[-1].asm["ptx"]
         outer, inner = re.findall(r" bra (\S+);", ptx)
@@ -74,7 +67,7 @@ def test_an_arm_is_skipped_with_the_arms_inside_it(memory, launched):
 def test_every_vector_is_loaded_before_the_first_strip(memory, launched):
     x = memory.random(THREADS * 8)
     out = memory.empty(x.shape)
-    apply[(1,)](memory.put(x), out, "sin", x.size)
+    apply_libdevice[(1,)](memory.put(x), out, "sin", x.size)
     assert_within(memory.get(out), np.sin(x), 3 * epsilon(tl.float32))
     if memory.device.is_gpu:
         assert count_instructions(launched, "membar.cta") == 1

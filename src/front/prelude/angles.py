@@ -123,28 +123,29 @@ def quarter_turns(x):
     return numerics.pick(x, _single_quarter_turns, _double_quarter_turns)(tl.abs(x))
 
 
+def _odd_polynomial(x, coefficients):
+    """x + x^3 times a polynomial in x^2."""
+    return numerics.fma(x * x * x, numerics.polynomial(x * x, coefficients), x)
+
+
 def sine_in_quadrant(quadrant, r):
     """sin(quadrant pi/2 + r), for |r| <= pi/4."""
     sine_terms = [(-1) ** k / math.factorial(2 * k + 1) for k in range(1, numerics.pick(r, 5, 9))]
     cosine_terms = [(-1) ** k / math.factorial(2 * k) for k in range(numerics.pick(r, 6, 9))]
-    sine = numerics.fma(r * r * r, numerics.polynomial(r * r, sine_terms), r)
+    sine = _odd_polynomial(r, sine_terms)
     cosine = numerics.polynomial(r * r, cosine_terms)
     value = tl.where((quadrant & 1) == 0, sine, cosine)
     return tl.where((quadrant & 2) == 0, value, -value)
 
 
-def _odd_fit(x, *tables):
-    return numerics.fma(x * x * x, numerics.polynomial(x * x, numerics.pick(x, *tables)), x)
-
-
 def rough_sine(r):
     """To a few ulps, for |r| up to pi/2 or a twentieth more."""
-    return _odd_fit(r, SINE_32, SINE_64)
+    return _odd_polynomial(r, numerics.pick(r, SINE_32, SINE_64))
 
 
 def arctangent(is_steep, slope):
     """Of a slope from 0 to 1, or if it is steep, of its reciprocal."""
-    angle = _odd_fit(slope, ATAN_32, ATAN_64)
+    angle = _odd_polynomial(slope, numerics.pick(slope, ATAN_32, ATAN_64))
     return tl.where(is_steep, math.pi / 2 - angle, angle)
 
 

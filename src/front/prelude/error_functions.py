@@ -130,6 +130,9 @@ def _invert_far(v):
     return v * inverse_root * numerics.polynomial(quarter - 0.375, numerics.pick(v, FAR_32, FAR_64))
 
 
+# These two give the x whose erf is y. They are also given 1 - |y|, which may be more precise.
+
+
 def _single_inverse(y, complement):
     """The complement is scaled up, as log2 would take a subnormal for zero."""
     shift = 24
@@ -152,20 +155,16 @@ def _double_inverse(y, complement):
     return numerics.piecewise(rest < math.exp(-ERFINV_REACH_64) * 2.0**shift, far, usual)
 
 
-def _invert(y, complement):
-    """The x whose erf is y, given also 1 - |y|, which may be more precise."""
-    return numerics.pick(y, _single_inverse, _double_inverse)(y, complement)
-
-
 def erfinv(y):
     if numerics.real(y, "erfinv").dtype == tl.float32:  # It cannot come near enough to 1 to be far.
         return y * single.erfinv_ratio(numerics.fma(-y, y, 1))
-    return _invert(y, 1 - tl.abs(y))
+    return _double_inverse(y, 1 - tl.abs(y))
 
 
 def erfcinv(q):
     q = numerics.real(q, "erfcinv")
-    return _invert(numerics.plus(-q, 1), tl.where(q < 1, q, numerics.plus(-q, 2)))
+    invert = numerics.pick(q, _single_inverse, _double_inverse)
+    return invert(numerics.plus(-q, 1), tl.where(q < 1, q, numerics.plus(-q, 2)))
 
 
 def normcdfinv(p):

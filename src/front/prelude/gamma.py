@@ -10,7 +10,8 @@ import tl
 
 STIRLING_FROM = 4
 STIRLING_CONSTANT = 0.5 * math.log(math.tau) - 0.5
-GAMMA_OUT_OF_RANGE = (50.0, 200.0)  # For fp32 and for fp64.
+OUT_OF_RANGE_32 = 50.0
+OUT_OF_RANGE_64 = 200.0
 LANCZOS_SHIFT = 2.75
 NEARLY_ZERO = 2.0**-60  # Within this, gamma is 1 / x.
 
@@ -129,7 +130,7 @@ def _large_gamma(x, size):
 
 
 def _double_gamma(x):
-    size = numerics.limited(tl.abs(x), GAMMA_OUT_OF_RANGE[1])
+    size = numerics.limited(tl.abs(x), OUT_OF_RANGE_64)
     return numerics.piecewise(size < STIRLING_FROM, _small_gamma(x), _large_gamma(x, size))
 
 
@@ -153,7 +154,7 @@ def _short_sine(x):
 
 def _single_gamma(x):
     """In fp64, none of this overflows."""
-    size = tl.clamp(tl.abs(x), 2.0**-149, GAMMA_OUT_OF_RANGE[0], tl.PropagateNan.ALL).to(tl.float64)
+    size = tl.clamp(tl.abs(x), 2.0**-149, OUT_OF_RANGE_32, tl.PropagateNan.ALL).to(tl.float64)
     power = _short_exp2_of_product(size + 0.5, _short_log2(size + LANCZOS_SHIFT, -numerics.LOG2E))
     upper, lower = power * numerics.polynomial(size, NUMERATOR), numerics.polynomial(size, DENOMINATOR)
 
