@@ -3,6 +3,7 @@
 import math
 from statistics import NormalDist
 
+import mpmath
 import numpy as np
 import pytest
 from numpy import float32, float64, int32, uint32
@@ -204,6 +205,23 @@ def test_an_integer_exponent_is_odd_even_if_no_float_holds_it(device, dtype):
     check(device, "libdevice.pow(x, n)", dtype([-1, 1, -np.inf, -np.inf]), x=x, n=n)
     x, n = dtype([-0.0, -0.0, -np.inf, np.nan, -3, -2, 5, -0.0]), int32([-1, -2, 3, 0, 3, -2, 1, 0])
     check(device, "libdevice.pow(x, n)", dtype([-np.inf, np.inf, -np.inf, 1, -27, 0.25, 5, 1]), x=x, n=n)
+
+
+@parametrize(
+    "dtype, integer", [(float32, int32), (float32, np.uint32), (float32, np.int64), (float64, np.int64)]
+)
+def test_an_integer_exponent_keeps_the_digits_that_no_float_holds(device, dtype, integer):
+    """Some of these results overflow or are subnormal."""
+    limits = np.finfo(dtype)
+    rng = np.random.default_rng(0)
+    x = dtype(1 + rng.choice([-1, -0.5, 1, 2], 512) * limits.eps)
+    reach = min(int(1.2 * np.log(limits.max) / limits.eps), np.iinfo(integer).max)
+    n = rng.integers(max(-reach, np.iinfo(integer).min), reach, 512, integer)
+    with mpmath.workdps(50):
+        exact = np.array([np.longdouble(str(mpmath.mpf(a) ** b)) for a, b in zip(x.tolist(), n.tolist())])
+    assert_ulps(run(device, "libdevice.pow(x, n)", x, x=x, n=n), exact, 1)
+    same = np.full_like(n, n[0])
+    check(device, f"libdevice.pow(x, {n[0]})", run(device, "libdevice.pow(x, n)", x, x=x, n=same), x=x)
 
 
 @parametrize("dtype", [float32, float64])

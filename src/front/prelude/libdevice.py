@@ -40,8 +40,19 @@ def log1p(x):
     return numerics.log1p(numerics.real(x, "log1p"))
 
 
-def _power_of_size(size, y):
-    power = numerics.exp_of_product(y, *numerics.long_log(size))
+def _lost_in_rounding(exponent, y):
+    """What an integer exponent lost in becoming the float `y`, or None if it cannot have lost anything."""
+    n = ir.number(exponent, "pow")
+    digits = y.dtype.fp_mantissa_width + 1
+    if not n.dtype.is_int() or n.dtype.int_bitwidth <= digits:
+        return None
+    if not isinstance(exponent, tl.tensor) and -(2**digits) <= exponent <= 2**digits:
+        return None
+    return (n - y.to(n.dtype)).to(tl.int32).to(y.dtype)
+
+
+def _power_of_size(size, y, y_tail):
+    power = numerics.exp_of_product(y, *numerics.long_log(size), y_tail)
     return tl.where((y == 0) | (size == 1), 1, power)
 
 
@@ -57,11 +68,12 @@ def pow(x, y):
     if not isinstance(exponent, tl.tensor) and exponent == 2:
         return x * x
     size = tl.abs(x)
+    y_tail = _lost_in_rounding(exponent, y)
     if x.dtype == tl.float32 and ir.capability():  # Only a GPU can skip the long way.
-        is_ordinary, ordinary = single.ordinary_power(size, y)
-        power = ir.where_lazily(~is_ordinary, _power_of_size(size, y), ordinary)
+        is_ordinary, ordinary = single.ordinary_power(size, y, y_tail)
+        power = ir.where_lazily(~is_ordinary, _power_of_size(size, y, y_tail), ordinary)
     else:
-        power = _power_of_size(size, y)
+        power = _power_of_size(size, y, y_tail)
     if ir.number(exponent, "pow").dtype.is_int():  # As a float, a large one would always be even.
         return tl.where((exponent & 1) == 0, power, numerics.with_sign(power, x))
     return ir.where_lazily(signbit(x) != 0, _signed_power(x, y, power), power)

@@ -230,9 +230,9 @@ def reduced_exp(x, tail, n):
     return leading + expm1_near_zero(r + small, (1 - leading + r) + small)
 
 
-def exp_of_product(x, high, low):
+def exp_of_product(x, high, low, x_tail=None):
     """exp(x (high + low)), without the rounding error of the product."""
-    product, lost = exact_product(x, high)
+    product, lost = exact_product(x, high, x_tail)
     tail = fma(x, low, lost)
     near = within_reach(product)
     whole, n = nearest_to_product(near, LOG2E)
@@ -246,10 +246,12 @@ def exact_sum(a, b):
     return total, (a - (total - from_b)) + (b - from_b)
 
 
-def exact_product(a, b):
-    """The same for a product. As an fma it cannot be fused into a later sum."""
+def exact_product(a, b, a_tail=None):
+    """The same for a product. As an fma it cannot be fused into a later sum. `a_tail` is what an earlier
+    rounding took from `a`."""
     product = fma(a, b, 0)
-    return product, fma(a, b, -product)
+    lost = fma(a, b, -product)
+    return product, lost if a_tail is None else fma(a_tail, b, lost)
 
 
 def exp2(x):

@@ -37,11 +37,11 @@ def erfinv_ratio(rest):
     return ir.where_lazily(w >= 5, tail, centre)
 
 
-def ordinary_power(size, y):
+def ordinary_power(size, y, y_tail):
     """Whether size^y is easy, and if so its value. It is where `size` is zero, or both it and the result are
     normal numbers."""
     high, low = numerics.log_in_two(*numerics.decompose_normal(size, numerics.ROOT_HALF))
-    product, lost = numerics.exact_product(y, high)
+    product, lost = numerics.exact_product(y, high, y_tail)
     rounded = numerics.fma(product, numerics.LOG2E, numerics.ROUNDER)
     mantissa = numerics.reduced_exp(product, numerics.fma(y, low, lost), rounded - numerics.ROUNDER)
     power = (numerics.bits_of(mantissa) + (numerics.bits_of(rounded) << 23)).to(tl.float32, bitcast=True)
